@@ -1,0 +1,14 @@
+import sys
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+core = Extension(
+    "deltawire._core",
+    ["src/_core/module.pyx"],
+    depends=glob("src/_core/*"),
+    extra_compile_args=[] if sys.platform == "win32" else ["-g0"],
+)
+
+setup(ext_modules=cythonize([core], build_dir="build", include_path=["src/_core"]))

@@ -1,0 +1,1 @@
+"""Fast, safe decoding and translation of LLM streams."""

@@ -1,0 +1,83 @@
+"""The whole exception tree, and the record that describes an upstream's failure."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deltawire._result import Result
+
+
+class ErrorKind(StrEnum):
+    RATE_LIMIT = "rate_limit"
+    OVERLOADED = "overloaded"
+    CONTEXT_OVERFLOW = "context_overflow"
+    AUTH = "auth"
+    NOT_FOUND = "not_found"
+    INVALID_REQUEST = "invalid_request"
+    SERVER = "server"
+
+
+@dataclass(slots=True)
+class ErrorInfo:
+    """Why a stream did not complete, whether by HTTP status, error event, bad bytes or a cut.
+
+    `message` and `native` are the upstream's words and may quote the prompt: do not log them.
+    """
+
+    kind: ErrorKind
+    message: str
+    retryable: bool = False
+    status: int | None = None
+    type: str | None = None
+    code: str | None = None
+    request_id: str | None = None
+    retry_after: float | None = None
+    offset: int | None = None
+    native: Any = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        facts = [
+            self.kind.value,
+            self.status and f"HTTP {self.status}",
+            self.code or self.type,
+            self.offset is not None and f"at byte {self.offset}",
+            self.request_id and f"request {self.request_id}",
+        ]
+        return f"{self.message} ({', '.join(fact for fact in facts if fact)})"
+
+
+class DeltawireError(Exception):
+    """The base of every error that is not a plain mistake by the caller."""
+
+
+class LimitExceeded(DeltawireError):
+    """Input passed one of the `Limits`. A decoder turns this into a failed stream."""
+
+    def __init__(self, limit: str, value: int) -> None:
+        super().__init__(limit, value)
+        self.limit = limit
+        self.value = value
+
+    def __str__(self) -> str:
+        return f"the limit {self.limit}={self.value} was passed"
+
+
+class StreamError(DeltawireError):
+    """A stream did not complete. `result` holds all that arrived, and `error` the cause."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__(result)
+        self.result = result
+        self.error = result.error
+
+    def __str__(self) -> str:
+        return f"the stream ended as {self.result.state}: {self.error}"
+
+
+class StreamFailed(StreamError):
+    """The upstream reported an error, sent something unreadable or passed a limit."""
+
+
+class StreamDisconnected(StreamError):
+    """The input ended, broke or timed out before the protocol's own end."""

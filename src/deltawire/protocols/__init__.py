@@ -1,0 +1,1 @@
+"""One package per wire protocol. None of them imports another."""
