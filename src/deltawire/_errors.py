@@ -81,3 +81,24 @@ class StreamFailed(StreamError):
 
 class StreamDisconnected(StreamError):
     """The input ended, broke or timed out before the protocol's own end."""
+
+
+def disconnected(cause: BaseException | None, offset: int) -> ErrorInfo:
+    """The error of a stream whose input ended early."""
+    # Only the class of the cause is named, since its text can hold a URL with a key in it.
+    how = "the input ended" if cause is None else f"the connection broke ({type(cause).__name__})"
+    message = f"{how} before the end of the stream"
+    return ErrorInfo(ErrorKind.SERVER, message, retryable=True, code="disconnected", offset=offset)
+
+
+def unreadable(cause: BaseException, offset: int) -> ErrorInfo:
+    """The error of a stream whose bytes pass a limit or break the protocol."""
+    if isinstance(cause, LimitExceeded):
+        return ErrorInfo(ErrorKind.SERVER, str(cause), code="limit_exceeded", offset=offset)
+    if isinstance(cause, KeyError):
+        message = f"a frame lacks the field {cause}"
+    elif isinstance(cause, AttributeError | TypeError):
+        message = f"a frame has a field of the wrong JSON type: {cause}"
+    else:
+        message = str(cause) or type(cause).__name__
+    return ErrorInfo(ErrorKind.SERVER, message, code="malformed_stream", offset=offset)

@@ -1,0 +1,353 @@
+# The state of one stream. A protocol's reader says what each frame means; this keeps the parts,
+# enforces the limits and the lifecycle, and makes the events.
+
+cdef object STOP = StopReason.STOP
+cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
+
+
+@cython.final
+cdef class Assembler:
+    cdef readonly str id
+    cdef readonly str model
+    cdef readonly object created
+    cdef readonly list parts
+    cdef readonly Usage usage
+    cdef readonly list quirks
+    cdef readonly dict native
+    cdef readonly StreamEnded ending
+    cdef readonly ToolCall last_call  # the one that most recently got a fragment
+    cdef readonly bint started
+    cdef Stage stage
+    cdef list events
+    cdef dict calls_by_id
+    cdef Output output
+    cdef readonly bint keep_text
+    cdef Py_ssize_t max_frame_bytes
+    cdef Py_ssize_t max_argument_bytes
+    cdef Py_ssize_t max_stream_bytes
+    cdef Py_ssize_t max_parts
+    cdef Py_ssize_t max_json_depth
+    cdef Py_ssize_t kept
+    # About the frame being read.
+    cdef bytes frame
+    cdef Py_ssize_t offset
+    cdef Py_ssize_t appends
+    cdef Part appended_to
+    cdef bint shapes_are_stale
+
+    def __cinit__(self, limits, bint keep_text, /):
+        if not isinstance(limits, Limits):
+            raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
+        self.max_frame_bytes = limits.max_frame_bytes
+        self.max_argument_bytes = limits.max_argument_bytes
+        self.max_stream_bytes = limits.max_stream_bytes
+        self.max_parts = limits.max_parts
+        self.max_json_depth = limits.max_json_depth
+        self.keep_text = keep_text
+        self.parts = []
+        self.quirks = []
+        self.events = []
+        self.native = {}
+        self.usage = NO_USAGE
+        self.frame = b""
+
+    @property
+    def state(self):
+        return STATES[self.stage]
+
+    def start(self, id, model, created, /):
+        """Name the response. The first value of each field stands."""
+        if self.id is None and isinstance(id, str):
+            self.id = id or None
+        if self.model is None and isinstance(model, str):
+            self.model = model or None
+        if self.created is None and type(created) in (int, float) and 0 <= created < 1e18:
+            self.created = int(created)
+        self.begin()
+
+    def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, /):
+        cdef Part part = Part.__new__(Part)
+        cdef PartStarted event = PartStarted.__new__(PartStarted)
+        part.delta_type = <PyTypeObject*>DELTA_TYPES[kind]
+        self.add(part, kind, choice)
+        event.index = part.index
+        event.kind = kind
+        event.choice = choice
+        event.raw_kind = part.raw_kind = raw_kind
+        event.native = part.native = native
+        self.events.append(event)
+        return part
+
+    def open_call(self, Py_ssize_t choice=0, bint free_form=False, /):
+        return open_call(self, choice, free_form)
+
+    def identify(self, ToolCall call not None, id, name, /):
+        """Give a call its id, if it has none yet, and its name. Blank means no news."""
+        identify(self, call, id, name)
+
+    cpdef append(self, Part part, object text):
+        """Add text to a part, or a fragment to a call."""
+        cdef const char* data
+        cdef Py_ssize_t size
+        if part is None or not isinstance(text, str):
+            raise TypeError(f"expected a string, not {type(text).__name__}")
+        if not part.high_surrogate:
+            try:
+                data = PyUnicode_AsUTF8AndSize(text, &size)
+            except UnicodeEncodeError:
+                pass
+            else:
+                self.appends += 1
+                self.appended_to = part
+                if size:
+                    self.receive(part, <const byte*>data, size, text)
+                return
+        self.append_with_surrogates(part, text)
+
+    def restate(self, Part part not None, whole, /):
+        """Take a part's whole value, adding what is new. False means that it contradicts."""
+        if not isinstance(whole, str):
+            raise TypeError(f"expected a string, not {type(whole).__name__}")
+        cdef bytes data = from_text(whole)
+        cdef const byte* start = data
+        cdef Py_ssize_t known = part.size
+        if not data:
+            return True
+        if part.is_call:
+            return restate_arguments(self, <ToolCall>part, data)
+        if len(data) < known or not begins_with(start, len(data), &part.content):
+            return False
+        if len(data) > known:
+            if start[known] & 0xC0 == 0x80:
+                return False
+            part.high_surrogate = 0
+            self.receive(part, start + known, len(data) - known, None)
+        return True
+
+    def close(self, Part part not None, /):
+        self.end_part(part, COMPLETED)
+
+    def try_finish(self, ToolCall call not None, /):
+        """Settle a call whose end has arrived, unless only what follows can vouch for it."""
+        return settle(self, call, UNSURE)
+
+    def finish(self, ToolCall call not None, bint cut, /):
+        """Settle a call now. `cut` says that a limit or filter stopped the stream."""
+        settle(self, call, MAYBE_CUT if cut else WHOLE)
+
+    def drop(self, ToolCall call not None, str reason not None, /):
+        drop(self, call, FAILED, reason)
+
+    def annotate(self, Part part not None, annotation, /):
+        self.retain(part, &part.annotation_json, dumps(annotation) + b",")
+        self.events.append(AnnotationAdded(part.index, annotation))
+
+    def add_logprobs(self, Part part not None, list logprobs not None, /):
+        if self.keep_text:
+            self.retain(part, &part.logprob_json, entries_json(logprobs))
+        self.events.append(LogprobsAdded(part.index, logprobs))
+
+    def add_audio(self, Part part not None, bytes data not None, /):
+        self.retain(part, &part.audio_bytes, data)
+        self.events.append(AudioDelta(part.index, data))
+
+    def add_native_event(self, index, str type not None, data, /):
+        self.events.append(NativeEvent(index, type, data))
+
+    def keep_frame(self):
+        """Count the current frame as kept, and return it, unless nothing is being kept."""
+        if not self.keep_text:
+            return None
+        self.charge(len(self.frame) + 64)
+        return self.frame
+
+    def reserve(self, Py_ssize_t size, /):
+        """Count memory that the reader holds on to."""
+        self.charge(size)
+
+    cpdef quirk(self, str name):
+        if name not in self.quirks:
+            self.quirks.append(name)
+
+    def forget_shapes(self):
+        """Something has changed that could give a learned shape another meaning."""
+        self.shapes_are_stale = True
+
+    def count(self, input, output, cache_read, cache_write, reasoning, dict native, /):
+        """Update the usage. The latest value of each field wins."""
+        cdef Usage known = self.usage
+        cdef Usage usage = Usage.__new__(Usage)
+        usage.input_tokens = latest_count(input, known.input_tokens)
+        usage.output_tokens = latest_count(output, known.output_tokens)
+        usage.cache_read_tokens = latest_count(cache_read, known.cache_read_tokens)
+        usage.cache_write_tokens = latest_count(cache_write, known.cache_write_tokens)
+        usage.reasoning_tokens = latest_count(reasoning, known.reasoning_tokens)
+        usage.native = native if known.native is None else merged(known.native, native)
+        self.usage = usage
+
+    def complete(self, stop_reason, str raw_stop_reason, dict further_stops=None, /):
+        """End the stream as the protocol says it should. Calls still open are dropped."""
+        cdef Part part
+        self.begin()
+        self.end_parts(COMPLETED, "cut")
+        if stop_reason is STOP:
+            for part in self.parts:
+                if part.is_call and part.stage == COMPLETED and not part.choice:
+                    stop_reason = STOP_FOR_TOOLS
+        self.end(COMPLETED)
+        self.ending.stop_reason = stop_reason
+        self.ending.raw_stop_reason = raw_stop_reason
+        self.ending.further_stops = further_stops
+
+    def fail(self, error, /):
+        error.offset = self.offset
+        self.abort(FAILED, error)
+
+    cdef int abort(self, Stage stage, error) except -1:
+        # The last events must get out even when a limit is what ends the stream.
+        self.max_stream_bytes = self.max_argument_bytes = 1 << 62
+        self.end_parts(stage, "stream_failed" if stage == FAILED else "stream_disconnected")
+        self.end(stage)
+        self.ending.error = error
+        return 0
+
+    cdef int begin(self) except -1:
+        cdef StreamStarted event
+        if not self.started:
+            advance(&self.stage, RECEIVING)
+            self.started = True
+            event = StreamStarted.__new__(StreamStarted)
+            event.id = self.id
+            event.model = self.model
+            event.created = self.created
+            event.usage = self.usage
+            self.events.append(event)
+        return 0
+
+    cdef int end(self, Stage stage) except -1:
+        cdef StreamEnded event = StreamEnded.__new__(StreamEnded)
+        advance(&self.stage, stage)
+        self.shapes_are_stale = True
+        event.state = STATES[stage]
+        event.usage = self.usage
+        event.native = self.native
+        self.ending = event
+        self.events.append(event)
+        return 0
+
+    cdef int add(self, Part part, kind, Py_ssize_t choice) except -1:
+        if len(self.parts) >= self.max_parts:
+            raise LimitExceeded("max_parts", self.max_parts)
+        self.begin()
+        advance(&self.stage, RECEIVING)
+        advance(&part.stage, RECEIVING)
+        part.kind = kind
+        part.index = len(self.parts)
+        part.choice = choice
+        self.parts.append(part)
+        self.shapes_are_stale = True
+        return 0
+
+    cdef int end_part(self, Part part, Stage stage) except -1:
+        cdef PartEnded event = PartEnded.__new__(PartEnded)
+        self.flush_surrogate(part)
+        advance(&part.stage, stage)
+        if not self.keep_text:
+            part.native = part.opaque = None
+        self.shapes_are_stale = True
+        event.index = part.index
+        event.part = part
+        self.events.append(event)
+        return 0
+
+    cdef int end_parts(self, Stage stage, str reason) except -1:
+        cdef Part part
+        for part in self.parts:
+            if is_final(part.stage):
+                continue
+            if part.is_call:
+                drop(self, <ToolCall>part, FAILED if stage == COMPLETED else stage, reason)
+            else:
+                self.end_part(part, stage)
+        return 0
+
+    cdef inline int charge(self, Py_ssize_t size) except -1:
+        self.kept += size
+        if self.kept > self.max_stream_bytes:
+            raise LimitExceeded("max_stream_bytes", self.max_stream_bytes)
+        return 0
+
+    cdef int retain(self, Part part, Buffer* buffer, bytes data) except -1:
+        if self.keep_text:
+            self.charge(len(data))
+            part.store(buffer, data)
+        return 0
+
+    cdef inline int receive(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
+        """Where both paths meet. `text` is the same bytes as a str, if one exists already."""
+        advance(&part.stage, RECEIVING)
+        if part.is_call:
+            return receive_arguments(self, <ToolCall>part, data, size, text)
+        if self.keep_text:
+            self.charge(size)
+            with cython.critical_section(part):
+                push(&part.content, data, size)
+        part.size += size
+        return self.emit(part, data, size, text)
+
+    cdef inline int emit(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
+        cdef Delta event
+        # A delta may skip the encoder only while no earlier event is waiting for it.
+        if self.output is not None and not self.events:
+            lane = <Lane?>self.output.lanes.get(part.index, NO_LANE)
+            if lane is not NO_LANE:
+                return lane.send(data, size)
+        event = <Delta>part.delta_type.tp_new(<type>part.delta_type, <PyObject*>NO_ARGUMENTS, NULL)
+        event.index = part.index
+        event.choice = part.choice
+        event.text = to_text(data, size) if text is None else <str>text
+        self.events.append(event)
+        return 0
+
+    cdef int append_with_surrogates(self, Part part, str text) except -1:
+        # Some servers cut text by UTF-16 units, and so split a character between two deltas.
+        cdef bytes data
+        self.shapes_are_stale = True
+        self.appends += 2
+        if part.high_surrogate:
+            text = chr(part.high_surrogate) + text
+            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+            part.high_surrogate = 0
+            self.quirk("split_surrogate_pair")
+        if 0xD800 <= ord(text[len(text) - 1]) < 0xDC00:
+            part.high_surrogate = text[len(text) - 1]
+            text = text[:len(text) - 1]
+        if text:
+            data = from_text(text)
+            self.receive(part, data, len(data), text)
+        return 0
+
+    cdef inline int flush_surrogate(self, Part part) except -1:
+        cdef bytes data
+        if part.high_surrogate:
+            data = from_text(chr(part.high_surrogate))
+            part.high_surrogate = 0
+            self.receive(part, data, len(data), None)
+        return 0
+
+
+cdef tuple NO_ARGUMENTS = ()
+cdef Lane NO_LANE = Lane(Output(), b"", b"")
+
+
+cdef inline object latest_count(value, known):
+    return value if type(value) is int and value >= 0 else known
+
+
+cdef dict merged(dict known, dict latest):
+    # The bound stops a stream of ever new keys from growing this without end.
+    cdef dict both = known.copy() if len(known) < 256 else {}
+    for key, value in latest.items():
+        if value is not None or key not in both:
+            both[key] = value
+    return both

@@ -1,0 +1,139 @@
+# A growable run of bytes, and the small byte helpers that everything else uses.
+
+cdef struct Buffer:
+    byte* data
+    Py_ssize_t size
+    Py_ssize_t capacity
+
+
+cdef struct Span:
+    const byte* data
+    Py_ssize_t size
+
+
+cdef enum:
+    # A scratch buffer that grew past this is freed, so one large frame does not pin memory.
+    SCRATCH_BYTES = 2048
+
+
+cdef int grow(Buffer* buffer, Py_ssize_t extra) except -1:
+    cdef Py_ssize_t capacity = buffer.size + max(extra, buffer.size // 2) + 128
+    cdef void* data = PyMem_Realloc(buffer.data, capacity)
+    if data == NULL:
+        raise MemoryError()
+    buffer.data = <byte*>data
+    buffer.capacity = capacity
+    return 0
+
+
+cdef inline int reserve(Buffer* buffer, Py_ssize_t extra) except -1:
+    if buffer.capacity - buffer.size <= extra:
+        grow(buffer, extra)
+    return 0
+
+
+cdef inline int push(Buffer* buffer, const void* data, Py_ssize_t size) except -1:
+    if size:
+        reserve(buffer, size)
+        memcpy(buffer.data + buffer.size, data, size)
+        buffer.size += size
+    return 0
+
+
+cdef inline int push_bytes(Buffer* buffer, bytes data) except -1:
+    return push(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef inline void release(Buffer* buffer) noexcept:
+    if buffer.data != NULL:
+        PyMem_Free(buffer.data)
+        buffer.data = NULL
+        buffer.size = buffer.capacity = 0
+
+
+cdef inline void recycle(Buffer* buffer) noexcept:
+    buffer.size = 0
+    if buffer.capacity > SCRATCH_BYTES:
+        release(buffer)
+
+
+cdef inline uint64_t load_word(const byte* data) noexcept:
+    # memcpy compiles to one load and is safe at any alignment.
+    cdef uint64_t word
+    memcpy(&word, data, 8)
+    return word
+
+
+cdef inline bint same(const byte* left, const void* other, Py_ssize_t size) noexcept:
+    # Calling memcmp costs more than comparing a short run in place.
+    cdef const byte* right = <const byte*>other
+    cdef Py_ssize_t i
+    if size > 16:
+        return memcmp(left, right, size) == 0
+    if size >= 8:
+        return (
+            load_word(left) == load_word(right)
+            and load_word(left + size - 8) == load_word(right + size - 8)
+        )
+    for i in range(size):
+        if left[i] != right[i]:
+            return False
+    return True
+
+
+cdef inline bint is_space(byte c) noexcept:
+    return c == c' ' or c == c'\n' or c == c'\r' or c == c'\t'
+
+
+cdef inline bint is_digit(byte c) noexcept:
+    return c'0' <= c <= c'9'
+
+
+cdef inline const byte* skip_space(const byte* p, const byte* end) noexcept:
+    while p < end and is_space(p[0]):
+        p += 1
+    return p
+
+
+cdef inline bytes to_bytes(const byte* data, Py_ssize_t size):
+    return PyBytes_FromStringAndSize(<const char*>data, size)
+
+
+cdef inline str to_text(const byte* data, Py_ssize_t size):
+    # Buffers hold UTF-8, plus the three-byte form of any lone surrogate that a model sent.
+    return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "surrogatepass")
+
+
+cdef inline bytes from_text(str text):
+    return text.encode("utf-8", "surrogatepass")
+
+
+cdef inline bytes as_chunk(object chunk):
+    if PyBytes_CheckExact(chunk):
+        return <bytes>chunk
+    try:
+        # A copy, so that nobody can change the bytes while they are being read.
+        return memoryview(chunk).tobytes()
+    except TypeError:
+        raise TypeError(f"feed() takes bytes, not {type(chunk).__name__}") from None
+
+
+cdef class Exclusive:
+    """An object whose buffers only one caller at a time may touch."""
+
+    cdef bint busy
+
+
+cdef inline int enter(Exclusive owner) except -1:
+    cdef bint taken
+    with cython.critical_section(owner):
+        taken = owner.busy
+        owner.busy = True
+    if taken:
+        raise RuntimeError(f"this {type(owner).__name__} is in use: give each stream its own")
+    return 0
+
+
+cdef inline void leave(Exclusive owner) noexcept:
+    with cython.critical_section(owner):
+        owner.busy = False

@@ -1,0 +1,401 @@
+# From chunks to events: try the learned shapes, and give every other frame to the reader.
+
+cdef enum Body:
+    UNKNOWN
+    EVENT_STREAM
+    DOCUMENT  # one JSON value in place of events
+    MARKUP
+
+cdef enum:
+    MARKUP_BYTES = 4096  # enough of a web page to hold its title
+
+# What Python code raises when a JSON value has a type that its protocol does not allow.
+cdef tuple WRONG_TYPE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
+
+cdef class Engine(Exclusive):
+    cdef readonly Assembler _assembler
+    cdef readonly object _reader
+    cdef object read
+    cdef object sink
+    cdef Framing framing
+    cdef Body body
+    cdef Buffer scratch
+    cdef list shapes  # the most recent match first; None when the cache is off
+    cdef Py_ssize_t captures
+    cdef bint noted_surplus
+
+    def __dealloc__(self):
+        release_framing(&self.framing)
+        release(&self.scratch)
+
+    def _attach(self, reader_type, limits, bint keep_text, bint use_shapes, /):
+        if self._assembler is not None:
+            raise TypeError(f"a {type(self).__name__} cannot be initialised twice")
+        self._assembler = Assembler(limits or DEFAULT_LIMITS, keep_text)
+        self.framing.max_frame_bytes = self._assembler.max_frame_bytes
+        self.shapes = [] if use_shapes else None
+        self.use_reader(reader_type(self._assembler))
+
+    def _catch_up(self):
+        """Apply what the shapes have captured, so that the assembler is up to date."""
+        if self.captures:
+            enter(self)
+            try:
+                self.flush_captures()
+            finally:
+                leave(self)
+
+    cdef inline int use_reader(self, reader) except -1:
+        self._reader = reader
+        self.read = reader.read
+        return 0
+
+    cdef inline int enter(self) except -1:
+        if self._assembler is None:
+            raise TypeError(f"this {type(self).__name__} was not initialised")
+        return enter(self)
+
+    cdef inline int run(self, bytes chunk) except -1:
+        cdef Framing* framing = &self.framing
+        begin_chunk(framing, chunk)
+        try:
+            if self.body == EVENT_STREAM:
+                self.read_frames()
+            elif not is_final(self._assembler.stage):
+                self.read_other_body()
+        except BaseException as error:
+            self.reject(error)
+        if self._assembler.stage == COMPLETED and not self.noted_surplus:
+            if skip_space(framing.cursor, framing.end) < framing.end:
+                self.noted_surplus = True
+                self._assembler.quirk("bytes_after_end")
+        return 0
+
+    cdef inline int read_frames(self) except -1:
+        cdef Framing* framing = &self.framing
+        cdef Assembler assembler = self._assembler
+        while framing.cursor < framing.end and not is_final(assembler.stage):
+            if framing.in_frame or not self.shapes or not self.replay_wire():
+                if not next_frame(framing):
+                    break
+                self.read_frame()
+                clear_frame(framing)
+            if self.sink is not None:
+                self.drain()
+        return 0
+
+    cdef inline int drain(self) except -1:
+        cdef list events = self._assembler.events
+        if events:
+            self._assembler.events = []
+            self.sink(events)
+        return 0
+
+    cdef inline bint replay_wire(self) except -1:
+        cdef Framing* framing = &self.framing
+        cdef Match found
+        cdef const byte* stop
+        cdef const byte* end = framing.end
+        cdef Py_ssize_t i
+        if end - framing.cursor > framing.max_frame_bytes:
+            end = framing.cursor + framing.max_frame_bytes
+        for i in range(len(self.shapes)):
+            stop = (<Shape>self.shapes[i]).match_wire(framing.cursor, end, &found)
+            if stop != NULL and (<Shape>self.shapes[i]).applies():
+                framing.frame_offset = position(framing)
+                framing.cursor = stop
+                self.replay(i, &found)
+                return True
+        return False
+
+    cdef inline int replay(self, Py_ssize_t rank, Match* found) except -1:
+        cdef Shape shape = <Shape>self.shapes[rank]
+        cdef Span text = found.text
+        if rank:
+            self.shapes[rank] = self.shapes[0]
+            self.shapes[0] = shape
+        if found.captured.size:
+            shape.captured.size = 0
+            push(&shape.captured, found.captured.data, found.captured.size)
+            self.captures += 1
+            shape.captured_at = self.captures
+        if found.traits & HAS_ESCAPES:
+            unescape(&self.scratch, text.data, text.data + text.size, &found.traits)
+            text = Span(self.scratch.data, self.scratch.size)
+        string = None
+        if not found.traits & HAS_NON_ASCII and self.sink is None and text.size > 1:
+            string = PyUnicode_New(text.size, 127)
+            memcpy(PyUnicode_DATA(string), text.data, text.size)
+        self._assembler.receive(shape.part, text.data, text.size, string)
+        recycle(&self.scratch)
+        return 0
+
+    cdef int flush_captures(self) except -1:
+        cdef Shape shape
+        cdef list pending = []
+        self.captures = 0
+        for shape in self.shapes:
+            if shape.captured.size:
+                data = to_bytes(shape.captured.data, shape.captured.size)
+                pending.append((shape.captured_at, data))
+                shape.captured.size = 0
+        pending.sort()
+        for _, data in pending:
+            self._reader.read_captured(parse(data))
+        return 0
+
+    cdef int read_frame(self) except -1:
+        cdef Framing* framing = &self.framing
+        cdef Assembler assembler = self._assembler
+        cdef Span data = framing.data.value
+        cdef Match found
+        cdef Py_ssize_t i
+        assembler.offset = framing.frame_offset
+        if framing.unknown.size:
+            if self.captures:
+                self.flush_captures()
+            self._reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
+        if not framing.data.present or is_final(assembler.stage):
+            return 0
+        if self.shapes:
+            for i in range(len(self.shapes)):
+                shape = <Shape>self.shapes[i]
+                if shape.match_frame(framing.event.value, data, &found) and shape.applies():
+                    return self.replay(i, &found)
+        if self.captures:
+            self.flush_captures()
+        check_depth(data.data, data.size, assembler.max_json_depth)
+        assembler.frame = to_bytes(data.data, data.size)
+        assembler.appends = 0
+        payload = self.parse_object()
+        event = field_text(framing.event.value.data, framing.event.value.size)
+        if payload is None:
+            outcome = self._reader.read_text(assembler.frame.strip(), event)
+        else:
+            outcome = self.read(payload, event)
+        assembler.frame = b""
+        if outcome is not None and not isinstance(outcome, ShapeRule):
+            self.use_reader(outcome)
+        elif self.shapes is not None:
+            self.update_shapes(<ShapeRule>outcome)
+        return 0
+
+    cdef inline object parse_object(self):
+        cdef bytes data = self._assembler.frame
+        cdef const byte* start = data
+        # The check spares sentinels the cost of an exception. Bytes always end in a zero.
+        if skip_space(start, start + len(data))[0] != c'{':
+            return None
+        try:
+            return parse(data)
+        except ValueError:
+            return None
+
+    cdef inline int update_shapes(self, ShapeRule rule) except -1:
+        cdef Assembler assembler = self._assembler
+        if assembler.shapes_are_stale:
+            assembler.shapes_are_stale = False
+            if self.shapes:
+                self.shapes.clear()
+        if rule is not None and assembler.appends == 1 and not is_final(assembler.stage):
+            shape = learn_shape(&self.framing, rule, assembler.appended_to)
+            if shape is not None:
+                self.shapes.insert(0, shape)
+                if len(self.shapes) > MAX_SHAPES:
+                    self.shapes.pop()
+        return 0
+
+    cdef int read_other_body(self) except -1:
+        cdef Framing* framing = &self.framing
+        cdef const byte* p = framing.cursor
+        cdef const char* bom = b"\xef\xbb\xbf"
+        cdef Py_ssize_t at = position(framing)
+        if self.body == UNKNOWN:
+            while p < framing.end and (is_space(p[0]) or (at < 3 and p[0] == <byte>bom[at])):
+                p += 1
+                at += 1
+            if p == framing.end or p[0] not in b"{[<":
+                if p < framing.end:
+                    self.body = EVENT_STREAM
+                return self.read_frames()
+            self.body = MARKUP if p[0] == c'<' else DOCUMENT
+            framing.frame_offset = at
+        framing.cursor = framing.end
+        if self.body == MARKUP:
+            push(&self.scratch, p, min(framing.end - p, MARKUP_BYTES - self.scratch.size))
+            if self.scratch.size == MARKUP_BYTES:
+                self.end_other_body()
+        elif self.scratch.size + (framing.end - p) > framing.max_frame_bytes:
+            raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
+        else:
+            push(&self.scratch, p, framing.end - p)
+        return 0
+
+    cdef int end_other_body(self) except -1:
+        cdef Assembler assembler = self._assembler
+        assembler.offset = self.framing.frame_offset
+        assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
+        payload = assembler.frame
+        if self.body == DOCUMENT:
+            check_depth(self.scratch.data, self.scratch.size, assembler.max_json_depth)
+            try:
+                payload = parse(assembler.frame)
+            except ValueError:
+                if stops_short(assembler.frame):
+                    return 0
+        # The frame limit bounds a whole response, so its parts need not each be charged for it.
+        assembler.frame = b""
+        return self.read_document(payload)
+
+    cdef int read_document(self, payload) except -1:
+        reader = self._reader.read_document(payload)
+        if reader is not None:
+            self.use_reader(reader)
+        return 0
+
+    cdef bint end_frames(self) except -1:
+        """Read an unterminated last frame if it is whole, and say whether the end was clean."""
+        cdef Framing* framing = &self.framing
+        read_held_line(framing)
+        if framing.data.present:
+            data = to_bytes(framing.data.value.data, framing.data.value.size)
+            check_depth(data, len(data), self._assembler.max_json_depth)
+            self._assembler.frame = data
+            if self.parse_object() is None and not self._reader.is_sentinel(data.strip()):
+                framing.data.present = False
+        self.read_frame()
+        return framing.data.present or not framing.frame_bytes
+
+    cdef int finish(self, error) except -1:
+        cdef Assembler assembler = self._assembler
+        cdef bint clean = error is None
+        if not is_final(assembler.stage):
+            try:
+                if self.body in (DOCUMENT, MARKUP):
+                    self.end_other_body()
+                elif self.framing.in_frame:
+                    clean &= self.end_frames()
+                if self.captures:
+                    self.flush_captures()
+                if clean and not is_final(assembler.stage):
+                    self._reader.read_end()
+            except BaseException as failure:
+                self.reject(failure)
+        if not is_final(assembler.stage):
+            assembler.abort(DISCONNECTED, disconnected(error, position(&self.framing)))
+        self.release()
+        return 0
+
+    cdef int abandon(self, error) except -1:
+        if not is_final(self._assembler.stage):
+            if self.captures:
+                self.flush_captures()
+            self._assembler.abort(FAILED, error)
+        self.release()
+        return 0
+
+    cdef int reject(self, error) except -1:
+        """Fail the stream for what the upstream sent. Any other exception also passes on."""
+        self.abandon(unreadable(error, self.framing.frame_offset))
+        if not isinstance(error, (LimitExceeded, *WRONG_TYPE)):
+            raise error
+        return 0
+
+    cdef void release(self) noexcept:
+        release_framing(&self.framing)
+        release(&self.scratch)
+        self.shapes = None
+        self.captures = 0
+        self._assembler.frame = b""
+
+
+cdef class DecodingEngine(Engine):
+    def feed(self, chunk, /):
+        """Return the events that this chunk brings. Nothing that an upstream sends can raise."""
+        cdef bytes data = as_chunk(chunk)
+        self.enter()
+        try:
+            self.run(data)
+            return self.take_events()
+        finally:
+            leave(self)
+
+    def close(self, error=None):
+        """End the input and return the last events. Pass the error if the transport broke."""
+        self.enter()
+        try:
+            self.finish(error)
+            return self.take_events()
+        finally:
+            leave(self)
+
+    def fail(self, error, /):
+        """End the stream as failed for a cause outside its bytes, such as the HTTP status."""
+        self.enter()
+        try:
+            self.abandon(error)
+            return self.take_events()
+        finally:
+            leave(self)
+
+    def _load(self, document, /):
+        """Read a whole response that is already parsed."""
+        self.enter()
+        try:
+            try:
+                self.read_document(document)
+            except BaseException as error:
+                self.reject(error)
+            self.finish(None)
+            return self.take_events()
+        finally:
+            leave(self)
+
+    cdef inline list take_events(self):
+        cdef list events = self._assembler.events
+        self._assembler.events = []
+        return events
+
+
+cdef class TranslatingEngine(Engine):
+    cdef Output output
+
+    def _connect(self, Output output not None, sink, /):
+        """Send deltas to the output's lanes where it has them, and other events to `sink`."""
+        self.enter()
+        self.output = self._assembler.output = output
+        self.sink = sink
+        leave(self)
+
+    def feed(self, chunk, /):
+        """Return the bytes to send for this chunk. Nothing that an upstream sends can raise."""
+        cdef bytes data = as_chunk(chunk)
+        self.enter()
+        try:
+            self.run(data)
+            return self.take_bytes()
+        finally:
+            leave(self)
+
+    def close(self, error=None):
+        """End the input and return the last bytes. Pass the error if the transport broke."""
+        self.enter()
+        try:
+            self.finish(error)
+            return self.take_bytes()
+        finally:
+            leave(self)
+
+    def fail(self, error, /):
+        """End the stream as failed for a cause outside its bytes, such as the HTTP status."""
+        self.enter()
+        try:
+            self.abandon(error)
+            return self.take_bytes()
+        finally:
+            leave(self)
+
+    cdef inline bytes take_bytes(self):
+        self.drain()
+        return self.output.take()

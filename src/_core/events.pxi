@@ -1,0 +1,186 @@
+# What a decoder reports. `index` is the position of the event's part in `result.parts`.
+
+cdef class Event:
+    """The base of all events."""
+
+    def __reduce__(self):
+        return reduce_record(self)
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class StreamStarted(Event):
+    id: str = None
+    model: str = None
+    created: object = None
+    usage: Usage = NO_USAGE
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class PartStarted(Event):
+    """A part other than a call has opened."""
+
+    index: cython.Py_ssize_t
+    kind: object
+    choice: cython.Py_ssize_t = 0
+    raw_kind: str = None
+    native: object = None
+
+
+@cython.no_gc
+@cython.dataclasses.dataclass
+cdef class Delta(Event):
+    """The base of the events that add text to a part."""
+
+    index: cython.Py_ssize_t
+    text: str
+    choice: cython.Py_ssize_t = 0
+
+
+@cython.final
+@cython.no_gc
+cdef class TextDelta(Delta):
+    """More of the answer."""
+
+
+@cython.final
+@cython.no_gc
+cdef class RefusalDelta(Delta):
+    """More of a refusal."""
+
+
+@cython.final
+@cython.no_gc
+cdef class ReasoningDelta(Delta):
+    """More reasoning, or more of its summary."""
+
+
+@cython.final
+@cython.no_gc
+cdef class ArgumentsDelta(Delta):
+    """More argument text. It is for display only: the call may yet be dropped."""
+
+
+@cython.final
+@cython.no_gc
+cdef class TranscriptDelta(Delta):
+    """More of the transcript of an audio part."""
+
+
+@cython.final
+@cython.no_gc
+cdef class NativeDelta(Delta):
+    """More of a native part, such as the input of a tool that the provider runs."""
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class AudioDelta(Event):
+    index: cython.Py_ssize_t
+    data: bytes
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class AnnotationAdded(Event):
+    index: cython.Py_ssize_t
+    annotation: object
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class LogprobsAdded(Event):
+    index: cython.Py_ssize_t
+    logprobs: list
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class PartEnded(Event):
+    """A part other than a call has closed. `part.state` says whether it is whole."""
+
+    index: cython.Py_ssize_t
+    part: Part
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class ToolCallStarted(Event):
+    index: cython.Py_ssize_t
+    id: str
+    name: str
+    namespace: str = None
+    free_form: cython.bint = False
+    choice: cython.Py_ssize_t = 0
+
+
+@cython.dataclasses.dataclass
+cdef class ToolCallEnded(Event):
+    """The base of a call's two endings."""
+
+    index: cython.Py_ssize_t
+    call: ToolCall
+
+    @property
+    def id(self):
+        return None if self.call is None else self.call.id
+
+    @property
+    def name(self):
+        return None if self.call is None else self.call.name
+
+    @property
+    def raw_arguments(self):
+        return None if self.call is None else self.call.text
+
+
+@cython.final
+cdef class ToolCallCompleted(ToolCallEnded):
+    """The call's end has arrived and its arguments are valid."""
+
+    @property
+    def arguments(self):
+        return None if self.call is None else self.call.arguments
+
+
+@cython.final
+cdef class ToolCallDropped(ToolCallEnded):
+    """The call was cut or is invalid, and must not run."""
+
+    @property
+    def reason(self):
+        return None if self.call is None else self.call.reason
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class NativeEvent(Event):
+    """An event with no neutral form. `index` is None unless it belongs to a part."""
+
+    index: object
+    type: str
+    data: object
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class StreamEnded(Event):
+    """The last event of every stream. `further_stops` has the two reasons of each other choice."""
+
+    state: object = State.COMPLETED
+    stop_reason: object = None
+    usage: Usage = NO_USAGE
+    error: object = None
+    raw_stop_reason: str = None
+    further_stops: dict = None
+    native: dict = cython.dataclasses.field(default=None, repr=False)
+
+
+cdef dict DELTA_TYPES = {
+    PartKind.TEXT: TextDelta,
+    PartKind.REFUSAL: RefusalDelta,
+    PartKind.REASONING: ReasoningDelta,
+    PartKind.AUDIO: TranscriptDelta,
+    PartKind.NATIVE: NativeDelta,
+}

@@ -1,0 +1,182 @@
+# The WHATWG event-stream rules, as a reader that stops at the end of each frame.
+
+cdef struct Field:
+    # A value stays a view into the chunk, unless its frame outlives that chunk.
+    Span value
+    Buffer storage
+    bint present
+
+
+cdef struct Framing:
+    const byte* chunk
+    const byte* cursor
+    const byte* end
+    const byte* next_lf  # where the last search for LF stopped, so that it is never repeated
+    Py_ssize_t chunk_offset
+    Py_ssize_t frame_offset
+    Py_ssize_t frame_bytes
+    Py_ssize_t max_frame_bytes
+    Buffer line  # the start of a line whose end has not arrived
+    Field data
+    Field event
+    Buffer unknown  # lines with no standard field name, each ended by LF
+    Buffer id
+    long long retry  # one more than the value, so that 0 means none
+    bint id_changed
+    bint in_frame
+    bint past_first_line
+    bint after_cr
+    bint uses_cr
+
+
+cdef void release_framing(Framing* framing) noexcept:
+    release(&framing.line)
+    release(&framing.data.storage)
+    release(&framing.event.storage)
+    release(&framing.unknown)
+    release(&framing.id)
+
+
+cdef inline void begin_chunk(Framing* framing, bytes chunk) noexcept:
+    framing.chunk_offset += framing.end - framing.chunk
+    framing.chunk = framing.cursor = <const byte*>PyBytes_AS_STRING(chunk)
+    framing.end = framing.chunk + PyBytes_GET_SIZE(chunk)
+    framing.next_lf = NULL
+    if framing.after_cr and framing.cursor < framing.end:
+        framing.after_cr = False
+        framing.cursor += framing.cursor[0] == c'\n'
+
+
+cdef inline Py_ssize_t position(Framing* framing) noexcept:
+    return framing.chunk_offset + (framing.cursor - framing.chunk)
+
+
+cdef inline int own(Field* field) except -1:
+    if field.present and field.value.data != field.storage.data:
+        field.storage.size = 0
+        reserve(&field.storage, field.value.size)
+        push(&field.storage, field.value.data, field.value.size)
+        field.value.data = field.storage.data
+    return 0
+
+
+cdef inline void clear_frame(Framing* framing) noexcept:
+    framing.in_frame = framing.data.present = framing.event.present = False
+    framing.frame_bytes = framing.event.value.size = 0
+    recycle(&framing.data.storage)
+    recycle(&framing.event.storage)
+    recycle(&framing.unknown)
+
+
+cdef inline bint read_field(
+    const byte* line, Py_ssize_t size, const char* name, Py_ssize_t length, Span* value
+) noexcept:
+    if size < length or memcmp(line, name, length) != 0:
+        return False
+    if size > length:
+        if line[length] != c':':
+            return False
+        length += 2 if size > length + 1 and line[length + 1] == c' ' else 1
+    value.data = line + length
+    value.size = size - length
+    return True
+
+
+cdef inline bint read_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    """Apply one whole line, and say whether it was the blank one that ends a frame."""
+    cdef Span value
+    if not framing.past_first_line:
+        framing.past_first_line = True
+        if size >= 3 and memcmp(line, b"\xef\xbb\xbf", 3) == 0:
+            line += 3
+            size -= 3
+    if size == 0:
+        return True
+    if read_field(line, size, "data", 4, &value):
+        if framing.data.present:
+            own(&framing.data)
+            push(&framing.data.storage, b"\n", 1)
+            push(&framing.data.storage, value.data, value.size)
+            value = Span(framing.data.storage.data, framing.data.storage.size)
+        framing.data.value = value
+        framing.data.present = True
+    elif read_field(line, size, "event", 5, &value):
+        framing.event.value = value
+        framing.event.present = True
+    elif line[0] == c':':
+        return False
+    else:
+        read_rare_line(framing, line, size)
+    framing.frame_bytes += size
+    return False
+
+
+cdef int read_rare_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    cdef Span value
+    cdef const byte* end = line + size
+    if read_field(line, size, "id", 2, &value):
+        if memchr(value.data, 0, value.size) == NULL:
+            recycle(&framing.id)
+            push(&framing.id, value.data, value.size)
+            framing.id_changed = True
+    elif read_field(line, size, "retry", 5, &value):
+        if skip_digits(value.data, end, 18) == end:
+            framing.retry = int(to_bytes(value.data, value.size)) + 1
+    else:
+        push(&framing.unknown, line, size)
+        push(&framing.unknown, b"\n", 1)
+    return 0
+
+
+cdef bint read_held_line(Framing* framing) except -1:
+    cdef bint blank = read_line(framing, framing.line.data, framing.line.size)
+    own(&framing.data)
+    own(&framing.event)
+    recycle(&framing.line)
+    return blank
+
+
+cdef inline bint next_frame(Framing* framing) except -1:
+    """Read up to the end of a frame or of the chunk. Call `clear_frame` after each frame."""
+    cdef const byte* start
+    cdef const byte* stop
+    cdef bint blank
+    while framing.cursor < framing.end:
+        start = stop = framing.cursor
+        if not framing.in_frame:
+            framing.in_frame = True
+            framing.frame_offset = position(framing)
+        if start[0] != c'\n' and start[0] != c'\r':
+            if framing.next_lf == NULL or framing.next_lf < start:
+                stop = <const byte*>memchr(start, c'\n', framing.end - start)
+                framing.next_lf = framing.end if stop == NULL else stop
+            stop = <const byte*>memchr(start, c'\r', framing.next_lf - start)
+            if stop == NULL:
+                stop = framing.next_lf
+            if framing.frame_bytes + framing.line.size + (stop - start) > framing.max_frame_bytes:
+                raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
+            if stop == framing.end:
+                push(&framing.line, start, stop - start)
+                framing.cursor = stop
+                break
+        framing.cursor = stop + 1
+        framing.uses_cr = stop[0] == c'\r'
+        if framing.uses_cr:
+            if framing.cursor == framing.end:
+                framing.after_cr = True
+            elif framing.cursor[0] == c'\n':
+                framing.cursor += 1
+        if framing.line.size:
+            push(&framing.line, start, stop - start)
+            blank = read_held_line(framing)
+        else:
+            blank = read_line(framing, start, stop - start)
+        if blank:
+            return True
+    own(&framing.data)
+    own(&framing.event)
+    return False
+
+
+cdef inline str field_text(const byte* data, Py_ssize_t size):
+    return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "replace")

@@ -1,0 +1,276 @@
+# JSON strings and numbers at the level of bytes: check, unescape and escape.
+
+cdef enum:
+    HAS_ESCAPES = 1
+    HAS_NON_ASCII = 2
+
+cdef uint64_t ONES = 0x0101010101010101
+cdef uint64_t HIGH_BITS = 0x8080808080808080
+
+
+cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
+    """Pass printable ASCII other than the quote and the backslash, a word at a time."""
+    cdef uint64_t word, stops
+    while PY_LITTLE_ENDIAN and end - p >= 8:
+        word = load_word(p)
+        stops = HIGH_BITS & (
+            word
+            | (word - ONES * 0x20)
+            | ((word ^ ONES * c'"') - ONES)
+            | ((word ^ ONES * c'\\') - ONES)
+        )
+        if stops:
+            # Borrows only spoil bytes above the first stop. The product counts those below it.
+            return p + (((((stops - 1) & ~stops) >> 7 & ONES) * ONES) >> 56)
+        p += 8
+    while p < end and 0x20 <= p[0] < 0x80 and p[0] != c'"' and p[0] != c'\\':
+        p += 1
+    return p
+
+
+cdef inline int read_hex(const byte* p) noexcept:
+    cdef int i, value = 0
+    for i in range(4):
+        if is_digit(p[i]):
+            value = value << 4 | (p[i] - c'0')
+        elif c'a' <= (p[i] | 0x20) <= c'f':
+            value = value << 4 | ((p[i] | 0x20) - c'a' + 10)
+        else:
+            return -1
+    return value
+
+
+cdef inline const byte* skip_escape(const byte* p, const byte* end) noexcept:
+    cdef int unit
+    if end - p < 2:
+        return NULL
+    if p[1] != c'u':
+        return p + 2 if p[1] in b'"\\/bfnrt' else NULL
+    unit = read_hex(p + 2) if end - p >= 6 else -1
+    if unit < 0 or 0xDC00 <= unit < 0xE000:
+        return NULL
+    if not 0xD800 <= unit < 0xDC00:
+        return p + 6
+    if end - p >= 12 and p[6] == c'\\' and p[7] == c'u' and 0xDC00 <= read_hex(p + 8) < 0xE000:
+        return p + 12
+    return NULL
+
+
+cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
+    """Pass one multi-byte UTF-8 character, refusing overlong forms and surrogates."""
+    cdef byte lead = p[0]
+    if end - p < 2 or lead < 0xC2 or p[1] & 0xC0 != 0x80:
+        return NULL
+    if lead < 0xE0:
+        return p + 2
+    if end - p < 3 or p[2] & 0xC0 != 0x80:
+        return NULL
+    if lead < 0xF0:
+        if (lead == 0xE0 and p[1] < 0xA0) or (lead == 0xED and p[1] >= 0xA0):
+            return NULL
+        return p + 3
+    if end - p < 4 or p[3] & 0xC0 != 0x80 or lead > 0xF4:
+        return NULL
+    if (lead == 0xF0 and p[1] < 0x90) or (lead == 0xF4 and p[1] >= 0x90):
+        return NULL
+    return p + 4
+
+
+cdef inline const byte* check_string(const byte* p, const byte* end, int* traits) noexcept:
+    """Find the closing quote. NULL means invalid, unfinished or holding a lone surrogate."""
+    while True:
+        p = skip_plain(p, end)
+        if p == end or p[0] < 0x20:
+            return NULL
+        if p[0] == c'"':
+            return p
+        if p[0] == c'\\':
+            traits[0] |= HAS_ESCAPES
+            p = skip_escape(p, end)
+        else:
+            traits[0] |= HAS_NON_ASCII
+            while p != NULL and p < end and p[0] >= 0x80:
+                p = skip_character(p, end)
+        if p == NULL:
+            return NULL
+
+
+cdef inline const byte* skip_digits(const byte* p, const byte* end, Py_ssize_t most) noexcept:
+    cdef const byte* start = p
+    while p < end and is_digit(p[0]):
+        p += 1
+    return p if 0 < p - start <= most else NULL
+
+
+cdef inline const byte* check_integer(const byte* p, const byte* end) noexcept:
+    """Pass an integer that is sure to fit 64 bits."""
+    if p < end and p[0] == c'-':
+        p += 1
+    if p < end and p[0] == c'0':
+        return p + 1
+    return skip_digits(p, end, 18)
+
+
+cdef const byte* check_float(const byte* p, const byte* end) noexcept:
+    """Pass a number that has a fraction or an exponent and is sure to be finite."""
+    cdef const byte* whole = check_integer(p, end)
+    p = whole
+    if p != NULL and p < end and p[0] == c'.':
+        p = skip_digits(p + 1, end, 40)
+    if p != NULL and end - p > 1 and p[0] | 0x20 == c'e':
+        p = skip_digits(p + (2 if p[1] in b"+-" else 1), end, 2)
+    if p == whole:
+        return NULL
+    return p
+
+
+cdef inline byte* write_character(byte* out, int point) noexcept:
+    cdef int trailing = 1 if point < 0x800 else 2 if point < 0x10000 else 3
+    cdef int i
+    for i in range(trailing, 0, -1):
+        out[i] = 0x80 | point & 0x3F
+        point >>= 6
+    out[0] = <byte>(0xF80 >> trailing | point)
+    return out + trailing + 1
+
+
+cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* traits) except -1:
+    """Append the value of a string that `check_string` accepted."""
+    cdef byte* out
+    cdef byte c
+    cdef int point
+    reserve(buffer, end - p + 8)
+    out = buffer.data + buffer.size
+    while p < end:
+        if p[0] != c'\\':
+            if end - p >= 8 and not has_byte(load_word(p), c'\\'):
+                memcpy(out, p, 8)
+                out += 8
+                p += 8
+            else:
+                while p < end and p[0] != c'\\':
+                    out[0] = p[0]
+                    out += 1
+                    p += 1
+            continue
+        c = p[1]
+        p += 2
+        if c == c'u':
+            point = read_hex(p)
+            p += 4
+            if 0xD800 <= point < 0xDC00:
+                point = 0x10000 + ((point - 0xD800) << 10) + read_hex(p + 2) - 0xDC00
+                p += 6
+            if point >= 0x80:
+                traits[0] |= HAS_NON_ASCII
+                out = write_character(out, point)
+                continue
+            c = <byte>point
+        else:
+            c = UNESCAPED[c]
+        out[0] = c
+        out += 1
+    buffer.size = out - buffer.data
+    return 0
+
+
+cdef inline bint has_byte(uint64_t word, byte c) noexcept:
+    word ^= ONES * c
+    return (word - ONES) & ~word & HIGH_BITS != 0
+
+
+cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
+    """Append text as the inside of a JSON string."""
+    cdef const byte* run = p
+    cdef const char* digits = "0123456789abcdef"
+    cdef byte[6] sequence
+    cdef int i, point
+    while True:
+        p = skip_plain(p, end)
+        if p == end:
+            return push(buffer, run, p - run)
+        if p[0] >= 0x80 and not (p[0] == 0xED and p[1] >= 0xA0):
+            p += 2 if p[0] < 0xE0 else 3 if p[0] < 0xF0 else 4
+            continue
+        push(buffer, run, p - run)
+        point = p[0]
+        if point == 0xED:
+            point = 0xD000 | (p[1] & 0x3F) << 6 | p[2] & 0x3F
+            p += 2
+        p += 1
+        run = p
+        sequence[0] = c'\\'
+        if point < 0x80 and ESCAPED[point]:
+            sequence[1] = ESCAPED[point]
+            push(buffer, sequence, 2)
+        else:
+            sequence[1] = c'u'
+            for i in range(4):
+                sequence[5 - i] = digits[point >> 4 * i & 15]
+            push(buffer, sequence, 6)
+
+
+cdef byte[128] UNESCAPED
+cdef byte[128] ESCAPED
+
+
+cdef void fill_escape_tables() noexcept:
+    cdef const char* letters = '"\\bfnrt'
+    cdef const char* values = '"\\\b\f\n\r\t'
+    cdef int i
+    for i in range(7):
+        UNESCAPED[<byte>letters[i]] = values[i]
+        ESCAPED[<byte>values[i]] = letters[i]
+    UNESCAPED[<byte>c'/'] = c'/'
+
+
+fill_escape_tables()
+
+
+cdef struct Nesting:
+    # How far a JSON text has got. It checks no syntax: the one parse at the end does that.
+    Py_ssize_t size
+    Py_ssize_t depth
+    Py_ssize_t deepest
+    Py_ssize_t surplus_at  # where something follows the finished value, or 0
+    byte opener  # the first byte that is not space, or 0
+    bint in_string
+    bint escaped
+    bint closed
+
+
+cdef inline void follow(Nesting* nesting, const byte* start, Py_ssize_t size) noexcept:
+    cdef const byte* p = start
+    cdef const byte* end = start + size
+    cdef byte c
+    while p < end:
+        if nesting.in_string:
+            if nesting.escaped:
+                nesting.escaped = False
+            else:
+                p = skip_plain(p, end)
+                if p == end:
+                    break
+                nesting.escaped = p[0] == c'\\'
+                nesting.in_string = p[0] != c'"'
+            p += 1
+            continue
+        c = p[0]
+        p += 1
+        if is_space(c):
+            continue
+        if nesting.closed:
+            if not nesting.surplus_at:
+                nesting.surplus_at = nesting.size + (p - 1 - start)
+            break
+        if not nesting.opener:
+            nesting.opener = c or 1
+        if c == c'"':
+            nesting.in_string = True
+        elif c | 0x20 == c'{':
+            nesting.depth += 1
+            nesting.deepest = max(nesting.deepest, nesting.depth)
+        elif c | 0x20 == c'}':
+            nesting.depth -= 1
+            nesting.closed = nesting.depth <= 0
+    nesting.size += size

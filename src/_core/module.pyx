@@ -1,0 +1,32 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: binding=False, always_allow_keywords=False, auto_pickle=False
+# cython: freethreading_compatible=True, autotestdict=False
+"""The compiled core. It knows SSE, JSON syntax, buffers and the lifecycle, and no protocol."""
+
+cimport cython
+from foreign cimport *
+
+import json
+
+import orjson
+
+from deltawire._errors import LimitExceeded, disconnected, unreadable
+from deltawire._vocabulary import Limits, PartKind, State, StopReason
+
+cdef object DEFAULT_LIMITS = Limits()
+
+include "buffer.pxi"
+include "json_text.pxi"
+include "json_values.pxi"
+include "framing.pxi"
+include "tokenizer.pxi"
+include "lifecycle.pxi"
+include "output.pxi"
+include "arguments.pxi"
+include "parts.pxi"
+include "events.pxi"
+include "shapes.pxi"
+include "assembler.pxi"
+include "calls.pxi"
+include "tool_assembler.pxi"
+include "engine.pxi"

@@ -1,0 +1,213 @@
+# The pieces of a reply. The assembler fills them in place, and the result hands them out.
+
+cdef object TOOL_CALL = PartKind.TOOL_CALL
+
+
+cdef class Part:
+    """One run of text, refusal, reasoning or audio, or one thing with no neutral form.
+
+    `raw_kind` is its protocol's name for it, `native` the block or item as written there, and
+    `opaque` the state that its issuer wants back. `continued` means that a later part belongs to
+    the same native item.
+    """
+
+    cdef readonly object kind
+    cdef readonly Py_ssize_t index
+    cdef readonly Py_ssize_t choice
+    cdef readonly str raw_kind
+    cdef public object native
+    cdef public object opaque
+    cdef public bint continued
+    cdef readonly Py_ssize_t size  # of the text in UTF-8, whether it is kept or not
+    cdef Stage stage
+    cdef bint is_call
+    cdef Buffer content
+    cdef Buffer audio_bytes
+    # JSON, each entry followed by a comma: far smaller than objects, and no work for the GC.
+    cdef Buffer annotation_json
+    cdef Buffer logprob_json
+    cdef Py_UCS4 high_surrogate  # half a character, waiting for the next delta
+    cdef PyTypeObject* delta_type
+
+    def __init__(
+        self, kind, str text not None="", *, index=0, choice=0, native=None, opaque=None,
+        annotations=(), logprobs=(), bytes audio not None=b"", continued=False,
+        state=State.COMPLETED, str raw_kind=None,
+    ):
+        if self.kind is not None:
+            raise TypeError("a part cannot be initialised twice")
+        self.kind = PartKind(kind)
+        self.raw_kind = raw_kind
+        self.index = index
+        self.choice = choice
+        self.native = native
+        self.opaque = opaque
+        self.continued = continued
+        self.stage = stage_of(state)
+        self.store(&self.content, from_text(text))
+        self.size = self.content.size
+        self.store(&self.audio_bytes, audio)
+        self.store(&self.annotation_json, entries_json(list(annotations)))
+        self.store(&self.logprob_json, entries_json(list(logprobs)))
+
+    def __dealloc__(self):
+        release(&self.content)
+        release(&self.audio_bytes)
+        release(&self.annotation_json)
+        release(&self.logprob_json)
+
+    @property
+    def state(self):
+        return STATES[self.stage]
+
+    @property
+    def text(self):
+        """The text so far; for audio, its transcript."""
+        with cython.critical_section(self):
+            return to_text(self.content.data, self.content.size)
+
+    @property
+    def audio(self):
+        return self.read(&self.audio_bytes)
+
+    @property
+    def annotations(self):
+        """Citations and the like, as their protocol wrote them."""
+        return self.entries(&self.annotation_json)
+
+    @property
+    def logprobs(self):
+        return self.entries(&self.logprob_json)
+
+    cdef inline int store(self, Buffer* buffer, bytes data) except -1:
+        with cython.critical_section(self):
+            return push_bytes(buffer, data)
+
+    cdef bytes read(self, Buffer* buffer):
+        with cython.critical_section(self):
+            return to_bytes(buffer.data, buffer.size)
+
+    cdef list entries(self, Buffer* buffer):
+        return parse(b"[" + self.read(buffer).removesuffix(b",") + b"]") if buffer.size else []
+
+    cdef dict fields(self):
+        return {
+            "kind": self.kind, "text": self.text, "index": self.index, "choice": self.choice,
+            "native": self.native, "opaque": self.opaque, "annotations": self.annotations,
+            "logprobs": self.logprobs, "audio": self.audio, "continued": self.continued,
+            "state": self.state, "raw_kind": self.raw_kind,
+        }
+
+    def __eq__(self, other):
+        if type(other) is not type(self):
+            return NotImplemented
+        return self.fields() == (<Part>other).fields()
+
+    def __reduce__(self):
+        return _rebuild, (type(self), self.fields())
+
+    def __repr__(self):
+        shown = [f"{name}={value!r}" for name, value in self.fields().items() if value]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _rebuild(cls, fields):
+    return cls(**fields)
+
+
+cdef bytes entries_json(list entries):
+    return dumps(entries).removeprefix(b"[").removesuffix(b"]") + b"," if entries else b""
+
+
+@cython.final
+cdef class ToolCall(Part):
+    """A call of a client's tool. `arguments` is None unless the call is completed.
+
+    It is a dict, or a str for a free-form tool. A dropped call has a `reason`.
+    """
+
+    cdef readonly str id
+    cdef readonly str name
+    cdef readonly object arguments
+    cdef readonly str reason
+    cdef readonly bint free_form
+    cdef public str namespace
+    cdef Nesting nesting
+    cdef Chain chain
+    cdef Py_ssize_t sent  # bytes of the content that have left as deltas
+    cdef Py_ssize_t compared  # bytes of the content that have been compared with the twins
+    cdef bint announced
+    cdef bint id_is_reused
+    cdef list twins  # earlier calls with this id, of which this one may yet be a replay
+
+    def __init__(
+        self, str id not None, str name not None, arguments, *, str raw_arguments=None,
+        str namespace=None, free_form=False, str reason=None, **part,
+    ):
+        if raw_arguments is None:
+            raw_arguments = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+        Part.__init__(self, TOOL_CALL, raw_arguments, **part)
+        self.id = id
+        self.name = name
+        self.arguments = arguments
+        self.namespace = namespace
+        self.free_form = free_form or isinstance(arguments, str)
+        self.reason = reason
+
+    def __dealloc__(self):
+        release_chain(&self.chain)
+
+    @property
+    def raw_arguments(self):
+        """The argument text as the model wrote it."""
+        return self.text
+
+    @property
+    def duplicate(self):
+        """Whether this is only a replay of an earlier call, and so neither run nor dropped."""
+        return self.reason == "duplicate"
+
+    @property
+    def _closed(self):
+        return self.is_closed()
+
+    cdef inline bint is_closed(self) noexcept:
+        return self.nesting.closed or (self.chain.total > 0 and self.chain.nesting.closed)
+
+    cdef dict fields(self):
+        cdef dict part = Part.fields(self)
+        del part["kind"]
+        return {
+            "id": self.id, "name": self.name, "arguments": self.arguments,
+            "raw_arguments": part.pop("text"), "namespace": self.namespace,
+            "free_form": self.free_form, "reason": self.reason, **part,
+        }
+
+
+@cython.final
+@cython.dataclasses.dataclass(frozen=True)
+cdef class Usage:
+    """Token counts; None is unknown. Input includes the cache, and output includes reasoning."""
+
+    input_tokens: object = None
+    output_tokens: object = None
+    cache_read_tokens: object = None
+    cache_write_tokens: object = None
+    reasoning_tokens: object = None
+    native: object = cython.dataclasses.field(default=None, repr=False, compare=False)
+
+    @property
+    def total_tokens(self):
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+    def __reduce__(self):
+        return reduce_record(self)
+
+
+cdef Usage NO_USAGE = Usage()
+
+
+cdef tuple reduce_record(record):
+    return type(record), tuple([getattr(record, name) for name in record.__dataclass_fields__])

@@ -1,0 +1,324 @@
+# Learned frame shapes: a cache of the decisions that a protocol's Python code has made.
+#
+# A shape is a frame cut into literal runs and holes. A later frame that has the same runs, and a
+# valid value of the same type in each hole, means the same thing with other text.
+
+cdef enum Role:
+    FIXED
+    TEXT
+    IGNORED
+    CAPTURED
+
+cdef enum Hole:
+    TEXT_HOLE
+    MIRROR_HOLE  # a second copy of the text
+    STRING_HOLE
+    INTEGER_HOLE
+    FLOAT_HOLE
+    SPACE_HOLE
+    CAPTURE_START
+    CAPTURE_END
+
+cdef enum:
+    MAX_STEPS = 48
+    MAX_SHAPES = 16
+    MAX_LITERAL_BYTES = 32768
+    MAX_RULE_KEYS = 64
+    MAX_WALK_DEPTH = 32
+
+
+@cython.final
+cdef class ShapeRule:
+    """Which JSON paths of a frame may vary.
+
+    `text` paths all hold the appended string. Values under `ignored` have no effect. The last
+    value seen under `captured` goes to the reader's `read_captured` before anything else happens.
+    """
+
+    cdef Role role
+    cdef Py_ssize_t text_paths
+    cdef list keys  # bytes for an object's member, int for an array's
+    cdef list children
+
+    def __cinit__(self, text=(), ignored=(), captured=None):
+        self.keys = []
+        self.children = []
+        self.text_paths = len(text)
+        for path in ignored:
+            self.descend(path).role = IGNORED
+        for path in text:
+            self.descend(path).role = TEXT
+        if captured:
+            self.descend(captured).role = CAPTURED
+
+    cdef ShapeRule descend(self, path):
+        cdef ShapeRule node = self
+        for step in path:
+            key = step.encode() if isinstance(step, str) else step
+            if key not in node.keys:
+                if len(node.keys) == MAX_RULE_KEYS:
+                    raise ValueError("a rule names too many keys of one object")
+                node.keys.append(key)
+                node.children.append(ShapeRule())
+            node = node.children[node.keys.index(key)]
+        return node
+
+    cdef inline Py_ssize_t find_member(self, const byte* name, Py_ssize_t size) noexcept:
+        cdef Py_ssize_t i
+        for i in range(len(self.keys)):
+            key = self.keys[i]
+            if (
+                PyBytes_CheckExact(key)
+                and PyBytes_GET_SIZE(key) == size
+                and same(name, PyBytes_AS_STRING(key), size)
+            ):
+                return i
+        return -1
+
+
+cdef struct Step:
+    uint32_t literal_size
+    Hole hole
+
+
+cdef struct Cutter:
+    const byte* end
+    Py_ssize_t count
+    Py_ssize_t text_holes
+    const byte* starts[MAX_STEPS]
+    const byte* stops[MAX_STEPS]
+    Hole holes[MAX_STEPS]
+
+
+cdef struct Match:
+    Span text
+    Span captured
+    int traits
+
+
+cdef inline const byte* cut(
+    Cutter* cutter, Hole hole, const byte* start, const byte* stop
+) noexcept:
+    if stop == NULL or cutter.count == MAX_STEPS:
+        return NULL
+    cutter.holes[cutter.count] = hole
+    cutter.starts[cutter.count] = start
+    cutter.stops[cutter.count] = stop
+    cutter.count += 1
+    return stop
+
+
+cdef const byte* cut_value(
+    Cutter* cutter, const byte* p, ShapeRule rule, bint varies, int depth
+) except? NULL:
+    """Pass one value of valid JSON and mark its holes. NULL means that it cannot be learned."""
+    cdef const byte* stop
+    cdef int traits = 0
+    cdef Role role = FIXED if rule is None else rule.role
+    if role == CAPTURED and p[0] == c'{':
+        p = cut(cutter, CAPTURE_START, p, p)
+        if p != NULL:
+            p = cut_members(cutter, p, None, True, depth)
+        return cut(cutter, CAPTURE_END, p, p)
+    varies |= role == IGNORED
+    if p[0] | 0x20 == c'{':
+        return cut_members(cutter, p, rule, varies, depth)
+    if p[0] == c'"':
+        stop = check_string(p + 1, cutter.end, &traits)
+        if role == TEXT:
+            cutter.text_holes += 1
+            stop = cut(cutter, TEXT_HOLE if cutter.text_holes == 1 else MIRROR_HOLE, p + 1, stop)
+        elif varies:
+            stop = cut(cutter, STRING_HOLE, p + 1, stop)
+        return stop if stop == NULL else stop + 1
+    if varies and (is_digit(p[0]) or p[0] == c'-'):
+        stop = check_float(p, cutter.end)
+        if stop != NULL:
+            return cut(cutter, FLOAT_HOLE, p, stop)
+        stop = check_integer(p, cutter.end)
+        if stop == NULL or stop[0] in b".eE":
+            return NULL
+        return cut(cutter, INTEGER_HOLE, p, stop)
+    while p[0] not in b",]} \t":
+        p += 1
+    return p
+
+
+cdef const byte* cut_members(
+    Cutter* cutter, const byte* p, ShapeRule rule, bint varies, int depth
+) except? NULL:
+    cdef bint in_object = p[0] == c'{'
+    cdef const byte* end = cutter.end
+    cdef const byte* stop = p + 1
+    cdef Py_ssize_t found, position = 0
+    cdef uint64_t seen = 0
+    cdef int traits
+    if depth == MAX_WALK_DEPTH:
+        return NULL
+    p = skip_space(stop, end)
+    while p[0] | 0x20 != c'}':
+        found = -1
+        if in_object:
+            traits = 0
+            stop = check_string(p + 1, end, &traits)
+            if stop == NULL or traits & HAS_ESCAPES:
+                return NULL
+            if rule is not None:
+                found = rule.find_member(p + 1, stop - p - 1)
+            p = skip_space(skip_space(stop + 1, end) + 1, end)
+        elif rule is not None and position in rule.keys:
+            found = rule.keys.index(position)
+        if found >= 0:
+            # With a repeated key, the hole could land on the copy that the parser discards.
+            if seen >> found & 1:
+                return NULL
+            seen |= <uint64_t>1 << found
+        stop = cut_value(
+            cutter, p, <ShapeRule>rule.children[found] if found >= 0 else None, varies, depth + 1
+        )
+        if stop == NULL:
+            return NULL
+        p = skip_space(stop, end)
+        if p[0] == c',':
+            p = skip_space(p + 1, end)
+        position += 1
+    if depth == 0 and cut(cutter, SPACE_HOLE, stop, p) == NULL:
+        return NULL
+    return p + 1
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Shape:
+    cdef Part part
+    cdef Step* steps
+    cdef Py_ssize_t count
+    # The head (all that precedes the data on the wire), then each step's literal run.
+    cdef byte* literals
+    cdef Py_ssize_t head_size
+    cdef Py_ssize_t event_size
+    cdef Py_ssize_t line_end_size
+    cdef Buffer captured
+    cdef Py_ssize_t captured_at
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+        release(&self.captured)
+
+    cdef inline bint applies(self) noexcept:
+        # What follows a finished object may start another call, and only the reader can say.
+        return not (self.part.is_call and (<ToolCall>self.part).is_closed())
+
+    cdef inline const byte* match(
+        self, const byte* p, const byte* end, Py_ssize_t skipped, Match* found
+    ) noexcept:
+        """Return the end of the data. `skipped` bytes of the head are taken as matched."""
+        cdef const byte* literal = self.literals + skipped
+        cdef const byte* start
+        cdef Py_ssize_t i, size = self.head_size - skipped
+        cdef int traits = 0
+        found.traits = 0
+        found.captured.size = 0
+        for i in range(self.count):
+            size += self.steps[i].literal_size
+            if end - p < size or not same(p, literal, size):
+                return NULL
+            literal += size
+            start = p = p + size
+            size = 0
+            if self.steps[i].hole == TEXT_HOLE:
+                p = check_string(p, end, &found.traits)
+                if p == NULL or p == start:
+                    return NULL
+                found.text = Span(start, p - start)
+            elif self.steps[i].hole == SPACE_HOLE:
+                while p < end and p[0] == c' ':
+                    p += 1
+            elif self.steps[i].hole == STRING_HOLE:
+                p = check_string(p, end, &traits)
+            elif self.steps[i].hole == INTEGER_HOLE:
+                p = check_integer(p, end)
+            elif self.steps[i].hole == FLOAT_HOLE:
+                p = check_float(p, end)
+            elif self.steps[i].hole == MIRROR_HOLE:
+                if end - p < found.text.size or not same(p, found.text.data, found.text.size):
+                    return NULL
+                p += found.text.size
+            elif self.steps[i].hole == CAPTURE_START:
+                found.captured.data = p
+            else:
+                found.captured.size = p - found.captured.data
+            if p == NULL:
+                return NULL
+        if p == end or p[0] != c'}':
+            return NULL
+        p += 1
+        while p < end and p[0] == c' ':
+            p += 1
+        return p
+
+    cdef inline const byte* match_wire(self, const byte* p, const byte* end, Match* found) noexcept:
+        """Match a whole frame where it lies in the chunk, with no search for its lines."""
+        p = self.match(p, end, 0, found)
+        if p == NULL or end - p < 2 * self.line_end_size:
+            return NULL
+        if self.line_end_size == 1:
+            return p + 2 if p[0] == c'\n' and p[1] == c'\n' else NULL
+        return p + 4 if memcmp(p, b"\r\n\r\n", 4) == 0 else NULL
+
+    cdef inline bint match_frame(self, Span event, Span data, Match* found) noexcept:
+        cdef const byte* end = data.data + data.size
+        return (
+            event.size == self.event_size
+            and same(event.data, self.literals + 7, event.size)
+            and self.match(data.data, end, self.head_size, found) == end
+        )
+
+
+cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part):
+    """Cut up the current frame, whose data is known to be one valid JSON object."""
+    cdef Span data = framing.data.value
+    cdef Span event = framing.event.value
+    cdef const char* line_end = "\r\n"
+    cdef const byte* p = data.data
+    cdef Cutter cutter
+    cdef Shape shape
+    cdef byte* out
+    cdef Py_ssize_t i, size = event.size
+    if p[0] != c'{' or memchr(p, c'\n', data.size) != NULL:
+        return None
+    cutter.end = p + data.size
+    cutter.count = cutter.text_holes = 0
+    if cut_members(&cutter, p, rule, False, 0) == NULL or cutter.text_holes != rule.text_paths:
+        return None
+    for i in range(cutter.count):
+        size += cutter.starts[i] - (cutter.stops[i - 1] if i else p)
+    if size > MAX_LITERAL_BYTES or not cutter.text_holes:
+        return None
+
+    shape = Shape.__new__(Shape)
+    shape.steps = <Step*>PyMem_Malloc(cutter.count * sizeof(Step) + size + 16)
+    if shape.steps == NULL:
+        raise MemoryError()
+    shape.part = part
+    shape.count = cutter.count
+    shape.event_size = event.size
+    shape.line_end_size = 2 if framing.uses_cr else 1
+    out = shape.literals = <byte*>(shape.steps + cutter.count)
+    if event.size:
+        out = put(out, b"event: ", 7)
+        out = put(out, event.data, event.size)
+        out = put(out, line_end + 2 - shape.line_end_size, shape.line_end_size)
+    out = put(out, b"data: ", 6)
+    shape.head_size = out - shape.literals
+    for i in range(cutter.count):
+        shape.steps[i] = Step(<uint32_t>(cutter.starts[i] - p), cutter.holes[i])
+        out = put(out, p, cutter.starts[i] - p)
+        p = cutter.stops[i]
+    return shape
+
+
+cdef inline byte* put(byte* out, const void* data, Py_ssize_t size) noexcept:
+    memcpy(out, data, size)
+    return out + size

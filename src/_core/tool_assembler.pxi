@@ -1,0 +1,103 @@
+# The assembler's handling of calls, for people who have a decoder of their own.
+
+@cython.final
+cdef class ToolArgumentAssembler(Exclusive):
+    """Joins argument fragments into calls. A key is any label: a call id, a block index.
+
+    Each method returns the events that it caused. Passing a limit raises LimitExceeded, and
+    drops every open call.
+    """
+
+    cdef Assembler assembler
+    cdef dict by_key
+
+    def __cinit__(self, *, response_id=None, limits=None):
+        self.assembler = Assembler(limits or DEFAULT_LIMITS, True)
+        self.assembler.start(response_id, None, None)
+        self.assembler.events.clear()
+        self.by_key = {}
+
+    @property
+    def calls(self):
+        """The completed calls, in the order they were started."""
+        return [call for call in self.assembler.parts if call.state is State.COMPLETED]
+
+    @property
+    def dropped_calls(self):
+        return [call for call in self.assembler.parts if call.reason and not call.duplicate]
+
+    @property
+    def quirks(self):
+        return list(self.assembler.quirks)
+
+    def start(self, key, *, id=None, name=None, free_form=False):
+        """Open a call, or give the open call under this key its id or name."""
+        cdef ToolCall call
+        enter(self)
+        try:
+            call = self.by_key.get(key)
+            if call is None or is_final(call.stage):
+                call = self.by_key[key] = open_call(self.assembler, 0, free_form)
+            identify(self.assembler, call, id, name)
+            if call.size:
+                send_arguments(self.assembler, call, None, 0)
+            return self.take_events()
+        except LimitExceeded as error:
+            self.refuse(error)
+        finally:
+            leave(self)
+
+    def feed(self, key, fragment, /):
+        """Add a fragment of text. An unseen key opens a call."""
+        enter(self)
+        try:
+            call = self.by_key.get(key)
+            if call is None:
+                call = self.by_key[key] = open_call(self.assembler, 0, False)
+            self.assembler.append(call, fragment)
+            return self.take_events()
+        except LimitExceeded as error:
+            self.refuse(error)
+        finally:
+            leave(self)
+
+    def finish(self, key, /):
+        """The call's end has arrived. An empty call still waits for `close` to vouch for it."""
+        enter(self)
+        try:
+            settle(self.assembler, <ToolCall?>self.by_key[key], UNSURE)
+            return self.take_events()
+        except LimitExceeded as error:
+            self.refuse(error)
+        finally:
+            leave(self)
+
+    def close(self, state, *, cut=False):
+        """End the stream in `state`. `cut` says that a token limit or filter stopped it."""
+        cdef Stage stage = stage_of(state)
+        cdef ToolCall call
+        if not is_final(stage):
+            raise ValueError(f"a stream cannot end as {state}")
+        enter(self)
+        try:
+            if not is_final(self.assembler.stage):
+                if stage == COMPLETED:
+                    for call in self.assembler.parts:
+                        settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
+                self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
+                advance(&self.assembler.stage, stage)
+            return self.take_events()
+        except LimitExceeded as error:
+            self.refuse(error)
+        finally:
+            leave(self)
+
+    cdef inline list take_events(self):
+        cdef list events = self.assembler.events
+        self.assembler.events = []
+        return events
+
+    cdef int refuse(self, error) except -1:
+        self.assembler.end_parts(FAILED, "stream_failed")
+        self.assembler.stage = FAILED
+        raise error
