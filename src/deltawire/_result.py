@@ -1,6 +1,6 @@
 """Everything that a stream delivered."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deltawire._core import Part, ToolCall, Usage
@@ -28,6 +28,23 @@ class Result:
     quirks: list[str] = field(default_factory=list)
     unknown_events: list[str] = field(default_factory=list)
     native: dict[str, Any] = field(default_factory=dict, repr=False)
+    native_events: list[bytes] = field(default_factory=list, repr=False)
+    further_stops: dict[int, tuple[StopReason, str | None]] | None = field(default=None, repr=False)
+    choice_index: int = field(default=0, repr=False)
+
+    def choice(self, index: int) -> "Result":
+        """The same result, with its properties and stop reasons describing another choice."""
+        stops = {**(self.further_stops or {})}
+        if self.stop_reason is not None:
+            stops[self.choice_index] = (self.stop_reason, self.raw_stop_reason)
+        stop, raw_stop = stops.pop(index, (None, None))
+        return replace(
+            self,
+            choice_index=index,
+            stop_reason=stop,
+            raw_stop_reason=raw_stop,
+            further_stops=stops or None,
+        )
 
     @property
     def text(self) -> str:
@@ -53,7 +70,9 @@ class Result:
         return [call for call in self._calls() if call.reason and not call.duplicate]
 
     def _joined(self, kind: PartKind) -> str:
-        return "".join([part.text for part in self.parts if part.kind is kind and not part.choice])
+        index = self.choice_index
+        return "".join([p.text for p in self.parts if p.kind is kind and p.choice == index])
 
     def _calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall) and not part.choice]
+        index = self.choice_index
+        return [p for p in self.parts if isinstance(p, ToolCall) and p.choice == index]

@@ -1,0 +1,162 @@
+"""What the three decoders share: errors in any shape, and frames that mean nothing to them."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from deltawire._core import Assembler, ShapeRule
+from deltawire._diagnosis import read_error
+from deltawire._json import dumps, loads
+from deltawire._vocabulary import StopReason
+
+Json = dict[str, Any]
+
+DONE = b"[DONE]"
+HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
+# After any other stop, the last thing that the model wrote may be unfinished.
+WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
+MAX_UNKNOWN_TYPES = 64
+
+
+def is_error(payload: Json, event: str = "") -> bool:
+    if payload.get("error") or "error" in (event, payload.get("type"), payload.get("object")):
+        return True
+    return bool(payload.get("detail")) and "choices" not in payload and "type" not in payload
+
+
+def as_object(value: Any) -> Json:
+    """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
+    return value if type(value) is dict else {}
+
+
+def _size(name: str, value: Any) -> int:
+    return 0 if value is None else 256 + len(name) + len(dumps(value))
+
+
+class Reader:
+    """Tells the assembler what each frame of one protocol means.
+
+    The core calls these methods, and fails the stream if one raises for a value of the wrong type.
+    A method that returns a Reader hands the stream over to it.
+    """
+
+    __slots__ = ("native_events", "stream", "unknown_events")
+
+    protocol: ClassVar[str | None] = None
+    event_prefixes: ClassVar[tuple[str, ...]] = ()
+
+    stream: Assembler
+    native_events: list[bytes]
+    unknown_events: list[str]
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+
+    def read(self, payload: Json, event: str) -> "ShapeRule | Reader | None":
+        """Read a frame that holds a JSON object.
+
+        Return a rule if this frame, sent again with another string, would only append that string.
+        """
+        raise NotImplementedError
+
+    def read_response(self, response: Json) -> "Reader | None":
+        """Read a whole response, sent in place of events."""
+        raise NotImplementedError
+
+    def read_captured(self, usage: Json) -> None:
+        """Apply a usage object."""
+        raise NotImplementedError
+
+    def read_done(self) -> "Reader | None":
+        """Read `[DONE]`, which ends only the Chat protocol."""
+        return None
+
+    def read_end(self) -> None:
+        """The input ended between frames. Unless this completes the stream, it is disconnected."""
+
+    def is_sentinel(self, data: bytes) -> bool:
+        return data == DONE
+
+    def read_text(self, data: bytes, event: str) -> "Reader | None":
+        """Read a frame whose data is not a JSON object."""
+        if data == DONE:
+            return self.read_done()
+        if event == "error":
+            self.fail(data)
+        elif data in (b"", b"null") or event in HEARTBEATS:
+            pass
+        elif event and event != "message" and not event.startswith(self.event_prefixes):
+            self.keep_unknown(event, data.decode(errors="replace"))
+        else:
+            try:
+                value = loads(data)
+            except ValueError:
+                raise ValueError("a frame is not valid JSON") from None
+            if not (isinstance(value, list) and value and is_error(value[0])):
+                raise ValueError(f"a frame holds a JSON {type(value).__name__}, not an object")
+            self.fail(value)
+        return None
+
+    def read_fields(self, lines: bytes) -> None:
+        """Read the lines of a frame that SSE does not define. Some servers put errors there."""
+        for line in lines.splitlines():
+            if line.startswith(b"error:"):
+                self.stream.quirk("error_as_sse_field")
+                return self.fail(line[6:])
+        with suppress(ValueError):
+            value = loads(lines)
+            payload = value[0] if isinstance(value, list) and value else value
+            if isinstance(payload, dict) and is_error(payload):
+                self.stream.quirk("error_outside_frame")
+                return self.fail(value)
+        self.stream.quirk("unknown_sse_field")
+
+    def read_document(self, document: Any) -> "Reader | None":
+        """Read a body that is not an event stream: parsed JSON, or the bytes of anything else."""
+        if isinstance(document, bytes) and not document.startswith(b"<"):
+            raise ValueError("the body is neither an event stream nor valid JSON")
+        if isinstance(document, dict) and (self.is_response(document) or not is_error(document)):
+            self.stream.quirk("json_body")
+            return self.read_response(document)
+        self.fail(document)
+        return None
+
+    @staticmethod
+    def is_response(document: Json) -> bool:
+        """Whether this is a whole response of the reader's protocol."""
+        return False
+
+    def refuse_document(self, document: Json) -> None:
+        if "message" not in document:
+            raise ValueError(f"the body is JSON, but not a {self.protocol or 'known'} response")
+        self.fail(document)
+
+    def read_foreign(self, kind: str, payload: Json, event: str) -> None:
+        """Read a frame that is none of the protocol's own events."""
+        if is_error(payload, event):
+            self.fail(payload)
+        elif self.is_response(payload) and not self.stream.parts:
+            self.stream.quirk("response_in_frame")
+            self.read_response(payload)
+        elif payload and kind not in HEARTBEATS:
+            self.keep_unknown(kind or "unnamed", payload)
+
+    def keep_unknown(self, kind: str, data: Any, index: int | None = None) -> None:
+        self.stream.add_native_event(index, kind, data)
+        # The two lists are made on first need, since nearly every stream does without them.
+        if not hasattr(self, "unknown_events"):
+            self.unknown_events, self.native_events = [], []
+        if kind[:128] not in self.unknown_events and len(self.unknown_events) < MAX_UNKNOWN_TYPES:
+            self.unknown_events.append(kind[:128])
+        if frame := self.stream.keep_frame():
+            self.native_events.append(frame)
+
+    def keep_fields(self, fields: Json, known: frozenset[str], kept: Json) -> None:
+        """Keep the latest value of each field that has no neutral form."""
+        for name, value in fields.items():
+            if name not in known and value is not None and kept.get(name) != value:
+                self.stream.reserve(_size(name, value) - _size(name, kept.get(name)))
+                kept[name] = value
+                self.stream.forget_shapes()
+
+    def fail(self, body: Any) -> None:
+        self.stream.fail(read_error(body))

@@ -1,0 +1,143 @@
+"""Deciding which call a Chat fragment belongs to, whatever the server does to ids and indexes."""
+
+from typing import Any
+
+from deltawire._core import Assembler, ToolCall
+from deltawire._json import dumps
+from deltawire._vocabulary import State
+from deltawire.protocols._reader import Json
+
+_FRAGMENT_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
+_FUNCTION = ("function", "arguments")
+_CUSTOM = ("custom", "input")
+
+
+class CallRouter:
+    __slots__ = ("by_id", "by_index", "calls", "choice", "stream", "unindexed")
+
+    def __init__(self, stream: Assembler, choice: int) -> None:
+        self.stream = stream
+        self.choice = choice
+        self.calls: list[ToolCall] = []
+        self.by_index: dict[Any, ToolCall] = {}
+        self.by_id: dict[str, ToolCall] = {}
+        self.unindexed = False
+
+    def last(self) -> ToolCall | None:
+        call = self.stream.last_call
+        if call is not None and call.choice == self.choice:
+            return call
+        return self.calls[-1] if self.calls else None
+
+    def read(self, fragment: Json) -> tuple[str, str] | None:
+        """Apply a fragment. Return where its text stands, if a repeat would only append that."""
+        stream = self.stream
+        field, name, text = self._unpack(fragment)
+        index, call_id = fragment.get("index"), _present(fragment.get("id"))
+        extras = not _FRAGMENT_FIELDS.issuperset(fragment)
+        if not (call_id or name or text or extras):
+            return None
+        if index is None and not self.unindexed:
+            self.unindexed = True
+            stream.quirk("call_index_missing")
+            stream.forget_shapes()
+        call = self._find(index, call_id, name, text)
+        if call is None:
+            call = self._open(field, call_id)
+            self.by_index[index] = call
+        elif name and call.name and name != call.name:
+            stream.quirk("call_name_split")
+            name = call.name + name
+            extras = True
+        # An unindexed fragment follows the last call touched, so only that call may keep shapes.
+        if self.unindexed and call is not stream.last_call:
+            stream.forget_shapes()
+        if call_id and not call.id:
+            self.by_id[call_id] = call
+        self._apply(call, fragment, call_id, name, text)
+        by_label = self.by_id.get(call_id) is call if call_id else self.by_index.get(index) is call
+        opening = name and call.size == len(text)
+        if extras or opening or not text or not (by_label or index is None):
+            return None
+        return field
+
+    def read_whole(self, entry: Json) -> None:
+        """Apply one entry of a whole message, where each is a call of its own."""
+        field, name, text = self._unpack(entry)
+        call_id = _present(entry.get("id"))
+        self._apply(self._open(field, call_id), entry, call_id, name, text)
+
+    def settle(self, cut: bool) -> bool:
+        """Settle every call, and say whether any completed."""
+        for call in self.calls:
+            self.stream.finish(call, cut)
+        return any(call.state is State.COMPLETED for call in self.calls)
+
+    def _unpack(self, fragment: Json) -> tuple[tuple[str, str], str | None, str]:
+        field = _CUSTOM if fragment.get("custom") else _FUNCTION
+        body = fragment.get(field[0]) or {}
+        text = body.get(field[1])
+        if text is None:
+            text = ""
+        elif type(text) is not str:
+            self.stream.quirk("arguments_as_object")
+            text = dumps(text).decode()
+        return field, _present(body.get("name")), text
+
+    def _open(self, field: tuple[str, str], call_id: str | None) -> ToolCall:
+        call = self.stream.open_call(self.choice, field is _CUSTOM)
+        self.calls.append(call)
+        if call_id:
+            self.by_id[call_id] = call
+        return call
+
+    def _apply(
+        self, call: ToolCall, fragment: Json, call_id: str | None, name: str | None, text: str
+    ) -> None:
+        self.stream.identify(call, call_id, name)
+        if not _FRAGMENT_FIELDS.issuperset(fragment):
+            extra = {k: v for k, v in fragment.items() if k not in _FRAGMENT_FIELDS and v}
+            if extra:
+                self.stream.reserve(len(dumps(extra)))
+                call.opaque = (call.opaque or {}) | extra
+        if text:
+            self.stream.append(call, text)
+
+    def _find(
+        self, index: Any, call_id: str | None, name: str | None, text: str
+    ) -> ToolCall | None:
+        """The call that a fragment continues, or None if it opens one."""
+        call = self.last() if index is None else self.by_index.get(index)
+        if call_id and (known := self.by_id.get(call_id)):
+            if call is not None and call.id == call_id:
+                known = call
+            if name and known is not call and index is not None:
+                return None
+            restarts = name and _restarts(known, text) and known.raw_arguments.strip() != "{}"
+            return None if restarts else known
+        if call is None:
+            last = self.last()
+            if call_id or name or last is None or (last._closed and text.strip()):
+                return None
+            self.stream.quirk("call_index_drifts")
+            return last
+        if call_id and call.id:
+            if name:
+                self.stream.quirk("call_index_reused")
+                return None
+            self.stream.quirk("call_id_changes")
+        elif name and (_restarts(call, text) or (name != call.name and call._closed and call.name)):
+            return None
+        elif call_id:
+            if name and call.name not in ("", name):
+                return None
+            self.stream.quirk("call_id_late")
+        return call
+
+
+def _restarts(call: ToolCall, text: str) -> bool:
+    return call._closed and text.lstrip().startswith("{")
+
+
+def _present(label: str | None) -> str | None:
+    return label if label and not label.isspace() else None

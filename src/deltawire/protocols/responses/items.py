@@ -1,0 +1,159 @@
+"""The output items of a response, and the parts that each becomes."""
+
+from typing import Any
+
+from deltawire._core import Assembler, Part, ToolCall
+from deltawire._json import dumps
+from deltawire._vocabulary import PartKind, State
+from deltawire.protocols._reader import Json
+
+ARGUMENT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+SECTION_KINDS = {
+    "output_text": PartKind.TEXT,
+    "text": PartKind.TEXT,
+    "refusal": PartKind.REFUSAL,
+    "summary_text": PartKind.REASONING,
+    "reasoning_text": PartKind.REASONING,
+}
+_RECEIVING = State.RECEIVING
+
+
+class Item:
+    """A message or reasoning item has a part for each section; any other item has one part."""
+
+    __slots__ = ("done", "drifting", "ended", "native", "part", "sections", "stream", "type")
+
+    def __init__(self, stream: Assembler, native: Json) -> None:
+        self.stream = stream
+        self.type: str = native.get("type") or "message"
+        self.native = native
+        self.sections: dict[tuple[str, Any], Part] = {}
+        self.part: Part | None = None
+        self.ended = False  # a call's arguments have had their done event
+        self.done = False
+        self.drifting = False  # its id differs from one event to the next
+        if self.type in ARGUMENT_FIELDS:
+            self.part = stream.open_call(0, self.type == "custom_tool_call")
+            self.identify(native)
+        elif self.type != "message" and self.type != "reasoning":
+            self.part = stream.open(PartKind.NATIVE, self.type, native)
+
+    def identify(self, native: Json) -> None:
+        call = self.part
+        if isinstance(call, ToolCall):
+            call.namespace = call.namespace or native.get("namespace") or None
+            self.stream.identify(call, native.get("call_id"), native.get("name"))
+
+    def section(self, raw_kind: str, position: Any) -> Part:
+        """The open part for a section, closing the section before it."""
+        part = self.sections.get((raw_kind, position))
+        if part is not None and part.state is _RECEIVING:
+            return part
+        previous = self.part
+        if previous is not None and previous.state is _RECEIVING:
+            if not self.sections and previous.kind is SECTION_KINDS[raw_kind]:
+                self.sections[raw_kind, position] = previous
+                return previous
+            previous.continued = True
+            self.stream.close(previous)
+        self.part = self.stream.open(SECTION_KINDS[raw_kind], raw_kind, self._outline())
+        self.sections[raw_kind, position] = self.part
+        return self.part
+
+    def hold_place(self) -> None:
+        """Open a reasoning item's part before a later item can get ahead of it."""
+        if self.part is None and self.type == "reasoning":
+            self.part = self.stream.open(PartKind.REASONING, "summary_text", self._outline())
+
+    def restate_section(self, raw_kind: str, position: Any, text: str) -> Part | None:
+        part = self.sections.get((raw_kind, position))
+        if part is None:
+            if not text or self._said_already(raw_kind, text):
+                return None
+            part = self.section(raw_kind, position)
+        if part.state is _RECEIVING and not self.stream.restate(part, text):
+            self.stream.quirk("text_differs_in_done")
+        return part
+
+    def restate_arguments(self, arguments: Any) -> None:
+        call, stream = self.part, self.stream
+        if not isinstance(call, ToolCall) or call.state is not _RECEIVING or arguments is None:
+            return
+        if type(arguments) is not str:
+            stream.quirk("arguments_as_object")
+            arguments = dumps(arguments).decode()
+        if not stream.restate(call, arguments):
+            stream.drop(call, "conflicting_arguments")
+
+    def finish(self, native: Json) -> bool:
+        """Apply the item's final form. False means a call that must wait for what follows."""
+        opening = self.native
+        self.done = True
+        self.native = native
+        if isinstance(self.part, ToolCall):
+            return self._finish_call(self.part, opening)
+        if self.type == "reasoning":
+            self._restate_sections(native.get("summary") or (), "summary_text")
+            self._restate_sections(native.get("content") or (), "reasoning_text")
+            self.hold_place()
+        elif self.type == "message":
+            self._restate_sections(native.get("content") or (), "output_text")
+        if (part := self.part) is not None and part.state is _RECEIVING:
+            part.native = native
+            if self.type == "reasoning" and native.get("encrypted_content"):
+                part.opaque = native
+            self.stream.close(part)
+        if not self.stream.keep_text:
+            self.native = {}
+        return True
+
+    def add_late_state(self, native: Json) -> None:
+        """Take encrypted reasoning that only the final snapshot has."""
+        if self.part is not None and self.part.opaque is None and self.stream.keep_text:
+            self.stream.quirk("state_only_in_snapshot")
+            self.part = self.stream.open(PartKind.REASONING, "summary_text", native)
+            self.part.opaque = native
+            self.stream.close(self.part)
+
+    def _finish_call(self, call: ToolCall, opening: Json) -> bool:
+        native, field = self.native, ARGUMENT_FIELDS[self.type]
+        self.identify(native)
+        self.restate_arguments(native.get(field))
+        if not call.size:
+            self.restate_arguments(opening.get(field))
+        call.native = native
+        if native.get("status") in ("incomplete", "failed"):
+            self.stream.drop(call, "cut")
+        return self.stream.try_finish(call)
+
+    def _restate_sections(self, sections: Any, usual_kind: str) -> None:
+        stream = self.stream
+        if type(sections) is str:
+            sections = [{"text": sections}]
+        for position, section in enumerate(sections):
+            raw_kind = section.get("type")
+            if raw_kind not in SECTION_KINDS and "text" not in section:
+                stream.close(stream.open(PartKind.NATIVE, "content_part", section))
+                continue
+            raw_kind = "refusal" if raw_kind == "refusal" else usual_kind
+            text = section.get("refusal" if raw_kind == "refusal" else "text") or ""
+            part = self.restate_section(raw_kind, position, text)
+            if part is None or part.state is not _RECEIVING or not stream.keep_text:
+                continue
+            if annotations := section.get("annotations"):
+                for annotation in annotations[len(part.annotations) :]:
+                    stream.annotate(part, annotation)
+            if (logprobs := section.get("logprobs")) and not part.logprobs:
+                stream.add_logprobs(part, logprobs)
+
+    def _said_already(self, raw_kind: str, text: str) -> bool:
+        """Whether the deltas brought this text under another index or section type."""
+        if not self.sections:
+            return False
+        kind = SECTION_KINDS[raw_kind]
+        parts = [part for part in self.sections.values() if part.kind is kind]
+        texts = [part.text for part in parts]
+        return text in texts[-1:] or (len(texts) > 1 and text == "".join(texts))
+
+    def _outline(self) -> Json | None:
+        return self.native if self.stream.keep_text else None
