@@ -1,0 +1,5 @@
+import sys
+
+from deltawire.cli import main
+
+sys.exit(main())

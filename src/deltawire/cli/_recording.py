@@ -1,0 +1,51 @@
+"""Reading a saved or piped response, with or without the headers that `curl -i` prints."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from io import BufferedReader
+
+from deltawire._diagnosis import read_error
+from deltawire._errors import ErrorInfo
+
+_STATUS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*HTTP/[0-9.]+ ([0-9]{3})\b")
+_BLANK_LINE = re.compile(rb"\r*\n\r*\n|\r\r")
+_MAX_HEAD_BYTES = 1 << 16
+_MAX_ERROR_BYTES = 1 << 20
+
+
+@dataclass
+class Recording:
+    file: BufferedReader
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    _start: bytes = b""
+
+    def __post_init__(self) -> None:
+        # Proxies, redirects and `100 Continue` each put another head before the last one.
+        while match := _STATUS_LINE.match(self._fill(lambda data: len(data.strip()) >= 16)):
+            self.status = int(match[1])
+            self._start = self._start[match.end() :]
+            head, *body = _BLANK_LINE.split(self._fill(_BLANK_LINE.search), maxsplit=1)
+            lines = [line.partition(":") for line in head.decode("latin-1").splitlines()[1:]]
+            self.headers = {name.strip().lower(): value.strip() for name, _, value in lines}
+            self._start = b"".join(body)
+
+    def chunks(self) -> Iterator[bytes]:
+        """The body, each piece as soon as it can be read."""
+        yield self._start
+        while chunk := self.file.read1(1 << 16):
+            yield chunk
+
+    def http_error(self) -> ErrorInfo | None:
+        """The error that the status line reports, if any. This reads the body."""
+        if self.status is None or 200 <= self.status < 300:
+            return None
+        return read_error(self._start + self.file.read(_MAX_ERROR_BYTES), self.status, self.headers)
+
+    def _fill(self, enough: Callable[[bytes], object]) -> bytes:
+        while not enough(self._start) and len(self._start) < _MAX_HEAD_BYTES:
+            if not (chunk := self.file.read1(1 << 16)):
+                break
+            self._start += chunk
+        return self._start
