@@ -28,7 +28,8 @@ lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/cython-lint src/_core/*.pyx src/_core/*.pxi src/_core/*.pxd
+	$(BIN)/python -m mypy.stubtest deltawire._core
+	PATH="$(BIN):$$PATH" cython-lint src/_core/*.pyx src/_core/*.pxi src/_core/*.pxd
 
 clean:
 	rm -rf build dist src/*.egg-info src/deltawire/*.so $(VENV)
