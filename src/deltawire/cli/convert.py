@@ -1,0 +1,64 @@
+"""`deltawire convert`: the converted request on standard output, its losses on standard error."""
+
+import argparse
+import json
+import sys
+import tomllib
+
+from deltawire._vocabulary import PROTOCOLS
+from deltawire.cli._io import UsageError, open_input, printable
+from deltawire.requests import Profile, Unsupported, convert_request
+from deltawire.requests._convert import parse_body
+from deltawire.requests._detect import detect_protocol
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a JSON request body, or - for standard input")
+    parser.add_argument("--to", required=True, choices=PROTOCOLS, help="the upstream's protocol")
+    parser.add_argument(
+        "--from", dest="source", choices=PROTOCOLS, help="the body's protocol (default: detect it)"
+    )
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable"
+    )
+    parser.add_argument("--strict", action="store_true", help="refuse every loss not allowed")
+    parser.add_argument("--profile", metavar="TOML", help="a file of the upstream's profile keys")
+    parser.add_argument("--model", help="the model to ask the upstream for")
+    parser.add_argument("--issuer", help="the upstream's name in envelopes (default: its protocol)")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        profile = _read_profile(args.profile) if args.profile else None
+        with open_input(args.file) as file:
+            body = parse_body(file.read())
+        conversion = convert_request(
+            body,
+            args.source or detect_protocol(body),
+            args.to,
+            model=args.model,
+            profile=profile,
+            allow=[code for codes in args.allow for code in codes.split(",")],
+            strict=args.strict,
+            issuer=args.issuer,
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except Unsupported as error:
+        for cause in error.causes:
+            print(printable(f"refused: {cause}"), file=sys.stderr)
+        print(f"to convert anyway, add --allow {','.join(error.codes)}", file=sys.stderr)
+        return 1
+    for loss in conversion.losses:
+        print(printable(f"loss: {loss}"), file=sys.stderr)
+    # ASCII output keeps control characters in a prompt away from the terminal.
+    print(json.dumps(conversion.body, indent=2))
+    return 0
+
+
+def _read_profile(name: str) -> Profile:
+    with open_input(name) as file:
+        try:
+            return Profile.from_dict(tomllib.loads(file.read().decode("utf-8-sig")))
+        except ValueError as error:
+            raise UsageError(f"{name}: {error}") from None

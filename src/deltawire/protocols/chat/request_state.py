@@ -1,0 +1,80 @@
+"""Opaque state in a Chat Completions request that stays in its protocol."""
+
+from typing import Any
+
+from deltawire._opaque import is_sealed
+from deltawire.requests._model import Json, Path
+from deltawire.requests._state import Sieve
+
+_CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
+_TEXT_FIELDS = ("reasoning_content", "reasoning")
+
+
+def is_state(state: Json) -> bool:
+    if "reasoning_details" in state:
+        return isinstance(state["reasoning_details"], list)
+    return isinstance(state.get("call_id"), str) and isinstance(state.get("fields"), dict)
+
+
+def sift(body: Json, sieve: Sieve) -> Json:
+    """A shallow copy with the recipient's envelopes opened and others' state removed."""
+    messages = [
+        _assistant(message, ("messages", index), sieve)
+        if message.get("role") == "assistant"
+        else message
+        for index, message in sieve.entries(body, "messages")
+    ]
+    return body | {"messages": messages}
+
+
+def _assistant(message: Json, path: Path, sieve: Sieve) -> Json:
+    message = message.copy()
+    if isinstance(calls := message.get("tool_calls"), list):
+        message["tool_calls"] = [
+            _call(call, (path, "tool_calls", index), sieve) for index, call in enumerate(calls)
+        ]
+    for key in _TEXT_FIELDS:
+        if message.get(key) and not sieve.keeps_unsigned((path, key)):
+            del message[key]
+    if message.get("audio") and not sieve.keeps_handle((path, "audio")):
+        del message["audio"]
+    if isinstance(details := message.get("reasoning_details"), list) and details:
+        message["reasoning_details"] = _details(message, (path, "reasoning_details"), sieve)
+        if not message["reasoning_details"]:
+            del message["reasoning_details"]
+    return message
+
+
+def _call(call: Any, path: Path, sieve: Sieve) -> Any:
+    if not isinstance(call, dict):
+        return call
+    sieve.saw_call(call.get("id"))
+    return {
+        key: value
+        for key, value in call.items()
+        if key in _CALL_FIELDS or not value or sieve.keeps_untagged((path, key))
+    }
+
+
+def _details(message: Json, path: Path, sieve: Sieve) -> list[Any]:
+    """The details to send. A call's own fields go back onto it, in `message`."""
+    listed = message.get("tool_calls")
+    calls = {
+        call["id"]: call
+        for call in (listed if isinstance(listed, list) else ())
+        if isinstance(call, dict) and isinstance(call.get("id"), str)
+    }
+    kept = []
+    for index, detail in enumerate(message["reasoning_details"]):
+        if not isinstance(detail, dict) or not is_sealed(detail.get("data")):
+            if sieve.keeps_untagged((path, index)):
+                kept.append(detail)
+        elif (state := sieve.open(detail["data"], (path, index))) is None:
+            continue
+        elif "reasoning_details" in state:
+            kept += state["reasoning_details"]
+        elif call := calls.get(state["call_id"]):
+            call |= state["fields"] | call
+        else:
+            sieve.report.note((path, index), "reasoning_dropped", "its call is gone")
+    return kept

@@ -1,0 +1,124 @@
+"""Grouping the flat items into turns, with each result beside its call."""
+
+import re
+from collections import deque
+from dataclasses import replace
+from typing import TypeAlias, final
+
+from deltawire.requests._model import (
+    Call,
+    CallResult,
+    Instruction,
+    Item,
+    Message,
+    Reasoning,
+    Scope,
+)
+from deltawire.requests._names import Names, substitute
+from deltawire.requests._policy import Report, quoted
+from deltawire.requests._profile import ID_CHARACTERS, Profile
+
+NO_RESULT = "No result was recorded for this call."
+
+
+@final
+class Turn:
+    """One assistant turn under the upstream's ids and names, and the results of its calls."""
+
+    __slots__ = ("items", "renamed", "results")
+
+    def __init__(self) -> None:
+        self.items: list[Message | Call | Reasoning] = []
+        self.results: list[CallResult] = []
+        self.renamed: dict[str, str] = {}  # from the client's call id to the upstream's
+
+
+Entry: TypeAlias = Instruction | Message | Turn
+_Waiting: TypeAlias = tuple[Turn, Call, str]
+
+
+class History:
+    """Each decision rests only on earlier items, so a longer history extends a shorter one."""
+
+    def __init__(
+        self, names: Names, profile: Profile, characters: str, max_length: int, report: Report
+    ) -> None:
+        self.prompt: list[Instruction] = []
+        self.entries: list[Entry] = []
+        self._names = names
+        self._report = report
+        least = profile.id_min_length
+        self._fits = re.compile(f"{ID_CHARACTERS[characters]}{{{least},{max_length}}}").fullmatch
+        self._id_length = max(min(max_length, 29), least)
+        self._id_stem = "call_" if characters != "alphanumeric" and self._id_length > 20 else ""
+        self._waiting: dict[str, _Waiting] = {}
+        self._twins: dict[str, deque[_Waiting]] = {}
+
+    def arrange(self, items: list[Item]) -> None:
+        entries = self.entries
+        turn = None
+        for item in items:
+            if type(item) is CallResult:
+                self._answer(item)
+                turn = None
+            elif type(item) is Instruction:
+                if item.scope == Scope.GLOBAL or (item.scope == Scope.ONWARD and not entries):
+                    self.prompt.append(item)
+                else:
+                    entries.append(item)
+                    turn = None
+            elif type(item) is Message and item.role == "user":
+                entries.append(item)
+                turn = None
+            else:
+                if turn is None:
+                    turn = Turn()
+                    entries.append(turn)
+                turn.items.append(self._open(item, turn) if type(item) is Call else item)
+        unanswered = [*self._waiting.values()]
+        for twins in self._twins.values():
+            unanswered += twins
+        for turn, call, upstream_id in unanswered:
+            self._report.note(call.path, "unpaired_call", f"call {quoted(call.id)} has no result")
+            turn.results.append(CallResult(upstream_id, NO_RESULT, True, call.path))
+
+    def _open(self, call: Call, turn: Turn) -> Call:
+        names = self._names
+        used = names.upstream_ids
+        upstream_id = client_id = call.id
+        if client_id in used or not self._fits(client_id):
+            upstream_id = substitute(client_id, self._id_stem, self._id_length, used, len(used))
+            names.client_ids[upstream_id] = client_id
+            turn.renamed[client_id] = upstream_id
+            self._report.note(call.path, "renamed", f"the call's id is now {upstream_id}")
+        used.add(upstream_id)
+        if client_id in self._waiting:
+            self._report.note(
+                call.path, "ambiguous_call_id", f"call {quoted(client_id)} is already open"
+            )
+            self._twins.setdefault(client_id, deque()).append((turn, call, upstream_id))
+        else:
+            self._waiting[client_id] = (turn, call, upstream_id)
+        name = names.upstream_name(call.name, call.namespace, call.freeform)
+        if call.freeform and names.wraps_freeform:
+            return Call(upstream_id, name, {"input": call.arguments}, call.path)
+        if upstream_id is client_id and name == call.name:
+            return call
+        return Call(upstream_id, name, call.arguments, call.path, None, call.freeform)
+
+    def _answer(self, result: CallResult) -> None:
+        client_id = result.call_id
+        waiting = self._waiting.pop(client_id, None)
+        if waiting is None:
+            self._report.note(
+                result.path, "unpaired_result", f"no open call has the id {quoted(client_id)}"
+            )
+            return
+        if self._twins and self._twins.get(client_id):
+            self._waiting[client_id] = self._twins[client_id].popleft()
+        turn, _, upstream_id = waiting
+        if turn is not self.entries[-1]:
+            self._report.note(result.path, "reordered", "the result moved up to follow its call")
+        if upstream_id != client_id:
+            result = replace(result, call_id=upstream_id)
+        turn.results.append(result)

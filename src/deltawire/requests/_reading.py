@@ -1,0 +1,167 @@
+"""What every reader stands on: checked access to fields, and the request being built."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from deltawire._opaque import Envelope, is_sealed
+from deltawire.requests._model import (
+    Content,
+    Instruction,
+    Json,
+    Media,
+    Path,
+    Reasoning,
+    Request,
+    Scope,
+)
+from deltawire.requests._policy import Report, quoted, type_name
+from deltawire.requests._profile import SAMPLING_FIELDS
+from deltawire.requests._state import open_envelope
+
+T = TypeVar("T")
+
+
+class Reader:
+    """Each protocol's reader extends this with a `read` that fills `request`."""
+
+    protocol: str
+    vendor: str
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.request = Request(vendor=self.vendor)
+        self.items = self.request.items
+
+    def read(self, body: Json) -> Request:
+        raise NotImplementedError
+
+    def need(self, source: Json, key: str, kind: type[T], path: Path) -> T:
+        value = source.get(key)
+        if isinstance(value, kind):
+            return value
+        raise self.report.malformed((path, key), type_name(kind), value)
+
+    def maybe(self, source: Json, key: str, kind: type[T], path: Path) -> T | None:
+        value = source.get(key)
+        if value is None or (isinstance(value, kind) and (kind is bool or type(value) is not bool)):
+            return value
+        raise self.report.malformed((path, key), type_name(kind), value)
+
+    def one_of(self, source: Json, key: str, choices: tuple[str, ...], path: Path) -> str:
+        value = source.get(key)
+        if isinstance(value, str) and value in choices:
+            return value
+        raise self.report.malformed((path, key), f"one of {', '.join(choices)}", value)
+
+    def objects(
+        self, values: Any, path: Path, expected: str = "an array"
+    ) -> Iterator[tuple[Json, Path]]:
+        """Each object of an array, with its path."""
+        if not isinstance(values, list):
+            raise self.report.malformed(path, expected, values)
+        for index, value in enumerate(values):
+            if not isinstance(value, dict):
+                raise self.report.malformed((path, index), "an object", value)
+            yield value, (path, index)
+
+    def content(self, value: Any, path: Path) -> Content:
+        if isinstance(value, str):
+            return value
+        parts: list[str | Media] = []
+        for source, at in self.objects(value, path, "a string or an array"):
+            self.part(source, at, parts)
+        return parts
+
+    def part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
+        """Add what one content part holds to `parts`."""
+        raise NotImplementedError
+
+    def instruction(self, content: Content, role: str, scope: Scope, path: Path) -> None:
+        if not isinstance(content, str):
+            for part in content:
+                if isinstance(part, Media):
+                    self.report.note(part.path, "media", "an instruction holds only text")
+            content = [part if isinstance(part, str) else marker(part) for part in content]
+        if content:
+            self.items.append(Instruction(content, role, scope, path))
+
+    def reasoning(self, text: str, carrier: object, native: Json, path: Path) -> None:
+        """Add reasoning whose `carrier` field holds an envelope, native state or nothing."""
+        envelope = None
+        if isinstance(carrier, str) and is_sealed(carrier):
+            envelope = open_envelope(carrier, path, self.report)
+        elif carrier:
+            envelope = Envelope(self.protocol, self.protocol, native)
+        if text or envelope:
+            self.items.append(Reasoning(text, envelope, path))
+
+    def foreign(self, source: Json, path: Path, code: str = "native_item") -> None:
+        """Refuse a tool, item or block whose type no other protocol has."""
+        self.report.note(path, code, f"the type {quoted(self.need(source, 'type', str, path))}")
+
+    def tool_extras(
+        self, source: Json, known: Collection[str], path: Path, hints: Collection[str]
+    ) -> None:
+        """Account for a tool's rarer fields, which say when and by whom it may be called."""
+        if source.get("defer_loading"):
+            self.report.note((path, "defer_loading"), "tool_list_changed", "offered from the start")
+        callers = self.maybe(source, "allowed_callers", list, path)
+        if callers and callers != ["direct"]:
+            code = "hint_dropped" if "direct" in callers else "constraint"
+            self.report.note((path, "allowed_callers"), code, "only the model can call it here")
+        self.report.unread(source, (*known, "defer_loading", "allowed_callers"), path, hints)
+
+    def call_extras(self, source: Json, known: Collection[str], path: Path) -> None:
+        """Account for the rarer fields of a call or result. Most calls are direct."""
+        if source.get("caller") == {"type": "direct"}:
+            known = (*known, "caller")
+        self.report.unread(source, known, path, ("caller", "toolset_name"))
+
+    def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
+        value = self.maybe(source, key, kind, path)
+        if value is not None:
+            self.set(name, value, (path, key))
+
+    def set(self, name: str, value: object, path: Path) -> None:
+        setattr(self.request, name, value)
+        self.request.paths[name] = path
+
+    def hint(self, name: str, source: Json, key: str, path: Path = ()) -> None:
+        if source.get(key) not in (None, {}):
+            self.request.hints[name] = source[key]
+            self.request.paths[name] = (path, key)
+
+    def stop(self, body: Json, key: str) -> None:
+        value = body.get(key)
+        sequences = [value] if isinstance(value, str) else self.maybe(body, key, list, ()) or []
+        for index, sequence in enumerate(sequences):
+            if not isinstance(sequence, str):
+                raise self.report.malformed((key, index), "a string", sequence)
+        self.set("stop", sequences, key)
+
+    def top_level(
+        self, body: Json, known: Collection[str], hints: Collection[str], refused: Mapping[str, str]
+    ) -> None:
+        """Read the fields that all protocols share, and report those that no reader uses."""
+        self.setting("model", body, "model", str)
+        self.setting("stream", body, "stream", bool)
+        rest = {}
+        for key, value in body.items():
+            if key in known or key in ("model", "stream") or value is None:
+                continue
+            if key in SAMPLING_FIELDS:
+                if key == "logit_bias":
+                    self.need(body, key, dict, ())
+                elif isinstance(value, bool) or not isinstance(value, int | float):
+                    raise self.report.malformed(key, "a number", value)
+                self.request.sampling[key] = value
+            elif key not in refused:
+                rest[key] = value
+            elif value not in (False, [], ""):
+                self.report.note(key, refused[key])
+        self.report.unread(rest, (), (), hints)
+
+
+def marker(media: Media) -> str:
+    """What the model reads in place of media, so that it knows what it has not seen."""
+    return f"[{media.kind} omitted]"
