@@ -1,0 +1,55 @@
+"""The interface of a store."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+from deltawire._errors import DeltawireError
+
+
+class StoreError(DeltawireError):
+    """The store cannot be used. A write that raised this may still have been applied."""
+
+
+class Store(ABC):
+    """Bytes under a namespace and a key. Every method blocks, is atomic and is thread-safe.
+
+    `ttl` is in seconds, and None keeps the value for good. An expired value is absent.
+    """
+
+    @abstractmethod
+    def get(self, namespace: str, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None: ...
+
+    @abstractmethod
+    def add(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> bool:
+        """Put the value if the key is absent, and say whether it was."""
+
+    @abstractmethod
+    def swap(
+        self, namespace: str, key: str, old: bytes, new: bytes, ttl: float | None = None
+    ) -> bool:
+        """Put `new` if the key holds `old`, and say whether it did."""
+
+    @abstractmethod
+    def delete(self, namespace: str, key: str, old: bytes | None = None) -> bool:
+        """Remove the key, or with `old` only if it holds that, and say whether it was removed."""
+
+    @abstractmethod
+    def lasting(self, namespace: str) -> dict[str, bytes]:
+        """The entries that have no expiry. Unlike the other methods, this is not atomic."""
+
+    def evicts(self) -> bool:
+        """Whether the store discards unexpired values when it is full."""
+        return False
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the connections. Using the store again reopens them."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,103 @@
+"""A store in Redis, for several machines."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from deltawire._extras import require
+from deltawire.stores._base import Store, StoreError
+
+TIMEOUT_SECONDS = 5.0
+
+_SWAP = """
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], unpack(ARGV, 2))
+return 1
+"""
+_DELETE = """
+if ARGV[1] and redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+return redis.call('DEL', KEYS[1])
+"""
+_LASTING = """
+local values = {}
+for index, key in ipairs(KEYS) do
+    values[index] = redis.call('PTTL', key) == -1 and redis.call('GET', key)
+end
+return values
+"""
+
+
+class RedisStore(Store):
+    """As durable as the server is configured to be. It connects on first use."""
+
+    def __init__(self, url: str) -> None:
+        redis = require("redis", "redis")
+        self._failure = redis.RedisError
+        self._client = redis.Redis.from_url(
+            url,
+            socket_timeout=TIMEOUT_SECONDS,
+            socket_connect_timeout=TIMEOUT_SECONDS,
+            # A write resent after a lost reply would find its own value and report a conflict.
+            retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
+        )
+        self._swap = self._client.register_script(_SWAP)
+        self._delete = self._client.register_script(_DELETE)
+        self._lasting = self._client.register_script(_LASTING)
+
+    def get(self, namespace: str, key: str) -> bytes | None:
+        value: bytes | None = self._ask(self._client.get, _name(namespace, key))
+        return value
+
+    def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
+        self._set(namespace, key, value, *_expiry(ttl))
+
+    def add(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> bool:
+        return self._set(namespace, key, value, "NX", *_expiry(ttl))
+
+    def swap(
+        self, namespace: str, key: str, old: bytes, new: bytes, ttl: float | None = None
+    ) -> bool:
+        return bool(self._ask(self._swap, [_name(namespace, key)], [old, new, *_expiry(ttl)]))
+
+    def delete(self, namespace: str, key: str, old: bytes | None = None) -> bool:
+        return bool(self._ask(self._delete, [_name(namespace, key)], [] if old is None else [old]))
+
+    def lasting(self, namespace: str) -> dict[str, bytes]:
+        prefix = _name(namespace, "")
+        entries = {}
+        cursor = 0
+        while True:
+            cursor, names = self._ask(self._client.scan, cursor, prefix + "*", 1000)
+            for name, value in zip(names, self._ask(self._lasting, names), strict=True):
+                if value is not None:
+                    entries[name.decode().removeprefix(prefix)] = value
+            if cursor == 0:
+                return entries
+
+    def evicts(self) -> bool:
+        memory = self._ask(self._client.info, "memory")
+        return bool(memory.get("maxmemory")) and memory.get("maxmemory_policy") != "noeviction"
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _set(self, namespace: str, key: str, *arguments: object) -> bool:
+        return bool(
+            self._ask(self._client.execute_command, "SET", _name(namespace, key), *arguments)
+        )
+
+    def _ask(self, command: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return command(*arguments)
+        except self._failure as error:
+            raise StoreError(f"cannot use the Redis store: {error}") from error
+
+
+def _name(namespace: str, key: str) -> str:
+    # Quoting leaves the namespace with no colon and no wildcard.
+    return f"deltawire:{quote(namespace, safe='')}:{key}"
+
+
+def _expiry(ttl: float | None) -> tuple[object, ...]:
+    return () if ttl is None else ("PX", max(1, math.ceil(ttl * 1000)))

@@ -1,0 +1,3 @@
+from tests.redis_server import redis_server, store_location
+
+__all__ = ["redis_server", "store_location"]
