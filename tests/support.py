@@ -59,3 +59,83 @@ def decode(protocol, chunks, **options):
     for chunk in [chunks] if isinstance(chunks, bytes) else chunks:
         events += decoder.feed(chunk)
     return events + decoder.close(), decoder.result
+
+
+def translate(source, target, chunks, **options):
+    """Return the output and the translator of a stream, given whole or as chunks."""
+    translator = deltawire.Translator(source, target, **options)
+    pieces = [
+        translator.feed(chunk) for chunk in ([chunks] if isinstance(chunks, bytes) else chunks)
+    ]
+    return b"".join(pieces) + translator.close(), translator
+
+
+def chunk(delta=None, finish=None, choice=0, **fields):
+    """A Chat chunk."""
+    entries = [{"index": choice, "delta": delta or {}, "finish_reason": finish}]
+    return {"id": "c1", "created": 1, "model": "m", "choices": entries, **fields}
+
+
+def fragment(arguments, index=0, id=None, name=None, **fields):
+    """A Chat chunk with a piece of a call."""
+    function = {"name": name, "arguments": arguments}
+    return chunk({"tool_calls": [{"index": index, "id": id, "function": function, **fields}]})
+
+
+def chat(*chunks, finish="stop"):
+    return sse(*chunks, chunk(finish=finish), b"[DONE]")
+
+
+def block(index, opening, *deltas):
+    """The events of one Messages block."""
+    return [
+        {"type": "content_block_start", "index": index, "content_block": opening},
+        *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def text_block(index, *texts):
+    deltas = [{"type": "text_delta", "text": text} for text in texts]
+    return block(index, {"type": "text", "text": ""}, *deltas)
+
+
+def tool_block(index, id, name, *fragments, type="tool_use"):
+    deltas = [{"type": "input_json_delta", "partial_json": text} for text in fragments]
+    return block(index, {"type": type, "id": id, "name": name, "input": {}}, *deltas)
+
+
+def thinking_block(index, text, signature):
+    deltas = [{"type": "thinking_delta", "thinking": text}]
+    deltas.append({"type": "signature_delta", "signature": signature})
+    return block(index, {"type": "thinking", "thinking": "", "signature": ""}, *deltas)
+
+
+def messages(*events, stop="end_turn", usage=None):
+    message = {"id": "m1", "model": "m", "content": [], "usage": usage or {"input_tokens": 5}}
+    return sse(
+        {"type": "message_start", "message": message},
+        *events,
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 7}},
+        {"type": "message_stop"},
+    )
+
+
+def item(index, done, *events, **opening):
+    """The events of one Responses item. Each of `events` is a name and its fields."""
+    address = {"item_id": done.get("id"), "output_index": index}
+    return [
+        {"type": "response.output_item.added", "output_index": index, "item": done | opening},
+        *({"type": f"response.{name}", **address, **fields} for name, fields in events),
+        {"type": "response.output_item.done", "output_index": index, "item": done},
+    ]
+
+
+def responses(*events, status="completed", **final):
+    response = {"id": "r1", "model": "m", "created_at": 1, "output": []}
+    usage = {"input_tokens": 5, "output_tokens": 7}
+    return sse(
+        {"type": "response.created", "response": response},
+        *events,
+        {"type": f"response.{status}", "response": response | {"usage": usage} | final},
+    )

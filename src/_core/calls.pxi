@@ -186,6 +186,7 @@ cdef int announce(Assembler assembler, ToolCall call) except -1:
     event.namespace = call.namespace
     event.free_form = call.free_form
     event.choice = call.choice
+    event.native = call.native
     assembler.events.append(event)
     return 0
 

@@ -89,7 +89,7 @@ cdef class Engine(Exclusive):
         cdef list events = self._assembler.events
         if events:
             self._assembler.events = []
-            self.sink(events)
+            self.sink(events, self._reader.protocol)
         return 0
 
     cdef inline bint replay_wire(self) except -1:

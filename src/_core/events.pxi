@@ -113,6 +113,7 @@ cdef class ToolCallStarted(Event):
     namespace: str = None
     free_form: cython.bint = False
     choice: cython.Py_ssize_t = 0
+    native: object = cython.dataclasses.field(default=None, repr=False)
 
 
 @cython.dataclasses.dataclass

@@ -1,5 +1,8 @@
 """Fast, safe decoding and translation of LLM streams."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from deltawire._core import (
     AnnotationAdded,
     ArgumentsDelta,
@@ -41,10 +44,31 @@ from deltawire._losses import Loss
 from deltawire._result import Result
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
+if TYPE_CHECKING:
+    from deltawire._translator import (
+        Reply,
+        Translator,
+        translate_response,
+        write_error,
+        write_response,
+    )
+    from deltawire.protocols.chat.encoder import ChatEncoder
+    from deltawire.protocols.messages.encoder import MessagesEncoder
+    from deltawire.protocols.responses.encoder import ResponsesEncoder
+    from deltawire.requests import (
+        Conversion,
+        MalformedRequest,
+        Profile,
+        Unsupported,
+        convert_request,
+    )
+
 __all__ = [
     "AnnotationAdded",
     "ArgumentsDelta",
     "AudioDelta",
+    "ChatEncoder",
+    "Conversion",
     "Decoder",
     "DeltawireError",
     "ErrorInfo",
@@ -55,14 +79,19 @@ __all__ = [
     "Limits",
     "LogprobsAdded",
     "Loss",
+    "MalformedRequest",
+    "MessagesEncoder",
     "NativeDelta",
     "NativeEvent",
     "Part",
     "PartEnded",
     "PartKind",
     "PartStarted",
+    "Profile",
     "ReasoningDelta",
     "RefusalDelta",
+    "Reply",
+    "ResponsesEncoder",
     "Result",
     "State",
     "StopReason",
@@ -79,6 +108,33 @@ __all__ = [
     "ToolCallDropped",
     "ToolCallStarted",
     "TranscriptDelta",
+    "Translator",
+    "Unsupported",
     "Usage",
+    "convert_request",
     "read_error",
+    "translate_response",
+    "write_error",
+    "write_response",
 ]
+
+# These load on first use, so that a program which only decodes starts fast.
+_LAZY = {
+    "_translator": ("Reply", "Translator", "translate_response", "write_error", "write_response"),
+    "protocols.chat.encoder": ("ChatEncoder",),
+    "protocols.messages.encoder": ("MessagesEncoder",),
+    "protocols.responses.encoder": ("ResponsesEncoder",),
+    "requests": ("Conversion", "MalformedRequest", "Profile", "Unsupported", "convert_request"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(f"deltawire.{module}"), name)
+                return value
+        raise AttributeError(f"module 'deltawire' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

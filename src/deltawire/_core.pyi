@@ -196,6 +196,7 @@ class ToolCallStarted(Event):
     namespace: str | None = None
     free_form: bool = False
     choice: int = 0
+    native: Any = None
 
 @disjoint_base
 @dataclass
@@ -382,7 +383,9 @@ class DecodingEngine(Engine):
 
 @disjoint_base
 class TranslatingEngine(Engine):
-    def _connect(self, output: Output, sink: Callable[[list[Event]], object], /) -> None: ...
+    def _connect(
+        self, output: Output, sink: Callable[[list[Event], str | None], object], /
+    ) -> None: ...
     def feed(self, chunk: Buffer, /) -> bytes: ...
     def close(self, error: BaseException | None = None) -> bytes: ...
     def fail(self, error: ErrorInfo, /) -> bytes: ...

@@ -91,7 +91,7 @@ def disconnected(cause: BaseException | None, offset: int) -> ErrorInfo:
     return ErrorInfo(ErrorKind.SERVER, message, retryable=True, code="disconnected", offset=offset)
 
 
-def unreadable(cause: BaseException, offset: int) -> ErrorInfo:
+def unreadable(cause: BaseException, offset: int | None) -> ErrorInfo:
     """The error of a stream whose bytes pass a limit or break the protocol."""
     if isinstance(cause, LimitExceeded):
         return ErrorInfo(ErrorKind.SERVER, str(cause), code="limit_exceeded", offset=offset)

@@ -10,6 +10,8 @@ from deltawire.cli._io import UsageError, printable
 
 COMMANDS = {
     "inspect": "show the timeline of a recorded stream",
+    "translate": "write a stream or response in another protocol",
+    "convert": "convert a request to another protocol",
 }
 
 

@@ -10,6 +10,7 @@ from deltawire._errors import ErrorInfo
 
 _STATUS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*HTTP/[0-9.]+ ([0-9]{3})\b")
 _BLANK_LINE = re.compile(rb"\r*\n\r*\n|\r\r")
+_LEADING = b"\xef\xbb\xbf \t\r\n"
 _MAX_HEAD_BYTES = 1 << 16
 _MAX_ERROR_BYTES = 1 << 20
 
@@ -37,9 +38,16 @@ class Recording:
         while chunk := self.file.read1(1 << 16):
             yield chunk
 
+    @property
+    def failed(self) -> bool:
+        return self.status is not None and not 200 <= self.status < 300
+
+    def is_json(self) -> bool:
+        return self._fill(lambda data: data.strip(_LEADING)).lstrip(_LEADING)[:1] in (b"{", b"[")
+
     def http_error(self) -> ErrorInfo | None:
         """The error that the status line reports, if any. This reads the body."""
-        if self.status is None or 200 <= self.status < 300:
+        if not self.failed:
             return None
         return read_error(self._start + self.file.read(_MAX_ERROR_BYTES), self.status, self.headers)
 

@@ -1,5 +1,6 @@
 """What the three decoders share: errors in any shape, and frames that mean nothing to them."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -124,6 +125,11 @@ class Reader:
     def is_response(document: Json) -> bool:
         """Whether this is a whole response of the reader's protocol."""
         return False
+
+    @staticmethod
+    def notable_fields(native: Json) -> Iterator[str]:
+        """Those fields of `result.native` whose loss in a translation is worth a report."""
+        return (name for name in native if name != "service_tier")
 
     def refuse_document(self, document: Json) -> None:
         if "message" not in document:

@@ -102,7 +102,7 @@ class Choice:
         if part is None:
             return
         if detail is not None:
-            if part.size:
+            if part.size and "data" not in detail:
                 detail[_text_field(detail)] = part.text
             part.native = {"reasoning_details": [detail]}
             if detail.get("signature") or detail.get("data"):
@@ -188,16 +188,14 @@ class Choice:
         text = detail.get(field)
         if not (text or detail.get("signature") or detail.get("data")):
             return
-        known = self.detail
-        if (
-            known is None
-            or known.get("signature")
-            or "data" in detail
-            or _key(known) != _key(detail)
-        ):
-            if known is not None or "data" in detail:
+        known, current = self.detail, self.current
+        if known is None or known.get("signature") or _key(known) != _key(detail):
+            if known is not None:
                 self.close_current()
-            known = self._late_signed(detail) if not text else {}
+            elif text and raw_kind == "reasoning_details" and current and current.text == text:
+                # The entry only sums up the reasoning that plain deltas have brought.
+                text = text if current.kind is not _REASONING else None
+            known = {} if detail.get(field) else self._late_signed(detail)
         part = self._part(_REASONING, raw_kind)
         news = {
             name: value for name, value in detail.items() if name != field and value is not None
@@ -208,6 +206,8 @@ class Choice:
             self.detail = known | news
         if text:
             self.stream.append(part, text)
+        if detail.get("data"):
+            self.close_current()
 
     def _late_signed(self, detail: Json) -> Json:
         """Take over the entry that a signature belongs to, if its part has already closed."""

@@ -1,5 +1,6 @@
 """Chat Completions chunks, as OpenAI and its many imitators write them."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from deltawire._core import Assembler, ShapeRule
@@ -60,6 +61,14 @@ class ChatReader(Reader):
     @staticmethod
     def is_response(document: Json) -> bool:
         return "choices" in document
+
+    @staticmethod
+    def notable_fields(native: Json) -> Iterator[str]:
+        for name, value in native.items():
+            if name in ("choice", "delta"):
+                yield from (f"{name}.{field}" for field in value)
+            elif name not in ("service_tier", "system_fingerprint"):
+                yield name
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         stream = self.stream

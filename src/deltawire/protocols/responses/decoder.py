@@ -1,6 +1,7 @@
 """OpenAI Responses events."""
 
 from binascii import a2b_base64
+from collections.abc import Iterator
 from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall
@@ -61,6 +62,11 @@ class ResponsesReader(Reader):
     @staticmethod
     def is_response(document: Json) -> bool:
         return document.get("object") == "response" or type(document.get("output")) is list
+
+    @staticmethod
+    def notable_fields(native: Json) -> Iterator[str]:
+        # The rest of a response object repeats the request.
+        return (name for name in ("moderation", "content_filters") if native.get(name))
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
@@ -211,7 +217,8 @@ class ResponsesReader(Reader):
     def _arguments_done(self, payload: Json, item_type: str) -> None:
         item = self._owner(payload, item_type)
         item.ended = True
-        item.identify(payload)
+        if isinstance(item.part, ToolCall) and not item.part.name:
+            self.stream.identify(item.part, payload.get("call_id"), payload.get("name"))
         item.restate_arguments(payload.get(ARGUMENT_FIELDS[item_type]))
 
     def _audio(self, payload: Json, is_transcript: bool) -> None:

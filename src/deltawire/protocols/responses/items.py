@@ -41,6 +41,7 @@ class Item:
     def identify(self, native: Json) -> None:
         call = self.part
         if isinstance(call, ToolCall):
+            call.native = native
             call.namespace = call.namespace or native.get("namespace") or None
             self.stream.identify(call, native.get("call_id"), native.get("name"))
 
@@ -121,7 +122,6 @@ class Item:
         self.restate_arguments(native.get(field))
         if not call.size:
             self.restate_arguments(opening.get(field))
-        call.native = native
         if native.get("status") in ("incomplete", "failed"):
             self.stream.drop(call, "cut")
         return self.stream.try_finish(call)

@@ -1,0 +1,176 @@
+"""Neutral events as Messages events, with one block open at a time."""
+
+from collections import deque
+from enum import Enum, auto
+from typing import Any, Unpack
+
+from deltawire._core import Lane, NativeEvent, Part, StreamEnded, StreamStarted, ToolCall
+from deltawire._errors import ErrorInfo
+from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire.protocols._audience import ReplyOptions
+from deltawire.protocols._encoder import Encoder, Slot
+from deltawire.protocols._reader import Json
+from deltawire.protocols.messages import reply
+
+_DELTA = (
+    b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
+    b'"delta":{"type":%b:"'
+)
+_DELTA_END = b'"}}\n\n'
+_STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n'
+_TEXT, _THINKING = b'"text_delta","text"', b'"thinking_delta","thinking"'
+_INPUT = b'"input_json_delta","partial_json"'
+
+
+class _Stage(Enum):
+    OPEN = auto()
+    YIELDING = auto()  # open, but it closes for a later block, and its part goes on in a new one
+    CLOSED = auto()
+    ABANDONED = auto()
+
+
+class _Block:
+    __slots__ = ("lane", "number", "opening", "slot", "stage", "trailing")
+
+    def __init__(self, number: int, slot: "Slot[_Block]", opening: Json, lane: Lane) -> None:
+        self.number = number
+        self.slot = slot
+        self.opening: Json | None = opening  # None once it has been sent
+        self.lane = lane
+        self.stage = _Stage.OPEN
+        self.trailing: list[Json] = []  # deltas other than text, while the block is queued
+
+
+class MessagesEncoder(Encoder[_Block]):
+    __slots__ = ("_count", "_queue", "_refused")
+
+    protocol = "messages"
+    _client_call = staticmethod(reply.client_call)
+
+    def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
+        super().__init__(source, **options)
+        self._queue: deque[_Block] = deque()
+        self._count = 0
+        self._refused = False
+
+    def _send(self, payload: Json) -> None:
+        self._out.frame(payload["type"], payload)
+
+    def _begin(self, start: StreamStarted) -> None:
+        message = reply.message_object(self._audience, start.id, start.model)
+        message["usage"] = {"input_tokens": 0} | reply.usage_object(self._audience, start.usage)
+        self._send({"type": "message_start", "message": message})
+
+    def _add_block(self, slot: Slot[_Block], opening: Json, delta: bytes, stage: _Stage) -> _Block:
+        lane = Lane(self._out, _DELTA % (self._count, delta), _DELTA_END, None, True)
+        block = slot.place = _Block(self._count, slot, opening, lane)
+        block.stage = stage
+        self._count += 1
+        self._queue.append(block)
+        self._advance()
+        return block
+
+    def _advance(self) -> None:
+        """Send as much of the queue as one open block allows."""
+        queue = self._queue
+        while queue:
+            block = queue[0]
+            if block.opening is not None:
+                start = {"type": "content_block_start", "index": block.number}
+                self._send(start | {"content_block": block.opening})
+                block.opening = None
+                block.lane.release()
+                for delta in block.trailing:
+                    self._send_delta(block, delta)
+            if block.stage is _Stage.OPEN or (block.stage is _Stage.YIELDING and len(queue) == 1):
+                return
+            if block.stage is not _Stage.ABANDONED:
+                self._out.write(_STOP % block.number)
+            if block.slot.place is block:
+                block.slot.place = block.slot.lane = None
+                self._out.lanes.pop(block.slot.index, None)
+            queue.popleft()
+
+    def _send_delta(self, block: _Block, delta: Json) -> None:
+        if block.opening is None:
+            self._send({"type": "content_block_delta", "index": block.number, "delta": delta})
+        else:
+            block.trailing.append(delta)
+
+    def _end_block(self, slot: Slot[_Block], stage: _Stage) -> None:
+        if slot.place is not None:
+            slot.place.stage = stage
+            self._advance()
+
+    def _open_text(self, slot: Slot[_Block]) -> Lane:
+        if slot.place is not None:
+            return slot.place.lane
+        if slot.kind is PartKind.REASONING:
+            # A signature vouches for the whole text of its block, which therefore cannot be split.
+            stage = _Stage.OPEN if self._audience.is_native else _Stage.YIELDING
+            opening = {"type": "thinking", "thinking": "", "signature": ""}
+            return self._add_block(slot, opening, _THINKING, stage).lane
+        if slot.kind is PartKind.REFUSAL:
+            self._refused = True
+            reply.note_refusal(self._audience, slot.index)
+        return self._add_block(slot, {"type": "text", "text": ""}, _TEXT, _Stage.YIELDING).lane
+
+    def _open_native(self, slot: Slot[_Block]) -> bool:
+        if slot.kind is PartKind.NATIVE:
+            self._add_block(slot, slot.native, _INPUT, _Stage.OPEN)
+        return slot.kind is PartKind.NATIVE
+
+    def _close_part(self, slot: Slot[_Block], part: Part) -> None:
+        state = self._audience.carry(part)
+        block = reply.state_block(state, part.text if slot.place else "") if state else None
+        if block and block.get("type") == "thinking":
+            if slot.place is None:
+                self._open_text(slot).write(block.get("thinking") or "")
+            if slot.place is not None:
+                signature = {"type": "signature_delta", "signature": block.get("signature")}
+                self._send_delta(slot.place, signature)
+            block = None
+        is_cut_input = part.kind is PartKind.NATIVE and part.state is not State.COMPLETED
+        self._end_block(slot, _Stage.ABANDONED if is_cut_input else _Stage.CLOSED)
+        if block:
+            self._add_block(slot, block, _TEXT, _Stage.CLOSED)
+
+    def _open_call(self, slot: Slot[_Block]) -> Lane:
+        opening = reply.tool_block(self._audience, slot.call, slot.native, {})
+        return self._add_block(slot, opening, _INPUT, _Stage.OPEN).lane
+
+    def _close_call(self, slot: Slot[_Block], call: ToolCall) -> None:
+        self._end_block(slot, _Stage.CLOSED)
+        if state := self._audience.carry(call, slot.call.id):
+            self._add_block(slot, reply.state_block(state, ""), _TEXT, _Stage.CLOSED)
+
+    def _abandon_call(self, slot: Slot[_Block]) -> None:
+        self._end_block(slot, _Stage.ABANDONED)
+
+    def _annotate(self, slot: Slot[_Block], annotation: Any) -> None:
+        self._open_text(slot)
+        if slot.place is not None:
+            self._send_delta(slot.place, {"type": "citations_delta", "citation": annotation})
+
+    def _forward(self, slot: Slot[_Block], event: NativeEvent) -> bool:
+        if slot.place is None or event.type != "content_block_delta":
+            return False
+        self._send_delta(slot.place, event.data["delta"])
+        return True
+
+    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
+        audience, raw = self._audience, ending.raw_stop_reason
+        if ending.usage.output_tokens is None:
+            audience.required_counts(ending.usage)
+        delta = reply.stop_fields(audience, stop, raw, ending.native, self._refused)
+        event = {"type": "message_delta", "delta": delta}
+        if "context_management" in delta:
+            event["context_management"] = delta.pop("context_management")
+        self._send(event | {"usage": reply.usage_object(audience, ending.usage)})
+        self._out.write(b'event: message_stop\ndata: {"type":"message_stop"}\n\n')
+
+    def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
+        self._send(reply.error_body(error))
+
+    def _beat(self) -> None:
+        self._out.write(b'event: ping\ndata: {"type":"ping"}\n\n')

@@ -1,0 +1,218 @@
+"""Neutral events as Responses events, with the whole lifecycle of each item."""
+
+from itertools import count
+from typing import Any, NamedTuple
+
+from deltawire._core import Lane, NativeEvent, Part, StreamEnded, StreamStarted, ToolCall, dumps
+from deltawire._errors import ErrorInfo, ErrorKind
+from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire.protocols._encoder import Encoder, Slot
+from deltawire.protocols._reader import Json
+from deltawire.protocols.responses import reply
+
+# For each type of section: the family of its part events, of its text events, and its index.
+_SECTIONS = {
+    "output_text": ("response.content_part", "response.output_text", "content_index"),
+    "refusal": ("response.content_part", "response.refusal", "content_index"),
+    "reasoning_text": ("response.content_part", "response.reasoning_text", "content_index"),
+    "summary_text": (
+        "response.reasoning_summary_part",
+        "response.reasoning_summary_text",
+        "summary_index",
+    ),
+}
+_CALL_EVENTS = {False: "response.function_call_arguments", True: "response.custom_tool_call_input"}
+_HOSTED_EVENTS = tuple(
+    f"response.{family}"
+    for family in (
+        "web_search_call",
+        "file_search_call",
+        "code_interpreter_call",
+        "image_generation_call",
+        "mcp_",
+        "shell_call",
+        "compaction",
+    )
+)
+_FAILURE_CODES = {
+    ErrorKind.RATE_LIMIT: "rate_limit_exceeded",
+    ErrorKind.CONTEXT_OVERFLOW: "context_length_exceeded",
+    ErrorKind.INVALID_REQUEST: "invalid_prompt",
+}
+
+
+class _Place(NamedTuple):
+    position: int
+    address: Json  # the fields by which events point at it
+    annotation_numbers: "count[int]"
+
+
+class ResponsesEncoder(Encoder[_Place]):
+    __slots__ = ("_draft",)
+
+    protocol = "responses"
+    _client_call = staticmethod(reply.client_call)
+    _draft: reply.Draft
+
+    def _send(self, kind: str, fields: Json) -> None:
+        out = self._out
+        out.frame(kind, {"type": kind, **fields, "sequence_number": out.sequence})
+        out.sequence += 1
+
+    def _send_item(self, moment: str, position: int) -> None:
+        item = self._draft.output[position]
+        self._send(f"response.output_item.{moment}", {"output_index": position, "item": item})
+
+    def _lane(self, family: str, address: Json, extra: bytes = b"") -> Lane:
+        kind = f"{family}.delta"
+        head = dumps({"type": kind, **address})[:-1]
+        before = b'event: %b\ndata: %b,"delta":"' % (kind.encode(), head)
+        return Lane(self._out, before, b'"%b,"sequence_number":' % extra, b"}\n\n")
+
+    def _place(self, slot: Slot[_Place], position: int, **index: int) -> Json:
+        item_id = self._draft.output[position].get("id")
+        address = {"item_id": item_id, "output_index": position, **index}
+        slot.place = _Place(position, address, count())
+        return address
+
+    def _begin(self, start: StreamStarted) -> None:
+        self._draft = reply.Draft(self._audience, start.id, start.model, start.created)
+        snapshot = {"response": self._draft.snapshot("in_progress")}
+        self._send("response.created", snapshot)
+        self._send("response.in_progress", snapshot)
+
+    def _item_for(self, slot: Slot[_Place]) -> int:
+        position = self._draft.continued.pop(reply.item_type_of(slot.kind), None)
+        if position is None:
+            position = self._draft.add_sectioned(slot.kind, slot.native)
+            self._send_item("added", position)
+        return position
+
+    def _open_section(self, slot: Slot[_Place]) -> _Place:
+        if slot.place is None:
+            position = self._item_for(slot)
+            section_type, field = self._draft.section_type(slot.kind, slot.raw_kind)
+            part_family, _, index_field = _SECTIONS[section_type]
+            sections = self._draft.output[position].setdefault(field, [])
+            address = self._place(slot, position, **{index_field: len(sections)})
+            sections.append(self._draft.section(section_type, None))
+            self._send(f"{part_family}.added", address | {"part": sections[-1]})
+        assert slot.place is not None
+        return slot.place
+
+    def _open_text(self, slot: Slot[_Place]) -> Lane:
+        address = self._open_section(slot).address
+        section_type = self._draft.section_type(slot.kind, slot.raw_kind)[0]
+        extra = b',"logprobs":[]' if section_type == "output_text" else b""
+        return self._lane(_SECTIONS[section_type][1], address, extra)
+
+    def _open_native(self, slot: Slot[_Place]) -> bool:
+        if not reply.is_item(slot.kind, slot.raw_kind):
+            return False
+        self._draft.output.append(slot.native)
+        self._place(slot, len(self._draft.output) - 1)
+        self._send_item("added", len(self._draft.output) - 1)
+        return True
+
+    def _close_part(self, slot: Slot[_Place], part: Part) -> None:
+        draft, place, whole = self._draft, slot.place, part.state is State.COMPLETED
+        item_type, state = reply.item_type_of(slot.kind), self._audience.carry(part)
+        if place is not None and slot.kind is PartKind.NATIVE:
+            position, state = place.position, None
+            draft.output[position] = part.native | (
+                {"id": place.address["item_id"]} if place.address["item_id"] else {}
+            )
+        else:
+            if place is not None:
+                position = place.position
+                self._close_section(slot, place, part)
+            elif item_type in draft.continued or (
+                item_type == "reasoning" and self._audience.is_native
+            ):
+                position = self._item_for(slot)
+            else:
+                return self._send_state(state)
+            if part.continued:
+                draft.continued[item_type] = position
+                return
+            state = draft.finish_sectioned(position, part, state)
+        if whole:
+            self._send_item("done", position)
+        self._send_state(state)
+
+    def _close_section(self, slot: Slot[_Place], place: _Place, part: Part) -> None:
+        section_type, field = self._draft.section_type(slot.kind, slot.raw_kind)
+        part_family, text_family, index_field = _SECTIONS[section_type]
+        section = self._draft.section(section_type, part)
+        self._draft.output[place.position][field][place.address[index_field]] = section
+        if part.state is State.COMPLETED:
+            text = {key: section[key] for key in ("text", "refusal", "logprobs") if key in section}
+            self._send(f"{text_family}.done", place.address | text)
+            self._send(f"{part_family}.done", place.address | {"part": section})
+
+    def _send_state(self, state: Json | str | None) -> None:
+        if state:
+            position = self._draft.add_state(state)
+            self._send_item("added", position)
+            self._send_item("done", position)
+
+    def _open_call(self, slot: Slot[_Place]) -> Lane:
+        position = self._draft.add_call(slot.call, slot.native)
+        self._send_item("added", position)
+        address = self._place(slot, position)
+        if slot.call.item:
+            # Its arguments are an object, which has no deltas, so the lane is never released.
+            return Lane(self._out, b"", b"", None, True)
+        return self._lane(_CALL_EVENTS[slot.call.free_form], address)
+
+    def _close_call(self, slot: Slot[_Place], call: ToolCall) -> None:
+        assert slot.place is not None
+        item = self._draft.finish_call(slot.place.position, slot.call, call)
+        field = reply.call_form(slot.call)[1]
+        fields = slot.place.address | {field: item[field]}
+        if not slot.call.free_form:
+            fields["name"] = slot.call.name
+        if not slot.call.item:
+            self._send(f"{_CALL_EVENTS[slot.call.free_form]}.done", fields)
+        self._send_item("done", slot.place.position)
+        self._send_state(self._audience.carry(call, slot.call.id))
+
+    def _annotate(self, slot: Slot[_Place], annotation: Any) -> None:
+        place = self._open_section(slot)
+        fields = {"annotation_index": next(place.annotation_numbers), "annotation": annotation}
+        self._send("response.output_text.annotation.added", place.address | fields)
+
+    def _add_logprobs(self, slot: Slot[_Place], logprobs: list[Any]) -> bool:
+        if slot.kind is PartKind.TEXT:
+            fields = self._open_section(slot).address | {"delta": "", "logprobs": logprobs}
+            self._send("response.output_text.delta", fields)
+        return slot.kind is PartKind.TEXT
+
+    def _forward(self, slot: Slot[_Place], event: NativeEvent) -> bool:
+        if slot.place is None or not event.type.startswith(_HOSTED_EVENTS):
+            return False
+        address = {name: v for name, v in slot.place.address.items() if v is not None}
+        self._send(event.type, event.data | address)
+        return True
+
+    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
+        response = self._draft.final(stop, ending.raw_stop_reason, ending.usage, ending.native)
+        self._send(f"response.{response['status']}", {"response": response})
+
+    def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
+        self._on_start(StreamStarted())
+        # The SDK raises only for a nested error, and Codex reads only `response.failed`.
+        nested = reply.error_body(error)
+        flat = {name: nested["error"][name] for name in ("code", "message", "param")}
+        self._send("error", flat | nested)
+        response = self._draft.snapshot("failed", ending.usage)
+        code = _FAILURE_CODES.get(error.kind, "server_error")
+        response["error"] = {"code": code, "message": error.message}
+        self._send("response.failed", {"response": response})
+
+    def _beat(self) -> None:
+        # Codex times out on events, and a comment is none.
+        if self._started:
+            self._send("response.in_progress", {"response": self._draft.snapshot("in_progress")})
+        else:
+            super()._beat()

@@ -1,0 +1,259 @@
+"""The JSON of a Responses reply: the pieces that events share, and the whole response."""
+
+import time
+from collections.abc import Iterable
+from hashlib import blake2s
+
+from deltawire._core import Part, ToolCall, Usage
+from deltawire._result import Result
+from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire.protocols._audience import Audience, ClientCall, arguments_text
+from deltawire.protocols._openai import error_body
+from deltawire.protocols._reader import Json, as_object
+
+__all__ = ["error_body", "response_body"]
+
+_ECHOED = (
+    "instructions",
+    "max_output_tokens",
+    "metadata",
+    "parallel_tool_calls",
+    "previous_response_id",
+    "reasoning",
+    "store",
+    "temperature",
+    "text",
+    "tool_choice",
+    "tools",
+    "top_p",
+)
+_INCOMPLETE = {StopReason.LENGTH: "max_output_tokens", StopReason.CONTENT_FILTER: "content_filter"}
+_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
+_OWN_FIELDS = ("status", "error", "incomplete_details")
+
+
+class Draft:
+    """One response, and the items of its output as they take shape."""
+
+    __slots__ = ("audience", "continued", "head", "ids", "output", "stem")
+
+    def __init__(
+        self, audience: Audience, upstream_id: str | None, model: str | None, created: int | None
+    ) -> None:
+        self.audience = audience
+        self.head: Json = {
+            "id": audience.reply_id(upstream_id, "resp_"),
+            "object": "response",
+            "created_at": int(time.time()) if created is None else created,
+            "model": model or audience.model or "",
+        }
+        self.stem = blake2s(self.head["id"].encode(errors="replace"), digest_size=12).hexdigest()
+        self.output: list[Json] = []
+        self.ids: set[str] = set()
+        self.continued: dict[str, int] = {}  # by type, the item that the next section joins
+
+    def add(self, item_type: str, native: object, **fields: object) -> int:
+        """Start an item and return its position."""
+        own = as_object(native) if self.audience.is_native else {}
+        item_id = own.get("id")
+        if not (item_id and isinstance(item_id, str)) or item_id in self.ids:
+            item_id = f"{_ID_PREFIXES.get(item_type, 'fc')}_{self.stem}{len(self.output):02x}"
+        self.ids.add(item_id)
+        self.output.append({**own, "id": item_id, "type": item_type, **fields})
+        return len(self.output) - 1
+
+    def add_call(self, call: ClientCall, native: object) -> int:
+        if call.item:
+            return self.add(
+                call.item,
+                None,
+                status="in_progress",
+                call_id=call.id,
+                execution="client",
+                arguments={},
+            )
+        item_type, field = call_form(call)
+        fields = {"status": "in_progress", "call_id": call.id, "name": call.name, field: ""}
+        if call.namespace:
+            fields["namespace"] = call.namespace
+        return self.add(item_type, native, **fields)
+
+    def finish_call(self, position: int, call: ClientCall, part: ToolCall) -> Json:
+        item = self.output[position]
+        arguments = part.arguments if call.item else arguments_text(self.audience, part, call)
+        item[call_form(call)[1]] = arguments
+        item["status"] = "completed"
+        return item
+
+    def add_sectioned(self, kind: PartKind, native: object) -> int:
+        if kind is not PartKind.REASONING:
+            return self.add("message", native, status="in_progress", role="assistant", content=[])
+        position = self.add("reasoning", native, summary=[])
+        for name in ("content", "encrypted_content", "status"):
+            self.output[position].pop(name, None)
+        return position
+
+    def section_type(self, kind: PartKind, raw_kind: str | None) -> tuple[str, str]:
+        """A section's type, and the item's field that lists it."""
+        if kind is not PartKind.REASONING:
+            return "refusal" if kind is PartKind.REFUSAL else "output_text", "content"
+        if raw_kind == "reasoning_text" and self.audience.is_native:
+            return raw_kind, "content"
+        return "summary_text", "summary"
+
+    def section(self, section_type: str, part: Part | None) -> Json:
+        text = part.text if part else ""
+        if section_type == "refusal":
+            return {"type": "refusal", "refusal": text}
+        section: Json = {"type": section_type, "text": text}
+        if section_type == "output_text":
+            own = part if self.audience.is_native else None
+            section["annotations"] = own.annotations if own else []
+            section["logprobs"] = [_logprob(entry) for entry in own.logprobs] if own else []
+        return section
+
+    def finish_sectioned(self, position: int, part: Part, state: Json | str | None) -> Json | None:
+        """Close a message or reasoning item. Return state that needs an item of its own."""
+        item = self.output[position]
+        if item["type"] == "message":
+            item["status"] = "completed" if part.state is State.COMPLETED else "incomplete"
+            if self.audience.is_native and (phase := as_object(part.native).get("phase")):
+                item["phase"] = phase
+        elif isinstance(state, str):
+            item["encrypted_content"] = state
+        elif state is not None and self.audience.is_native:
+            # The id and the encrypted content are one unit, and go back as they came.
+            self.output[position] = item | state | {"summary": state.get("summary") or []}
+        elif state is not None:
+            return state | {"summary": []}
+        return None
+
+    def add_state(self, state: Json | str) -> int:
+        if isinstance(state, str):
+            return self.add("reasoning", None, summary=[], encrypted_content=state)
+        self.output.append(state | {"summary": state.get("summary") or []})
+        return len(self.output) - 1
+
+    def snapshot(self, status: str, usage: Usage | None = None, native: Json | None = None) -> Json:
+        audience = self.audience
+        response: Json = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+        if audience.is_native and native:
+            response |= {k: v for k, v in native.items() if v is not None and k not in _OWN_FIELDS}
+        if request := audience.request:
+            response |= {name: request[name] for name in _ECHOED if request.get(name) is not None}
+        return {
+            **self.head,
+            "status": status,
+            "error": None,
+            "incomplete_details": None,
+            **response,
+            **self.head,
+            "output": [] if usage is None else [item for item in self.output if _is_safe(item)],
+            "usage": None if usage is None else _usage_object(audience, usage),
+        }
+
+    def final(self, stop: StopReason, raw: str | None, usage: Usage, native: Json | None) -> Json:
+        if stop not in _INCOMPLETE:
+            return self.snapshot("completed", usage, native)
+        reason = raw if self.audience.is_native and raw in _OTHER_LIMITS else _INCOMPLETE[stop]
+        response = self.snapshot("incomplete", usage, native)
+        response["incomplete_details"] = {"reason": reason}
+        return response
+
+
+_OTHER_LIMITS = ("max_messages", "steered", "reasoning_deadline_exceeded")
+
+
+def _is_safe(item: Json) -> bool:
+    """A call that never completed is left out, since some clients run all that is listed."""
+    return "call_id" not in item or item.get("status") != "in_progress"
+
+
+def _logprob(entry: Json) -> Json:
+    """Deltas leave out the `bytes` that a finished part must have."""
+    token = entry.get("token") or ""
+    filled = {"bytes": list(token.encode(errors="replace"))} | entry
+    return filled | {"top_logprobs": [_logprob(top) for top in entry.get("top_logprobs") or ()]}
+
+
+def call_form(call: ClientCall) -> tuple[str, str]:
+    return ("custom_tool_call", "input") if call.free_form else ("function_call", "arguments")
+
+
+def client_call(audience: Audience, index: int, upstream: ClientCall) -> ClientCall:
+    return audience.client_call(index, upstream, True)
+
+
+def item_type_of(kind: PartKind) -> str:
+    return "reasoning" if kind is PartKind.REASONING else "message"
+
+
+def is_item(kind: PartKind, raw_kind: str | None) -> bool:
+    """Whether a native or audio part of a Responses stream can stand in `output`."""
+    return kind is PartKind.NATIVE and raw_kind != "content_part"
+
+
+def _usage_object(audience: Audience, usage: Usage) -> Json | None:
+    if usage.input_tokens is None and usage.output_tokens is None:
+        return None
+    own = usage.native if audience.is_native and usage.native else {}
+    input_tokens, output_tokens = audience.required_counts(usage)
+    return own | {
+        "input_tokens": input_tokens,
+        "input_tokens_details": as_object(own.get("input_tokens_details"))
+        | {
+            "cached_tokens": usage.cache_read_tokens or 0,
+            "cache_write_tokens": usage.cache_write_tokens or 0,
+        },
+        "output_tokens": output_tokens,
+        "output_tokens_details": as_object(own.get("output_tokens_details"))
+        | {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "total_tokens": input_tokens + output_tokens,
+    }
+
+
+def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
+    draft = Draft(audience, result.id, result.model, result.created)
+    calls, dropped = 0, False
+    for part in parts:
+        state = None
+        if isinstance(part, ToolCall):
+            if part.reason:
+                dropped = True
+                continue
+            upstream = ClientCall(part.id, part.name, part.namespace, part.free_form)
+            call = client_call(audience, part.index, upstream)
+            draft.finish_call(draft.add_call(call, part.native), call, part)
+            state = audience.carry(part, call.id)
+            calls += 1
+        elif part.kind is not PartKind.NATIVE and part.kind is not PartKind.AUDIO:
+            state = _add_section(draft, part)
+        elif is_item(part.kind, part.raw_kind):
+            draft.output.append(part.native)
+        else:
+            audience.lose_part(part.index, part.kind, part.raw_kind)
+        if state:
+            draft.add_state(state)
+    stop = audience.stop(result.stop_reason, result.raw_stop_reason, calls, dropped)
+    return draft.final(stop, result.raw_stop_reason, result.usage, result.native)
+
+
+def _add_section(draft: Draft, part: Part) -> Json | str | None:
+    item_type, state = item_type_of(part.kind), draft.audience.carry(part)
+    position = draft.continued.pop(item_type, None)
+    if position is None and not part.size and draft.audience.is_native:
+        # State that came only with the final snapshot completes the item of the same id.
+        item_id = as_object(part.native).get("id")
+        if item_id in draft.ids:
+            position = next(i for i, item in enumerate(draft.output) if item.get("id") == item_id)
+    if position is None:
+        if not (part.size or (draft.audience.is_native and item_type == "reasoning")):
+            return state
+        position = draft.add_sectioned(part.kind, part.native)
+    if part.size:
+        section_type, field = draft.section_type(part.kind, part.raw_kind)
+        draft.output[position].setdefault(field, []).append(draft.section(section_type, part))
+    if part.continued:
+        draft.continued[item_type] = position
+        return None
+    return draft.finish_sectioned(position, part, state)
