@@ -1,0 +1,1 @@
+"""Drivers that read a live response into the engine. Only `asynchronous` imports anyio."""

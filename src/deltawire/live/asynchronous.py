@@ -1,0 +1,194 @@
+"""`astream`, `acollect` and `atap`: the engine over an async source, on asyncio or trio."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from inspect import isawaitable
+from time import monotonic
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+import anyio
+
+from deltawire._core import Event, StreamEnded
+from deltawire._result import Result
+from deltawire.live._async_sources import async_body
+from deltawire.live._deadlines import Deadlines
+from deltawire.live._sources import Body, refused_response
+from deltawire.live._tracker import (
+    LINGER_SECONDS,
+    MAX_ERROR_SECONDS,
+    MAX_LINGER_BYTES,
+    Options,
+    Tracked,
+    Tracker,
+)
+
+# A reasoning model can think for minutes before its first byte.
+IDLE_TIMEOUT = 300.0
+TOTAL_TIMEOUT = 3600.0
+MAX_CLOSE_SECONDS = 5.0
+
+Item = TypeVar("Item")
+
+
+class AsyncOptions(Options, total=False):
+    idle_timeout: float | None
+    total_timeout: float | None
+
+
+class AsyncStream(Tracked, Generic[Item]):
+    """The async form of `Stream`. Cancelling a read also closes the response."""
+
+    __slots__ = ("_driver", "_items")
+
+    def __init__(
+        self,
+        source: object,
+        protocol: str | None,
+        is_tap: bool,
+        *,
+        idle_timeout: float | None = IDLE_TIMEOUT,
+        total_timeout: float | None = TOTAL_TIMEOUT,
+        **options: Unpack[Options],
+    ) -> None:
+        self._tracker = Tracker(protocol, is_tap, **options)
+        self._driver = _Driver(source, self._tracker, Deadlines(idle_timeout, total_timeout))
+        self._items: AsyncGenerator[Item, None] = self._driver.items()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Item]:
+        # A generator that was cancelled would from then on look like one that had finished.
+        if self._tracker.closed:
+            self._tracker.raise_unless_completed()
+        return self._items.asend(None)
+
+    async def __aenter__(self) -> Self:
+        await self._driver.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close the response. A stream that has not ended yet becomes disconnected."""
+        try:
+            await self._driver.linger()
+        finally:
+            await self._items.aclose()
+            await self._driver.close()
+
+
+def astream(
+    source: object, protocol: str | None = None, **options: Unpack[AsyncOptions]
+) -> AsyncStream[Event]:
+    """The async form of `stream`, with an `idle_timeout` and a `total_timeout` in seconds."""
+    return AsyncStream(source, protocol, is_tap=False, **options)
+
+
+def atap(
+    source: object, protocol: str | None = None, **options: Unpack[AsyncOptions]
+) -> AsyncStream[bytes]:
+    """The async form of `tap`."""
+    return AsyncStream(source, protocol, is_tap=True, **options)
+
+
+async def acollect(
+    source: object, protocol: str | None = None, **options: Unpack[AsyncOptions]
+) -> Result:
+    """The async form of `collect`."""
+    async with astream(source, protocol, **options) as events:
+        async for _ in events:
+            pass
+    return events.result
+
+
+class _Driver:
+    __slots__ = ("_deadlines", "_source", "_tracker")
+
+    def __init__(self, source: Any, tracker: Tracker, deadlines: Deadlines) -> None:
+        self._source, self._tracker, self._deadlines = source, tracker, deadlines
+        if body := async_body(source):
+            tracker.attach(body)
+
+    async def open(self) -> Body:
+        if self._tracker.body:
+            return self._tracker.body
+        async with AsyncExitStack() as request:
+            try:
+                response = await request.enter_async_context(self._source)
+            except Exception as error:
+                if (response := refused_response(error)) is None:
+                    self._tracker.end(error)
+                    await self.close()
+                    raise
+            if (body := async_body(response)) is None:
+                raise TypeError(f"entering {type(self._source).__name__} gave no response")
+            body.closers.append(request.pop_all().aclose)
+        return self._tracker.attach(body)
+
+    async def items(self) -> AsyncGenerator[Any, None]:
+        tracker, deadlines = self._tracker, self._deadlines
+        try:
+            body = await self.open()
+            if tracker.refused:
+                deadlines.idle = min(deadlines.idle, MAX_ERROR_SECONDS)
+            read, current_task = deadlines.start(body.chunks.__anext__)
+            feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
+            done = False
+            while not done:
+                try:
+                    deadlines.since = now = monotonic()
+                    if now >= deadlines.end:
+                        raise deadlines.passed()
+                    deadlines.waiter = current_task()
+                    chunk = await read()
+                except BaseException as error:
+                    deadlines.waiter = None
+                    events = tracker.end(deadlines.blame(error))
+                    chunk, done = b"", True
+                else:
+                    deadlines.waiter = None
+                    events = feed(chunk)
+                    if events and (untimed or type(events[-1]) is StreamEnded):
+                        done = tracker.note(events)
+                        untimed = tracker.first_delta is None
+                if not is_tap:
+                    for event in events:
+                        yield event
+                elif chunk:
+                    yield chunk
+            if (rest := await self.linger()) and is_tap:
+                yield rest
+        finally:
+            await self.close()
+        tracker.raise_unless_completed()
+
+    async def linger(self) -> bytes:
+        """Read what follows the last event, for a moment at most."""
+        tracker, rest = self._tracker, bytearray()
+        if tracker.lingers and tracker.body:
+            tracker.lingers = False
+            with suppress(Exception), anyio.move_on_after(LINGER_SECONDS) as scope:
+                async for chunk in tracker.body.chunks:
+                    rest += chunk
+                    if len(rest) > MAX_LINGER_BYTES or anyio.current_time() > scope.deadline:
+                        break
+            tracker.decoder.feed(rest)
+        return bytes(rest)
+
+    async def close(self) -> None:
+        tracker = self._tracker
+        if not tracker.closed:
+            tracker.closed, tracker.lingers = True, False
+            self._deadlines.stop()
+            async with AsyncExitStack() as steps:
+                steps.callback(tracker.finish)
+                for close in reversed(tracker.body.closers if tracker.body else ()):
+                    steps.push_async_callback(_despite_cancellation, close)
+
+
+async def _despite_cancellation(close: Callable[[], Any]) -> None:
+    with anyio.move_on_after(MAX_CLOSE_SECONDS, shield=True):
+        if isawaitable(closing := close()):
+            await closing
