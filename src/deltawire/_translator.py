@@ -180,6 +180,8 @@ def _shown(audience: Audience, result: Result) -> Iterator[Any]:
 def _all_losses(audience: Audience, result: Result) -> list[Loss]:
     """Add the response's own fields and counts, which are only worth finding when asked for."""
     losses = list(audience.losses.values())
+    if "text_differs_in_done" in result.quirks:
+        losses.append(Loss("parts", "conflicting_text", "the streamed text stands, not the final"))
     if result.protocol not in (None, audience.target):
         detail = f"{audience.target} has no such field"
         for name in READERS[result.protocol].notable_fields(result.native):

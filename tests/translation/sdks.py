@@ -38,6 +38,8 @@ def payloads(stream):
 
 
 def validate_events(protocol, stream):
+    # Codex knows an overflow by this code, which the SDK's list of codes lacks.
+    stream = stream.replace(b'"code":"context_length_exceeded"', b'"code":"invalid_prompt"')
     for payload in payloads(stream):
         is_error = "error" in payload and protocol != "responses"
         if not is_error and payload.get("type") != "ping":

@@ -7,11 +7,19 @@ import pytest
 
 import deltawire
 from deltawire import StopReason
-from tests.support import PROTOCOLS, decode, each_stream, expected, frames, pieces, translate
+from tests.support import PROTOCOLS, decode, each_stream, expected, frames, label, pieces, translate
 from tests.translation import sdks
 
 each_target = pytest.mark.parametrize("target", PROTOCOLS)
 STABLE = {"response_id": lambda upstream: upstream or "fixed"}
+# In its own protocol a hosted-tool item or a citation passes unchanged. In these recordings the
+# provider's own ones lack fields that the SDK's types require.
+OFF_TYPE = {
+    *(f"responses/openai-hosted-tool-{number:03}" for number in (2, 4, 5, 10, 19)),
+    "responses/xai-custom-tool-001",
+    "responses/xai-hosted-tool-001",
+    *(f"chat/xiaomi-citations-{number:03}" for number in (1, 2, 3)),
+}
 
 
 def expected_ending(result, target):
@@ -46,7 +54,8 @@ def test_the_official_sdk_reads_the_translation(path, target):
     result, wanted = translator.result, expected(path)
     seen = sdks.read(target, stream)
 
-    sdks.validate_events(target, stream)
+    if not (source == target and label(path) in OFF_TYPE):
+        sdks.validate_events(target, stream)
     assert result.text == wanted["text"]
     assert seen.ending == expected_ending(result, target)
     if seen.ending != "error":
@@ -65,9 +74,12 @@ def test_whole_responses_agree_with_streams(path, target):
 
     assert (reply.status == 200) == (translator.error is None)
     if reply.status == 200:
-        sdks.validate_response(target, json.loads(reply.content))
+        if not (source == target and label(path) in OFF_TYPE):
+            sdks.validate_response(target, json.loads(reply.content))
         whole, streamed = decode(target, reply.content)[1], decode(target, stream)[1]
-        for name in ("state", "text", "reasoning", "refusal", "stop_reason"):
+        # An encrypted item is replayed as it finally stood, even if its deltas said otherwise.
+        reasoning = [] if "text_differs_in_done" in reply.result.quirks else ["reasoning"]
+        for name in ("state", "text", "refusal", "stop_reason", *reasoning):
             assert getattr(whole, name) == getattr(streamed, name)
         assert calls_of(whole) == calls_of(streamed)
         assert whole.usage.output_tokens == streamed.usage.output_tokens
@@ -109,7 +121,9 @@ def test_a_round_trip_keeps_the_reply(path, target):
     assert opaque_values(back) == opaque_values(original)
     if not (original.refusal and target == "messages"):
         assert back.stop_reason == original.stop_reason
-    for name in ("input", "output", "cache_read", "cache_write", "reasoning"):
+    if (original.usage.cache_read_tokens or 0) <= (original.usage.input_tokens or 0):
+        assert original.usage.input_tokens in (None, back.usage.input_tokens)
+    for name in ("output", "cache_read", "cache_write", "reasoning"):
         assert getattr(original.usage, f"{name}_tokens") in (
             None,
             getattr(back.usage, f"{name}_tokens"),

@@ -159,7 +159,7 @@ class Audience:
         text = call.arguments.get(WRAPPED_FIELD)
         if not isinstance(text, str):
             message = f"a free-form tool was called without the string {WRAPPED_FIELD!r}"
-            raise Untranslatable("invalid_tool_call", message)
+            raise Untranslatable("broken_tool_call", message)
         if len(call.arguments) > 1:
             self.lose(call.index, "extra_arguments", "a free-form tool takes only its text")
         return text
@@ -189,7 +189,7 @@ class Audience:
         if reason is None or reason in WHOLE_STOPS:
             if dropped:
                 message = "the upstream sent a tool call that is cut or invalid"
-                raise Untranslatable("invalid_tool_call", message)
+                raise Untranslatable("broken_tool_call", message)
             return StopReason.TOOL_CALLS if calls else StopReason.STOP
         if reason in (StopReason.LENGTH, StopReason.CONTENT_FILTER):
             return reason

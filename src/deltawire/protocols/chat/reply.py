@@ -73,7 +73,7 @@ def native_fields(audience: Audience, native: Json | None) -> Json:
     return fields
 
 
-_SERVICE_TIERS = (None, "auto", "default", "flex", "scale", "priority")
+_SERVICE_TIERS = (None, "auto", "default", "flex", "scale", "priority", "fast")
 
 
 def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
@@ -163,4 +163,13 @@ def add_native(message: Json, native: Json) -> None:
 
 def are_logprobs(entries: list[Any]) -> bool:
     """Some servers fill the field with a format of their own, which clients cannot read."""
-    return all(isinstance(entry, dict) and "top_logprobs" in entry for entry in entries)
+    return all(
+        _is_logprob(entry)
+        and type(top := entry.get("top_logprobs")) is list
+        and all(map(_is_logprob, top))
+        for entry in entries
+    )
+
+
+def _is_logprob(entry: object) -> bool:
+    return isinstance(entry, dict) and "token" in entry and entry.get("logprob") is not None

@@ -74,6 +74,8 @@ def usage_object(audience: Audience, usage: Usage) -> Json:
         fields["cache_read_input_tokens"] = read
     if written is not None:
         fields["cache_creation_input_tokens"] = written
+    if hosted := as_object(fields.get("server_tool_use")):
+        fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
     fields["output_tokens"] = usage.output_tokens or 0
     if usage.reasoning_tokens is not None:
         fields["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}

@@ -69,11 +69,11 @@ class ResponsesEncoder(Encoder[_Place]):
         before = b'event: %b\ndata: %b,"delta":"' % (kind.encode(), head)
         return Lane(self._out, before, b'"%b,"sequence_number":' % extra, b"}\n\n")
 
-    def _place(self, slot: Slot[_Place], position: int, **index: int) -> Json:
+    def _place(self, slot: Slot[_Place], position: int, **index: int) -> _Place:
         item_id = self._draft.output[position].get("id")
         address = {"item_id": item_id, "output_index": position, **index}
         slot.place = _Place(position, address, count())
-        return address
+        return slot.place
 
     def _begin(self, start: StreamStarted) -> None:
         self._draft = reply.Draft(self._audience, start.id, start.model, start.created)
@@ -94,7 +94,7 @@ class ResponsesEncoder(Encoder[_Place]):
             section_type, field = self._draft.section_type(slot.kind, slot.raw_kind)
             part_family, _, index_field = _SECTIONS[section_type]
             sections = self._draft.output[position].setdefault(field, [])
-            address = self._place(slot, position, **{index_field: len(sections)})
+            address = self._place(slot, position, **{index_field: len(sections)}).address
             sections.append(self._draft.section(section_type, None))
             self._send(f"{part_family}.added", address | {"part": sections[-1]})
         assert slot.place is not None
@@ -109,34 +109,42 @@ class ResponsesEncoder(Encoder[_Place]):
     def _open_native(self, slot: Slot[_Place]) -> bool:
         if not reply.is_item(slot.kind, slot.raw_kind):
             return False
-        self._draft.output.append(slot.native)
-        self._place(slot, len(self._draft.output) - 1)
-        self._send_item("added", len(self._draft.output) - 1)
+        # OpenAI changes this item's call id at its end, which the SDK refuses, so it waits.
+        if slot.raw_kind != "tool_search_call":
+            self._announce_native(slot, slot.native)
         return True
 
+    def _announce_native(self, slot: Slot[_Place], item: Json) -> _Place:
+        self._draft.output.append(item)
+        place = self._place(slot, len(self._draft.output) - 1)
+        self._send_item("added", place.position)
+        return place
+
+    def _close_native(self, slot: Slot[_Place], part: Part) -> None:
+        if part.state is State.COMPLETED:
+            place = slot.place or self._announce_native(slot, part.native)
+            item_id = place.address["item_id"]
+            self._draft.output[place.position] = part.native | ({"id": item_id} if item_id else {})
+            self._send_item("done", place.position)
+
     def _close_part(self, slot: Slot[_Place], part: Part) -> None:
-        draft, place, whole = self._draft, slot.place, part.state is State.COMPLETED
-        item_type, state = reply.item_type_of(slot.kind), self._audience.carry(part)
-        if place is not None and slot.kind is PartKind.NATIVE:
-            position, state = place.position, None
-            draft.output[position] = part.native | (
-                {"id": place.address["item_id"]} if place.address["item_id"] else {}
-            )
+        if slot.kind is PartKind.NATIVE:
+            return self._close_native(slot, part)
+        draft, item_type = self._draft, reply.item_type_of(slot.kind)
+        state = self._audience.carry(part)
+        if slot.place is not None:
+            position = slot.place.position
+            self._close_section(slot, slot.place, part)
+        elif item_type in draft.continued or draft.shows_empty(item_type):
+            slot.native = part.native
+            position = self._item_for(slot)
         else:
-            if place is not None:
-                position = place.position
-                self._close_section(slot, place, part)
-            elif item_type in draft.continued or (
-                item_type == "reasoning" and self._audience.is_native
-            ):
-                position = self._item_for(slot)
-            else:
-                return self._send_state(state)
-            if part.continued:
-                draft.continued[item_type] = position
-                return
-            state = draft.finish_sectioned(position, part, state)
-        if whole:
+            return self._send_state(state)
+        if part.continued:
+            draft.continued[item_type] = position
+            return
+        state = draft.finish_sectioned(position, part, state)
+        if part.state is State.COMPLETED:
             self._send_item("done", position)
         self._send_state(state)
 
@@ -159,7 +167,7 @@ class ResponsesEncoder(Encoder[_Place]):
     def _open_call(self, slot: Slot[_Place]) -> Lane:
         position = self._draft.add_call(slot.call, slot.native)
         self._send_item("added", position)
-        address = self._place(slot, position)
+        address = self._place(slot, position).address
         if slot.call.item:
             # Its arguments are an object, which has no deltas, so the lane is never released.
             return Lane(self._out, b"", b"", None, True)

@@ -93,6 +93,10 @@ class Draft:
             self.output[position].pop(name, None)
         return position
 
+    def shows_empty(self, item_type: str) -> bool:
+        """OpenAI wants a reasoning item back with the call after it, even one with no text."""
+        return item_type == "reasoning" and self.audience.is_native
+
     def section_type(self, kind: PartKind, raw_kind: str | None) -> tuple[str, str]:
         """A section's type, and the item's field that lists it."""
         if kind is not PartKind.REASONING:
@@ -121,7 +125,7 @@ class Draft:
                 item["phase"] = phase
         elif isinstance(state, str):
             item["encrypted_content"] = state
-        elif state is not None and self.audience.is_native:
+        elif state is not None and state.get("id") in (item["id"], None):
             # The id and the encrypted content are one unit, and go back as they came.
             self.output[position] = item | state | {"summary": state.get("summary") or []}
         elif state is not None:
@@ -247,7 +251,7 @@ def _add_section(draft: Draft, part: Part) -> Json | str | None:
         if item_id in draft.ids:
             position = next(i for i, item in enumerate(draft.output) if item.get("id") == item_id)
     if position is None:
-        if not (part.size or (draft.audience.is_native and item_type == "reasoning")):
+        if not (part.size or draft.shows_empty(item_type)):
             return state
         position = draft.add_sectioned(part.kind, part.native)
     if part.size:
