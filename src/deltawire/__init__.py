@@ -52,6 +52,9 @@ if TYPE_CHECKING:
         write_error,
         write_response,
     )
+    from deltawire.live.asynchronous import AsyncStream, acollect, astream, atap
+    from deltawire.live.blocking import Stream, collect, stream, tap
+    from deltawire.live.summary import Summary, log_unknown_events, summarize
     from deltawire.protocols.chat.encoder import ChatEncoder
     from deltawire.protocols.messages.encoder import MessagesEncoder
     from deltawire.protocols.responses.encoder import ResponsesEncoder
@@ -66,6 +69,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AnnotationAdded",
     "ArgumentsDelta",
+    "AsyncStream",
     "AudioDelta",
     "ChatEncoder",
     "Conversion",
@@ -95,11 +99,13 @@ __all__ = [
     "Result",
     "State",
     "StopReason",
+    "Stream",
     "StreamDisconnected",
     "StreamEnded",
     "StreamError",
     "StreamFailed",
     "StreamStarted",
+    "Summary",
     "TextDelta",
     "Tokenizer",
     "ToolArgumentAssembler",
@@ -111,8 +117,16 @@ __all__ = [
     "Translator",
     "Unsupported",
     "Usage",
+    "acollect",
+    "astream",
+    "atap",
+    "collect",
     "convert_request",
+    "log_unknown_events",
     "read_error",
+    "stream",
+    "summarize",
+    "tap",
     "translate_response",
     "write_error",
     "write_response",
@@ -120,6 +134,9 @@ __all__ = [
 
 # These load on first use, so that a program which only decodes starts fast.
 _LAZY = {
+    "live.asynchronous": ("AsyncStream", "acollect", "astream", "atap"),
+    "live.blocking": ("Stream", "collect", "stream", "tap"),
+    "live.summary": ("Summary", "log_unknown_events", "summarize"),
     "_translator": ("Reply", "Translator", "translate_response", "write_error", "write_response"),
     "protocols.chat.encoder": ("ChatEncoder",),
     "protocols.messages.encoder": ("MessagesEncoder",),

@@ -12,6 +12,8 @@ COMMANDS = {
     "inspect": "show the timeline of a recorded stream",
     "translate": "write a stream or response in another protocol",
     "convert": "convert a request to another protocol",
+    "probe": "check whether an endpoint really works for agents",
+    "serve": "run a gateway that speaks all three protocols",
 }
 
 

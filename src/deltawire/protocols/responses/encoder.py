@@ -121,13 +121,14 @@ class ResponsesEncoder(Encoder[_Place]):
         return place
 
     def _close_native(self, slot: Slot[_Place], part: Part) -> None:
-        if part.state is State.COMPLETED:
-            place = slot.place or self._announce_native(slot, part.native)
-            item_id = place.address["item_id"]
-            self._draft.output[place.position] = part.native | ({"id": item_id} if item_id else {})
-            self._send_item("done", place.position)
+        place = slot.place or self._announce_native(slot, part.native)
+        item_id = place.address["item_id"]
+        self._draft.output[place.position] = part.native | ({"id": item_id} if item_id else {})
+        self._send_item("done", place.position)
 
     def _close_part(self, slot: Slot[_Place], part: Part) -> None:
+        if part.state is not State.COMPLETED:
+            return
         if slot.kind is PartKind.NATIVE:
             return self._close_native(slot, part)
         draft, item_type = self._draft, reply.item_type_of(slot.kind)
@@ -144,8 +145,7 @@ class ResponsesEncoder(Encoder[_Place]):
             draft.continued[item_type] = position
             return
         state = draft.finish_sectioned(position, part, state)
-        if part.state is State.COMPLETED:
-            self._send_item("done", position)
+        self._send_item("done", position)
         self._send_state(state)
 
     def _close_section(self, slot: Slot[_Place], place: _Place, part: Part) -> None:
@@ -153,10 +153,9 @@ class ResponsesEncoder(Encoder[_Place]):
         part_family, text_family, index_field = _SECTIONS[section_type]
         section = self._draft.section(section_type, part)
         self._draft.output[place.position][field][place.address[index_field]] = section
-        if part.state is State.COMPLETED:
-            text = {key: section[key] for key in ("text", "refusal", "logprobs") if key in section}
-            self._send(f"{text_family}.done", place.address | text)
-            self._send(f"{part_family}.done", place.address | {"part": section})
+        text = {key: section[key] for key in ("text", "refusal", "logprobs") if key in section}
+        self._send(f"{text_family}.done", place.address | text)
+        self._send(f"{part_family}.done", place.address | {"part": section})
 
     def _send_state(self, state: Json | str | None) -> None:
         if state:
@@ -213,7 +212,7 @@ class ResponsesEncoder(Encoder[_Place]):
         nested = reply.error_body(error)
         flat = {name: nested["error"][name] for name in ("code", "message", "param")}
         self._send("error", flat | nested)
-        response = self._draft.snapshot("failed", ending.usage)
+        response = self._draft.snapshot("failed", ending.usage) | {"output": []}
         code = _FAILURE_CODES.get(error.kind, "server_error")
         response["error"] = {"code": code, "message": error.message}
         self._send("response.failed", {"response": response})

@@ -6,7 +6,7 @@ from hashlib import blake2s
 
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._result import Result
-from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire._vocabulary import PartKind, StopReason
 from deltawire.protocols._audience import Audience, ClientCall, arguments_text
 from deltawire.protocols._openai import error_body
 from deltawire.protocols._reader import Json, as_object
@@ -120,7 +120,7 @@ class Draft:
         """Close a message or reasoning item. Return state that needs an item of its own."""
         item = self.output[position]
         if item["type"] == "message":
-            item["status"] = "completed" if part.state is State.COMPLETED else "incomplete"
+            item["status"] = "completed"
             if self.audience.is_native and (phase := as_object(part.native).get("phase")):
                 item["phase"] = phase
         elif isinstance(state, str):
