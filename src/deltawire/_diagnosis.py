@@ -18,6 +18,10 @@ _OVERFLOW = (
 )
 _MISSING_MODEL = r"model not found|model_not_found|model .{0,200}does not exist"
 _EXHAUSTED = r"quota|billing|credit|insufficient[ _]balance"
+# Some servers report these two as a plain 400.
+_BAD_KEY = r"api[ _-]key (is )?(not valid|invalid|expired)|(incorrect|invalid) (x-)?api[ _-]key"
+_NO_CREDIT = r"credit balance is too low|insufficient (balance|credits)"
+_KEY = r"\b(sk-|csk-|gsk_|xai-|pplx-|hf_|AIza)[\w*-]{16,}"
 _KIND_BY_LABEL = (
     (r"overload|unavailable|capacity|slow_down|insufficient_system", ErrorKind.OVERLOADED),
     (r"rate_?limit|too_many_requests|resource_exhausted|" + _EXHAUSTED, ErrorKind.RATE_LIMIT),
@@ -44,20 +48,24 @@ def read_error(
     body: Any, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> ErrorInfo:
     """Describe an error from its body (bytes or parsed JSON), HTTP status and headers."""
-    if isinstance(body, bytes):
+    if isinstance(body, bytes | bytearray):
         body = _parsed(body)
     outer = body[0] if isinstance(body, list) and body else body
     outer = outer if isinstance(outer, dict) else {"message": outer}
     inner = outer.get("error") or outer.get("detail")
     fields = {**outer, **inner} if isinstance(inner, dict) else {"message": inner, **outer}
     message = _message(fields.get("message")) or _message(inner)
+    if relayed := _relayed(fields.get("metadata")):
+        message = _message(f"{message}: {relayed}")
     error_type = _label(fields.get("type") or fields.get("status"))
     error_type = None if error_type == "error" else error_type
     code = _label(fields.get("code"))
     stated = status if status and status >= 300 else _stated_status(fields)
     labels = f"{error_type or ''} {code or ''}".lower()
     kind = _classify(stated, labels, message.lower())
-    exhausted = stated == 402 or bool(re.search(_EXHAUSTED, labels))
+    exhausted = (
+        stated == 402 or re.search(_EXHAUSTED, labels) or re.search(_NO_CREDIT, message.lower())
+    )
     error = ErrorInfo(
         kind,
         message or "the upstream reported an error and gave no reason",
@@ -91,30 +99,55 @@ def request_id(headers: Mapping[str, str]) -> str | None:
     return None
 
 
-def _parsed(body: bytes) -> Any:
+def harmless(text: str) -> str:
+    """An upstream's words, without control characters or anything shaped like an API key."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else "?" for character in text)
+    return re.sub(_KEY, "(key)", text)
+
+
+def _parsed(body: bytes | bytearray) -> Any:
     text = body.decode("utf-8-sig", "replace").strip()
+    frame = re.match(r"(?:event:.*\n)?data:(.*)", text)
     with suppress(ValueError):
-        return loads(text)
+        return loads(frame[1] if frame else text)
     if not text.startswith("<"):
         return text
     title = re.search(r"<title>([^<]{1,200})", text, re.IGNORECASE)
     return "the upstream sent a web page" + (f": {title[1]}" if title else "")
 
 
+def _relayed(metadata: Any) -> str:
+    """The provider's own message, which a router such as OpenRouter passes on as a string."""
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if isinstance(raw, str):
+        raw = _parsed(raw.encode(errors="replace"))
+    return _message(raw.get("error") or raw if isinstance(raw, dict) else raw)
+
+
+def _complaint(entry: Any) -> str:
+    # The `input` field of a validation report repeats the request, so it is left out.
+    if not isinstance(entry, dict):
+        return entry if isinstance(entry, str) else ""
+    steps = entry["loc"] if isinstance(entry.get("loc"), list) else []
+    place = ".".join(_label(step) or "" for step in steps)
+    text = entry.get("msg") or entry.get("message")
+    return "" if not isinstance(text, str) else f"{place}: {text}" if place else text
+
+
 def _message(value: Any) -> str:
     if isinstance(value, dict):
         value = value.get("message") or value.get("detail")
     if isinstance(value, list):
-        # A validation report. Its `input` fields repeat the request, so they are left out.
-        value = "; ".join(str(entry.get("msg")) for entry in value if isinstance(entry, dict))
+        value = "; ".join(filter(None, map(_complaint, value)))
     if not isinstance(value, str):
         return ""
-    text = " ".join(value[: 4 * MAX_MESSAGE_LENGTH].split())
+    text = harmless(" ".join(value[: 4 * MAX_MESSAGE_LENGTH].split()))
     return text if len(text) <= MAX_MESSAGE_LENGTH else text[: MAX_MESSAGE_LENGTH - 1] + "…"
 
 
 def _label(value: Any) -> str | None:
-    return str(value)[:128] if type(value) in (str, int) and value != "" else None
+    return harmless(str(value)[:128]) if type(value) in (str, int) and value != "" else None
 
 
 def _stated_status(fields: dict[str, Any]) -> int | None:
@@ -131,6 +164,12 @@ def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
             return ErrorKind.CONTEXT_OVERFLOW
         if re.search(_MISSING_MODEL, f"{labels} {message}"):
             return ErrorKind.NOT_FOUND
+        if re.search(_BAD_KEY, message):
+            return ErrorKind.AUTH
+        if re.search(_NO_CREDIT, message):
+            return ErrorKind.RATE_LIMIT
+    if status == 429 and "overload" in labels:
+        return ErrorKind.OVERLOADED
     if by_status:
         return by_status
     by_label = next((kind for pattern, kind in _KIND_BY_LABEL if re.search(pattern, labels)), None)
@@ -138,6 +177,8 @@ def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
         return by_label or ErrorKind.INVALID_REQUEST
     if by_label and not (status and by_label is ErrorKind.INVALID_REQUEST):
         return by_label
+    if re.search(r"rate[ -]limit|too many requests", message):
+        return ErrorKind.RATE_LIMIT
     return ErrorKind.OVERLOADED if "overloaded" in message else ErrorKind.SERVER
 
 
