@@ -34,15 +34,16 @@ class Reply:
 
     `end` is "finish" (end the body properly), "close" (hang up without doing so), "reset" (send a
     TCP reset) or "stall" (say nothing more until the client leaves). `framing` is "chunked",
-    "length", or "close" for a body that ends with its connection. `encoding` is "gzip" or
-    "deflate", flushed at each step. With `status=None` the ending comes before any header.
+    "length", "close" for a body that ends with its connection, or None to leave it to `headers`
+    and the steps. `encoding` is "gzip" or "deflate", flushed at each step. With `status=None`
+    the ending comes before any header.
     """
 
     steps: bytes | Iterable = b""
     status: int | None = 200
     headers: dict = field(default_factory=dict)
     end: str = "finish"
-    framing: str = "chunked"
+    framing: str | None = "chunked"
     encoding: str | None = None
 
 
@@ -157,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers["content-length"] = size + (reply.end != "finish")
         elif reply.framing == "chunked":
             headers["transfer-encoding"] = "chunked"
-        else:
+        elif reply.framing == "close":
             headers["connection"] = "close"
         self.send_response_only(reply.status)
         for name, value in (headers | {k.lower(): v for k, v in reply.headers.items()}).items():
@@ -170,7 +171,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _take(self, step, chunked):
         if isinstance(step, Pause):
-            if select.select([self.connection], [], [], step.seconds)[0]:
+            readable = select.select([self.connection], [], [], step.seconds)[0]
+            if readable and not self.connection.recv(1, socket.MSG_PEEK):
                 raise ConnectionAbortedError("the client left")
         elif isinstance(step, threading.Event):
             if not step.wait(PATIENCE):

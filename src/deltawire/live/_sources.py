@@ -35,7 +35,7 @@ def unwrap(source: Any) -> Any:
     return source
 
 
-def refused_response(error: Exception) -> Any:
+def refused_response(error: BaseException) -> Any:
     """The response behind the error that an SDK raises for a bad status, if this is one."""
     response = unwrap(error)
     return response if hasattr(response, "iter_bytes") else None

@@ -29,15 +29,21 @@ class Options(TypedDict, total=False):
     on_summary: Callable[[Summary], object] | None
 
 
-class Interrupted(TimeoutError):
-    """This side stopped waiting. `code` becomes the code of the stream's error."""
+class DeadlinePassed(TimeoutError):
+    """`code` becomes the code of the stream's error."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, message: str, code: str = "timeout") -> None:
         super().__init__(message)
         self.code = code
 
-    def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return type(self), (self.code, str(self))
+
+class ClosedEarly(Exception):
+    """The reader closed the stream, or was cancelled."""
+
+    code = "closed_early"
+
+    def __str__(self) -> str:
+        return "the reader left before the end of the stream"
 
 
 class Tracker:
@@ -106,9 +112,8 @@ class Tracker:
         if ending.error and self.body:
             add_headers(ending.error, self.body.headers)
         # When it is this side that finds fault, the upstream may have much more to say.
-        upstream_is_done = not self.refused and not (ending.error and ending.error.native is None)
-        self.lingers = upstream_is_done
-        return upstream_is_done or not self.is_tap
+        self.lingers = not self.refused and not (ending.error and ending.error.native is None)
+        return self.lingers or not self.is_tap
 
     def end(self, cause: BaseException | None) -> list[Event]:
         """The input has ended, or broken with this cause."""
@@ -117,16 +122,16 @@ class Tracker:
         if events:
             self.note(events)
             self.lingers = False
-            if isinstance(cause, Interrupted):
-                self._explain(cause.code, str(cause))
+            error = self.ending.error if self.ending else None
+            is_cut = self.ending and self.ending.state is State.DISCONNECTED
+            if error and is_cut and isinstance(cause, DeadlinePassed | ClosedEarly):
+                error.code, error.message = cause.code, str(cause)
         return events
 
     def finish(self) -> None:
         """Settle a stream that was left early, and report on it."""
         if self.ending is None:
-            self.end(GeneratorExit())
-            self._cause = None
-            self._explain("closed_early", "the reader left before the end of the stream")
+            self.end(ClosedEarly())
         log_unknown_events(self.decoder.result)
         if self._on_summary:
             self._on_summary(self.summary())
@@ -147,10 +152,6 @@ class Tracker:
             time_to_first_delta=self.first_delta,
             duration=(self._ended_at or monotonic()) - self._started_at,
         )
-
-    def _explain(self, code: str, message: str) -> None:
-        if self.ending and self.ending.error and self.ending.state is State.DISCONNECTED:
-            self.ending.error.code, self.ending.error.message = code, message
 
     def _feed_error(self, chunk: bytes) -> list[Event]:
         if self.ending is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from inspect import isawaitable
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar, Unpack
@@ -17,6 +18,8 @@ from deltawire.live._tracker import (
     LINGER_SECONDS,
     MAX_ERROR_SECONDS,
     MAX_LINGER_BYTES,
+    ClosedEarly,
+    DeadlinePassed,
     Options,
     Tracked,
     Tracker,
@@ -38,7 +41,7 @@ class AsyncOptions(Options, total=False):
 class AsyncStream(Tracked, Generic[Item]):
     """The async form of `Stream`. Cancelling a read also closes the response."""
 
-    __slots__ = ("_driver", "_items")
+    __slots__ = ("_driver", "_items", "_next")
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class AsyncStream(Tracked, Generic[Item]):
         self._tracker = Tracker(protocol, is_tap, **options)
         self._driver = _Driver(source, self._tracker, Deadlines(idle_timeout, total_timeout))
         self._items: AsyncGenerator[Item, None] = self._driver.items()
+        self._next = self._items.__anext__
 
     def __aiter__(self) -> Self:
         return self
@@ -61,7 +65,7 @@ class AsyncStream(Tracked, Generic[Item]):
         # A generator that was cancelled would from then on look like one that had finished.
         if self._tracker.closed:
             self._tracker.raise_unless_completed()
-        return self._items.asend(None)
+        return self._next()
 
     async def __aenter__(self) -> Self:
         await self._driver.open()
@@ -72,6 +76,10 @@ class AsyncStream(Tracked, Generic[Item]):
 
     async def aclose(self) -> None:
         """Close the response. A stream that has not ended yet becomes disconnected."""
+        if getattr(self._items, "ag_running", False):
+            # Another task is reading. It closes the response as it wakes.
+            self._driver.deadlines.interrupt(ClosedEarly())
+            return
         try:
             await self._driver.linger()
         finally:
@@ -104,10 +112,10 @@ async def acollect(
 
 
 class _Driver:
-    __slots__ = ("_deadlines", "_source", "_tracker")
+    __slots__ = ("_source", "_tracker", "deadlines")
 
     def __init__(self, source: Any, tracker: Tracker, deadlines: Deadlines) -> None:
-        self._source, self._tracker, self._deadlines = source, tracker, deadlines
+        self._source, self._tracker, self.deadlines = source, tracker, deadlines
         if body := async_body(source):
             tracker.attach(body)
 
@@ -115,12 +123,15 @@ class _Driver:
         if self._tracker.body:
             return self._tracker.body
         async with AsyncExitStack() as request:
+            send = partial(request.enter_async_context, self._source)
             try:
-                response = await request.enter_async_context(self._source)
-            except Exception as error:
+                response = await self.deadlines.in_scope(send)
+            except BaseException as error:
                 if (response := refused_response(error)) is None:
                     self._tracker.end(error)
                     await self.close()
+                    if isinstance(error, DeadlinePassed | ClosedEarly):
+                        self._tracker.raise_unless_completed()
                     raise
             if (body := async_body(response)) is None:
                 raise TypeError(f"entering {type(self._source).__name__} gave no response")
@@ -128,7 +139,7 @@ class _Driver:
         return self._tracker.attach(body)
 
     async def items(self) -> AsyncGenerator[Any, None]:
-        tracker, deadlines = self._tracker, self._deadlines
+        tracker, deadlines = self._tracker, self.deadlines
         try:
             body = await self.open()
             if tracker.refused:
@@ -140,7 +151,7 @@ class _Driver:
                 try:
                     deadlines.since = now = monotonic()
                     if now >= deadlines.end:
-                        raise deadlines.passed()
+                        raise deadlines.reason()
                     deadlines.waiter = current_task()
                     chunk = await read()
                 except BaseException as error:
@@ -181,7 +192,7 @@ class _Driver:
         tracker = self._tracker
         if not tracker.closed:
             tracker.closed, tracker.lingers = True, False
-            self._deadlines.stop()
+            self.deadlines.stop()
             async with AsyncExitStack() as steps:
                 steps.callback(tracker.finish)
                 for close in reversed(tracker.body.closers if tracker.body else ()):

@@ -82,7 +82,7 @@ class _Driver:
         with ExitStack() as request:
             try:
                 response = request.enter_context(self._source)
-            except Exception as error:
+            except BaseException as error:
                 if (response := refused_response(error)) is None:
                     self._tracker.end(error)
                     self.close()

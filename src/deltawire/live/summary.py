@@ -1,13 +1,12 @@
 """One record per stream that is safe to log: no prompt, output, argument or key."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from deltawire._core import Usage
-from deltawire._diagnosis import request_id
+from deltawire._diagnosis import harmless, request_id
 from deltawire._errors import ErrorKind
 from deltawire._result import Result
 from deltawire._vocabulary import State, StopReason
@@ -16,7 +15,6 @@ MAX_LABEL_LENGTH = 128
 MAX_LABEL_WORDS = 4
 OMITTED = "(omitted)"
 
-_KEY = r"\b(sk-|gsk_|xai-|hf_|AIza)[\w*-]{16,}"
 _COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -136,21 +134,17 @@ def _label(text: str | None) -> str | None:
     if not text:
         return None
     text = text[:MAX_LABEL_LENGTH]
-    return OMITTED if len(text.split()) > MAX_LABEL_WORDS else _harmless(text)
-
-
-def _harmless(text: str) -> str:
-    if not text.isprintable():
-        text = "".join(character if character.isprintable() else "?" for character in text)
-    return re.sub(_KEY, OMITTED, text)
+    return OMITTED if len(text.split()) > MAX_LABEL_WORDS else harmless(text)
 
 
 def _without_secrets(url: str) -> str | None:
+    url = url.partition("?")[0].partition("#")[0]
     try:
         parts = urlsplit(url if "://" in url else f"//{url}")
+        _ = parts.port  # This fails where a slash in a password has split the userinfo.
     except ValueError:
         return None
     host = parts.netloc.rpartition("@")[2]
     path = parts.path.partition(";")[0]
-    bare = parts._replace(netloc=host, path=path, query="", fragment="").geturl()
-    return _harmless(bare[: 4 * MAX_LABEL_LENGTH])
+    bare = parts._replace(netloc=host, path=path).geturl()
+    return harmless(bare[: 4 * MAX_LABEL_LENGTH])

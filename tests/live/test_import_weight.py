@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import pytest
+
+HTTP = {"aiohttp", "anthropic", "http", "httpx", "httpx2", "httpx_sse", "openai", "requests"}
+HEAVY = HTTP | {"anyio", "asyncio", "jsonschema", "logging", "socket", "sqlite3", "ssl", "trio"}
+TURN = "b'data: [DONE]\\n\\n'"
+
+
+@pytest.mark.parametrize(
+    ("use", "absent"),
+    [
+        ("pass", HEAVY),
+        (f"deltawire.collect({TURN}, on_summary=deltawire.Summary.attributes)", HEAVY),
+        (f"import asyncio; asyncio.run(deltawire.acollect({TURN}))", HTTP | {"trio"}),
+    ],
+    ids=["import", "collect", "acollect"],
+)
+def test_nothing_heavy_is_loaded(use, absent):
+    code = f"import sys, deltawire; {use}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "deltawire._core" in loaded
+    assert absent.isdisjoint(loaded)
