@@ -1,22 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The peers pin versions of their own, so the benchmarks get a separate environment.
+BENCH := .venv-bench
+PEERS := llm-rosetta elkpi-oxa 'litellm[proxy]'
+REPORT ?= build/report
+FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
-
-.PHONY: demo test lint bench clean
-
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.built: pyproject.toml $(CORE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	@touch $@
-
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	@touch $@ $(VENV)/.built
-
 DEV := $(VENV)/.dev $(VENV)/.built
+
+.PHONY: demo test lint bench sanitize fuzz clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -29,7 +22,51 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest deltawire._core
-	PATH="$(BIN):$$PATH" cython-lint src/_core/*.pyx src/_core/*.pxi src/_core/*.pxd
+	PATH="$(BIN):$$PATH" cython-lint src/_core/*
+
+bench: $(BENCH)/.built $(BENCH)/.peers
+	$(BENCH)/bin/python -m pytest -q benchmarks --benchmark-quiet --report $(REPORT) $(ARGS)
+
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -O1 -g
+SANITIZED := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
+
+sanitize: $(DEV)
+	CFLAGS="$(SANITIZERS)" $(BIN)/python setup.py -q build --force -b build/asan --build-lib build/asan/lib
+	$(SANITIZED) LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONPATH=$(CURDIR)/build/asan/lib \
+		$(BIN)/python -m pytest -q tests/engine tests/translation
+
+# Needs clang, for libFuzzer's coverage of the compiled core.
+fuzz: $(DEV)
+	$(BIN)/python -m pip install --quiet atheris
+	CC=clang LDSHARED="clang -shared" CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link" \
+		$(BIN)/python setup.py -q build --force -b build/fuzz --build-lib build/fuzz/lib
+	$(SANITIZED) LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+		PYTHONPATH=$(CURDIR)/build/fuzz/lib $(BIN)/python -m tests.fuzz.run build/fuzz/corpus \
+		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/
 
 clean:
-	rm -rf build dist src/*.egg-info src/deltawire/*.so $(VENV)
+	rm -rf build dist src/*.egg-info src/deltawire/*.so $(VENV) $(BENCH)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: pyproject.toml $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.built
+
+$(BENCH)/bin/python:
+	$(PYTHON) -m venv $(BENCH)
+
+$(BENCH)/.built: pyproject.toml $(CORE) | $(BENCH)/bin/python
+	$(BENCH)/bin/python -m pip install --quiet --editable '.[bench]'
+	@touch $@
+
+# A peer that will not install here is named in the table as absent.
+$(BENCH)/.peers: | $(BENCH)/.built
+	-for peer in $(PEERS); do $(BENCH)/bin/python -m pip install --quiet "$$peer"; done
+	-npm install --silent --no-package-lock --prefix build/node eventsource-parser
+	@touch $@

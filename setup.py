@@ -1,4 +1,3 @@
-import sys
 from glob import glob
 
 from Cython.Build import cythonize
@@ -8,7 +7,6 @@ core = Extension(
     "deltawire._core",
     ["src/_core/module.pyx"],
     depends=glob("src/_core/*"),
-    extra_compile_args=[] if sys.platform == "win32" else ["-g0"],
 )
 
 setup(ext_modules=cythonize([core], build_dir="build", include_path=["src/_core"]))

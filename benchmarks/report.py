@@ -1,6 +1,23 @@
-"""The table of ratios."""
+"""The table of ratios, and the chart of the headlines."""
 
+import os
+import platform
+import re
+import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+PACKAGES = (
+    *("deltawire", "orjson", "httpx-sse", "openai", "anthropic", "llm-rosetta", "elkpi-oxa"),
+    *("litellm", "aiohttp", "uvicorn", "jsonschema"),
+)
+HEADLINES = (
+    ("Framing", "httpx-sse", 10),
+    ("Decoding", "hand loop", 5),
+    ("Translation", "llm-rosetta", 20),
+)
 
 
 @dataclass
@@ -15,7 +32,7 @@ class Row:
 def duration(seconds):
     for scale, name in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")):
         if abs(seconds) >= scale:
-            return f"{seconds / scale:.3g} {name}"
+            return f"{float(f'{seconds / scale:.3g}'):g} {name}"
     return f"{seconds * 1e9:.0f} ns"
 
 
@@ -46,5 +63,58 @@ def render_text(rows):
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def environment():
+    cpu = platform.processor()
+    with suppress(OSError):
+        found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        cpu = found[1] if found else cpu
+    versions = [f"{platform.python_implementation()} {platform.python_version()}"]
+    for name in PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions.append(f"{name} {version(name)}")
+    machine = f"{cpu or 'unknown CPU'} ({platform.machine()}, {os.cpu_count()} cores)"
+    return f"{machine}; {', '.join(versions)}"
+
+
+def render_markdown(rows):
+    lines = ["# Benchmark results", "", "Written by `make bench`.", "", environment() + "."]
+    for topic in dict.fromkeys(row.topic for row in rows):
+        table = [line for row in rows if row.topic == topic for line in cells(row)]
+        lines += ["", f"## {topic.capitalize()}", ""]
+        lines += [f"| {' | '.join(line)} |" for line in (HEADINGS, ["---"] * 6, *table)]
+    return "\n".join(lines) + "\n"
+
+
+def draw(rows, path):
+    """One panel for each headline: the rows that have its baseline and its target."""
+    from matplotlib.figure import Figure
+
+    panels = [
+        (title, baseline, target, found)
+        for title, baseline, target in HEADLINES
+        if (found := [r for r in rows if r.targets.get(baseline) == target and r.costs[baseline]])
+    ]
+    if not panels:
+        return
+    heights = [len(found) + 2 for *_, found in panels]
+    figure = Figure(figsize=(8, 0.27 * sum(heights) + 1), layout="constrained")
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+    for (axes,), (title, baseline, target, found) in zip(grid, panels, strict=True):
+        ratios = [row.costs[baseline] / row.costs["deltawire"] for row in found]
+        colours = ["#2b6cb0" if ratio >= target else "#c05621" for ratio in ratios]
+        bars = axes.barh([row.case for row in found], ratios, color=colours)
+        axes.bar_label(bars, fmt="%.1fx", padding=3)
+        axes.axvline(target, color="black", linestyle=":")
+        axes.set_title(f"{title}: speed over {baseline} (dotted: {target}x target)", loc="left")
+        axes.set_xlim(0, max(*ratios, target) * 1.12)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(textwrap.fill(environment(), 140), fontsize=7)
+    figure.savefig(path, dpi=110)
+
+
 def save(rows, folder):
-    raise NotImplementedError
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.md").write_text(render_markdown(rows), encoding="utf-8")
+    draw(rows, folder / "results.png")

@@ -25,7 +25,7 @@ _SCRIPTS = {
 
 def tokens(count, script="mixed", seed=0):
     """Token-sized pieces of text, in an order that no branch predictor has seen."""
-    vocabulary = re.findall(r"\s?[A-Za-z]{1,8}|[\s\S]{1,2}", _SCRIPTS[script])
+    vocabulary = re.findall(r"\s?[A-Za-z]{1,8}|[^A-Za-z]{1,2}", _SCRIPTS[script])
     return random.Random(seed).choices(vocabulary, k=count)
 
 
@@ -121,7 +121,7 @@ def _responses(pieces, content, rng):
         done = item | {"status": "completed", "arguments": whole}
         middle = [
             *(("function_call_arguments.delta", place | {"delta": p}) for p in pieces),
-            ("function_call_arguments.done", place | {"arguments": whole}),
+            ("function_call_arguments.done", place | {"arguments": whole, "name": "write_file"}),
         ]
     response = {
         "id": "resp_0a3f6c1d9e8b47520068d4c2f0e1c8d47a92b5f3c6e0d1a784",

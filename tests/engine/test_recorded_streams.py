@@ -65,7 +65,8 @@ def test_a_cut_is_never_a_success_and_never_yields_an_unsent_call(path):
 
 
 SPLICES = [
-    *(b'"', b"\\", b"\\n", b"\\u00e9", b"\\ud83d", b"\\ude00", b"\\ud83d\\ude00", b"\\u0000", b"\\x"),
+    *(b'"', b"\\", b"\\n", b"\\u00e9", b"\\ud83d", b"\\ude00", b"\\ud83d\\ude00"),
+    *(b"\\u0000", b"\\x"),
     *(b"\xc3\xa9", b"\xc3", b"\xed\xa0\xbd", b"\xf0\x9f\x99\x82", b"\xff", b"\x00", b"\t", b" "),
     *(b"\n", b"\r", b"\n\n", b"0", b"9" * 25, b"-", b".5", b"e999", b"{", b"}", b"[", b"]", b","),
     *(b'","content":"x', b'","delta":"x', b'","index":1,"x":"', b"null"),

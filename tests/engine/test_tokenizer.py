@@ -25,14 +25,23 @@ CASES = {
     "no colon": (b"data\n\ndata\ndata\n\n", [Frame(data=b""), Frame(data=b"\n")]),
     "no data": (b"event: e\n\ndata: a\n\n", [Frame(data=b"a")]),
     "last event wins": (b"event: e\nevent:\ndata: a\n\n", [Frame(data=b"a")]),
-    "id persists": (b"id: 1\ndata: a\n\ndata: b\n\n", [Frame(data=d, id="1") for d in (b"a", b"b")]),
+    "id persists": (
+        b"id: 1\ndata: a\n\ndata: b\n\n",
+        [Frame(data=d, id="1") for d in (b"a", b"b")],
+    ),
     "id with nul": (b"id: 1\nid: 2\0\ndata: a\n\n", [Frame(data=b"a", id="1")]),
     "retry": (b"retry: 0\n\nretry: -1\nretry: 1x\ndata: a\n\n", [Frame(data=b"a", retry=0)]),
-    "unknown": (b"datum: x\nx\ndata: a\n\n", [Frame(data=b"a", unknown=(("datum", "x"), ("x", "")))]),
+    "unknown": (
+        b"datum: x\nx\ndata: a\n\n",
+        [Frame(data=b"a", unknown=(("datum", "x"), ("x", "")))],
+    ),
     "bad utf-8": (b"event: \xff\ndata: \xff\n\n", [Frame("\ufffd", b"\xff")]),
-    "other line breaks": ("data: a\u2028\x0b\x85b\n\n".encode(), [Frame(data=b"a\xe2\x80\xa8\x0b\xc2\x85b")]),
+    "other line breaks": (
+        "data: a\u2028\x0b\x85b\n\n".encode(),
+        [Frame(data=b"a\xe2\x80\xa8\x0b\xc2\x85b")],
+    ),
     "unterminated": (b"data: a\n", []),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("body", "frames"), CASES.values(), ids=CASES)

@@ -212,7 +212,8 @@ class ResponsesEncoder(Encoder[_Place]):
         nested = reply.error_body(error)
         flat = {name: nested["error"][name] for name in ("code", "message", "param")}
         self._send("error", flat | nested)
-        response = self._draft.snapshot("failed", ending.usage) | {"output": []}
+        response = self._draft.snapshot("failed", ending.usage)
+        response["output"] = []
         code = _FAILURE_CODES.get(error.kind, "server_error")
         response["error"] = {"code": code, "message": error.message}
         self._send("response.failed", {"response": response})

@@ -1,0 +1,191 @@
+"""`Decoder` against the hand-written loop and the official SDKs' stream helpers."""
+
+import random
+import time
+from functools import partial
+
+import orjson
+import pytest
+
+from benchmarks import streams
+from benchmarks.corpus import readable_by, recorded
+from benchmarks.hand_loop import hand_loop
+from benchmarks.streams import chat_call, chat_frame, chat_turn, chat_usage, tokens, turn
+from deltawire import Decoder, ToolArgumentAssembler
+from tests.support import PROTOCOLS, pieces
+from tests.translation import sdks
+
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+each_content = pytest.mark.parametrize("content", ["text", "arguments"])
+REPEATS_A_SHAPE, ANY_INPUT = 3, 1 / 1.5
+
+
+def decode(protocol, chunks):
+    """All that a user pays for: set-up, a list of events from each chunk, and the result."""
+    decoder = Decoder(protocol)
+    for chunk in chunks:
+        decoder.feed(chunk)
+    decoder.close()
+    return decoder.result
+
+
+def against_the_loop(
+    compare, case, protocol, chunks, target, frames=None, loop=hand_loop, **others
+):
+    result = decode(protocol, chunks)
+    assert result.state == "completed"
+    assert sum(len(part.text) for part in result.parts) == len("".join(loop(protocol, chunks)))
+    contenders = {
+        "deltawire": partial(decode, protocol, chunks),
+        "hand loop": partial(loop, protocol, chunks),
+    }
+    compare(case, contenders | others, frames or len(chunks), targets={"hand loop": target})
+
+
+@each_protocol
+@each_content
+def test_long_turn(compare, protocol, content):
+    frames = turn(protocol, content)
+    sdk = {"official SDK": partial(sdks.read, protocol, b"".join(frames))}
+    against_the_loop(compare, f"{protocol}, {content}", protocol, frames, 5, **sdk)
+
+
+@each_protocol
+def test_recordings(compare, protocol):
+    inputs = readable_by(recorded(protocol), partial(hand_loop, protocol))
+
+    def each(read):
+        for chunks in inputs:
+            read(protocol, chunks)
+
+    contenders = {"deltawire": partial(each, decode), "hand loop": partial(each, hand_loop)}
+    case = f"{protocol}, all recordings ({len(inputs)})"
+    compare(case, contenders, len(inputs), "stream", {"hand loop": 1})
+
+
+@each_protocol
+@pytest.mark.parametrize(("size", "name"), [(65536, "64 KiB chunks"), (100, "100-byte reads")])
+def test_other_chunkings(compare, protocol, size, name):
+    frames = turn(protocol, seed=1)
+    chunks = pieces(b"".join(frames), size)
+    against_the_loop(compare, f"{protocol}, {name}", protocol, chunks, REPEATS_A_SHAPE, len(frames))
+
+
+@each_protocol
+@pytest.mark.parametrize(("script", "content"), [("cjk", "text"), ("escapes", "arguments")])
+def test_other_scripts(compare, protocol, script, content):
+    frames = turn(protocol, content, script=script, seed=2)
+    against_the_loop(compare, f"{protocol}, {script} {content}", protocol, frames, REPEATS_A_SHAPE)
+
+
+@each_protocol
+def test_crlf(compare, protocol):
+    """The hand loop cannot read CRLF, so it is given the same frames with LF, at no charge."""
+    plain = turn(protocol, seed=3)
+    frames = [frame.replace(b"\n", b"\r\n") for frame in plain]
+
+    def loop(protocol, _):
+        return hand_loop(protocol, plain)
+
+    against_the_loop(compare, f"{protocol}, CRLF", protocol, frames, REPEATS_A_SHAPE, loop=loop)
+
+
+def interleaved_calls(rng):
+    calls = [streams.argument_fragments(750, seed=seed) for seed in range(4)]
+    deltas = [chat_call(index, "", opening=True) for index in range(4)]
+    deltas += [chat_call(i, text) for row in zip(*calls, strict=True) for i, text in enumerate(row)]
+    return chat_turn(rng, [chat_frame(rng, delta) for delta in deltas], "tool_calls")
+
+
+def several_choices(rng):
+    texts = tokens(3000, seed=4)
+    middle = [chat_frame(rng, {"content": text}, choice=rng.randrange(4)) for text in texts]
+    return chat_turn(rng, middle, choices=4)
+
+
+def running_usage(rng):
+    numbered = enumerate(tokens(3000, seed=5))
+    return chat_turn(
+        rng, [chat_frame(rng, {"content": t}, usage=chat_usage(n)) for n, t in numbered]
+    )
+
+
+def logprobs(rng, alternatives):
+    def entry(token):
+        return {"token": token, "logprob": -rng.random(), "bytes": list(token.encode())}
+
+    def scored(text):
+        top = [entry(token) for token in tokens(alternatives, seed=rng.random())]
+        return {"content": [entry(text) | {"top_logprobs": top}], "refusal": None}
+
+    texts = tokens(2000, seed=6)
+    return chat_turn(rng, [chat_frame(rng, {"content": t}, logprobs=scored(t)) for t in texts])
+
+
+def megabyte_frame(rng):
+    return chat_turn(rng, [chat_frame(rng, {"content": "".join(tokens(280_000, seed=7))})])
+
+
+CHAT_CASES = {
+    "four interleaved calls": (interleaved_calls, REPEATS_A_SHAPE),
+    "four choices": (several_choices, REPEATS_A_SHAPE),
+    "usage on every frame": (running_usage, REPEATS_A_SHAPE),
+    "logprobs": (partial(logprobs, alternatives=0), ANY_INPUT),
+    "logprobs with 5 alternatives": (partial(logprobs, alternatives=5), ANY_INPUT),
+    "a megabyte frame": (megabyte_frame, ANY_INPUT),
+}
+
+
+@pytest.mark.parametrize("name", CHAT_CASES)
+def test_unusual_chat(compare, name):
+    build, target = CHAT_CASES[name]
+    against_the_loop(compare, f"chat, {name}", "chat", build(random.Random(0)), target)
+
+
+@each_protocol
+def test_latency_of_one_feed(record, protocol):
+    """Both figures include one reading of the clock."""
+    frames, clock = turn(protocol), time.perf_counter
+    ours, theirs = [], []
+    for _ in range(20):
+        feed = Decoder(protocol).feed
+        for frame in frames:
+            start = clock()
+            feed(frame)
+            ours.append(clock() - start)
+
+        def timed():
+            for frame in frames:
+                start = clock()
+                yield frame
+                theirs.append(clock() - start)
+
+        hand_loop(protocol, timed())
+    for percentile in (50, 99):
+        rank = len(ours) * percentile // 100
+        costs = {"deltawire": sorted(ours)[rank], "hand loop": sorted(theirs)[rank]}
+        record(f"{protocol}, p{percentile} of one feed", costs, "feed")
+
+
+@pytest.mark.parametrize("count", [10, 3000])
+def test_argument_assembler(compare, count):
+    """The baseline has no events, limits or checks, so this shows what those cost."""
+    fragments = streams.argument_fragments(count, seed=8)
+
+    def assemble():
+        assembler = ToolArgumentAssembler()
+        assembler.start(0, id="call", name="f")
+        for fragment in fragments:
+            assembler.feed(0, fragment)
+        assembler.close("completed")
+        return assembler.calls[0].arguments
+
+    def join():
+        buffers = {}
+        for fragment in fragments:
+            buffers.setdefault(0, []).append(fragment)
+        return orjson.loads("".join(buffers[0]))
+
+    assert assemble() == join()
+    contenders = {"deltawire": assemble, "list, join and orjson": join}
+    compare(f"ToolArgumentAssembler, {count} fragments", contenders, count, "fragment")

@@ -1,0 +1,62 @@
+"""`Tokenizer` against other SSE readers, each from bytes to frames."""
+
+import codecs
+import json
+import shutil
+import statistics
+import subprocess
+from functools import partial
+
+import pytest
+from httpx_sse._decoders import SSEDecoder, SSELineDecoder
+
+from benchmarks.conftest import seconds
+from benchmarks.streams import turn
+from deltawire import Tokenizer
+from tests.support import PROTOCOLS, ROOT, pieces
+
+NODE_PACKAGES = ROOT / "build" / "node"
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+
+
+def tokenize(chunks):
+    tokenizer, count = Tokenizer(), 0
+    for chunk in chunks:
+        for _ in tokenizer.feed(chunk):
+            count += 1
+    return count
+
+
+def httpx_sse(chunks):
+    text, lines, decoder = codecs.getincrementaldecoder("utf-8")(), SSELineDecoder(), SSEDecoder()
+    count = 0
+    for chunk in chunks:
+        for line in lines.decode(text.decode(chunk)):
+            if decoder.decode(line) is not None:
+                count += 1
+    return count
+
+
+@each_protocol
+@pytest.mark.parametrize("chunking", ["a frame per feed", "64 KiB chunks"])
+def test_against_httpx_sse(compare, protocol, chunking):
+    frames = turn(protocol)
+    per_frame = chunking == "a frame per feed"
+    chunks = frames if per_frame else pieces(b"".join(frames), 65536)
+    assert tokenize(chunks) == httpx_sse(chunks) == len(frames)
+    contenders = {"deltawire": partial(tokenize, chunks), "httpx-sse": partial(httpx_sse, chunks)}
+    targets = {"httpx-sse": 10} if per_frame else None
+    compare(f"{protocol}, {chunking}", contenders, len(frames), targets=targets)
+
+
+@each_protocol
+def test_against_eventsource_parser(record, protocol, tmp_path):
+    frames, theirs = turn(protocol), None
+    if shutil.which("node") and (NODE_PACKAGES / "node_modules" / "eventsource-parser").is_dir():
+        file = tmp_path / "frames.json"
+        file.write_text(json.dumps([frame.decode() for frame in frames]))
+        script = ROOT / "benchmarks" / "eventsource_parser.mjs"
+        theirs = float(subprocess.check_output(["node", script, NODE_PACKAGES, file]))
+    ours = statistics.median(seconds(partial(tokenize, frames), 1) for _ in range(200))
+    costs = {"deltawire": ours / len(frames), "eventsource-parser on Node": theirs}
+    record(f"{protocol}, a frame per feed", costs, "frame", {"eventsource-parser on Node": 2})

@@ -1,0 +1,40 @@
+"""`make fuzz`: atheris over the sanitised core. The first argument is the corpus folder."""
+
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["deltawire"]):
+    import deltawire._translator  # noqa: F401
+
+from benchmarks.streams import turn
+from tests.fuzz import target
+from tests.support import PROTOCOLS, QUIRKS, RECORDED
+
+TOKENS = [
+    *("data: ", "event: ", "id: ", "retry: ", "error: ", "[DONE]", "\n\n", "\r\n", "\r", "null"),
+    *("\\ud83d", "\\ude00", "\\u00e9", '\\"', "{}", "[]", "é", "🙂", "9" * 20, "1e99", "\ufeff"),
+]
+
+
+def seed(folder):
+    small = [path for path in RECORDED if path.stat().st_size < 6000]
+    bodies = [(path.parent.name, path.read_bytes()) for path in QUIRKS + small]
+    for kind in ("text", "arguments"):
+        bodies += [(protocol, b"".join(turn(protocol, kind, 6))) for protocol in PROTOCOLS]
+    for number, (protocol, body) in enumerate(bodies):
+        mode = PROTOCOLS.index(protocol) | number % 4 << 2
+        (folder / f"seed-{number}").write_bytes(bytes([mode, 0]) + body)
+    (folder / "seed-assembler").write_bytes(b'\x70\x000{"a\n1{}\n0{"a":1}\n1{"a":\n11}')
+
+
+if __name__ == "__main__":
+    corpus = Path(sys.argv[1])
+    corpus.mkdir(parents=True, exist_ok=True)
+    seed(corpus)
+    words = corpus.with_suffix(".dict")
+    escaped = ["".join(f"\\x{byte:02x}" for byte in token.encode()) for token in TOKENS]
+    words.write_text("".join(f'"{token}"\n' for token in escaped))
+    atheris.Setup([*sys.argv, f"-dict={words}", "-max_len=6000"], target.run)
+    atheris.Fuzz()
