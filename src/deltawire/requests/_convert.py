@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._json import loads
 from deltawire._losses import Loss
+from deltawire._translator import Reply, Translator, translate_response
 from deltawire._vocabulary import check_protocol
 from deltawire.requests._errors import MalformedRequest
 from deltawire.requests._model import Json, Request
@@ -65,15 +66,13 @@ class Conversion:
         """A fresh map from one reply's call ids and tool names to the client's."""
         return Calls(self._names)
 
-    def translator(self, **options: Any) -> Any:
-        """A `Translator` for the streamed reply."""
-        translator = import_module("deltawire._translator").Translator
-        return translator(self.target, self.source, **self._reply_options() | options)
+    def translator(self, **options: Any) -> Translator:
+        """A translator for the streamed reply. `options` override its defaults."""
+        return Translator(self.target, self.source, **self._reply_options() | options)
 
-    def response(self, body: bytes | Json, **options: Any) -> Any:
-        """Translate a reply that came whole."""
-        translate = import_module("deltawire._translator").translate_response
-        return translate(body, self.target, self.source, **self._reply_options() | options)
+    def response(self, body: bytes | Json, **options: Any) -> Reply:
+        """Translate a reply that came whole, or with `status=` an HTTP error."""
+        return translate_response(body, self.target, self.source, **self._reply_options() | options)
 
     def _reply_options(self) -> Json:
         stream_options = self._client_body.get("stream_options")

@@ -4,46 +4,17 @@ from typing import Any
 
 from deltawire.requests._model import Json
 
-_CHAT_SIGNS = frozenset(
-    [
-        "max_completion_tokens",
-        "response_format",
-        "reasoning_effort",
-        "stop",
-        "n",
-        "stream_options",
-        "functions",
-        "parallel_tool_calls",
-        "function",
-        "tool_calls",
-        "tool_call_id",
-        "reasoning_content",
-        "reasoning_details",
-        "image_url",
-        "input_audio",
-        "file",
-    ]
-)
-_MESSAGES_SIGNS = frozenset(
-    [
-        "system",
-        "stop_sequences",
-        "thinking",
-        "output_config",
-        "output_format",
-        "container",
-        "mcp_servers",
-        "clear_at",
-        "anthropic_version",
-        "input_schema",
-        "tool_use_id",
-        "input",
-        "source",
-        "signature",
-        "data",
-        "cache_control",
-    ]
-)
+# Fields of the body, a tool, a message or a content part that only one of the two protocols has.
+_CHAT_SIGNS = {
+    *("max_completion_tokens", "response_format", "reasoning_effort", "stop", "n", "functions"),
+    *("stream_options", "parallel_tool_calls", "function", "tool_calls", "tool_call_id"),
+    *("reasoning_content", "reasoning_details", "image_url", "input_audio", "file"),
+}
+_MESSAGES_SIGNS = {
+    *("system", "stop_sequences", "thinking", "output_config", "output_format", "container"),
+    *("mcp_servers", "anthropic_version", "clear_at", "input_schema", "tool_use_id", "input"),
+    *("source", "signature", "data", "cache_control", "user_id"),
+}
 
 
 def detect_protocol(body: Json) -> str:
@@ -52,11 +23,15 @@ def detect_protocol(body: Json) -> str:
         return "responses"
     messages, tools = _objects(body["messages"]), _objects(body.get("tools"))
     parts = [part for message in messages for part in _objects(message.get("content"))]
-    keys = {key for source in (body, *tools, *messages, *parts) for key in source}
-    if keys & _CHAT_SIGNS or (messages and messages[0].get("role") in ("system", "developer")):
+    sources = (body, *_objects([body.get("metadata")]), *tools, *messages, *parts)
+    keys = {key for source in sources for key in source}
+    opening = messages[0] if messages else {}
+    prompted = opening.get("role") in ("system", "developer") and "clear_at" not in opening
+    if prompted or keys & _CHAT_SIGNS:
         return "chat"
-    # Only Messages gives its own tools a name beside their type.
-    return "messages" if keys & _MESSAGES_SIGNS or any("name" in t for t in tools) else "chat"
+    # A Chat tool keeps its name in a nested object.
+    named = any("name" in tool for tool in tools)
+    return "messages" if named or keys & _MESSAGES_SIGNS else "chat"
 
 
 def _objects(values: Any) -> list[Json]:

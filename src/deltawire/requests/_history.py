@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from dataclasses import replace
 from typing import TypeAlias, final
 
 from deltawire.requests._model import (
@@ -25,12 +24,12 @@ NO_RESULT = "No result was recorded for this call."
 class Turn:
     """One assistant turn under the upstream's ids and names, and the results of its calls."""
 
-    __slots__ = ("items", "renamed", "results")
+    __slots__ = ("items", "reasons", "results")
 
     def __init__(self) -> None:
         self.items: list[Message | Call | Reasoning] = []
         self.results: list[CallResult] = []
-        self.renamed: dict[str, str] = {}  # from the client's call id to the upstream's
+        self.reasons = False
 
 
 Entry: TypeAlias = Instruction | Message | Turn
@@ -47,19 +46,25 @@ class History:
         self.entries: list[Entry] = []
         self._names = names
         self._report = report
-        least = profile.id_min_length
-        self._fits = re.compile(f"{ID_CHARACTERS[characters]}{{{least},{max_length}}}").fullmatch
+        self._least = least = profile.id_min_length
+        self._most = max_length
+        refused = ID_CHARACTERS[characters]
+        self._find_refused = re.compile(refused).search if refused else None
         self._id_length = max(min(max_length, 29), least)
         self._id_stem = "call_" if characters != "alphanumeric" and self._id_length > 20 else ""
         self._waiting: dict[str, _Waiting] = {}
         self._twins: dict[str, deque[_Waiting]] = {}
 
     def arrange(self, items: list[Item]) -> None:
-        entries = self.entries
+        entries, waiting = self.entries, self._waiting
         turn = None
         for item in items:
             if type(item) is CallResult:
-                self._answer(item)
+                asked = waiting.pop(item.call_id, None)
+                if asked and asked[0] is entries[-1] and not self._names.client_ids:
+                    asked[0].results.append(item)
+                else:
+                    self._answer(item, asked)
                 turn = None
             elif type(item) is Instruction:
                 if item.scope == Scope.GLOBAL or (item.scope == Scope.ONWARD and not entries):
@@ -74,7 +79,11 @@ class History:
                 if turn is None:
                     turn = Turn()
                     entries.append(turn)
-                turn.items.append(self._open(item, turn) if type(item) is Call else item)
+                if type(item) is Call:
+                    item = self._open(item, turn)
+                elif type(item) is Reasoning:
+                    turn.reasons = True
+                turn.items.append(item)
         unanswered = [*self._waiting.values()]
         for twins in self._twins.values():
             unanswered += twins
@@ -86,10 +95,13 @@ class History:
         names = self._names
         used = names.upstream_ids
         upstream_id = client_id = call.id
-        if client_id in used or not self._fits(client_id):
+        if (
+            client_id in used
+            or not self._least <= len(client_id) <= self._most
+            or (self._find_refused and self._find_refused(client_id))
+        ):
             upstream_id = substitute(client_id, self._id_stem, self._id_length, used, len(used))
             names.client_ids[upstream_id] = client_id
-            turn.renamed[client_id] = upstream_id
             self._report.note(call.path, "renamed", f"the call's id is now {upstream_id}")
         used.add(upstream_id)
         if client_id in self._waiting:
@@ -99,26 +111,31 @@ class History:
             self._twins.setdefault(client_id, deque()).append((turn, call, upstream_id))
         else:
             self._waiting[client_id] = (turn, call, upstream_id)
-        name = names.upstream_name(call.name, call.namespace, call.freeform)
+        name = call.name
+        if call.namespace or name not in names.unchanged:
+            defined = len(names.tools)
+            name = names.upstream_name(name, call.namespace, call.freeform)
+            if len(names.tools) > defined and name != call.name:
+                self._report.note(call.path, "renamed", f"its undefined tool is now {name}")
         if call.freeform and names.wraps_freeform:
             return Call(upstream_id, name, {"input": call.arguments}, call.path)
         if upstream_id is client_id and name == call.name:
             return call
         return Call(upstream_id, name, call.arguments, call.path, None, call.freeform)
 
-    def _answer(self, result: CallResult) -> None:
+    def _answer(self, result: CallResult, waiting: _Waiting | None) -> None:
+        """Place a result that may be late, renamed or without a call."""
         client_id = result.call_id
-        waiting = self._waiting.pop(client_id, None)
         if waiting is None:
             self._report.note(
                 result.path, "unpaired_result", f"no open call has the id {quoted(client_id)}"
             )
             return
-        if self._twins and self._twins.get(client_id):
+        if self._twins.get(client_id):
             self._waiting[client_id] = self._twins[client_id].popleft()
         turn, _, upstream_id = waiting
         if turn is not self.entries[-1]:
             self._report.note(result.path, "reordered", "the result moved up to follow its call")
         if upstream_id != client_id:
-            result = replace(result, call_id=upstream_id)
+            result = CallResult(upstream_id, result.content, result.is_error, result.path)
         turn.results.append(result)

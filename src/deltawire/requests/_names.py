@@ -35,6 +35,7 @@ class Names:
 
     tools: dict[str, Tool] = field(default_factory=dict)  # by the upstream's name
     upstream_names: dict[tuple[str | None, str], str] = field(default_factory=dict)
+    unchanged: set[str] = field(default_factory=set)
     wraps_freeform: bool = False
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
@@ -44,6 +45,7 @@ class Names:
         others = []
         for tool in tools:
             if tool.namespace is None and _VALID_NAME(tool.name):
+                self.unchanged.add(tool.name)
                 self.tools[tool.name] = tool
                 self.upstream_names[None, tool.name] = tool.name
             else:
@@ -63,7 +65,7 @@ class Names:
     def _add(self, tool: Tool) -> str:
         name = tool.name
         if tool.namespace and (tool.namespace != _DEFAULT_NAMESPACE or name in self.tools):
-            name = f"{tool.namespace}__{name}"
+            name = f"{tool.namespace[:64]}__{name}"
         if name in self.tools or not _VALID_NAME(name):
             stem = _NOT_WORD("_", name[:55]) + "_"
             name = substitute(name, stem, len(stem) + 8, self.tools, len(self.tools))

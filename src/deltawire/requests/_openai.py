@@ -60,12 +60,14 @@ class OpenAIReader(Reader):
         if choice.get("type") == "allowed_tools":
             allowed, path = self.details(choice, "allowed_tools", "tool_choice")
             mode = self.one_of(allowed, "mode", ("auto", "required"), path)
+            self.report.unread(allowed, ("type", "mode", "tools"), path)
             chosen = list(self.objects(allowed.get("tools"), (path, "tools")))
         names = []
         for entry, path in chosen:
             if entry.get("type") in TOOL_KINDS:
                 named, path = self.details(entry, entry["type"], path)
                 names.append(self.need(named, "name", str, path))
+                self.report.unread(named, ("type", "name"), path)
             else:
                 self.foreign(entry, path, "hosted_tool")
         # With none of the chosen tools left, the others stay forbidden.

@@ -14,7 +14,8 @@ SAMPLING_FIELDS = (
     "presence_penalty",
     "logit_bias",
 )
-ID_CHARACTERS = {"any": "(?s:.)", "word": "[A-Za-z0-9_-]", "alphanumeric": "[A-Za-z0-9]"}
+# Each alphabet for call ids, with the characters that it refuses.
+ID_CHARACTERS = {"any": None, "word": "[^A-Za-z0-9_-]", "alphanumeric": "[^A-Za-z0-9]"}
 MIN_THINKING_BUDGET = 1024
 
 

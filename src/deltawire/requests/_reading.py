@@ -1,6 +1,7 @@
 """What every reader stands on: checked access to fields, and the request being built."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import count, repeat
 from typing import Any, TypeVar
 
 from deltawire._opaque import Envelope, is_sealed
@@ -22,10 +23,15 @@ T = TypeVar("T")
 
 
 class Reader:
-    """Each protocol's reader extends this with a `read` that fills `request`."""
+    """Each protocol's reader extends this with a `read` that fills `request`.
+
+    A long history is mostly text, calls and results, and a method call costs more than reading
+    one of their fields. So readers test those in line, and come here for the rest and for errors.
+    """
 
     protocol: str
     vendor: str
+    text_types: tuple[str, ...] = ("text",)
 
     def __init__(self, report: Report) -> None:
         self.report = report
@@ -40,6 +46,10 @@ class Reader:
         if isinstance(value, kind):
             return value
         raise self.report.malformed((path, key), type_name(kind), value)
+
+    def need_strings(self, source: Json, path: Path, *keys: str) -> None:
+        for key in keys:
+            self.need(source, key, str, path)
 
     def maybe(self, source: Json, key: str, kind: type[T], path: Path) -> T | None:
         value = source.get(key)
@@ -59,14 +69,18 @@ class Reader:
         """Each object of an array, with its path."""
         if not isinstance(values, list):
             raise self.report.malformed(path, expected, values)
-        for index, value in enumerate(values):
-            if not isinstance(value, dict):
-                raise self.report.malformed((path, index), "an object", value)
-            yield value, (path, index)
+        if not all(map(isinstance, values, repeat(dict))):
+            index = [isinstance(value, dict) for value in values].index(False)
+            raise self.report.malformed((path, index), "an object", values[index])
+        return zip(values, zip(repeat(path), count()), strict=False)
 
     def content(self, value: Any, path: Path) -> Content:
         if isinstance(value, str):
             return value
+        if type(value) is list and len(value) == 1 and type(only := value[0]) is dict:
+            text = only.get("text")
+            if len(only) == 2 and type(text) is str and only.get("type") in self.text_types:
+                return text
         parts: list[str | Media] = []
         for source, at in self.objects(value, path, "a string or an array"):
             self.part(source, at, parts)

@@ -124,8 +124,10 @@ class Writer:
         envelope = item.envelope
         return envelope.state if envelope and self.recipient.owns(envelope) else None
 
-    def replayed(self, turn: Turn) -> list[Message | Call | Json | str]:
+    def replayed(self, turn: Turn) -> Sequence[Message | Call | Json | str]:
         """The turn with each reasoning item as the issuer's own state, as text, or left out."""
+        if not turn.reasons:
+            return turn.items  # type: ignore[return-value]
         kept: list[Message | Call | Json | str] = []
         # Text directly before the issuer's state is only its visible copy.
         unsigned: list[Reasoning] = []
@@ -159,6 +161,8 @@ class Writer:
         content = message.content
         if isinstance(content, str):
             return [content] if content else []
+        if len(content) == 1 and type(only := content[0]) is str and only:
+            return [only]
         return [
             part if isinstance(part, str) else self.omitted(part, "an assistant's turn is text")
             for part in content

@@ -49,7 +49,10 @@ class RequestReader(OpenAIReader):
         self._tools(body)
         self.request.paths["items"] = "messages"
         for message, path in self.objects(body.get("messages"), "messages"):
-            self._message(message, path)
+            if message.get("role") == "assistant":
+                self._assistant(message, path)
+            else:
+                self._message(message, path)
         return self.request
 
     def details(self, source: Json, kind: str, path: Path) -> tuple[Json, Path]:
@@ -106,16 +109,15 @@ class RequestReader(OpenAIReader):
 
     def _message(self, message: Json, path: Path) -> None:
         role = message.get("role")
-        if role == "assistant":
-            self._assistant(message, path)
-            return
         content = message.get("content")
         if not isinstance(content, str):
             if content is None and self.one_of(message, "role", _ROLES, path) in _ROLES[4:]:
                 content = ""
             content = self.content(content, (path, "content"))
         if role == "tool":
-            call_id = self.need(message, "tool_call_id", str, path)
+            call_id = message.get("tool_call_id")
+            if type(call_id) is not str:
+                call_id = self.need(message, "tool_call_id", str, path)
             self.items.append(CallResult(call_id, content, False, path))
             if len(message) > 3 or "content" not in message:
                 # A result's name only repeats that of its call.
@@ -134,16 +136,20 @@ class RequestReader(OpenAIReader):
             self.report.unread(message, ("role", "content"), path, _MESSAGE_HINTS)
 
     def _assistant(self, message: Json, path: Path) -> None:
-        plain = _PLAIN_ASSISTANT_FIELDS.issuperset(message)
+        content, calls = message.get("content"), message.get("tool_calls")
+        plain = len(message) == 1 + (content is not None) + (calls is not None)
+        plain = plain or _PLAIN_ASSISTANT_FIELDS.issuperset(message)
         if not plain:
             self._reasoning(message, path)
-        content = message.get("content")
-        if content is not None and (content := self.content(content, (path, "content"))):
+        if content is not None and type(content) is not str:
+            content = self.content(content, (path, "content"))
+        if content:
             self.items.append(Message("assistant", content, path))
         if not plain:
             self._rare_fields(message, path)
-        calls = message.get("tool_calls")
-        if calls is not None:
+        if type(calls) is list and len(calls) == 1 and type(calls[0]) is dict:
+            self._call(calls[0], (path, "tool_calls", 0))
+        elif calls is not None:
             for call, at in self.objects(calls, (path, "tool_calls")):
                 self._call(call, at)
 
@@ -176,21 +182,21 @@ class RequestReader(OpenAIReader):
         self.report.unread(message, _ASSISTANT_FIELDS, path, _MESSAGE_HINTS)
 
     def _call(self, call: Json, path: Path) -> None:
-        call_id = self.need(call, "id", str, path)
         freeform = call.get("type") == "custom"
-        kind = "custom" if freeform else "function"
-        inner = self.need(call, kind, dict, path)
-        at = (path, kind)
-        name = self.need(inner, "name", str, at)
-        key = "input" if freeform else "arguments"
-        arguments = inner.get(key)
-        if not isinstance(arguments, str):
+        kind, key = ("custom", "input") if freeform else ("function", "arguments")
+        inner = call.get(kind)
+        if type(inner) is not dict:
+            inner = self.need(call, kind, dict, path)
+        call_id, name, arguments = call.get("id"), inner.get("name"), inner.get(key)
+        if type(call_id) is not str or type(name) is not str or type(arguments) is not str:
+            at = (path, kind)
+            call_id, name = self.need(call, "id", str, path), self.need(inner, "name", str, at)
             arguments = self.need(inner, key, str, at) if freeform else self._arguments(inner, at)
         self.items.append(Call(call_id, name, arguments, path, None, freeform))
         if len(call) > 3 or "type" not in call:
             self.report.unread(call, ("id", "type", "index", kind), path)
         if len(inner) > 2 or key not in inner:
-            self.report.unread(inner, ("name", key), at)
+            self.report.unread(inner, ("name", key), (path, kind))
 
     def _arguments(self, function: Json, path: Path) -> str | Json:
         arguments = function.get("arguments")

@@ -98,14 +98,15 @@ class RequestWriter(OpenAIWriter):
                 texts += self.assistant_texts(item)
             else:
                 thoughts.append(item)
-        message: Json = {"role": "assistant", "content": self._content(texts) if texts else None}
+        content = texts[0] if len(texts) == 1 else self._content(texts) if texts else None
+        message: Json = {"role": "assistant", "content": content}
         if calls:
             message["tool_calls"] = calls
             if self.profile.reasoning_replay:
                 # Servers that want it back refuse a tool turn without the field.
                 message[self.profile.reasoning_field] = ""
         if thoughts:
-            self._reasoning(thoughts, turn, message)
+            self._reasoning(thoughts, message)
         if not texts and not calls:
             if len(message) == 2:
                 return
@@ -119,9 +120,12 @@ class RequestWriter(OpenAIWriter):
         function = {"name": call.name, "arguments": text}
         return {"id": call.id, "type": "function", "function": function}
 
-    def _reasoning(self, thoughts: list[Reasoning], turn: Turn, message: Json) -> None:
+    def _reasoning(self, thoughts: list[Reasoning], message: Json) -> None:
         texts: list[str] = []
-        calls = None
+        client_ids = self.names.client_ids
+        calls = {
+            client_ids.get(call["id"], call["id"]): call for call in message.get("tool_calls", ())
+        }
         for item in thoughts:
             state = self.own_state(item)
             if state is None:
@@ -129,13 +133,10 @@ class RequestWriter(OpenAIWriter):
                 continue
             if "reasoning_details" in state:
                 message.setdefault("reasoning_details", []).extend(state["reasoning_details"])
+            elif call := calls.get(state["call_id"]):
+                call |= state["fields"] | call
             else:
-                calls = calls or {call["id"]: call for call in message.get("tool_calls", ())}
-                call = calls.get(turn.renamed.get(state["call_id"], state["call_id"]))
-                if call is None:
-                    self.report.note(item.path, "reasoning_dropped", "its call is gone")
-                else:
-                    call |= state["fields"] | call
+                self.report.note(item.path, "reasoning_dropped", "its call is gone")
             if item.text and (self.profile.reasoning_replay or "reasoning_details" not in state):
                 texts += self.replayed_texts([Reasoning(item.text, None, item.path)])
         if texts:
@@ -144,15 +145,16 @@ class RequestWriter(OpenAIWriter):
     def _results(self, turn: Turn, messages: list[Json]) -> None:
         attachments: list[Json] = []
         for result in turn.results:
-            content = self.marked(result) if result.is_error else result.content
-            if not isinstance(content, str):
-                content = [
-                    part if isinstance(part, str) else self._attach(part, attachments)
-                    for part in content
-                ]
-            messages.append(
-                {"role": "tool", "tool_call_id": result.call_id, "content": self._content(content)}
-            )
+            content: Content | list[Json] = result.content
+            if result.is_error or type(content) is not str:
+                parts = _parts(self.marked(result) if result.is_error else result.content)
+                content = self._content(
+                    [
+                        part if isinstance(part, str) else self._attach(part, attachments)
+                        for part in parts
+                    ]
+                )
+            messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
         if attachments:
             messages.append({"role": "user", "content": attachments})
 
@@ -181,7 +183,7 @@ class RequestWriter(OpenAIWriter):
     def _media(self, media: Media) -> Json | str:
         if media.kind == "image":
             if url := media.as_url():
-                detail = {"detail": media.detail} if media.detail else {}
+                detail = {"detail": media.detail} if media.detail not in (None, "auto") else {}
                 return self.nest("image_url", {"url": url} | detail)
             return self.omitted(media, "the target takes no image by file id")
         if media.kind == "file":

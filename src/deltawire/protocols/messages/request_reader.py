@@ -70,9 +70,9 @@ class RequestReader(Reader):
                 self._system(message, path)
                 continue
             content = message.get("content")
-            if not isinstance(content, str):
+            if isinstance(content, list):
                 self._blocks(role, content, path)
-            elif content or role == "user":
+            elif (content := self.content(content, (path, "content"))) or role == "user":
                 self.items.append(Message(role, content, path))
             if len(message) > 2:
                 self.report.unread(message, ("role", "content"), path)
@@ -177,40 +177,49 @@ class RequestReader(Reader):
             self.report.unread(config, ("effort",), at)
         self.report.unread(message, ("role", "content", "clear_at", "output_config"), path)
 
-    def _blocks(self, role: str, blocks: Any, path: Path) -> None:
+    def _blocks(self, role: str, blocks: list[Any], path: Path) -> None:
+        """Add one message's items. Each run of text and media is one of them."""
         items = self.items
-        parts: list[str | Media] | None = None
-        for block, at in self.objects(blocks, (path, "content"), "a string or an array"):
+        parts: list[str | Media] = []
+        for index, block in enumerate(blocks):
+            at = (path, "content", index)
+            if not isinstance(block, dict):
+                raise self.report.malformed(at, "an object", block)
             kind = block.get("type")
             if kind == "tool_use" and role == "assistant":
-                call_id = self.need(block, "id", str, at)
-                name = self.need(block, "name", str, at)
-                items.append(Call(call_id, name, self.need(block, "input", dict, at), at))
+                call_id, name, arguments = block.get("id"), block.get("name"), block.get("input")
+                if type(call_id) is not str or type(name) is not str or type(arguments) is not dict:
+                    call_id = self.need(block, "id", str, at)
+                    name = self.need(block, "name", str, at)
+                    arguments = self.need(block, "input", dict, at)
+                items.append(Call(call_id, name, arguments, at))
                 if len(block) > 4:
                     self.call_extras(block, ("type", "id", "name", "input"), at)
             elif kind == "tool_result" and role == "user":
                 self._result(block, at)
             elif (kind == "thinking" or kind == "redacted_thinking") and role == "assistant":
-                key = CARRIERS[kind]
-                text = self.maybe(block, "thinking", str, at) or ""
-                self.reasoning(text, self.maybe(block, key, str, at), block, at)
-                if len(block) > 2:
-                    self.report.unread(block, ("type", "thinking", key), at)
-            elif parts is None:
-                parts = []
-                self.part(block, at, parts)
-                if parts:
-                    items.append(Message(role, parts, at))
-                    continue
+                self._thought(block, CARRIERS[kind], at)
             else:
-                self.part(block, at, parts)
+                opens_run = not parts
+                if kind == "text" and len(block) == 2 and type(block.get("text")) is str:
+                    parts.append(block["text"])
+                else:
+                    self.part(block, at, parts)
+                if opens_run and parts:
+                    items.append(Message(role, parts, at))
                 continue
-            parts = None
+            if parts:
+                parts = []
+
+    def _thought(self, block: Json, carrier: str, path: Path) -> None:
+        text = self.maybe(block, "thinking", str, path) or ""
+        self.reasoning(text, self.maybe(block, carrier, str, path), block, path)
+        self.report.unread(block, ("type", "thinking", carrier), path)
 
     def _result(self, block: Json, path: Path) -> None:
-        call_id = self.need(block, "tool_use_id", str, path)
-        content = block.get("content")
-        if not isinstance(content, str):
+        call_id, content = block.get("tool_use_id"), block.get("content")
+        if type(call_id) is not str or type(content) is not str:
+            call_id = self.need(block, "tool_use_id", str, path)
             content = "" if content is None else self.content(content, (path, "content"))
         result = CallResult(call_id, content, False, path)
         self.items.append(result)

@@ -8,7 +8,6 @@ from deltawire._json import loads
 from deltawire.requests._history import Turn
 from deltawire.requests._model import (
     Call,
-    CallResult,
     Content,
     Instruction,
     Json,
@@ -161,7 +160,7 @@ class RequestWriter(Writer):
             if type(entry) is Turn:
                 _add(messages, "assistant", self._assistant(entry))
                 if entry.results:
-                    _add(messages, "user", [self._result(result) for result in entry.results])
+                    messages.append({"role": "user", "content": self._results(entry)})
             elif type(entry) is Message:
                 blocks = self._blocks(entry.content, entry.path)
                 if not blocks:
@@ -209,12 +208,17 @@ class RequestWriter(Writer):
         self.report.note(call.path, "invalid_arguments", f"call {client_id} holds no JSON object")
         return {"invalid_arguments": text}
 
-    def _result(self, result: CallResult) -> Json:
-        content: Content | list[Json] = result.content
-        if not isinstance(content, str):
-            content = self._blocks(result.content, result.path) or ""
-        block = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
-        return block | {"is_error": True} if result.is_error else block
+    def _results(self, turn: Turn) -> list[Json]:
+        blocks = []
+        for result in turn.results:
+            content: Content | list[Json] = result.content
+            if not isinstance(content, str):
+                content = self._blocks(result.content, result.path) or ""
+            block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+            if result.is_error:
+                block["is_error"] = True
+            blocks.append(block)
+        return blocks
 
     def _blocks(self, content: Content, path: Path) -> list[Json]:
         blocks = []

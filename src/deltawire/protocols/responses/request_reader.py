@@ -52,6 +52,7 @@ _SEARCH = "tool_search"
 
 class RequestReader(OpenAIReader):
     protocol = "responses"
+    text_types = ("input_text", "output_text", "text")
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
@@ -71,7 +72,15 @@ class RequestReader(OpenAIReader):
             self.items.append(Message("user", items, "input"))
         elif items is not None or not any(map(body.get, HANDLES)):
             for item, path in self.objects(items, "input", "a string or an array"):
-                self._item(item, path)
+                kind = item.get("type")
+                if kind == "message":
+                    self._message(item, path)
+                elif kind == "function_call" or kind == "custom_tool_call":
+                    self._call(item, path, kind == "custom_tool_call")
+                elif kind == "function_call_output" or kind == "custom_tool_call_output":
+                    self._result(item, path)
+                else:
+                    self._other_item(item, path)
         self.request.tools = list(self._tools.values())
         return self.request
 
@@ -111,6 +120,8 @@ class RequestReader(OpenAIReader):
                 self.foreign(source, at, "hosted_tool")
                 continue
             tool.namespace = namespace
+            if earlier := self._tools.get((namespace, tool.name)):
+                self.report.note(earlier.path, "tool_list_changed", "it is defined again")
             self._tools[namespace, tool.name] = tool
             tools.append(tool)
         return tools
@@ -127,21 +138,13 @@ class RequestReader(OpenAIReader):
             )
         return tools
 
-    def _item(self, item: Json, path: Path) -> None:
+    def _other_item(self, item: Json, path: Path) -> None:
         kind = item.get("type")
-        if kind == "function_call" or kind == "custom_tool_call":
-            self._call(item, path, kind == "custom_tool_call")
-        elif kind == "function_call_output" or kind == "custom_tool_call_output":
-            call_id = self.need(item, "call_id", str, path)
-            output = self.content(item.get("output"), (path, "output"))
-            self.items.append(CallResult(call_id, output, False, path))
-            if len(item) > 3 and not _RESULT_FIELDS.issuperset(item):
-                self.call_extras(item, _RESULT_FIELDS, path)
-        elif kind == "reasoning":
+        if kind == "reasoning":
             self._reasoning(item, path)
-        elif kind != "message" and is_reference(item):
+        elif is_reference(item):
             self.report.note(path, "state_handle", "a reference to a stored item")
-        elif kind == "message" or kind is None:
+        elif kind is None:
             self._message(item, path)
         elif kind == "additional_tools":
             self._define(item.get("tools"), (path, "tools"))
@@ -155,29 +158,36 @@ class RequestReader(OpenAIReader):
             self.foreign(item, path, "hosted_tool" if hosted else "native_item")
 
     def _message(self, item: Json, path: Path) -> None:
-        role = self.one_of(item, "role", ("user", "assistant", "system", "developer"), path)
+        role = item.get("role")
+        if role != "assistant" and role != "user":
+            role = self.one_of(item, "role", ("user", "assistant", "system", "developer"), path)
         content = self.content(item.get("content"), (path, "content"))
         if role == "system" or role == "developer":
             self.instruction(content, role, Scope.ONWARD, path)
         elif content or role == "user":
             self.items.append(Message(role, content, path))
-        if not _MESSAGE_FIELDS.issuperset(item):
+        if len(item) > 2 + ("type" in item) and not _MESSAGE_FIELDS.issuperset(item):
             self.report.unread(item, _MESSAGE_FIELDS, path, ("phase",))
 
     def _call(self, item: Json, path: Path, freeform: bool) -> None:
-        call = Call(
-            self.need(item, "call_id", str, path),
-            self.need(item, "name", str, path),
-            self.need(item, "input" if freeform else "arguments", str, path),
-            path,
-            None,
-            freeform,
-        )
+        key = "input" if freeform else "arguments"
+        if not type(item.get("call_id")) is type(item.get("name")) is type(item.get(key)) is str:
+            self.need_strings(item, path, "call_id", "name", key)
+        call = Call(item["call_id"], item["name"], item[key], path, None, freeform)
         self.items.append(call)
         if len(item) > 4:
             call.namespace = self.maybe(item, "namespace", str, path) or None
             if not _CALL_FIELDS.issuperset(item):
                 self.call_extras(item, _CALL_FIELDS, path)
+
+    def _result(self, item: Json, path: Path) -> None:
+        call_id, output = item.get("call_id"), item.get("output")
+        if type(call_id) is not str or type(output) is not str:
+            call_id = self.need(item, "call_id", str, path)
+            output = self.content(output, (path, "output"))
+        self.items.append(CallResult(call_id, output, False, path))
+        if len(item) > 3 and not _RESULT_FIELDS.issuperset(item):
+            self.call_extras(item, _RESULT_FIELDS, path)
 
     def _reasoning(self, item: Json, path: Path) -> None:
         # The summary only retells the content, where both are given.
@@ -215,7 +225,7 @@ class RequestReader(OpenAIReader):
 
     def part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
         kind = source.get("type")
-        if kind == "input_text" or kind == "output_text" or kind == "text":
+        if kind in self.text_types:
             parts.append(self.need(source, "text", str, path))
             if len(source) > 2:
                 self.report.unread(source, ("type", "text"), path, ("annotations", "logprobs"))

@@ -38,8 +38,9 @@ def with_history(body: Json, history: Sequence[Json], report: Report) -> Json:
     if any(map(body.get, _HISTORY_HANDLES)):
         report.spliced = ("input", len(history))
         items = [*history, *items]
+    # Each item resolves once, so that a short request cannot multiply a long history.
     resolved = [
-        stored.get(str(item.get("id")), item)
+        stored.pop(str(item.get("id")), item)
         if isinstance(item, dict) and is_reference(item)
         else item
         for item in items

@@ -93,14 +93,15 @@ class RequestWriter(OpenAIWriter):
                 for text in self.assistant_texts(item):
                     items.append({"type": "message", "role": "assistant", "content": text})
             elif isinstance(item, str):
-                content = [{"type": "reasoning_text", "text": item}]
-                items.append({"type": "reasoning", "summary": [], "content": content})
+                section = {"type": "reasoning_text", "text": item}
+                items.append({"type": "reasoning", "summary": [], "content": [section]})
             else:
                 items.append(item)
         for result in turn.results:
             call_id = result.call_id
             kind = "custom_tool_call_output" if call_id in freeform else "function_call_output"
-            output = self._content(self.marked(result) if result.is_error else result.content, True)
+            content = self.marked(result) if result.is_error else result.content
+            output = content if type(content) is str else self._content(content, in_result=True)
             items.append({"type": kind, "call_id": call_id, "output": output})
 
     def _content(self, content: Content, in_result: bool = False) -> str | list[Json]:
