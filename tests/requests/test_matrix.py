@@ -1,0 +1,46 @@
+from dataclasses import fields
+
+import pytest
+
+from deltawire.requests import (
+    FEATURES,
+    Profile,
+    Support,
+    Unsupported,
+    capability,
+    convert_request,
+    matrix_table,
+)
+from deltawire.requests._policy import REFUSED, REPORTED
+from tests.requests.features import EXAMPLES, own_reasoning
+from tests.support import PROTOCOLS, ROOT
+
+
+def observed(feature, source, target):
+    examples = own_reasoning(target) if feature == "own_reasoning_state" else EXAMPLES[feature]
+    if source not in examples:
+        return None
+    try:
+        lost = convert_request(examples[source], source, target).losses
+    except Unsupported:
+        return Support.UNSUPPORTED
+    return Support.LOSSY if lost else Support.KEPT
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_the_matrix_says_what_conversions_do(feature):
+    pairs = [(source, target) for source in PROTOCOLS for target in PROTOCOLS]
+    stated = {pair: capability(feature, *pair) for pair in pairs}
+    assert stated == {pair: observed(feature, *pair) for pair in pairs}
+
+
+def test_an_unknown_feature_is_named():
+    with pytest.raises(ValueError, match="video"):
+        capability("video", "chat", "messages")
+
+
+def test_the_docs_hold_the_matrix_every_code_and_every_profile_key():
+    page = (ROOT / "docs" / "requests.md").read_text(encoding="utf-8")
+    assert matrix_table() in page
+    for name in [*REPORTED, *REFUSED, *(field.name for field in fields(Profile))]:
+        assert f"| `{name}` |" in page
