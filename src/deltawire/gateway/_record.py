@@ -1,0 +1,86 @@
+"""The one log record of a request. It holds no prompt, output or key."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from time import monotonic
+from typing import Any
+
+from deltawire._errors import ErrorInfo
+from deltawire._json import dumps
+from deltawire._losses import Loss
+from deltawire._result import Result
+from deltawire._vocabulary import State
+from deltawire.gateway._client import Client, Headers
+from deltawire.gateway._config import Upstream
+from deltawire.live.summary import summarize
+
+MAX_PATHS_LOGGED = 5
+
+logger = logging.getLogger("deltawire.gateway")
+
+
+def loss_header(losses: list[Loss]) -> Headers:
+    """Codes with their counts. Paths hold the client's text and have no bound, so they stay out."""
+    if not losses:
+        return ()
+    counts = Counter([loss.code for loss in losses])
+    value = ", ".join([f"{code}={count}" for code, count in counts.items()])
+    return ((b"x-deltawire-losses", value.encode()),)
+
+
+@dataclass(slots=True)
+class Record:
+    started: float = field(default_factory=monotonic)
+    route: str | None = None
+    upstream: Upstream | None = None
+    headers: Mapping[str, str] | None = None
+    result: Result | None = None
+    error: ErrorInfo | None = None
+    first_delta: float | None = None
+    losses: list[Loss] = field(default_factory=list)
+    passed_over: list[dict[str, Any]] = field(default_factory=list)
+    stored: bool | None = None
+
+    def begin(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        self.headers = self.result = self.error = self.first_delta = None
+        self.losses = []
+
+    def pass_over(self, upstream: Upstream, error: ErrorInfo) -> None:
+        entry = {"upstream": upstream.label, "status": error.status, "error_kind": error.kind.value}
+        self.passed_over.append(entry)
+
+    def log(self, client: Client) -> None:
+        level = logging.WARNING if self.error or self.stored is False else logging.INFO
+        if logger.isEnabledFor(level):
+            summary = self._summary(client)
+            logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
+
+    def _summary(self, client: Client) -> dict[str, Any]:
+        result = self.result or Result(State.COMPLETED)
+        if self.error:
+            state = State.DISCONNECTED if result.state is State.DISCONNECTED else State.FAILED
+            result = replace(result, state=state, error=self.error)
+        summary = summarize(
+            result,
+            status=client.status,
+            headers=self.headers,
+            time_to_first_delta=self.first_delta and round(self.first_delta - self.started, 4),
+            duration=round(monotonic() - self.started, 4),
+        )
+        losses: dict[str, list[str]] = {}
+        for loss in self.losses:
+            if len(paths := losses.setdefault(loss.code, [])) < MAX_PATHS_LOGGED:
+                paths.append(loss.path)
+        fields = {
+            "client_protocol": client.protocol,
+            "route": self.route,
+            "upstream": self.upstream and self.upstream.label,
+            **summary.as_dict(),
+            "losses": losses or None,
+            "passed_over": self.passed_over or None,
+            "stored": self.stored,
+        }
+        return {name: value for name, value in fields.items() if value is not None and value != ()}
