@@ -36,9 +36,10 @@ sanitize: $(DEV)
 		$(BIN)/python -m pytest -q tests/engine tests/translation
 
 # Needs clang, for libFuzzer's coverage of the compiled core.
+# Its pointer-overflow check is off because the code that Cython generates adds 0 to NULL.
 fuzz: $(DEV)
 	$(BIN)/python -m pip install --quiet atheris
-	CC=clang LDSHARED="clang -shared" CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link" \
+	CC=clang LDSHARED="clang -shared" CFLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow" \
 		$(BIN)/python setup.py -q build --force -b build/fuzz --build-lib build/fuzz/lib
 	$(SANITIZED) LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 		PYTHONPATH=$(CURDIR)/build/fuzz/lib $(BIN)/python -m tests.fuzz.run build/fuzz/corpus \

@@ -79,6 +79,7 @@ def test_a_calls_thought_signature_is_carried():
     for target in PROTOCOLS:
         back = translate(target, "chat", translate("chat", target, body)[0])[0]
         assert decode("chat", back)[1].tool_calls[0].opaque == extra
+        assert sdks.read("chat", back).calls == [("c1", "f", {})]
 
 
 def test_encrypted_reasoning_keeps_its_id():

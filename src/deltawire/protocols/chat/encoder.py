@@ -105,7 +105,9 @@ class ChatEncoder(Encoder[int]):
             choice.details = index + 1
             self._delta(slot.choice, {"reasoning_details": [detail | {"index": index}]})
         if own and own["call_id"] in choice.call_numbers:
-            entry = as_object(own["fields"]) | {"index": choice.call_numbers[own["call_id"]]}
+            # The SDK expects a function in every entry.
+            number = choice.call_numbers[own["call_id"]]
+            entry = as_object(own["fields"]) | {"index": number, "function": {"arguments": ""}}
             self._delta(slot.choice, {"tool_calls": [entry]})
         elif own:
             self._audience.lose(slot.index, "opaque_state", "its call is not in this reply")
