@@ -33,7 +33,7 @@ class RedisStore(Store):
 
     def __init__(self, url: str) -> None:
         redis = require("redis", "redis")
-        self._failure = redis.RedisError
+        self._failure, self._refusal = redis.RedisError, redis.ResponseError
         self._client = redis.Redis.from_url(
             url,
             socket_timeout=TIMEOUT_SECONDS,
@@ -76,7 +76,13 @@ class RedisStore(Store):
                 return entries
 
     def evicts(self) -> bool:
-        memory = self._ask(self._client.info, "memory")
+        try:
+            memory = self._ask(self._client.info, "memory")
+        except StoreError as error:
+            # Some hosted servers do not let their users ask.
+            if isinstance(error.__cause__, self._refusal):
+                return False
+            raise
         return bool(memory.get("maxmemory")) and memory.get("maxmemory_policy") != "noeviction"
 
     def close(self) -> None:

@@ -1,0 +1,166 @@
+"""The durable record of calls with side effects."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from hashlib import sha256
+from typing import Any
+
+from deltawire._json import dumps, loads
+from deltawire.stores import Store, StoreError
+from deltawire.tools._errors import LedgerError
+from deltawire.tools._outcome import Failure, encode
+
+NAMESPACE = "calls"
+
+
+class Status(StrEnum):
+    CLAIMED = "claimed"
+    IN_DOUBT = "in_doubt"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+@dataclass(slots=True)
+class Entry:
+    """`key` is the call's canonical id, and `call_id` the provider's id for its first delivery."""
+
+    key: str
+    scope: str
+    protocol: str | None
+    call_id: str
+    tool: str
+    digest: str
+    claimed_at: float
+    deadline: float | None
+    # Tells this claim from a later one for the same key, after a release.
+    token: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False)
+    status: Status = Status.CLAIMED
+    error: Failure | None = None
+    message: str | None = None
+    result: str | None = field(default=None, repr=False)
+
+    @property
+    def value(self) -> Any:
+        return None if self.result is None else loads(self.result)
+
+    @property
+    def settled(self) -> bool:
+        return self.status in (Status.SUCCEEDED, Status.FAILED)
+
+    @property
+    def may_be_running(self) -> bool:
+        """Whether the claim's owner still has time in which to bring a result."""
+        in_time = self.deadline is None or time.time() < self.deadline
+        return self.status is Status.CLAIMED and in_time
+
+
+class Ledger:
+    """A claim has no expiry until it is settled, so doubt never turns into a second effect."""
+
+    def __init__(self, store: Store, retention: float | None, wait: float) -> None:
+        self._store = store
+        self._retention = retention
+        self._wait = wait
+        self._store_checked = False
+
+    def get(self, key: str) -> Entry | None:
+        stored = self._store.get(NAMESPACE, key)
+        return None if stored is None else _read(stored)
+
+    def in_doubt(self) -> list[Entry]:
+        """The calls with no result that timed out or outlasted a duplicate's wait, oldest first."""
+        waited_out = time.time() - self._wait
+        entries = [
+            entry
+            for entry in map(_read, self._store.lasting(NAMESPACE).values())
+            if not entry.settled and (entry.claimed_at <= waited_out or not entry.may_be_running)
+        ]
+        return sorted(entries, key=lambda entry: entry.claimed_at)
+
+    def resolve(self, key: str, value: object) -> None:
+        """Record that a call in doubt did take effect. Its replays then get `value`."""
+        stored, entry = self._existing(key)
+        if entry.settled:
+            raise LedgerError(f"the call {key} already has a result")
+        entry.status, entry.result = Status.SUCCEEDED, encode(value).decode()
+        if not self._store.swap(NAMESPACE, key, stored, _written(entry), self._retention):
+            raise LedgerError(f"the call {key} changed meanwhile: look at it again")
+
+    def release(self, key: str, *, force: bool = False) -> None:
+        """Record that a failed or doubtful call took no effect. Its next replay runs the tool."""
+        stored, entry = self._existing(key)
+        if entry.status is Status.SUCCEEDED:
+            raise LedgerError(f"the call {key} succeeded")
+        if entry.may_be_running and not force:
+            raise LedgerError(f"the call {key} may still be running: force=True if it is not")
+        if not self._store.delete(NAMESPACE, key, stored):
+            raise LedgerError(f"the call {key} changed meanwhile: look at it again")
+
+    def _claim(self, entry: Entry) -> bytes | Entry:
+        """Return the stored claim if this caller won it, or else the entry that was there."""
+        if not self._store_checked and self._store.evicts():
+            raise StoreError("the store evicts keys when full: set maxmemory-policy to noeviction")
+        self._store_checked = True
+        claim = _written(entry)
+        while True:
+            try:
+                if self._store.add(NAMESPACE, entry.key, claim):
+                    return claim
+            except StoreError:
+                # The write may have arrived, and would put a call that never ran in doubt.
+                with suppress(StoreError):
+                    self._store.delete(NAMESPACE, entry.key, claim)
+                raise
+            if earlier := self.get(entry.key):
+                return earlier
+
+    def _record(self, claim: bytes, entry: Entry) -> None:
+        ttl = self._retention if entry.settled else None
+        written = _written(entry)
+        if not self._store.swap(NAMESPACE, entry.key, claim, written, ttl):
+            # The claim was resolved, which stands, or released although the tool was running.
+            self._store.add(NAMESPACE, entry.key, written, ttl)
+
+    def _existing(self, key: str) -> tuple[bytes, Entry]:
+        stored = self._store.get(NAMESPACE, key)
+        if stored is None:
+            raise LedgerError(f"the ledger has no call {key}")
+        return stored, _read(stored)
+
+
+def arguments_digest(raw_arguments: str) -> str:
+    """Equal for arguments that differ only in key order, spacing, escapes or `5` and `5.0`."""
+    return sha256(_canonical(_parse(raw_arguments)).encode()).hexdigest()
+
+
+def idempotency_key(*identity: object) -> str:
+    """Short and plain enough for a downstream service's own idempotency header."""
+    return "dw_" + sha256(_canonical(identity).encode()).hexdigest()[:32]
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+# Stored keys depend on these bytes, so they come from the standard library and never change.
+_parse = json.JSONDecoder(parse_float=_number).decode
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def _written(entry: Entry) -> bytes:
+    return dumps({name: getattr(entry, name) for name in Entry.__slots__})
+
+
+def _read(stored: bytes) -> Entry:
+    try:
+        entry = Entry(**loads(stored))
+        entry.status = Status(entry.status)
+        entry.error = entry.error and Failure(entry.error)
+    except (TypeError, ValueError) as error:
+        raise StoreError("the store holds a ledger entry that this release cannot read") from error
+    return entry

@@ -1,0 +1,294 @@
+"""Running the calls of one turn: check, authorise, claim, call and record."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any
+
+from deltawire._core import ToolCall
+from deltawire._json import loads
+from deltawire.stores import StoreError
+from deltawire.tools._errors import ToolError
+from deltawire.tools._ledger import Entry, Ledger, Status, arguments_digest, idempotency_key
+from deltawire.tools._outcome import Failure, Outcome, encode
+from deltawire.tools._runtime import Overdue, Runtime
+from deltawire.tools._tool import Tool
+
+logger = logging.getLogger("deltawire.tools")
+
+RETRY_SECONDS = 0.1
+RECORD_ATTEMPTS = 3
+FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.002, 0.1
+MAX_OVERDUE_THREADS = 32
+
+_MESSAGES = {
+    Failure.UNKNOWN_TOOL: "There is no tool of this name.",
+    Failure.DENIED: "This call is not permitted.",
+    Failure.BUSY: "Not run: the tool is stuck on earlier calls.",
+    Failure.TIMEOUT: "The tool did not answer in time.",
+    Failure.EXCEPTION: "The tool failed.",
+    Failure.RESULT_WITHHELD: "The tool ran, but its result cannot be shown. Do not repeat it.",
+    Failure.KEY_CONFLICT: "Not run: this operation was already requested with other arguments.",
+    Failure.STORE_UNAVAILABLE: "Not run now: the record of calls is unavailable.",
+    Failure.IN_DOUBT: "It is in doubt whether this call took effect. Do not repeat it.",
+    Failure.SKIPPED: "Not run: an earlier call in this turn is unsettled.",
+}
+# After these a later effect could overtake the earlier one, so it does not run.
+_UNSETTLED = (Failure.IN_DOUBT, Failure.STORE_UNAVAILABLE)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    tools: dict[str, Tool]
+    ledger: Ledger | None
+    authorize: Callable[[ToolCall, Any], Any] | None
+    redact: Callable[[ToolCall, Any], Any] | None
+    max_calls: int
+    max_concurrency: int
+    max_argument_bytes: int
+    wait: float
+
+
+@dataclass(slots=True)
+class Runner:
+    """Runs the turns of one scope."""
+
+    rules: Rules
+    runtime: Runtime
+    scope: str
+    context: Any
+    # Identical calls that earlier turns concluded. Only those make a repeat a new call: one that
+    # follows doubt or an exception keeps its key, and so cannot cause a second effect.
+    concluded: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scope, str) or not self.scope:
+            raise ValueError("scope must be a string that names one caller's one request")
+
+    async def run(self, calls: list[ToolCall], protocol: str | None) -> list[Outcome]:
+        limit = self.rules.max_calls
+        outcomes: list[Outcome] = []
+        reads: list[ToolCall] = []
+        occurrences = None
+        halted = False
+        for call in calls[:limit]:
+            tool = self._tool(call)
+            if tool is None or tool.read_only:
+                reads.append(call)
+                continue
+            outcomes += await self._read_all(reads)
+            reads = []
+            occurrences = occurrences or Counter(self.concluded)
+            if halted:
+                outcomes.append(_failed(call, Failure.SKIPPED))
+            else:
+                outcomes.append(await self._write(tool, call, protocol, occurrences))
+                halted = outcomes[-1].error in _UNSETTLED
+        outcomes += await self._read_all(reads)
+        for call in calls[limit:]:
+            message = f"Not run: a turn may make at most {limit} calls."
+            outcomes.append(_failed(call, Failure.TOO_MANY_CALLS, message))
+        return outcomes
+
+    def _tool(self, call: ToolCall) -> Tool | None:
+        return self.rules.tools.get(call.name) if call.namespace in (None, "functions") else None
+
+    def _check(self, tool: Tool, call: ToolCall) -> Outcome | None:
+        raw, limit = call.raw_arguments, self.rules.max_argument_bytes
+        if len(raw) * 4 > limit and len(raw.encode(errors="replace")) > limit:
+            message = f"The arguments may take at most {limit} bytes."
+            return _failed(call, Failure.ARGUMENTS_TOO_LARGE, message)
+        problems = ["$: must be a JSON object"] if call.free_form else tool.problems(loads(raw))
+        return _failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
+
+    async def _authorize(self, call: ToolCall) -> Outcome | None:
+        try:
+            hook = self.rules.authorize
+            # Only True permits: a hook that returns a reason or forgets to return has refused.
+            if hook is None or await self._ask(hook, call, self.context) is True:
+                return None
+        except Exception as error:
+            return _failed(call, Failure.DENIED, exception=error)
+        return _failed(call, Failure.DENIED)
+
+    async def _ask(self, hook: Callable[..., Any], *arguments: object) -> Any:
+        return await self.runtime.call(partial(hook, *arguments), None, iscoroutinefunction(hook))
+
+    async def _read_all(self, calls: list[ToolCall]) -> list[Outcome]:
+        lanes = min(len(calls), self.rules.max_concurrency)
+        if lanes < 2:
+            return [await self._read(call) for call in calls]
+        outcomes: dict[int, Outcome] = {}
+        positions = iter(list(range(len(calls))))
+
+        async def lane() -> None:
+            for position in positions:
+                outcomes[position] = await self._read(calls[position])
+
+        await self.runtime.in_parallel(lane, lanes)
+        return [outcomes[position] for position in range(len(calls))]
+
+    async def _read(self, call: ToolCall) -> Outcome:
+        tool = self._tool(call)
+        if tool is None:
+            return _failed(call, Failure.UNKNOWN_TOOL)
+        if refusal := self._check(tool, call) or await self._authorize(call) or _stuck(tool, call):
+            return refusal
+        outcome = await self._invoke(tool, call, None)
+        for attempt in range(tool.retries):
+            if outcome.error is not Failure.EXCEPTION:
+                break
+            await self.runtime.sleep(RETRY_SECONDS * (attempt + 1))
+            outcome = await self._invoke(tool, call, None)
+        return outcome
+
+    async def _write(
+        self, tool: Tool, call: ToolCall, protocol: str | None, seen: Counter[tuple[str, str]]
+    ) -> Outcome:
+        if refusal := self._check(tool, call):
+            return refusal
+        digest = arguments_digest(call.raw_arguments)
+        identity = (tool.name, digest)
+        occurrence = seen[identity]
+        seen[identity] += 1
+        if refusal := await self._authorize(call):
+            return refusal
+        try:
+            key = self._key(tool, call, digest, occurrence)
+        except Exception as error:
+            return _failed(call, Failure.EXCEPTION, exception=error)
+        now = time.time()
+        deadline = None if tool.timeout is None else now + tool.timeout
+        entry = Entry(key, self.scope, protocol, call.id, tool.name, digest, now, deadline)
+        ledger = self.rules.ledger
+        assert ledger is not None
+        # A caller that gives up usually retries, and should then find a result instead of doubt.
+        outcome = await self.runtime.see_through(partial(self._once, ledger, tool, call, entry))
+        if isinstance(outcome, Entry):
+            outcome = await self._replay(ledger, call, entry, outcome)
+        outcome.key = key
+        if outcome.error in (None, Failure.TOOL_ERROR):
+            self.concluded[identity] = self.concluded.get(identity, 0) + 1
+        return outcome
+
+    def _key(self, tool: Tool, call: ToolCall, digest: str, occurrence: int) -> str:
+        if tool.key is None:
+            return idempotency_key(self.scope, tool.name, digest, occurrence)
+        business_key = tool.key(loads(call.raw_arguments), self.context)
+        if type(business_key) not in (str, int) or business_key == "":
+            raise TypeError(f"the key function of {tool.name} must return a string or an integer")
+        return idempotency_key(tool.name, str(business_key))
+
+    async def _once(
+        self, ledger: Ledger, tool: Tool, call: ToolCall, entry: Entry
+    ) -> Outcome | Entry:
+        """Claim, call and record, or return the entry of whoever claimed first."""
+        use_store = self.runtime.use_store
+        try:
+            if refusal := _stuck(tool, call):
+                # A replay needs no thread, so it still gets its result.
+                return await use_store(ledger.get, entry.key) or refusal
+            claim = await use_store(ledger._claim, entry)
+        except StoreError as error:
+            return _failed(call, Failure.STORE_UNAVAILABLE, exception=error)
+        if isinstance(claim, Entry):
+            return claim
+        try:
+            outcome = await self._invoke(tool, call, entry.key)
+        except BaseException:
+            entry.status = Status.IN_DOUBT
+            with suppress(StoreError):
+                await use_store(ledger._record, claim, entry)
+            raise
+        if outcome.error is Failure.TIMEOUT:
+            entry.status, outcome = Status.IN_DOUBT, _failed(call, Failure.IN_DOUBT)
+        elif outcome._json is not None:
+            entry.status, entry.result = Status.SUCCEEDED, outcome._json.decode()
+        else:
+            if outcome.error is Failure.EXCEPTION:
+                outcome.message = "The tool failed, perhaps after taking effect. Do not repeat it."
+            entry.status, entry.error, entry.message = Status.FAILED, outcome.error, outcome.message
+        return await self._record(ledger, claim, entry, outcome)
+
+    async def _record(
+        self, ledger: Ledger, claim: bytes, entry: Entry, outcome: Outcome
+    ) -> Outcome:
+        for attempt in range(RECORD_ATTEMPTS):
+            if attempt:
+                await self.runtime.sleep(RETRY_SECONDS * attempt)
+            try:
+                await self.runtime.use_store(ledger._record, claim, entry)
+            except StoreError as error:
+                failure = error
+            else:
+                return outcome
+        unrecorded = _failed(outcome.call, Failure.IN_DOUBT, exception=failure)
+        unrecorded.value = outcome.value
+        return unrecorded
+
+    async def _replay(self, ledger: Ledger, call: ToolCall, wanted: Entry, entry: Entry) -> Outcome:
+        if entry.digest != wanted.digest:
+            return _failed(call, Failure.KEY_CONFLICT)
+        give_up = time.monotonic() + self.rules.wait
+        pause = FIRST_POLL_SECONDS
+        while entry.may_be_running and (left := give_up - time.monotonic()) > 0:
+            await self.runtime.sleep(min(pause, left))
+            pause = min(pause * 2, LAST_POLL_SECONDS)
+            with suppress(StoreError):
+                latest = await self.runtime.use_store(ledger.get, entry.key)
+                if latest is None or latest.token != entry.token:
+                    break
+                entry = latest
+        if not entry.settled:
+            return _failed(call, Failure.IN_DOUBT)
+        return Outcome(call, entry.value, entry.error, entry.message, replayed=True)
+
+    async def _invoke(self, tool: Tool, call: ToolCall, key: str | None) -> Outcome:
+        # Parsed afresh, so that a tool that changes its arguments cannot change the call.
+        arguments = loads(call.raw_arguments)
+        for name in tool.supplied:
+            arguments[name] = self.context if name == "context" else key
+        try:
+            function = partial(tool.function, **arguments)
+            value = await self.runtime.call(function, tool.timeout, tool.is_async)
+        except Overdue as overdue:
+            if overdue.job is not None:
+                tool.overdue.append(overdue.job)
+            return _failed(call, Failure.TIMEOUT)
+        except ToolError as error:
+            return _failed(call, Failure.TOOL_ERROR, exception=error)
+        except (Exception, SystemExit) as error:
+            return _failed(call, Failure.EXCEPTION, exception=error)
+        try:
+            if self.rules.redact is not None:
+                value = await self._ask(self.rules.redact, call, value)
+            return Outcome(call, value, _json=encode(value))
+        except Exception as error:
+            return _failed(call, Failure.RESULT_WITHHELD, exception=error)
+
+
+def _stuck(tool: Tool, call: ToolCall) -> Outcome | None:
+    """Threads cannot be stopped, so a tool that hangs must not be given ever more of them."""
+    if tool.overdue:
+        tool.overdue = [job for job in tool.overdue if job.running]
+    return _failed(call, Failure.BUSY) if len(tool.overdue) >= MAX_OVERDUE_THREADS else None
+
+
+def _failed(
+    call: ToolCall,
+    failure: Failure,
+    message: str | None = None,
+    exception: BaseException | None = None,
+) -> Outcome:
+    if isinstance(exception, ToolError):
+        message = str(exception) or "The tool refused."
+    elif exception is not None:
+        # Only the store's errors are known to hold neither arguments nor secrets.
+        cause = exception if isinstance(exception, StoreError) else type(exception).__name__
+        logger.warning("a call of %s ended as %s: %s", call.name, failure, cause)
+    return Outcome(call, None, failure, message or _MESSAGES[failure], exception=exception)

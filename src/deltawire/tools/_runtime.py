@@ -1,0 +1,207 @@
+"""The two ways of waiting, so that the logic above them is written once, as coroutines.
+
+No coroutine of `Blocking` ever suspends, and `finish` runs one to its end without an event loop.
+"""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import wait
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from inspect import isawaitable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+T = TypeVar("T")
+Lane = Callable[[], Coroutine[Any, Any, None]]
+
+MAX_IDLE_THREADS = 16
+
+
+class Job:
+    """One call of a function, which keeps its value or exception for another thread."""
+
+    __slots__ = ("context", "done", "error", "function", "running", "value")
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+        self.context = copy_context()
+        self.error: BaseException | None = None
+        self.running = False
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def run(self) -> None:
+        self.running = True
+        try:
+            self.value = self.context.run(self.function)
+        except BaseException as error:
+            self.error = error
+        self.running = False
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Overdue(Exception):
+    """A call passed its time limit. A coroutine was cancelled, but a thread's `job` goes on."""
+
+    def __init__(self, job: Job | None = None) -> None:
+        self.job = job
+
+
+class Background:
+    """Daemon threads. A stuck tool in a ThreadPoolExecutor would keep the process from exiting."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._idle: list[SimpleQueue[Job]] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+
+    def start(self, function: Callable[[], Any]) -> Job:
+        job = Job(function)
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            threading.Thread(None, self._work, "deltawire-tool", (inbox,), daemon=True).start()
+        inbox.put(job)
+        return job
+
+    def wait_for(self, awaitable: Awaitable[T], timeout: float | None) -> T:
+        """Await on one lasting event loop, so that a tool can keep a client between calls."""
+
+        async def awaited() -> T:
+            return await awaitable
+
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self.start(partial(_serve, self._loop))
+        future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        try:
+            if not wait([future], timeout).done:
+                raise Overdue
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _work(self, inbox: SimpleQueue[Job]) -> None:
+        stays = True
+        while stays:
+            job = inbox.get()
+            job.run()
+            if stays := len(self._idle) < MAX_IDLE_THREADS:
+                self._idle.append(inbox)
+            job.done.release()
+            del job
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # A task that exits stops the loop. Its caller gets that exception through the future.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+_tasks: set[asyncio.Task[Any]] = set()  # asyncio itself holds tasks only weakly
+_background = Background()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_background.reset)
+
+
+def finish(awaitable: Awaitable[T]) -> T:
+    """Run a coroutine that waits only through `Blocking`."""
+    try:
+        awaitable.send(None)  # type: ignore[attr-defined]
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking coroutine suspended")
+
+
+class Blocking:
+    async def call(self, function: Callable[[], Any], timeout: float | None, is_async: bool) -> Any:
+        """Call the user's function, and await what it returns if that can be awaited."""
+        if is_async or timeout is None:
+            value = function()
+        else:
+            job = _background.start(function)
+            if not job.done.acquire(True, timeout):
+                raise Overdue(job)
+            value = job.result()
+        return _background.wait_for(value, timeout) if isawaitable(value) else value
+
+    async def use_store(self, function: Callable[..., T], *arguments: object) -> T:
+        return function(*arguments)
+
+    def see_through(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
+        """Finish the work even if the caller is cancelled meanwhile."""
+        return work()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def in_parallel(self, lane: Lane, count: int) -> None:
+        jobs = [_background.start(lambda: finish(lane())) for _ in range(count - 1)]
+        await lane()
+        for job in jobs:
+            job.done.acquire()
+            job.result()
+
+
+class Concurrent:
+    """The same methods for asyncio and Trio."""
+
+    async def call(self, function: Callable[[], Any], timeout: float | None, is_async: bool) -> Any:
+        job = None
+        with anyio.move_on_after(timeout):
+            if is_async:
+                value = function()
+            else:
+                job = Job(function)
+                # A limiter of its own, or waiting for a free thread would use up the call's time.
+                limiter = anyio.CapacityLimiter(1)
+                await anyio.to_thread.run_sync(job.run, abandon_on_cancel=True, limiter=limiter)
+                value = job.result()
+            return await value if isawaitable(value) else value
+        raise Overdue(job)
+
+    async def use_store(self, function: Callable[..., T], *arguments: object) -> T:
+        return await anyio.to_thread.run_sync(function, *arguments)
+
+    async def see_through(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        await anyio.lowlevel.checkpoint()
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            # A cancel scope is no shield against `Task.cancel`, so the work gets its own task.
+            task = asyncio.create_task(work())
+            _tasks.add(task)
+            task.add_done_callback(_tasks.discard)
+            return await asyncio.shield(task)
+        with anyio.CancelScope(shield=True):
+            value = await work()
+        return value
+
+    async def sleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+    async def in_parallel(self, lane: Lane, count: int) -> None:
+        async with anyio.create_task_group() as group:
+            for _ in range(count):
+                group.start_soon(lane)
+
+
+Runtime = Blocking | Concurrent
+BLOCKING, CONCURRENT = Blocking(), Concurrent()

@@ -1,0 +1,153 @@
+"""The allowlist of tools."""
+
+import math
+import os
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from inspect import getdoc
+from typing import Any, Self, TypeVar
+
+from deltawire._core import ToolCall
+from deltawire._result import Result
+from deltawire.stores import Store, open_store
+from deltawire.tools._ledger import Ledger
+from deltawire.tools._outcome import Outcome
+from deltawire.tools._run import Rules, Runner
+from deltawire.tools._runtime import BLOCKING, CONCURRENT, finish
+from deltawire.tools._tool import Json, KeyFunction, Tool
+from deltawire.tools._turns import turns_of, whole_calls
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+DAY = 86_400.0
+
+
+class Toolbox:
+    """The functions that a model may call, and the rules under which they run.
+
+    `authorize(call, context)` permits a call by returning True, and `redact(call, value)` returns
+    what is stored and shown in place of a value. Either may be async. Times are in seconds.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store | None = None,
+        *,
+        authorize: Callable[[ToolCall, Any], Any] | None = None,
+        redact: Callable[[ToolCall, Any], Any] | None = None,
+        max_calls: int = 64,
+        max_concurrency: int = 8,
+        max_argument_bytes: int = 1 << 20,
+        wait: float = 10.0,
+        retention: float | None = 30 * DAY,
+    ) -> None:
+        check_counts(
+            1,
+            max_calls=max_calls,
+            max_concurrency=max_concurrency,
+            max_argument_bytes=max_argument_bytes,
+        )
+        check_seconds(wait=wait or None, retention=retention)
+        self._own_store = None
+        if store is not None and not isinstance(store, Store):
+            store = self._own_store = open_store(store)
+        ledger = None if store is None else Ledger(store, retention, wait)
+        self._rules = Rules(
+            {}, ledger, authorize, redact, max_calls, max_concurrency, max_argument_bytes, wait
+        )
+
+    @property
+    def ledger(self) -> Ledger:
+        """The record of calls with side effects, in which to list and resolve those in doubt."""
+        if self._rules.ledger is None:
+            raise ValueError("this toolbox has no store, and so no ledger")
+        return self._rules.ledger
+
+    def add(
+        self,
+        function: Function,
+        schema: Json,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        read_only: bool = False,
+        timeout: float | None = 30.0,
+        retries: int | None = None,
+        key: KeyFunction | None = None,
+        strict: bool = False,
+    ) -> Function:
+        """Allow a function, which is called with keyword arguments that satisfy `schema`.
+
+        It is taken to have side effects unless `read_only`. `key(arguments, context)` gives a
+        business key, under which the tool runs once in all scopes together.
+        """
+        named = function.func if isinstance(function, partial) else function
+        name = getattr(named, "__name__", "") if name is None else name
+        if name in self._rules.tools:
+            raise ValueError(f"the toolbox already has a tool named {name}")
+        if not read_only and self._rules.ledger is None:
+            raise ValueError(
+                f"{name} has side effects, which need a store: use Toolbox(store='calls.db'), "
+                "or add it with read_only=True"
+            )
+        if retries and not read_only:
+            raise ValueError(f"{name} has side effects, and only read-only tools are retried")
+        if key and read_only:
+            raise ValueError(f"{name} is read-only, and only tools with side effects have a key")
+        retries = int(read_only) if retries is None else retries
+        check_counts(0, retries=retries)
+        check_seconds(timeout=timeout)
+        description = getdoc(named) if description is None else description
+        self._rules.tools[name] = Tool(
+            function, name, description, schema, read_only, timeout, retries, key, strict
+        )
+        return function
+
+    def definitions(self, protocol: str) -> list[Json]:
+        """The `tools` field of a request."""
+        turns = turns_of(protocol)
+        definitions = []
+        for tool in self._rules.tools.values():
+            described = {"description": tool.description} if tool.description else {}
+            # Some servers refuse a schema that lacks either of these.
+            schema = {"type": "object", "properties": {}} | deepcopy(tool.schema)
+            definitions.append(turns.define({"name": tool.name, **described}, schema, tool.strict))
+        return definitions
+
+    def run(self, result: Result, *, scope: str, context: Any = None) -> list[Outcome]:
+        """Give each completed call one outcome, in the model's order.
+
+        `scope` names one caller's one model request, and stays the same when that is retried.
+        If the turn is not whole, this raises a `StreamError` and runs nothing.
+        """
+        runner = Runner(self._rules, BLOCKING, scope, context)
+        return finish(runner.run(whole_calls(result), result.protocol))
+
+    async def arun(self, result: Result, *, scope: str, context: Any = None) -> list[Outcome]:
+        """`run` for asyncio and Trio."""
+        runner = Runner(self._rules, CONCURRENT, scope, context)
+        return await runner.run(whole_calls(result), result.protocol)
+
+    def close(self) -> None:
+        """Close the store, if the toolbox opened it."""
+        if self._own_store is not None:
+            self._own_store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def check_counts(least: int, **counts: int) -> None:
+    for name, count in counts.items():
+        if type(count) is not int or count < least:
+            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
+
+
+def check_seconds(**spans: float | None) -> None:
+    for name, seconds in spans.items():
+        if seconds is not None and not 0 < seconds < math.inf:
+            raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")

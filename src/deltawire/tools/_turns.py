@@ -1,0 +1,96 @@
+"""From a finished turn to its calls, and from their outcomes to the next request."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from deltawire._core import ToolCall
+from deltawire._errors import StreamDisconnected, StreamFailed
+from deltawire._result import Result
+from deltawire._translator import write_response
+from deltawire._vocabulary import State, StopReason, check_protocol
+from deltawire.protocols._reader import Json
+from deltawire.protocols._turns import Answer, Turns
+from deltawire.protocols.chat import turns as chat
+from deltawire.protocols.messages import turns as messages
+from deltawire.protocols.responses import turns as responses
+from deltawire.tools._errors import TurnIncomplete
+from deltawire.tools._outcome import Outcome
+
+RUNNABLE_STOPS = (StopReason.TOOL_CALLS, StopReason.STOP, StopReason.PAUSE)
+
+_TURNS: dict[str, Turns] = {"chat": chat, "responses": responses, "messages": messages}
+_ERRORS = {State.FAILED: StreamFailed, State.DISCONNECTED: StreamDisconnected}
+
+
+def turns_of(protocol: str) -> Turns:
+    return _TURNS[check_protocol(protocol)]
+
+
+def whole_calls(result: Result) -> list[ToolCall]:
+    """The calls of a turn that the model finished. One that was stopped may have meant more."""
+    _check_completed(result)
+    if result.stop_reason not in RUNNABLE_STOPS:
+        raise TurnIncomplete(result)
+    return result.tool_calls
+
+
+def check_chain(protocol: str, request: Mapping[str, Any]) -> None:
+    if protocol != "responses" or request.get("store") is False:
+        raise ValueError("chain=True needs the responses protocol, and a request that is stored")
+
+
+def next_request(
+    request: Mapping[str, Any],
+    result: Result,
+    outcomes: Iterable[Outcome] = (),
+    *,
+    chain: bool = False,
+) -> Json:
+    """The request that follows `request`, with the model's turn and one outcome for each call.
+
+    With `chain`, a Responses request names `previous_response_id` instead of replaying the turn.
+    """
+    _check_completed(result)
+    protocol = str(result.protocol)
+    if chain:
+        check_chain(protocol, request)
+        if not result.id or result.dropped_calls:
+            # The server would wait for the answer to a call that it stored and we dropped.
+            raise ValueError("chain=True needs a response that has an id and no dropped call")
+    answers = _answers(result.tool_calls, list(outcomes))
+    response = _response(result, protocol)
+    return turns_of(protocol).follow(dict(request), response, answers, chain)
+
+
+def _check_completed(result: Result) -> None:
+    if not isinstance(result, Result):
+        raise TypeError(f"expected the Result of a stream, not a {type(result).__name__}")
+    if result.state is not State.COMPLETED:
+        raise _ERRORS.get(result.state, TurnIncomplete)(result)
+
+
+def _answers(calls: list[ToolCall], outcomes: list[Outcome]) -> list[Answer]:
+    by_id = {outcome.id: outcome for outcome in outcomes}
+    if len(by_id) != len(outcomes) or by_id.keys() != {call.id for call in calls}:
+        raise ValueError(
+            f"each call needs exactly one outcome: the calls are {[call.id for call in calls]}, "
+            f"and the outcomes are for {[outcome.id for outcome in outcomes]}"
+        )
+    return [Answer(c.id, by_id[c.id].content, not by_id[c.id].ok, c.free_form) for c in calls]
+
+
+def _response(result: Result, protocol: str) -> Json:
+    """The chosen choice alone, without its dropped calls, as its protocol's JSON response."""
+    index = result.choice_index
+    parts = [
+        part
+        for part in result.parts
+        if part.choice == index and not (isinstance(part, ToolCall) and part.reason)
+    ]
+    reply = write_response(replace(result, parts=parts, further_stops=None), protocol)
+    if reply.error:
+        raise StreamFailed(replace(result, state=State.FAILED, error=reply.error))
+    if index:
+        del reply.body["choices"][0]
+    return reply.body
