@@ -19,8 +19,7 @@ from deltawire.gateway._plan import Attempt, Plan
 from deltawire.gateway._record import Record, loss_header
 from deltawire.gateway._relays import Passthrough, Relay, Translation
 from deltawire.gateway._upstream import Response
-from deltawire.gateway._watch import Silence, Watch
-from deltawire.live._tracker import Interrupted
+from deltawire.gateway._watch import Interrupted, Silence, Watch
 from deltawire.requests import MalformedRequest
 
 # Another upstream would find the same fault, and the client must act on it.

@@ -14,13 +14,12 @@ from deltawire._translator import write_error
 from deltawire._vocabulary import Limits
 from deltawire.gateway._client import Failure, refusal
 from deltawire.gateway._config import Config, Upstream
-from deltawire.gateway._watch import Watch
+from deltawire.gateway._watch import Interrupted, Watch
 from deltawire.live._tracker import (
     LINGER_SECONDS,
     MAX_ERROR_BYTES,
     MAX_ERROR_SECONDS,
     MAX_LINGER_BYTES,
-    Interrupted,
 )
 
 Response = aiohttp.ClientResponse

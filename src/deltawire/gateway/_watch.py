@@ -9,7 +9,6 @@ from time import monotonic
 
 from deltawire.gateway._client import ClientLeft, Receive
 from deltawire.gateway._config import Config
-from deltawire.live._tracker import Interrupted
 
 # How long a client gets to take the error that ends its request.
 GRACE_SECONDS = 2.0
@@ -17,6 +16,14 @@ GRACE_SECONDS = 2.0
 
 class Silence(Exception):
     """The client is due a heartbeat."""
+
+
+class Interrupted(Exception):
+    """The gateway stopped waiting."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Watch:
@@ -35,14 +42,13 @@ class Watch:
         "is_over",
         "may_beat",
         "spoke",
-        "started",
     )
 
     def __init__(self, config: Config) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._config, self._task, self._prior = config, task, task.cancelling()
-        self.started = self.heard = self.spoke = now = monotonic()
+        self.heard = self.spoke = now = monotonic()
         self._end = now + config.total_timeout
         self._reason: Exception | None = None
         self._listener: asyncio.Task[None] | None = None
