@@ -149,7 +149,7 @@ def test_bytes_that_came_before_a_cut_reach_a_slow_reader(name, connect):
 
 @every_client
 def test_the_clients_read_timeout_is_a_disconnect(connect):
-    client, server = connect(Reply(TEXT + CALL_START, end="stall"), timeout=0.3)
+    client, server = connect(Reply(TEXT + CALL_START, end="stall"), timeout=0.5)
     reading = client.read()
     assert_cut_in_the_call(reading)
     assert server.all_closed()

@@ -7,6 +7,7 @@ import os
 import tracemalloc
 import urllib.request
 import zlib
+from collections.abc import AsyncIterator
 from functools import partial
 
 import anyio
@@ -177,6 +178,18 @@ def test_dropping_a_stream_closes_its_source():
     source = (frame for frame in FRAMES)
     next(deltawire.stream(source))
     assert next(source, None) is None
+
+
+def test_dropping_an_async_stream_closes_its_source():
+    async def read():
+        closed = asyncio.Event()
+        chunks = deltawire.atap(arriving(TEXT, 60), on_summary=lambda _: closed.set())
+        assert isinstance(chunks, AsyncIterator)
+        await anext(chunks)
+        del chunks
+        await asyncio.wait_for(closed.wait(), 10)
+
+    asyncio.run(read())
 
 
 def test_a_taps_memory_does_not_grow_with_the_stream():

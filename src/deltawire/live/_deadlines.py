@@ -34,15 +34,15 @@ class Deadlines:
         self._scope: anyio.CancelScope | None = None
         self._prior_cancellations = 0
 
-    def start(self, read: Read) -> tuple[Read, Callable[[], asyncio.Task[Any] | None]]:
-        """Return the read to use, and the function that gives `waiter`."""
+    def start(self, read: Read) -> tuple[Read, asyncio.AbstractEventLoop | None]:
+        """Return the read to use and, on asyncio, the loop whose current task is the `waiter`."""
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
             # Trio can interrupt a task only through a scope.
-            return partial(self.in_scope, read), lambda: None
+            return partial(self.in_scope, read), None
         task = asyncio.current_task()
         self._prior_cancellations = task.cancelling() if task else 0
         self._check()
-        return read, partial(asyncio.current_task, asyncio.get_running_loop())
+        return read, asyncio.get_running_loop()
 
     def stop(self) -> None:
         if self._timer:

@@ -111,8 +111,9 @@ def _httpx_body(response: Any) -> Body:
             body.chunks = inflate(chunks)
         # HTTP/2 shares its socket with other requests, and keeps it when one is closed.
         network = response.extensions.get("network_stream")
-        if network is not None and response.http_version == "HTTP/1.1":
-            body.impatience = partial(_shut_down_after, network.get_extra_info("socket"))
+        sock = network and network.get_extra_info("socket")
+        if sock and response.http_version != "HTTP/2":
+            body.impatience = partial(_shut_down_after, sock)
     return body
 
 
@@ -152,7 +153,8 @@ def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
     # httpx fixes its read timeout when the body starts, so only this can wake a read.
     import socket
 
-    return _after(seconds, lambda: sock.shutdown(socket.SHUT_RDWR))
+    # A TLS socket's own `shutdown` would let a later read return undecrypted bytes.
+    return _after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))
 
 
 @contextmanager

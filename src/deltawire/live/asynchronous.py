@@ -1,11 +1,13 @@
 """`astream`, `acollect` and `atap`: the engine over an async source, on asyncio or trio."""
 
+import weakref
+from asyncio import current_task
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from inspect import isawaitable
 from time import monotonic
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar, Unpack
 
 import anyio
 
@@ -41,7 +43,12 @@ class AsyncOptions(Options, total=False):
 class AsyncStream(Tracked, Generic[Item]):
     """The async form of `Stream`. Cancelling a read also closes the response."""
 
-    __slots__ = ("_driver", "_items", "_next")
+    # As a slot, `__anext__` can be the generator's own, which saves a Python call for each item.
+    __slots__ = ("__anext__", "__weakref__", "_driver", "_items")
+
+    if TYPE_CHECKING:
+
+        def __anext__(self) -> Awaitable[Item]: ...
 
     def __init__(
         self,
@@ -54,18 +61,12 @@ class AsyncStream(Tracked, Generic[Item]):
         **options: Unpack[Options],
     ) -> None:
         self._tracker = Tracker(protocol, is_tap, **options)
-        self._driver = _Driver(source, self._tracker, Deadlines(idle_timeout, total_timeout))
+        self._driver = _Driver(source, self, Deadlines(idle_timeout, total_timeout))
         self._items: AsyncGenerator[Item, None] = self._driver.items()
-        self._next = self._items.__anext__
+        self.__anext__ = self._items.__anext__  # type: ignore[method-assign]
 
     def __aiter__(self) -> Self:
         return self
-
-    def __anext__(self) -> Awaitable[Item]:
-        # A generator that was cancelled would from then on look like one that had finished.
-        if self._tracker.closed:
-            self._tracker.raise_unless_completed()
-        return self._next()
 
     async def __aenter__(self) -> Self:
         await self._driver.open()
@@ -112,12 +113,14 @@ async def acollect(
 
 
 class _Driver:
-    __slots__ = ("_source", "_tracker", "deadlines")
+    __slots__ = ("_source", "_stream", "_tracker", "deadlines")
 
-    def __init__(self, source: Any, tracker: Tracker, deadlines: Deadlines) -> None:
-        self._source, self._tracker, self.deadlines = source, tracker, deadlines
+    def __init__(self, source: Any, stream: AsyncStream[Any], deadlines: Deadlines) -> None:
+        self._source, self._tracker, self.deadlines = source, stream._tracker, deadlines
+        # The reference is weak so that dropping the stream closes the response.
+        self._stream = weakref.ref(stream)
         if body := async_body(source):
-            tracker.attach(body)
+            self._tracker.attach(body)
 
     async def open(self) -> Body:
         if self._tracker.body:
@@ -144,7 +147,7 @@ class _Driver:
             body = await self.open()
             if tracker.refused:
                 deadlines.idle = min(deadlines.idle, MAX_ERROR_SECONDS)
-            read, current_task = deadlines.start(body.chunks.__anext__)
+            read, loop = deadlines.start(body.chunks.__anext__)
             feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
             done = False
             while not done:
@@ -152,7 +155,7 @@ class _Driver:
                     deadlines.since = now = monotonic()
                     if now >= deadlines.end:
                         raise deadlines.reason()
-                    deadlines.waiter = current_task()
+                    deadlines.waiter = current_task(loop) if loop else None
                     chunk = await read()
                 except BaseException as error:
                     deadlines.waiter = None
@@ -193,10 +196,17 @@ class _Driver:
         if not tracker.closed:
             tracker.closed, tracker.lingers = True, False
             self.deadlines.stop()
+            # A generator that was cancelled would from now on look like one that had finished.
+            if stream := self._stream():
+                stream.__anext__ = self._repeat_verdict  # type: ignore[method-assign]
             async with AsyncExitStack() as steps:
                 steps.callback(tracker.finish)
                 for close in reversed(tracker.body.closers if tracker.body else ()):
                     steps.push_async_callback(_despite_cancellation, close)
+
+    async def _repeat_verdict(self) -> NoReturn:
+        self._tracker.raise_unless_completed()
+        raise StopAsyncIteration
 
 
 async def _despite_cancellation(close: Callable[[], Any]) -> None:
