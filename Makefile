@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo test lint bench sanitize fuzz clean
+.PHONY: demo test lint bench sanitize fuzz arm package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -44,6 +44,12 @@ fuzz: $(DEV)
 	$(SANITIZED) LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 		PYTHONPATH=$(CURDIR)/build/fuzz/lib $(BIN)/python -m tests.fuzz.run build/fuzz/corpus \
 		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/
+
+arm: $(DEV)
+	scripts/arm.sh $(BIN)/python
+
+package: $(DEV)
+	scripts/package.sh $(BIN)/python
 
 clean:
 	rm -rf build dist src/*.egg-info src/deltawire/*.so $(VENV) $(BENCH)

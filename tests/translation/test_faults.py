@@ -282,7 +282,7 @@ def test_free_form_and_namespaced_calls_do_not_vanish():
     body = responses(*item(0, call, input=""))
     for target in ("chat", "messages"):
         assert seen("responses", target, body).calls == [("c", "sh", {"input": '"\n'})]
-        assert loss_codes("responses", target, body) == {"free_form_wrapped", "namespace"}
+        assert loss_codes("responses", target, body) == {"freeform_wrapped", "namespace"}
 
 
 @each_target

@@ -151,7 +151,7 @@ class Audience:
                 free_form = shows_free_form = True
         if free_form and not shows_free_form:
             free_form = False
-            self.lose(index, "free_form_wrapped", f"the text is in the field {WRAPPED_FIELD!r}")
+            self.lose(index, "freeform_wrapped", f"the text is in the field {WRAPPED_FIELD!r}")
         return ClientCall(call_id, name, namespace, free_form, item)
 
     def unwrap(self, call: ToolCall) -> str:
