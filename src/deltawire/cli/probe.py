@@ -1,0 +1,137 @@
+"""`deltawire probe`: whether an endpoint really works for agents."""
+
+import json
+import os
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+
+from deltawire._json import loads
+from deltawire._vocabulary import PROTOCOLS, check_protocol
+from deltawire.cli._io import UsageError
+from deltawire.probe import CHECKS, EndpointError, Finding, Target, as_markdown, as_table, probe
+from deltawire.probe._run import MAX_SECONDS, MAX_TOKENS, TIMEOUT
+from deltawire.probe._target import merged
+from deltawire.requests import Profile
+
+KEY_VARIABLE = "DELTAWIRE_API_KEY"
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        f"The key is read from {KEY_VARIABLE}, and that of a second server from {KEY_VARIABLE}_2. "
+        "JSON may start with the protocols that it is for, as in chat,responses={...}. "
+        "Exit status: 0 if nothing fails, 1 if a check fails, 2 if the probe cannot run."
+    )
+    add = parser.add_argument
+    add("urls", metavar="BASE_URL", nargs="+", help="several appear side by side")
+    add("--protocol", action="append", help=f"any of {','.join(PROTOCOLS)}, or all (default: chat)")
+    add("--model", action="append", required=True, help="once, or once for each URL")
+    add("--check", action="append", help=f"run only these, of {', '.join(CHECKS)}")
+    add("--repeat", type=int, default=1, metavar="N", help="run each check N times")
+    add("--record", metavar="DIR", help="save each reply for `deltawire inspect`")
+    for flag, kind, default, about in (
+        ("--max-tokens", int, MAX_TOKENS, "the token limit of a reply"),
+        ("--timeout", float, TIMEOUT, "seconds for one request"),
+        ("--max-seconds", float, MAX_SECONDS, "seconds for the whole probe"),
+    ):
+        add(flag, type=kind, default=default, metavar="N", help=f"{about} (default: {default:g})")
+    for flag, about in (
+        ("--extra", "fields to merge into every request"),
+        ("--call-extra", "fields to merge into the requests that force a tool call"),
+        ("--profile", "what the server is known to do differently"),
+    ):
+        add(flag, action="append", default=[], metavar="JSON", help=about)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print everything as one JSON object")
+    form.add_argument("--markdown", action="store_true", help="print the report as Markdown")
+
+
+def run(args: Namespace) -> int:
+    try:
+        targets = _targets(args)
+        checks = _listed(args.check) if args.check else list(CHECKS)
+        steps, total = count(1), len(targets) * len(checks)
+
+        def progress(target: Target, check: str, finding: Finding) -> None:
+            step = f"[{next(steps)}/{total}] {target.protocol} {check}"
+            print(f"{step}: {finding.verdict}", file=sys.stderr, flush=True)
+
+        reports = probe(
+            *targets,
+            checks=checks,
+            repeat=args.repeat,
+            max_tokens=args.max_tokens,
+            timeout=args.timeout,
+            max_seconds=args.max_seconds,
+            record=args.record,
+            progress=None if args.json and not sys.stderr.isatty() else progress,
+        )
+    except EndpointError as error:
+        hint = f". Set {KEY_VARIABLE}, or {KEY_VARIABLE}_2 for a second server"
+        raise UsageError(f"{error}{hint if error.problem == 'key' else ''}") from None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        raise UsageError(f"cannot use {error.filename or 'a file'}: {error.strerror}") from None
+    failed = any(report.failed for report in reports)
+    if args.json:
+        document = {"failed": failed, "reports": [report.as_dict() for report in reports]}
+        print(json.dumps(document, indent=2))
+    else:
+        text = (as_markdown if args.markdown else as_table)(reports)
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    return int(failed)
+
+
+def _targets(args: Namespace) -> list[Target]:
+    protocols = _listed(args.protocol or ["chat"])
+    if not protocols:
+        raise ValueError("--protocol names no protocol")
+    models = args.model * len(args.urls) if len(args.model) == 1 else args.model
+    if len(models) != len(args.urls):
+        raise ValueError("give --model once, or once for each URL")
+    return [
+        Target(
+            url,
+            protocol,
+            model,
+            _key(args.urls, position),
+            Profile.from_dict(_fields("--profile", args.profile, protocol)),
+            _fields("--extra", args.extra, protocol),
+            _fields("--call-extra", args.call_extra, protocol),
+        )
+        for position, (url, model) in enumerate(zip(args.urls, models, strict=True))
+        for protocol in (PROTOCOLS if "all" in protocols else protocols)
+    ]
+
+
+def _key(urls: list[str], position: int) -> str | None:
+    """A URL's own key. The first one's is shared only within its own server."""
+    own = os.environ.get(f"{KEY_VARIABLE}_{position + 1}") if position else None
+    if own is None and urlsplit(urls[position])[:2] == urlsplit(urls[0])[:2]:
+        return os.environ.get(KEY_VARIABLE)
+    return own
+
+
+def _listed(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(",".join(values).replace(",", " ").split()))
+
+
+def _fields(flag: str, values: list[str], protocol: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for value in values:
+        scope = re.match(r"([\w, ]+)=", value)
+        try:
+            given = loads(value[scope.end() :] if scope else value)
+        except ValueError as error:
+            raise ValueError(f"{flag} is not JSON: {error}") from None
+        if not isinstance(given, dict):
+            raise ValueError(f"{flag} must be a JSON object")
+        if not scope or protocol in [check_protocol(name) for name in _listed([scope[1]])]:
+            # A null has to last until it meets the field that it removes.
+            fields = merged(fields, given) | {k: v for k, v in given.items() if v is None}
+    return fields

@@ -1,0 +1,94 @@
+"""The first request, which names a wrong address, key, model or protocol before any check runs."""
+
+import re
+from contextlib import suppress
+
+from deltawire._decoder import Decoder
+from deltawire._errors import DeltawireError, ErrorKind
+from deltawire._json import loads
+from deltawire._vocabulary import State
+from deltawire.probe._findings import Concluded
+from deltawire.probe._session import MIN_TOKENS, Session
+from deltawire.probe._wire import Exchange
+from deltawire.requests import Message, Request
+
+MAX_LISTED_MODELS = 8
+
+_BAD_KEY = (
+    r"api[ _-]?key (is )?(not valid|invalid|missing)|(invalid|incorrect|missing) api[ _-]?key"
+)
+_BAD_MODEL = (
+    r"(unknown|invalid|no such|not a valid|unsupported) model|model_not_found|deploymentnotfound"
+    r"|model\b.{0,200}(not found|not exist|not loaded)"
+)
+
+
+class EndpointError(DeltawireError):
+    """No check can run. `problem` is unreachable, key, model, path, protocol or unavailable."""
+
+    def __init__(self, problem: str, message: str) -> None:
+        super().__init__(problem, message)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def make_contact(session: Session) -> None:
+    """Raise `EndpointError` for a fault that no check could get past. Leave others to them."""
+    target = session.target
+    try:
+        turn = session.ask(Request(items=[Message("user", "Say OK.")], max_tokens=MIN_TOKENS))
+    except Concluded as stop:
+        message = f"cannot probe {target.endpoint}: {stop.finding.evidence}"
+        raise EndpointError("unreachable", message) from None
+    if turn.status is None:
+        raise EndpointError("unreachable", f"cannot reach {target.endpoint}: {turn.broke}")
+    if turn.result.state is not State.COMPLETED and (fault := _diagnose(session, turn)):
+        problem, advice = fault
+        said = f"{target.endpoint} answered {session.describe_error(turn)}"
+        raise EndpointError(problem, f"{advice} ({said})")
+
+
+def _diagnose(session: Session, turn: Exchange) -> tuple[str, str] | None:
+    target, error, status = session.target, turn.result.error, turn.status or 0
+    assert error is not None
+    words = f"{error.code} {error.message}".lower()
+    if error.kind is ErrorKind.AUTH or re.search(_BAD_KEY, words):
+        return "key", "wrong API key" if target.api_key else "an API key is needed, and none is set"
+    if 300 <= status < 400:
+        location = target.quote(turn.headers.get("location", "").partition("?")[0])
+        return "path", f"wrong base URL: it redirects to {location}, and the key is not sent on"
+    if re.search(_BAD_MODEL, words) or (status == 404 and re.search(r"\bmodel\b", words)):
+        return "model", _wrong_model(session, _models(session))
+    if status in (404, 405, 501):
+        models = _models(session)
+        if not models:
+            return "path", "wrong base path: most end in /v1"
+        advice = f"wrong base path or protocol: it lists models, but has no {target.protocol} route"
+        return "path", advice
+    if error.kind in (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED) or status in (502, 504):
+        return "unavailable", "the endpoint is rate-limited, out of credit or down"
+    if status < 300:
+        if turn.raw.lstrip()[:1] == b"<" and "html" in turn.headers.get("content-type", ""):
+            return "path", "wrong base path: this is a web page, not an API"
+        detector = Decoder()
+        detector.feed(turn.raw)
+        detector.close()
+        if detector.result.state is State.COMPLETED:
+            return "protocol", f"wrong protocol: the reply is in {detector.result.protocol}"
+    return None
+
+
+def _wrong_model(session: Session, models: list[str]) -> str:
+    listed = ", ".join(map(session.quote, models[:MAX_LISTED_MODELS]))
+    more = " and more" if len(models) > MAX_LISTED_MODELS else ""
+    offer = f": the server lists {listed}{more}" if models else ""
+    return f"wrong model {session.target.model!r}{offer}"
+
+
+def _models(session: Session) -> list[str]:
+    listing = session.wire.post(None, min(session.seconds_left(), 5), "models")
+    with suppress(ValueError, LookupError, TypeError):
+        return [str(model["id"]) for model in loads(listing.raw)["data"]]
+    return []

@@ -1,0 +1,109 @@
+"""Checks that an endpoint admits it when a reply is cut or a request is wrong."""
+
+from dataclasses import replace
+
+from deltawire._vocabulary import State, StopReason
+from deltawire.probe._findings import Finding, Verdict
+from deltawire.probe._session import MIN_TOKENS, Session
+from deltawire.probe._weather import city_of, city_schema, force, with_tool
+from deltawire.probe._wire import Exchange
+from deltawire.protocols._reader import WHOLE_STOPS
+from deltawire.requests import Message, Request
+
+# Room for a call's opening and a few words of the city, which is over twice as long.
+CUT_TOKENS = 40
+LONG_CITY = (
+    "the small harbour town that lies past the old mill, over the second stone bridge, left at "
+    "the bakery with the green door, along the canal where the herons stand, up the hill behind "
+    "the closed railway station, through the orchard of crooked pear trees, down the steps by the "
+    "lighthouse, and across the square in which the fishermen mend their nets on every morning "
+    "of the year except the first"
+)
+
+
+def cut(session: Session) -> Finding:
+    """A cut in mid-arguments, reported as cut."""
+    prompt = "Get the temperature in the one city that the tool allows. Give its name in full."
+    request = with_tool(prompt, schema=city_schema([LONG_CITY]))
+
+    def attempt(limit: int) -> Exchange:
+        turn, _ = force(session, replace(request, max_tokens=limit))
+        return session.completed(turn, "the request with a low token limit")
+
+    turn = attempt(CUT_TOKENS)
+    result = turn.result
+    if not result.dropped_calls and not result.tool_calls:
+        if result.stop_reason is StopReason.LENGTH and not result.text:
+            # Reasoning took the tokens. The length of a whole turn shows where its call lies.
+            whole = attempt(4 * session.max_tokens).result
+            if whole.tool_calls and (spent := whole.usage.output_tokens or 0) > 2 * CUT_TOKENS:
+                turn = attempt(spent - CUT_TOKENS)
+        elif result.stop_reason in WHOLE_STOPS and session.at_limit(turn):
+            # Text can end at one limit by chance, but hardly at two.
+            turn = attempt(MIN_TOKENS)
+    return _judge_cut(session, turn)
+
+
+def _judge_cut(session: Session, turn: Exchange) -> Finding:
+    result, limit = turn.result, session.limit(turn)
+    ending = session.quote(str(result.raw_stop_reason))
+    spent = result.usage.output_tokens
+    cities = [city_of(call) for call in result.tool_calls]
+    # Counts can run a little over a limit that is obeyed.
+    if limit and ((spent or 0) > 1.5 * limit or (limit <= CUT_TOKENS and LONG_CITY in cities)):
+        return Finding(
+            Verdict.FAIL,
+            f"the limit of {limit} tokens is ignored: {spent or 'far more'} came",
+            "The server does not read this field for the token limit.",
+            """On Chat, try --profile '{"max_tokens_field": "max_tokens"}'.""",
+        )
+    broken = next((session.quote(call.raw_arguments) for call in result.dropped_calls), None)
+    if result.stop_reason in WHOLE_STOPS and (broken or session.at_limit(turn)):
+        where = f"in the arguments {broken}" if broken else f"at its limit of {limit} tokens"
+        return Finding(
+            Verdict.FAIL,
+            f"a stream cut {where} is called {ending}",
+            "The server reports a cut reply as a finished one, so clients act on half of it.",
+            "Update the server. Until then, treat a reply that used its whole limit as cut.",
+        )
+    if result.stop_reason is StopReason.LENGTH:
+        if broken:
+            return Finding(Verdict.PASS, f"cut in the arguments {broken}, and reported as {ending}")
+        if any(city and city != LONG_CITY and LONG_CITY.startswith(city) for city in cities):
+            return Finding(
+                Verdict.FAIL,
+                f"cut arguments were closed: {session.quote(result.tool_calls[-1].raw_arguments)}",
+                "The server repairs cut JSON, so half a call looks like a whole one.",
+                "Switch the repair off, and run no call from a turn that a limit stopped.",
+            )
+    return Finding(
+        Verdict.INCONCLUSIVE,
+        f"the reply ended as {ending}, but not inside a call's arguments",
+        "The model wrote no long call, or the server withholds an unfinished one.",
+        "Use a stronger model, or steer this one with --call-extra.",
+    )
+
+
+def api_error(session: Session) -> Finding:
+    """An API error with a usable type and request id."""
+    body = session.write(Request(items=[Message("user", "Say OK.")], max_tokens=MIN_TOKENS))
+    turn = session.send(body | {session.conversation_field: 7})
+    session.unless_busy(turn)
+    error, summary = turn.result.error, turn.summary
+    fix = "Answer a bad request with HTTP 400, the protocol's error body and a request id header."
+    if error is None:
+        evidence = f"a number in place of the conversation got HTTP {turn.status} and an answer"
+        return Finding(Verdict.FAIL, evidence, "The server does not read the request.", fix)
+    evidence = f"an invalid request got {session.describe_error(turn)}"
+    if turn.result.state is not State.FAILED or not isinstance(error.native, dict | list):
+        return Finding(Verdict.FAIL, evidence, "The reply is no JSON error.", fix)
+    if error.retryable:
+        cause = "The caller's mistake looks like the server's, so clients will retry it."
+        return Finding(Verdict.FAIL, evidence, cause, fix)
+    kind = summary.error_type or summary.error_code
+    wanted = {"4xx status": turn.refused, "type": kind, "request id": summary.request_id}
+    if lacking := [name for name, present in wanted.items() if not present]:
+        evidence = f"the error (HTTP {turn.status}) has no {' and no '.join(lacking)}"
+        cause = "The server or a proxy leaves that out, so errors are hard to handle or trace."
+        return Finding(Verdict.DEGRADED, evidence, cause, fix)
+    return Finding(Verdict.PASS, f"HTTP {turn.status}, type {kind}, request {summary.request_id}")

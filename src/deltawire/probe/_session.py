@@ -1,0 +1,227 @@
+"""What every check does with an endpoint: ask, follow up, and rule on replies that went wrong."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from time import monotonic
+
+from deltawire._errors import ErrorKind
+from deltawire._json import dumps, loads
+from deltawire._translator import write_response
+from deltawire._vocabulary import State, StopReason
+from deltawire.live.summary import Summary
+from deltawire.probe._findings import Concluded, Finding, Verdict
+from deltawire.probe._target import merged
+from deltawire.probe._wire import Exchange, Wire
+from deltawire.protocols._reader import WHOLE_STOPS, Json
+from deltawire.protocols._turns import Answer
+from deltawire.requests import Request, Unsupported, write_request
+from deltawire.requests._policy import REFUSED, REPORTED
+from deltawire.tools._turns import turns_of
+
+# The least that the Responses API accepts.
+MIN_TOKENS = 16
+LOSSES_HEADER = "x-deltawire-losses"
+STRONGER_MODEL = "Run the check with a stronger model."
+
+_FILLER = " (this remark only makes the text longer, and asks for nothing)" * 3
+_BUSY = (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
+
+
+class Session:
+    def __init__(self, wire: Wire, max_tokens: int, timeout: float, max_seconds: float) -> None:
+        self.wire, self.target = wire, wire.target
+        self.quote = wire.target.quote
+        self.max_tokens, self.timeout = max_tokens, timeout
+        self.label = "contact"
+        self.requests: list[Summary] = []
+        self.losses: set[str] = set()
+        # What the running check had to work around. It stands if nothing worse is found.
+        self.caveats: list[Finding] = []
+        self._deadline = monotonic() + max_seconds
+        is_responses = self.target.protocol == "responses"
+        self.conversation_field = "input" if is_responses else "messages"
+        self._limit_field = {
+            "chat": self.target.profile.max_tokens_field,
+            "responses": "max_output_tokens",
+            "messages": "max_tokens",
+        }[self.target.protocol]
+
+    def write(self, request: Request) -> Json:
+        target, limit = self.target, request.max_tokens or self.max_tokens
+        request = replace(request, model=target.model, max_tokens=limit, stream=True)
+        try:
+            return write_request(request, target.protocol, profile=target.profile).body
+        except Unsupported as refusal:
+            raise Concluded(
+                Verdict.UNSUPPORTED,
+                f"the request was not sent: {', '.join(sorted(refusal.codes))}",
+                "The profile says that the server lacks this.",
+                "Leave that entry out of the profile to test it.",
+            ) from None
+
+    def ask(self, request: Request) -> Exchange:
+        forced = request.tool_choice is not None and request.tool_choice.mode == "required"
+        return self.send(self.write(request), forced)
+
+    def send(self, body: Json, forced: bool = False) -> Exchange:
+        sent = merged(body, self.target.extra)
+        if forced:
+            sent = merged(sent, self.target.call_extra)
+        seconds = self.seconds_left()
+        if seconds > 0:
+            exchange = self.wire.post(sent, seconds, self.label)
+            self.requests.append(exchange.summary)
+            self.losses.update(_loss_codes(exchange.headers.get(LOSSES_HEADER, "")))
+            if not exchange.broke or self.seconds_left() > 0:
+                return replace(exchange, body=body)
+        raise Concluded(
+            Verdict.INCONCLUSIVE,
+            "the probe's time ran out before this check could finish",
+            "The endpoint is slow, or stalled earlier.",
+            "Raise --max-seconds, or select fewer checks.",
+        )
+
+    def seconds_left(self) -> float:
+        return min(self.timeout, self._deadline - monotonic())
+
+    def following(
+        self, turn: Exchange, answers: Sequence[Answer] = (), say: str = "", chain: bool = False
+    ) -> Json:
+        """The request after a whole turn, built as the tool loop builds it."""
+        turns = turns_of(self.target.protocol)
+        reply = write_response(turn.result, self.target.protocol)
+        if reply.error:
+            raise Concluded(
+                Verdict.FAIL,
+                f"the reply cannot be sent back: {self.quote(reply.error.message)}",
+                "A part of the reply breaks the protocol.",
+                "Look at the stream with --record and deltawire inspect.",
+            )
+        body = turns.follow(turn.body, reply.body, answers, chain)
+        if "tool_choice" in body:
+            body["tool_choice"] = turns.unforced(body["tool_choice"])
+        if say:
+            body = merged(body, {self.conversation_field: [{"role": "user", "content": say}]})
+        return body
+
+    def completed(self, turn: Exchange, what: str, optional: bool = False) -> Exchange:
+        """End the check unless the stream completed. An `optional` feature may be refused."""
+        if turn.result.state is State.COMPLETED:
+            return turn
+        self.unless_busy(turn)
+        evidence = f"{what}: {self.describe_error(turn)}"
+        if turn.refused:
+            raise Concluded(
+                Verdict.UNSUPPORTED if optional else Verdict.FAIL,
+                evidence,
+                "The server refuses this valid request.",
+                "Do without the feature, or switch it on in the server."
+                if optional
+                else "Fix what the message names, in the server or with --profile or --extra.",
+            )
+        if turn.result.state is State.DISCONNECTED:
+            raise Concluded(
+                Verdict.FAIL,
+                evidence,
+                "The server or a proxy stalls, hangs up or leaves out the protocol's last event.",
+                "Check the proxy's buffering and timeouts. For a slow server, raise --timeout.",
+            )
+        raise Concluded(
+            Verdict.FAIL,
+            evidence,
+            "The server failed, or its reply is not in this protocol.",
+            "Read the server's log, and look at the stream with --record and deltawire inspect.",
+        )
+
+    def whole(self, turn: Exchange, what: str, optional: bool = False) -> Exchange:
+        """Also end the check unless the model finished its turn, with no broken call in it."""
+        result = self.completed(turn, what, optional).result
+        if result.stop_reason is StopReason.LENGTH or self.at_limit(turn):
+            raise Concluded(
+                Verdict.INCONCLUSIVE,
+                f"{what}: the reply ran into the limit of {self.limit(turn)} tokens",
+                "The model rambles, or spends its tokens on reasoning.",
+                "Raise --max-tokens, or use a stronger model.",
+            )
+        if result.stop_reason not in WHOLE_STOPS or result.refusal:
+            reason = self.quote(result.refusal or str(result.raw_stop_reason))
+            raise Concluded(
+                Verdict.INCONCLUSIVE,
+                f"{what}: the reply stopped with {reason}",
+                "A filter, or the model, declined a harmless prompt.",
+                "Check the endpoint's content filter.",
+            )
+        for call in result.dropped_calls:
+            raise Concluded(
+                Verdict.FAIL,
+                f"{what}: a call is broken ({call.reason}): {self.quote(call.raw_arguments)}",
+                "Fragments are lost or mixed up, or the server passes on JSON it has not checked.",
+                "Check the server's tool-call parser, and any proxy that rewrites the stream.",
+            )
+        return turn
+
+    def unless_busy(self, turn: Exchange) -> None:
+        if turn.result.error and turn.result.error.kind in _BUSY:
+            raise Concluded(
+                Verdict.INCONCLUSIVE,
+                self.describe_error(turn),
+                "The endpoint is rate-limited or overloaded.",
+                "Run the check again later.",
+            )
+
+    def describe_error(self, turn: Exchange) -> str:
+        error = turn.result.error
+        if turn.broke or error is None:
+            return turn.broke or "no error"
+        return f"HTTP {turn.status}, {self.quote(error.message)}"
+
+    def limit(self, turn: Exchange) -> int | None:
+        limit = merged(turn.body, self.target.extra).get(self._limit_field)
+        return limit if isinstance(limit, int) else None
+
+    def at_limit(self, turn: Exchange) -> bool:
+        """Whether the count says that the limit ended a reply, whatever its stop reason says."""
+        limit = self.limit(turn)
+        return limit is not None and turn.result.usage.output_tokens == limit
+
+    def input_tokens(self, body: Json) -> int | None:
+        turn = self.send(body | {self._limit_field: MIN_TOKENS})
+        return turn.result.usage.input_tokens or None
+
+    def require_delivery(self, turn: Exchange, text: str, what: str) -> bool:
+        """Fail if `text` never reached the model. False means that the wire cannot tell.
+
+        A server that passes the text on counts more input tokens once the text is made longer.
+        """
+        before = turn.result.usage.input_tokens
+        longer = loads(dumps(turn.body).replace(text.encode(), (text + _FILLER).encode()))
+        if not before or not (after := self.input_tokens(longer)):
+            return False
+        if after == before:
+            raise Concluded(
+                Verdict.FAIL,
+                f"{what} is ignored: made longer, it left the input at {before} tokens",
+                f"The server or its chat template drops {what}.",
+                "Fix the chat template, or the gateway's request mapping.",
+            )
+        return True
+
+    def recalled(self, turn: Exchange, text: str, source: str) -> None:
+        """End the check unless the answer repeats `text`, which only `source` holds."""
+        what = f"the request with {source}"
+        answer = self.completed(turn, what).result.text
+        if text.lower() in answer.lower():
+            return
+        if self.require_delivery(turn, text, source):
+            cause = f"The model's choice: the token counts show that {source} reached it."
+        else:
+            cause = "A weak model or a lossy server: without token counts, the wire cannot tell."
+        if not answer.strip():
+            self.whole(turn, what)
+        evidence = f"the answer lacks {text!r} from {source}: {self.quote(answer)}"
+        raise Concluded(Verdict.INCONCLUSIVE, evidence, cause, STRONGER_MODEL)
+
+
+def _loss_codes(header: str) -> list[str]:
+    return [code for code in (*REPORTED, *REFUSED) if re.search(rf"\b{code}\b", header)]
