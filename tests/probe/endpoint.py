@@ -97,6 +97,8 @@ class Endpoint:
             request = _module(protocol, "reader").RequestReader(Report()).read(body)
         except MalformedRequest as error:
             raise Refusal(str(error)) from None
+        if not request.items and "answers_nothing" not in faults:
+            raise Refusal("the conversation is empty")
         previous = body.get("previous_response_id")
         if previous and "ignores_previous_id" not in faults:
             request.items[:0] = self.stored[previous]

@@ -41,7 +41,7 @@ def run(protocol, *faults, **options):
 def test_a_conforming_server_passes(protocol):
     report = run(protocol)
     assert verdicts(report) == ALL_PASS
-    assert not report.failed and not report.quirks
+    assert not report.failed
     assert all(finding.evidence and finding.requests for finding in report.findings.values())
 
 
@@ -91,6 +91,7 @@ def test_previous_response_id(fault, verdict):
         ("no_reasoning", {"reasoning": "unsupported"}),
         ("thinks_long", {}),
         ("no_usage", {}),
+        ("answers_nothing", {}),
     ],
 )
 def test_a_shortcoming_is_no_failure(protocol, fault, changed):

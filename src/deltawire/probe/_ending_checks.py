@@ -87,7 +87,10 @@ def _judge_cut(session: Session, turn: Exchange) -> Finding:
 def api_error(session: Session) -> Finding:
     """An API error with a usable type and request id."""
     body = session.write(Request(items=[Message("user", "Say OK.")], max_tokens=MIN_TOKENS))
-    turn = session.send(body | {session.conversation_field: 7})
+    # An empty conversation gets past a gateway, to the server behind it. Some servers answer one.
+    turn = session.send(body | {session.conversation_field: []})
+    if turn.result.state is State.COMPLETED:
+        turn = session.send(body | {session.conversation_field: 7})
     session.unless_busy(turn)
     error, summary = turn.result.error, turn.summary
     fix = "Answer a bad request with HTTP 400, the protocol's error body and a request id header."

@@ -100,7 +100,7 @@ def _once(session: Session, name: str) -> Finding:
         finding = _CHECKS[name](session)
     except Concluded as stop:
         finding = stop.finding
-    return worst([finding, *session.caveats])
+    return worst([*session.caveats, finding])
 
 
 def _report(session: Session, findings: dict[str, Finding]) -> Report:

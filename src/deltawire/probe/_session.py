@@ -16,7 +16,6 @@ from deltawire.probe._wire import Exchange, Wire
 from deltawire.protocols._reader import WHOLE_STOPS, Json
 from deltawire.protocols._turns import Answer
 from deltawire.requests import Request, Unsupported, write_request
-from deltawire.requests._policy import REFUSED, REPORTED
 from deltawire.tools._turns import turns_of
 
 # The least that the Responses API accepts.
@@ -72,7 +71,8 @@ class Session:
         if seconds > 0:
             exchange = self.wire.post(sent, seconds, self.label)
             self.requests.append(exchange.summary)
-            self.losses.update(_loss_codes(exchange.headers.get(LOSSES_HEADER, "")))
+            losses = self.target.redact(exchange.headers.get(LOSSES_HEADER, ""))
+            self.losses.update(re.findall(r"([a-z_]{1,40})=[0-9]", losses))
             if not exchange.broke or self.seconds_left() > 0:
                 return replace(exchange, body=body)
         raise Concluded(
@@ -221,7 +221,3 @@ class Session:
             self.whole(turn, what)
         evidence = f"the answer lacks {text!r} from {source}: {self.quote(answer)}"
         raise Concluded(Verdict.INCONCLUSIVE, evidence, cause, STRONGER_MODEL)
-
-
-def _loss_codes(header: str) -> list[str]:
-    return [code for code in (*REPORTED, *REFUSED) if re.search(rf"\b{code}\b", header)]
