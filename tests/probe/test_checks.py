@@ -61,7 +61,11 @@ def test_a_fault_fails_its_check_and_no_other(protocol, fault):
     [
         ("drops_results", "the tool's result is ignored", {"parallel"}),
         ("no_call_id", "has no id", {"parallel"}),
-        ("renames_tool", "functions.get_weather", {"parallel", "arguments", "strict", "tool-error"}),
+        (
+            "renames_tool",
+            "functions.get_weather",
+            {"parallel", "arguments", "strict", "tool-error"},
+        ),
     ],
 )
 def test_a_broken_call_cycle_fails_with_the_checks_that_stand_on_it(protocol, fault, words, also):

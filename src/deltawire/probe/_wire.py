@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from deltawire.protocols._reader import Json
 MAX_REPLY_BYTES = 16 << 20
 _LABELS = ("model", "response_id", "request_id", "error_type", "error_code")
 _RECORDED_HEADERS = r"content-type|retry-after(-ms)?|x-should-retry|.*request-?id|.*deltawire-.*"
+# Loading the certificates takes longer than a whole probe of a local server.
+_ssl_context = cache(httpx.create_ssl_context)
 
 
 @dataclass(slots=True)
@@ -113,7 +116,7 @@ def connect(target: Target, record: Path | None) -> Iterator[Wire]:
     headers = request_headers(target.protocol, target.api_key)
     # A server may hang up just as an idle connection is reused, and would be blamed for the cut.
     limits = httpx.Limits(max_keepalive_connections=0)
-    client = httpx.AsyncClient(headers=headers, timeout=None, limits=limits)
+    client = httpx.AsyncClient(headers=headers, timeout=None, limits=limits, verify=_ssl_context())
     with start_blocking_portal() as portal:
         try:
             yield Wire(target, portal, client, record)
