@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 from deltawire._json import dumps, loads
@@ -152,8 +153,11 @@ _parse = json.JSONDecoder(parse_float=_number).decode
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
+_field_values = attrgetter(*Entry.__slots__)
+
+
 def _written(entry: Entry) -> bytes:
-    return dumps({name: getattr(entry, name) for name in Entry.__slots__})
+    return dumps(dict(zip(Entry.__slots__, _field_values(entry), strict=True)))
 
 
 def _read(stored: bytes) -> Entry:
