@@ -28,6 +28,7 @@ cdef class Assembler:
     cdef Py_ssize_t max_parts
     cdef Py_ssize_t max_json_depth
     cdef Py_ssize_t kept
+    cdef Py_ssize_t announced_parts  # no call before this index still waits to be announced
     # About the frame being read.
     cdef bytes frame
     cdef Py_ssize_t offset

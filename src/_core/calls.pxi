@@ -137,13 +137,15 @@ cdef inline int send_arguments(
     cdef Py_ssize_t start = call.sent
     cdef Py_ssize_t stop = call.nesting.surplus_at or call.size
     if not start:
-        if not call.free_form and (
-            call.nesting.opener != c'{' or is_empty_object(&call.content, &call.nesting)
-        ):
+        if not call.free_form and call.nesting.opener != c'{':
             return 0
         if not call.id or not call.name or (call.twins and may_be_replay(call)):
             return 0
+        if not announce_earlier(assembler, call, False):
+            return 0
         announce(assembler, call)
+        if is_empty_object(&call.content, &call.nesting):
+            return 0
     if stop > start:
         call.sent = stop
         if stop != call.size or stop - start != text_size:
@@ -171,6 +173,21 @@ cdef bint may_be_replay(ToolCall call) except -1:
     call.compared = max(call.compared, call.size)
     call.twins = left
     return len(left) > 0
+
+
+cdef bint announce_earlier(Assembler assembler, ToolCall call, bint cannot_wait) except -1:
+    """Clients run calls in the order they hear of them, so no call may overtake another."""
+    cdef ToolCall earlier
+    while assembler.announced_parts < call.index:
+        part = assembler.parts[assembler.announced_parts]
+        if (<Part>part).is_call and not is_final((<Part>part).stage):
+            earlier = <ToolCall>part
+            if earlier.name and not earlier.twins and (earlier.id or cannot_wait):
+                announce(assembler, earlier)
+            elif not cannot_wait:
+                return False
+        assembler.announced_parts += 1
+    return True
 
 
 cdef int announce(Assembler assembler, ToolCall call) except -1:
@@ -316,6 +333,7 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
             advance(&call.stage, FAILED)
             call.reason = "duplicate"
             return True
+    announce_earlier(assembler, call, True)
     announce(assembler, call)
     if call.size > start:
         call.sent = call.size

@@ -192,6 +192,13 @@ def test_chat_counts_calls_from_zero_and_names_each_once():
     assert seen("messages", "chat", body).calls == [("t1", "f", {}), ("t2", "g", {})]
 
 
+@each_target
+@pytest.mark.parametrize(("arguments", "call_id"), [("{}", "c1"), ("", "c1"), ('{"a":1}', None)])
+def test_a_call_that_must_wait_is_not_overtaken(target, arguments, call_id):
+    body = chat(fragment(arguments, 0, call_id, "first"), fragment('{"b":2}', 1, "c2", "second"))
+    assert [name for _, name, _ in seen("chat", target, body).calls] == ["first", "second"]
+
+
 def test_the_responses_lifecycle_is_whole():
     events = payloads("chat", "responses", chat(chunk({"content": "a"}), CALL))
     assert [event["type"].removeprefix("response.") for event in events] == [
