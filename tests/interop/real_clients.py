@@ -1,0 +1,184 @@
+"""The real Claude Code and Codex CLI through `deltawire serve`. Start this with `make interop`.
+
+Both clients hide faults by retrying or by exiting 0, so each test counts the requests at the
+gateway and at the upstream.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.gateway.harness import Command, calls, model, says, wait_for
+from tests.loopback import Loopback, Reply
+from tests.support import PROTOCOLS, frames
+
+BIN = Path(__file__).parent.resolve() / "node_modules" / ".bin"
+# The output differs from the command, so only a real run can put it in the second request.
+COMMAND, OUTPUT = "echo ran-'the'-tool", b"ran-the-tool"
+ANSWER = ("All ", "done ", "✓")
+SIGNATURE = "b3BhcXVlIHN0YXRl"
+
+CODEX_CONFIG = """\
+model_provider = "mock"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features = {plugins=false, apps=false, daemon_auto_start=false, unbounded_connection_retries=false}
+[model_providers.mock]
+name = "mock"
+base_url = "URL/v1"
+env_key = "MOCK_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+
+@pytest.fixture(autouse=True)
+def only_loopback():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.fail("the clients run only in a namespace without a network: use `make interop`")
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+def run(home, program, *arguments, **variables):
+    path = os.pathsep.join([str(Path(shutil.which("node")).parent), "/usr/bin", "/bin"])
+    return subprocess.run(
+        [BIN / program, *arguments],
+        cwd=home,
+        env={"PATH": path, "HOME": str(home), **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+
+
+def claude(home, url):
+    """The finished process, and the final answer if the turn succeeded."""
+    done = run(
+        home,
+        *("claude", "-p", "say hi", "--output-format", "json"),
+        *("--permission-mode", "dontAsk", "--allowedTools", "Bash(echo *)"),
+        ANTHROPIC_API_KEY="dummy",
+        ANTHROPIC_BASE_URL=url,
+        DISABLE_AUTOUPDATER="1",
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        CLAUDE_CODE_MAX_RETRIES="0",
+    )
+    report = json.loads(done.stdout)
+    return done, None if report["is_error"] else report["result"]
+
+
+def codex(home, url, *options):
+    (home / ".codex").mkdir()
+    (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.replace("URL", url))
+    flags = ("--strict-config", "--skip-git-repo-check", "--json", *options)
+    done = run(home, "codex", "exec", *flags, "say hi", MOCK_KEY="dummy")
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    said = [e["item"]["text"] for e in events if e.get("item", {}).get("type") == "agent_message"]
+    return done, said[-1] if said and events[-1]["type"] == "turn.completed" else None
+
+
+def codex_call(upstream, known_model):
+    """The default model has only a free-form tool that takes JavaScript, inside a namespace."""
+
+    def reply(request):
+        if not known_model:
+            stream = calls(upstream, "exec_command", {"cmd": COMMAND}, SIGNATURE)
+            return model(upstream, stream)(request)
+        script = f"text(await tools.exec_command({json.dumps({'cmd': COMMAND})}))"
+        if upstream == "responses":
+            stream = calls(upstream, "exec", None, SIGNATURE, type="custom_tool_call", input=script)
+        else:
+            names = [tool.get("function", tool)["name"] for tool in request.json["tools"]]
+            (name,) = [name for name in names if name.rpartition("__")[2] == "exec"]
+            stream = calls(upstream, name, {"input": script}, SIGNATURE)
+        return model(upstream, stream)(request)
+
+    return reply
+
+
+def serve(folder, server, upstream, copies=1, allow=()):
+    """With two copies of the upstream, even its own protocol is translated, to tag its state."""
+    if copies == 1:
+        allowed = [f"--allow={code}" for code in allow]
+        return Command(folder, "--upstream", server.url, "--protocol", upstream, *allowed)
+    entry = f'{{url = "{server.url}", protocol = "{upstream}"}}'
+    routes = f'[[routes]]\nmodel = "*"\nallow = {list(allow)}\nupstreams = [{entry}, {entry}]'
+    (folder / "routes.toml").write_text(routes)
+    return Command(folder, "--config", folder / "routes.toml")
+
+
+def check_loop(gateway, server, done, answer):
+    assert (done.returncode, answer) == (0, "".join(ANSWER)), done.stdout + done.stderr
+    assert [(r["status"], r["state"]) for r in gateway.records] == [(200, "completed")] * 2
+    first, second = server.requests
+    assert first.json["stream"] is second.json["stream"] is True
+    assert OUTPUT not in first.body
+    assert OUTPUT in second.body
+    assert SIGNATURE.encode() in second.body
+    assert "dummy" not in str(second.headers)
+
+
+def routes(own):
+    return [*((upstream, 1) for upstream in PROTOCOLS), (own, 2)]
+
+
+@pytest.mark.parametrize(("upstream", "copies"), routes("messages"))
+def test_claude_code_completes_a_tool_loop(upstream, copies, tmp_path, home):
+    call = model(upstream, calls(upstream, "Bash", {"command": COMMAND}, SIGNATURE))
+    with (
+        Loopback(call, model(upstream, says(upstream, *ANSWER))) as server,
+        serve(tmp_path, server, upstream, copies) as gateway,
+    ):
+        outcome = claude(home, gateway.url)
+    check_loop(gateway, server, *outcome)
+
+
+@pytest.mark.parametrize("options", [(), ("-m", "my-model")], ids=["default", "unknown"])
+@pytest.mark.parametrize(("upstream", "copies"), routes("responses"))
+def test_codex_completes_a_tool_loop(upstream, copies, options, tmp_path, home):
+    # For a model that it does not know, Codex offers OpenAI's own web search.
+    allow = ["hosted_tool"] if options and upstream != "responses" else []
+    replies = codex_call(upstream, not options), model(upstream, says(upstream, *ANSWER))
+    with Loopback(*replies) as server, serve(tmp_path, server, upstream, copies, allow) as gateway:
+        outcome = codex(home, gateway.url, *options)
+    check_loop(gateway, server, *outcome)
+
+
+def test_codex_shows_how_to_allow_its_web_search(tmp_path, home):
+    with Loopback(Reply()) as server, serve(tmp_path, server, "chat") as gateway:
+        done, answer = codex(home, gateway.url, "-m", "my-model")
+    assert answer is None
+    assert "--allow hosted_tool" in done.stdout
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("client", "upstream"),
+    [("claude", "chat"), ("claude", "messages"), ("codex", "chat"), ("codex", "responses")],
+)
+def test_a_cut_call_fails_the_turn_and_never_runs(client, upstream, tmp_path, home):
+    name, field = ("Bash", "command") if client == "claude" else ("exec_command", "cmd")
+    whole = calls(upstream, name, {field: COMMAND})
+    cut = Reply(frames(whole[: whole.index(b"-tool")]), end="close")
+    with Loopback(cut) as server, serve(tmp_path, server, upstream, 1, ["hosted_tool"]) as gateway:
+        if client == "claude":
+            done, answer = claude(home, gateway.url)
+        else:
+            done, answer = codex(home, gateway.url, "-m", "my-model")
+        wait_for(lambda: len(gateway.records) == len(server.requests) > 0)
+    assert (done.returncode, answer) == (1, None)
+    assert "completed" not in [record["state"] for record in gateway.records]
+    assert not any(OUTPUT in request.body for request in server.requests)
