@@ -78,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
         os.environ[_ARGUMENTS] = json.dumps({k: v for k, v in vars(args).items() if k != "run"})
         app = f"{__name__}:worker_app"
     _prepare_process()
+    # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     uvicorn.run(
         app,
         factory=args.workers > 1,
@@ -166,8 +168,6 @@ def _prepare_process() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logging.getLogger("uvicorn.error").addFilter(_is_news)
-    # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # Each stream takes two descriptors, and the usual soft limit is 1,024.
     with suppress(ImportError, OSError, ValueError):
         import resource

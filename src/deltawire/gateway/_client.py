@@ -69,9 +69,9 @@ class Client:
         await self._start(status, [_JSON, (b"content-length", b"%d" % len(body)), *headers])
         await self.write(body, last=True)
 
-    async def fail(self, failure: Failure) -> None:
+    async def fail(self, failure: Failure, censor: Callable[[bytes], bytes] = bytes) -> None:
         status, body = write_error(failure.error, self.protocol)
-        await self.answer(status, failure.body or dumps(body), failure.headers)
+        await self.answer(status, censor(failure.body or dumps(body)), failure.headers)
 
     async def start_stream(self, headers: Headers) -> None:
         await self._start(200, [*_STREAM, *headers])

@@ -86,6 +86,11 @@ class Upstream:
         self.issuer = blake2s(f"{self.protocol} {identity}".encode(), digest_size=5).hexdigest()
         self.label = self.name or f"{self.endpoint.host}:{self.endpoint.port}"
 
+    def censor(self, error: bytes) -> bytes:
+        """Servers quote the key that they reject. Short keys are placeholders, and plain words."""
+        key = (self.key or "").encode()
+        return error.replace(key, b"(omitted)") if len(key) >= 8 else error
+
 
 @dataclass
 class Route:

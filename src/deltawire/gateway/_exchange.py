@@ -80,7 +80,8 @@ class Exchange:
     async def _fail(self, failure: Failure) -> None:
         self._record.error = failure.error
         self._watch.stop()
-        await self._client.fail(failure)
+        upstream = self._record.upstream
+        await self._client.fail(failure, upstream.censor if upstream else bytes)
 
     async def _try_upstreams(self) -> None:
         client, record = self._client, self._record
@@ -190,7 +191,9 @@ class Exchange:
             record.losses += relay.losses
             await client.start_stream(self._headers(response))
         self._watch.stop_listening()
-        if attempt.stored and not relay.error:
+        if relay.error:
+            last = attempt.upstream.censor(last)
+        elif attempt.stored:
             # The client may continue on another replica as soon as it has the last event.
             await self._remember(loads(Tokenizer().feed(last)[-1].data)["response"])
         if record.result.state is State.COMPLETED and not response.content.at_eof():

@@ -61,7 +61,8 @@ class Record:
     def _summary(self, client: Client) -> dict[str, Any]:
         result = self.result or Result(State.COMPLETED)
         if self.error:
-            state = State.DISCONNECTED if result.state is State.DISCONNECTED else State.FAILED
+            is_cut = result.state not in (State.COMPLETED, State.FAILED)
+            state = State.DISCONNECTED if is_cut else State.FAILED
             result = replace(result, state=state, error=self.error)
         summary = summarize(
             result,

@@ -73,8 +73,8 @@ class Passthrough:
     def feed(self, chunk: bytes) -> bytes:
         events, held = self._decoder.feed(chunk), self._held
         if events:
-            if self._start is None and type(events[0]) is StreamStarted:
-                self._start = events[0]
+            if self._start is None:
+                self._start = next((e for e in events if type(e) is StreamStarted), None)
             if type(events[-1]) is StreamEnded:
                 held += chunk
                 return self._end(events)

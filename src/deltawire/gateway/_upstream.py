@@ -113,10 +113,7 @@ async def refused(response: Response, upstream: Upstream, protocol: str) -> Fail
     if response.status < 400:
         message = f"the upstream answered HTTP {response.status}, and redirects are not followed"
         return refusal(502, "upstream_redirect", message)
-    body = await read_rest(response, MAX_ERROR_SECONDS, MAX_ERROR_BYTES)
-    # Servers quote the key that they reject. Short ones are placeholders, and also common words.
-    if upstream.key and len(upstream.key) >= 8:
-        body = body.replace(upstream.key.encode(), b"(omitted)")
+    body = upstream.censor(await read_rest(response, MAX_ERROR_SECONDS, MAX_ERROR_BYTES))
     error = read_error(body, response.status, response.headers)
     headers = passed_headers(response)
     if error.retry_after is not None and "retry-after" not in response.headers:
