@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.gateway.harness import Command, calls, model, says, wait_for
-from tests.loopback import Loopback, Reply
+from tests.loopback import Loopback, Pause, Reply
 from tests.support import PROTOCOLS, frames
 
 BIN = Path(__file__).parent.resolve() / "node_modules" / ".bin"
@@ -155,6 +155,18 @@ def test_codex_completes_a_tool_loop(upstream, copies, options, tmp_path, home):
     with Loopback(*replies) as server, serve(tmp_path, server, upstream, copies, allow) as gateway:
         outcome = codex(home, gateway.url, *options)
     check_loop(gateway, server, *outcome)
+
+
+@pytest.mark.parametrize("upstream", PROTOCOLS)
+@pytest.mark.parametrize("client", [claude, codex])
+def test_heartbeats_do_not_disturb_the_clients(client, upstream, tmp_path, home):
+    slow = [step for frame in frames(says(upstream, *ANSWER)) for step in (Pause(0.06), frame)]
+    with Loopback(Reply(slow)) as server:
+        flags = "--upstream", server.url, "--protocol", upstream, "--heartbeat", 0.02
+        with Command(tmp_path, *flags) as gateway:
+            done, answer = client(home, gateway.url)
+    assert (done.returncode, answer) == (0, "".join(ANSWER))
+    assert len(gateway.records) == len(server.requests) == 1
 
 
 def test_codex_shows_how_to_allow_its_web_search(tmp_path, home):

@@ -1,0 +1,24 @@
+import logging
+
+import pytest
+
+from tests.gateway.harness import wait_for
+from tests.redis_server import redis_server, store_location
+
+__all__ = ["redis_server", "store_location"]
+
+
+@pytest.fixture
+def logged(caplog):
+    """A function that waits for that many summary records, and returns them."""
+    caplog.set_level(logging.INFO, "deltawire.gateway")
+
+    def records(count=1):
+        def so_far():
+            return [r.summary for r in caplog.records if r.name == "deltawire.gateway"]
+
+        wait_for(lambda: len(so_far()) >= count)
+        assert len(so_far()) == count
+        return so_far()
+
+    return records
