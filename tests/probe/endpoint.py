@@ -191,6 +191,7 @@ class Endpoint:
             if sent:
                 events += self.call(index, f"call_{response_id}_{index}", sent, sent == tokens)
         size = sum(len(text_of(item)) + 8 for item in request.items) // 4
+        size = 1 if "fixed_usage" in faults else size
         usage = dw.Usage() if "no_usage" in faults else dw.Usage(size, spent, 2)
         self.stored[response_id] = [*request.items, Message("assistant", str(decision))]
         cut = spent == room

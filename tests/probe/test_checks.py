@@ -115,12 +115,18 @@ def test_a_weak_model_is_not_blamed_on_the_server(protocol):
     assert all("model's choice" in report.findings[name].cause for name in unsure)
 
 
+def test_an_undecided_check_says_that_its_call_could_not_be_forced():
+    finding = run("chat", "chatter", "refuses_forcing", checks="cut").findings["cut"]
+    assert finding.verdict == "inconclusive" and "a forced call is refused" in finding.evidence
+
+
 def test_a_weak_model_does_not_hide_a_dropped_instruction():
     assert verdicts(run("chat", "weak", "drops_developer", checks="text")) == {"text": "fail"}
 
 
-def test_without_token_counts_a_lost_result_is_inconclusive():
-    finding = run("chat", "drops_results", "no_usage", checks="call").findings["call"]
+@pytest.mark.parametrize("usage", ["no_usage", "fixed_usage"])
+def test_without_real_token_counts_a_lost_result_is_inconclusive(usage):
+    finding = run("chat", "drops_results", usage, checks="call").findings["call"]
     assert finding.verdict == "inconclusive" and "cannot tell" in finding.cause
 
 

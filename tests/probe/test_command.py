@@ -65,7 +65,7 @@ def test_json(command):
     assert cut["runs"] == ["fail", "fail"] and "is called 'completed'" in cut["evidence"]
     assert cut["requests"][0]["request_id"].startswith("req_")
     assert cut["requests"][0]["usage"]["output_tokens"] == 40
-    assert 0 < report["timings"]["time_to_first_delta"]["p50"]
+    assert report["timings"]["time_to_first_delta"]["p50"] > 0
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -40,7 +40,7 @@ def text(session: Session) -> Finding:
         turn = session.ask(request("system"))
     answer = session.completed(turn, "the request with instructions").result.text.lower()
     if SYSTEM_WORD not in answer and DEVELOPER_WORD not in answer:
-        # Missing the first word may prove to be the model's choice, which would hide this fault.
+        # The check may end at the first word, as the model's choice, and that would hide this.
         session.require_delivery(turn, DEVELOPER_WORD, "the developer message")
     session.recalled(turn, SYSTEM_WORD, "the system message")
     session.recalled(turn, DEVELOPER_WORD, "the developer message")

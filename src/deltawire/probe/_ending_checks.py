@@ -96,7 +96,7 @@ def api_error(session: Session) -> Finding:
     fix = "Answer a bad request with HTTP 400, the protocol's error body and a request id header."
     if error is None:
         evidence = f"a number in place of the conversation got HTTP {turn.status} and an answer"
-        return Finding(Verdict.FAIL, evidence, "The server does not read the request.", fix)
+        return Finding(Verdict.FAIL, evidence, "The server does not check the request.", fix)
     evidence = f"an invalid request got {session.describe_error(turn)}"
     if turn.result.state is not State.FAILED or not isinstance(error.native, dict | list):
         return Finding(Verdict.FAIL, evidence, "The reply is no JSON error.", fix)

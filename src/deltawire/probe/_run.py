@@ -10,7 +10,7 @@ from deltawire.probe import _conversation_checks as conversation
 from deltawire.probe import _ending_checks as endings
 from deltawire.probe import _tool_checks as tools
 from deltawire.probe._access import make_contact
-from deltawire.probe._findings import Concluded, Finding, Report, worst
+from deltawire.probe._findings import Concluded, Finding, Report, Verdict, worst
 from deltawire.probe._session import MIN_TOKENS, Session
 from deltawire.probe._target import Target
 from deltawire.probe._wire import connect
@@ -95,11 +95,13 @@ def _repeated(session: Session, name: str, repeat: int) -> Finding:
 
 
 def _once(session: Session, name: str) -> Finding:
-    session.caveats.clear()
+    session.caveats, session.forcing_refusal = [], None
     try:
         finding = _CHECKS[name](session)
     except Concluded as stop:
         finding = stop.finding
+    if finding.verdict is Verdict.INCONCLUSIVE and session.forcing_refusal:
+        finding = replace(finding, evidence=f"{finding.evidence}; {session.forcing_refusal}")
     return worst([*session.caveats, finding])
 
 

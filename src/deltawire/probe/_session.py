@@ -37,6 +37,7 @@ class Session:
         self.losses: set[str] = set()
         # What the running check had to work around. It stands if nothing worse is found.
         self.caveats: list[Finding] = []
+        self.forcing_refusal: str | None = None
         self._deadline = monotonic() + max_seconds
         is_responses = self.target.protocol == "responses"
         self.conversation_field = "input" if is_responses else "messages"
@@ -186,8 +187,10 @@ class Session:
         return limit is not None and turn.result.usage.output_tokens == limit
 
     def input_tokens(self, body: Json) -> int | None:
+        """A request's size by the server's count, unless that is the same for every request."""
         turn = self.send(body | {self._limit_field: MIN_TOKENS})
-        return turn.result.usage.input_tokens or None
+        counts = {request.usage.input_tokens for request in self.requests} - {None, 0}
+        return turn.result.usage.input_tokens if len(counts) > 1 else None
 
     def require_delivery(self, turn: Exchange, text: str, what: str) -> bool:
         """Fail if `text` never reached the model. False means that the wire cannot tell.
@@ -220,4 +223,6 @@ class Session:
         if not answer.strip():
             self.whole(turn, what)
         evidence = f"the answer lacks {text!r} from {source}: {self.quote(answer)}"
+        if turn.result.tool_calls:
+            evidence = f"{source} was met with another call, not with an answer"
         raise Concluded(Verdict.INCONCLUSIVE, evidence, cause, STRONGER_MODEL)

@@ -62,6 +62,9 @@ def no_call(session: Session) -> Finding:
 def call(session: Session) -> Finding:
     """One full call cycle."""
     turn = obtain_calls(session, with_tool(_PARIS), "the request for a call")
+    if refusal := session.forcing_refusal:
+        cause = "The server takes only tool_choice auto, or refuses a field of --call-extra."
+        session.caveats.append(Finding(Verdict.DEGRADED, refusal, cause, "Do not force calls."))
     require_ids(turn)
     calls = turn.result.tool_calls
     if "Paris" not in map(city_of, calls):

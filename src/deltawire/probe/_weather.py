@@ -6,7 +6,7 @@ from dataclasses import replace
 from jsonschema import Draft202012Validator
 
 from deltawire._core import ToolCall
-from deltawire.probe._findings import Concluded, Finding, Verdict
+from deltawire.probe._findings import Concluded, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._wire import Exchange
 from deltawire.protocols._reader import Json
@@ -52,10 +52,8 @@ def force(session: Session, request: Request) -> tuple[Exchange, bool]:
         return turn, True
     session.unless_busy(turn)
     unforced = session.ask(request)
-    if not unforced.refused and session.label == "call":
-        evidence = f"a forced call is refused: {session.describe_error(turn)}"
-        cause = "The server takes only tool_choice auto."
-        session.caveats.append(Finding(Verdict.DEGRADED, evidence, cause, "Do not force calls."))
+    if not unforced.refused:
+        session.forcing_refusal = f"a forced call is refused: {session.describe_error(turn)}"
     return unforced, False
 
 
