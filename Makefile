@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo test lint bench sanitize fuzz arm package clean
+.PHONY: demo test lint bench sanitize fuzz interop arm package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -44,6 +44,9 @@ fuzz: $(DEV)
 	$(SANITIZED) LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 		PYTHONPATH=$(CURDIR)/build/fuzz/lib $(BIN)/python -m tests.fuzz.run build/fuzz/corpus \
 		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/
+
+interop: $(DEV)
+	tests/interop/run.sh $(BIN)/python
 
 arm: $(DEV)
 	scripts/arm.sh $(BIN)/python

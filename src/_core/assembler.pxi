@@ -1,18 +1,23 @@
 # The state of one stream. A protocol's reader says what each frame means; this keeps the parts,
 # enforces the limits and the lifecycle, and makes the events.
 
+cdef enum:
+    MAX_UNKNOWN_TYPES = 64
+
 cdef object STOP = StopReason.STOP
 cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
 
 
 @cython.final
 cdef class Assembler:
-    cdef readonly str id
+    cdef str id
     cdef readonly str model
-    cdef readonly object created
+    cdef object created
     cdef readonly list parts
     cdef readonly Usage usage
     cdef readonly list quirks
+    cdef readonly list unknown_events
+    cdef list native_events
     cdef readonly dict native
     cdef readonly StreamEnded ending
     cdef readonly ToolCall last_call  # the one that most recently got a fragment
@@ -22,11 +27,7 @@ cdef class Assembler:
     cdef dict calls_by_id
     cdef Output output
     cdef readonly bint keep_text
-    cdef Py_ssize_t max_frame_bytes
-    cdef Py_ssize_t max_argument_bytes
-    cdef Py_ssize_t max_stream_bytes
-    cdef Py_ssize_t max_parts
-    cdef Py_ssize_t max_json_depth
+    cdef Bounds limits
     cdef Py_ssize_t kept
     cdef Py_ssize_t announced_parts  # no call before this index still waits to be announced
     # About the frame being read.
@@ -37,24 +38,16 @@ cdef class Assembler:
     cdef bint shapes_are_stale
 
     def __cinit__(self, limits, bint keep_text, /):
-        if not isinstance(limits, Limits):
-            raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
-        self.max_frame_bytes = limits.max_frame_bytes
-        self.max_argument_bytes = limits.max_argument_bytes
-        self.max_stream_bytes = limits.max_stream_bytes
-        self.max_parts = limits.max_parts
-        self.max_json_depth = limits.max_json_depth
+        self.limits = bounds_of(limits)
         self.keep_text = keep_text
         self.parts = []
         self.quirks = []
+        self.unknown_events = []
+        self.native_events = []
         self.events = []
         self.native = {}
         self.usage = NO_USAGE
         self.frame = b""
-
-    @property
-    def state(self):
-        return STATES[self.stage]
 
     def start(self, id, model, created, /):
         """Name the response. The first value of each field stands."""
@@ -155,12 +148,30 @@ cdef class Assembler:
     def add_native_event(self, index, str type not None, data, /):
         self.events.append(NativeEvent(index, type, data))
 
-    def keep_frame(self):
-        """Count the current frame as kept, and return it, unless nothing is being kept."""
-        if not self.keep_text:
-            return None
-        self.charge(len(self.frame) + 64)
-        return self.frame
+    def add_unknown_event(self, index, str type not None, data, /):
+        """Report an event that the reader does not know, and keep its frame."""
+        self.add_native_event(index, type, data)
+        if len(self.unknown_events) < MAX_UNKNOWN_TYPES and type[:128] not in self.unknown_events:
+            self.unknown_events.append(type[:128])
+        if self.keep_text:
+            self.keep_frame()
+            self.native_events.append(self.frame)
+
+    cpdef keep_frame(self):
+        """Count the current frame as kept, since a part holds on to what was parsed from it."""
+        if self.keep_text:
+            self.charge(len(self.frame) + 64)
+
+    def keep_fields(self, dict fields not None, frozenset known not None, dict kept not None, /):
+        """Keep the latest value of each field that is not `known` to have a neutral form."""
+        for name, value in fields.items():
+            if value is None or name in known:
+                continue
+            old = kept.get(name)
+            if old is None or old != value:
+                self.charge(footprint(name, value) - footprint(name, old))
+                kept[name] = value
+                self.shapes_are_stale = True
 
     def reserve(self, Py_ssize_t size, /):
         """Count memory that the reader holds on to."""
@@ -206,7 +217,7 @@ cdef class Assembler:
 
     cdef int abort(self, Stage stage, error) except -1:
         # The last events must get out even when a limit is what ends the stream.
-        self.max_stream_bytes = self.max_argument_bytes = 1 << 62
+        self.limits.stream_bytes = self.limits.argument_bytes = 1 << 62
         self.end_parts(stage, "stream_failed" if stage == FAILED else "stream_disconnected")
         self.end(stage)
         self.ending.error = error
@@ -237,8 +248,8 @@ cdef class Assembler:
         return 0
 
     cdef int add(self, Part part, kind, Py_ssize_t choice) except -1:
-        if len(self.parts) >= self.max_parts:
-            raise LimitExceeded("max_parts", self.max_parts)
+        if len(self.parts) >= self.limits.parts:
+            raise LimitExceeded("max_parts", self.limits.parts)
         self.begin()
         advance(&self.stage, RECEIVING)
         advance(&part.stage, RECEIVING)
@@ -254,7 +265,8 @@ cdef class Assembler:
         self.flush_surrogate(part)
         advance(&part.stage, stage)
         if not self.keep_text:
-            part.native = part.opaque = None
+            with cython.critical_section(part):
+                part.native = part.opaque = None
         self.shapes_are_stale = True
         event.index = part.index
         event.part = part
@@ -274,8 +286,8 @@ cdef class Assembler:
 
     cdef inline int charge(self, Py_ssize_t size) except -1:
         self.kept += size
-        if self.kept > self.max_stream_bytes:
-            raise LimitExceeded("max_stream_bytes", self.max_stream_bytes)
+        if self.kept > self.limits.stream_bytes:
+            raise LimitExceeded("max_stream_bytes", self.limits.stream_bytes)
         return 0
 
     cdef int retain(self, Part part, Buffer* buffer, bytes data) except -1:
@@ -352,3 +364,9 @@ cdef dict merged(dict known, dict latest):
         if value is not None or key not in both:
             both[key] = value
     return both
+
+
+cdef Py_ssize_t footprint(name, value) except -1:
+    if value is None:
+        return 0
+    return 256 + len(name) + len(value if isinstance(value, str) else dumps(value))

@@ -27,11 +27,13 @@ cdef int identify(Assembler assembler, ToolCall call, id, name) except -1:
         return 0
     if name and name != call.name and not name.isspace():
         assembler.charge(len(name))
-        call.name = name
+        with cython.critical_section(call):
+            call.name = name
         assembler.shapes_are_stale = True
     if id and not call.id and not id.isspace():
         assembler.charge(len(id))
-        call.id = id
+        with cython.critical_section(call):
+            call.id = id
         assembler.shapes_are_stale = True
         if assembler.calls_by_id is None:
             assembler.calls_by_id = {}
@@ -105,14 +107,14 @@ cdef int replace_arguments(Assembler assembler, ToolCall call, bytes data) excep
 
 
 cdef inline int check_size(Assembler assembler, Py_ssize_t size) except -1:
-    if size > assembler.max_argument_bytes:
-        raise LimitExceeded("max_argument_bytes", assembler.max_argument_bytes)
+    if size > assembler.limits.argument_bytes:
+        raise LimitExceeded("max_argument_bytes", assembler.limits.argument_bytes)
     return 0
 
 
 cdef inline int check_nesting(Assembler assembler, Nesting* nesting) except -1:
-    if nesting.deepest > assembler.max_json_depth:
-        raise LimitExceeded("max_json_depth", assembler.max_json_depth)
+    if nesting.deepest > assembler.limits.json_depth:
+        raise LimitExceeded("max_json_depth", assembler.limits.json_depth)
     return 0
 
 
@@ -217,11 +219,13 @@ cdef int ensure_id(Assembler assembler, ToolCall call) except -1:
     # FNV-1a: equal bytes must give equal ids, in any process.
     for c in from_text(f"{assembler.id}/{call.index}"):
         digest = (digest ^ c) * <uint64_t>0x100000001B3
-    call.id = f"call_{digest:016x}"
+    minted = f"call_{digest:016x}"
+    while assembler.calls_by_id and (call.choice, minted) in assembler.calls_by_id:
+        minted += "x"
+    with cython.critical_section(call):
+        call.id = minted
     call.id_is_reused = False
     call.twins = None
-    while assembler.calls_by_id and (call.choice, call.id) in assembler.calls_by_id:
-        call.id += "x"
     return 0
 
 
@@ -272,7 +276,7 @@ cdef bytes concatenation(ToolCall call):
 cdef bint resolve_chain(Assembler assembler, ToolCall call, Confidence confidence) except -1:
     """Choose between the two readings. False means that a cut could explain the restated one."""
     cdef bytes joined
-    if not call.nesting.closed and call.size + call.chain.total <= assembler.max_argument_bytes:
+    if not call.nesting.closed and call.size + call.chain.total <= assembler.limits.argument_bytes:
         joined = concatenation(call)
         if parse_arguments(joined, len(joined)) is not NOT_JSON:
             replace_arguments(assembler, call, joined)

@@ -12,10 +12,12 @@ cdef enum:
 # What Python code raises when a JSON value has a type that its protocol does not allow.
 cdef tuple WRONG_TYPE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
+cdef StreamEnded NOT_ENDED = StreamEnded(State.RECEIVING)
+
 
 cdef class Engine(Exclusive):
-    cdef readonly Assembler _assembler
-    cdef readonly object _reader
+    cdef Assembler assembler
+    cdef object reader
     cdef object read
     cdef object sink
     cdef Framing framing
@@ -30,29 +32,43 @@ cdef class Engine(Exclusive):
         release(&self.scratch)
 
     def _attach(self, reader_type, limits, bint keep_text, bint use_shapes, /):
-        if self._assembler is not None:
+        if self.assembler is not None:
             raise TypeError(f"a {type(self).__name__} cannot be initialised twice")
-        self._assembler = Assembler(limits or DEFAULT_LIMITS, keep_text)
-        self.framing.max_frame_bytes = self._assembler.max_frame_bytes
+        self.assembler = Assembler.__new__(Assembler, limits, keep_text)
+        self.framing.max_frame_bytes = self.assembler.limits.frame_bytes
         self.shapes = [] if use_shapes else None
-        self.use_reader(reader_type(self._assembler))
+        self.use_reader(reader_type(self.assembler))
 
-    def _catch_up(self):
-        """Apply what the shapes have captured, so that the assembler is up to date."""
-        if self.captures:
-            enter(self)
-            try:
+    def _result_fields(self):
+        """The fields of a Result, in order, with all that the shapes have captured applied."""
+        cdef Assembler assembler = self.assembler
+        cdef StreamEnded ending
+        self.enter()
+        try:
+            if self.captures:
                 self.flush_captures()
-            finally:
-                leave(self)
+            ending = assembler.ending or NOT_ENDED
+            return (
+                STATES[assembler.stage], self.reader.protocol, assembler.id, assembler.model,
+                assembler.created, assembler.parts[:], ending.stop_reason, ending.raw_stop_reason,
+                assembler.usage, ending.error, assembler.quirks[:], assembler.unknown_events[:],
+                assembler.native.copy(), assembler.native_events[:], ending.further_stops,
+            )
+        finally:
+            leave(self)
+
+    @property
+    def state(self):
+        """The stream's state, without the cost of building a result."""
+        return STATES[CREATED if self.assembler is None else self.assembler.stage]
 
     cdef inline int use_reader(self, reader) except -1:
-        self._reader = reader
+        self.reader = reader
         self.read = reader.read
         return 0
 
     cdef inline int enter(self) except -1:
-        if self._assembler is None:
+        if self.assembler is None:
             raise TypeError(f"this {type(self).__name__} was not initialised")
         return enter(self)
 
@@ -62,19 +78,19 @@ cdef class Engine(Exclusive):
         try:
             if self.body == EVENT_STREAM:
                 self.read_frames()
-            elif not is_final(self._assembler.stage):
+            elif not is_final(self.assembler.stage):
                 self.read_other_body()
         except BaseException as error:
             self.reject(error)
-        if self._assembler.stage == COMPLETED and not self.noted_surplus:
+        if self.assembler.stage == COMPLETED and not self.noted_surplus:
             if skip_space(framing.cursor, framing.end) < framing.end:
                 self.noted_surplus = True
-                self._assembler.quirk("bytes_after_end")
+                self.assembler.quirk("bytes_after_end")
         return 0
 
     cdef inline int read_frames(self) except -1:
         cdef Framing* framing = &self.framing
-        cdef Assembler assembler = self._assembler
+        cdef Assembler assembler = self.assembler
         while framing.cursor < framing.end and not is_final(assembler.stage):
             if framing.in_frame or not self.shapes or not self.replay_wire():
                 if not next_frame(framing):
@@ -86,10 +102,10 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef inline int drain(self) except -1:
-        cdef list events = self._assembler.events
+        cdef list events = self.assembler.events
         if events:
-            self._assembler.events = []
-            self.sink(events, self._reader.protocol)
+            self.assembler.events = []
+            self.sink(events, self.reader.protocol)
         return 0
 
     cdef inline bint replay_wire(self) except -1:
@@ -127,7 +143,7 @@ cdef class Engine(Exclusive):
         if not found.traits & HAS_NON_ASCII and self.sink is None and text.size > 1:
             string = PyUnicode_New(text.size, 127)
             memcpy(PyUnicode_DATA(string), text.data, text.size)
-        self._assembler.receive(shape.part, text.data, text.size, string)
+        self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
         return 0
 
@@ -142,12 +158,12 @@ cdef class Engine(Exclusive):
                 shape.captured.size = 0
         pending.sort()
         for _, data in pending:
-            self._reader.read_captured(parse(data))
+            self.reader.read_captured(parse(data))
         return 0
 
     cdef int read_frame(self) except -1:
         cdef Framing* framing = &self.framing
-        cdef Assembler assembler = self._assembler
+        cdef Assembler assembler = self.assembler
         cdef Span data = framing.data.value
         cdef Match found
         cdef Py_ssize_t i
@@ -155,7 +171,7 @@ cdef class Engine(Exclusive):
         if framing.unknown.size:
             if self.captures:
                 self.flush_captures()
-            self._reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
+            self.reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
         if not framing.data.present or is_final(assembler.stage):
             return 0
         if self.shapes:
@@ -165,13 +181,13 @@ cdef class Engine(Exclusive):
                     return self.replay(i, &found)
         if self.captures:
             self.flush_captures()
-        check_depth(data.data, data.size, assembler.max_json_depth)
+        check_depth(data.data, data.size, assembler.limits.json_depth)
         assembler.frame = to_bytes(data.data, data.size)
         assembler.appends = 0
         payload = self.parse_object()
         event = field_text(framing.event.value.data, framing.event.value.size)
         if payload is None:
-            outcome = self._reader.read_text(assembler.frame.strip(), event)
+            outcome = self.reader.read_text(assembler.frame.strip(), event)
         else:
             outcome = self.read(payload, event)
         assembler.frame = b""
@@ -182,7 +198,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef inline object parse_object(self):
-        cdef bytes data = self._assembler.frame
+        cdef bytes data = self.assembler.frame
         cdef const byte* start = data
         # The check spares sentinels the cost of an exception. Bytes always end in a zero.
         if skip_space(start, start + len(data))[0] != c'{':
@@ -193,7 +209,7 @@ cdef class Engine(Exclusive):
             return None
 
     cdef inline int update_shapes(self, ShapeRule rule) except -1:
-        cdef Assembler assembler = self._assembler
+        cdef Assembler assembler = self.assembler
         if assembler.shapes_are_stale:
             assembler.shapes_are_stale = False
             if self.shapes:
@@ -233,12 +249,12 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int end_other_body(self) except -1:
-        cdef Assembler assembler = self._assembler
+        cdef Assembler assembler = self.assembler
         assembler.offset = self.framing.frame_offset
         assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
         payload = assembler.frame
         if self.body == DOCUMENT:
-            check_depth(self.scratch.data, self.scratch.size, assembler.max_json_depth)
+            check_depth(self.scratch.data, self.scratch.size, assembler.limits.json_depth)
             try:
                 payload = parse(assembler.frame)
             except ValueError:
@@ -249,7 +265,7 @@ cdef class Engine(Exclusive):
         return self.read_document(payload)
 
     cdef int read_document(self, payload) except -1:
-        reader = self._reader.read_document(payload)
+        reader = self.reader.read_document(payload)
         if reader is not None:
             self.use_reader(reader)
         return 0
@@ -260,15 +276,15 @@ cdef class Engine(Exclusive):
         read_held_line(framing)
         if framing.data.present:
             data = to_bytes(framing.data.value.data, framing.data.value.size)
-            check_depth(data, len(data), self._assembler.max_json_depth)
-            self._assembler.frame = data
-            if self.parse_object() is None and not self._reader.is_sentinel(data.strip()):
+            check_depth(data, len(data), self.assembler.limits.json_depth)
+            self.assembler.frame = data
+            if self.parse_object() is None and not self.reader.is_sentinel(data.strip()):
                 framing.data.present = False
         self.read_frame()
         return framing.data.present or not framing.frame_bytes
 
     cdef int finish(self, error) except -1:
-        cdef Assembler assembler = self._assembler
+        cdef Assembler assembler = self.assembler
         cdef bint clean = error is None
         if not is_final(assembler.stage):
             try:
@@ -279,7 +295,7 @@ cdef class Engine(Exclusive):
                 if self.captures:
                     self.flush_captures()
                 if clean and not is_final(assembler.stage):
-                    self._reader.read_end()
+                    self.reader.read_end()
             except BaseException as failure:
                 self.reject(failure)
         if not is_final(assembler.stage):
@@ -288,10 +304,10 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int abandon(self, error) except -1:
-        if not is_final(self._assembler.stage):
+        if not is_final(self.assembler.stage):
             if self.captures:
                 self.flush_captures()
-            self._assembler.abort(FAILED, error)
+            self.assembler.abort(FAILED, error)
         self.release()
         return 0
 
@@ -307,7 +323,7 @@ cdef class Engine(Exclusive):
         release(&self.scratch)
         self.shapes = None
         self.captures = 0
-        self._assembler.frame = b""
+        self.assembler.frame = b""
 
 
 cdef class DecodingEngine(Engine):
@@ -353,8 +369,8 @@ cdef class DecodingEngine(Engine):
             leave(self)
 
     cdef inline list take_events(self):
-        cdef list events = self._assembler.events
-        self._assembler.events = []
+        cdef list events = self.assembler.events
+        self.assembler.events = []
         return events
 
 
@@ -364,7 +380,7 @@ cdef class TranslatingEngine(Engine):
     def _connect(self, Output output not None, sink, /):
         """Send deltas to the output's lanes where it has them, and other events to `sink`."""
         self.enter()
-        self.output = self._assembler.output = output
+        self.output = self.assembler.output = output
         self.sink = sink
         leave(self)
 

@@ -13,8 +13,7 @@ import orjson
 from deltawire._errors import LimitExceeded, disconnected, unreadable
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
-cdef object DEFAULT_LIMITS = Limits()
-
+include "limits.pxi"
 include "buffer.pxi"
 include "json_text.pxi"
 include "json_values.pxi"

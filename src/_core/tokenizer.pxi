@@ -29,7 +29,7 @@ cdef class Tokenizer(Exclusive):
     cdef bint overflowed
 
     def __cinit__(self, *, limits=None):
-        self.framing.max_frame_bytes = (limits or DEFAULT_LIMITS).max_frame_bytes
+        self.framing.max_frame_bytes = bounds_of(limits).frame_bytes
         self.last_id = ""
         self.last_event_bytes = b""
 

@@ -12,7 +12,7 @@ cdef class ToolArgumentAssembler(Exclusive):
     cdef dict by_key
 
     def __cinit__(self, *, response_id=None, limits=None):
-        self.assembler = Assembler(limits or DEFAULT_LIMITS, True)
+        self.assembler = Assembler(limits, True)
         self.assembler.start(response_id, None, None)
         self.assembler.events.clear()
         self.by_key = {}

@@ -1,6 +1,6 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
-from deltawire._core import DecodingEngine, Engine
+from deltawire._core import DecodingEngine
 from deltawire._result import Result
 from deltawire._vocabulary import Limits, check_protocol
 from deltawire.protocols._detection import READERS
@@ -30,28 +30,4 @@ class Decoder(DecodingEngine):
     @property
     def result(self) -> Result:
         """What has arrived so far."""
-        return result_of(self)
-
-
-def result_of(engine: Engine) -> Result:
-    engine._catch_up()
-    stream, reader = engine._assembler, engine._reader
-    ending = stream.ending
-    has_unknown = hasattr(reader, "unknown_events")
-    return Result(
-        stream.state,
-        reader.protocol,
-        stream.id,
-        stream.model,
-        stream.created,
-        stream.parts.copy(),
-        ending.stop_reason if ending else None,
-        ending.raw_stop_reason if ending else None,
-        stream.usage,
-        ending.error if ending else None,
-        stream.quirks.copy(),
-        reader.unknown_events.copy() if has_unknown else [],
-        stream.native,
-        reader.native_events.copy() if has_unknown else [],
-        ending.further_stops if ending else None,
-    )
+        return Result(*self._result_fields())

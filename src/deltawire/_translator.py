@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from deltawire._core import ToolCall, TranslatingEngine, dumps
-from deltawire._decoder import Decoder, result_of
+from deltawire._decoder import Decoder
 from deltawire._diagnosis import add_headers, read_error
 from deltawire._errors import ErrorInfo, ErrorKind, unreadable
 from deltawire._losses import Loss
@@ -63,7 +63,7 @@ class Translator(TranslatingEngine):
     @property
     def result(self) -> Result:
         """What the upstream has sent so far."""
-        return result_of(self)
+        return Result(*self._result_fields())
 
     @property
     def error(self) -> ErrorInfo | None:
@@ -79,6 +79,11 @@ class Translator(TranslatingEngine):
     def sent(self) -> bool:
         """Whether any byte has been handed out. Until then, another upstream can be tried."""
         return self._encoder.sent
+
+    @property
+    def ended(self) -> bool:
+        """Whether the client's stream is over, so that the upstream need not be read further."""
+        return self._encoder._out.closed
 
     def heartbeat(self) -> bytes:
         """Bytes to send during a silence, which the target's clients ignore."""

@@ -57,7 +57,7 @@ def endless(name, target):
     started = time.process_time()
     for chunk in ENDLESS[name]():
         engine.feed(chunk)
-        if engine._assembler.ending:
+        if engine.state == "failed":
             break
     result = engine.result
     seconds = time.process_time() - started

@@ -18,7 +18,7 @@ class DetectingReader(Reader):
         kind = payload.get("type") or event
         for candidate in _CANDIDATES:
             if kind.startswith(candidate.event_prefixes) or candidate.is_response(payload):
-                reader = self._hand_over(candidate)
+                reader = candidate(self.stream)
                 reader.read(payload, event)
                 return reader
         self.read_foreign(kind, payload, event)
@@ -27,21 +27,15 @@ class DetectingReader(Reader):
     def read_response(self, response: Json) -> Reader | None:
         for candidate in _CANDIDATES:
             if candidate.is_response(response):
-                reader = self._hand_over(candidate)
+                reader = candidate(self.stream)
                 reader.read_response(response)
                 return reader
         self.refuse_document(response)
         return None
 
     def read_done(self) -> Reader | None:
-        reader = self._hand_over(ChatReader)
+        reader = ChatReader(self.stream)
         reader.read_done()
-        return reader
-
-    def _hand_over(self, candidate: type[Reader]) -> Reader:
-        reader = candidate(self.stream)
-        if hasattr(self, "unknown_events"):
-            reader.unknown_events, reader.native_events = self.unknown_events, self.native_events
         return reader
 
 

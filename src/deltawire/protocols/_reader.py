@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from deltawire._core import Assembler, ShapeRule
 from deltawire._diagnosis import read_error
-from deltawire._json import dumps, loads
+from deltawire._json import loads
 from deltawire._vocabulary import StopReason
 
 Json = dict[str, Any]
@@ -15,7 +15,6 @@ DONE = b"[DONE]"
 HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
 # After any other stop, the last thing that the model wrote may be unfinished.
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
-MAX_UNKNOWN_TYPES = 64
 
 
 def is_error(payload: Json, event: str = "") -> bool:
@@ -29,10 +28,6 @@ def as_object(value: Any) -> Json:
     return value if type(value) is dict else {}
 
 
-def _size(name: str, value: Any) -> int:
-    return 0 if value is None else 256 + len(name) + len(dumps(value))
-
-
 class Reader:
     """Tells the assembler what each frame of one protocol means.
 
@@ -40,14 +35,10 @@ class Reader:
     A method that returns a Reader hands the stream over to it.
     """
 
-    __slots__ = ("native_events", "stream", "unknown_events")
+    __slots__ = ("stream",)
 
     protocol: ClassVar[str | None] = None
     event_prefixes: ClassVar[tuple[str, ...]] = ()
-
-    stream: Assembler
-    native_events: list[bytes]
-    unknown_events: list[str]
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -86,7 +77,7 @@ class Reader:
         elif data in (b"", b"null") or event in HEARTBEATS:
             pass
         elif event and event != "message" and not event.startswith(self.event_prefixes):
-            self.keep_unknown(event, data.decode(errors="replace"))
+            self.stream.add_unknown_event(None, event, data.decode(errors="replace"))
         else:
             try:
                 value = loads(data)
@@ -144,25 +135,7 @@ class Reader:
             self.stream.quirk("response_in_frame")
             self.read_response(payload)
         elif payload and kind not in HEARTBEATS:
-            self.keep_unknown(kind or "unnamed", payload)
-
-    def keep_unknown(self, kind: str, data: Any, index: int | None = None) -> None:
-        self.stream.add_native_event(index, kind, data)
-        # The two lists are made on first need, since nearly every stream does without them.
-        if not hasattr(self, "unknown_events"):
-            self.unknown_events, self.native_events = [], []
-        if kind[:128] not in self.unknown_events and len(self.unknown_events) < MAX_UNKNOWN_TYPES:
-            self.unknown_events.append(kind[:128])
-        if frame := self.stream.keep_frame():
-            self.native_events.append(frame)
-
-    def keep_fields(self, fields: Json, known: frozenset[str], kept: Json) -> None:
-        """Keep the latest value of each field that has no neutral form."""
-        for name, value in fields.items():
-            if name not in known and value is not None and kept.get(name) != value:
-                self.stream.reserve(_size(name, value) - _size(name, kept.get(name)))
-                kept[name] = value
-                self.stream.forget_shapes()
+            self.stream.add_unknown_event(None, kind or "unnamed", payload)
 
     def fail(self, body: Any) -> None:
         self.stream.fail(read_error(body))

@@ -130,8 +130,8 @@ class ChatReader(Reader):
         )
 
     def read_done(self) -> None:
-        if not self.choices and hasattr(self, "unknown_events"):
-            raise ValueError(f"no Chat chunk came, only events such as {self.unknown_events[0]}")
+        if not self.choices and (unknown := self.stream.unknown_events):
+            raise ValueError(f"no Chat chunk came, only events such as {unknown[0]}")
         self._complete()
 
     def read_end(self) -> None:
@@ -163,13 +163,13 @@ class ChatReader(Reader):
             choice.read_delta({"content": text})
 
     def _keep_chunk_fields(self, payload: Json) -> None:
-        self.keep_fields(payload, _NOT_NATIVE, self.stream.native)
+        self.stream.keep_fields(payload, _NOT_NATIVE, self.stream.native)
         if "x_groq" in payload and (usage := as_object(payload["x_groq"]).get("usage")):
             self.read_captured(payload.get("usage") or usage)
 
     def _keep_choice_fields(self, entry: Json) -> bool:
         """False means that the entry did more than restate what is known."""
-        self.keep_fields(entry, _CHOICE_FIELDS, self.stream.native.setdefault("choice", {}))
+        self.stream.keep_fields(entry, _CHOICE_FIELDS, self.stream.native.setdefault("choice", {}))
         if usage := entry.get("usage"):
             self.stream.quirk("usage_inside_choice")
             self.read_captured(usage)

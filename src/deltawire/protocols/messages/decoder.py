@@ -100,7 +100,7 @@ class MessagesReader(Reader):
         if usage := message.get("usage"):
             self.read_captured(usage)
         stream.start(message.get("id"), message.get("model"), None)
-        self.keep_fields(message, _MESSAGE_FIELDS, stream.native)
+        self.stream.keep_fields(message, _MESSAGE_FIELDS, stream.native)
         self.raw_stop = message.get("stop_reason")
         if content := message.get("content"):
             for index, block in enumerate(content):
@@ -182,7 +182,7 @@ class MessagesReader(Reader):
             part.native = part.native | delta | {"type": part.raw_kind}
             stream.add_native_event(part.index, "content_block_delta", payload)
         else:
-            self.keep_unknown(kind or "content_block_delta", payload, part.index if part else None)
+            stream.add_unknown_event(part.index if part else None, kind or "delta", payload)
 
     def _stop_block(self, part: Part) -> None:
         stream = self.stream
@@ -216,13 +216,13 @@ class MessagesReader(Reader):
         if usage := payload.get("usage"):
             self.read_captured(usage)
         if delta := payload.get("delta"):
-            self.keep_fields(delta, _MESSAGE_FIELDS, native)
+            self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)
             if reason := delta.get("stop_reason"):
                 self.raw_stop = reason
                 if self.ended_calls:
                     self._settle(STOP_REASONS.get(reason) not in WHOLE_STOPS)
         if len(payload) > 3 or "usage" not in payload:
-            self.keep_fields(payload, _DELTA_EVENT_FIELDS, native)
+            self.stream.keep_fields(payload, _DELTA_EVENT_FIELDS, native)
 
     def _settle(self, cut: bool) -> None:
         for call in self.ended_calls:
