@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from deltawire._core import ToolCall, TranslatingEngine, dumps
+from deltawire._core import Part, ToolCall, TranslatingEngine, dumps
 from deltawire._decoder import Decoder
 from deltawire._diagnosis import add_headers, read_error
 from deltawire._errors import ErrorInfo, ErrorKind, unreadable
@@ -157,17 +157,19 @@ def translate_response(
     return write_response(result, target, **options)
 
 
-def _shown(audience: Audience, result: Result) -> Iterator[Any]:
+def _shown(audience: Audience, result: Result) -> Iterator[Part]:
     """The parts that the client can be shown. The others, and their trimmings, are reported."""
     is_native = audience.is_native
     for part in result.parts:
         if part.choice and audience.target != "chat":
             audience.lose_choice(part.choice)
             continue
-        if isinstance(part, ToolCall) and part.reason:
-            if part.duplicate:
+        if isinstance(part, ToolCall):
+            if part.reason:
+                if not part.duplicate:
+                    audience.lose_call(part)
                 continue
-            audience.lose_call(part)
+            audience.choices_with_calls.add(part.choice)
         if not is_native:
             if part.kind is PartKind.NATIVE or part.kind is PartKind.AUDIO:
                 audience.lose_part(part.index, part.kind, part.raw_kind)

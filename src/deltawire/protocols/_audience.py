@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypedDict
 
-from deltawire._core import Part, ToolCall, Usage, dumps
+from deltawire._core import Part, ToolCall, ToolCallStarted, Usage, dumps
 from deltawire._errors import ErrorInfo, ErrorKind
 from deltawire._losses import Loss
 from deltawire._opaque import is_sealed, seal, unseal
@@ -13,6 +13,8 @@ from deltawire.protocols._reader import WHOLE_STOPS, Json
 
 # The one field of a function that stands in for a free-form tool.
 WRAPPED_FIELD = "input"
+
+UpstreamCall = ToolCall | ToolCallStarted
 
 
 class CallNames(Protocol):
@@ -54,6 +56,8 @@ class Untranslatable(Exception):
 class Audience:
     __slots__ = (
         "calls",
+        "choices_with_calls",
+        "choices_with_drops",
         "include_usage",
         "issuer",
         "losses",
@@ -85,6 +89,8 @@ class Audience:
         self.request = request
         self.response_id = response_id
         self.losses: dict[tuple[str, str], Loss] = {}
+        self.choices_with_calls: set[int] = set()
+        self.choices_with_drops: set[int] = set()
 
     @property
     def is_native(self) -> bool:
@@ -123,6 +129,7 @@ class Audience:
         return usage.input_tokens or 0, usage.output_tokens or 0
 
     def lose_call(self, call: ToolCall) -> None:
+        self.choices_with_drops.add(call.choice)
         self.lose(call.index, "dropped_call", f"the call did not complete: {call.reason}")
 
     def check_extras(self, part: Part) -> None:
@@ -140,9 +147,10 @@ class Audience:
             return self.response_id(upstream_id)
         return upstream_id or prefix + os.urandom(12).hex()
 
-    def client_call(self, index: int, upstream: ClientCall, shows_free_form: bool) -> ClientCall:
+    def client_call(self, upstream: UpstreamCall, shows_free_form: bool) -> ClientCall:
         """Restore a call's id and name. Call this once for each call."""
-        call_id, name, namespace, free_form, item = upstream
+        call_id, name, namespace = upstream.id, upstream.name, upstream.namespace
+        free_form, item = upstream.free_form, None
         if self.calls is not None:
             call_id, item = self.calls.client_id(call_id), self.calls.client_item(name)
             name, restored_namespace, was_wrapped = self.calls.client_tool(name)
@@ -151,7 +159,7 @@ class Audience:
                 free_form = shows_free_form = True
         if free_form and not shows_free_form:
             free_form = False
-            self.lose(index, "freeform_wrapped", f"the text is in the field {WRAPPED_FIELD!r}")
+            self.lose(upstream.index, "freeform_wrapped", f"its text is in {WRAPPED_FIELD!r}")
         return ClientCall(call_id, name, namespace, free_form, item)
 
     def unwrap(self, call: ToolCall) -> str:
@@ -182,15 +190,13 @@ class Audience:
                 return envelope.state
         return seal(self.issuer or source, source, state)
 
-    def stop(
-        self, reason: StopReason | None, raw: str | None, calls: int, dropped: bool
-    ) -> StopReason:
+    def stop(self, reason: StopReason | None, raw: str | None, choice: int = 0) -> StopReason:
         """How a completed stream ends for the client. Nothing unfinished ends as a normal stop."""
         if reason is None or reason in WHOLE_STOPS:
-            if dropped:
+            if choice in self.choices_with_drops:
                 message = "the upstream sent a tool call that is cut or invalid"
                 raise Untranslatable("broken_tool_call", message)
-            return StopReason.TOOL_CALLS if calls else StopReason.STOP
+            return StopReason.TOOL_CALLS if choice in self.choices_with_calls else StopReason.STOP
         if reason in (StopReason.LENGTH, StopReason.CONTENT_FILTER):
             return reason
         if not (self.is_native and self.target != "chat"):

@@ -38,6 +38,7 @@ from deltawire.protocols._audience import (
     ClientCall,
     ReplyOptions,
     Untranslatable,
+    UpstreamCall,
 )
 from deltawire.protocols._own_events import OwnEvents
 
@@ -72,7 +73,7 @@ class Encoder(Generic[Place]):
     `source` names the protocol that the events were decoded from, and defaults to this one.
     """
 
-    __slots__ = ("_audience", "_calls", "_dropped", "_out", "_own", "_slots", "_started", "error")
+    __slots__ = ("_audience", "_out", "_own", "_slots", "_started", "error")
 
     protocol: ClassVar[str]
     _shows_choices: ClassVar[bool] = False
@@ -81,8 +82,6 @@ class Encoder(Generic[Place]):
         self._audience = Audience(source or self.protocol, self.protocol, **options)
         self._out = Output()
         self._slots: dict[int, Slot[Place]] = {}
-        self._calls: dict[int, int] = {}  # completed, by choice
-        self._dropped: set[int] = set()  # the choices that have a dropped call
         self._started = False
         self._own: OwnEvents | None = None
         self.error: ErrorInfo | None = None
@@ -154,8 +153,7 @@ class Encoder(Generic[Place]):
             return audience.lose_choice(event.choice)
         slot: Slot[Place] = Slot(event.index, PartKind.TOOL_CALL, event.choice, None, event.native)
         slot.start = event
-        upstream = ClientCall(event.id, event.name, event.namespace, event.free_form)
-        slot.call = self._client_call(audience, event.index, upstream)
+        slot.call = self._client_call(audience, event)
         self._slots[event.index] = slot
         slot.lane = self._open_call(slot)
         if slot.call.free_form == event.free_form:
@@ -183,14 +181,13 @@ class Encoder(Generic[Place]):
         elif call.free_form and not slot.call.free_form:
             slot.lane.write('"}')
         self._audience.check_extras(call)
-        self._calls[slot.choice] = self._calls.get(slot.choice, 0) + 1
+        self._audience.choices_with_calls.add(slot.choice)
         self._close_call(slot, call)
         self._out.lanes.pop(slot.index, None)
 
     def _on_call_drop(self, event: ToolCallDropped) -> None:
         if event.call.choice and not self._shows_choices:
             return self._audience.lose_choice(event.call.choice)
-        self._dropped.add(event.call.choice)
         self._audience.lose_call(event.call)
         if slot := self._slots.pop(event.index, None):
             self._abandon_call(slot)
@@ -223,12 +220,8 @@ class Encoder(Generic[Place]):
         if event.state != State.COMPLETED:
             message = f"the stream ended as {event.state}"
             return self._end_with(event.error or ErrorInfo(ErrorKind.SERVER, message), event)
-        self._complete(event, self._stop(0, event.stop_reason, event.raw_stop_reason))
+        self._complete(event, self._audience.stop(event.stop_reason, event.raw_stop_reason))
         self._out.closed = True
-
-    def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:
-        dropped = choice in self._dropped
-        return self._audience.stop(reason, raw, self._calls.get(choice, 0), dropped)
 
     def _end_with(self, error: ErrorInfo, ending: StreamEnded | None = None) -> None:
         self.error = error
@@ -238,7 +231,7 @@ class Encoder(Generic[Place]):
     # Each protocol fills in the rest.
 
     @staticmethod
-    def _client_call(audience: Audience, index: int, upstream: ClientCall) -> ClientCall:
+    def _client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
         raise NotImplementedError
 
     def _begin(self, start: StreamStarted) -> None:

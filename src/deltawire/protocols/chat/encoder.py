@@ -128,10 +128,10 @@ class ChatEncoder(Encoder[int]):
 
     def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
         audience, further = self._audience, ending.further_stops or {}
-        stops = {
-            index: self._stop(index, *further.get(index, (None, None))) if index else stop
-            for index in sorted({*self._choices, *further})
-        }
+        stops = {0: stop}
+        for index in sorted({*self._choices, *further} - {0}):
+            stop_reason, raw = further.get(index, (None, None))
+            stops[index] = audience.stop(stop_reason, raw, index)
         head = reply.native_fields(audience, ending.native) | self._head
         for index, reason in stops.items():
             if deferred := self._choice(index).deferred:

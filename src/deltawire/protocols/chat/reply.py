@@ -8,18 +8,24 @@ from typing import Any
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import Audience, ClientCall, arguments_text, without_namespace
+from deltawire.protocols._audience import (
+    Audience,
+    ClientCall,
+    UpstreamCall,
+    arguments_text,
+    without_namespace,
+)
 from deltawire.protocols._openai import error_body
 from deltawire.protocols._reader import Json, as_object
 
 __all__ = ["error_body", "response_body"]
 
 
-def client_call(audience: Audience, index: int, upstream: ClientCall) -> ClientCall:
+def client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
     # The SDK's stream helper breaks on a custom call, so only a client that has one gets one.
     tools = (audience.request or {}).get("tools") or () if upstream.free_form else ()
     expected = audience.is_native or any(as_object(tool).get("custom") for tool in tools)
-    return without_namespace(audience, index, audience.client_call(index, upstream, expected))
+    return without_namespace(audience, upstream.index, audience.client_call(upstream, expected))
 
 
 def call_entry(call: ClientCall, text: str) -> Json:
@@ -105,7 +111,6 @@ def _choice(
     logprobs: dict[str, list[Any]] = {}
     message: Json = {"role": "assistant", "content": None}
     call_fields: dict[str, Json] = {}
-    dropped = False
     for part in parts:
         field, call_id = "refusal" if part.kind is PartKind.REFUSAL else "content", None
         if audience.is_native:
@@ -116,11 +121,7 @@ def _choice(
             if entries := part.annotations:
                 lists.setdefault("annotations", []).extend(entries)
         if isinstance(part, ToolCall):
-            if part.reason:
-                dropped = True
-                continue
-            upstream = ClientCall(part.id, part.name, part.namespace, part.free_form)
-            call = client_call(audience, part.index, upstream)
+            call = client_call(audience, part)
             entry = call_entry(call, arguments_text(audience, part, call))
             lists.setdefault("tool_calls", []).append(entry)
             call_id = call.id
@@ -148,7 +149,7 @@ def _choice(
         "index": index,
         "message": message | lists,
         "logprobs": {"content": None, "refusal": None} | logprobs if logprobs else None,
-        "finish_reason": audience.stop(reason, raw, len(calls), dropped).value,
+        "finish_reason": audience.stop(reason, raw, index).value,
     }
 
 

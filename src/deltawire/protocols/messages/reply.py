@@ -6,7 +6,13 @@ from deltawire._core import Part, ToolCall, Usage
 from deltawire._errors import ErrorInfo, ErrorKind
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import WRAPPED_FIELD, Audience, ClientCall, without_namespace
+from deltawire.protocols._audience import (
+    WRAPPED_FIELD,
+    Audience,
+    ClientCall,
+    UpstreamCall,
+    without_namespace,
+)
 from deltawire.protocols._reader import Json, as_object
 
 _STOP_REASONS = {
@@ -42,8 +48,8 @@ def error_body(error: ErrorInfo) -> Json:
     return {"type": "error", "error": fields, "request_id": error.request_id}
 
 
-def client_call(audience: Audience, index: int, upstream: ClientCall) -> ClientCall:
-    return without_namespace(audience, index, audience.client_call(index, upstream, False))
+def client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
+    return without_namespace(audience, upstream.index, audience.client_call(upstream, False))
 
 
 def tool_block(audience: Audience, call: ClientCall, native: object, arguments: Json) -> Json:
@@ -109,17 +115,12 @@ def message_object(audience: Audience, upstream_id: str | None, model: str | Non
 def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
     body = message_object(audience, result.id, result.model)
     content: list[Json] = body["content"]
-    calls, dropped, refused = 0, False, False
+    refused = False
     for part in parts:
         if isinstance(part, ToolCall):
-            if part.reason:
-                dropped = True
-                continue
-            upstream = ClientCall(part.id, part.name, part.namespace, part.free_form)
-            call = client_call(audience, part.index, upstream)
+            call = client_call(audience, part)
             arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else part.arguments
             content.append(tool_block(audience, call, part.native, arguments))
-            calls += 1
             if state := audience.carry(part, call.id):
                 content.append(state_block(state, ""))
         elif part.kind is PartKind.REASONING:
@@ -134,7 +135,7 @@ def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> 
             content.append({"type": "text", "text": part.text})
             if audience.is_native and (citations := part.annotations):
                 content[-1]["citations"] = citations
-    stop = audience.stop(result.stop_reason, result.raw_stop_reason, calls, dropped)
+    stop = audience.stop(result.stop_reason, result.raw_stop_reason)
     body |= stop_fields(audience, stop, result.raw_stop_reason, result.native, refused)
     audience.required_counts(result.usage)
     body["usage"] = {"input_tokens": 0} | usage_object(audience, result.usage)

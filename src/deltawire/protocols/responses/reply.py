@@ -7,7 +7,7 @@ from hashlib import blake2s
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import Audience, ClientCall, arguments_text
+from deltawire.protocols._audience import Audience, ClientCall, UpstreamCall, arguments_text
 from deltawire.protocols._openai import error_body
 from deltawire.protocols._reader import Json, as_object
 
@@ -184,8 +184,8 @@ def call_form(call: ClientCall) -> tuple[str, str]:
     return ("custom_tool_call", "input") if call.free_form else ("function_call", "arguments")
 
 
-def client_call(audience: Audience, index: int, upstream: ClientCall) -> ClientCall:
-    return audience.client_call(index, upstream, True)
+def client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
+    return audience.client_call(upstream, True)
 
 
 def item_type_of(kind: PartKind) -> str:
@@ -218,18 +218,12 @@ def _usage_object(audience: Audience, usage: Usage) -> Json | None:
 
 def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
     draft = Draft(audience, result.id, result.model, result.created)
-    calls, dropped = 0, False
     for part in parts:
         state = None
         if isinstance(part, ToolCall):
-            if part.reason:
-                dropped = True
-                continue
-            upstream = ClientCall(part.id, part.name, part.namespace, part.free_form)
-            call = client_call(audience, part.index, upstream)
+            call = client_call(audience, part)
             draft.finish_call(draft.add_call(call, part.native), call, part)
             state = audience.carry(part, call.id)
-            calls += 1
         elif part.kind is not PartKind.NATIVE and part.kind is not PartKind.AUDIO:
             state = _add_section(draft, part)
         elif is_item(part.kind, part.raw_kind):
@@ -238,7 +232,7 @@ def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> 
             audience.lose_part(part.index, part.kind, part.raw_kind)
         if state:
             draft.add_state(state)
-    stop = audience.stop(result.stop_reason, result.raw_stop_reason, calls, dropped)
+    stop = audience.stop(result.stop_reason, result.raw_stop_reason)
     return draft.final(stop, result.raw_stop_reason, result.usage, result.native)
 
 
