@@ -44,6 +44,8 @@ def hosted(app):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
+            # The shutdown itself is slow, but no request may log into the next test.
+            wait_for(lambda: not server.server_state.tasks)
 
 
 def config_for(*upstreams, **settings):

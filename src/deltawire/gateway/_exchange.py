@@ -1,6 +1,6 @@
 """One request for a model's reply, from its first byte to its last."""
 
-from asyncio import CancelledError
+from asyncio import CancelledError, create_task
 from time import monotonic
 from typing import Any
 
@@ -178,7 +178,9 @@ class Exchange:
         else:
             relay = Translation(attempt.conversion.translator(**attempt.reply_options))
         try:
-            last = await self._pump(relay, response)
+            # In a task of its own, a chunk does not resume every coroutine above it, which costs
+            # more than its translation. Cancelling this task passes on to that one.
+            last = await create_task(self._pump(relay, response))
         finally:
             record.result, record.error = relay.result, relay.error
             if client.status is not None:

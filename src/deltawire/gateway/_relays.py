@@ -1,6 +1,7 @@
 """The two ways from an upstream's stream to the client's: translated, or untouched."""
 
 import re
+from operator import attrgetter
 
 from deltawire._core import Event, StreamEnded, StreamStarted
 from deltawire._decoder import Decoder
@@ -31,9 +32,8 @@ class Translation:
         self.feed, self.close = translator.feed, translator.close
         self.fail, self.heartbeat = translator.fail, translator.heartbeat
 
-    @property
-    def ended(self) -> bool:
-        return self._output.closed
+    # Read for each chunk, so it runs no Python code.
+    ended = property(attrgetter("_output.closed"))
 
     @property
     def error(self) -> ErrorInfo | None:
