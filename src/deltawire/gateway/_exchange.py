@@ -17,7 +17,7 @@ from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations
 from deltawire.gateway._plan import Attempt, Plan
 from deltawire.gateway._record import Record, loss_header
-from deltawire.gateway._relays import Passthrough, Relay, Translation
+from deltawire.gateway._relays import Passthrough, Relay
 from deltawire.gateway._upstream import Response
 from deltawire.gateway._watch import Interrupted, Silence, Watch
 from deltawire.requests import MalformedRequest
@@ -176,7 +176,7 @@ class Exchange:
         if attempt.untouched:
             relay = Passthrough(client.protocol)
         else:
-            relay = Translation(attempt.conversion.translator(**attempt.reply_options))
+            relay = attempt.conversion.translator(**attempt.reply_options)
         try:
             # In a task of its own, a chunk does not resume every coroutine above it, which costs
             # more than its translation. Cancelling this task passes on to that one.

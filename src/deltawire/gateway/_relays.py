@@ -1,7 +1,6 @@
-"""The two ways from an upstream's stream to the client's: translated, or untouched."""
+"""The way for a stream that stays untouched, with the interface of a `Translator`."""
 
 import re
-from operator import attrgetter
 
 from deltawire._core import Event, StreamEnded, StreamStarted
 from deltawire._decoder import Decoder
@@ -22,30 +21,6 @@ _OWN_FAILURES = {
     "responses": b"event: response.failed",
     "messages": b"event: error",
 }
-
-
-class Translation:
-    __slots__ = ("_output", "_translator", "close", "fail", "feed", "heartbeat")
-
-    def __init__(self, translator: Translator) -> None:
-        self._translator, self._output = translator, translator._encoder._out
-        self.feed, self.close = translator.feed, translator.close
-        self.fail, self.heartbeat = translator.fail, translator.heartbeat
-
-    # Read for each chunk, so it runs no Python code.
-    ended = property(attrgetter("_output.closed"))
-
-    @property
-    def error(self) -> ErrorInfo | None:
-        return self._translator.error
-
-    @property
-    def result(self) -> Result:
-        return self._translator.result
-
-    @property
-    def losses(self) -> list[Loss]:
-        return self._translator.losses
 
 
 class Passthrough:
@@ -139,4 +114,4 @@ class Passthrough:
         return encoder
 
 
-Relay = Translation | Passthrough
+Relay = Translator | Passthrough
