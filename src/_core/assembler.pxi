@@ -264,6 +264,7 @@ cdef class Assembler:
         cdef PartEnded event = PartEnded.__new__(PartEnded)
         self.flush_surrogate(part)
         advance(&part.stage, stage)
+        part.lane = None
         if not self.keep_text:
             with cython.critical_section(part):
                 part.native = part.opaque = None
@@ -297,7 +298,10 @@ cdef class Assembler:
         return 0
 
     cdef inline int receive(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
-        """Where both paths meet. `text` is the same bytes as a str, if one exists already."""
+        """Where both paths meet.
+
+        `text` is the same bytes as a str, or PLAIN if they came with no escapes, or else None.
+        """
         advance(&part.stage, RECEIVING)
         if part.is_call:
             return receive_arguments(self, <ToolCall>part, data, size, text)
@@ -309,16 +313,21 @@ cdef class Assembler:
         return self.emit(part, data, size, text)
 
     cdef inline int emit(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
-        cdef Delta event
         # A delta may skip the encoder only while no earlier event is waiting for it.
         if self.output is not None and not self.events:
-            lane = <Lane?>self.output.lanes.get(part.index, NO_LANE)
-            if lane is not NO_LANE:
-                return lane.send(data, size)
+            if part.lane_seen_at != self.output.reroutes:
+                part.lane_seen_at = self.output.reroutes
+                part.lane = self.output.lanes.get(part.index)
+            if part.lane is not None:
+                return part.lane.send(data, size, text is PLAIN)
+        return self.emit_event(part, data, size, text)
+
+    cdef inline int emit_event(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
+        cdef Delta event
         event = <Delta>part.delta_type.tp_new(<type>part.delta_type, <PyObject*>NO_ARGUMENTS, NULL)
         event.index = part.index
         event.choice = part.choice
-        event.text = to_text(data, size) if text is None else <str>text
+        event.text = to_text(data, size) if text is None or text is PLAIN else <str>text
         self.events.append(event)
         return 0
 
@@ -350,7 +359,7 @@ cdef class Assembler:
 
 
 cdef tuple NO_ARGUMENTS = ()
-cdef Lane NO_LANE = Lane(Output(), b"", b"")
+cdef object PLAIN = object()
 
 
 cdef inline object latest_count(value, known):

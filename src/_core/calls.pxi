@@ -344,7 +344,7 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
         assembler.emit(call, call.content.data + start, call.size - start, None)
     advance(&call.stage, COMPLETED)
     call.arguments = value
-    call.twins = None
+    call.lane = call.twins = None
     event = ToolCallCompleted.__new__(ToolCallCompleted)
     event.index = call.index
     event.call = call
@@ -370,7 +370,7 @@ cdef bint drop(Assembler assembler, ToolCall call, Stage stage, str reason) exce
     ensure_id(assembler, call)
     advance(&call.stage, stage)
     call.reason = reason
-    call.twins = None
+    call.lane = call.twins = None
     assembler.shapes_are_stale = True
     assembler.events.append(ToolCallDropped(call.index, call))
     return True

@@ -97,15 +97,14 @@ cdef class Engine(Exclusive):
                     break
                 self.read_frame()
                 clear_frame(framing)
-            if self.sink is not None:
+            if self.sink is not None and assembler.events:
                 self.drain()
         return 0
 
-    cdef inline int drain(self) except -1:
+    cdef int drain(self) except -1:
         cdef list events = self.assembler.events
-        if events:
-            self.assembler.events = []
-            self.sink(events, self.reader.protocol)
+        self.assembler.events = []
+        self.sink(events, self.reader.protocol)
         return 0
 
     cdef inline bint replay_wire(self) except -1:
@@ -139,7 +138,7 @@ cdef class Engine(Exclusive):
         if found.traits & HAS_ESCAPES:
             unescape(&self.scratch, text.data, text.data + text.size, &found.traits)
             text = Span(self.scratch.data, self.scratch.size)
-        string = None
+        string = None if found.traits & HAS_ESCAPES else PLAIN
         if not found.traits & HAS_NON_ASCII and self.sink is None and text.size > 1:
             string = PyUnicode_New(text.size, 127)
             memcpy(PyUnicode_DATA(string), text.data, text.size)
@@ -413,5 +412,15 @@ cdef class TranslatingEngine(Engine):
             leave(self)
 
     cdef inline bytes take_bytes(self):
-        self.drain()
+        if self.assembler.events:
+            self.drain()
         return self.output.take()
+
+
+def with_direct_feed(type cls not None, /):
+    """Make a subclass the owner of `feed`: CPython calls a C method fastest on its own type."""
+    feed = cls.feed
+    if not issubclass(cls, Engine) or type(feed) is not MethodDescriptorType:
+        raise TypeError("only an engine's own feed can be adopted")
+    cls.feed = PyDescr_NewMethod(<PyTypeObject*>cls, (<PyMethodDescrObject*>feed).d_method)
+    return cls

@@ -10,7 +10,13 @@ from libc.string cimport memchr, memcmp, memcpy, memset
 ctypedef unsigned char byte
 
 cdef extern from "Python.h":
+    ctypedef struct PyMethodDef:
+        pass
+    ctypedef struct PyMethodDescrObject:
+        PyMethodDef* d_method
+
     bint PY_LITTLE_ENDIAN
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
     bint PyUnicode_IS_ASCII(object text)
     void* PyUnicode_DATA(object text)
     object PyUnicode_New(Py_ssize_t size, Py_UCS4 largest)

@@ -27,9 +27,13 @@ cdef inline bint is_final(Stage stage) noexcept:
 
 cdef inline int advance(Stage* stage, Stage target) except -1:
     if not LEGAL[<int>stage[0]][<int>target]:
-        raise ValueError(f"what is {STATES[stage[0]]} cannot become {STATES[target]}")
+        refuse_transition(stage[0], target)
     stage[0] = target
     return 0
+
+
+cdef int refuse_transition(Stage stage, Stage target) except -1:
+    raise ValueError(f"what is {STATES[stage]} cannot become {STATES[target]}")
 
 
 cdef Stage stage_of(state) except *:

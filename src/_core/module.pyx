@@ -7,6 +7,7 @@ cimport cython
 from foreign cimport *
 
 import json
+from types import MethodDescriptorType
 
 import orjson
 

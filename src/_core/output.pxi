@@ -2,10 +2,11 @@
 
 @cython.final
 cdef class Output:
-    """The bytes waiting to be sent. The assembler writes deltas straight to `lanes[index]`."""
+    """The bytes waiting to be sent. The assembler writes deltas straight to a part's lane."""
 
     cdef Buffer pending
-    cdef readonly dict lanes
+    cdef dict lanes
+    cdef Py_ssize_t reroutes  # lets a part know that the lane it remembers is still its own
     cdef readonly bint used
     cdef public bint closed
     cdef public Py_ssize_t sequence
@@ -15,6 +16,14 @@ cdef class Output:
 
     def __dealloc__(self):
         release(&self.pending)
+
+    def route(self, Py_ssize_t index, Lane lane, /):
+        """Give a part its lane. With None, its deltas go back to the encoder as events."""
+        self.reroutes += 1
+        if lane is None:
+            self.lanes.pop(index, None)
+        else:
+            self.lanes[index] = lane
 
     def write(self, bytes data not None, /):
         with cython.critical_section(self):
@@ -80,29 +89,33 @@ cdef class Lane:
     def write(self, str text not None, /):
         cdef bytes data = from_text(text)
         if data:
-            self.send(data, len(data))
+            self.send(data, len(data), False)
 
     def release(self):
         with cython.critical_section(self.output):
             self.held = False
             if self.collected.size:
-                self.render(self.collected.data, self.collected.size)
+                self.render(self.collected.data, self.collected.size, False)
             release(&self.collected)
 
-    cdef inline int send(self, const byte* text, Py_ssize_t size) except -1:
+    cdef inline int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
+        """`plain` promises that nothing in the text needs an escape."""
         with cython.critical_section(self.output):
             if self.held:
                 push(&self.collected, text, size)
             else:
-                self.render(text, size)
+                self.render(text, size, plain)
         return 0
 
-    cdef inline int render(self, const byte* text, Py_ssize_t size) except -1:
+    cdef inline int render(self, const byte* text, Py_ssize_t size, bint plain) except -1:
         cdef Buffer* pending = &self.output.pending
         if self.output.closed:
             return 0
         push_bytes(pending, self.before)
-        escape(pending, text, text + size)
+        if plain:
+            push(pending, text, size)
+        else:
+            escape(pending, text, text + size)
         push_bytes(pending, self.after)
         if self.tail is not None:
             push_number(pending, self.output.sequence)

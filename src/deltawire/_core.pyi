@@ -1,18 +1,20 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, final
+from typing import Any, Self, TypeVar, final
 
 from typing_extensions import Buffer, disjoint_base
 
 from deltawire._errors import ErrorInfo
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
+_EngineType = TypeVar("_EngineType", bound=type[Engine])
 _Path = Sequence[str | int]
 _Stops = dict[int, tuple[StopReason, str | None]]
 
 TRANSITIONS: dict[State, tuple[State, ...]]
 
 def loads(data: Buffer | str, /) -> Any: ...
+def with_direct_feed(cls: _EngineType, /) -> _EngineType: ...
 def dumps(value: object, /) -> bytes: ...
 
 @disjoint_base
@@ -339,9 +341,8 @@ class Output:
     closed: bool
     sequence: int
     @property
-    def lanes(self) -> dict[int, Lane]: ...
-    @property
     def used(self) -> bool: ...
+    def route(self, index: int, lane: Lane | None, /) -> None: ...
     def write(self, data: bytes, /) -> None: ...
     def frame(self, event: str, payload: object, /) -> None: ...
     def take(self) -> bytes: ...

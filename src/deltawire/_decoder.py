@@ -1,11 +1,12 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
-from deltawire._core import DecodingEngine
+from deltawire._core import DecodingEngine, with_direct_feed
 from deltawire._result import Result
 from deltawire._vocabulary import Limits, check_protocol
 from deltawire.protocols._detection import READERS
 
 
+@with_direct_feed
 class Decoder(DecodingEngine):
     """Decodes one stream, or one whole response. Omit the protocol to have it detected.
 

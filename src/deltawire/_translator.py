@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from deltawire._core import Part, ToolCall, TranslatingEngine, dumps
+from deltawire._core import Part, ToolCall, TranslatingEngine, dumps, with_direct_feed
 from deltawire._decoder import Decoder
 from deltawire._diagnosis import add_headers, read_error
 from deltawire._errors import ErrorInfo, ErrorKind, unreadable
@@ -39,6 +39,7 @@ _STATUSES = {
 }
 
 
+@with_direct_feed
 class Translator(TranslatingEngine):
     """Takes the bytes of a stream or whole response, and gives the target protocol's stream.
 

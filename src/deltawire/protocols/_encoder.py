@@ -138,14 +138,15 @@ class Encoder(Generic[Place]):
     def _on_delta(self, event: Delta) -> None:
         if slot := self._slots.get(event.index):
             if slot.lane is None:
-                slot.lane = self._out.lanes[slot.index] = self._open_text(slot)
+                slot.lane = self._open_text(slot)
+                self._out.route(slot.index, slot.lane)
             slot.lane.write(event.text)
 
     def _on_part_end(self, event: PartEnded) -> None:
         if slot := self._slots.pop(event.index, None):
             self._audience.check_extras(event.part)
             self._close_part(slot, event.part)
-            self._out.lanes.pop(slot.index, None)
+            self._out.route(slot.index, None)
 
     def _on_call_start(self, event: ToolCallStarted) -> None:
         audience = self._audience
@@ -157,7 +158,7 @@ class Encoder(Generic[Place]):
         self._slots[event.index] = slot
         slot.lane = self._open_call(slot)
         if slot.call.free_form == event.free_form:
-            self._out.lanes[slot.index] = slot.lane
+            self._out.route(slot.index, slot.lane)
         elif event.free_form:
             slot.lane.write(f'{{"{WRAPPED_FIELD}":"')
 
@@ -183,7 +184,7 @@ class Encoder(Generic[Place]):
         self._audience.check_extras(call)
         self._audience.choices_with_calls.add(slot.choice)
         self._close_call(slot, call)
-        self._out.lanes.pop(slot.index, None)
+        self._out.route(slot.index, None)
 
     def _on_call_drop(self, event: ToolCallDropped) -> None:
         if event.call.choice and not self._shows_choices:
@@ -191,7 +192,7 @@ class Encoder(Generic[Place]):
         self._audience.lose_call(event.call)
         if slot := self._slots.pop(event.index, None):
             self._abandon_call(slot)
-            self._out.lanes.pop(slot.index, None)
+            self._out.route(slot.index, None)
 
     def _on_annotation(self, event: AnnotationAdded) -> None:
         if slot := self._slots.get(event.index):

@@ -88,7 +88,7 @@ class MessagesEncoder(Encoder[_Block]):
                 self._out.write(_STOP % block.number)
             if block.slot.place is block:
                 block.slot.place = block.slot.lane = None
-                self._out.lanes.pop(block.slot.index, None)
+                self._out.route(block.slot.index, None)
             queue.popleft()
 
     def _send_delta(self, block: _Block, delta: Json) -> None:
