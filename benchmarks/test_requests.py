@@ -4,8 +4,6 @@ The peers work on dicts. Each is timed between the standard library's `json`, wh
 themselves, and again between orjson's load and dump.
 """
 
-import json
-import os
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import permutations
@@ -15,6 +13,7 @@ import orjson
 import pytest
 
 from benchmarks.agent_requests import agent_request
+from benchmarks.peers import OXA_MODULES, ROSETTA_FORMATS, litellm_module
 from deltawire._json import dumps
 from deltawire.requests import convert_request
 
@@ -22,39 +21,26 @@ DIRECTIONS = list(permutations(("chat", "responses", "messages"), 2))
 # LiteLLM looks the model up, and is slower for one that it does not know.
 MODELS = {"chat": "gpt-4o", "responses": "gpt-4o", "messages": "claude-sonnet-4-5"}
 TARGETS = {"orjson load and dump": 0.25, "llm-rosetta": 2.0, "elkpi-oxa": 2.0, "LiteLLM": 2.0}
-# LiteLLM calls out at import unless it is told to use its bundled copies.
-LITELLM_TABLES = (
-    "MODEL_COST_MAP",
-    "ANTHROPIC_BETA_HEADERS",
-    "AUTOROUTER_PRESETS",
-    "BLOG_POSTS",
-    "POLICY_TEMPLATES",
-)
 
 
 def rosetta(source, target):
-    names = {"chat": "openai_chat", "responses": "openai_responses", "messages": "anthropic"}
     pipeline = import_module("llm_rosetta.pipeline").ConversionPipeline
-    return lambda body: pipeline(names[source], names[target]).convert_request(body)
+    return lambda body: pipeline(ROSETTA_FORMATS[source], ROSETTA_FORMATS[target]).convert_request(
+        body
+    )
 
 
 def oxa(source, target):
-    names = {
-        "chat": "oxa.openai.chatcompletions",
-        "responses": "oxa.openai.responses",
-        "messages": "oxa.anthropic.messages",
-    }
-    decode = import_module(names[source]).decode_request
-    encode = import_module(names[target]).encode_request
+    decode = import_module(OXA_MODULES[source]).decode_request
+    encode = import_module(OXA_MODULES[target]).encode_request
     return lambda body: encode(decode(body)[0])[0]
 
 
 def litellm(source, target):
     """Its adapters alone, without the router and logging that a real call passes through."""
-    os.environ.update({f"LITELLM_LOCAL_{table}": "True" for table in LITELLM_TABLES})
 
     def adapter(module, name):
-        return getattr(import_module(f"litellm.{module}.transformation"), name)()
+        return getattr(litellm_module(f"{module}.transformation"), name)()
 
     def to_chat():
         if source == "messages":
@@ -106,8 +92,8 @@ PEERS = {
 
 
 def contenders(data, source, target):
-    def around(convert, load, dump):
-        return convert and (lambda: dump(convert(load(data))))
+    def around(convert):
+        return convert and (lambda: orjson.dumps(convert(orjson.loads(data))))
 
     found = {
         "deltawire": lambda: dumps(convert_request(data, source, target).body),
@@ -115,8 +101,7 @@ def contenders(data, source, target):
     }
     for name, (module, build) in PEERS.items():
         convert = build(source, target) if find_spec(module) else None
-        found[name] = around(convert, json.loads, lambda body: json.dumps(body).encode())
-        found[f"{name} with orjson"] = around(convert, orjson.loads, orjson.dumps)
+        found[name] = around(convert)
     for name, function in found.items():
         assert not function or len(function()) > 0.9 * len(data), f"{name} dropped the history"
     return found

@@ -31,9 +31,13 @@ def test_long_turn(compare, source, target, content):
     frames = turn(source, content)
     contenders = {"deltawire": partial(translate, source, target), **translators(source, target)}
     wanted = decode(source, frames)[1].parts[0].text
+
+    def check(function):
+        assert decode(target, function(frames))[1].parts[0].text == wanted
+
     for name, function in list(contenders.items()):
-        # A peer that gets the reply wrong is not doing the same job.
-        if function and decode(target, function(frames))[1].parts[0].text != wanted:
+        # A peer that refuses the stream or gets it wrong is not doing the same job.
+        if function and not readable_by([function], check):
             assert name not in ("deltawire", "llm-rosetta")
             del contenders[name]
     timed = {name: over([frames], function) for name, function in contenders.items()}

@@ -137,9 +137,14 @@ cdef class Assembler:
         self.events.append(AnnotationAdded(part.index, annotation))
 
     def add_logprobs(self, Part part not None, list logprobs not None, /):
+        cdef LogprobsAdded event = LogprobsAdded.__new__(LogprobsAdded)
+        cdef Py_ssize_t known = part.logprob_json.size
         if self.keep_text:
-            self.retain(part, &part.logprob_json, entries_json(logprobs))
-        self.events.append(LogprobsAdded(part.index, logprobs))
+            part.store_entries(&part.logprob_json, logprobs)
+            self.charge(part.logprob_json.size - known)
+        event.index = part.index
+        event.logprobs = logprobs
+        self.events.append(event)
 
     def add_audio(self, Part part not None, bytes data not None, /):
         self.retain(part, &part.audio_bytes, data)

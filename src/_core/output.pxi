@@ -33,14 +33,15 @@ cdef class Output:
     def frame(self, str event not None, payload, /):
         """Write a frame of JSON, with no event line if the name is empty."""
         cdef bytes data = dumps(payload)
-        cdef bytes name = event.encode()
-        if b"\n" in name or b"\r" in name:
+        cdef Py_ssize_t size
+        cdef const char* name = PyUnicode_AsUTF8AndSize(event, &size)
+        if memchr(name, c'\n', size) or memchr(name, c'\r', size):
             raise ValueError("an event name holds a line break")
         with cython.critical_section(self):
             if not self.closed:
-                if name:
+                if size:
                     push(&self.pending, b"event: ", 7)
-                    push_bytes(&self.pending, name)
+                    push(&self.pending, name, size)
                     push(&self.pending, b"\n", 1)
                 push(&self.pending, b"data: ", 6)
                 push_bytes(&self.pending, data)

@@ -49,8 +49,8 @@ cdef class Part:
         self.store(&self.content, from_text(text))
         self.size = self.content.size
         self.store(&self.audio_bytes, audio)
-        self.store(&self.annotation_json, entries_json(list(annotations)))
-        self.store(&self.logprob_json, entries_json(list(logprobs)))
+        self.store_entries(&self.annotation_json, list(annotations))
+        self.store_entries(&self.logprob_json, list(logprobs))
 
     def __dealloc__(self):
         release(&self.content)
@@ -81,9 +81,22 @@ cdef class Part:
     def logprobs(self):
         return self.entries(&self.logprob_json)
 
+    @property
+    def has_logprobs(self):
+        """Whether `logprobs` holds any, without the cost of parsing them."""
+        return self.logprob_json.size > 0
+
     cdef inline int store(self, Buffer* buffer, bytes data) except -1:
         with cython.critical_section(self):
             return push_bytes(buffer, data)
+
+    cdef int store_entries(self, Buffer* buffer, list entries) except -1:
+        cdef bytes array = dumps(entries)
+        if entries:
+            with cython.critical_section(self):
+                push(buffer, PyBytes_AS_STRING(array) + 1, len(array) - 2)
+                push(buffer, b",", 1)
+        return 0
 
     cdef bytes read(self, Buffer* buffer):
         with cython.critical_section(self):
@@ -115,10 +128,6 @@ cdef class Part:
 
 def _rebuild(cls, fields):
     return cls(**fields)
-
-
-cdef bytes entries_json(list entries):
-    return dumps(entries).removeprefix(b"[").removesuffix(b"]") + b"," if entries else b""
 
 
 @cython.final

@@ -178,7 +178,7 @@ def _shown(audience: Audience, result: Result) -> Iterator[Part]:
             audience.check_extras(part)
             if part.annotations:
                 audience.lose_citations(part.index)
-            if part.logprobs:
+            if part.has_logprobs:
                 audience.lose_logprobs(part.index)
         yield part
     for name in result.unknown_events:

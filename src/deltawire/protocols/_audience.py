@@ -59,6 +59,7 @@ class Audience:
         "choices_with_calls",
         "choices_with_drops",
         "include_usage",
+        "is_native",
         "issuer",
         "losses",
         "model",
@@ -80,8 +81,8 @@ class Audience:
         request: Json | None = None,
         response_id: Callable[[str | None], str] | None = None,
     ) -> None:
-        self.source = source
         self.target = target
+        self.set_source(source)
         self.issuer = issuer
         self.calls = calls
         self.model = model
@@ -92,10 +93,9 @@ class Audience:
         self.choices_with_calls: set[int] = set()
         self.choices_with_drops: set[int] = set()
 
-    @property
-    def is_native(self) -> bool:
-        """Whether the source's native data means anything to the client."""
-        return self.source == self.target
+    def set_source(self, source: str | None) -> None:
+        self.source = source
+        self.is_native = source == self.target  # the source's native data suits the client
 
     def lose(self, where: int | str, code: str, detail: str) -> None:
         path = f"parts[{where}]" if isinstance(where, int) else where

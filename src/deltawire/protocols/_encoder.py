@@ -108,7 +108,8 @@ class Encoder(Generic[Place]):
         return list(self._audience.losses.values())
 
     def _write(self, events: list[Event], source: str | None) -> None:
-        self._audience.source = source
+        if source != self._audience.source:
+            self._audience.set_source(source)
         try:
             for event in events:
                 if not self._out.closed:

@@ -18,6 +18,7 @@ _THINKING: Paths = (("content", 0, "thinking", 0, "text"),)
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _INERT = frozenset({"role", "index", "token_id"})
 _UNLEARNABLE: Paths = ()
+_ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
 
 
 class Choice:
@@ -48,13 +49,18 @@ class Choice:
 
     def read_delta(self, delta: Json) -> Paths | None:
         """Apply a delta. Return the paths of its text, if appending that is all it does."""
-        names = [name for name, value in delta.items() if value and name not in _INERT]
+        if type(delta) is not dict:
+            raise TypeError("a delta must be an object")
+        names = []
+        for name in delta:
+            if delta[name] and name not in _INERT:
+                names.append(name)
         if not names:
             return None
         paths: Paths | None
-        if names == ["content"]:
+        if names == _ONLY_CONTENT:
             paths = self._read_content(delta["content"])
-        elif names == ["tool_calls"]:
+        elif names == _ONLY_CALLS:
             paths = self._read_calls(delta["tool_calls"])
         else:
             paths = self._read_fields(delta, names)

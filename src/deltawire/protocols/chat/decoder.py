@@ -31,9 +31,8 @@ _FAILURES = frozenset({"error", "abort", "network_error", "insufficient_system_r
 # Padding and per-chunk bookkeeping: it differs in every frame and says nothing about the reply.
 _NOISE = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
 _CHOICE_NOISE = ("text", "message", "token_ids")
-_CHUNK_FIELDS = frozenset({*_NOISE, "object", "model", "choices", "usage"})
+_CHUNK_FIELDS = frozenset({*_NOISE, "object", "model", "choices", "usage", "error"})
 _CHOICE_FIELDS = frozenset({*_CHOICE_NOISE, "index", "delta", "finish_reason", "logprobs"})
-_NOT_NATIVE = _CHUNK_FIELDS | {"error"}
 
 
 @cache
@@ -80,10 +79,8 @@ class ChatReader(Reader):
             return None
         if not stream.started:
             stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
-        failed = event == "error"
-        if not _CHUNK_FIELDS.issuperset(payload):
-            self._keep_chunk_fields(payload)
-            failed = failed or bool(payload.get("error"))
+        failed = event == "error" or ("error" in payload and payload["error"])
+        self._keep_chunk_fields(payload)
         paths = None
         for entry in entries:
             index = entry.get("index") or 0
@@ -163,7 +160,7 @@ class ChatReader(Reader):
             choice.read_delta({"content": text})
 
     def _keep_chunk_fields(self, payload: Json) -> None:
-        self.stream.keep_fields(payload, _NOT_NATIVE, self.stream.native)
+        self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native)
         if "x_groq" in payload and (usage := as_object(payload["x_groq"]).get("usage")):
             self.read_captured(payload.get("usage") or usage)
 

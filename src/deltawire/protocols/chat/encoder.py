@@ -136,7 +136,7 @@ class ChatEncoder(Encoder[int]):
         for index, reason in stops.items():
             if deferred := self._choice(index).deferred:
                 self._delta(index, deferred)
-            entry = {"index": index, "delta": {}, "logprobs": None, "finish_reason": reason.value}
+            entry = {"index": index, "delta": {}, "logprobs": None, "finish_reason": reason}
             self._out.frame("", head | {"choices": [entry]})
         if audience.include_usage and (usage := reply.usage_object(audience, ending.usage)):
             self._out.frame("", head | {"choices": [], "usage": usage})

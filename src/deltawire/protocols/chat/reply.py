@@ -149,7 +149,7 @@ def _choice(
         "index": index,
         "message": message | lists,
         "logprobs": {"content": None, "refusal": None} | logprobs if logprobs else None,
-        "finish_reason": audience.stop(reason, raw, index).value,
+        "finish_reason": str(audience.stop(reason, raw, index)),
     }
 
 

@@ -123,15 +123,18 @@ class ResponsesReader(Reader):
 
     def _find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
         at_index = self.by_index.get(index)
-        if at_index is not None and at_index.type != item_type:
+        if at_index is not None and at_index.type == item_type:
+            known = at_index.native
+            # This also tells apart items that share an id.
+            if item_id == known.get("id") and (not call_id or call_id == known.get("call_id")):
+                return at_index
+        else:
             at_index = None
         if at_index is not None and at_index.drifting and not call_id:
             return at_index
         for label in (call_id, item_id):
             if (item := self.by_id.get(label)) is not None and item.type == item_type:
-                # Items that share an id are told apart by their index.
-                shared = at_index and label in (at_index.native.get(k) for k in ("id", "call_id"))
-                return at_index if shared else item
+                return item
         if at_index is not None:
             if item_id and at_index.native.get("id") and not at_index.drifting:
                 self.stream.quirk("item_id_changes")
@@ -301,11 +304,13 @@ class ResponsesReader(Reader):
                 pairs.append((native, item))
             else:
                 pairs.append((native, None))
+        if not unmatched:
+            return pairs
         spare: dict[tuple[str, Any], list[Item]] = {}
         for item in reversed(unmatched):
             name = item.part.name if isinstance(item.part, ToolCall) else None
             spare.setdefault((item.type, name or None), []).append(item)
-        for position, (native, item) in enumerate(pairs if spare else ()):
+        for position, (native, item) in enumerate(pairs):
             item_type = native.get("type") or "message"
             same = spare.get((item_type, native.get("name"))) or spare.get((item_type, None))
             if item is None and same:

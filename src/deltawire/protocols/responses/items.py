@@ -143,7 +143,7 @@ class Item:
             if annotations := section.get("annotations"):
                 for annotation in annotations[len(part.annotations) :]:
                     stream.annotate(part, annotation)
-            if (logprobs := section.get("logprobs")) and not part.logprobs:
+            if (logprobs := section.get("logprobs")) and not part.has_logprobs:
                 stream.add_logprobs(part, logprobs)
 
     def _said_already(self, raw_kind: str, text: str) -> bool:
