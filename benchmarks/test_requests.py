@@ -1,7 +1,7 @@
 """Converting an agent's request, bytes to bytes.
 
-The peers work on dicts. Each is timed between the standard library's `json`, which they use
-themselves, and again between orjson's load and dump.
+The peers work on dicts. Each is timed between orjson's load and dump, which is faster than the
+standard library's `json` that they use themselves.
 """
 
 from importlib import import_module

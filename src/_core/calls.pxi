@@ -141,7 +141,7 @@ cdef inline int send_arguments(
     if not start:
         if not call.free_form and call.nesting.opener != c'{':
             return 0
-        if not call.id or not call.name or (call.twins and may_be_replay(call)):
+        if not call.id or not call.name or (call.twins and may_be_replay(assembler, call)):
             return 0
         if not announce_earlier(assembler, call, False):
             return 0
@@ -156,7 +156,7 @@ cdef inline int send_arguments(
     return 0
 
 
-cdef bint may_be_replay(ToolCall call) except -1:
+cdef bint may_be_replay(Assembler assembler, ToolCall call) except -1:
     """Rule out the twins that this call has come to differ from, and say whether any is left."""
     cdef ToolCall twin
     cdef Py_ssize_t at, shared
@@ -164,6 +164,8 @@ cdef bint may_be_replay(ToolCall call) except -1:
     for twin in call.twins:
         at = call.compared
         shared = min(call.size, twin.content.size)
+        # Many long calls with one id would take quadratic time, so comparing counts as cost.
+        assembler.charge(max(0, shared - at) // 8)
         while at < shared and call.content.data[at] == twin.content.data[at]:
             at += 1
         if at < shared and (is_space(call.content.data[at]) or is_space(twin.content.data[at])):
@@ -330,8 +332,10 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
     cdef Py_ssize_t start = call.sent
     assembler.shapes_are_stale = True
     for twin in call.twins or ():
+        assembler.charge(call.size // 8)
         if (twin.name, twin.namespace) == (call.name, call.namespace) and (
-            same_value(twin.arguments, value) or twin.text == call.text
+            same_value(twin.arguments, value)
+            or (twin.size == call.size and begins_with(twin.content.data, twin.size, &call.content))
         ):
             assembler.quirk("call_repeated")
             advance(&call.stage, FAILED)

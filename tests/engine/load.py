@@ -37,6 +37,9 @@ ENDLESS = {
     "argument": lambda: forever(OPEN_CALL, arguments_frame(KILOBYTE) * 64),
     "text": lambda: forever(b"", chat_frame(b'{"content":"%b"}' % KILOBYTE) * 64),
     "calls": lambda: (arguments_frame(b"{}", n, b'"id":"c",') for n in itertools.count()),
+    "long calls with one id": lambda: (
+        arguments_frame(b'{\\"a\\":\\"' + KILOBYTE * 32, n, b'"id":"c",') for n in itertools.count()
+    ),
     "blocks": lambda: (START % n for n in itertools.count()),
     "choices": lambda: (
         b'data: {"choices":[{"index":%d,"delta":{}}]}\n\n' % n for n in itertools.count()

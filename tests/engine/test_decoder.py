@@ -316,3 +316,28 @@ def test_responses_namespaces_free_form_calls_and_encrypted_reasoning():
 def test_a_responses_item_marked_incomplete_never_runs():
     body = responses(*item(0, function(status="incomplete")), status="incomplete")
     assert result_of("responses", body).dropped_calls[0].reason == "cut"
+
+
+def test_a_repeated_announcement_does_not_invent_an_empty_call():
+    added, *rest = item(0, function(), arguments="")
+    result = result_of("responses", responses(added, added, *rest))
+    assert [call.arguments for call in result.tool_calls] == [{"a": 1}]
+
+
+def test_equal_sections_of_one_item_are_both_kept():
+    content = [{"type": "output_text", "text": "ha"}] * 2
+    body = responses(output=[{"type": "message", "id": "m", "content": content}])
+    assert result_of("responses", body).text == "haha"
+
+
+def test_an_error_in_place_of_a_stop_reason_fails_the_stream():
+    broken = chunk({"content": "a"})
+    broken["choices"][0]["error"] = {"message": "busy"}
+    assert result_of("chat", chat(broken)).error.message == "busy"
+    assert result_of("messages", messages(stop="error")).state == "failed"
+
+
+def test_an_unknown_field_in_every_delta_is_one_part():
+    chunks = [chunk({"content": "a", "extra": [number]}) for number in range(5000)]
+    text, extra = result_of("chat", chat(*chunks)).parts
+    assert (len(text.text), extra.native) == (5000, {"extra": list(range(5000))})

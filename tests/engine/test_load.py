@@ -32,6 +32,7 @@ def measure(*arguments):
         ("argument", "max_argument_bytes"),
         ("text", "max_stream_bytes"),
         ("calls", "max_parts"),
+        ("long calls with one id", "max_stream_bytes"),
         ("blocks", "max_parts"),
         ("choices", "max_stream_bytes"),
         ("nested frame", "max_json_depth"),

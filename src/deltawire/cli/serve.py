@@ -1,6 +1,7 @@
 """`deltawire serve`: the gateway under uvicorn."""
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -98,8 +99,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def worker_app() -> "Gateway":
+    gateway = _gateway(argparse.Namespace(**json.loads(os.environ[_ARGUMENTS])))
     _prepare_process()
-    return _gateway(argparse.Namespace(**json.loads(os.environ[_ARGUMENTS])))
+    return gateway
 
 
 def _flag(name: str) -> str:
@@ -168,6 +170,8 @@ def _prepare_process() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logging.getLogger("uvicorn.error").addFilter(_is_news)
+    # A full collection would otherwise walk every imported module while all streams wait.
+    gc.freeze()
     # Each stream takes two descriptors, and the usual soft limit is 1,024.
     with suppress(ImportError, OSError, ValueError):
         import resource

@@ -29,6 +29,7 @@ class Choice:
         "detail",
         "finished",
         "index",
+        "natives",
         "raw_stop",
         "stop",
         "stream",
@@ -42,6 +43,7 @@ class Choice:
         self.detail: Json | None = None  # the `reasoning_details` entry of the current part
         self.unsigned: Part | None = None  # closed reasoning whose signature may still come
         self.audio: Part | None = None
+        self.natives: dict[tuple[str, type], Part] = {}
         self.calls: CallRouter | None = None
         self.finished = False
         self.stop = StopReason.STOP
@@ -259,12 +261,22 @@ class Choice:
             stream.add_audio(self.audio, a2b_base64(data))
         return (("audio", "transcript"),) if list(audio) == ["transcript"] else _UNLEARNABLE
 
+    def _add_native(self, name: str, value: list[Any] | Json) -> None:
+        """One part gathers a field's values, since some servers send it in every delta."""
+        stream, key = self.stream, (name, type(value))
+        if key not in self.natives:
+            self.natives[key] = stream.open(PartKind.NATIVE, name, None, self.index)
+            self.natives[key].native = {name: type(value)()}
+        if stream.keep_text:
+            stream.reserve(len(dumps(value)) + 256)
+            gathered = self.natives[key].native[name]
+            (gathered.extend if isinstance(value, list) else gathered.update)(value)
+
     def _keep_field(self, name: str, value: Any) -> bool:
         """Keep a field that has no neutral form. True means that it is content, not a label."""
         stream = self.stream
         if isinstance(value, list | dict):
-            stream.reserve(len(dumps(value)))
-            stream.close(stream.open(PartKind.NATIVE, name, {name: value}, self.index))
+            self._add_native(name, value)
             return True
         labels = stream.native.setdefault("delta", {})
         if name in labels and labels[name] == value:

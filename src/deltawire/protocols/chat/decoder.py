@@ -93,6 +93,7 @@ class ChatReader(Reader):
                 paths = None if choice.read_logprobs(logprobs) else paths
             if not _CHOICE_FIELDS.issuperset(entry):
                 paths = paths if self._keep_choice_fields(entry) else None
+                failed = failed or entry.get("error")
             if reason := entry.get("finish_reason"):
                 self._finish(choice, reason)
                 failed = failed or reason.lower() in _FAILURES
@@ -181,7 +182,8 @@ class ChatReader(Reader):
         self.stream.forget_shapes()
 
     def _fail(self, payload: Json) -> None:
-        entry = payload["choices"][-1]
+        entries = payload["choices"]
+        entry = next((entry for entry in entries if entry.get("error")), entries[-1])
         reason = entry.get("finish_reason")
         if payload.get("error"):
             self.fail({key: value for key, value in payload.items() if key != "choices"})

@@ -231,6 +231,8 @@ class MessagesReader(Reader):
 
     def _complete(self) -> None:
         stream = self.stream
+        if self.raw_stop == "error":
+            return self.fail({"message": "the stop reason is error"})
         stop = STOP_REASONS.get(self.raw_stop, StopReason.OTHER)
         cut = stop not in WHOLE_STOPS
         if self.ended_calls:

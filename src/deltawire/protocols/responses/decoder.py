@@ -7,7 +7,7 @@ from typing import Any
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._reader import Json, Reader, as_object
-from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item
+from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item, Streamed
 
 STOP_REASONS = {
     None: StopReason.LENGTH,
@@ -159,15 +159,13 @@ class ResponsesReader(Reader):
         native, index = payload["item"], payload.get("output_index")
         item = self.by_index.get(index) or self.by_id.get(native.get("id"))
         self.stream.keep_frame()
-        # Only an item that a delta has opened in advance is announced after it exists.
-        if item and not item.done and item.native.keys() <= {"type", "id"}:
-            early_id = item.native.get("id")
-            if item.type == native.get("type") and early_id in (None, native.get("id")):
-                item.native = native
-                item.identify(native)
-                self.stream.forget_shapes()
-                return self._label(item, native, index)
-        self._add(native, index)
+        if item is None or not item.awaits(native):
+            self._add(native, index)
+            return
+        item.native = native
+        item.identify(native)
+        self.stream.forget_shapes()
+        self._label(item, native, index)
 
     def _item_done(self, payload: Json, _: None) -> None:
         native, index = payload["item"], payload.get("output_index")
@@ -201,7 +199,8 @@ class ResponsesReader(Reader):
         if text := payload.get("text") or payload.get("refusal"):
             item = self._owner(payload, section[0])
             if not item.done:
-                item.restate_section(section[1], payload.get(section[2]) or 0, text)
+                latest = Streamed([item.part] if item.part else [])
+                item.restate_section(section[1], payload.get(section[2]) or 0, text, latest)
 
     def _annotation(self, payload: Json, _: None) -> None:
         item = self._owner(payload, "message")

@@ -77,9 +77,13 @@ class ResponsesEncoder(Encoder[_Place]):
 
     def _begin(self, start: StreamStarted) -> None:
         self._draft = reply.Draft(self._audience, start.id, start.model, start.created)
-        snapshot = {"response": self._draft.snapshot("in_progress")}
-        self._send("response.created", snapshot)
-        self._send("response.in_progress", snapshot)
+        self._send("response.created", {"response": self._draft.snapshot("in_progress")})
+        self._send_progress()
+
+    def _send_progress(self) -> None:
+        # An agent's tools take tens of kilobytes, which are not worth echoing in a mere notice.
+        notice = self._draft.snapshot("in_progress", echo=False)
+        self._send("response.in_progress", {"response": notice})
 
     def _item_for(self, slot: Slot[_Place]) -> int:
         position = self._draft.continued.pop(reply.item_type_of(slot.kind), None)
@@ -221,6 +225,6 @@ class ResponsesEncoder(Encoder[_Place]):
     def _beat(self) -> None:
         # Codex times out on events, and a comment is none.
         if self._started:
-            self._send("response.in_progress", {"response": self._draft.snapshot("in_progress")})
+            self._send_progress()
         else:
             super()._beat()

@@ -1,5 +1,6 @@
 """The output items of a response, and the parts that each becomes."""
 
+from collections.abc import Container, Iterable
 from typing import Any
 
 from deltawire._core import Assembler, Part, ToolCall
@@ -16,6 +17,22 @@ SECTION_KINDS = {
     "reasoning_text": PartKind.REASONING,
 }
 _RECEIVING = State.RECEIVING
+
+
+class Streamed:
+    """The texts of some parts, each alone and all joined. They are read only if asked for."""
+
+    __slots__ = ("_parts", "_texts")
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self._parts = list(parts)
+        self._texts: set[str] | None = None
+
+    def __contains__(self, text: object) -> bool:
+        if self._texts is None:
+            texts = [part.text for part in self._parts]
+            self._texts = {*texts, "".join(texts)}
+        return text in self._texts
 
 
 class Item:
@@ -45,6 +62,14 @@ class Item:
             call.namespace = call.namespace or native.get("namespace") or None
             self.stream.identify(call, native.get("call_id"), native.get("name"))
 
+    def awaits(self, announced: Json) -> bool:
+        """Whether an announcement is of this item: late, after a delta, or repeated."""
+        if self.done or self.type != announced.get("type"):
+            return False
+        labels = [name for name in ("id", "call_id") if self.native.get(name)]
+        is_known = labels or self.native.keys() <= {"type", "id"}
+        return bool(is_known) and all(self.native[name] == announced.get(name) for name in labels)
+
     def section(self, raw_kind: str, position: Any) -> Part:
         """The open part for a section, closing the section before it."""
         part = self.sections.get((raw_kind, position))
@@ -66,10 +91,13 @@ class Item:
         if self.part is None and self.type == "reasoning":
             self.part = self.stream.open(PartKind.REASONING, "summary_text", self._outline())
 
-    def restate_section(self, raw_kind: str, position: Any, text: str) -> Part | None:
+    def restate_section(
+        self, raw_kind: str, position: Any, text: str, said: Container[str]
+    ) -> Part | None:
+        """`said` holds texts that the deltas may have brought under another index or type."""
         part = self.sections.get((raw_kind, position))
         if part is None:
-            if not text or self._said_already(raw_kind, text):
+            if not text or text in said:
                 return None
             part = self.section(raw_kind, position)
         if part.state is _RECEIVING and not self.stream.restate(part, text):
@@ -93,12 +121,13 @@ class Item:
         self.native = native
         if isinstance(self.part, ToolCall):
             return self._finish_call(self.part, opening)
+        streamed = Streamed(self.sections.values())
         if self.type == "reasoning":
-            self._restate_sections(native.get("summary") or (), "summary_text")
-            self._restate_sections(native.get("content") or (), "reasoning_text")
+            self._restate_sections(native.get("summary") or (), "summary_text", streamed)
+            self._restate_sections(native.get("content") or (), "reasoning_text", streamed)
             self.hold_place()
         elif self.type == "message":
-            self._restate_sections(native.get("content") or (), "output_text")
+            self._restate_sections(native.get("content") or (), "output_text", streamed)
         if (part := self.part) is not None and part.state is _RECEIVING:
             part.native = native
             if self.type == "reasoning" and native.get("encrypted_content"):
@@ -126,7 +155,7 @@ class Item:
             self.stream.drop(call, "cut")
         return self.stream.try_finish(call)
 
-    def _restate_sections(self, sections: Any, usual_kind: str) -> None:
+    def _restate_sections(self, sections: Any, usual_kind: str, said: Container[str]) -> None:
         stream = self.stream
         if type(sections) is str:
             sections = [{"text": sections}]
@@ -137,7 +166,7 @@ class Item:
                 continue
             raw_kind = "refusal" if raw_kind == "refusal" else usual_kind
             text = section.get("refusal" if raw_kind == "refusal" else "text") or ""
-            part = self.restate_section(raw_kind, position, text)
+            part = self.restate_section(raw_kind, position, text, said)
             if part is None or part.state is not _RECEIVING or not stream.keep_text:
                 continue
             if annotations := section.get("annotations"):
@@ -145,15 +174,6 @@ class Item:
                     stream.annotate(part, annotation)
             if (logprobs := section.get("logprobs")) and not part.has_logprobs:
                 stream.add_logprobs(part, logprobs)
-
-    def _said_already(self, raw_kind: str, text: str) -> bool:
-        """Whether the deltas brought this text under another index or section type."""
-        if not self.sections:
-            return False
-        kind = SECTION_KINDS[raw_kind]
-        parts = [part for part in self.sections.values() if part.kind is kind]
-        texts = [part.text for part in parts]
-        return text in texts[-1:] or (len(texts) > 1 and text == "".join(texts))
 
     def _outline(self) -> Json | None:
         return self.native if self.stream.keep_text else None

@@ -138,12 +138,14 @@ class Draft:
         self.output.append(state | {"summary": state.get("summary") or []})
         return len(self.output) - 1
 
-    def snapshot(self, status: str, usage: Usage | None = None, native: Json | None = None) -> Json:
+    def snapshot(
+        self, status: str, usage: Usage | None = None, native: Json | None = None, echo: bool = True
+    ) -> Json:
         audience = self.audience
         response: Json = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
         if audience.is_native and native:
             response |= {k: v for k, v in native.items() if v is not None and k not in _OWN_FIELDS}
-        if request := audience.request:
+        if echo and (request := audience.request):
             response |= {name: request[name] for name in _ECHOED if request.get(name) is not None}
         return {
             **self.head,
