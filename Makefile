@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The peers pin versions of their own, so the benchmarks get a separate environment.
 BENCH := .venv-bench
 PEERS := llm-rosetta elkpi-oxa 'litellm[proxy]'
-REPORT ?= build/report
+REPORT ?= docs/benchmarks
 FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built

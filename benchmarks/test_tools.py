@@ -60,13 +60,17 @@ def test_read_only(compare, timeout):
     compare(case, contenders, unit="call", targets={"schema validation": 1 / 2})
 
 
-def compare_commits(compare, case, location, two_commits):
+def compare_commits(compare, case, location, two_commits, timeout=30.0):
     with Toolbox(location) as box:
-        contenders = {"deltawire": calling(box), "two durable commits": two_commits}
+        contenders = {
+            "deltawire": calling(box, timeout=timeout),
+            "two durable commits": two_commits,
+        }
         compare(case, contenders, unit="call", targets={"two durable commits": 1 / 1.5})
 
 
-def test_side_effect_on_sqlite(compare, tmp_path):
+@pytest.mark.parametrize("timeout", [30.0, None])
+def test_side_effect_on_sqlite(compare, tmp_path, timeout):
     keys = map(str, itertools.count())
     with closing(sqlite3.connect(tmp_path / "bare.db", isolation_level=None)) as bare:
         bare.executescript(
@@ -79,7 +83,8 @@ def test_side_effect_on_sqlite(compare, tmp_path):
             bare.execute("INSERT INTO calls VALUES (?, NULL)", (key,))
             bare.execute("UPDATE calls SET value = ? WHERE key = ?", (ROW, key))
 
-        compare_commits(compare, "side effect, SQLite", tmp_path / "calls.db", two_commits)
+        case = "side effect, SQLite" + ("" if timeout else ", no time limit")
+        compare_commits(compare, case, tmp_path / "calls.db", two_commits, timeout)
 
 
 def test_side_effect_on_redis(compare, tmp_path):

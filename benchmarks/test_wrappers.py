@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import product
 
 import anthropic
 import httpx
@@ -13,6 +14,7 @@ import httpx_sse
 import openai
 import orjson
 import pytest
+import trio
 
 import deltawire
 from benchmarks.hand_loop import hand_loop
@@ -91,10 +93,16 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-@each_protocol
-@pytest.mark.parametrize("name", ["stream", "tap", "astream", "atap"])
+@pytest.mark.parametrize(
+    ("name", "protocol"),
+    [
+        *product(["stream", "tap", "astream", "atap"], PROTOCOLS),
+        ("astream on Trio", "chat"),
+    ],
+)
 def test_in_memory(compare, record, benchmark, run, name, protocol):
-    timed, count = contenders(name, protocol, run), len(turn(protocol))
+    timed = contenders(name.split()[0], protocol, trio.run if "Trio" in name else run)
+    count = len(turn(protocol))
     compare(f"{name}, {protocol}", timed, units=count)
     if not benchmark.disabled:
         gaps = [seconds(timed["deltawire"]) - seconds(timed["bare Decoder"]) for _ in range(ROUNDS)]

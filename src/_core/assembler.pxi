@@ -368,7 +368,16 @@ cdef object PLAIN = object()
 
 
 cdef inline object latest_count(value, known):
-    return value if type(value) is int and value >= 0 else known
+    return known if value is None else as_count(value)
+
+
+cpdef object as_count(value):
+    """A count, also from 5.0 or "5". Anything else is unknown."""
+    if type(value) is str and 0 < len(value) < 19 and value.isascii() and value.isdigit():
+        return int(value)
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and value >= 0 else None
 
 
 cdef dict merged(dict known, dict latest):

@@ -298,7 +298,8 @@ cdef class Engine(Exclusive):
             except BaseException as failure:
                 self.reject(failure)
         if not is_final(assembler.stage):
-            assembler.abort(DISCONNECTED, disconnected(error, position(&self.framing)))
+            only_text = not assembler.started and "unknown_sse_field" in assembler.quirks
+            assembler.abort(DISCONNECTED, disconnected(error, position(&self.framing), only_text))
         self.release()
         return 0
 

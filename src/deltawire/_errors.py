@@ -83,11 +83,15 @@ class StreamDisconnected(StreamError):
     """The input ended, broke or timed out before the protocol's own end."""
 
 
-def disconnected(cause: BaseException | None, offset: int) -> ErrorInfo:
+def disconnected(cause: BaseException | None, offset: int, only_text: bool) -> ErrorInfo:
     """The error of a stream whose input ended early."""
     # Only the class of the cause is named, since its text can hold a URL with a key in it.
     how = "the input ended" if cause is None else f"the connection broke ({type(cause).__name__})"
     message = f"{how} before the end of the stream"
+    if only_text:
+        message += ", and held lines of text that are neither events nor JSON"
+    elif not offset:
+        message += ", with no byte received"
     return ErrorInfo(ErrorKind.SERVER, message, retryable=True, code="disconnected", offset=offset)
 
 

@@ -341,3 +341,15 @@ def test_an_unknown_field_in_every_delta_is_one_part():
     chunks = [chunk({"content": "a", "extra": [number]}) for number in range(5000)]
     text, extra = result_of("chat", chat(*chunks)).parts
     assert (len(text.text), extra.native) == (5000, {"extra": list(range(5000))})
+
+
+@pytest.mark.parametrize(("sent", "count"), [(84.0, 84), ("84", 84), ("n/a", None), (-1, None)])
+def test_counts_are_read_however_they_are_spelled(sent, count):
+    assert result_of("messages", messages(usage={"input_tokens": sent})).usage.input_tokens == count
+    running = [chunk({"content": "a"}, usage={"prompt_tokens": n}) for n in (1, 2, sent)]
+    assert result_of("chat", chat(*running)).usage.input_tokens == count
+
+
+def test_a_body_that_is_no_stream_is_named_as_such():
+    assert "neither events nor JSON" in result_of(None, b"Bad Gateway").error.message
+    assert "no byte" in decode(None, b"")[1].error.message

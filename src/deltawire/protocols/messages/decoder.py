@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deltawire._core import Assembler, Part, ShapeRule, ToolCall
+from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count
 from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._reader import WHOLE_STOPS, Json, Reader, as_object
@@ -79,18 +79,18 @@ class MessagesReader(Reader):
         if type(usage) is not dict:
             return
         known = self.stream.usage
-        fresh = usage.get("input_tokens")
-        read = usage.get("cache_read_input_tokens")
-        written = usage.get("cache_creation_input_tokens")
+        fresh = as_count(usage.get("input_tokens"))
+        read = as_count(usage.get("cache_read_input_tokens"))
+        written = as_count(usage.get("cache_creation_input_tokens"))
         # The neutral input count includes the cache, which Messages counts beside it.
         known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
-        if type(fresh) is not int and known.input_tokens is not None:
+        if fresh is None and known.input_tokens is not None:
             fresh = known.input_tokens - known_read - known_written
-        if type(fresh) is int:
-            fresh += read if type(read) is int else known_read
-            fresh += written if type(written) is int else known_written
+        if fresh is not None:
+            fresh += known_read if read is None else read
+            fresh += known_written if written is None else written
         details = usage.get("output_tokens_details")
-        thinking = details and as_object(details).get("thinking_tokens")
+        thinking = as_object(details).get("thinking_tokens") if details else None
         self.stream.count(fresh, usage.get("output_tokens"), read, written, thinking, usage)
 
     def _start_message(self, message: Json) -> None:
