@@ -7,7 +7,9 @@ import socket
 import struct
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import aiohttp
 import pytest
@@ -20,7 +22,7 @@ from tests.gateway.harness import PAIRS, Command, question, says, up_to, wait_fo
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-STREAMS, WAVES = 1000, 4
+STREAMS, WAVES = 1000, 8
 FATES = ["whole"] * 7 + ["reset", "cut", "vanish"]
 
 
@@ -131,5 +133,6 @@ def test_a_thousand_streams_stay_apart_and_leave_nothing_behind(tmp_path, many_d
         "client_left": fates["vanish"],
     }
     assert "Traceback" not in cmd.errors
-    # The first waves grow the heap to its working size.
-    assert memory[-1] < 1.1 * max(memory[:2])
+    # The heap reaches its working size in a step or two. A leak would add to it with every wave.
+    assert median(after - before for before, after in pairwise(memory)) < 0.5 * STREAMS
+    assert memory[-1] < 1.25 * memory[0]

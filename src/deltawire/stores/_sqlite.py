@@ -107,7 +107,9 @@ def _connect(path: str) -> sqlite3.Connection:
     # never opened here, and no other thread connects until a new one is closed.
     with _creation_lock, suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
     try:
         _check_format(connection, path)
         _use_wal(connection)
