@@ -121,6 +121,10 @@ cdef class Assembler:
     def close(self, Part part not None, /):
         self.end_part(part, COMPLETED)
 
+    def abandon(self, Part part not None, /):
+        """End a part that a limit has cut and that nobody should act on."""
+        self.end_part(part, FAILED)
+
     def try_finish(self, ToolCall call not None, /):
         """Settle a call whose end has arrived, unless only what follows can vouch for it."""
         return settle(self, call, UNSURE)

@@ -161,6 +161,8 @@ cdef bint may_be_replay(Assembler assembler, ToolCall call) except -1:
     cdef ToolCall twin
     cdef Py_ssize_t at, shared
     cdef list left = []
+    if is_empty_object(&call.content, &call.nesting):
+        return True
     for twin in call.twins:
         at = call.compared
         shared = min(call.size, twin.content.size)
@@ -168,15 +170,34 @@ cdef bint may_be_replay(Assembler assembler, ToolCall call) except -1:
         assembler.charge(max(0, shared - at) // 8)
         while at < shared and call.content.data[at] == twin.content.data[at]:
             at += 1
-        if at < shared and (is_space(call.content.data[at]) or is_space(twin.content.data[at])):
-            # Only the parsed values can tell, so the call waits for its end.
+        if twin.name != call.name:
+            continue
+        if at >= shared:
+            left.append(twin)
+        elif not call.free_form and not differs_in_value(assembler, call, twin, at):
             call.compared = 1 << 62
             return True
-        if at >= shared and twin.name == call.name:
-            left.append(twin)
     call.compared = max(call.compared, call.size)
     call.twins = left
     return len(left) > 0
+
+
+cdef bint differs_in_value(
+    Assembler assembler, ToolCall call, ToolCall twin, Py_ssize_t at
+) except -1:
+    """False means spacing, escapes or the order of keys, which only parsed values can judge."""
+    cdef Nesting before
+    cdef const byte* text = call.content.data
+    cdef byte ours = text[at], theirs = twin.content.data[at]
+    cdef Py_ssize_t escape_size = min(at, 5)
+    assembler.charge(at // 8)
+    memset(&before, 0, sizeof(before))
+    follow(&before, text, at)
+    if not before.in_string:
+        return is_digit(ours) and is_digit(theirs)
+    if ours == c'\\' or theirs == c'\\' or memchr(text + at - escape_size, c'\\', escape_size):
+        return False
+    return before.mark == c':'
 
 
 cdef bint announce_earlier(Assembler assembler, ToolCall call, bint cannot_wait) except -1:
@@ -219,7 +240,8 @@ cdef int ensure_id(Assembler assembler, ToolCall call) except -1:
         return 0
     assembler.quirk("call_id_reused" if call.id else "call_id_missing")
     # FNV-1a: equal bytes must give equal ids, in any process.
-    for c in from_text(f"{assembler.id}/{call.index}"):
+    origin = assembler.id or f"{assembler.created}/{call.name}/{call.text[:4096]}"
+    for c in from_text(f"{origin}/{call.index}"):
         digest = (digest ^ c) * <uint64_t>0x100000001B3
     minted = f"call_{digest:016x}"
     while assembler.calls_by_id and (call.choice, minted) in assembler.calls_by_id:
@@ -358,7 +380,13 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
 
 cdef bint same_value(left, right) except -1:
     # Python holds that true equals 1, and JSON does not.
-    return left == right and sorted(dumps(left)) == sorted(dumps(right))
+    if left != right:
+        return False
+    ours, theirs = dumps(left), dumps(right)
+    return (
+        ours.count(b"true") == theirs.count(b"true")
+        and ours.count(b"false") == theirs.count(b"false")
+    )
 
 
 cdef bint drop(Assembler assembler, ToolCall call, Stage stage, str reason) except -1:

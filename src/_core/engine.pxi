@@ -53,6 +53,7 @@ cdef class Engine(Exclusive):
                 assembler.created, assembler.parts[:], ending.stop_reason, ending.raw_stop_reason,
                 assembler.usage, ending.error, assembler.quirks[:], assembler.unknown_events[:],
                 assembler.native.copy(), assembler.native_events[:], ending.further_stops,
+                assembler.keep_text,
             )
         finally:
             leave(self)
@@ -304,6 +305,8 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int abandon(self, error) except -1:
+        if not isinstance(error, ErrorInfo):
+            raise TypeError(f"fail() takes an ErrorInfo, not {type(error).__name__}")
         if not is_final(self.assembler.stage):
             if self.captures:
                 self.flush_captures()

@@ -234,6 +234,7 @@ cdef struct Nesting:
     Py_ssize_t deepest
     Py_ssize_t surplus_at  # where something follows the finished value, or 0
     byte opener  # the first byte that is not space, or 0
+    byte mark  # the last byte outside strings that is not space
     bint in_string
     bint escaped
     bint closed
@@ -267,7 +268,9 @@ cdef inline void follow(Nesting* nesting, const byte* start, Py_ssize_t size) no
             nesting.opener = c or 1
         if c == c'"':
             nesting.in_string = True
-        elif c | 0x20 == c'{':
+            continue
+        nesting.mark = c
+        if c | 0x20 == c'{':
             nesting.depth += 1
             nesting.deepest = max(nesting.deepest, nesting.depth)
         elif c | 0x20 == c'}':

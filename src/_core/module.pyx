@@ -11,7 +11,7 @@ from types import MethodDescriptorType
 
 import orjson
 
-from deltawire._errors import LimitExceeded, disconnected, unreadable
+from deltawire._errors import ErrorInfo, LimitExceeded, disconnected, unreadable
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
 include "limits.pxi"

@@ -30,6 +30,7 @@ class Result:
     native: dict[str, Any] = field(default_factory=dict, repr=False)
     native_events: list[bytes] = field(default_factory=list, repr=False)
     further_stops: dict[int, tuple[StopReason, str | None]] | None = field(default=None, repr=False)
+    text_kept: bool = field(default=True, repr=False)
     choice_index: int = field(default=0, repr=False)
 
     def choice(self, index: int) -> "Result":

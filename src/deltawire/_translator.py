@@ -57,7 +57,9 @@ class Translator(TranslatingEngine):
         shape_cache: bool = True,
         **options: Unpack[ReplyOptions],
     ) -> None:
-        self._attach(READERS[source and check_protocol(source)], limits, True, shape_cache)
+        self._attach(
+            READERS[source if source is None else check_protocol(source)], limits, True, shape_cache
+        )
         self._encoder = encoder = _ENCODERS[check_protocol(target)](source, **options)
         self._connect(encoder._out, encoder._write)
 
@@ -114,6 +116,8 @@ def write_response(result: Result, protocol: str, **options: Unpack[ReplyOptions
     """Write a result as a protocol's JSON response. In its own, every native part is kept."""
     audience = Audience(result.protocol or protocol, check_protocol(protocol), **options)
     if result.state is State.COMPLETED:
+        if not result.text_kept:
+            raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
             body = _WRITERS[protocol].response_body(audience, result, _shown(audience, result))
             return Reply(body, 200, result, None, audience)
@@ -171,15 +175,18 @@ def _shown(audience: Audience, result: Result) -> Iterator[Part]:
                     audience.lose_call(part)
                 continue
             audience.choices_with_calls.add(part.choice)
+        elif part.state is not State.COMPLETED:
+            audience.lose_cut_part(part)
+            continue
         if not is_native:
             if part.kind is PartKind.NATIVE or part.kind is PartKind.AUDIO:
                 audience.lose_part(part.index, part.kind, part.raw_kind)
                 continue
-            audience.check_extras(part)
             if part.annotations:
                 audience.lose_citations(part.index)
             if part.has_logprobs:
                 audience.lose_logprobs(part.index)
+        audience.check_extras(part)
         yield part
     for name in result.unknown_events:
         audience.lose_event(name)
@@ -190,11 +197,12 @@ def _all_losses(audience: Audience, result: Result) -> list[Loss]:
     losses = list(audience.losses.values())
     if "text_differs_in_done" in result.quirks:
         losses.append(Loss("parts", "conflicting_text", "the streamed text stands, not the final"))
-    if result.protocol not in (None, audience.target):
-        detail = f"{audience.target} has no such field"
-        for name in READERS[result.protocol].notable_fields(result.native):
-            code = "citations" if name in ("citations", "search_results") else "native_field"
-            losses.append(Loss(name[:64], code, detail))
+    is_native = result.protocol == audience.target
+    detail = f"{audience.target} has no such field"
+    for name in READERS[result.protocol].notable_fields(result.native, is_native):
+        code = "citations" if name in ("citations", "search_results") else "native_field"
+        losses.append(Loss(name[:64], code, detail))
+    if not is_native:
         for path in _other_counts(result.usage.native, "usage"):
             losses.append(Loss(path, "usage_detail", detail))
     return losses

@@ -81,7 +81,10 @@ def test_whole_responses_agree_with_streams(path, target):
         reasoning = [] if "text_differs_in_done" in reply.result.quirks else ["reasoning"]
         for name in ("state", "text", "refusal", "stop_reason", *reasoning):
             assert getattr(whole, name) == getattr(streamed, name)
-        assert calls_of(whole) == calls_of(streamed)
+        # A whole Messages response cannot show that the call before a limit was finished.
+        unsure = [(call.id, call.name) for call in whole.dropped_calls]
+        assert calls_of(whole) == [call for call in calls_of(streamed) if call[:2] not in unsure]
+        assert not unsure or (target, whole.stop_reason) == ("messages", "length")
         assert whole.usage.output_tokens == streamed.usage.output_tokens
         ignored = ("native_event", "usage_unknown")
         assert {loss.code for loss in reply.losses if loss.code not in ignored} == {

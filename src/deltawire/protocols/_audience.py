@@ -81,6 +81,10 @@ class Audience:
         request: Json | None = None,
         response_id: Callable[[str | None], str] | None = None,
     ) -> None:
+        if request is not None and not isinstance(request, dict):
+            raise TypeError(f"request must be a dict, not {type(request).__name__}")
+        if response_id is not None and not callable(response_id):
+            raise TypeError("response_id must be a function of the upstream's id")
         self.target = target
         self.set_source(source)
         self.issuer = issuer
@@ -132,15 +136,30 @@ class Audience:
         self.choices_with_drops.add(call.choice)
         self.lose(call.index, "dropped_call", f"the call did not complete: {call.reason}")
 
+    def lose_cut_part(self, part: Part) -> None:
+        self.lose(part.index, "dropped_call", f"the {str(part.raw_kind)[:64]!r} did not complete")
+
     def check_extras(self, part: Part) -> None:
-        """Report what a foreign client misses of a part that it is otherwise shown."""
+        """Report what the client misses of a part that it is otherwise shown."""
         native = part.native
-        if native and not self.is_native and isinstance(native, dict):
+        if not native or not isinstance(native, dict):
+            return
+        if isinstance(part, ToolCall) and (
+            "function" in native or (not self.is_native and native.get("extra_content"))
+        ):
+            self.lose(part.index, "native_field", "the call has fields that cannot be shown")
+        if not self.is_native:
             if native.get("phase"):
                 self.lose(part.index, "phase", f"{self.target} has no message phase")
             caller = native.get("caller")
             if isinstance(caller, dict) and caller.get("type") != "direct":
                 self.lose(part.index, "caller", "the call was made by the provider's own code")
+
+    def tag(self, state: Json) -> str | None:
+        """Seal state of the client's own protocol, if its issuer is one upstream among several."""
+        if self.is_native and self.issuer is not None and self.issuer != self.target:
+            return seal(self.issuer, self.target, state)
+        return None
 
     def reply_id(self, upstream_id: str | None, prefix: str) -> str:
         if self.response_id is not None:

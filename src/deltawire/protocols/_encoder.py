@@ -31,7 +31,7 @@ from deltawire._core import (
 )
 from deltawire._errors import ErrorInfo, ErrorKind, unreadable
 from deltawire._losses import Loss
-from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire._vocabulary import PartKind, State, StopReason, check_protocol
 from deltawire.protocols._audience import (
     WRAPPED_FIELD,
     Audience,
@@ -39,6 +39,7 @@ from deltawire.protocols._audience import (
     ReplyOptions,
     Untranslatable,
     UpstreamCall,
+    without_namespace,
 )
 from deltawire.protocols._own_events import OwnEvents
 
@@ -73,15 +74,20 @@ class Encoder(Generic[Place]):
     `source` names the protocol that the events were decoded from, and defaults to this one.
     """
 
-    __slots__ = ("_audience", "_out", "_own", "_slots", "_started", "error")
+    __slots__ = ("_audience", "_held", "_out", "_own", "_slots", "_speakers", "_started", "error")
 
     protocol: ClassVar[str]
     _shows_choices: ClassVar[bool] = False
+    _shows_overlap: ClassVar[bool] = False
 
     def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
-        self._audience = Audience(source or self.protocol, self.protocol, **options)
+        source = self.protocol if source is None else check_protocol(source)
+        self._audience = Audience(source, self.protocol, **options)
         self._out = Output()
         self._slots: dict[int, Slot[Place]] = {}
+        # Two open parts of one kind would be shuffled together, so the later one's events wait.
+        self._speakers: dict[tuple[PartKind, int], int] = {}
+        self._held: dict[int | None, list[Any]] = {}
         self._started = False
         self._own: OwnEvents | None = None
         self.error: ErrorInfo | None = None
@@ -110,10 +116,14 @@ class Encoder(Generic[Place]):
     def _write(self, events: list[Event], source: str | None) -> None:
         if source != self._audience.source:
             self._audience.set_source(source)
+        events.reverse()
         try:
-            for event in events:
-                if not self._out.closed:
-                    _HANDLERS[type(event)](self, event)
+            while events and not self._out.closed:
+                event = events.pop()
+                if self._held and (held := self._held.get(getattr(event, "index", None))):
+                    held.append(event)
+                elif released := _HANDLERS[type(event)](self, event):
+                    events += reversed(released)
         except Untranslatable as failure:
             self._end_with(failure.error)
         except (AttributeError, LookupError, TypeError, ValueError) as cause:
@@ -130,10 +140,14 @@ class Encoder(Generic[Place]):
         if event.choice and not self._shows_choices:
             return self._audience.lose_choice(event.choice)
         slot: Slot[Place] = Slot(event.index, kind, event.choice, event.raw_kind, event.native)
-        if (kind is _NATIVE or kind is _AUDIO) and not (
-            self._audience.is_native and self._open_native(slot)
+        if kind is _NATIVE or kind is _AUDIO:
+            if not (self._audience.is_native and self._open_native(slot)):
+                return self._audience.lose_part(event.index, kind, event.raw_kind)
+        elif not self._shows_overlap and slot.index != self._speakers.setdefault(
+            (kind, slot.choice), slot.index
         ):
-            return self._audience.lose_part(event.index, kind, event.raw_kind)
+            self._held[slot.index] = [event]
+            return
         self._slots[event.index] = slot
 
     def _on_delta(self, event: Delta) -> None:
@@ -143,11 +157,21 @@ class Encoder(Generic[Place]):
                 self._out.route(slot.index, slot.lane)
             slot.lane.write(event.text)
 
-    def _on_part_end(self, event: PartEnded) -> None:
-        if slot := self._slots.pop(event.index, None):
-            self._audience.check_extras(event.part)
-            self._close_part(slot, event.part)
-            self._out.route(slot.index, None)
+    def _on_part_end(self, event: PartEnded) -> list[Event] | None:
+        """Return the events of the part that was waiting for this one."""
+        slot, part = self._slots.pop(event.index, None), event.part
+        if slot is None:
+            return None
+        if slot.kind is _NATIVE and part.state is not State.COMPLETED:
+            self._audience.lose_cut_part(part)
+        self._audience.check_extras(part)
+        self._close_part(slot, part)
+        self._out.route(slot.index, None)
+        self._speakers.pop((slot.kind, slot.choice), None)
+        for index, held in self._held.items():
+            if (held[0].kind, held[0].choice) == (slot.kind, slot.choice):
+                return self._held.pop(index)
+        return None
 
     def _on_call_start(self, event: ToolCallStarted) -> None:
         audience = self._audience
@@ -176,8 +200,11 @@ class Encoder(Generic[Place]):
         slot, call = self._slots.pop(event.index, None), event.call
         if slot is None or slot.lane is None:
             return
-        if (call.name, call.namespace) != (slot.start.name, slot.start.namespace):
+        if call.name != slot.start.name:
             raise Untranslatable("tool_name_changed", "a call's name changed after it was sent")
+        if call.namespace and not slot.call.namespace:
+            slot.call = slot.call._replace(namespace=call.namespace)
+            self._add_namespace(slot)
         if slot.call.free_form and not call.free_form:
             slot.lane.write(self._audience.unwrap(call))
         elif call.free_form and not slot.call.free_form:
@@ -265,6 +292,10 @@ class Encoder(Generic[Place]):
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
         raise NotImplementedError
 
+    def _add_namespace(self, slot: Slot[Place]) -> None:
+        """A call's namespace has come only with its end."""
+        without_namespace(self._audience, slot.index, slot.call)
+
     def _abandon_call(self, slot: Slot[Place]) -> None:
         """Leave a call unclosed, since some clients run a call as soon as it closes."""
 
@@ -282,7 +313,7 @@ class Encoder(Generic[Place]):
 
 
 _NATIVE, _AUDIO = PartKind.NATIVE, PartKind.AUDIO
-_HANDLERS: dict[type, Callable[[Any, Any], None]] = {
+_HANDLERS: dict[type, Callable[[Any, Any], list[Event] | None]] = {
     StreamStarted: Encoder._on_start,
     PartStarted: Encoder._on_part_start,
     **dict.fromkeys(

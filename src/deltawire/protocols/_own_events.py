@@ -71,6 +71,11 @@ class OwnEvents:
             start = PartStarted(delta.index, _KINDS[type(delta)], delta.choice)
             self.open[delta.index] = (start, [])
             before.append(start)
+        opened = self.open[delta.index][0]
+        kind = opened.kind if isinstance(opened, PartStarted) else PartKind.TOOL_CALL
+        wanted = PartKind.TOOL_CALL if type(delta) is ArgumentsDelta else _KINDS.get(type(delta))
+        if wanted not in (kind, None):
+            raise ValueError(f"{type(delta).__name__} for part {delta.index}, which is {kind}")
         self.open[delta.index][1].append(delta.text)
         return before
 

@@ -18,9 +18,12 @@ WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
 
 
 def is_error(payload: Json, event: str = "") -> bool:
-    if payload.get("error") or "error" in (event, payload.get("type"), payload.get("object")):
+    kind = payload.get("type")
+    if payload.get("error") or "error" in (event, kind, payload.get("object")):
         return True
-    return bool(payload.get("detail")) and "choices" not in payload and "type" not in payload
+    if kind is not None or "choices" in payload:
+        return kind in ("response.error", "response.failed")
+    return bool(payload.get("detail") or (payload.get("message") and payload.get("code")))
 
 
 def as_object(value: Any) -> Json:
@@ -118,9 +121,9 @@ class Reader:
         return False
 
     @staticmethod
-    def notable_fields(native: Json) -> Iterator[str]:
+    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
         """Those fields of `result.native` whose loss in a translation is worth a report."""
-        return (name for name in native if name != "service_tier")
+        return (name for name in native if name != "service_tier" and not in_own_protocol)
 
     def refuse_document(self, document: Json) -> None:
         if "message" not in document:
@@ -138,4 +141,5 @@ class Reader:
             self.stream.add_unknown_event(None, kind or "unnamed", payload)
 
     def fail(self, body: Any) -> None:
-        self.stream.fail(read_error(body))
+        nested = as_object(as_object(body).get("response")).get("error")
+        self.stream.fail(read_error({"error": nested} if nested else body))

@@ -1,6 +1,6 @@
 """Deciding which call a Chat fragment belongs to, whatever the server does to ids and indexes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from deltawire._core import Assembler, ToolCall
 from deltawire._json import dumps
@@ -8,12 +8,22 @@ from deltawire._vocabulary import State
 from deltawire.protocols._reader import Json
 
 _FRAGMENT_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
+_FUNCTION_FIELDS = frozenset({"name", "arguments"})
 _FUNCTION = ("function", "arguments")
 _CUSTOM = ("custom", "input")
 
 
+class _Header(NamedTuple):
+    """A name that came after its call's object had closed. An object after it is another call."""
+
+    label: Any  # its index
+    call_id: str | None
+    name: str
+    call: ToolCall
+
+
 class CallRouter:
-    __slots__ = ("by_id", "by_index", "calls", "choice", "stream", "unindexed")
+    __slots__ = ("by_id", "by_index", "calls", "choice", "header", "stream", "unindexed")
 
     def __init__(self, stream: Assembler, choice: int) -> None:
         self.stream = stream
@@ -22,6 +32,7 @@ class CallRouter:
         self.by_index: dict[Any, ToolCall] = {}
         self.by_id: dict[str, ToolCall] = {}
         self.unindexed = False
+        self.header: _Header | None = None
 
     def last(self) -> ToolCall | None:
         call = self.stream.last_call
@@ -41,7 +52,16 @@ class CallRouter:
             self.unindexed = True
             stream.quirk("call_index_missing")
             stream.forget_shapes()
+        if self.header is not None:
+            if self.header.label == index and not (call_id or name):
+                call_id, name = self.header.call_id, self.header.name
+                self.header = None
+            else:
+                self._settle_header()
         call = self._find(index, call_id, name, text)
+        if call is not None and name and call.name and not text and call._closed:
+            self.header, name = _Header(index, call_id, name, call), None
+            stream.forget_shapes()
         if call is None:
             call = self._open(field, call_id)
             self.by_index[index] = call
@@ -67,11 +87,24 @@ class CallRouter:
         call_id = _present(entry.get("id"))
         self._apply(self._open(field, call_id), entry, call_id, name, text)
 
-    def settle(self, cut: bool) -> bool:
-        """Settle every call, and say whether any completed."""
+    def settle(self, cut: bool, unexplained: bool) -> bool:
+        """Settle every call, and say whether any completed.
+
+        With no finish reason at all, nothing vouches for a last call that has no syntax to do so.
+        """
+        self._settle_header()
+        last = self.last()
         for call in self.calls:
-            self.stream.finish(call, cut)
+            is_bare = call.free_form or not call.size
+            self.stream.finish(call, cut or (unexplained and is_bare and call is last))
         return any(call.state is State.COMPLETED for call in self.calls)
+
+    def _settle_header(self) -> None:
+        """No object followed the name, so it was a repeat or the rest of its call's name."""
+        header, self.header = self.header, None
+        if header is not None and header.name != header.call.name:
+            self.stream.quirk("call_name_split")
+            self.stream.identify(header.call, None, header.call.name + header.name)
 
     def _unpack(self, fragment: Json) -> tuple[tuple[str, str], str | None, str]:
         field = _CUSTOM if fragment.get("custom") else _FUNCTION
@@ -100,6 +133,11 @@ class CallRouter:
             if extra:
                 self.stream.reserve(len(dumps(extra)))
                 call.opaque = (call.opaque or {}) | extra
+        function = fragment.get("function")
+        if function and not _FUNCTION_FIELDS.issuperset(function):
+            self.stream.reserve(len(dumps(function)))
+            extra = {k: v for k, v in function.items() if k not in _FUNCTION_FIELDS and v}
+            call.native = {"function": extra} if extra else call.native
         if text:
             self.stream.append(call, text)
 
@@ -113,8 +151,10 @@ class CallRouter:
                 known = call
             if name and known is not call and index is not None:
                 return None
-            restarts = name and _restarts(known, text) and known.raw_arguments.strip() != "{}"
-            return None if restarts else known
+            if not (name and _restarts(known, text)):
+                return known
+            is_placeholder = known.name in ("", name) and known.raw_arguments.strip() == "{}"
+            return known if is_placeholder else None
         if call is None:
             last = self.last()
             if call_id or name or last is None or (last._closed and text.strip()):
@@ -126,7 +166,7 @@ class CallRouter:
                 self.stream.quirk("call_index_reused")
                 return None
             self.stream.quirk("call_id_changes")
-        elif name and (_restarts(call, text) or (name != call.name and call._closed and call.name)):
+        elif name and _restarts(call, text):
             return None
         elif call_id:
             if name and call.name not in ("", name):

@@ -15,7 +15,12 @@ Paths = tuple[tuple[str | int, ...], ...]
 _TEXT, _REASONING = PartKind.TEXT, PartKind.REASONING
 _CONTENT: Paths = (("content",),)
 _THINKING: Paths = (("content", 0, "thinking", 0, "text"),)
-_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_TEXT_FIELDS = (
+    *[(name, _REASONING) for name in _REASONING_FIELDS],
+    ("content", _TEXT),
+    ("refusal", PartKind.REFUSAL),
+)
 _INERT = frozenset({"role", "index", "token_id"})
 _UNLEARNABLE: Paths = ()
 _ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
@@ -72,14 +77,31 @@ class Choice:
         return paths
 
     def read_message(self, message: Json) -> None:
-        """Apply a whole message, unless it only restates the deltas before it."""
+        """Apply a whole message, or what it adds to the deltas before it."""
+        calls = message.get("tool_calls") or ()
         if self.current or self.calls:
             self.stream.quirk("message_restated")
-            return
-        calls = message.get("tool_calls")
-        self.read_delta({**message, "tool_calls": None} if calls else message)
-        for call in calls or ():
+            message = self._news_in(message)
+            if self.calls:
+                known = self.calls.by_id
+                calls = [call for call in calls if known and call.get("id") not in (*known, None)]
+        self.read_delta({**message, "tool_calls": None} if "tool_calls" in message else message)
+        for call in calls:
             self._router().read_whole(call)
+
+    def _news_in(self, message: Json) -> Json:
+        news = {}
+        own = [part for part in self.stream.parts if part.choice == self.index]
+        self.stream.reserve(len(own))
+        for name, kind in _TEXT_FIELDS:
+            whole, parts = message.get(name), [part for part in own if part.kind is kind]
+            if isinstance(whole, str) and whole and (self.stream.keep_text or not parts):
+                said = "".join([part.text for part in parts])
+                if whole.startswith(said):
+                    news[name] = whole[len(said) :]
+                else:
+                    self.stream.quirk("text_differs_in_done")
+        return news
 
     def read_logprobs(self, logprobs: Any) -> bool:
         if not isinstance(logprobs, dict):
@@ -99,7 +121,10 @@ class Choice:
         stop = self.stop
         if self.calls is None:
             return StopReason.STOP if stop is StopReason.TOOL_CALLS else stop, self.raw_stop
-        if self.calls.settle(stop not in WHOLE_STOPS) and stop is StopReason.STOP:
+        if (
+            self.calls.settle(stop not in WHOLE_STOPS, self.raw_stop is None)
+            and stop is StopReason.STOP
+        ):
             if self.raw_stop:
                 self.stream.quirk("stop_with_tool_calls")
             stop = StopReason.TOOL_CALLS
@@ -278,12 +303,14 @@ class Choice:
         if isinstance(value, list | dict):
             self._add_native(name, value)
             return True
-        labels = stream.native.setdefault("delta", {})
-        if name in labels and labels[name] == value:
-            return False
-        stream.reserve(0 if name in labels else 256 + len(name) + len(str(value)))
-        labels[name] = value
-        stream.forget_shapes()
+        values = stream.native.setdefault("delta", {}).setdefault(name, [])
+        if values[-1:] != [value]:
+            if stream.keep_text or not values:
+                stream.reserve((64 if values else 512) + len(name) + len(str(value)))
+            else:
+                values.clear()
+            values.append(value)
+            stream.forget_shapes()
         return False
 
 

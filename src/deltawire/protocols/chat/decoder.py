@@ -62,11 +62,11 @@ class ChatReader(Reader):
         return "choices" in document
 
     @staticmethod
-    def notable_fields(native: Json) -> Iterator[str]:
+    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
         for name, value in native.items():
             if name in ("choice", "delta"):
                 yield from (f"{name}.{field}" for field in value)
-            elif name not in ("service_tier", "system_fingerprint"):
+            elif name not in ("service_tier", "system_fingerprint") and not in_own_protocol:
                 yield name
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
@@ -95,6 +95,8 @@ class ChatReader(Reader):
                 paths = paths if self._keep_choice_fields(entry) else None
                 failed = failed or entry.get("error")
             if reason := entry.get("finish_reason"):
+                if delta is not None and paths is None and (message := entry.get("message")):
+                    choice.read_message(message)
                 self._finish(choice, reason)
                 failed = failed or reason.lower() in _FAILURES
                 paths = None

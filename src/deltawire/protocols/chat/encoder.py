@@ -17,12 +17,13 @@ _CHOICE_END = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class _Choice:
-    __slots__ = ("call_numbers", "deferred", "details", "opening")
+    __slots__ = ("call_numbers", "deferred", "details", "opening", "unsigned")
 
     def __init__(self, opening: bytes) -> None:
         self.opening = opening  # a chunk, up to its delta
         self.call_numbers: dict[str, int] = {}
         self.details = 0
+        self.unsigned: tuple[Json, int] | None = None  # the last entry sent, and its index
         # The SDK cannot merge lists of objects that have no index, so each is sent once, last.
         self.deferred: Json = {}
 
@@ -102,7 +103,15 @@ class ChatEncoder(Encoder[int]):
             # The SDK merges entries that share an index.
             index = detail.get("index")
             index = max(index, choice.details) if type(index) is int else choice.details
-            choice.details = index + 1
+            if choice.unsigned and (signature := detail.get("signature")):
+                earlier, earlier_index = choice.unsigned
+                if earlier | {"signature": signature} == detail:
+                    detail, index = (
+                        {"type": detail.get("type"), "signature": signature},
+                        earlier_index,
+                    )
+            choice.unsigned = None if detail.get("signature") else (detail, index)
+            choice.details = max(choice.details, index + 1)
             self._delta(slot.choice, {"reasoning_details": [detail | {"index": index}]})
         if own and own["call_id"] in choice.call_numbers:
             # The SDK expects a function in every entry.

@@ -35,7 +35,8 @@ def call_entry(call: ClientCall, text: str) -> Json:
 
 
 def reasoning_field(audience: Audience, raw_kind: str | None) -> str:
-    return "reasoning" if raw_kind == "reasoning" and audience.is_native else "reasoning_content"
+    is_kept = audience.is_native and raw_kind in ("reasoning", "reasoning_text")
+    return raw_kind if is_kept and raw_kind else "reasoning_content"
 
 
 def reasoning_details(

@@ -70,6 +70,8 @@ class MessagesReader(Reader):
         return None
 
     def read_response(self, response: Json) -> None:
+        if response.get("error"):
+            return self.fail(response)
         if not self.is_response(response):
             return self.refuse_document(response)
         self._start_message(response)
@@ -103,8 +105,24 @@ class MessagesReader(Reader):
         self.stream.keep_fields(message, _MESSAGE_FIELDS, stream.native)
         self.raw_stop = message.get("stop_reason")
         if content := message.get("content"):
-            for index, block in enumerate(content):
+            *whole, last = content
+            for index, block in enumerate(whole):
                 self._stop_block(self._start_block(index, block))
+            if (
+                last.get("type") == "tool_use"
+                and STOP_REASONS.get(self.raw_stop) not in WHOLE_STOPS
+            ):
+                self._drop_parsed_call(last)
+            else:
+                self._stop_block(self._start_block(len(whole), last))
+
+    def _drop_parsed_call(self, block: Json) -> None:
+        """The server has parsed what there was of the input, so its validity proves nothing."""
+        self._settle(False)
+        call = self.stream.open_call()
+        self.stream.append(call, dumps(block.get("input")).decode())
+        self.stream.identify(call, block.get("id"), block.get("name"))
+        self.stream.drop(call, "cut")
 
     def _start_block(self, index: Any, block: Json) -> Part:
         stream = self.stream
@@ -172,11 +190,17 @@ class MessagesReader(Reader):
                 part = self._place(payload.get("index"), part, "text")
             stream.annotate(part, delta["citation"])
         elif kind == "signature_delta":
-            if part is None or not is_open or part.kind is not _REASONING:
+            if part is not None and not is_open and part.raw_kind == "thinking":
+                stream.quirk("signature_after_block")
+                part = stream.open(_REASONING, "signature", part.native)
+                self.blocks[payload.get("index")] = part
+            elif part is None or not is_open or part.kind is not _REASONING:
                 part = self._place(payload.get("index"), part, "thinking")
-            signature = (part.native.get("signature") or "") + (delta["signature"] or "")
+            signature = (as_object(part.native).get("signature") or "") + (delta["signature"] or "")
             stream.reserve(len(signature))
-            part.native = part.native | {"signature": signature}
+            part.native = (part.native or {}) | {"signature": signature}
+            if part.raw_kind == "signature":
+                self._stop_block(part)
         elif kind == "compaction_delta" and part is not None and is_open and part.kind is _NATIVE:
             stream.keep_frame()
             part.native = part.native | delta | {"type": part.raw_kind}
@@ -199,7 +223,7 @@ class MessagesReader(Reader):
                 self.ended_calls.append(part)
             return
         if part.kind is _REASONING:
-            block = part.native
+            block = part.native or {}
             if part.raw_kind == "thinking":
                 block = part.native = block | {"thinking": part.text}
             if block.get("signature") or block.get("data"):
@@ -217,12 +241,17 @@ class MessagesReader(Reader):
             self.read_captured(usage)
         if delta := payload.get("delta"):
             self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)
-            if reason := delta.get("stop_reason"):
+            # A later normal stop must not hide that a limit was hit.
+            if (reason := delta.get("stop_reason")) and (
+                STOP_REASONS.get(self.raw_stop) in WHOLE_STOPS or reason == "error"
+            ):
                 self.raw_stop = reason
                 if self.ended_calls:
                     self._settle(STOP_REASONS.get(reason) not in WHOLE_STOPS)
         if len(payload) > 3 or "usage" not in payload:
             self.stream.keep_fields(payload, _DELTA_EVENT_FIELDS, native)
+        if payload.get("error"):
+            self.fail(payload | {"type": "error"})
 
     def _settle(self, cut: bool) -> None:
         for call in self.ended_calls:
@@ -242,7 +271,7 @@ class MessagesReader(Reader):
                 stream.quirk("block_stop_missing")
                 if not (cut and isinstance(part, ToolCall)):
                     self._stop_block(part)
-                    self._settle(cut)
+                    self._settle(cut or self.raw_stop is None)
         if self.raw_stop is None:
             stream.quirk("stop_reason_missing")
         stream.complete(stop, self.raw_stop)

@@ -160,8 +160,7 @@ class MessagesEncoder(Encoder[_Block]):
 
     def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
         audience, raw = self._audience, ending.raw_stop_reason
-        if ending.usage.output_tokens is None:
-            audience.required_counts(ending.usage)
+        audience.required_counts(ending.usage)
         delta = reply.stop_fields(audience, stop, raw, ending.native, self._refused)
         event = {"type": "message_delta", "delta": delta}
         if "context_management" in delta:

@@ -95,6 +95,9 @@ def stop_fields(
     fields: Json = {"stop_reason": reason, "stop_sequence": None}
     if audience.is_native:
         fields |= native or {}
+        container = as_object(fields.get("container"))
+        if container and (tagged := audience.tag({"container": container.get("id")})):
+            fields["container"] = container | {"id": tagged}
         if raw and raw not in _STOP_REASONS.values() and stop is not StopReason.TOOL_CALLS:
             fields["stop_reason"] = raw
     return fields

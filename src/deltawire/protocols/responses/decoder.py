@@ -8,6 +8,7 @@ from deltawire._core import Assembler, Part, ShapeRule, ToolCall
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._reader import Json, Reader, as_object
 from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item, Streamed
+from deltawire.protocols.responses.matching import Matcher
 
 STOP_REASONS = {
     None: StopReason.LENGTH,
@@ -40,22 +41,18 @@ _REDUNDANT = frozenset(
     }
     | {"response.audio.done", "response.audio.transcript.done"}
 )
-# What an item's opening form says in these fields is outdated by its deltas.
-_CONTENT = ("arguments", "input", "content", "summary", "status")
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
 
 
 class ResponsesReader(Reader):
-    __slots__ = ("audio", "by_id", "by_index", "items", "waiting")
+    __slots__ = ("audio", "matcher", "waiting")
 
     protocol = "responses"
     event_prefixes = ("response.",)
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
-        self.items: list[Item] = []
-        self.by_id: dict[str, Item] = {}  # call ids and item ids
-        self.by_index: dict[Any, Item] = {}
+        self.matcher = Matcher(stream)
         self.waiting: list[Item] = []  # done calls that a limit could have left empty
         self.audio: Part | None = None
 
@@ -64,9 +61,10 @@ class ResponsesReader(Reader):
         return document.get("object") == "response" or type(document.get("output")) is list
 
     @staticmethod
-    def notable_fields(native: Json) -> Iterator[str]:
+    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
         # The rest of a response object repeats the request.
-        return (name for name in ("moderation", "content_filters") if native.get(name))
+        names = () if in_own_protocol else ("moderation", "content_filters")
+        return (name for name in names if native.get(name))
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
@@ -104,52 +102,19 @@ class ResponsesReader(Reader):
     def _add(self, native: Json, index: Any) -> Item:
         if self.waiting:
             self._settle(False)
-        if self.items:
-            self.items[-1].hold_place()
+        if self.matcher.items:
+            self.matcher.items[-1].hold_place()
         self.stream.reserve(1024)
         self.stream.forget_shapes()
         item = Item(self.stream, native)
-        self.items.append(item)
-        self._label(item, native, index)
+        self.matcher.items.append(item)
+        self.matcher.label(item, native, index)
         return item
-
-    def _label(self, item: Item, native: Json, index: Any) -> None:
-        if index is not None:
-            self.by_index[index] = item
-        if item_id := native.get("id"):
-            self.by_id[item_id] = item
-        if item.type in ARGUMENT_FIELDS and (call_id := native.get("call_id")):
-            self.by_id[call_id] = item
-
-    def _find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
-        at_index = self.by_index.get(index)
-        if at_index is not None and at_index.type == item_type:
-            known = at_index.native
-            # This also tells apart items that share an id.
-            if item_id == known.get("id") and (not call_id or call_id == known.get("call_id")):
-                return at_index
-        else:
-            at_index = None
-        if at_index is not None and at_index.drifting and not call_id:
-            return at_index
-        for label in (call_id, item_id):
-            if (item := self.by_id.get(label)) is not None and item.type == item_type:
-                return item
-        if at_index is not None:
-            if item_id and at_index.native.get("id") and not at_index.drifting:
-                self.stream.quirk("item_id_changes")
-                self.stream.forget_shapes()
-                at_index.drifting = True
-            return at_index
-        if index is None and self.items and (last := self.items[-1]).type == item_type:
-            labelled = item_id and (last.native.get("id") or last.native.get("call_id"))
-            return None if last.done or labelled else last
-        return None
 
     def _owner(self, payload: Json, item_type: str) -> Item:
         """The item that an event belongs to, opened here if nothing announced it."""
         item_id, index = payload.get("item_id"), payload.get("output_index")
-        item = self._find(item_type, payload.get("call_id"), item_id, index)
+        item = self.matcher.find(item_type, payload.get("call_id"), item_id, index)
         if item is None:
             self.stream.quirk("item_added_missing")
             item = self._add({"type": item_type, "id": item_id}, index)
@@ -157,7 +122,11 @@ class ResponsesReader(Reader):
 
     def _item_added(self, payload: Json, _: None) -> None:
         native, index = payload["item"], payload.get("output_index")
-        item = self.by_index.get(index) or self.by_id.get(native.get("id"))
+        item = self.matcher.labelled(index, native.get("id"))
+        if item is not None and item.may_be_replayed_by(native, index):
+            # Its done event will show whether this is a replay or an item of its own.
+            item.replaying = True
+            return
         self.stream.keep_frame()
         if item is None or not item.awaits(native):
             self._add(native, index)
@@ -165,15 +134,15 @@ class ResponsesReader(Reader):
         item.native = native
         item.identify(native)
         self.stream.forget_shapes()
-        self._label(item, native, index)
+        self.matcher.label(item, native, index)
 
     def _item_done(self, payload: Json, _: None) -> None:
         native, index = payload["item"], payload.get("output_index")
         item_type = native.get("type") or "message"
         call_id = native.get("call_id") if item_type in ARGUMENT_FIELDS else None
-        item = self._find(item_type, call_id, native.get("id"), index)
+        item = self.matcher.find(item_type, call_id, native.get("id"), index)
         if item is not None and item.done:
-            if not _is_another(item, native):
+            if item.is_repeated_by(native, index):
                 return self.stream.quirk("item_done_repeated")
             item = None
         self.stream.keep_frame()
@@ -188,6 +157,8 @@ class ResponsesReader(Reader):
         if not (text or logprobs):
             return None
         item = self._owner(payload, section[0])
+        if item.replaying:
+            return None
         part = item.section(section[1], payload.get(section[2]) or 0)
         self.stream.append(part, text or "")
         if logprobs:
@@ -204,13 +175,16 @@ class ResponsesReader(Reader):
 
     def _annotation(self, payload: Json, _: None) -> None:
         item = self._owner(payload, "message")
-        part = item.section("output_text", payload.get("content_index") or 0)
-        self.stream.annotate(part, payload["annotation"])
+        if not item.replaying:
+            part = item.section("output_text", payload.get("content_index") or 0)
+            self.stream.annotate(part, payload["annotation"])
 
     def _arguments_delta(self, payload: Json, item_type: str) -> ShapeRule | None:
         if not (text := payload["delta"]):
             return None
         item = self._owner(payload, item_type)
+        if item.replaying:
+            return None
         if item.part is None or item.part.state is not State.RECEIVING:
             raise ValueError("arguments arrived for a call that had already ended")
         self.stream.append(item.part, text)
@@ -231,8 +205,8 @@ class ResponsesReader(Reader):
             self.stream.add_audio(self.audio, a2b_base64(payload["delta"]))
 
     def _read_other(self, kind: str, payload: Json, event: str) -> None:
-        item = self.by_index.get(payload.get("output_index"))
-        part = (item := item or self.by_id.get(payload.get("item_id", ""))) and item.part
+        item = self.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
+        part = item.part if item else None
         if part and part.kind is PartKind.NATIVE and kind.startswith("response."):
             self.stream.add_native_event(part.index, kind, payload)
         else:
@@ -259,70 +233,49 @@ class ResponsesReader(Reader):
         error = response.get("error") or payload.get("error")
         if error or status not in ("completed", "incomplete"):
             return self.fail({"error": error or {"message": f"the response ended as {status}"}})
-        cut = status == "incomplete"
+        reason = as_object(response.get("incomplete_details")).get("reason")
+        cut = status == "incomplete" or bool(reason)
         self._fill_gaps(response.get("output") or [], cut)
-        for item in self.items:
+        for item in self.matcher.items:
             if not item.done:
                 stream.quirk("item_done_missing")
-                if item.ended or not (cut and item.type in ARGUMENT_FIELDS):
-                    self._finish(item, {k: v for k, v in item.native.items() if k not in _CONTENT})
+                if cut and item.is_runnable and not item.ended:
+                    item.abandon()
+                else:
+                    self._finish(item, item.assumed_end())
         self._settle(cut)
         if cut:
-            reason = as_object(response.get("incomplete_details")).get("reason")
             stream.complete(STOP_REASONS.get(reason, StopReason.OTHER), reason or status)
         else:
             stream.complete(StopReason.STOP, status)
 
     def _fill_gaps(self, output: list[Json], cut: bool) -> None:
         """Take from the final snapshot whatever the events did not bring."""
-        streamed = bool(self.items)
-        for native, item in self._pair(output):
+        # Only what follows a waiting call in the snapshot's order can vouch for it.
+        unplaced, self.waiting = self.waiting, []
+        for native, item in self.matcher.pair(output):
             if item is None:
                 if "json_body" not in self.stream.quirks:
                     self.stream.quirk("item_only_in_snapshot")
                 item = self._add(native, None)
+                may_be_cut = native is output[-1] and item.type != "function_call"
+            elif item in unplaced:
+                unplaced.remove(item)
+                may_be_cut = False
             elif item.done:
-                if item.type == "reasoning" and native.get("encrypted_content"):
-                    item.add_late_state(native)
+                item.compare_with_snapshot(native)
                 continue
-            elif streamed:
-                self.stream.quirk("item_done_missing")
-            is_last = native is output[-1] and native.get("status") != "completed"
-            if cut and is_last and item.type == "custom_tool_call" and not item.ended:
-                native = native | {"status": "incomplete"}
-            self._finish(item, native)
-
-    def _pair(self, output: list[Json]) -> list[tuple[Json, Item | None]]:
-        """Match snapshot entries to streamed items: by id, and else in order within each type."""
-        unmatched = dict.fromkeys(self.items)
-        pairs: list[tuple[Json, Item | None]] = []
-        for native in output:
-            item = self.by_id.get(native.get("id", "")) or self.by_id.get(native.get("call_id", ""))
-            if item in unmatched and item and item.type == (native.get("type") or "message"):
-                del unmatched[item]
-                pairs.append((native, item))
             else:
-                pairs.append((native, None))
-        if not unmatched:
-            return pairs
-        spare: dict[tuple[str, Any], list[Item]] = {}
-        for item in reversed(unmatched):
-            name = item.part.name if isinstance(item.part, ToolCall) else None
-            spare.setdefault((item.type, name or None), []).append(item)
-        for position, (native, item) in enumerate(pairs):
-            item_type = native.get("type") or "message"
-            same = spare.get((item_type, native.get("name"))) or spare.get((item_type, None))
-            if item is None and same:
-                pairs[position] = (native, same.pop())
-        return pairs
-
-
-def _is_another(item: Item, native: Json) -> bool:
-    """Whether a done event that points at a finished item is really about a new one."""
-    if isinstance(item.part, ToolCall):
-        # The assembler knows a replayed call by its id, name and arguments.
-        return bool(native.get("call_id"))
-    return bool(item.native) and native != item.native and native.get("id") != item.native.get("id")
+                self.stream.quirk("item_done_missing")
+                may_be_cut = item.type != "function_call"
+            status = native.get("status")
+            is_cut = status == "in_progress" or (may_be_cut and status != "completed")
+            if cut and is_cut and item.is_runnable and not item.ended:
+                item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
+                item.abandon()
+            else:
+                self._finish(item, native)
+        self.waiting += unplaced
 
 
 _HANDLERS: dict[str, tuple[Any, Any]] = {

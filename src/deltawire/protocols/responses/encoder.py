@@ -51,6 +51,7 @@ class ResponsesEncoder(Encoder[_Place]):
     __slots__ = ("_draft",)
 
     protocol = "responses"
+    _shows_overlap = True
     _client_call = staticmethod(reply.client_call)
     _draft: reply.Draft
 
@@ -119,7 +120,7 @@ class ResponsesEncoder(Encoder[_Place]):
         return True
 
     def _announce_native(self, slot: Slot[_Place], item: Json) -> _Place:
-        self._draft.output.append(item)
+        self._draft.output.append(self._draft.native_item(item))
         place = self._place(slot, len(self._draft.output) - 1)
         self._send_item("added", place.position)
         return place
@@ -127,19 +128,25 @@ class ResponsesEncoder(Encoder[_Place]):
     def _close_native(self, slot: Slot[_Place], part: Part) -> None:
         place = slot.place or self._announce_native(slot, part.native)
         item_id = place.address["item_id"]
-        self._draft.output[place.position] = part.native | ({"id": item_id} if item_id else {})
+        self._draft.output[place.position] = self._draft.native_item(part.native) | (
+            {"id": item_id} if item_id else {}
+        )
         self._send_item("done", place.position)
 
     def _close_part(self, slot: Slot[_Place], part: Part) -> None:
         if part.state is not State.COMPLETED:
+            if slot.place is not None:
+                self._draft.unfinished.add(slot.place.position)
             return
         if slot.kind is PartKind.NATIVE:
             return self._close_native(slot, part)
         draft, item_type = self._draft, reply.item_type_of(slot.kind)
-        state = self._audience.carry(part)
+        state = draft.state_of(part)
         if slot.place is not None:
             position = slot.place.position
             self._close_section(slot, slot.place, part)
+        elif item_type not in draft.continued and (earlier := draft.earlier_item(part)) is not None:
+            return self._send_state(draft.finish_sectioned(earlier, part, state))
         elif item_type in draft.continued or draft.shows_empty(item_type):
             slot.native = part.native
             position = self._item_for(slot)
@@ -188,6 +195,13 @@ class ResponsesEncoder(Encoder[_Place]):
         self._send_item("done", slot.place.position)
         self._send_state(self._audience.carry(call, slot.call.id))
 
+    def _abandon_call(self, slot: Slot[_Place]) -> None:
+        if slot.place is not None:
+            self._draft.unfinished.add(slot.place.position)
+
+    def _add_namespace(self, slot: Slot[_Place]) -> None:
+        """The finished item has it."""
+
     def _annotate(self, slot: Slot[_Place], annotation: Any) -> None:
         place = self._open_section(slot)
         fields = {"annotation_index": next(place.annotation_numbers), "annotation": annotation}
@@ -216,8 +230,8 @@ class ResponsesEncoder(Encoder[_Place]):
         nested = reply.error_body(error)
         flat = {name: nested["error"][name] for name in ("code", "message", "param")}
         self._send("error", flat | nested)
+        self._draft.unfinished.update(s.place.position for s in self._slots.values() if s.place)
         response = self._draft.snapshot("failed", ending.usage)
-        response["output"] = []
         code = _FAILURE_CODES.get(error.kind, "server_error")
         response["error"] = {"code": code, "message": error.message}
         self._send("response.failed", {"response": response})

@@ -6,7 +6,7 @@ from typing import Any
 from deltawire._core import Assembler, Part, ToolCall
 from deltawire._json import dumps
 from deltawire._vocabulary import PartKind, State
-from deltawire.protocols._reader import Json
+from deltawire.protocols._reader import Json, as_object
 
 ARGUMENT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 SECTION_KINDS = {
@@ -16,6 +16,8 @@ SECTION_KINDS = {
     "summary_text": PartKind.REASONING,
     "reasoning_text": PartKind.REASONING,
 }
+# What an item's opening form says in these fields is outdated by its deltas.
+_OUTDATED = ("arguments", "input", "content", "summary", "status")
 _RECEIVING = State.RECEIVING
 
 
@@ -38,7 +40,18 @@ class Streamed:
 class Item:
     """A message or reasoning item has a part for each section; any other item has one part."""
 
-    __slots__ = ("done", "drifting", "ended", "native", "part", "sections", "stream", "type")
+    __slots__ = (
+        "done",
+        "drifting",
+        "ended",
+        "index",
+        "native",
+        "part",
+        "replaying",
+        "sections",
+        "stream",
+        "type",
+    )
 
     def __init__(self, stream: Assembler, native: Json) -> None:
         self.stream = stream
@@ -48,6 +61,8 @@ class Item:
         self.part: Part | None = None
         self.ended = False  # a call's arguments have had their done event
         self.done = False
+        self.index: Any = None
+        self.replaying = False  # it was announced again after its end
         self.drifting = False  # its id differs from one event to the next
         if self.type in ARGUMENT_FIELDS:
             self.part = stream.open_call(0, self.type == "custom_tool_call")
@@ -61,6 +76,43 @@ class Item:
             call.native = native
             call.namespace = call.namespace or native.get("namespace") or None
             self.stream.identify(call, native.get("call_id"), native.get("name"))
+
+    @property
+    def is_runnable(self) -> bool:
+        """Whether a client would act on it: a call, or a native item such as a shell call."""
+        return self.type in ARGUMENT_FIELDS or bool(self.native.get("call_id"))
+
+    def may_be_replayed_by(self, announced: Json, index: Any) -> bool:
+        return (
+            self.done
+            and index == self.index
+            and announced.get("type") == self.type
+            and bool(announced.get("id"))
+            and announced["id"] == self.native.get("id")
+            and not (self.type in ARGUMENT_FIELDS and announced.get("call_id"))
+        )
+
+    def is_repeated_by(self, native: Json, index: Any) -> bool:
+        """Whether a done event that points at this finished item says nothing new."""
+        if self.type in ARGUMENT_FIELDS and native.get("call_id"):
+            return False  # the assembler knows a replayed call by its id, name and arguments
+        if native == self.native:
+            return bool(native.get("id")) or index == self.index
+        same_place = index == self.index and native.get("id") == self.native.get("id")
+        return same_place and not (self.replaying and self.stream.keep_text)
+
+    def assumed_end(self) -> Json:
+        """The final form of an item that never had one."""
+        if self.part is not None and self.part.kind is PartKind.NATIVE:
+            return self.native
+        return {name: value for name, value in self.native.items() if name not in _OUTDATED}
+
+    def abandon(self) -> None:
+        self.done = True
+        if isinstance(self.part, ToolCall):
+            self.stream.drop(self.part, "cut")
+        elif self.part is not None:
+            self.stream.abandon(self.part)
 
     def awaits(self, announced: Json) -> bool:
         """Whether an announcement is of this item: late, after a delta, or repeated."""
@@ -134,16 +186,26 @@ class Item:
                 part.opaque = native
             self.stream.close(part)
         if not self.stream.keep_text:
-            self.native = {}
+            self.native = {"id": native.get("id")}
         return True
 
-    def add_late_state(self, native: Json) -> None:
-        """Take encrypted reasoning that only the final snapshot has."""
-        if self.part is not None and self.part.opaque is None and self.stream.keep_text:
-            self.stream.quirk("state_only_in_snapshot")
-            self.part = self.stream.open(PartKind.REASONING, "summary_text", native)
+    def compare_with_snapshot(self, native: Json) -> None:
+        """Take what only the final snapshot has of an item that is done."""
+        stream = self.stream
+        if self.type == "message" and self.part is None:
+            self.finish(native)
+        elif not stream.keep_text or self.part is None:
+            return
+        elif self.type == "message" and native.get("content") != self.native.get("content"):
+            said = Streamed(self.sections.values())
+            texts = [as_object(section).get("text") for section in native.get("content") or ()]
+            if any(text and text not in said for text in texts):
+                stream.quirk("text_differs_in_done")
+        elif self.type == "reasoning" and native.get("encrypted_content") and not self.part.opaque:
+            stream.quirk("state_only_in_snapshot")
+            self.part = stream.open(PartKind.REASONING, "summary_text", native)
             self.part.opaque = native
-            self.stream.close(self.part)
+            stream.close(self.part)
 
     def _finish_call(self, call: ToolCall, opening: Json) -> bool:
         native, field = self.native, ARGUMENT_FIELDS[self.type]

@@ -35,7 +35,7 @@ _OWN_FIELDS = ("status", "error", "incomplete_details")
 class Draft:
     """One response, and the items of its output as they take shape."""
 
-    __slots__ = ("audience", "continued", "head", "ids", "output", "stem")
+    __slots__ = ("audience", "continued", "head", "ids", "output", "stem", "unfinished")
 
     def __init__(
         self, audience: Audience, upstream_id: str | None, model: str | None, created: int | None
@@ -49,6 +49,8 @@ class Draft:
         }
         self.stem = blake2s(self.head["id"].encode(errors="replace"), digest_size=12).hexdigest()
         self.output: list[Json] = []
+        # Positions left out of the final output, since some clients run all that is listed.
+        self.unfinished: set[int] = set()
         self.ids: set[str] = set()
         self.continued: dict[str, int] = {}  # by type, the item that the next section joins
 
@@ -80,6 +82,10 @@ class Draft:
 
     def finish_call(self, position: int, call: ClientCall, part: ToolCall) -> Json:
         item = self.output[position]
+        if self.audience.is_native:
+            item = self.output[position] = as_object(part.native) | item
+        if call.namespace:
+            item["namespace"] = call.namespace
         arguments = part.arguments if call.item else arguments_text(self.audience, part, call)
         item[call_form(call)[1]] = arguments
         item["status"] = "completed"
@@ -92,6 +98,25 @@ class Draft:
         for name in ("content", "encrypted_content", "status"):
             self.output[position].pop(name, None)
         return position
+
+    def state_of(self, part: Part) -> Json | str | None:
+        state = self.audience.carry(part)
+        native = part.native if part.kind is PartKind.REASONING and not part.continued else None
+        if state is None and native and native.get("id"):
+            # Even without encrypted content, the id means something to its issuer alone.
+            return self.audience.tag(native)
+        return state
+
+    def native_item(self, item: Json) -> Json:
+        tagged = item.get("encrypted_content") and self.audience.tag(item)
+        return item | {"encrypted_content": tagged} if tagged else item
+
+    def earlier_item(self, part: Part) -> int | None:
+        """The item that a part completes, when state has come only with the final snapshot."""
+        item_id = as_object(part.native).get("id")
+        if part.size or not part.opaque or not self.audience.is_native or item_id not in self.ids:
+            return None
+        return next(i for i, item in enumerate(self.output) if item.get("id") == item_id)
 
     def shows_empty(self, item_type: str) -> bool:
         """OpenAI wants a reasoning item back with the call after it, even one with no text."""
@@ -154,9 +179,16 @@ class Draft:
             "incomplete_details": None,
             **response,
             **self.head,
-            "output": [] if usage is None else [item for item in self.output if _is_safe(item)],
+            "output": [] if usage is None else self._finished(),
             "usage": None if usage is None else _usage_object(audience, usage),
         }
+
+    def _finished(self) -> list[Json]:
+        if not self.unfinished:
+            return self.output
+        return [
+            item for position, item in enumerate(self.output) if position not in self.unfinished
+        ]
 
     def final(self, stop: StopReason, raw: str | None, usage: Usage, native: Json | None) -> Json:
         if stop not in _INCOMPLETE:
@@ -168,11 +200,6 @@ class Draft:
 
 
 _OTHER_LIMITS = ("max_messages", "steered", "reasoning_deadline_exceeded")
-
-
-def _is_safe(item: Json) -> bool:
-    """A call that never completed is left out, since some clients run all that is listed."""
-    return "call_id" not in item or item.get("status") != "in_progress"
 
 
 def _logprob(entry: Json) -> Json:
@@ -229,7 +256,7 @@ def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> 
         elif part.kind is not PartKind.NATIVE and part.kind is not PartKind.AUDIO:
             state = _add_section(draft, part)
         elif is_item(part.kind, part.raw_kind):
-            draft.output.append(part.native)
+            draft.output.append(draft.native_item(part.native))
         else:
             audience.lose_part(part.index, part.kind, part.raw_kind)
         if state:
@@ -239,13 +266,10 @@ def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> 
 
 
 def _add_section(draft: Draft, part: Part) -> Json | str | None:
-    item_type, state = item_type_of(part.kind), draft.audience.carry(part)
+    item_type, state = item_type_of(part.kind), draft.state_of(part)
     position = draft.continued.pop(item_type, None)
-    if position is None and not part.size and draft.audience.is_native:
-        # State that came only with the final snapshot completes the item of the same id.
-        item_id = as_object(part.native).get("id")
-        if item_id in draft.ids:
-            position = next(i for i, item in enumerate(draft.output) if item.get("id") == item_id)
+    if position is None:
+        position = draft.earlier_item(part)
     if position is None:
         if not (part.size or draft.shows_empty(item_type)):
             return state
