@@ -128,3 +128,11 @@ def test_calls_and_outcomes_must_pair():
 def test_a_cut_turn_has_no_next_request():
     with pytest.raises(deltawire.StreamDisconnected):
         next_request({}, decode("chat", wire(text="Half")[:90])[1])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_result_that_kept_no_text_is_refused(protocol):
+    with deltawire.tap([wire(REFUND_A, protocol=protocol)]) as tapped:
+        list(tapped)
+    with pytest.raises(ValueError, match="keep_text"):
+        answered({}, tapped.result)

@@ -44,3 +44,22 @@ def test_the_verdict_is_jsonschemas(schema):
     verdicts = [not ours.problems(arguments, 1) for arguments in instances]
     assert verdicts == [theirs.is_valid(arguments) for arguments in instances]
     assert set(verdicts) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date", ["2028-02-29"], ["2027-02-29"]),
+        ("time", ["23:59:60Z", "08:00:00.5+01:00"], ["08:00:00", "24:00:00Z"]),
+        ("date-time", ["2027-01-02T08:00:00Z"], ["no", "2027-01-02", "2027-02-30T08:00:00Z"]),
+        ("duration", ["P1W", "P1DT2H", "PT5S"], ["P", "P1DT", "1D"]),
+        ("email", ["a@example.com"], ["no"]),
+        ("hostname", ["a-b.example"], ["-a.example", "a b", "a" * 64, ""]),
+        ("uri", ["urn:a:b", "http://[::1]:80/a%20b?c#d"], ["no o", "/a", "a:%zz", "a:b\n"]),
+        ("uuid", ["123e4567-e89b-12d3-a456-426614174000"], ["no"]),
+        ("idn-hostname", ["not checked, though jsonschema would with idna installed"], []),
+    ],
+)
+def test_the_checked_formats_are_a_fixed_list(name, good, bad):
+    schema = Schema("tool", {"properties": {"a": {"format": name}}})
+    assert [value for value in (*good, 5, *bad) if schema.problems({"a": value}, 1)] == bad

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 
 import anyio
 import pytest
@@ -358,3 +358,42 @@ def generator():
 def test_mistakes_are_named(box, mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake(box)
+
+
+ORDER = {"properties": {"order": {}, "note": {}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        ORDER | {"anyOf": [{"required": ["order"]}]},
+        {"allOf": [{"properties": {"order": {}}}, {"oneOf": [{"properties": {"note": {}}}]}]},
+        {"$ref": "#/$defs/a", "$defs": {"a": ORDER, "unused": {"properties": {"tenant": {}}}}},
+        {"if": {"required": ["order"]}, "then": ORDER},
+        {"dependentSchemas": {"order": ORDER}},
+        {"patternProperties": {"^(order|note)$": {}}},
+        {"anyOf": [ORDER, {"properties": {"tenant": False}}]},
+        {"properties": {"order": {}, "note": {"properties": {"skip_checks": {}}}}},
+    ],
+)
+def test_only_declared_options_are_the_models(box, schema):
+    def refund(order, note="", tenant="mine", skip_checks=False):
+        return [note, tenant]
+
+    box.add(partial(refund, tenant="acme"), schema, read_only=True)
+    calls = [("refund", {"order": "1", name: "x"}) for name in ("note", "tenant", "skip_checks")]
+    first, *others = box.run(turn(*calls), scope="s")
+    assert (first.value, errors(others)) == (["x", "acme"], ["invalid_arguments"] * 2)
+
+
+@pytest.mark.parametrize("schema", [ANYTHING, ORDER])
+@pytest.mark.parametrize("function", [echo, lambda order, tenant, note="": locals()])
+@pytest.mark.parametrize("decorated", [False, True])
+def test_a_bound_keyword_is_hidden_under_any_schema(box, schema, function, decorated):
+    bound = partial(function, tenant="acme")
+    tool = wraps(bound)(lambda **given: bound(**given)) if decorated else bound
+    box.add(tool, schema, name="f", read_only=True)
+    calls = [("f", {"order": "1", name: "x"}) for name in ("note", "tenant")]
+    first, second = box.run(turn(*calls), scope="s")
+    assert first.value == {"order": "1", "note": "x", "tenant": "acme"}
+    assert second.error == "invalid_arguments"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Set
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import (
     Parameter,
     isasyncgenfunction,
@@ -23,10 +24,6 @@ MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
 
 _SUPPLIED = frozenset({"context", "idempotency_key"})
-# With any of these, `properties` is not the whole list of what a schema declares.
-_OPENING_KEYWORDS = frozenset(
-    {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties"}
-)
 
 
 @dataclass(slots=True)
@@ -74,8 +71,7 @@ class Tool:
         return found + [f"$: {name!r} is required" for name in sorted(self._required - names)]
 
     def _read_signature(self, parameters: Iterable[Parameter]) -> None:
-        schema = self.schema
-        declared = {*schema.get("properties", ()), *schema.get("required", ())}
+        declared, bound = self._schema.declared(), _bound_keywords(self.function)
         named, required, takes_any = set(), set(), False
         for parameter in parameters:
             has_default = parameter.default is not Parameter.empty
@@ -87,13 +83,24 @@ class Tool:
                 named.add(parameter.name)
                 if not has_default:
                     required.add(parameter.name)
-        self.supplied = (_SUPPLIED & named) - declared
-        self._required = frozenset(required - self.supplied)
-        self._hidden = self.supplied
-        if "properties" in schema and not schema.keys() & _OPENING_KEYWORDS:
-            # An option such as `skip_checks=False` is not the model's to set unless declared.
-            self._hidden |= named - required - declared
+        self.supplied = (_SUPPLIED & named) - declared.names
+        self._required = frozenset(required - self.supplied - bound)
+        self._hidden = self.supplied | (bound - declared.names)
+        # An option such as `skip_checks=False` is not the model's to set unless declared.
+        self._hidden |= {name for name in named - required if not declared.covers(name)}
         self._accepted = None if takes_any else frozenset(named - self._hidden)
+
+
+def _bound_keywords(function: object) -> set[str]:
+    """What `partial` has bound, under any decorators. A call's keywords would replace these."""
+    bound: set[str] = set()
+    while function is not None:
+        if isinstance(function, partial):
+            bound.update(function.keywords)
+            function = function.func
+        else:
+            function = getattr(function, "__wrapped__", None)
+    return bound
 
 
 def _shortened(problem: str) -> str:
