@@ -60,3 +60,11 @@ def test_detection_never_changes_what_a_body_means():
         for source, body in examples.items():
             assert outcome(body, detect_protocol(body)) == outcome(body, source), feature
     assert detect_protocol({"messages": [b.user("hi")]}) == "chat"
+
+
+@pytest.mark.parametrize("depth", [300, 990, 5000])
+@pytest.mark.parametrize("target", ["chat", "responses"])
+def test_a_deeply_nested_body_is_bad_input(depth, target):
+    data = b'{"messages":[],"metadata":{"a":%b}}' % (b"[" * depth + b"]" * depth)
+    status, out, err = run("--from", "chat", "--to", target, "-", data=data)
+    assert (status, out) == (2, "") and "malformed request" in err

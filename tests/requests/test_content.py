@@ -77,7 +77,7 @@ def test_messages_gets_no_blank_text_and_one_result_per_call():
     body = b.request("chat", b.user("go"), b.assistant(""), turn, b.result("chat", content=[]))
     conversion = b.convert(body, "chat", "messages")
     assert conversion.body["messages"][1:] == [b.call("messages"), b.result("messages", content="")]
-    assert b.losses(conversion) == [("empty_content", "messages[2]")]
+    assert b.losses(conversion) == [("empty_content", f"messages[{n}]") for n in (1, 2)]
 
 
 def test_a_profile_can_ask_for_plain_strings():

@@ -9,6 +9,7 @@ from deltawire._vocabulary import PROTOCOLS
 from deltawire.cli._io import UsageError, open_input, printable
 from deltawire.requests import Profile, Unsupported, convert_request
 from deltawire.requests._convert import parse_body
+from deltawire.requests._depth import check_depth
 from deltawire.requests._detect import detect_protocol
 
 
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         profile = _read_profile(args.profile) if args.profile else None
         with open_input(args.file) as file:
             body = parse_body(file.read())
+        check_depth(body)
         conversion = convert_request(
             body,
             args.source or detect_protocol(body),
@@ -42,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
             strict=args.strict,
             issuer=args.issuer,
         )
+        # Arguments and envelopes are JSON inside strings, which conversion may have opened.
+        check_depth(conversion.body)
     except ValueError as error:
         raise UsageError(str(error)) from None
     except Unsupported as error:

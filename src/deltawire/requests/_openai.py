@@ -126,6 +126,9 @@ class OpenAIReader(Reader):
             path=path,
         )
         data = self.maybe(source, "file_data", str, path)
+        if data and media.url:
+            self.report.note((path, "file_url"), "hint_dropped", "the file's bytes are sent")
+            media.url = None
         if data and data.startswith("data:"):
             media.url = data
         elif data:
@@ -134,9 +137,20 @@ class OpenAIReader(Reader):
             media.media_type = "application/pdf" if data.startswith("JVBER") else None
         elif not media.url and not media.file_id:
             raise self.report.malformed((path, "file_data"), "file data, a URL or an id", data)
+        self.one_source(media)
         known = ("type", "file_url", "file_id", "filename", "file_data")
         self.report.unread(source, known, path, ("detail",))
         return media
+
+    def one_source(self, media: Media) -> None:
+        """Targets take media in one form. Its bytes are the form that any of them can read."""
+        if not media.file_id or not (media.data or media.url):
+            return
+        if media.data or (media.url or "").startswith("data:"):
+            self.report.note((media.path, "file_id"), "hint_dropped", "the file's bytes are sent")
+            media.file_id = None
+        else:
+            self.report.note(media.path, "hint_dropped", "only one of its id and URL is sent")
 
     def audio(self, source: Json, path: Path) -> Media:
         self.report.unread(source, ("type", "input_audio"), path)

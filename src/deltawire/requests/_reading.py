@@ -98,6 +98,8 @@ class Reader:
             content = [part if isinstance(part, str) else marker(part) for part in content]
         if content:
             self.items.append(Instruction(content, role, scope, path))
+        elif content == "" and scope != Scope.GLOBAL:
+            self.report.note(path, "empty_content")
 
     def reasoning(self, text: str, carrier: object, native: Json, path: Path) -> None:
         """Add reasoning whose `carrier` field holds an envelope, native state or nothing."""
@@ -139,6 +141,12 @@ class Reader:
     def set(self, name: str, value: object, path: Path) -> None:
         setattr(self.request, name, value)
         self.request.paths[name] = path
+
+    def overrule(self, name: str, value: object, path: Path, code: str) -> None:
+        """Set what a request can say in two places, and report the other if they disagree."""
+        if getattr(self.request, name) not in (None, value):
+            self.report.note(self.request.path_of(name), code, "another field overrides it")
+        self.set(name, value, path)
 
     def hint(self, name: str, source: Json, key: str, path: Path = ()) -> None:
         if source.get(key) not in (None, {}):

@@ -23,6 +23,7 @@ class HeldState:
     issuers: set[str] = field(default_factory=set)  # of its envelopes
     untagged: bool = False  # signatures or encrypted content outside any envelope
     handle: bool = False  # `previous_response_id` and the like
+    handle_issuers: set[str] = field(default_factory=set)  # of its handles in envelopes
 
 
 @dataclass(slots=True)
@@ -60,6 +61,20 @@ class Sieve:
             return None
         self.held.issuers.add(envelope.issuer)
         return envelope.state if self._keeps(self.recipient.owns(envelope), path) else None
+
+    def open_handle(self, sealed: str, path: Path, fits: Callable[[Json], bool]) -> Json | None:
+        """The same for state that the request cannot do without, so that its loss is refused."""
+        self.held.handle = True
+        envelope, recipient = unseal(sealed), self.recipient
+        if envelope is None or envelope.protocol != recipient.protocol or not fits(envelope.state):
+            self.report.note(path, "state_handle", "the envelope was damaged")
+            return None
+        self.held.issuers.add(envelope.issuer)
+        self.held.handle_issuers.add(envelope.issuer)
+        if envelope.issuer != recipient.issuer:
+            self.report.note(path, "state_handle", "another upstream issued it")
+            return None
+        return envelope.state
 
     def keeps_untagged(self, path: Path) -> bool:
         self.held.untagged = True

@@ -163,6 +163,8 @@ class Writer:
             return [content] if content else []
         if len(content) == 1 and type(only := content[0]) is str and only:
             return [only]
+        if not any(content):
+            self.report.note(message.path, "empty_content")
         return [
             part if isinstance(part, str) else self.omitted(part, "an assistant's turn is text")
             for part in content

@@ -62,10 +62,8 @@ class RequestReader(OpenAIReader):
 
     def _settings(self, body: Json) -> None:
         self.setting("max_tokens", body, "max_tokens", int)
-        older = self.request.max_tokens
-        self.setting("max_tokens", body, "max_completion_tokens", int)
-        if older not in (None, self.request.max_tokens):
-            self.report.note("max_tokens", "hint_dropped", "max_completion_tokens overrides it")
+        if (limit := self.maybe(body, "max_completion_tokens", int, ())) is not None:
+            self.overrule("max_tokens", limit, "max_completion_tokens", "hint_dropped")
         self.stop(body, "stop")
         self.output_format(body, "response_format", ())
         self.hint("verbosity", body, "verbosity")
@@ -82,9 +80,10 @@ class RequestReader(OpenAIReader):
             self.setting("thinking", reasoning, "enabled", bool, "reasoning")
             self.setting("thinking_budget", reasoning, "max_tokens", int, "reasoning")
             if reasoning.get("enabled") is False:
-                self.set("effort", "none", ("reasoning", "enabled"))
+                self.overrule("effort", "none", ("reasoning", "enabled"), "reasoning_setting")
             self.report.unread(reasoning, ("effort", "enabled", "max_tokens"), "reasoning")
-        self.setting("effort", body, "reasoning_effort", str)
+        if (effort := self.maybe(body, "reasoning_effort", str, ())) is not None:
+            self.overrule("effort", effort, "reasoning_effort", "reasoning_setting")
 
     def _tools(self, body: Json) -> None:
         tools = self.request.tools
@@ -98,14 +97,20 @@ class RequestReader(OpenAIReader):
             self.report.note("functions", "legacy_functions", "the reply would hold tool_calls")
             for source, path in self.objects(functions, "functions"):
                 tools.append(self.tool(source, path, False, False))
-            self.set("parallel_calls", False, "functions")
-        choice = body.get("function_call")
-        if isinstance(choice, dict):
-            name = self.need(choice, "name", str, "function_call")
-            self.set("tool_choice", ToolChoice("required", [name]), "function_call")
-        elif choice is not None:
-            mode = self.one_of(body, "function_call", ("auto", "none"), ())
-            self.set("tool_choice", ToolChoice(mode), "function_call")
+            self.overrule("parallel_calls", False, "functions", "hint_dropped")
+        if body.get("function_call") is not None:
+            self._legacy_choice(body)
+
+    def _legacy_choice(self, body: Json) -> None:
+        if isinstance(named := body["function_call"], dict):
+            choice = ToolChoice("required", [self.need(named, "name", str, "function_call")])
+        else:
+            choice = ToolChoice(self.one_of(body, "function_call", ("auto", "none"), ()))
+        if self.request.tool_choice is None:
+            self.set("tool_choice", choice, "function_call")
+        elif self.request.tool_choice != choice:
+            code = "hint_dropped" if choice.mode == "auto" else "constraint"
+            self.report.note("function_call", code, "tool_choice overrides it")
 
     def _message(self, message: Json, path: Path) -> None:
         role = message.get("role")
@@ -145,6 +150,8 @@ class RequestReader(OpenAIReader):
             content = self.content(content, (path, "content"))
         if content:
             self.items.append(Message("assistant", content, path))
+        elif not calls and not any(map(message.get, _ASSISTANT_FIELDS - {"role", "content"})):
+            self.report.note(path, "empty_content")
         if not plain:
             self._rare_fields(message, path)
         if type(calls) is list and len(calls) == 1 and type(calls[0]) is dict:

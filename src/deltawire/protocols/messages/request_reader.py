@@ -70,10 +70,12 @@ class RequestReader(Reader):
                 self._system(message, path)
                 continue
             content = message.get("content")
-            if isinstance(content, list):
+            if content and isinstance(content, list):
                 self._blocks(role, content, path)
             elif (content := self.content(content, (path, "content"))) or role == "user":
-                self.items.append(Message(role, content, path))
+                self.items.append(Message(role, content or "", path))
+            else:
+                self.report.note(path, "empty_content")
             if len(message) > 2:
                 self.report.unread(message, ("role", "content"), path)
         self.request.tools = [
@@ -99,7 +101,8 @@ class RequestReader(Reader):
         if form := self.maybe(source, key, dict, path):
             at = (path, key)
             self.one_of(form, "type", ("json_schema",), at)
-            self.set("output", OutputFormat(self.need(form, "schema", dict, at)), at)
+            output = OutputFormat(self.need(form, "schema", dict, at))
+            self.overrule("output", output, at, "schema_not_enforced")
             self.report.unread(form, ("type", "schema"), at)
 
     def _thinking(self, body: Json) -> None:

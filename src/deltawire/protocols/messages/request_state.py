@@ -17,7 +17,7 @@ def is_state(state: Json) -> bool:
 
 def sift(body: Json, sieve: Sieve) -> Json:
     """A shallow copy with the recipient's envelopes opened and others' state removed."""
-    sifted = sieve.without_foreign_handles(body, HANDLES)
+    sifted = _with_own_handles(body, sieve)
     sifted["messages"] = messages = []
     for index, message in sieve.entries(body, "messages"):
         blocks = message.get("content")
@@ -25,6 +25,21 @@ def sift(body: Json, sieve: Sieve) -> Json:
             messages.append(message)
         elif kept := _blocks(blocks, ("messages", index, "content"), sieve):
             messages.append(message | {"content": kept})
+    return sifted
+
+
+def _with_own_handles(body: Json, sieve: Sieve) -> Json:
+    container = body.get("container")
+    name: Any = container.get("id") if isinstance(container, dict) else container
+    if not is_sealed(name):
+        return sieve.without_foreign_handles(body, HANDLES)
+    sifted = sieve.without_foreign_handles(body | {"container": None}, HANDLES)
+    state = sieve.open_handle(name, "container", lambda s: isinstance(s.get("container"), str))
+    if state is None:
+        del sifted["container"]
+    else:
+        name = state["container"]
+        sifted["container"] = container | {"id": name} if isinstance(container, dict) else name
     return sifted
 
 

@@ -144,6 +144,8 @@ class RequestReader(OpenAIReader):
             self._reasoning(item, path)
         elif is_reference(item):
             self.report.note(path, "state_handle", "a reference to a stored item")
+        elif kind == "compaction":
+            self.report.note(path, "state_handle", "a history that only its issuer can read")
         elif kind is None:
             self._message(item, path)
         elif kind == "additional_tools":
@@ -166,6 +168,8 @@ class RequestReader(OpenAIReader):
             self.instruction(content, role, Scope.ONWARD, path)
         elif content or role == "user":
             self.items.append(Message(role, content, path))
+        else:
+            self.report.note(path, "empty_content")
         if len(item) > 2 + ("type" in item) and not _MESSAGE_FIELDS.issuperset(item):
             self.report.unread(item, _MESSAGE_FIELDS, path, ("phase",))
 
@@ -248,5 +252,6 @@ class RequestReader(OpenAIReader):
         media.file_id = self.maybe(source, "file_id", str, media.path)
         if not media.file_id or source.get(url_key):
             media.url = self.need(source, url_key, str, media.path)
+            self.one_source(media)
         self.report.unread(source, ("type", "file_id", url_key, *known), media.path, ("format",))
         return media

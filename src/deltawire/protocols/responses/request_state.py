@@ -15,6 +15,10 @@ def is_state(state: Json) -> bool:
     return state.get("type") == "reasoning"
 
 
+def _is_compaction(state: Json) -> bool:
+    return state.get("type") == "compaction"
+
+
 def is_reference(item: Json) -> bool:
     kind = item.get("type")
     return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
@@ -35,6 +39,8 @@ def with_history(body: Json, history: Sequence[Json], report: Report) -> Json:
             raise report.malformed(("history", index), "an object", item)
         if isinstance(item.get("id"), str) and not is_reference(item):
             stored[item["id"]] = item
+    if all(map(body.get, _HISTORY_HANDLES)):
+        report.note("conversation", "state_handle", "the history stands for previous_response_id")
     if any(map(body.get, _HISTORY_HANDLES)):
         report.spliced = ("input", len(history))
         items = [*history, *items]
@@ -71,6 +77,8 @@ def _item(item: Json, path: Path, sieve: Sieve) -> Json | None:
         return item if keeps(path) else None
     # A compaction item is the only copy of the history in it, so losing it is no mere hint.
     if kind == "compaction" or is_reference(item):
+        if is_sealed(item.get("encrypted_content")):
+            return sieve.open_handle(item["encrypted_content"], path, _is_compaction)
         return item if sieve.keeps_handle(path) else None
     sieve.saw_call(item.get("call_id"))
     return item

@@ -1,0 +1,30 @@
+"""The bound on nesting, for a request that is to be written out again."""
+
+from typing import Any
+
+import orjson
+
+from deltawire.requests._errors import MalformedRequest
+
+MAX_DEPTH = 256
+
+
+def too_deep() -> MalformedRequest:
+    return MalformedRequest("$", f"at most {MAX_DEPTH} levels of nesting", "more")
+
+
+def check_depth(body: object) -> None:
+    try:
+        # orjson stops short of the bound, and is many times faster than the walk below.
+        orjson.dumps(body)
+    except orjson.JSONEncodeError:
+        level: list[Any] = [body]
+        for _ in range(MAX_DEPTH):
+            level = [
+                inner
+                for outer in level
+                for inner in (outer.values() if isinstance(outer, dict) else outer)
+                if isinstance(inner, dict | list)
+            ]
+        if level:
+            raise too_deep() from None
