@@ -15,7 +15,7 @@ PACKAGE = ROOT / "src" / "deltawire"
 LAYERS = [
     ["_vocabulary", "_errors", "_losses"],
     ["_core"],
-    ["_json", "_opaque", "_result", "_diagnosis", "_endpoints", "_extras"],
+    ["_json", "_opaque", "_result", "_diagnosis", "_endpoints", "_extras", "_redaction"],
     ["protocols._*", "requests._*"],
     [f"protocols.{protocol}*" for protocol in PROTOCOLS],
     ["protocols._detection", "_decoder", "_translator"],

@@ -9,7 +9,7 @@ from deltawire.cli import main
 from deltawire.probe import CHECKS, EndpointError, Target, probe
 from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.probe.endpoint import MODEL, serve
-from tests.support import PROTOCOLS, chat, chunk, messages, text_block
+from tests.support import PROTOCOLS, chat, chunk, frames, messages, text_block
 
 KEY = "local/0123456789abcdef"
 OK = Reply(chat(chunk({"content": "OK"})))
@@ -223,3 +223,10 @@ def test_it_can_be_called_where_an_event_loop_is_running():
 
     with serve() as server:
         assert asyncio.run(notebook_cell(server.url))[0].findings["call"].verdict == "pass"
+
+
+def test_an_endpoint_that_never_completes_a_request_exits_2(command):
+    with Loopback(Reply(frames(chat(chunk({"content": "a"})))[:1], end="stall")) as server:
+        status, out, err = command(server.url, "--timeout", 1, "--max-seconds", 1.5, "--json")
+    assert (status, json.loads(out)["failed"]) == (2, True)
+    assert "no request to" in err

@@ -169,3 +169,10 @@ def test_redis_knows_whether_it_evicts(tmp_path, policy):
     options = ("--maxmemory", "64mb", "--maxmemory-policy", policy)
     with RedisServer(tmp_path, *options) as server, open_store(server.url) as store:
         assert store.evicts() == (policy != "noeviction")
+
+
+@pytest.mark.parametrize("password", ["SECRET/pw", "SECRET#pw", "SECRET?pw", "[SECRET]", "1/pw"])
+def test_a_bad_redis_url_is_not_quoted(password):
+    with pytest.raises(ValueError, match="the Redis URL is invalid") as raised:
+        open_store(f"redis://:{password}@127.0.0.1:1")
+    assert "SECRET" not in str(raised.value) and raised.value.__suppress_context__

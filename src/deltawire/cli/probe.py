@@ -24,7 +24,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.epilog = (
         f"The key is read from {KEY_VARIABLE}, and that of a second server from {KEY_VARIABLE}_2. "
         "JSON may start with the protocols that it is for, as in chat,responses={...}. "
-        "Exit status: 0 if nothing fails, 1 if a check fails, 2 if the probe cannot run."
+        "Exit status: 0 if nothing fails, 1 if a check fails, "
+        "2 if the probe cannot run or no request completes."
     )
     add = parser.add_argument
     add("urls", metavar="BASE_URL", nargs="+", help="several appear side by side")
@@ -84,6 +85,8 @@ def run(args: Namespace) -> int:
     else:
         text = (as_markdown if args.markdown else as_table)(reports)
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    if silent := [report.endpoint for report in reports if not report.answered]:
+        raise UsageError(f"no request to {', '.join(silent)} completed")
     return int(failed)
 
 

@@ -69,8 +69,14 @@ class Report:
     losses: tuple[str, ...] = ()
 
     @property
+    def answered(self) -> bool:
+        """Whether any request completed. If none did, nothing shows that the endpoint works."""
+        return any(request.state is State.COMPLETED for request in self.requests)
+
+    @property
     def failed(self) -> bool:
-        return any(finding.verdict is Verdict.FAIL for finding in self.findings.values())
+        verdicts = [finding.verdict for finding in self.findings.values()]
+        return Verdict.FAIL in verdicts or not self.answered
 
     @property
     def timings(self) -> dict[str, dict[str, float] | None]:

@@ -1,19 +1,17 @@
 """The endpoint under test, and the secrets that must stay out of all that is said about it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
 import httpx
 
 from deltawire._endpoints import endpoint_url, request_headers
+from deltawire._redaction import Secrets
 from deltawire.live.summary import _without_secrets
 from deltawire.requests import Profile
 
-# Anything shorter may be a placeholder such as "x", which also occurs inside ordinary words.
-MIN_SECRET_LENGTH = 8
 MAX_QUOTE_LENGTH = 160
 
 
@@ -28,6 +26,7 @@ class Target:
     profile: Profile = field(default_factory=Profile, repr=False)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     call_extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    _secrets: Secrets = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         request_headers(self.protocol, self.api_key)
@@ -38,6 +37,7 @@ class Target:
             raise ValueError("the base URL has an invalid host, port or character") from None
         if not self.model.strip() or not self.model.isprintable():
             raise ValueError("the model's name is empty or holds a control character")
+        object.__setattr__(self, "_secrets", Secrets(self.base_url, self.api_key))
 
     @property
     def endpoint(self) -> str:
@@ -45,17 +45,7 @@ class Target:
         return self.redact(_without_secrets(endpoint_url(self.base_url, self.protocol)) or "")
 
     def redact(self, text: str, *, placeholders: bool = True) -> str:
-        url = urlsplit(self.base_url.strip())
-        secrets = [(self.api_key or "").strip(), unquote(url.password or url.username or "")]
-        secrets += [value for _, value in parse_qsl(url.query) if len(value) >= MIN_SECRET_LENGTH]
-        for secret in secrets:
-            # JSON may put a backslash before a slash or a quote.
-            pattern = r"\\?".join(map(re.escape, secret))
-            if len(secret) >= MIN_SECRET_LENGTH:
-                text = re.sub(pattern, "[key]", text)
-            elif secret and placeholders:
-                text = re.sub(rf"(?<![\w-]){pattern}(?![\w-])", "[key]", text)
-        return text
+        return self._secrets.redact(text, placeholders=placeholders)
 
     def quote(self, text: str) -> str:
         """The endpoint's own words, made short, printable and free of secrets."""

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from deltawire._extras import require
 from deltawire.stores._base import Store, StoreError
 
 TIMEOUT_SECONDS = 5.0
 
+_BAD_URL = (
+    "the Redis URL is invalid: expected redis://USER:PASSWORD@HOST:PORT/DB, "
+    "with any / ? # or @ in a value percent-encoded"
+)
 _SWAP = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], unpack(ARGV, 2))
@@ -34,13 +38,20 @@ class RedisStore(Store):
     def __init__(self, url: str) -> None:
         redis = require("redis", "redis")
         self._failure, self._refusal = redis.RedisError, redis.ResponseError
-        self._client = redis.Redis.from_url(
-            url,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            # A write resent after a lost reply would find its own value and report a conflict.
-            retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
-        )
+        try:
+            # An unescaped "/", "?" or "#" makes a host and port of the password's start.
+            if "@" in "".join(urlsplit(url)[2:]):
+                raise ValueError
+            self._client = redis.Redis.from_url(
+                url,
+                socket_timeout=TIMEOUT_SECONDS,
+                socket_connect_timeout=TIMEOUT_SECONDS,
+                # A write resent after a lost reply would find its own value and report a conflict.
+                retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
+            )
+        except ValueError:
+            # The parser's own message quotes the piece that it could not read.
+            raise ValueError(_BAD_URL) from None
         self._swap = self._client.register_script(_SWAP)
         self._delete = self._client.register_script(_DELETE)
         self._lasting = self._client.register_script(_LASTING)
