@@ -12,6 +12,7 @@ from math import inf
 from yarl import URL
 
 from deltawire._endpoints import endpoint_url, request_headers
+from deltawire._redaction import Secrets
 from deltawire._vocabulary import check_protocol
 from deltawire.requests import Profile, check_codes
 
@@ -81,15 +82,15 @@ class Upstream:
         with blaming("key_env"):
             self.key = None if self.key_env is None else secret(self.key_env)
             self.headers = request_headers(self.protocol, self.key)
+        self.secrets = Secrets(self.url, self.key)
         # The tag on this upstream's state. Replicas derive the same one, and it reveals nothing.
         identity = self.name or f"{self.endpoint} {self.key_env}"
         self.issuer = blake2s(f"{self.protocol} {identity}".encode(), digest_size=5).hexdigest()
         self.label = self.name or f"{self.endpoint.host}:{self.endpoint.port}"
 
     def censor(self, error: bytes) -> bytes:
-        """Servers quote the key that they reject. Short keys are placeholders, and plain words."""
-        key = (self.key or "").encode()
-        return error.replace(key, b"(omitted)") if len(key) >= 8 else error
+        text = self.secrets.redact(error.decode(errors="surrogateescape"))
+        return text.encode(errors="surrogateescape")
 
 
 @dataclass

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from deltawire._json import dumps, loads
+from deltawire._losses import Loss
 from deltawire.gateway._client import Failure, refusal
 from deltawire.gateway._config import Config, Route, Upstream
 from deltawire.gateway._conversations import (
@@ -18,6 +19,7 @@ from deltawire.gateway._conversations import (
 from deltawire.protocols.responses.request_state import with_history
 from deltawire.requests import Conversion, Unsupported, convert_request, held_state
 from deltawire.requests._convert import parse_body
+from deltawire.requests._depth import check_depth, too_deep
 from deltawire.requests._policy import Report, quoted
 
 Json = dict[str, Any]
@@ -47,6 +49,7 @@ class Plan:
     def __init__(self, config: Config, protocol: str, content: bytes) -> None:
         self._config, self.protocol, self._content = config, protocol, content
         self._body = self._onward = parse_body(content)
+        check_depth(self._body)
         self._history: Items | None = None
         self.route = self._find_route()
 
@@ -64,9 +67,11 @@ class Plan:
         if len(upstreams) == 1:
             return upstreams
         held = held_state(self._with_history(), self.protocol)
-        upstreams.sort(key=lambda upstream: upstream.issuer not in held.issuers)
+        upstreams.sort(
+            key=lambda u: (u.issuer not in held.handle_issuers, u.issuer not in held.issuers)
+        )
         if held.untagged or held.handle:
-            # Nothing says whose it is. Only an upstream of this protocol can have issued it.
+            # No other upstream can stand in for its issuer, which must be one of this protocol.
             return [next((u for u in upstreams if u.protocol == self.protocol), upstreams[0])]
         return upstreams
 
@@ -85,8 +90,15 @@ class Plan:
         except Unsupported as error:
             raise _unsupported(error) from None
         same = upstream.protocol == self.protocol
+        untouched = same and len(self.route.upstreams) == 1
+        if same:
+            _check_reply(conversion, upstream, untouched)
         unchanged = same and conversion.body == self._body and self._content.startswith(b"{")
-        content = self._content if unchanged else dumps(conversion.body)
+        try:
+            content = self._content if unchanged else dumps(conversion.body)
+        except RecursionError:
+            # Arguments and envelopes are JSON inside strings, which conversion may have opened.
+            raise too_deep() from None
         options: Json = {"request": self._body}
         stored = False
         if self.protocol == "responses" and same:
@@ -94,7 +106,6 @@ class Plan:
         elif self.protocol == "responses":
             options["response_id"] = lambda upstream_id: mint_id()
             stored = self._config.store is not None and self._body.get("store") is not False
-        untouched = same and len(self.route.upstreams) == 1
         return Attempt(upstream, conversion, content, options, untouched, stored)
 
     def transcript(self, response: Json) -> Items:
@@ -135,6 +146,19 @@ class Plan:
             message = f"the request and its stored history are larger than {limit} bytes"
             raise refusal(413, "request_too_large", message)
         self._history = loads(stored)
+
+
+def _check_reply(conversion: Conversion, upstream: Upstream, untouched: bool) -> None:
+    """Refuse what an upstream of the client's protocol takes, if its reply could not be used."""
+    body, protocol = conversion.body, upstream.protocol
+    if protocol == "responses" and body.get("background") and not conversion.stream:
+        message = "background needs stream: true, since the gateway cannot fetch a response later"
+        raise refusal(400, "unsupported", message)
+    if protocol == "chat" and body.get("functions") and not untouched:
+        loss = Loss("functions", "legacy_functions", "the reply would hold tool_calls")
+        if loss.code not in upstream.allow:
+            raise _unsupported(Unsupported(protocol, [loss]))
+        conversion.losses.append(loss)
 
 
 def _no_previous(why: str) -> Failure:

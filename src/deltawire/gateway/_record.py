@@ -1,6 +1,7 @@
 """The one log record of a request. It holds no prompt, output or key."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,9 @@ from deltawire.live.summary import summarize
 
 MAX_PATHS_LOGGED = 5
 
+_STEP = re.compile(r"""\[(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)\]|\.?[^.\[]+|.+""", re.DOTALL)
+_PLAIN_STEP = re.compile(r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}", re.ASCII)
+
 logger = logging.getLogger("deltawire.gateway")
 
 
@@ -28,6 +32,11 @@ def loss_header(losses: list[Loss]) -> Headers:
     counts = Counter([loss.code for loss in losses])
     value = ", ".join([f"{code}={count}" for code, count in counts.items()])
     return ((b"x-deltawire-losses", value.encode()),)
+
+
+def _plain_path(path: str) -> str:
+    """A field's name is the client's text, so only one that looks like a protocol's is kept."""
+    return _STEP.sub(lambda step: step[0] if _PLAIN_STEP.fullmatch(step[0]) else "[?]", path)
 
 
 @dataclass(slots=True)
@@ -74,7 +83,7 @@ class Record:
         losses: dict[str, list[str]] = {}
         for loss in self.losses:
             if len(paths := losses.setdefault(loss.code, [])) < MAX_PATHS_LOGGED:
-                paths.append(loss.path)
+                paths.append(_plain_path(loss.path))
         fields = {
             "client_protocol": client.protocol,
             "route": self.route,
@@ -84,4 +93,8 @@ class Record:
             "passed_over": self.passed_over or None,
             "stored": self.stored,
         }
+        if self.error and self.upstream:
+            # The upstream chose its error's labels, and may have quoted its key in them.
+            redact = self.upstream.secrets.redact
+            fields |= {name: redact(text) for name, text in fields.items() if type(text) is str}
         return {name: value for name, value in fields.items() if value is not None and value != ()}
