@@ -221,6 +221,7 @@ class Endpoint:
             body = body.replace(b'"length"', b'"stop"').replace(b'"max_tokens"', b'"end_turn"')
             body = body.replace(b'incomplete"', b'completed"')
             body = body.replace(b"response.incomplete", b"response.completed")
+            body = body.replace(b'{"reason":"max_output_tokens"}', b"null")
         if is_long and "no_ending" in faults:
             last = rb'"finish_reason":"|"stop_reason":"|response\.completed'
             kept = frames(body)
