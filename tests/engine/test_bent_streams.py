@@ -137,6 +137,27 @@ def test_a_replayed_item_is_known_by_its_id(replayed):
     assert len(read("responses", responses(*item(0, replayed) * 2)).parts) == 1
 
 
+def test_no_shape_outlives_the_replay_of_its_item():
+    added, delta, done = item(0, message("a"), ("output_text.delta", {"delta": "b"}))
+    assert read("responses", responses(added, done, delta, added, delta)).text == "ab"
+
+
+def test_an_id_that_routes_a_delta_is_never_a_hole():
+    def delta(item_id):
+        fields = {"item_id": item_id, "output_index": 0, "delta": "a"}
+        return {"type": "response.output_text.delta", **fields}
+
+    shell_takes_the_index = item(0, SHELL)[0]
+    events = [item(0, message())[0], delta("x"), shell_takes_the_index, delta("m"), delta("y")]
+    assert [part.text for part in read("responses", responses(*events)).parts] == ["aa", "", "a"]
+
+
+def test_a_chunks_own_fields_cannot_pass_for_a_choices():
+    body = chat(chunk({"content": "a"}) | {"delta": 1, "choice": 3, "choices[]": 4})
+    paths = {loss.path for loss in translate("chat", "responses", body)[1].losses}
+    assert paths == {"delta", "choice"}
+
+
 def test_items_that_only_share_an_id_are_kept():
     body = responses(item(0, message("one"))[1], item(1, message("two"))[1])
     assert read("responses", body).text == "onetwo"
@@ -234,9 +255,9 @@ def test_fields_with_no_neutral_form_are_kept_and_reported():
     odd_call["choices"][0]["delta"]["tool_calls"][0]["function"]["signature"] = "S"
     body = chat(chunk({"mood": "one"}), chunk({"mood": "two"}), odd_call)
     translator = translate("chat", "chat", body)[1]
-    assert translator.result.native["delta"] == {"mood": ["one", "two"]}
+    assert translator.result.native["choices[].delta"] == {"mood": ["one", "two"]}
     assert translator.result.parts[0].native == {"function": {"signature": "S"}}
-    assert {loss.path for loss in translator.losses} == {"delta.mood", "parts[0]"}
+    assert {loss.path for loss in translator.losses} == {"choices[].delta.mood", "parts[0]"}
 
 
 def test_a_late_namespace_is_carried_or_reported():

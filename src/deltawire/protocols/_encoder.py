@@ -78,7 +78,6 @@ class Encoder(Generic[Place]):
 
     protocol: ClassVar[str]
     _shows_choices: ClassVar[bool] = False
-    _shows_overlap: ClassVar[bool] = False
 
     def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
         source = self.protocol if source is None else check_protocol(source)
@@ -143,9 +142,7 @@ class Encoder(Generic[Place]):
         if kind is _NATIVE or kind is _AUDIO:
             if not (self._audience.is_native and self._open_native(slot)):
                 return self._audience.lose_part(event.index, kind, event.raw_kind)
-        elif not self._shows_overlap and slot.index != self._speakers.setdefault(
-            (kind, slot.choice), slot.index
-        ):
+        elif slot.index != self._speakers.setdefault((kind, slot.choice), slot.index):
             self._held[slot.index] = [event]
             return
         self._slots[event.index] = slot

@@ -12,6 +12,9 @@ from deltawire.protocols.chat.calls import CallRouter
 # Where in a delta the one appended string stands; there is a path for each copy of it.
 Paths = tuple[tuple[str | int, ...], ...]
 
+# Where `result.native` keeps the unknown fields of choices and of their deltas.
+CHOICE_EXTRAS, DELTA_EXTRAS = EXTRAS = ("choices[]", "choices[].delta")
+
 _TEXT, _REASONING = PartKind.TEXT, PartKind.REASONING
 _CONTENT: Paths = (("content",),)
 _THINKING: Paths = (("content", 0, "thinking", 0, "text"),)
@@ -303,7 +306,7 @@ class Choice:
         if isinstance(value, list | dict):
             self._add_native(name, value)
             return True
-        values = stream.native.setdefault("delta", {}).setdefault(name, [])
+        values = stream.native.setdefault(DELTA_EXTRAS, {}).setdefault(name, [])
         if values[-1:] != [value]:
             if stream.keep_text or not values:
                 stream.reserve((64 if values else 512) + len(name) + len(str(value)))

@@ -6,7 +6,7 @@ from functools import cache
 from deltawire._core import Assembler, ShapeRule
 from deltawire._vocabulary import StopReason
 from deltawire.protocols._reader import WHOLE_STOPS, Json, Reader, as_object, is_error
-from deltawire.protocols.chat.choice import Choice, Paths
+from deltawire.protocols.chat.choice import CHOICE_EXTRAS, EXTRAS, Choice, Paths
 
 STOP_REASONS = {
     **dict.fromkeys(
@@ -31,7 +31,7 @@ _FAILURES = frozenset({"error", "abort", "network_error", "insufficient_system_r
 # Padding and per-chunk bookkeeping: it differs in every frame and says nothing about the reply.
 _NOISE = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
 _CHOICE_NOISE = ("text", "message", "token_ids")
-_CHUNK_FIELDS = frozenset({*_NOISE, "object", "model", "choices", "usage", "error"})
+_CHUNK_FIELDS = frozenset({*_NOISE, *EXTRAS, "object", "model", "choices", "usage", "error"})
 _CHOICE_FIELDS = frozenset({*_CHOICE_NOISE, "index", "delta", "finish_reason", "logprobs"})
 
 
@@ -64,7 +64,7 @@ class ChatReader(Reader):
     @staticmethod
     def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
         for name, value in native.items():
-            if name in ("choice", "delta"):
+            if name in EXTRAS:
                 yield from (f"{name}.{field}" for field in value)
             elif name not in ("service_tier", "system_fingerprint") and not in_own_protocol:
                 yield name
@@ -169,7 +169,9 @@ class ChatReader(Reader):
 
     def _keep_choice_fields(self, entry: Json) -> bool:
         """False means that the entry did more than restate what is known."""
-        self.stream.keep_fields(entry, _CHOICE_FIELDS, self.stream.native.setdefault("choice", {}))
+        self.stream.keep_fields(
+            entry, _CHOICE_FIELDS, self.stream.native.setdefault(CHOICE_EXTRAS, {})
+        )
         if usage := entry.get("usage"):
             self.stream.quirk("usage_inside_choice")
             self.read_captured(usage)

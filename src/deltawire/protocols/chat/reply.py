@@ -17,6 +17,7 @@ from deltawire.protocols._audience import (
 )
 from deltawire.protocols._openai import error_body
 from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols.chat.choice import EXTRAS
 
 __all__ = ["error_body", "response_body"]
 
@@ -73,7 +74,7 @@ def native_fields(audience: Audience, native: Json | None) -> Json:
     """The upstream's own top-level fields, such as citations or timings."""
     if not (audience.is_native and native):
         return {}
-    fields = {name: value for name, value in native.items() if name not in ("choice", "delta")}
+    fields = {name: value for name, value in native.items() if name not in EXTRAS}
     if fields.get("service_tier") not in _SERVICE_TIERS:
         del fields["service_tier"]
         audience.lose("service_tier", "native_field", "the value is not one of the protocol's")

@@ -126,6 +126,7 @@ class ResponsesReader(Reader):
         if item is not None and item.may_be_replayed_by(native, index):
             # Its done event will show whether this is a replay or an item of its own.
             item.replaying = True
+            self.stream.forget_shapes()
             return
         self.stream.keep_frame()
         if item is None or not item.awaits(native):
@@ -149,6 +150,7 @@ class ResponsesReader(Reader):
         self._finish(item or self._add(native, index), native)
 
     def _finish(self, item: Item, native: Json) -> None:
+        self.stream.forget_shapes()
         if not item.finish(native):
             self.waiting.append(item)
 
@@ -164,7 +166,14 @@ class ResponsesReader(Reader):
         if logprobs:
             self.stream.add_logprobs(part, logprobs)
             return None
-        return _DRIFTING_RULE if item.drifting and "output_index" in payload else _RULE
+        return self._rule(item, payload)
+
+    def _rule(self, item: Item, payload: Json) -> ShapeRule:
+        """The item's id may vary only where the index alone has routed the delta."""
+        if item.drifting and not payload.get("call_id"):
+            by_index = self.matcher.by_index.get(payload.get("output_index"))
+            return _DRIFTING_RULE if by_index is item else _RULE
+        return _RULE
 
     def _text_done(self, payload: Json, section: tuple[str, str, str]) -> None:
         if text := payload.get("text") or payload.get("refusal"):
@@ -188,7 +197,7 @@ class ResponsesReader(Reader):
         if item.part is None or item.part.state is not State.RECEIVING:
             raise ValueError("arguments arrived for a call that had already ended")
         self.stream.append(item.part, text)
-        return _DRIFTING_RULE if item.drifting and "output_index" in payload else _RULE
+        return self._rule(item, payload)
 
     def _arguments_done(self, payload: Json, item_type: str) -> None:
         item = self._owner(payload, item_type)

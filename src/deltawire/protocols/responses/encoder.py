@@ -51,7 +51,6 @@ class ResponsesEncoder(Encoder[_Place]):
     __slots__ = ("_draft",)
 
     protocol = "responses"
-    _shows_overlap = True
     _client_call = staticmethod(reply.client_call)
     _draft: reply.Draft
 
