@@ -58,7 +58,10 @@ cdef object NOT_JSON = object()
 
 
 cdef object parse_arguments(const byte* data, Py_ssize_t size):
+    if not size:
+        return NOT_JSON
     try:
-        return parse(to_bytes(data, size))
+        # A view, since a copy of large arguments would add their size to the peak.
+        return parse_span(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), data, size)
     except ValueError:
         return NOT_JSON

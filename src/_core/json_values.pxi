@@ -59,12 +59,16 @@ cdef object exact_loads = json.JSONDecoder(
 
 
 cdef object parse(bytes data):
-    cdef const byte* start = <const byte*>PyBytes_AS_STRING(data)
-    cdef Py_ssize_t size = PyBytes_GET_SIZE(data)
+    return parse_span(data, <const byte*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef object parse_span(data, const byte* start, Py_ssize_t size):
+    """`data` is a bytes-like object over the same span."""
     if not may_hold_long_integer(start, size):
         try:
             return fast_loads(data)
         except ValueError:
+            data = bytes(data)
             if b"\\ud" not in data and b"\\uD" not in data and b"\xed" not in data:
                 raise
     try:

@@ -69,12 +69,15 @@ def endless(name, target):
 
 def arguments(size, fragment_size):
     size, fragment_size = int(size), int(fragment_size)
-    chunk = arguments_frame(b"x" * fragment_size) * 1000
+    chunk = arguments_frame(b"x" * fragment_size) * 100
+    ending = arguments_frame(b'\\"}') + b"data: [DONE]\n\n"
+    # This pages in the code, which is not part of what a payload costs.
+    Decoder("chat").feed(OPEN_CALL + chunk + ending)
     decoder, before, started = Decoder("chat"), memory("VmRSS"), time.process_time()
     decoder.feed(OPEN_CALL)
-    for _ in range(size // fragment_size // 1000):
+    for _ in range(size // fragment_size // 100):
         decoder.feed(chunk)
-    decoder.feed(arguments_frame(b'\\"}') + b"data: [DONE]\n\n")
+    decoder.feed(ending)
     return {
         "size": len(decoder.result.tool_calls[0].arguments["a"]),
         "seconds": time.process_time() - started,

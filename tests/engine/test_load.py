@@ -49,12 +49,12 @@ def test_endless_input_fails_quickly_and_names_the_limit(name, limit, target):
 
 @pytest.mark.parametrize("fragment_size", [1, 10])
 def test_large_arguments_cost_linear_time_and_memory(fragment_size):
-    small, large = (measure("arguments", size, fragment_size) for size in (10**6, 10**7))
-    assert (small["size"], large["size"]) == (10**6, 10**7)
+    sizes = [10**5, 10**6, 10**7]
+    _, small, large = runs = [measure("arguments", size, fragment_size) for size in sizes]
+    assert [run["size"] for run in runs] == sizes
     # Quadratic work would cost a hundred times as much.
     assert large["seconds"] < 30 * small["seconds"] + 0.1
-    assert small["growth"] <= 5 * 10**6
-    assert large["growth"] <= 5 * 10**7
+    assert [run for run in runs if run["growth"] > 5 * run["size"]] == []
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
