@@ -224,6 +224,11 @@ cdef class Assembler:
         error.offset = self.offset
         self.abort(FAILED, error)
 
+    cdef inline list take_events(self):
+        cdef list events = self.events
+        self.events = []
+        return events
+
     cdef int abort(self, Stage stage, error) except -1:
         # The last events must get out even when a limit is what ends the stream.
         self.limits.stream_bytes = self.limits.argument_bytes = 1 << 62

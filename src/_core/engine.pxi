@@ -9,9 +9,6 @@ cdef enum Body:
 cdef enum:
     MARKUP_BYTES = 4096  # enough of a web page to hold its title
 
-# What Python code raises when a JSON value has a type that its protocol does not allow.
-cdef tuple WRONG_TYPE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
-
 cdef StreamEnded NOT_ENDED = StreamEnded(State.RECEIVING)
 
 
@@ -45,8 +42,7 @@ cdef class Engine(Exclusive):
         cdef StreamEnded ending
         self.enter()
         try:
-            if self.captures:
-                self.flush_captures()
+            self.flush_captures()
             ending = assembler.ending or NOT_ENDED
             return (
                 STATES[assembler.stage], self.reader.protocol, assembler.id, assembler.model,
@@ -103,9 +99,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int drain(self) except -1:
-        cdef list events = self.assembler.events
-        self.assembler.events = []
-        self.sink(events, self.reader.protocol)
+        self.sink(self.assembler.take_events(), self.reader.protocol)
         return 0
 
     cdef inline bint replay_wire(self) except -1:
@@ -149,7 +143,10 @@ cdef class Engine(Exclusive):
 
     cdef int flush_captures(self) except -1:
         cdef Shape shape
-        cdef list pending = []
+        cdef list pending
+        if not self.captures:
+            return 0
+        pending = []
         self.captures = 0
         for shape in self.shapes:
             if shape.captured.size:
@@ -169,8 +166,7 @@ cdef class Engine(Exclusive):
         cdef Py_ssize_t i
         assembler.offset = framing.frame_offset
         if framing.unknown.size:
-            if self.captures:
-                self.flush_captures()
+            self.flush_captures()
             self.reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
         if not framing.data.present or is_final(assembler.stage):
             return 0
@@ -179,8 +175,7 @@ cdef class Engine(Exclusive):
                 shape = <Shape>self.shapes[i]
                 if shape.match_frame(framing.event.value, data, &found) and shape.applies():
                     return self.replay(i, &found)
-        if self.captures:
-            self.flush_captures()
+        self.flush_captures()
         check_depth(data.data, data.size, assembler.limits.json_depth)
         assembler.frame = to_bytes(data.data, data.size)
         assembler.appends = 0
@@ -292,8 +287,7 @@ cdef class Engine(Exclusive):
                     self.end_other_body()
                 elif self.framing.in_frame:
                     clean &= self.end_frames()
-                if self.captures:
-                    self.flush_captures()
+                self.flush_captures()
                 if clean and not is_final(assembler.stage):
                     self.reader.read_end()
             except BaseException as failure:
@@ -308,8 +302,7 @@ cdef class Engine(Exclusive):
         if not isinstance(error, ErrorInfo):
             raise TypeError(f"fail() takes an ErrorInfo, not {type(error).__name__}")
         if not is_final(self.assembler.stage):
-            if self.captures:
-                self.flush_captures()
+            self.flush_captures()
             self.assembler.abort(FAILED, error)
         self.release()
         return 0
@@ -336,7 +329,7 @@ cdef class DecodingEngine(Engine):
         self.enter()
         try:
             self.run(data)
-            return self.take_events()
+            return self.assembler.take_events()
         finally:
             leave(self)
 
@@ -345,7 +338,7 @@ cdef class DecodingEngine(Engine):
         self.enter()
         try:
             self.finish(error)
-            return self.take_events()
+            return self.assembler.take_events()
         finally:
             leave(self)
 
@@ -354,7 +347,7 @@ cdef class DecodingEngine(Engine):
         self.enter()
         try:
             self.abandon(error)
-            return self.take_events()
+            return self.assembler.take_events()
         finally:
             leave(self)
 
@@ -367,14 +360,9 @@ cdef class DecodingEngine(Engine):
             except BaseException as error:
                 self.reject(error)
             self.finish(None)
-            return self.take_events()
+            return self.assembler.take_events()
         finally:
             leave(self)
-
-    cdef inline list take_events(self):
-        cdef list events = self.assembler.events
-        self.assembler.events = []
-        return events
 
 
 cdef class TranslatingEngine(Engine):

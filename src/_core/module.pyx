@@ -11,7 +11,9 @@ from types import MethodDescriptorType
 
 import orjson
 
-from deltawire._errors import ErrorInfo, LimitExceeded, disconnected, unreadable
+cdef tuple WRONG_TYPE  # declared, so that the import below makes no public name
+
+from deltawire._errors import WRONG_TYPE, ErrorInfo, LimitExceeded, disconnected, unreadable
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
 include "limits.pxi"

@@ -41,7 +41,7 @@ cdef class ToolArgumentAssembler(Exclusive):
             identify(self.assembler, call, id, name)
             if call.size:
                 send_arguments(self.assembler, call, None, 0)
-            return self.take_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -55,7 +55,7 @@ cdef class ToolArgumentAssembler(Exclusive):
             if call is None:
                 call = self.by_key[key] = open_call(self.assembler, 0, False)
             self.assembler.append(call, fragment)
-            return self.take_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -66,7 +66,7 @@ cdef class ToolArgumentAssembler(Exclusive):
         enter(self)
         try:
             settle(self.assembler, <ToolCall?>self.by_key[key], UNSURE)
-            return self.take_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -86,16 +86,11 @@ cdef class ToolArgumentAssembler(Exclusive):
                         settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
                 self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
                 advance(&self.assembler.stage, stage)
-            return self.take_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
             leave(self)
-
-    cdef inline list take_events(self):
-        cdef list events = self.assembler.events
-        self.assembler.events = []
-        return events
 
     cdef int refuse(self, error) except -1:
         self.assembler.end_parts(FAILED, "stream_failed")

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deltawire._result import Result
 
+# What Python code raises when a JSON value has a type that its protocol does not allow.
+WRONG_TYPE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
 
 class ErrorKind(StrEnum):
     RATE_LIMIT = "rate_limit"

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from deltawire._core import Part, ToolCall, TranslatingEngine, dumps, with_direct_feed
 from deltawire._decoder import Decoder
 from deltawire._diagnosis import add_headers, read_error
-from deltawire._errors import ErrorInfo, ErrorKind, unreadable
+from deltawire._errors import WRONG_TYPE, ErrorInfo, ErrorKind, unreadable
 from deltawire._losses import Loss
 from deltawire._result import Result
 from deltawire._vocabulary import Limits, PartKind, State, check_protocol
@@ -123,7 +123,7 @@ def write_response(result: Result, protocol: str, **options: Unpack[ReplyOptions
             return Reply(body, 200, result, None, audience)
         except Untranslatable as failure:
             error = failure.error
-        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+        except WRONG_TYPE as cause:
             error = unreadable(cause, None)
     else:
         error = result.error or ErrorInfo(ErrorKind.SERVER, f"the stream is {result.state}")

@@ -20,6 +20,7 @@ from deltawire.gateway._record import Record, loss_header
 from deltawire.gateway._relays import Passthrough, Relay
 from deltawire.gateway._upstream import Response
 from deltawire.gateway._watch import Interrupted, Silence, Watch
+from deltawire.live._async_sources import unread_by_aiohttp
 from deltawire.requests import MalformedRequest
 
 # Another upstream would find the same fault, and the client must act on it.
@@ -252,7 +253,7 @@ class Exchange:
 
 
 def _cut(relay: Relay, response: Response, cause: Exception) -> bytes:
-    data = relay.feed(_upstream.unread(response))
+    data = relay.feed(unread_by_aiohttp(response.content))
     if relay.ended:
         return data
     if isinstance(cause, Interrupted):

@@ -78,11 +78,6 @@ def broken(cause: Exception) -> ErrorInfo:
     return refusal(504 if isinstance(cause, TimeoutError) else 502, "disconnected", message).error
 
 
-def unread(response: Response) -> bytes:
-    """aiohttp raises a connection's error ahead of the bytes that arrived before it."""
-    return b"".join(getattr(response.content, "_buffer", ()))
-
-
 async def read_whole(response: Response, watch: Watch) -> bytes:
     body = bytearray()
     while chunk := await response.content.readany():

@@ -76,8 +76,7 @@ async def _aiohttp_chunks(content: Any) -> AsyncIterator[bytes]:
         while chunk := await content.readany():
             yield chunk
     except Exception:
-        # aiohttp raises a connection's error ahead of the bytes that arrived before it.
-        if unread := b"".join(getattr(content, "_buffer", ())):
+        if unread := unread_by_aiohttp(content):
             yield unread
         raise
 
@@ -103,3 +102,8 @@ async def _threaded(body: Body) -> AsyncIterator[bytes]:
         for close in body.closers:
             with suppress(ValueError):  # A generator that is still blocked in its thread.
                 close()
+
+
+def unread_by_aiohttp(content: object) -> bytes:
+    """aiohttp raises a connection's error ahead of the bytes that arrived before it."""
+    return b"".join(getattr(content, "_buffer", ()))

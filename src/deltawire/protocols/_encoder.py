@@ -29,7 +29,7 @@ from deltawire._core import (
     TranscriptDelta,
     dumps,
 )
-from deltawire._errors import ErrorInfo, ErrorKind, unreadable
+from deltawire._errors import WRONG_TYPE, ErrorInfo, ErrorKind, unreadable
 from deltawire._losses import Loss
 from deltawire._vocabulary import PartKind, State, StopReason, check_protocol
 from deltawire.protocols._audience import (
@@ -125,7 +125,7 @@ class Encoder(Generic[Place]):
                     events += reversed(released)
         except Untranslatable as failure:
             self._end_with(failure.error)
-        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+        except WRONG_TYPE as cause:
             # Native data reaches an encoder unchecked, and a wrong type in it fails the stream.
             self._end_with(unreadable(cause, None))
 
