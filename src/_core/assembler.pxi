@@ -3,6 +3,7 @@
 
 cdef enum:
     MAX_UNKNOWN_TYPES = 64
+    MAX_LOSSES = 256
 
 cdef object STOP = StopReason.STOP
 cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
@@ -18,6 +19,7 @@ cdef class Assembler:
     cdef readonly list quirks
     cdef readonly list unknown_events
     cdef list native_events
+    cdef dict losses
     cdef readonly dict native
     cdef readonly StreamEnded ending
     cdef readonly ToolCall last_call  # the one that most recently got a fragment
@@ -84,7 +86,7 @@ cdef class Assembler:
         cdef const char* data
         cdef Py_ssize_t size
         if part is None or not isinstance(text, str):
-            raise TypeError(f"expected a string, not {type(text).__name__}")
+            raise wrong_type("text", text)
         if not part.high_surrogate:
             try:
                 data = PyUnicode_AsUTF8AndSize(text, &size)
@@ -101,7 +103,7 @@ cdef class Assembler:
     def restate(self, Part part not None, whole, /):
         """Take a part's whole value, adding what is new. False means that it contradicts."""
         if not isinstance(whole, str):
-            raise TypeError(f"expected a string, not {type(whole).__name__}")
+            raise wrong_type("text", whole)
         cdef bytes data = from_text(whole)
         cdef const byte* start = data
         cdef Py_ssize_t known = part.size
@@ -190,6 +192,18 @@ cdef class Assembler:
         if name not in self.quirks:
             self.quirks.append(name)
 
+    def lose(self, str path not None, str code not None, str detail not None, /):
+        """Report something that arrived and that no event or part holds."""
+        if self.losses is None:
+            self.losses = {}
+        # The bound keeps a stream of ever new fields from growing the report without end.
+        path = path[:128] if len(self.losses) < MAX_LOSSES else "..."
+        if (path, code) not in self.losses:
+            self.losses[path, code] = Loss(path, code, detail)
+
+    cdef inline tuple all_losses(self):
+        return () if self.losses is None else tuple(self.losses.values())
+
     def forget_shapes(self):
         """Something has changed that could give a learned shape another meaning."""
         self.shapes_are_stale = True
@@ -257,6 +271,7 @@ cdef class Assembler:
         event.state = STATES[stage]
         event.usage = self.usage
         event.native = self.native
+        event.losses = self.all_losses()
         self.ending = event
         self.events.append(event)
         return 0

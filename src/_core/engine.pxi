@@ -49,7 +49,7 @@ cdef class Engine(Exclusive):
                 assembler.created, assembler.parts[:], ending.stop_reason, ending.raw_stop_reason,
                 assembler.usage, ending.error, assembler.quirks[:], assembler.unknown_events[:],
                 assembler.native.copy(), assembler.native_events[:], ending.further_stops,
-                assembler.keep_text,
+                assembler.keep_text, assembler.all_losses(),
             )
         finally:
             leave(self)

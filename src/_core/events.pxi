@@ -176,6 +176,7 @@ cdef class StreamEnded(Event):
     raw_stop_reason: str = None
     further_stops: dict = None
     native: dict = cython.dataclasses.field(default=None, repr=False)
+    losses: tuple = cython.dataclasses.field(default=(), repr=False)
 
 
 cdef dict DELTA_TYPES = {

@@ -13,7 +13,10 @@ import orjson
 
 cdef tuple WRONG_TYPE  # declared, so that the import below makes no public name
 
-from deltawire._errors import WRONG_TYPE, ErrorInfo, LimitExceeded, disconnected, unreadable
+from deltawire._errors import (
+    WRONG_TYPE, ErrorInfo, LimitExceeded, disconnected, unreadable, wrong_type
+)
+from deltawire._losses import Loss
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
 include "limits.pxi"

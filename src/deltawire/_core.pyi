@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar, final
 from typing_extensions import Buffer, disjoint_base
 
 from deltawire._errors import ErrorInfo
+from deltawire._losses import Loss
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
 _EngineType = TypeVar("_EngineType", bound=type[Engine])
@@ -242,6 +243,7 @@ class StreamEnded(Event):
     raw_stop_reason: str | None = None
     further_stops: _Stops | None = None
     native: dict[str, Any] | None = None
+    losses: tuple[Loss, ...] = ()
 
 @final
 class ShapeRule:
@@ -299,6 +301,7 @@ class Assembler:
     ) -> None: ...
     def reserve(self, size: int, /) -> None: ...
     def quirk(self, name: str, /) -> None: ...
+    def lose(self, path: str, code: str, detail: str, /) -> None: ...
     def forget_shapes(self) -> None: ...
     def count(
         self,

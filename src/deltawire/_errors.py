@@ -66,6 +66,15 @@ class LimitExceeded(DeltawireError):
         return f"the limit {self.limit}={self.value} was passed"
 
 
+class MalformedReply(DeltawireError, ValueError):
+    """The upstream broke its protocol. A decoder turns this into a failed stream."""
+
+
+def wrong_type(field: str, value: object) -> MalformedReply:
+    """The error for a field whose JSON type leaves no way to read it."""
+    return MalformedReply(f"a frame's {field} has the wrong JSON type: {type(value).__name__}")
+
+
 class StreamError(DeltawireError):
     """A stream did not complete. `result` holds all that arrived, and `error` the cause."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._errors import ErrorInfo
+from deltawire._losses import Loss
 from deltawire._vocabulary import PartKind, State, StopReason
 
 
@@ -31,6 +32,7 @@ class Result:
     native_events: list[bytes] = field(default_factory=list, repr=False)
     further_stops: dict[int, tuple[StopReason, str | None]] | None = field(default=None, repr=False)
     text_kept: bool = field(default=True, repr=False)
+    losses: tuple[Loss, ...] = field(default=(), repr=False)
     choice_index: int = field(default=0, repr=False)
 
     def choice(self, index: int) -> "Result":

@@ -194,7 +194,7 @@ def _shown(audience: Audience, result: Result) -> Iterator[Part]:
 
 def _all_losses(audience: Audience, result: Result) -> list[Loss]:
     """Add the response's own fields and counts, which are only worth finding when asked for."""
-    losses = list(audience.losses.values())
+    losses = [*audience.losses.values(), *result.losses]
     if "text_differs_in_done" in result.quirks:
         losses.append(Loss("parts", "conflicting_text", "the streamed text stands, not the final"))
     is_native = result.protocol == audience.target
