@@ -1,11 +1,13 @@
 """What the three decoders share: errors in any shape, and frames that mean nothing to them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
 
 from deltawire._core import Assembler, ShapeRule
 from deltawire._diagnosis import read_error
+from deltawire._errors import MalformedReply
 from deltawire._json import loads
 from deltawire._vocabulary import StopReason
 
@@ -15,6 +17,7 @@ DONE = b"[DONE]"
 HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
 # After any other stop, the last thing that the model wrote may be unfinished.
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
+_PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
 
 
 def is_error(payload: Json, event: str = "") -> bool:
@@ -34,7 +37,7 @@ def as_object(value: Any) -> Json:
 class Reader:
     """Tells the assembler what each frame of one protocol means.
 
-    The core calls these methods, and fails the stream if one raises for a value of the wrong type.
+    The core calls these methods, and fails the stream if one raises `MalformedReply`.
     A method that returns a Reader hands the stream over to it.
     """
 
@@ -85,9 +88,9 @@ class Reader:
             try:
                 value = loads(data)
             except ValueError:
-                raise ValueError("a frame is not valid JSON") from None
-            if not (isinstance(value, list) and value and is_error(value[0])):
-                raise ValueError(f"a frame holds a JSON {type(value).__name__}, not an object")
+                raise MalformedReply("a frame is not valid JSON") from None
+            if not (isinstance(value, list) and value and is_error(as_object(value[0]))):
+                raise MalformedReply(f"a frame holds a JSON {type(value).__name__}, not an object")
             self.fail(value)
         return None
 
@@ -103,12 +106,19 @@ class Reader:
             if isinstance(payload, dict) and is_error(payload):
                 self.stream.quirk("error_outside_frame")
                 return self.fail(value)
+        if b"data:" in lines or b'{"' in lines:
+            # Skipping a frame could leave arguments that are still valid, and mean something else.
+            raise MalformedReply("a frame is damaged: its data is not on a data line")
+        if self.stream.started and re.search(_PROXY_ERROR, lines):
+            # A proxy that loses its upstream may say so in plain text, and then end as if whole.
+            return self.fail(lines)
         self.stream.quirk("unknown_sse_field")
+        self.stream.lose("events", "unread_line", "a line that is no part of an event was skipped")
 
     def read_document(self, document: Any) -> "Reader | None":
         """Read a body that is not an event stream: parsed JSON, or the bytes of anything else."""
         if isinstance(document, bytes) and not document.startswith(b"<"):
-            raise ValueError("the body is neither an event stream nor valid JSON")
+            raise MalformedReply("the body is neither an event stream nor valid JSON")
         if isinstance(document, dict) and (self.is_response(document) or not is_error(document)):
             self.stream.quirk("json_body")
             return self.read_response(document)
@@ -127,7 +137,7 @@ class Reader:
 
     def refuse_document(self, document: Json) -> None:
         if "message" not in document:
-            raise ValueError(f"the body is JSON, but not a {self.protocol or 'known'} response")
+            raise MalformedReply(f"the body is JSON, but not a {self.protocol or 'known'} response")
         self.fail(document)
 
     def read_foreign(self, kind: str, payload: Json, event: str) -> None:

@@ -1,0 +1,35 @@
+"""The fields of a reply that say nothing about what the model wrote.
+
+These alone may be left out of a translation with no loss reported. Any other field reaches the
+client, is reported, or fails the stream: `tests/translation/test_markers.py` holds us to that.
+"""
+
+# Padding, timestamps and per-frame labels, which differ in every frame.
+CHAT_CHUNK = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
+# Copies of the delta: as plain text, as the message so far, and as token ids.
+CHAT_CHOICE = ("text", "message", "token_ids")
+CHAT_DELTA = ("role", "index", "token_id")
+# Which machines served the request.
+CHAT_SERVING = ("service_tier", "system_fingerprint")
+
+RESPONSES_PADDING = ("sequence_number", "obfuscation")
+# The labels by which an event points at its item and its place in that.
+RESPONSES_ADDRESS = (
+    *("item_id", "call_id", "response_id"),
+    *("output_index", "content_index", "summary_index", "annotation_index"),
+)
+RESPONSES_ITEM = ("id", "role", "status")
+# A response's own labels and timestamps, and then the settings that it echoes from the request.
+RESPONSES_RESPONSE = (
+    *("id", "object", "model", "created_at", "completed_at", "service_tier", "billing"),
+    *("background", "conversation", "frequency_penalty", "include", "instructions"),
+    *("max_output_tokens", "max_tool_calls", "metadata", "parallel_tool_calls"),
+    *("presence_penalty", "previous_response_id", "prompt", "prompt_cache_key"),
+    *("prompt_cache_options", "prompt_cache_retention", "reasoning", "safety_identifier", "store"),
+    *("temperature", "text", "tool_choice", "tools", "top_logprobs", "top_p", "truncation", "user"),
+)
+
+MESSAGES_EVENT = ("index",)
+# A running guess at a count that the usage gives exactly.
+MESSAGES_DELTA = ("estimated_tokens",)
+MESSAGES_MESSAGE = ("id", "role", "model", "service_tier")
