@@ -5,12 +5,20 @@ cdef enum:
     MAX_UNKNOWN_TYPES = 64
     MAX_LOSSES = 256
 
+# What a frame did besides appending text. Each method that changes anything must `note` it.
+cdef enum Effect:
+    NO_EFFECT
+    TOLERATED  # a known quirk again, which can still mark a decision that reroutes other frames
+    SET_UP  # what a repeat of the frame would find done: an id, a field's value, a text part
+    CHANGED
+
 cdef object STOP = StopReason.STOP
 cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
 
 
 @cython.final
 cdef class Assembler:
+    cdef str protocol
     cdef str id
     cdef readonly str model
     cdef object created
@@ -22,7 +30,7 @@ cdef class Assembler:
     cdef dict losses
     cdef readonly dict native
     cdef readonly StreamEnded ending
-    cdef readonly ToolCall last_call  # the one that most recently got a fragment
+    cdef ToolCall latest_call  # the one that most recently got a fragment
     cdef readonly bint started
     cdef Stage stage
     cdef list events
@@ -37,7 +45,9 @@ cdef class Assembler:
     cdef Py_ssize_t offset
     cdef Py_ssize_t appends
     cdef Part appended_to
-    cdef bint shapes_are_stale
+    cdef Effect effect
+    cdef object counted  # the usage object that it brought
+    cdef bint asked_last_call
 
     def __cinit__(self, limits, bint keep_text, /):
         self.limits = bounds_of(limits)
@@ -51,14 +61,24 @@ cdef class Assembler:
         self.usage = NO_USAGE
         self.frame = b""
 
+    @property
+    def last_call(self):
+        """The call that most recently got a fragment."""
+        # Appends move it, so a shape whose frame was routed by it holds only while it stays.
+        self.asked_last_call = True
+        return self.latest_call
+
     def start(self, id, model, created, /):
         """Name the response. The first value of each field stands."""
-        if self.id is None and isinstance(id, str):
-            self.id = id or None
-        if self.model is None and isinstance(model, str):
-            self.model = model or None
+        if self.id is None and isinstance(id, str) and id:
+            self.id = id
+            self.note(SET_UP)
+        if self.model is None and isinstance(model, str) and model:
+            self.model = model
+            self.note(SET_UP)
         if self.created is None and type(created) in (int, float) and 0 <= created < 1e18:
             self.created = int(created)
+            self.note(SET_UP)
         self.begin()
 
     def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, /):
@@ -107,6 +127,7 @@ cdef class Assembler:
         cdef bytes data = from_text(whole)
         cdef const byte* start = data
         cdef Py_ssize_t known = part.size
+        self.note(CHANGED)
         if not data:
             return True
         if part.is_call:
@@ -129,6 +150,7 @@ cdef class Assembler:
 
     def try_finish(self, ToolCall call not None, /):
         """Settle a call whose end has arrived, unless only what follows can vouch for it."""
+        self.note(CHANGED)
         return settle(self, call, UNSURE)
 
     def finish(self, ToolCall call not None, bint cut, /):
@@ -140,7 +162,7 @@ cdef class Assembler:
 
     def annotate(self, Part part not None, annotation, /):
         self.retain(part, &part.annotation_json, dumps(annotation) + b",")
-        self.events.append(AnnotationAdded(part.index, annotation))
+        self.report(AnnotationAdded(part.index, annotation))
 
     def add_logprobs(self, Part part not None, list logprobs not None, /):
         cdef LogprobsAdded event = LogprobsAdded.__new__(LogprobsAdded)
@@ -150,14 +172,14 @@ cdef class Assembler:
             self.charge(part.logprob_json.size - known)
         event.index = part.index
         event.logprobs = logprobs
-        self.events.append(event)
+        self.report(event)
 
     def add_audio(self, Part part not None, bytes data not None, /):
         self.retain(part, &part.audio_bytes, data)
-        self.events.append(AudioDelta(part.index, data))
+        self.report(AudioDelta(part.index, data))
 
     def add_native_event(self, index, str type not None, data, /):
-        self.events.append(NativeEvent(index, type, data))
+        self.report(NativeEvent(index, type, data))
 
     def add_unknown_event(self, index, str type not None, data, /):
         """Report an event that the reader does not know, and keep its frame."""
@@ -170,6 +192,7 @@ cdef class Assembler:
 
     cpdef keep_frame(self):
         """Count the current frame as kept, since a part holds on to what was parsed from it."""
+        self.note(CHANGED)
         if self.keep_text:
             self.charge(len(self.frame) + 64)
 
@@ -182,15 +205,18 @@ cdef class Assembler:
             if old is None or old != value:
                 self.charge(footprint(name, value) - footprint(name, old))
                 kept[name] = value
-                self.shapes_are_stale = True
+                self.note(SET_UP)
 
     def reserve(self, Py_ssize_t size, /):
         """Count memory that the reader holds on to."""
+        self.note(CHANGED if self.parts else SET_UP)
         self.charge(size)
 
     cpdef quirk(self, str name):
+        self.note(TOLERATED)
         if name not in self.quirks:
             self.quirks.append(name)
+            self.note(SET_UP)
 
     def lose(self, str path not None, str code not None, str detail not None, /):
         """Report something that arrived and that no event or part holds."""
@@ -200,16 +226,17 @@ cdef class Assembler:
         path = path[:128] if len(self.losses) < MAX_LOSSES else "..."
         if (path, code) not in self.losses:
             self.losses[path, code] = Loss(path, code, detail)
+            self.note(CHANGED)
 
     cdef inline tuple all_losses(self):
         return () if self.losses is None else tuple(self.losses.values())
 
     def forget_shapes(self):
         """Something has changed that could give a learned shape another meaning."""
-        self.shapes_are_stale = True
+        self.note(CHANGED)
 
-    def count(self, input, output, cache_read, cache_write, reasoning, dict native, /):
-        """Update the usage. The latest value of each field wins."""
+    def count(self, input, output, cache_read, cache_write, reasoning, dict native not None, /):
+        """Update the usage. The latest value of each field wins, but no zero replaces a count."""
         cdef Usage known = self.usage
         cdef Usage usage = Usage.__new__(Usage)
         usage.input_tokens = latest_count(input, known.input_tokens)
@@ -217,7 +244,10 @@ cdef class Assembler:
         usage.cache_read_tokens = latest_count(cache_read, known.cache_read_tokens)
         usage.cache_write_tokens = latest_count(cache_write, known.cache_write_tokens)
         usage.reasoning_tokens = latest_count(reasoning, known.reasoning_tokens)
-        usage.native = native if known.native is None else merged(known.native, native)
+        usage.native = native if known.native is None else merged(known.native, native, 256)
+        if self.counted is not None and self.counted is not native:
+            self.note(CHANGED)
+        self.counted = native
         self.usage = usage
 
     def complete(self, stop_reason, str raw_stop_reason, dict further_stops=None, /):
@@ -237,6 +267,15 @@ cdef class Assembler:
     def fail(self, error, /):
         error.offset = self.offset
         self.abort(FAILED, error)
+
+    cdef inline void note(self, Effect effect) noexcept:
+        if effect > self.effect:
+            self.effect = effect
+
+    cdef inline int report(self, event) except -1:
+        self.note(CHANGED)
+        self.events.append(event)
+        return 0
 
     cdef inline list take_events(self):
         cdef list events = self.events
@@ -261,13 +300,15 @@ cdef class Assembler:
             event.model = self.model
             event.created = self.created
             event.usage = self.usage
+            event.protocol = self.protocol
+            self.note(SET_UP)
             self.events.append(event)
         return 0
 
     cdef int end(self, Stage stage) except -1:
         cdef StreamEnded event = StreamEnded.__new__(StreamEnded)
         advance(&self.stage, stage)
-        self.shapes_are_stale = True
+        self.note(CHANGED)
         event.state = STATES[stage]
         event.usage = self.usage
         event.native = self.native
@@ -286,7 +327,7 @@ cdef class Assembler:
         part.index = len(self.parts)
         part.choice = choice
         self.parts.append(part)
-        self.shapes_are_stale = True
+        self.note(CHANGED if part.is_call else SET_UP)
         return 0
 
     cdef int end_part(self, Part part, Stage stage) except -1:
@@ -297,7 +338,7 @@ cdef class Assembler:
         if not self.keep_text:
             with cython.critical_section(part):
                 part.native = part.opaque = None
-        self.shapes_are_stale = True
+        self.note(CHANGED)
         event.index = part.index
         event.part = part
         self.events.append(event)
@@ -363,7 +404,7 @@ cdef class Assembler:
     cdef int append_with_surrogates(self, Part part, str text) except -1:
         # Some servers cut text by UTF-16 units, and so split a character between two deltas.
         cdef bytes data
-        self.shapes_are_stale = True
+        self.note(CHANGED)
         self.appends += 2
         if part.high_surrogate:
             text = chr(part.high_surrogate) + text
@@ -392,7 +433,9 @@ cdef object PLAIN = object()
 
 
 cdef inline object latest_count(value, known):
-    return known if value is None else as_count(value)
+    # Some servers end with a usage object that has zeros for what they stated at the start.
+    count = as_count(value)
+    return known if value is None or (known and count == 0) else count
 
 
 cpdef object as_count(value):
@@ -404,12 +447,16 @@ cpdef object as_count(value):
     return value if type(value) is int and value >= 0 else None
 
 
-cdef dict merged(dict known, dict latest):
-    # The bound stops a stream of ever new keys from growing this without end.
-    cdef dict both = known.copy() if len(known) < 256 else {}
+cdef dict merged(dict known, dict latest, Py_ssize_t room):
+    """Two usage objects as one. `room` stops ever new keys from growing it without end."""
+    cdef dict both = known.copy() if len(known) < room else {}
     for key, value in latest.items():
-        if value is not None or key not in both:
-            both[key] = value
+        old = known.get(key)
+        if room and type(old) is dict and type(value) is dict:
+            value = merged(old, value, room // 8)
+        elif value is None or (as_count(value) == 0 and type(old) in (int, float, str) and old):
+            value = old
+        both[key] = value
     return both
 
 

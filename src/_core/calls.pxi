@@ -13,7 +13,7 @@ cdef ToolCall open_call(Assembler assembler, Py_ssize_t choice, bint free_form):
     call.id = call.name = ""
     call.delta_type = <PyTypeObject*>ArgumentsDelta
     assembler.add(call, TOOL_CALL, choice)
-    assembler.last_call = call
+    assembler.latest_call = call
     return call
 
 
@@ -22,19 +22,19 @@ cdef int identify(Assembler assembler, ToolCall call, id, name) except -1:
     for value in (id, name):
         if value is not None and not isinstance(value, str):
             raise TypeError(f"a call's id and name must be strings, not {type(value).__name__}")
-    assembler.last_call = call
+    assembler.latest_call = call
     if is_final(call.stage):
         return 0
     if name and name != call.name and not name.isspace():
         assembler.charge(len(name))
         with cython.critical_section(call):
             call.name = name
-        assembler.shapes_are_stale = True
+        assembler.note(CHANGED)
     if id and not call.id and not id.isspace():
         assembler.charge(len(id))
         with cython.critical_section(call):
             call.id = id
-        assembler.shapes_are_stale = True
+        assembler.note(CHANGED)
         if assembler.calls_by_id is None:
             assembler.calls_by_id = {}
         holders = assembler.calls_by_id.setdefault((call.choice, id), [])
@@ -48,8 +48,8 @@ cdef int identify(Assembler assembler, ToolCall call, id, name) except -1:
 cdef inline int receive_arguments(
     Assembler assembler, ToolCall call, const byte* data, Py_ssize_t size, text
 ) except -1:
-    if assembler.last_call is not call:
-        assembler.last_call = call
+    if assembler.latest_call is not call:
+        assembler.latest_call = call
     if not call.free_form and call.nesting.opener:
         if call.chain.total or call.nesting.closed or begins_with(data, size, &call.content):
             if set_aside(assembler, call, data, size):
@@ -248,6 +248,7 @@ cdef int ensure_id(Assembler assembler, ToolCall call) except -1:
         minted += "x"
     with cython.critical_section(call):
         call.id = minted
+    assembler.note(CHANGED)
     call.id_is_reused = False
     call.twins = None
     return 0
@@ -352,7 +353,7 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
     cdef ToolCall twin
     cdef ToolCallCompleted event
     cdef Py_ssize_t start = call.sent
-    assembler.shapes_are_stale = True
+    assembler.note(CHANGED)
     for twin in call.twins or ():
         assembler.charge(call.size // 8)
         if (twin.name, twin.namespace) == (call.name, call.namespace) and (
@@ -403,6 +404,6 @@ cdef bint drop(Assembler assembler, ToolCall call, Stage stage, str reason) exce
     advance(&call.stage, stage)
     call.reason = reason
     call.lane = call.twins = None
-    assembler.shapes_are_stale = True
+    assembler.note(CHANGED)
     assembler.events.append(ToolCallDropped(call.index, call))
     return True

@@ -12,6 +12,13 @@ cdef enum:
 cdef StreamEnded NOT_ENDED = StreamEnded(State.RECEIVING)
 
 
+cdef bint is_inert(ShapeRule rule, payload, event) except -1:
+    """Whether a frame that left the assembler as it was has left the reader so too."""
+    if rule is not None:
+        return not rule.text_paths
+    return payload is None or is_heartbeat(payload, event)
+
+
 cdef class Engine(Exclusive):
     cdef Assembler assembler
     cdef object reader
@@ -62,6 +69,11 @@ cdef class Engine(Exclusive):
     cdef inline int use_reader(self, reader) except -1:
         self.reader = reader
         self.read = reader.read
+        self.assembler.protocol = reader.protocol
+        # A detected protocol is known only once its reader has read the first frame.
+        for event in self.assembler.events:
+            if type(event) is StreamStarted:
+                (<StreamStarted>event).protocol = self.assembler.protocol
         return 0
 
     cdef inline int enter(self) except -1:
@@ -112,7 +124,7 @@ cdef class Engine(Exclusive):
             end = framing.cursor + framing.max_frame_bytes
         for i in range(len(self.shapes)):
             stop = (<Shape>self.shapes[i]).match_wire(framing.cursor, end, &found)
-            if stop != NULL and (<Shape>self.shapes[i]).applies():
+            if stop != NULL and (<Shape>self.shapes[i]).applies(self.assembler):
                 framing.frame_offset = position(framing)
                 framing.cursor = stop
                 self.replay(i, &found)
@@ -126,6 +138,10 @@ cdef class Engine(Exclusive):
             self.shapes[rank] = self.shapes[0]
             self.shapes[0] = shape
         if found.captured.size:
+            # A zero does not replace a count, so a capture with other zeros cannot stand for it.
+            if shape.captured_zeros != found.zeros:
+                shape.captured_zeros = found.zeros
+                self.flush_captures()
             shape.captured.size = 0
             push(&shape.captured, found.captured.data, found.captured.size)
             self.captures += 1
@@ -139,6 +155,15 @@ cdef class Engine(Exclusive):
             memcpy(PyUnicode_DATA(string), text.data, text.size)
         self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
+        if self.assembler.effect > TOLERATED:
+            self.drop_shapes()
+        return 0
+
+    cdef int drop_shapes(self) except -1:
+        self.flush_captures()
+        self.assembler.effect = NO_EFFECT
+        if self.shapes:
+            self.shapes.clear()
         return 0
 
     cdef int flush_captures(self) except -1:
@@ -155,6 +180,7 @@ cdef class Engine(Exclusive):
                 shape.captured.size = 0
         pending.sort()
         for _, data in pending:
+            self.assembler.counted = None
             self.reader.read_captured(parse(data))
         return 0
 
@@ -168,17 +194,26 @@ cdef class Engine(Exclusive):
         if framing.unknown.size:
             self.flush_captures()
             self.reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
+            if assembler.effect > TOLERATED:
+                self.drop_shapes()
+            assembler.effect = NO_EFFECT
         if not framing.data.present or is_final(assembler.stage):
             return 0
         if self.shapes:
             for i in range(len(self.shapes)):
                 shape = <Shape>self.shapes[i]
-                if shape.match_frame(framing.event.value, data, &found) and shape.applies():
-                    return self.replay(i, &found)
+                if shape.match_frame(framing.event.value, data, &found):
+                    if shape.applies(assembler):
+                        return self.replay(i, &found)
         self.flush_captures()
         check_depth(data.data, data.size, assembler.limits.json_depth)
         assembler.frame = to_bytes(data.data, data.size)
         assembler.appends = 0
+        if assembler.effect == TOLERATED:
+            assembler.effect = NO_EFFECT
+        assembler.asked_last_call = False
+        assembler.counted = None
+        last_call = assembler.latest_call
         payload = self.parse_object()
         event = field_text(framing.event.value.data, framing.event.value.size)
         if payload is None:
@@ -189,7 +224,7 @@ cdef class Engine(Exclusive):
         if outcome is not None and not isinstance(outcome, ShapeRule):
             self.use_reader(outcome)
         elif self.shapes is not None:
-            self.update_shapes(<ShapeRule>outcome)
+            self.update_shapes(<ShapeRule>outcome, payload, event, last_call)
         return 0
 
     cdef inline object parse_object(self):
@@ -203,18 +238,34 @@ cdef class Engine(Exclusive):
         except ValueError:
             return None
 
-    cdef inline int update_shapes(self, ShapeRule rule) except -1:
+    cdef inline int update_shapes(self, ShapeRule rule, payload, event, last_call) except -1:
+        """Learn a frame that only appended. Any frame that may have done more drops the shapes.
+
+        A reader has state of its own, so a frame for which it gives no rule counts as a change.
+        """
         cdef Assembler assembler = self.assembler
-        if assembler.shapes_are_stale:
-            assembler.shapes_are_stale = False
-            if self.shapes:
-                self.shapes.clear()
-        if rule is not None and assembler.appends == 1 and not is_final(assembler.stage):
-            shape = learn_shape(&self.framing, rule, assembler.appended_to)
-            if shape is not None:
-                self.shapes.insert(0, shape)
-                if len(self.shapes) > MAX_SHAPES:
-                    self.shapes.pop()
+        cdef Shape shape
+        if assembler.effect == CHANGED or assembler.appends > 1:
+            return self.drop_shapes()
+        if assembler.counted is not None:
+            if not (assembler.appends and rule and rule.captures(payload, assembler.counted)):
+                return self.drop_shapes()
+        if not assembler.appends:
+            if not self.shapes or assembler.effect == SET_UP or not is_inert(rule, payload, event):
+                self.drop_shapes()
+            return 0
+        if rule is None or assembler.effect:
+            self.drop_shapes()
+        if rule is None or payload is None:
+            return 0
+        if assembler.asked_last_call and assembler.appended_to is not last_call:
+            return 0
+        shape = learn_shape(&self.framing, rule, assembler.appended_to)
+        if shape is not None:
+            shape.follows_last_call = assembler.asked_last_call
+            self.shapes.insert(0, shape)
+            if len(self.shapes) > MAX_SHAPES:
+                self.shapes.pop()
         return 0
 
     cdef int read_other_body(self) except -1:

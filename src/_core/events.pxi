@@ -14,6 +14,7 @@ cdef class StreamStarted(Event):
     model: str = None
     created: object = None
     usage: Usage = NO_USAGE
+    protocol: str = None
 
 
 @cython.final

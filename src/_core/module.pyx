@@ -16,6 +16,7 @@ cdef tuple WRONG_TYPE  # declared, so that the import below makes no public name
 from deltawire._errors import (
     WRONG_TYPE, ErrorInfo, LimitExceeded, disconnected, unreadable, wrong_type
 )
+from deltawire._heartbeats import is_heartbeat
 from deltawire._losses import Loss
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 

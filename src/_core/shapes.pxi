@@ -14,6 +14,7 @@ cdef enum Hole:
     MIRROR_HOLE  # a second copy of the text
     STRING_HOLE
     INTEGER_HOLE
+    COUNT_HOLE  # an integer with no sign, in a captured object
     FLOAT_HOLE
     SPACE_HOLE
     CAPTURE_START
@@ -33,10 +34,12 @@ cdef class ShapeRule:
 
     `text` paths all hold the appended string. Values under `ignored` have no effect. The last
     value seen under `captured` goes to the reader's `read_captured` before anything else happens.
+    A rule with no `text` says that its frame did nothing at all, so the learned shapes still hold.
     """
 
     cdef Role role
     cdef Py_ssize_t text_paths
+    cdef tuple captured_path
     cdef list keys  # bytes for an object's member, int for an array's
     cdef list children
 
@@ -50,6 +53,13 @@ cdef class ShapeRule:
             self.descend(path).role = TEXT
         if captured:
             self.descend(captured).role = CAPTURED
+            self.captured_path = tuple(captured)
+
+    cdef bint captures(self, payload, value) except -1:
+        """Whether `value` is what this rule would capture from `payload`."""
+        for step in self.captured_path or ():
+            payload = payload.get(step) if type(payload) is dict else None
+        return self.captured_path is not None and payload == value
 
     cdef ShapeRule descend(self, path):
         cdef ShapeRule node = self
@@ -85,6 +95,7 @@ cdef struct Cutter:
     const byte* end
     Py_ssize_t count
     Py_ssize_t text_holes
+    bint capturing
     const byte* starts[MAX_STEPS]
     const byte* stops[MAX_STEPS]
     Hole holes[MAX_STEPS]
@@ -93,6 +104,7 @@ cdef struct Cutter:
 cdef struct Match:
     Span text
     Span captured
+    uint64_t zeros  # which of the steps are counts of zero
     int traits
 
 
@@ -118,7 +130,9 @@ cdef const byte* cut_value(
     if role == CAPTURED and p[0] == c'{':
         p = cut(cutter, CAPTURE_START, p, p)
         if p != NULL:
-            p = cut_members(cutter, p, None, True, depth)
+            cutter.capturing = True
+            p = cut_members(cutter, p, None, False, depth)
+            cutter.capturing = False
         return cut(cutter, CAPTURE_END, p, p)
     varies |= role == IGNORED
     if p[0] | 0x20 == c'{':
@@ -131,6 +145,10 @@ cdef const byte* cut_value(
         elif varies:
             stop = cut(cutter, STRING_HOLE, p + 1, stop)
         return stop if stop == NULL else stop + 1
+    if cutter.capturing and is_digit(p[0]):
+        stop = check_integer(p, cutter.end)
+        if stop != NULL and stop[0] not in b".eE":
+            return cut(cutter, COUNT_HOLE, p, stop)
     if varies and (is_digit(p[0]) or p[0] == c'-'):
         stop = check_float(p, cutter.end)
         if stop != NULL:
@@ -201,14 +219,20 @@ cdef class Shape:
     cdef Py_ssize_t line_end_size
     cdef Buffer captured
     cdef Py_ssize_t captured_at
+    cdef uint64_t captured_zeros
+    cdef bint follows_last_call
 
     def __dealloc__(self):
         PyMem_Free(self.steps)
         release(&self.captured)
 
-    cdef inline bint applies(self) noexcept:
+    cdef inline bint applies(self, Assembler assembler) noexcept:
+        if not self.part.is_call:
+            return True
+        if self.follows_last_call and self.part is not assembler.latest_call:
+            return False
         # What follows a finished object may start another call, and only the reader can say.
-        return not (self.part.is_call and (<ToolCall>self.part).is_closed())
+        return not (<ToolCall>self.part).is_closed()
 
     cdef inline const byte* match(
         self, const byte* p, const byte* end, Py_ssize_t skipped, Match* found
@@ -239,6 +263,12 @@ cdef class Shape:
                 p = check_string(p, end, &traits)
             elif self.steps[i].hole == INTEGER_HOLE:
                 p = check_integer(p, end)
+            elif self.steps[i].hole == COUNT_HOLE:
+                if p < end and p[0] == c'0':
+                    found.zeros |= <uint64_t>1 << i
+                    p += 1
+                else:
+                    p = skip_digits(p, end, 18)
             elif self.steps[i].hole == FLOAT_HOLE:
                 p = check_float(p, end)
             elif self.steps[i].hole == MIRROR_HOLE:
@@ -247,6 +277,7 @@ cdef class Shape:
                 p += found.text.size
             elif self.steps[i].hole == CAPTURE_START:
                 found.captured.data = p
+                found.zeros = 0
             else:
                 found.captured.size = p - found.captured.data
             if p == NULL:
@@ -290,6 +321,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part):
         return None
     cutter.end = p + data.size
     cutter.count = cutter.text_holes = 0
+    cutter.capturing = False
     if cut_members(&cutter, p, rule, False, 0) == NULL or cutter.text_holes != rule.text_paths:
         return None
     for i in range(cutter.count):

@@ -134,6 +134,7 @@ class StreamStarted(Event):
     model: str | None = None
     created: int | None = None
     usage: Usage = ...
+    protocol: str | None = None
 
 @final
 @dataclass
