@@ -10,7 +10,8 @@ from contextlib import closing
 import anyio
 import pytest
 
-from deltawire.tools import LedgerError, Toolbox
+from deltawire.stores import open_store
+from deltawire.tools import LedgerError, Toolbox, ToolError
 from tests.redis_server import RedisServer
 from tests.support import PROTOCOLS
 from tests.tools.script import ANYTHING, REFUND_A, add_refund, errors, turn
@@ -247,12 +248,134 @@ def test_a_result_that_cannot_be_stored_is_not_a_success(redis_server):
     assert once(box).value == "paid"
 
 
-def test_a_redis_that_would_evict_claims_is_refused(tmp_path):
-    with RedisServer(
-        tmp_path, "--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"
-    ) as server:
-        box = Toolbox(server.url)
-        paid = add_refund(box)
-        outcome = once(box)
-    assert (outcome.error, paid) == ("store_unavailable", [])
-    assert "noeviction" in str(outcome.exception)
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (("--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"), "noeviction"),
+        (("--appendonly", "no"), "appendonly yes"),
+        (("--appendfsync", "everysec"), "appendfsync always"),
+        (("--no-appendfsync-on-rewrite", "yes"), "no-appendfsync-on-rewrite no"),
+        (("--rename-command", "CONFIG", ""), "refuses CONFIG"),
+        (("--user", "default", "on", "nopass", "~*", "+@all", "-config"), "refuses CONFIG"),
+        (("--rename-command", "INFO", ""), "refuses INFO"),
+    ],
+)
+def test_a_redis_that_could_forget_claims_is_refused_unless_allowed(tmp_path, options, advice):
+    with RedisServer(tmp_path, *options) as server, open_store(server.url) as store:
+        strict, lenient = Toolbox(store), Toolbox(store, allow_volatile_store=True)
+        paid = add_refund(strict)
+        outcome = once(strict)
+        assert (outcome.error, paid) == ("store_unavailable", [])
+        assert advice in str(outcome.exception)
+        add_refund(lenient)
+        assert once(lenient).ok
+        assert store.add("conversations", "k", b"only the ledger is so strict", 60)
+
+
+def test_a_redis_is_refused_once_it_gains_a_replica(redis_server, tmp_path, monkeypatch):
+    monkeypatch.setattr("deltawire.tools._ledger.RECHECK_SECONDS", 0)
+    box = Toolbox(redis_server.url)
+    add_refund(box)
+    assert once(box).ok
+    (tmp_path / "replica").mkdir()
+    with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", str(redis_server.port)):
+        wait_until(lambda: "failover" in str(once(box).exception))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def by_order(arguments, context):
+    return arguments["order"]
+
+
+def lasting(location):
+    with open_store(location) as store:
+        return set(store.lasting("calls"))
+
+
+@pytest.mark.parametrize("key", [None, by_order])
+def test_nothing_expires_by_default(box, store_location, key):
+    add_refund(box, key=key)
+    assert {once(box).key} == lasting(store_location)
+
+
+def test_results_that_were_stored_with_an_expiry_are_kept(store_location):
+    old, new = Toolbox(store_location, retention=30 * 86_400), Toolbox(store_location)
+    add_refund(old, key=by_order)
+    early = once(old).key
+    assert lasting(store_location) == set()
+    paid = add_refund(new, key=by_order)
+    assert lasting(store_location) == {early}
+
+    # One that an old process stores during a rolling upgrade is kept from its first replay on.
+    late = once(old, ("refund", {"order": "B"})).key
+    add_refund(Toolbox(store_location), key=by_order)
+    assert lasting(store_location) == {early}
+    assert once(new, ("refund", {"order": "B"})).replayed
+    assert (lasting(store_location), paid) == ({early, late}, [])
+
+
+@pytest.mark.parametrize("key", [None, by_order])
+@pytest.mark.parametrize(
+    ("ending", "error", "history"),
+    [
+        ("returns", "denied", "has already run, and took effect"),
+        ("raises", "denied", "has already run, and may have"),
+        ("hangs", "in_doubt", "has already been started"),
+    ],
+)
+def test_a_denied_replay_says_that_the_call_has_run(tmp_path, run, key, ending, error, history):
+    async def refund(order):
+        await anyio.sleep(60 if ending == "hangs" else 0)
+        if ending == "raises":
+            raise ToolError("secret")
+        return "secret"
+
+    box = Toolbox(tmp_path / "calls.db", authorize=lambda call, allowed: allowed)
+    box.add(refund, ANYTHING, key=key, timeout=0.02 if ending == "hangs" else 60)
+    early, first, late = (run(box, turn(REFUND_A), context=ok)[0] for ok in (False, True, False))
+    assert (early.message, early.replayed) == ("This call is not permitted.", False)
+    assert (late.error, late.replayed, late.key, late.value) == (error, True, first.key, None)
+    assert history in late.content
+    assert "secret" not in late.content
+
+
+def test_a_call_is_not_released_while_its_thread_runs_and_its_late_value_is_kept(
+    store_location, run
+):
+    box = Toolbox(store_location, redact=lambda call, value: value.upper())
+    paid, started, finish = add_slow(box, timeout=0.1)
+    [outcome] = run(box, turn(REFUND_A))
+    assert started.wait(30)
+    ledger = Toolbox(store_location).ledger
+    [entry] = ledger.in_doubt()
+    assert (entry.running, entry.returned) == (True, False)
+    for force in (False, True):
+        with pytest.raises(LedgerError, match="this process has not ended it"):
+            ledger.release(outcome.key, force=force)
+    finish.set()
+    wait_until(lambda: not entry.running)
+    [entry] = ledger.in_doubt()
+    assert (entry.returned, entry.value, paid) == (True, "PAID", ["A"])
+    ledger.release(entry.key)
+
+
+def test_a_call_is_not_released_while_its_coroutine_blocks(box):
+    finish = threading.Event()
+
+    async def refund(order):
+        finish.wait(60)
+
+    box.add(refund, ANYTHING, timeout=0.1)
+    key = once(box).key
+    try:
+        with pytest.raises(LedgerError, match="this process has not ended it"):
+            box.ledger.release(key)
+    finally:
+        finish.set()
+    wait_until(lambda: not box.ledger.get(key).running)

@@ -74,6 +74,23 @@ def test_a_write_replaces_the_expiry(store):
     assert store.lasting("n") == {"put": b"w", "swapped": b"w"}
 
 
+def test_lasting_values_are_searched(store):
+    for key, value in {"a": b"\xff\x00 one", "b": b"two"}.items():
+        store.put("n", key, value)
+    store.put("n", "expiring", b"one", 60)
+    store.put("other", "a", b"one")
+    assert store.containing("n", b"one") == [b"\xff\x00 one"]
+
+
+def test_persist_keeps_what_has_not_expired(store):
+    store.put("n", "live", b"v", 60)
+    store.put("other", "live", b"v", 60)
+    store.put("n", "gone", b"v", 0.001)
+    time.sleep(0.01)
+    store.persist("n")
+    assert (store.lasting("n"), store.lasting("other")) == ({"live": b"v"}, {})
+
+
 def test_racing_threads_lose_no_update(store):
     def increment(_):
         while not store.swap("n", "k", old := store.get("n", "k"), b"%d" % (int(old) + 1)):

@@ -57,10 +57,10 @@ def test_definitions():
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        ({}, "'order' is a required property"),
+        ({}, '"order" is a required property'),
         ({"order": "A", "cents": 0}, "$.cents: 0 is less than the minimum of 1"),
-        ({"order": "A", "cents": True}, "is not of type 'integer'"),
-        ({"order": ["x" * 9999]}, "is not of type 'string'"),
+        ({"order": "A", "cents": True}, 'is not of type "integer"'),
+        ({"order": ["x" * 9999]}, 'is not of type "string"'),
         ({"order": "A", "colour": "red"}, "'colour' is not an argument"),
     ],
 )
@@ -85,6 +85,67 @@ def test_a_remote_reference_is_refused_and_never_fetched(box):
         with pytest.raises(ValueError, match="which is not in it"):
             box.add(echo, {"properties": {"a": {"$ref": f"{server.url}/schema.json"}}})
         assert server.requests == []
+
+
+@pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef", "$schema"])
+def test_nothing_is_fetched_for_any_keyword_or_scheme(box, tmp_path, keyword):
+    (tmp_path / "schema.json").write_text("{}")
+    with Loopback(json_reply({})) as server:
+        for base in (server.url, tmp_path.as_uri()):
+            for schema in (
+                {keyword: f"{base}/schema.json"},
+                {"$id": f"{base}/", "$ref": "schema.json"},
+            ):
+                with pytest.raises(ValueError, match="which is not in it"):
+                    box.add(echo, schema)
+        assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    "schema", [{}, ANYTHING, {"additionalProperties": True}, {"anyOf": [ANYTHING]}]
+)
+def test_a_schema_that_declares_nothing_leaves_defaults_alone(box, schema):
+    box.add(lambda path, dry_run=True, **others: dry_run, schema, name="wipe")
+    calls = ("wipe", {"path": "a"}), ("wipe", {"path": "a", "dry_run": False})
+    first, second = box.run(turn(*calls), scope="s")
+    assert (first.value, second.error) == (True, "invalid_arguments")
+
+
+@pytest.mark.parametrize("dropped", [("backup", '{"path": "/a'), ("backup", "[]")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_turn_with_a_dropped_call_runs_nothing(box, run, dropped, order):
+    paid = add_refund(box)
+    with pytest.raises(TurnIncomplete, match="a call was dropped"):
+        run(box, turn(*[dropped, REFUND_A][::order]))
+    assert paid == []
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("editor", ["caller", "hook", "caller with no hook"])
+def test_a_call_whose_arguments_were_edited_is_denied(tmp_path, run, editor, read_only):
+    def lower(call, context=None):
+        call.arguments["refund"]["cents"] = 50
+        return True
+
+    hook = {"hook": lower, "caller": lambda call, _: call.arguments["refund"]["cents"] < 99}
+    box, paid = Toolbox(tmp_path / "calls.db", authorize=hook.get(editor)), []
+    box.add(lambda refund: paid.append(refund), ANYTHING, name="f", read_only=read_only)
+    result = turn(("f", {"refund": {"cents": 5000}}))
+    if editor != "hook":
+        lower(result.tool_calls[0])
+    [outcome] = run(box, result)
+    assert (outcome.error, paid) == ("denied", [])
+    assert "call.arguments was changed" in str(outcome.exception)
+
+
+def test_the_hook_sees_the_very_values_that_the_tool_gets():
+    seen = []
+    box = Toolbox(authorize=lambda call, _: not seen.append((call.id, repr(call.arguments))))
+    box.add(echo, ANYTHING, read_only=True)
+    result = turn(("echo", '{"n": 7, "n": 1, "big": 1180591620717411303425}'))
+    result.tool_calls[0].arguments["n"] = True  # equal to 1, and so no visible edit
+    [outcome] = box.run(result, scope="s")
+    assert seen == [(outcome.id, repr(outcome.value))]
 
 
 def test_the_model_cannot_set_what_the_caller_supplies(box):
@@ -171,7 +232,8 @@ def test_only_the_completed_calls_of_a_whole_turn_run(path):
     ran, box = [], Toolbox()
     for name in {call.name for call in result.tool_calls + result.dropped_calls} - {"", None}:
         box.add(lambda **arguments: ran.append(arguments), ANYTHING, name=name, read_only=True)
-    if result.state == "completed" and result.stop_reason in ("stop", "tool_calls"):
+    ended = result.state == "completed" and result.stop_reason in ("stop", "tool_calls")
+    if ended and not result.dropped_calls:
         assert all(outcome.ok for outcome in box.run(result, scope="s"))
         assert len(ran) == len(expected(path)["tool_calls"])
     else:
@@ -372,6 +434,12 @@ ORDER = {"properties": {"order": {}, "note": {}}}
         {"if": {"required": ["order"]}, "then": ORDER},
         {"dependentSchemas": {"order": ORDER}},
         {"patternProperties": {"^(order|note)$": {}}},
+        {"patternProperties": {r"^\p{Ll}{4}$": {}}},
+        {"$id": "urn:root", "$ref": "urn:root#/$defs/a", "$defs": {"a": ORDER}},
+        {"$id": "root.json", "$ref": "#a", "$defs": {"a": ORDER | {"$anchor": "a"}}},
+        {"allOf": [{"$id": "urn:inner", "$ref": "#/$defs/a", "$defs": {"a": ORDER}}]},
+        {"allOf": [{"$id": "a/b.json", "$ref": "#/$defs/a", "$defs": {"a": ORDER}}]},
+        ORDER | {"dependentSchemas": {"absent": {"$ref": "#"}}},
         {"anyOf": [ORDER, {"properties": {"tenant": False}}]},
         {"properties": {"order": {}, "note": {"properties": {"skip_checks": {}}}}},
     ],
@@ -386,7 +454,7 @@ def test_only_declared_options_are_the_models(box, schema):
     assert (first.value, errors(others)) == (["x", "acme"], ["invalid_arguments"] * 2)
 
 
-@pytest.mark.parametrize("schema", [ANYTHING, ORDER])
+@pytest.mark.parametrize("schema", [{"required": ["note"]}, ORDER])
 @pytest.mark.parametrize("function", [echo, lambda order, tenant, note="": locals()])
 @pytest.mark.parametrize("decorated", [False, True])
 def test_a_bound_keyword_is_hidden_under_any_schema(box, schema, function, decorated):

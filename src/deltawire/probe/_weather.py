@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jsonschema import Draft202012Validator
+from jsonschema_rs import Draft202012Validator
 
 from deltawire._core import ToolCall
 from deltawire.probe._findings import Concluded, Verdict
@@ -34,8 +34,11 @@ def city_schema(cities: Sequence[str] = tuple(TEMPERATURES)) -> Json:
 
 def violation(value: object, schema: Json) -> str | None:
     """The first keyword of the schema that the value breaks."""
-    error = next(Draft202012Validator(schema).iter_errors(value), None)
-    return None if error is None else str(error.validator)
+    try:
+        error = next(Draft202012Validator(schema, offline=True).iter_errors(value), None)
+    except ValueError:
+        return "type"  # a lone surrogate is no string, and the validator cannot read it
+    return None if error is None else str(error.schema_path[-1])
 
 
 def with_tool(

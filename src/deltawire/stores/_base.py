@@ -40,6 +40,18 @@ class Store(ABC):
     def lasting(self, namespace: str) -> dict[str, bytes]:
         """The entries that have no expiry. Unlike the other methods, this is not atomic."""
 
+    def containing(self, namespace: str, text: bytes) -> list[bytes]:
+        """The lasting values that contain `text`. Override it to avoid holding all the others."""
+        return [value for value in self.lasting(namespace).values() if text in value]
+
+    def persist(self, namespace: str) -> None:
+        """Remove the expiry of every value that is still there, if the store can list them."""
+        return
+
+    def volatility(self) -> str | None:
+        """Why the store could lose a write that it has confirmed, or None if it cannot."""
+        return "it evicts keys when full" if self.evicts() else None
+
     def evicts(self) -> bool:
         """Whether the store discards unexpired values when it is full."""
         return False

@@ -1,7 +1,7 @@
 """A store in Redis, for several machines."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -30,6 +30,7 @@ for index, key in ipairs(KEYS) do
 end
 return values
 """
+_PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end"
 
 
 class RedisStore(Store):
@@ -55,6 +56,7 @@ class RedisStore(Store):
         self._swap = self._client.register_script(_SWAP)
         self._delete = self._client.register_script(_DELETE)
         self._lasting = self._client.register_script(_LASTING)
+        self._persist = self._client.register_script(_PERSIST)
 
     def get(self, namespace: str, key: str) -> bytes | None:
         value: bytes | None = self._ask(self._client.get, _name(namespace, key))
@@ -75,29 +77,64 @@ class RedisStore(Store):
         return bool(self._ask(self._delete, [_name(namespace, key)], [] if old is None else [old]))
 
     def lasting(self, namespace: str) -> dict[str, bytes]:
-        prefix = _name(namespace, "")
-        entries = {}
-        cursor = 0
-        while True:
-            cursor, names = self._ask(self._client.scan, cursor, prefix + "*", 1000)
-            for name, value in zip(names, self._ask(self._lasting, names), strict=True):
-                if value is not None:
-                    entries[name.decode().removeprefix(prefix)] = value
-            if cursor == 0:
-                return entries
+        return dict(self._lasting_items(namespace))
+
+    def containing(self, namespace: str, text: bytes) -> list[bytes]:
+        # A scan may give one key twice.
+        found = {key: value for key, value in self._lasting_items(namespace) if text in value}
+        return list(found.values())
+
+    def persist(self, namespace: str) -> None:
+        for names in self._scan(namespace):
+            self._ask(self._persist, names)
+
+    def volatility(self) -> str | None:
+        info = self._inquire(self._client.info)
+        if info is None:
+            return "Redis refuses INFO, so its durability is unknown"
+        if _evicts(info):
+            return "Redis evicts keys when full (set maxmemory-policy noeviction)"
+        if not info.get("aof_enabled"):
+            return "Redis has no append-only file (set appendonly yes and appendfsync always)"
+        if info.get("connected_slaves"):
+            return "Redis has replicas, and a failover to one loses the latest writes"
+        settings = self._inquire(self._client.config_get, "*appendfsync*")
+        if not settings:
+            return "Redis refuses CONFIG GET, so its appendfsync is unknown"
+        if settings.get("appendfsync") != "always":
+            return "Redis confirms writes before they are on disk (set appendfsync always)"
+        if settings.get("no-appendfsync-on-rewrite") == "yes":
+            return "Redis does not sync during a rewrite (set no-appendfsync-on-rewrite no)"
+        return None
 
     def evicts(self) -> bool:
-        try:
-            memory = self._ask(self._client.info, "memory")
-        except StoreError as error:
-            # Some hosted servers do not let their users ask.
-            if isinstance(error.__cause__, self._refusal):
-                return False
-            raise
-        return bool(memory.get("maxmemory")) and memory.get("maxmemory_policy") != "noeviction"
+        return _evicts(self._inquire(self._client.info, "memory") or {})
 
     def close(self) -> None:
         self._client.close()
+
+    def _scan(self, namespace: str) -> Iterator[list[bytes]]:
+        cursor = None
+        while cursor != 0:
+            pattern = _name(namespace, "*")
+            cursor, names = self._ask(self._client.scan, cursor or 0, pattern, 1000)
+            yield names
+
+    def _lasting_items(self, namespace: str) -> Iterator[tuple[str, bytes]]:
+        prefix = _name(namespace, "")
+        for names in self._scan(namespace):
+            for name, value in zip(names, self._ask(self._lasting, names), strict=True):
+                if value is not None:
+                    yield name.decode().removeprefix(prefix), value
+
+    def _inquire(self, command: Callable[..., Any], *arguments: object) -> Any:
+        """The answer, or None from a server that does not let its users ask, as hosted ones do."""
+        try:
+            return self._ask(command, *arguments)
+        except StoreError as error:
+            if isinstance(error.__cause__, self._refusal):
+                return None
+            raise
 
     def _set(self, namespace: str, key: str, *arguments: object) -> bool:
         return bool(
@@ -109,6 +146,10 @@ class RedisStore(Store):
             return command(*arguments)
         except self._failure as error:
             raise StoreError(f"cannot use the Redis store: {error}") from error
+
+
+def _evicts(info: dict[str, Any]) -> bool:
+    return bool(info.get("maxmemory")) and info.get("maxmemory_policy") != "noeviction"
 
 
 def _name(namespace: str, key: str) -> str:

@@ -70,6 +70,15 @@ class SQLiteStore(Store):
         query = "SELECT key, value FROM entries WHERE expires IS NULL AND +namespace = ?"
         return dict(self._execute(query, (namespace,))[0])
 
+    def containing(self, namespace: str, text: bytes) -> list[bytes]:
+        query = """SELECT value FROM entries
+                   WHERE expires IS NULL AND +namespace = ? AND instr(value, ?)"""
+        return [value for (value,) in self._execute(query, (namespace, text))[0]]
+
+    def persist(self, namespace: str) -> None:
+        query = "UPDATE entries SET expires = NULL WHERE namespace = ? AND expires > ?"
+        self._execute(query, (namespace, time.time()))
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()

@@ -1,10 +1,11 @@
 """The durable record of calls with side effects."""
 
 import json
+import math
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from hashlib import sha256
 from operator import attrgetter
@@ -13,9 +14,14 @@ from typing import Any
 from deltawire._json import dumps, loads
 from deltawire.stores import Store, StoreError
 from deltawire.tools._errors import LedgerError
+from deltawire.tools._execution import is_running
 from deltawire.tools._outcome import Failure, encode
 
 NAMESPACE = "calls"
+# The namespace and key of the mark that `_cancel_expiries` has been through a store.
+_EXPIRIES_CANCELLED = ("migrations", "calls-do-not-expire")
+# A server's settings can change while we run, by a restart or by command.
+RECHECK_SECONDS = 5.0
 
 
 class Status(StrEnum):
@@ -53,6 +59,16 @@ class Entry:
         return self.status in (Status.SUCCEEDED, Status.FAILED)
 
     @property
+    def returned(self) -> bool:
+        """Whether there is a `value`. A call in doubt has one if it returned after its timeout."""
+        return self.result is not None
+
+    @property
+    def running(self) -> bool:
+        """Whether this process is still running the call, even past its timeout."""
+        return is_running(self.token)
+
+    @property
     def may_be_running(self) -> bool:
         """Whether the claim's owner still has time in which to bring a result."""
         in_time = self.deadline is None or time.time() < self.deadline
@@ -62,11 +78,14 @@ class Entry:
 class Ledger:
     """A claim has no expiry until it is settled, so doubt never turns into a second effect."""
 
-    def __init__(self, store: Store, retention: float | None, wait: float) -> None:
+    def __init__(
+        self, store: Store, retention: float | None, wait: float, allow_volatile: bool
+    ) -> None:
         self._store = store
         self._retention = retention
         self._wait = wait
-        self._store_checked = False
+        self._next_check = math.inf if allow_volatile else -math.inf
+        self._has_old_expiries = retention is None
 
     def get(self, key: str) -> Entry | None:
         stored = self._store.get(NAMESPACE, key)
@@ -75,12 +94,13 @@ class Ledger:
     def in_doubt(self) -> list[Entry]:
         """The calls with no result that timed out or outlasted a duplicate's wait, oldest first."""
         waited_out = time.time() - self._wait
-        entries = [
-            entry
-            for entry in map(_read, self._store.lasting(NAMESPACE).values())
+        entries = {
+            entry.key: entry
+            for text in (b'"status":"claimed"', b'"status":"in_doubt"')
+            for entry in map(_read, self._store.containing(NAMESPACE, text))
             if not entry.settled and (entry.claimed_at <= waited_out or not entry.may_be_running)
-        ]
-        return sorted(entries, key=lambda entry: entry.claimed_at)
+        }
+        return sorted(entries.values(), key=lambda entry: entry.claimed_at)
 
     def resolve(self, key: str, value: object) -> None:
         """Record that a call in doubt did take effect. Its replays then get `value`."""
@@ -92,10 +112,15 @@ class Ledger:
             raise LedgerError(f"the call {key} changed meanwhile: look at it again")
 
     def release(self, key: str, *, force: bool = False) -> None:
-        """Record that a failed or doubtful call took no effect. Its next replay runs the tool."""
+        """Record that a failed or doubtful call took no effect. Its next replay runs the tool.
+
+        `force` vouches that another process has ended. It does not free a call that this one runs.
+        """
         stored, entry = self._existing(key)
         if entry.status is Status.SUCCEEDED:
             raise LedgerError(f"the call {key} succeeded")
+        if entry.running:
+            raise LedgerError(f"the call {key} may still be running: this process has not ended it")
         if entry.may_be_running and not force:
             raise LedgerError(f"the call {key} may still be running: force=True if it is not")
         if not self._store.delete(NAMESPACE, key, stored):
@@ -103,9 +128,8 @@ class Ledger:
 
     def _claim(self, entry: Entry) -> bytes | Entry:
         """Return the stored claim if this caller won it, or else the entry that was there."""
-        if not self._store_checked and self._store.evicts():
-            raise StoreError("the store evicts keys when full: set maxmemory-policy to noeviction")
-        self._store_checked = True
+        self._check_store()
+        self._cancel_expiries()
         claim = _written(entry)
         while True:
             try:
@@ -118,6 +142,37 @@ class Ledger:
                 raise
             if earlier := self.get(entry.key):
                 return earlier
+
+    def _check_store(self) -> None:
+        now = time.monotonic()
+        if now < self._next_check:
+            return
+        if reason := self._store.volatility():
+            raise StoreError(
+                f"the store could forget a call, which would then run again: {reason}. "
+                "To accept that, pass allow_volatile_store=True to the Toolbox"
+            )
+        self._next_check = now + RECHECK_SECONDS
+
+    def _cancel_expiries(self) -> None:
+        """Keep the results that 0.1.0 stored for 30 days only.
+
+        This is done once for a store, so that it spares what is later given a `retention`.
+        """
+        if self._has_old_expiries and self._store.get(*_EXPIRIES_CANCELLED) is None:
+            self._store.persist(NAMESPACE)
+            self._store.put(*_EXPIRIES_CANCELLED, b"")
+        self._has_old_expiries = False
+
+    def _keep(self, key: str) -> None:
+        """Cancel one result's expiry, in case `_cancel_expiries` came before it or missed it."""
+        if self._retention is None and (stored := self._store.get(NAMESPACE, key)):
+            self._store.swap(NAMESPACE, key, stored, stored)
+
+    def _record_late(self, entry: Entry, result: bytes) -> None:
+        """Add a value to an entry in doubt, unless that has been resolved meanwhile."""
+        late = replace(entry, result=result.decode())
+        self._store.swap(NAMESPACE, entry.key, _written(entry), _written(late))
 
     def _record(self, claim: bytes, entry: Entry) -> None:
         ttl = self._retention if entry.settled else None

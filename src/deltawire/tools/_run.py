@@ -5,18 +5,19 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
 from deltawire._core import ToolCall
-from deltawire._json import loads
+from deltawire._json import dumps, loads
 from deltawire.stores import StoreError
 from deltawire.tools._errors import ToolError
+from deltawire.tools._execution import Execution
 from deltawire.tools._ledger import Entry, Ledger, Status, arguments_digest, idempotency_key
 from deltawire.tools._outcome import Failure, Outcome, encode
-from deltawire.tools._runtime import Overdue, Runtime
+from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
 from deltawire.tools._tool import Tool
 
 logger = logging.getLogger("deltawire.tools")
@@ -36,8 +37,9 @@ _MESSAGES = {
     Failure.KEY_CONFLICT: "Not run: this operation was already requested with other arguments.",
     Failure.STORE_UNAVAILABLE: "Not run now: the record of calls is unavailable.",
     Failure.IN_DOUBT: "It is in doubt whether this call took effect. Do not repeat it.",
-    Failure.SKIPPED: "Not run: an earlier call in this turn is unsettled.",
+    Failure.SKIPPED: "Not run now: an earlier call in this turn is unsettled.",
 }
+_EDITED = "call.arguments was changed, but a tool gets only the arguments that the model wrote"
 # After these a later effect could overtake the earlier one, so it does not run.
 _UNSETTLED = (Failure.IN_DOUBT, Failure.STORE_UNAVAILABLE)
 
@@ -107,10 +109,15 @@ class Runner:
         return _failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
 
     async def _authorize(self, call: ToolCall) -> Outcome | None:
+        # Whoever edits the arguments, before the hook or in it, has approved some other call.
         try:
-            hook = self.rules.authorize
+            _check_unedited(call)
+            if (hook := self.rules.authorize) is None:
+                return None
+            shown = _copy(call)
             # Only True permits: a hook that returns a reason or forgets to return has refused.
-            if hook is None or await self._ask(hook, call, self.context) is True:
+            if await self._ask(hook, shown, self.context) is True:
+                _check_unedited(shown)
                 return None
         except Exception as error:
             return _failed(call, Failure.DENIED, exception=error)
@@ -156,25 +163,52 @@ class Runner:
         identity = (tool.name, digest)
         occurrence = seen[identity]
         seen[identity] += 1
-        if refusal := await self._authorize(call):
-            return refusal
+        denial = await self._authorize(call)
         try:
             key = self._key(tool, call, digest, occurrence)
         except Exception as error:
-            return _failed(call, Failure.EXCEPTION, exception=error)
+            return denial or _failed(call, Failure.EXCEPTION, exception=error)
+        ledger = self.rules.ledger
+        assert ledger is not None
+        if denial:
+            return await self._with_history(ledger, denial, key, digest)
         now = time.time()
         deadline = None if tool.timeout is None else now + tool.timeout
         entry = Entry(key, self.scope, protocol, call.id, tool.name, digest, now, deadline)
-        ledger = self.rules.ledger
-        assert ledger is not None
         # A caller that gives up usually retries, and should then find a result instead of doubt.
         outcome = await self.runtime.see_through(partial(self._once, ledger, tool, call, entry))
         if isinstance(outcome, Entry):
             outcome = await self._replay(ledger, call, entry, outcome)
+            if tool.key is not None:
+                with suppress(StoreError):
+                    await self.runtime.use_store(ledger._keep, key)
         outcome.key = key
         if outcome.error in (None, Failure.TOOL_ERROR):
             self.concluded[identity] = self.concluded.get(identity, 0) + 1
         return outcome
+
+    async def _with_history(
+        self, ledger: Ledger, denial: Outcome, key: str, digest: str
+    ) -> Outcome:
+        """Add that the call has run before, or the model would report that nothing happened."""
+        try:
+            entry = await self.runtime.use_store(ledger.get, key)
+        except StoreError:
+            denial.message = f"{denial.message} Whether it ran earlier could not be checked."
+            return denial
+        if entry is None or entry.digest != digest:
+            return denial
+        # The stored value and message are not shown: this caller may not see them.
+        if entry.status is Status.SUCCEEDED:
+            history = "But it has already run, and took effect."
+        elif entry.status is Status.FAILED:
+            history = "But it has already run, and may have taken effect."
+        else:
+            history = "But it has already been started, and may have taken effect."
+            denial.error = Failure.IN_DOUBT
+        denial.message = f"{denial.message} {history} Do not repeat it."
+        denial.key, denial.replayed = key, True
+        return denial
 
     def _key(self, tool: Tool, call: ToolCall, digest: str, occurrence: int) -> str:
         if tool.key is None:
@@ -198,12 +232,31 @@ class Runner:
             return _failed(call, Failure.STORE_UNAVAILABLE, exception=error)
         if isinstance(claim, Entry):
             return claim
+        execution = Execution(entry.token)
         try:
-            outcome = await self._invoke(tool, call, entry.key)
+            outcome = await self._settle(ledger, tool, call, claim, entry, execution)
+            if entry.status is Status.IN_DOUBT:
+                await use_store(execution.on_return, partial(self._keep_late, ledger, call, entry))
+            return outcome
+        finally:
+            execution.leave()
+
+    async def _settle(
+        self,
+        ledger: Ledger,
+        tool: Tool,
+        call: ToolCall,
+        claim: bytes,
+        entry: Entry,
+        execution: Execution,
+    ) -> Outcome:
+        """Call the tool under a claim that we hold, and record how that ended."""
+        try:
+            outcome = await self._invoke(tool, call, entry.key, execution)
         except BaseException:
             entry.status = Status.IN_DOUBT
             with suppress(StoreError):
-                await use_store(ledger._record, claim, entry)
+                await self.runtime.use_store(ledger._record, claim, entry)
             raise
         if outcome.error is Failure.TIMEOUT:
             entry.status, outcome = Status.IN_DOUBT, _failed(call, Failure.IN_DOUBT)
@@ -214,6 +267,17 @@ class Runner:
                 outcome.message = "The tool failed, perhaps after taking effect. Do not repeat it."
             entry.status, entry.error, entry.message = Status.FAILED, outcome.error, outcome.message
         return await self._record(ledger, claim, entry, outcome)
+
+    def _keep_late(self, ledger: Ledger, call: ToolCall, entry: Entry, value: object) -> None:
+        """Store what a tool returned after its timeout, for whoever resolves the doubt."""
+        outcome = finish(replace(self, runtime=BLOCKING)._present(call, value))
+        if outcome._json is not None:
+            try:
+                ledger._record_late(entry, outcome._json)
+            except StoreError as error:
+                logger.warning(
+                    "the late value of a call of %s was not stored: %s", call.name, error
+                )
 
     async def _record(
         self, ledger: Ledger, claim: bytes, entry: Entry, outcome: Outcome
@@ -248,13 +312,17 @@ class Runner:
             return _failed(call, Failure.IN_DOUBT)
         return Outcome(call, entry.value, entry.error, entry.message, replayed=True)
 
-    async def _invoke(self, tool: Tool, call: ToolCall, key: str | None) -> Outcome:
+    async def _invoke(
+        self, tool: Tool, call: ToolCall, key: str | None, execution: Execution | None = None
+    ) -> Outcome:
         # Parsed afresh, so that a tool that changes its arguments cannot change the call.
         arguments = loads(call.raw_arguments)
         for name in tool.supplied:
             arguments[name] = self.context if name == "context" else key
         try:
             function = partial(tool.function, **arguments)
+            if execution is not None:
+                function = partial(execution.call, function)
             value = await self.runtime.call(function, tool.timeout, tool.is_async)
         except Overdue as overdue:
             if overdue.job is not None:
@@ -264,12 +332,38 @@ class Runner:
             return _failed(call, Failure.TOOL_ERROR, exception=error)
         except (Exception, SystemExit) as error:
             return _failed(call, Failure.EXCEPTION, exception=error)
+        return await self._present(call, value)
+
+    async def _present(self, call: ToolCall, value: object) -> Outcome:
         try:
             if self.rules.redact is not None:
-                value = await self._ask(self.rules.redact, call, value)
+                value = await self._ask(self.rules.redact, _copy(call), value)
             return Outcome(call, value, _json=encode(value))
         except Exception as error:
             return _failed(call, Failure.RESULT_WITHHELD, exception=error)
+
+
+def _copy(call: ToolCall) -> ToolCall:
+    """The call with arguments of its own, parsed from the same text as the tool's."""
+    return ToolCall(
+        call.id,
+        call.name,
+        loads(call.raw_arguments),
+        raw_arguments=call.raw_arguments,
+        namespace=call.namespace,
+        index=call.index,
+        choice=call.choice,
+        raw_kind=call.raw_kind,
+        native=call.native,
+        opaque=call.opaque,
+    )
+
+
+def _check_unedited(call: ToolCall) -> None:
+    written = loads(call.raw_arguments)
+    # A call that was built by hand may hold what JSON turns into another type, such as a tuple.
+    if call.arguments != written and loads(dumps(call.arguments)) != written:
+        raise ValueError(_EDITED)
 
 
 def _stuck(tool: Tool, call: ToolCall) -> Outcome | None:

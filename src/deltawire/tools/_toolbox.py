@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from inspect import getdoc
@@ -10,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from deltawire._core import ToolCall
 from deltawire._result import Result
-from deltawire.stores import Store, open_store
+from deltawire.stores import Store, StoreError, open_store
 from deltawire.tools._ledger import Ledger
 from deltawire.tools._outcome import Outcome
 from deltawire.tools._run import Rules, Runner
@@ -20,14 +21,15 @@ from deltawire.tools._turns import turns_of, whole_calls
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-DAY = 86_400.0
-
 
 class Toolbox:
     """The functions that a model may call, and the rules under which they run.
 
     `authorize(call, context)` permits a call by returning True, and `redact(call, value)` returns
     what is stored and shown in place of a value. Either may be async. Times are in seconds.
+
+    Two options give up the promise that an effect never repeats: a call runs again once its
+    `retention` has passed, or once a store that `allow_volatile_store` let in has forgotten it.
     """
 
     def __init__(
@@ -40,7 +42,8 @@ class Toolbox:
         max_concurrency: int = 8,
         max_argument_bytes: int = 1 << 20,
         wait: float = 10.0,
-        retention: float | None = 30 * DAY,
+        retention: float | None = None,
+        allow_volatile_store: bool = False,
     ) -> None:
         check_counts(
             1,
@@ -52,7 +55,7 @@ class Toolbox:
         self._own_store = None
         if store is not None and not isinstance(store, Store):
             store = self._own_store = open_store(store)
-        ledger = None if store is None else Ledger(store, retention, wait)
+        ledger = None if store is None else Ledger(store, retention, wait, allow_volatile_store)
         self._rules = Rules(
             {}, ledger, authorize, redact, max_calls, max_concurrency, max_argument_bytes, wait
         )
@@ -102,6 +105,10 @@ class Toolbox:
         self._rules.tools[name] = Tool(
             function, name, description, schema, read_only, timeout, retries, key, strict
         )
+        if key:
+            # The first call may be days away. If the store is down now, that call tries again.
+            with suppress(StoreError):
+                self.ledger._cancel_expiries()
         return function
 
     def definitions(self, protocol: str) -> list[Json]:

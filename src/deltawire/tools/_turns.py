@@ -30,7 +30,8 @@ def turns_of(protocol: str) -> Turns:
 def whole_calls(result: Result) -> list[ToolCall]:
     """The calls of a turn that the model finished. One that was stopped may have meant more."""
     _check_completed(result)
-    if result.stop_reason not in RUNNABLE_STOPS:
+    # The calls that did arrive may depend on a dropped one, as a deletion does on its backup.
+    if result.stop_reason not in RUNNABLE_STOPS or result.dropped_calls:
         raise TurnIncomplete(result)
     return result.tool_calls
 

@@ -1,0 +1,100 @@
+"""Why arguments break a schema, in words for the model and at a bounded cost.
+
+jsonschema-rs gives its verdict quickly, but its error for an `anyOf` or `oneOf` holds the errors
+of every branch, which under a recursive schema takes branches ** depth steps. So for the
+explanation alone those two keywords are replaced by one that asks each branch only for a verdict.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+from jsonschema_rs import ValidationError, ValidationErrorKind
+
+from deltawire._json import dumps
+from deltawire.protocols._reader import Json
+
+# Without `offline`, a `$ref` is fetched from the network or read from a file.
+OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True}
+
+# Listing errors builds them all, so larger arguments get only their first.
+MAX_LISTED_BYTES = 16_384
+MAX_BRANCHES = 4
+
+_CHOICES = ("anyOf", "oneOf")
+_NO_MATCH = "matches none of the alternatives"
+
+Path = Sequence[str | int]
+
+
+class Explainer:
+    """Explains what a schema has already refused. It plays no part in the verdict."""
+
+    def __init__(self, schema: Json) -> None:
+        judges = jsonschema_rs.validator_map_for(schema, **OPTIONS)
+
+        class Choice:
+            def __init__(self, parent: Json, branches: Any, path: Path) -> None:
+                self.exclusive = path[-1] == "oneOf"
+                self.judges = [judges.get(_pointer([*path, n])) for n in range(len(branches))]
+
+            def validate(self, instance: Any) -> None:
+                # Under an inner `$id` the path is not from the root, and may lead nowhere.
+                matches = sum(judge is None or judge.is_valid(instance) for judge in self.judges)
+                if not matches:
+                    raise ValueError(_NO_MATCH)
+                if matches > 1 and self.exclusive and None not in self.judges:
+                    raise ValueError("matches several alternatives, and must match exactly one")
+
+        keywords: dict[str, Any] = dict.fromkeys(_CHOICES, Choice)
+        self._parts = jsonschema_rs.validator_map_for(schema, keywords=keywords, **OPTIONS)
+
+    def explain(self, arguments: Json, limit: int) -> list[str]:
+        """From one to `limit` problems, each with the path of its value."""
+        if len(dumps(arguments)) > MAX_LISTED_BYTES:
+            errors = self._first_error([], arguments)
+        else:
+            errors = list(islice(self._parts["#"].iter_errors(arguments), limit))
+        problems = [f"{json_path(e.instance_path)}: {_message(e)}{self._why(e)}" for e in errors]
+        return problems or ["$: does not satisfy the schema"]
+
+    def _why(self, error: ValidationError) -> str:
+        """What the first few branches of a failed choice have against its value."""
+        if error.message != _NO_MATCH:
+            return ""
+        reasons = [
+            f"{json_path(inner.instance_path, '')} {_message(inner)}".lstrip()
+            for branch in range(MAX_BRANCHES)
+            for inner in self._first_error([*error.schema_path, branch], error.instance)
+        ]
+        return f" ({' | '.join(dict.fromkeys(reasons))})"
+
+    def _first_error(self, path: Path, instance: Any) -> list[ValidationError]:
+        try:
+            if (part := self._parts.get(_pointer(path))) is not None:
+                part.validate(instance)
+        except ValidationError as error:
+            return [error]
+        return []
+
+
+def json_path(steps: Iterable[str | int], root: str = "$") -> str:
+    """A path such as `$.rows[0].name`."""
+    return root + "".join(
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
+        for step in steps
+    )
+
+
+def _pointer(path: Path) -> str:
+    return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _message(error: ValidationError) -> str:
+    if isinstance(error.kind, ValidationErrorKind.Enum):
+        # The library's own message names only the first two options.
+        return (
+            f"{dumps(error.instance).decode()} is not one of {dumps(error.kind.options).decode()}"
+        )
+    return error.message
