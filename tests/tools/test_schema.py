@@ -99,7 +99,7 @@ def test_numbers_are_compared_exactly(schema, good, bad):
         ),
         ({"oneOf": [NUMBER, {"minimum": 0}]}, 1, "$.a: matches several alternatives"),
         ({"$id": "urn:a", "$ref": "#/$defs/b", "$defs": {"b": {"anyOf": [TEXT]}}}, 1, "$"),
-        ({"minLength": 1}, "\ud83d", "half of a surrogate pair"),
+        ({"pattern": "^a$"}, "\ud83d", "half of a surrogate pair"),
         ({"items": TEXT}, [1] * 100_000, "$.a[0]: 1 is not of"),
     ],
     ids=range(7),
@@ -123,3 +123,13 @@ def test_a_recursive_choice_is_not_explored_branch_by_branch(keyword, leaf):
         value = {"arg": value, "op": "not"}
     found = problems({keyword: [*nodes, TEXT]}, value)
     assert ["matches none" in problem for problem in found] == ([] if leaf == "x" else [True])
+
+
+def test_a_fault_that_many_routes_reach_is_reported_once():
+    node = {"type": "object", "properties": {"b": {"$ref": "#/properties/a"}}}
+    value = 1
+    for _ in range(40):
+        value = {"b": value}
+    assert problems({"allOf": [node, node]}, value) == [
+        f'$.a{".b" * 40}: 1 is not of type "object"'
+    ]

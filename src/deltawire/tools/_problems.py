@@ -18,8 +18,10 @@ from deltawire.protocols._reader import Json
 # Without `offline`, a `$ref` is fetched from the network or read from a file.
 OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True}
 
-# Listing errors builds them all, so larger arguments get only their first.
+# Listing errors builds them all, once for each route through the schema. The routes can multiply
+# at each level, so larger or deeper arguments get only their first error.
 MAX_LISTED_BYTES = 16_384
+MAX_LISTED_DEPTH = 5
 MAX_BRANCHES = 4
 
 _CHOICES = ("anyOf", "oneOf")
@@ -52,7 +54,7 @@ class Explainer:
 
     def explain(self, arguments: Json, limit: int) -> list[str]:
         """From one to `limit` problems, each with the path of its value."""
-        if len(dumps(arguments)) > MAX_LISTED_BYTES:
+        if len(dumps(arguments)) > MAX_LISTED_BYTES or _exceeds(arguments, MAX_LISTED_DEPTH):
             errors = self._first_error([], arguments)
         else:
             errors = list(islice(self._parts["#"].iter_errors(arguments), limit))
@@ -85,6 +87,13 @@ def json_path(steps: Iterable[str | int], root: str = "$") -> str:
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
         for step in steps
     )
+
+
+def _exceeds(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    members = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_exceeds(member, depth - 1) for member in members)
 
 
 def _pointer(path: Path) -> str:
