@@ -2,46 +2,39 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from deltawire._core import Assembler, ShapeRule
+from deltawire._errors import MalformedReply, wrong_type
 from deltawire._vocabulary import StopReason
-from deltawire.protocols._reader import WHOLE_STOPS, Json, Reader, as_object, is_error
-from deltawire.protocols.chat.choice import CHOICE_EXTRAS, EXTRAS, Choice, Paths
+from deltawire.protocols._bookkeeping import CHAT_CHUNK, CHAT_SERVING
+from deltawire.protocols._reader import Json, Reader, as_object, is_error
+from deltawire.protocols.chat.choice import Choice, Phase
+from deltawire.protocols.chat.stops import MATCH_FIELDS, STOP_FIELDS
+from deltawire.protocols.chat.usage import read_usage, remainder
+from deltawire.protocols.chat.values import (
+    CHOICE_EXTRAS,
+    DETAIL_EXTRAS,
+    EXTRAS,
+    UNLEARNABLE,
+    Paths,
+    objects,
+)
 
-STOP_REASONS = {
-    **dict.fromkeys(
-        ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "completed"),
-        StopReason.STOP,
-    ),
-    **dict.fromkeys(
-        ("tool_calls", "tool_call", "function_call", "tool_use"), StopReason.TOOL_CALLS
-    ),
-    **dict.fromkeys(
-        ("length", "max_tokens", "max_output_tokens", "model_length", "token_limit"),
-        StopReason.LENGTH,
-    ),
-    **dict.fromkeys(
-        ("content_filter", "safety", "sensitive", "recitation", "refusal"),
-        StopReason.CONTENT_FILTER,
-    ),
-    "pause_turn": StopReason.PAUSE,
-}
-_FAILURES = frozenset({"error", "abort", "network_error", "insufficient_system_resource"})
-
-# Padding and per-chunk bookkeeping: it differs in every frame and says nothing about the reply.
-_NOISE = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
-_CHOICE_NOISE = ("text", "message", "token_ids")
-_CHUNK_FIELDS = frozenset({*_NOISE, *EXTRAS, "object", "model", "choices", "usage", "error"})
-_CHOICE_FIELDS = frozenset({*_CHOICE_NOISE, "index", "delta", "finish_reason", "logprobs"})
+_CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
+_PLAIN_CHOICE = frozenset({"token_ids", "index", "delta", "finish_reason", "logprobs"})
+_CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
+# Together copies each delta's text to the choice. This path leads there from the delta.
+_MIRROR = ("..", "text")
 
 
 @cache
 def _rule(paths: Paths) -> ShapeRule:
     return ShapeRule(
-        [("choices", 0, "delta", *path) for path in paths],
+        [("choices", 0, *(("text",) if path == _MIRROR else ("delta", *path))) for path in paths],
         [
-            *[(name,) for name in _NOISE],
-            *[("choices", 0, name) for name in _CHOICE_NOISE],
+            *[(name,) for name in CHAT_CHUNK],
+            ("choices", 0, "token_ids"),
             ("choices", 0, "delta", "token_id"),
         ],
         ("usage",),
@@ -49,13 +42,18 @@ def _rule(paths: Paths) -> ShapeRule:
 
 
 class ChatReader(Reader):
-    __slots__ = ("choices",)
+    """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
+
+    __slots__ = ("choices", "error", "stray_text", "total")
 
     protocol = "chat"
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
         self.choices: dict[int, Choice] = {}
+        self.total: int | None = None
+        self.stray_text = b""  # lines that are no part of any event
+        self.error: Any = None  # what a choice of the current frame says went wrong
 
     @staticmethod
     def is_response(document: Json) -> bool:
@@ -63,15 +61,20 @@ class ChatReader(Reader):
 
     @staticmethod
     def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
+        matched = native.get("stop_sequence")
         for name, value in native.items():
-            if name in EXTRAS:
-                yield from (f"{name}.{field}" for field in value)
-            elif name not in ("service_tier", "system_fingerprint") and not in_own_protocol:
-                yield name
+            if name not in EXTRAS:
+                if name not in CHAT_SERVING and not in_own_protocol:
+                    yield name
+            elif not (name == DETAIL_EXTRAS and in_own_protocol):
+                for field in value:
+                    if field not in MATCH_FIELDS or value[field] != matched:
+                        yield f"{name}.{field}"
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         stream = self.stream
         entries = payload.get("choices")
+        repeatable = "x_groq" not in payload or not self._read_groq(payload["x_groq"])
         if usage := payload.get("usage"):
             self.read_captured(usage)
         if not entries:
@@ -79,31 +82,18 @@ class ChatReader(Reader):
             return None
         if not stream.started:
             stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
-        failed = event == "error" or ("error" in payload and payload["error"])
-        self._keep_chunk_fields(payload)
-        paths = None
+        stream.keep_fields(payload, _CHUNK_FIELDS, stream.native)
+        if type(entries) is not list:
+            raise wrong_type("choices", entries)
         for entry in entries:
-            index = entry.get("index") or 0
-            choice = self.choices.get(index) or self._add_choice(index)
-            if (delta := entry.get("delta")) is not None:
-                paths = choice.read_delta(delta)
-            else:
-                self._read_without_delta(choice, entry)
-            if logprobs := entry.get("logprobs"):
-                paths = None if choice.read_logprobs(logprobs) else paths
-            if not _CHOICE_FIELDS.issuperset(entry):
-                paths = paths if self._keep_choice_fields(entry) else None
-                failed = failed or entry.get("error")
-            if reason := entry.get("finish_reason"):
-                if delta is not None and paths is None and (message := entry.get("message")):
-                    choice.read_message(message)
-                self._finish(choice, reason)
-                failed = failed or reason.lower() in _FAILURES
-                paths = None
-        if failed:
+            paths = self._read_choice(entry)
+        if not STOP_FIELDS.isdisjoint(payload):
+            repeatable = not self._read_stops(payload) and repeatable
+        if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
-            return None
-        return _rule(paths) if paths and len(entries) == 1 else None
+        elif paths and repeatable and len(entries) == 1:
+            return _rule(paths)
+        return None
 
     def read_response(self, response: Json) -> None:
         if not response.get("choices"):
@@ -112,92 +102,147 @@ class ChatReader(Reader):
         if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
             self._complete()
 
-    def read_captured(self, usage: Json) -> None:
-        if not isinstance(usage, dict):
-            return
-        prompt = as_object(usage.get("prompt_tokens_details"))
-        cached = prompt.get("cached_tokens")
-        if cached is None:
-            cached = usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens"))
-        reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-        self.stream.count(
-            usage.get("prompt_tokens"),
-            usage.get("completion_tokens"),
-            cached,
-            prompt.get("cache_write_tokens"),
-            usage.get("reasoning_tokens") if reasoning is None else reasoning,
-            usage,
-        )
+    def read_captured(self, usage: Any) -> None:
+        if type(usage) is dict:
+            self.total = read_usage(self.stream, usage, self.total)
+        else:
+            self.stream.lose("usage", "usage_detail", "it is not an object")
+
+    def read_fields(self, lines: bytes) -> None:
+        self.stray_text = lines[:1024]
+        super().read_fields(lines)
 
     def read_done(self) -> None:
         if not self.choices and (unknown := self.stream.unknown_events):
-            raise ValueError(f"no Chat chunk came, only events such as {unknown[0]}")
-        self._complete()
+            raise MalformedReply(f"no Chat chunk came, only events such as {unknown[0]}")
+        stops = [choice.raw_stop for choice in self.choices.values()]
+        if self.stray_text and not (stops and all(stops)):
+            # A proxy that loses its upstream may write its error as a bare line, and then [DONE].
+            self.fail({"error": {"message": self.stray_text.decode(errors="replace").strip()}})
+        else:
+            self._complete()
 
     def read_end(self) -> None:
-        if self.choices and all(choice.finished for choice in self.choices.values()):
+        if self.choices and all(c.phase is Phase.FINISHED for c in self.choices.values()):
             self.stream.quirk("done_missing")
             self._complete()
 
+    def _read_choice(self, entry: Any) -> Paths | None:
+        if type(entry) is not dict:
+            raise wrong_type("choice", entry)
+        index = entry.get("index") or 0
+        if type(index) is not int:
+            raise wrong_type("choice index", index)
+        choice = self.choices.get(index) or self._add_choice(index)
+        delta = entry.get("delta")
+        paths = None if delta is None else choice.read_delta(delta)
+        is_plain = _PLAIN_CHOICE.issuperset(entry)
+        if not is_plain:
+            paths = self._read_beside_delta(choice, entry, paths)
+        if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
+            paths = UNLEARNABLE
+        if reason := entry.get("finish_reason"):
+            choice.finish(reason)
+            paths = UNLEARNABLE
+        if not is_plain and self._read_choice_fields(choice, entry):
+            paths = UNLEARNABLE
+        if choice.failure:
+            self._note_failure(choice.failure)
+        return paths
+
     def _add_choice(self, index: int) -> Choice:
-        if type(index) is not int or not 0 <= index < 1 << 31:
-            raise TypeError("a choice's index must be a small integer")
+        if not 0 <= index < 1 << 31:
+            raise MalformedReply("a choice's index must be a small integer")
         self.stream.reserve(4096)
         choice = self.choices[index] = Choice(self.stream, index)
         return choice
 
+    def _read_beside_delta(self, choice: Choice, entry: Json, paths: Paths | None) -> Paths | None:
+        """Read `message` and `text`, which may copy the delta, add to it or stand in its place."""
+        delta = None if paths is None else entry["delta"]
+        message, text = entry.get("message"), entry.get("text")
+        if message and choice.read_message(message, delta):
+            paths, delta = UNLEARNABLE, delta or message
+        if text is None or text == "":
+            return paths
+        if delta is None and (entry.get("delta") is None or "content" not in choice.seen):
+            choice.read_delta({"content": text})
+            choice.seen.discard("content")  # it stands for text that deltas have brought
+        elif delta is None or text not in delta.values():
+            extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
+            self.stream.keep_fields({"text": text}, frozenset(), extras)
+        elif paths and delta[paths[0][0]] == text:
+            return (*paths, _MIRROR)
+        return UNLEARNABLE
+
+    def _read_choice_fields(self, choice: Choice, entry: Json) -> bool:
+        """Read the fields that OpenAI's choices lack. True means that no shape may skip them."""
+        if _CHOICE_FIELDS.issuperset(entry):
+            return False
+        stream = self.stream
+        stream.keep_fields(entry, _CHOICE_FIELDS, stream.native.setdefault(CHOICE_EXTRAS, {}))
+        self.error = entry.get("error") or self.error
+        if usage := entry.get("usage"):
+            stream.quirk("usage_inside_choice")
+            self.read_captured(usage)
+        if states_stop := any(map(entry.get, STOP_FIELDS)):
+            choice.read_stops(entry)
+        return states_stop or bool(usage)
+
+    def _read_stops(self, payload: Json) -> bool:
+        """A stop that is stated for the whole chunk counts for each choice that it names, or 0."""
+        if not any(map(payload.get, STOP_FIELDS)):
+            return False
+        for entry in objects("choices", payload.get("choices") or [{}]):
+            if choice := self.choices.get(entry.get("index") or 0):
+                choice.read_stops(payload)
+                if choice.failure:
+                    self._note_failure(choice.failure)
+        return True
+
+    def _read_groq(self, fields: Any) -> bool:
+        if usage := as_object(fields).get("usage"):
+            self.read_captured(usage)
+        return bool(usage)
+
     def _read_without_choices(self, payload: Json, event: str) -> None:
+        kind = payload.get("type")
         if is_error(payload, event):
             self.fail(payload)
-        elif "choices" in payload or ("type" not in payload and "id" in payload):
+        elif "choices" in payload or (
+            "type" not in payload and ("id" in payload or "usage" in payload)
+        ):
             if payload.get("id") and not self.stream.started:
                 self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
-            self._keep_chunk_fields(payload)
-        elif "usage" not in payload or "type" in payload:
-            self.read_foreign(payload.get("type") or event, payload, event)
+            self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native)
+            if not STOP_FIELDS.isdisjoint(payload) and self._read_stops(payload) and self.error:
+                self._fail(payload)
+        else:
+            self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
-    def _read_without_delta(self, choice: Choice, entry: Json) -> None:
-        if message := entry.get("message"):
-            choice.read_message(message)
-        elif text := entry.get("text"):
-            choice.read_delta({"content": text})
-
-    def _keep_chunk_fields(self, payload: Json) -> None:
-        self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native)
-        if "x_groq" in payload and (usage := as_object(payload["x_groq"]).get("usage")):
-            self.read_captured(payload.get("usage") or usage)
-
-    def _keep_choice_fields(self, entry: Json) -> bool:
-        """False means that the entry did more than restate what is known."""
-        self.stream.keep_fields(
-            entry, _CHOICE_FIELDS, self.stream.native.setdefault(CHOICE_EXTRAS, {})
-        )
-        if usage := entry.get("usage"):
-            self.stream.quirk("usage_inside_choice")
-            self.read_captured(usage)
-        return not usage
-
-    def _finish(self, choice: Choice, reason: str) -> None:
-        # A later "stop" must not hide that a limit was hit.
-        if choice.stop in WHOLE_STOPS:
-            choice.stop = STOP_REASONS.get(reason.lower(), StopReason.OTHER)
-            choice.raw_stop = reason
-        choice.finished = True
-        self.stream.forget_shapes()
+    def _note_failure(self, reason: str) -> None:
+        self.error = self.error or {"message": f"the finish reason is {reason}", "code": reason}
 
     def _fail(self, payload: Json) -> None:
-        entries = payload["choices"]
-        entry = next((entry for entry in entries if entry.get("error")), entries[-1])
-        reason = entry.get("finish_reason")
         if payload.get("error"):
             self.fail({key: value for key, value in payload.items() if key != "choices"})
         else:
-            cause = {"message": f"the finish reason is {reason}", "code": reason}
-            self.fail({"error": entry.get("error") or cause})
+            self.fail({"error": self.error or {"message": "the upstream sent an error event"}})
 
     def _complete(self) -> None:
-        stops = {index: choice.settle() for index, choice in self.choices.items()}
+        stream, stops = self.stream, {}
+        for index, choice in self.choices.items():
+            stops[index] = choice.settle()
+            if choice.failure:
+                self._note_failure(choice.failure)
+                return self._fail({})
         stop, raw_stop = stops.pop(0, (StopReason.STOP, None))
-        if raw_stop is None:
-            self.stream.quirk("finish_reason_missing")
-        self.stream.complete(stop, raw_stop, stops or None)
+        if raw_stop is None or (stops and not all(raw for _, raw in stops.values())):
+            stream.quirk("finish_reason_missing")
+            stream.lose(
+                "stop_reason", "stop_reason_missing", "none came, so a normal stop is shown"
+            )
+        if remainder(stream, self.total):
+            detail = "the total is not the sum of the input and output counts"
+            stream.lose("usage.total_tokens", "usage_detail", detail)
+        stream.complete(stop, raw_stop, stops or None)

@@ -1,0 +1,66 @@
+"""Token counts, under each name that Chat servers give them."""
+
+from typing import Any
+
+from deltawire._core import Assembler, as_count
+from deltawire.protocols._reader import Json, as_object
+
+_STANDARD = frozenset(
+    {
+        *("prompt_tokens", "completion_tokens", "total_tokens"),
+        *("prompt_tokens_details", "completion_tokens_details"),
+    }
+)
+# The names of the input, output, cache read, cache write and reasoning counts, best first.
+_NAMES = (
+    ("prompt_tokens", "input_tokens"),
+    ("completion_tokens", "output_tokens"),
+    ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"),
+    ("cache_write_tokens", "cache_creation_input_tokens"),
+    ("reasoning_tokens", "thinking_tokens"),
+)
+
+
+def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
+    """Apply a usage object. Takes and returns the latest total, which has no neutral form."""
+    prompt = as_object(usage.get("prompt_tokens_details"))
+    completion = as_object(usage.get("completion_tokens_details"))
+    counts = [
+        usage.get("prompt_tokens"),
+        usage.get("completion_tokens"),
+        prompt.get("cached_tokens"),
+        prompt.get("cache_write_tokens"),
+        completion.get("reasoning_tokens"),
+    ]
+    if not _STANDARD.issuperset(usage) or "cache_creation_input_tokens" in prompt:
+        places = ({}, {}, prompt, prompt, completion)
+        for at, names in enumerate(_NAMES):
+            counts[at] = counts[at] or _find(names, places[at], usage)
+    for count in counts:
+        if count and as_count(count) is None:
+            stream.lose("usage", "usage_detail", "a count is not a whole number")
+    stream.count(counts[0], counts[1], counts[2], counts[3], counts[4], usage)
+    total = as_count(usage.get("total_tokens")) or total
+    # xAI leaves reasoning out of the completion count. Only the total can show that.
+    known = stream.usage
+    if known.reasoning_tokens and known.reasoning_tokens == remainder(stream, total):
+        output = (known.output_tokens or 0) + known.reasoning_tokens
+        stream.count(None, output, None, None, None, usage)
+    return total
+
+
+def remainder(stream: Assembler, total: int | None) -> int:
+    """What the total holds besides the input and output counts."""
+    usage = stream.usage
+    return total - (usage.input_tokens or 0) - (usage.output_tokens or 0) if total else 0
+
+
+def _find(names: tuple[str, ...], *places: Json) -> Any:
+    """The first count that is not zero, since servers fill the names they do not use with zero."""
+    found = None
+    for place in places:
+        for name in names:
+            if count := place.get(name):
+                return count
+            found = found if count is None else count
+    return found
