@@ -29,19 +29,25 @@ from deltawire._core import (
     TranscriptDelta,
     dumps,
 )
-from deltawire._errors import WRONG_TYPE, ErrorInfo, ErrorKind, unreadable
+from deltawire._errors import ErrorInfo, ErrorKind
 from deltawire._losses import Loss
-from deltawire._vocabulary import PartKind, State, StopReason, check_protocol
-from deltawire.protocols._audience import (
+from deltawire._vocabulary import PartKind, State, check_protocol
+from deltawire.protocols._client_calls import (
     WRAPPED_FIELD,
-    Audience,
     ClientCall,
-    ReplyOptions,
-    Untranslatable,
     UpstreamCall,
+    arguments_text,
     without_namespace,
 )
 from deltawire.protocols._own_events import OwnEvents
+from deltawire.protocols._reply_context import (
+    ReplyContext,
+    ReplyFormat,
+    ReplyOptions,
+    Stops,
+    Untranslatable,
+)
+from deltawire.protocols._visibility import Visibility, lose_part
 
 COMMENT = b": keep-alive\n\n"
 
@@ -71,31 +77,51 @@ class Slot(Generic[Place]):
 class Encoder(Generic[Place]):
     """Writes neutral events as one protocol's stream.
 
-    `source` names the protocol that the events were decoded from, and defaults to this one.
+    A decoder's events say which protocol they come from. For others `source` does, and it defaults
+    to this one.
     """
 
-    __slots__ = ("_audience", "_held", "_out", "_own", "_slots", "_speakers", "_started", "error")
+    __slots__ = (
+        "_context",
+        "_ending",
+        "_held",
+        "_out",
+        "_own",
+        "_slots",
+        "_speakers",
+        "_started",
+        "_unsettled",
+        "_visibility",
+        "error",
+    )
 
-    protocol: ClassVar[str]
-    _shows_choices: ClassVar[bool] = False
+    format: ClassVar[ReplyFormat]
 
     def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
-        source = self.protocol if source is None else check_protocol(source)
-        self._audience = Audience(source, self.protocol, **options)
+        source = self.format.name if source is None else check_protocol(source)
+        self._context = ReplyContext(source, self.format, **options)
+        self._visibility = Visibility(self._context)
         self._out = Output()
         self._slots: dict[int, Slot[Place]] = {}
-        # Two open parts of one kind would be shuffled together, so the later one's events wait.
-        self._speakers: dict[tuple[PartKind, int], int] = {}
+        # The events of parts that wait. Two open parts of one kind would be shuffled together, so
+        # the later waits for the earlier. A call in a further choice waits for the stream's end.
         self._held: dict[int | None, list[Any]] = {}
+        self._speakers: dict[tuple[PartKind, int], int] = {}
+        # Clients run a call as it closes, so a completed one stays open until the turn stands.
+        self._unsettled: dict[int, Slot[Place]] = {}
         self._started = False
+        self._ending: StreamEnded | None = None
         self._own: OwnEvents | None = None
         self.error: ErrorInfo | None = None
 
     def encode(self, events: Event | Iterable[Event]) -> bytes:
         """Return the bytes for these events. Starts and ends of parts may be left out."""
-        self._own = self._own or OwnEvents()
+        self._own = self._own or OwnEvents(self._context)
         for event in [events] if isinstance(events, Event) else events:
-            self._write(self._own.complete(event), self._audience.source)
+            completed = self._own.complete(event)
+            self._write(completed, self._context.source)
+            if isinstance(event, StreamEnded):
+                self._ending = event
         return self._out.take()
 
     def heartbeat(self) -> bytes:
@@ -110,11 +136,15 @@ class Encoder(Generic[Place]):
 
     @property
     def losses(self) -> list[Loss]:
-        return list(self._audience.losses.values())
+        """All that the client has not been shown so far."""
+        ending = self._ending or StreamEnded()
+        return self._context.all_losses(ending.losses, ending.native, ending.usage)
 
     def _write(self, events: list[Event], source: str | None) -> None:
-        if source != self._audience.source:
-            self._audience.set_source(source)
+        if source != self._context.source:
+            self._context.set_source(source)
+        if self.error:
+            events = [event for event in events if isinstance(event, StreamEnded)]
         events.reverse()
         try:
             while events and not self._out.closed:
@@ -125,23 +155,25 @@ class Encoder(Generic[Place]):
                     events += reversed(released)
         except Untranslatable as failure:
             self._end_with(failure.error)
-        except WRONG_TYPE as cause:
-            # Native data reaches an encoder unchecked, and a wrong type in it fails the stream.
-            self._end_with(unreadable(cause, None))
+        except BaseException:
+            # The remaining events are lost, so a caller who goes on can only get a failure.
+            self.error = ErrorInfo(ErrorKind.SERVER, "the reply could not be written")
+            raise
 
     def _on_start(self, event: StreamStarted) -> None:
         if not self._started:
-            self._started = True
             self._begin(event)
+            self._started = True
 
     def _on_part_start(self, event: PartStarted) -> None:
+        if not self._visibility.shows_part(event):
+            return
         kind = event.kind
-        if event.choice and not self._shows_choices:
-            return self._audience.lose_choice(event.choice)
         slot: Slot[Place] = Slot(event.index, kind, event.choice, event.raw_kind, event.native)
         if kind is _NATIVE or kind is _AUDIO:
-            if not (self._audience.is_native and self._open_native(slot)):
-                return self._audience.lose_part(event.index, kind, event.raw_kind)
+            if not self._open_native(slot):
+                lose_part(self._context, event.index, kind, event.raw_kind)
+                return
         elif slot.index != self._speakers.setdefault((kind, slot.choice), slot.index):
             self._held[slot.index] = [event]
             return
@@ -160,29 +192,41 @@ class Encoder(Generic[Place]):
         if slot is None:
             return None
         if slot.kind is _NATIVE and part.state is not State.COMPLETED:
-            self._audience.lose_cut_part(part)
-        self._audience.check_extras(part)
+            self._visibility.cut_part(part)
+        elif slot.kind is _NATIVE and self._visibility.is_runnable(part):
+            self._unsettled[slot.index] = slot
+        self._visibility.end_part(part)
         self._close_part(slot, part)
         self._out.route(slot.index, None)
         self._speakers.pop((slot.kind, slot.choice), None)
         for index, held in self._held.items():
-            if (held[0].kind, held[0].choice) == (slot.kind, slot.choice):
+            if type(held[0]) is PartStarted and (held[0].kind, held[0].choice) == (
+                slot.kind,
+                slot.choice,
+            ):
                 return self._held.pop(index)
         return None
 
     def _on_call_start(self, event: ToolCallStarted) -> None:
-        audience = self._audience
-        if event.choice and not self._shows_choices:
-            return audience.lose_choice(event.choice)
-        slot: Slot[Place] = Slot(event.index, PartKind.TOOL_CALL, event.choice, None, event.native)
+        if event.choice and self._waits(event.choice, event):
+            return
+        choice = event.choice if self._visibility.takes_choices else 0
+        slot: Slot[Place] = Slot(event.index, PartKind.TOOL_CALL, choice, None, event.native)
         slot.start = event
-        slot.call = self._client_call(audience, event)
+        slot.call = self._client_call(self._context, event)
         self._slots[event.index] = slot
         slot.lane = self._open_call(slot)
         if slot.call.free_form == event.free_form:
             self._out.route(slot.index, slot.lane)
         elif event.free_form:
             slot.lane.write(f'{{"{WRAPPED_FIELD}":"')
+
+    def _waits(self, choice: int, event: ToolCallStarted | ToolCallDropped) -> bool:
+        """Hold a further choice's call, until it is known whether the first choice has none."""
+        if self._visibility.shows_choice(choice) or choice == self._visibility.adopted:
+            return False
+        self._held[event.index] = [event]
+        return True
 
     def _on_arguments(self, event: ArgumentsDelta) -> None:
         slot = self._slots.get(event.index)
@@ -203,61 +247,89 @@ class Encoder(Generic[Place]):
             slot.call = slot.call._replace(namespace=call.namespace)
             self._add_namespace(slot)
         if slot.call.free_form and not call.free_form:
-            slot.lane.write(self._audience.unwrap(call))
+            slot.lane.write(arguments_text(self._context, call, slot.call))
         elif call.free_form and not slot.call.free_form:
             slot.lane.write('"}')
-        self._audience.check_extras(call)
-        self._audience.choices_with_calls.add(slot.choice)
-        self._close_call(slot, call)
+        self._visibility.complete_call(call)
+        self._unsettled[slot.index] = slot
+        self._finish_call(slot, call)
         self._out.route(slot.index, None)
 
     def _on_call_drop(self, event: ToolCallDropped) -> None:
-        if event.call.choice and not self._shows_choices:
-            return self._audience.lose_choice(event.call.choice)
-        self._audience.lose_call(event.call)
-        if slot := self._slots.pop(event.index, None):
+        if event.call.choice and self._waits(event.call.choice, event):
+            return
+        self._visibility.drop_call(event.call)
+        if slot := self._slots.pop(event.index, None) or self._unsettled.pop(event.index, None):
             self._abandon_call(slot)
             self._out.route(slot.index, None)
 
     def _on_annotation(self, event: AnnotationAdded) -> None:
-        if slot := self._slots.get(event.index):
-            if not self._audience.is_native:
-                return self._audience.lose_citations(event.index)
+        slot = self._slots.get(event.index)
+        if slot and self._visibility.shows_data(event.index, "citations"):
             self._annotate(slot, event.annotation)
 
     def _on_logprobs(self, event: LogprobsAdded) -> None:
         slot = self._slots.get(event.index)
-        if not (self._audience.is_native and slot and self._add_logprobs(slot, event.logprobs)):
-            self._audience.lose_logprobs(event.index)
+        is_shown = slot and self._visibility.shows_data(event.index, "logprobs")
+        if slot and is_shown and not self._add_logprobs(slot, event.logprobs):
+            self._context.lose_form(event.index, "logprobs")
 
     def _on_audio(self, event: AudioDelta) -> None:
         if slot := self._slots.get(event.index):
             self._add_audio(slot, event.data)
 
     def _on_native_event(self, event: NativeEvent) -> None:
-        audience = self._audience
-        if event.index is not None and (f"parts[{event.index}]", "native_part") in audience.losses:
+        context = self._context
+        if event.index is not None and (f"parts[{event.index}]", "native_part") in context.losses:
             return
         slot = None if event.index is None else self._slots.get(event.index)
-        if not (slot and audience.is_native and self._forward(slot, event)):
-            audience.lose_event(event.type)
+        if not (slot and context.is_native and self._forward(slot, event)):
+            context.lose_event(event.type)
 
-    def _on_end(self, event: StreamEnded) -> None:
-        if event.state != State.COMPLETED:
+    def _on_end(self, event: StreamEnded) -> list[Event] | None:
+        if self.error or event.state != State.COMPLETED:
+            error = self.error or event.error
             message = f"the stream ended as {event.state}"
-            return self._end_with(event.error or ErrorInfo(ErrorKind.SERVER, message), event)
-        self._complete(event, self._audience.stop(event.stop_reason, event.raw_stop_reason))
+            self._end_with(error or ErrorInfo(ErrorKind.SERVER, message), event)
+            return None
+        if self._held and (adopted := self._adopt_calls()):
+            return [*adopted, event]
+        visibility = self._visibility
+        stops = visibility.settle(event)
+        for slot in self._unsettled.values():
+            if (slot.choice or visibility.adopted) in visibility.revoked:
+                visibility.revoke_call(slot.index)
+                self._abandon_call(slot)
+            else:
+                self._close_call(slot)
+        self._complete(event, stops)
         self._out.closed = True
+        return None
+
+    def _adopt_calls(self) -> list[Event]:
+        """The events of the waiting calls that the client is to get."""
+        calls = [
+            (getattr(held[0], "call", held[0]).choice, held)
+            for held in self._held.values()
+            if type(held[0]) is not PartStarted
+        ]
+        self._held.clear()
+        self._visibility.adopt(choice for choice, _ in calls)
+        adopted = self._visibility.adopted
+        return [event for choice, held in calls if choice == adopted for event in held]
 
     def _end_with(self, error: ErrorInfo, ending: StreamEnded | None = None) -> None:
         self.error = error
+        for slot in self._unsettled.values():
+            self._visibility.revoke_call(slot.index)
+            self._abandon_call(slot)
         self._fail(error, ending or StreamEnded(State.FAILED))
         self._out.closed = True
 
     # Each protocol fills in the rest.
 
     @staticmethod
-    def _client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
+    def _client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
         raise NotImplementedError
 
     def _begin(self, start: StreamStarted) -> None:
@@ -277,13 +349,14 @@ class Encoder(Generic[Place]):
     def _open_call(self, slot: Slot[Place]) -> Lane:
         raise NotImplementedError
 
-    def _close_call(self, slot: Slot[Place], call: ToolCall) -> None:
+    def _finish_call(self, slot: Slot[Place], call: ToolCall) -> None:
+        """Take a completed call, without writing what would make the client run it."""
         raise NotImplementedError
 
     def _annotate(self, slot: Slot[Place], annotation: Any) -> None:
         raise NotImplementedError
 
-    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
+    def _complete(self, ending: StreamEnded, stops: Stops) -> None:
         raise NotImplementedError
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
@@ -291,7 +364,10 @@ class Encoder(Generic[Place]):
 
     def _add_namespace(self, slot: Slot[Place]) -> None:
         """A call's namespace has come only with its end."""
-        without_namespace(self._audience, slot.index, slot.call)
+        without_namespace(self._context, slot.index, slot.call)
+
+    def _close_call(self, slot: Slot[Place]) -> None:
+        """The turn stands, so the client may run the call."""
 
     def _abandon_call(self, slot: Slot[Place]) -> None:
         """Leave a call unclosed, since some clients run a call as soon as it closes."""

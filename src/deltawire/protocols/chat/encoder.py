@@ -7,9 +7,9 @@ from typing import Any, Unpack
 from deltawire._core import Lane, Part, StreamEnded, StreamStarted, ToolCall, dumps
 from deltawire._errors import ErrorInfo
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import ReplyOptions
 from deltawire.protocols._encoder import Encoder, Slot
-from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._reader import Json
+from deltawire.protocols._reply_context import ReplyOptions, Stops
 from deltawire.protocols.chat import reply
 
 _TEXT_FIELDS = {PartKind.TEXT: b"content", PartKind.REFUSAL: b"refusal"}
@@ -29,23 +29,25 @@ class _Choice:
 
 
 class ChatEncoder(Encoder[int]):
-    __slots__ = ("_choices", "_head")
+    """Writes events as a Chat Completions stream."""
 
-    protocol = "chat"
-    _shows_choices = True
+    __slots__ = ("_choices", "_gap", "_head")
+
+    format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
 
     def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
         super().__init__(source, **options)
         self._choices: dict[int, _Choice] = {}
         self._head: Json = {}
+        self._gap = ""  # what goes before the next reasoning text
 
     def _begin(self, start: StreamStarted) -> None:
         self._head = {
-            "id": self._audience.reply_id(start.id, "chatcmpl-"),
+            "id": self._context.reply_id(start.id, "chatcmpl-"),
             "object": "chat.completion.chunk",
             "created": int(time.time()) if start.created is None else start.created,
-            "model": start.model or self._audience.model or "",
+            "model": start.model or self._context.model or "",
         }
         self._choice(0)
 
@@ -69,20 +71,24 @@ class ChatEncoder(Encoder[int]):
     def _open_text(self, slot: Slot[int]) -> Lane:
         if slot.kind is PartKind.AUDIO:
             return self._lane(slot, b'{"audio":{"transcript":"', b'"}}')
-        field = _TEXT_FIELDS.get(slot.kind)
-        field = field or reply.reasoning_field(self._audience, slot.raw_kind).encode()
-        return self._lane(slot, b'{"%b":"' % field, b'"}')
+        if field := _TEXT_FIELDS.get(slot.kind):
+            return self._lane(slot, b'{"%b":"' % field, b'"}')
+        field = reply.reasoning_field(self._context, slot.raw_kind).encode()
+        lane = self._lane(slot, b'{"%b":"' % field, b'"}')
+        lane.write(self._gap)
+        return lane
 
     def _open_native(self, slot: Slot[int]) -> bool:
         return True
 
     def _close_part(self, slot: Slot[int], part: Part) -> None:
         if part.kind is PartKind.REASONING:
+            self._gap = reply.gap_after(part, self._gap)
             self._send_state(slot, part, None)
         elif part.kind is PartKind.AUDIO and part.native:
             self._delta(slot.choice, {"audio": part.native})
         elif part.kind is PartKind.NATIVE:
-            reply.add_native(self._choice(slot.choice).deferred, part.native)
+            reply.add_native(self._context, self._choice(slot.choice).deferred, part)
 
     def _open_call(self, slot: Slot[int]) -> Lane:
         numbers = self._choice(slot.choice).call_numbers
@@ -92,13 +98,13 @@ class ChatEncoder(Encoder[int]):
         field = b'"custom":{"input"' if slot.call.free_form else b'"function":{"arguments"'
         return self._lane(slot, b'{"tool_calls":[{"index":%d,%b:"' % (number, field), b'"}}]}')
 
-    def _close_call(self, slot: Slot[int], call: ToolCall) -> None:
+    def _finish_call(self, slot: Slot[int], call: ToolCall) -> None:
         if call.opaque:
             self._send_state(slot, call, slot.call.id)
 
     def _send_state(self, slot: Slot[int], part: Part, call_id: str | None) -> None:
         choice = self._choice(slot.choice)
-        details, own = reply.reasoning_details(self._audience, part, call_id)
+        details, own = reply.reasoning_details(self._context, part, call_id)
         for detail in details:
             # The SDK merges entries that share an index.
             index = detail.get("index")
@@ -116,10 +122,10 @@ class ChatEncoder(Encoder[int]):
         if own and own["call_id"] in choice.call_numbers:
             # The SDK expects a function in every entry.
             number = choice.call_numbers[own["call_id"]]
-            entry = as_object(own["fields"]) | {"index": number, "function": {"arguments": ""}}
+            entry = own["fields"] | {"index": number, "function": {"arguments": ""}}
             self._delta(slot.choice, {"tool_calls": [entry]})
         elif own:
-            self._audience.lose(slot.index, "opaque_state", "its call is not in this reply")
+            reply.lose_call_state(self._context, slot.index)
 
     def _annotate(self, slot: Slot[int], annotation: Any) -> None:
         self._choice(slot.choice).deferred.setdefault("annotations", []).append(annotation)
@@ -135,21 +141,18 @@ class ChatEncoder(Encoder[int]):
     def _add_audio(self, slot: Slot[int], data: bytes) -> None:
         self._delta(slot.choice, {"audio": {"data": b64encode(data).decode()}})
 
-    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
-        audience, further = self._audience, ending.further_stops or {}
-        stops = {0: stop}
-        for index in sorted({*self._choices, *further} - {0}):
-            stop_reason, raw = further.get(index, (None, None))
-            stops[index] = audience.stop(stop_reason, raw, index)
-        head = reply.native_fields(audience, ending.native) | self._head
-        for index, reason in stops.items():
+    def _complete(self, ending: StreamEnded, stops: Stops) -> None:
+        context = self._context
+        head = reply.native_fields(context, ending.native) | self._head
+        for index in sorted({*self._choices, *stops}):
+            reason = stops.get(index, StopReason.STOP)
             if deferred := self._choice(index).deferred:
                 self._delta(index, deferred)
             entry = {"index": index, "delta": {}, "logprobs": None, "finish_reason": reason}
             self._out.frame("", head | {"choices": [entry]})
-        if audience.include_usage and (usage := reply.usage_object(audience, ending.usage)):
+        if context.include_usage and (usage := reply.usage_object(context, ending.usage)):
             self._out.frame("", head | {"choices": [], "usage": usage})
         self._out.write(b"data: [DONE]\n\n")
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
-        self._out.frame("", reply.error_body(error))
+        self._out.frame("", self.format.error_body(error))

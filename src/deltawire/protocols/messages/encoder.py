@@ -6,10 +6,11 @@ from typing import Any, Unpack
 
 from deltawire._core import Lane, NativeEvent, Part, StreamEnded, StreamStarted, ToolCall
 from deltawire._errors import ErrorInfo
-from deltawire._vocabulary import PartKind, State, StopReason
-from deltawire.protocols._audience import ReplyOptions
+from deltawire._vocabulary import PartKind, State
+from deltawire.protocols._client_state import carry, names_upstream, unsigned_tag
 from deltawire.protocols._encoder import Encoder, Slot
-from deltawire.protocols._reader import Json
+from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._reply_context import ReplyOptions, Stops
 from deltawire.protocols.messages import reply
 
 _DELTA = (
@@ -42,9 +43,11 @@ class _Block:
 
 
 class MessagesEncoder(Encoder[_Block]):
+    """Writes events as a Messages stream."""
+
     __slots__ = ("_count", "_queue", "_refused")
 
-    protocol = "messages"
+    format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
 
     def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
@@ -57,8 +60,8 @@ class MessagesEncoder(Encoder[_Block]):
         self._out.frame(payload["type"], payload)
 
     def _begin(self, start: StreamStarted) -> None:
-        message = reply.message_object(self._audience, start.id, start.model)
-        message["usage"] = {"input_tokens": 0} | reply.usage_object(self._audience, start.usage)
+        message = reply.message_object(self._context, start.id, start.model)
+        message["usage"] = {"input_tokens": 0} | reply.usage_object(self._context, start.usage)
         self._send({"type": "message_start", "message": message})
 
     def _add_block(self, slot: Slot[_Block], opening: Json, delta: bytes, stage: _Stage) -> _Block:
@@ -84,6 +87,8 @@ class MessagesEncoder(Encoder[_Block]):
                     self._send_delta(block, delta)
             if block.stage is _Stage.OPEN or (block.stage is _Stage.YIELDING and len(queue) == 1):
                 return
+            if block.stage is _Stage.YIELDING and block.slot.kind is PartKind.REASONING:
+                self._sign(block, unsigned_tag(self._context))
             if block.stage is not _Stage.ABANDONED:
                 self._out.write(_STOP % block.number)
             if block.slot.place is block:
@@ -97,6 +102,14 @@ class MessagesEncoder(Encoder[_Block]):
         else:
             block.trailing.append(delta)
 
+    def _sign(self, block: _Block, signature: object) -> None:
+        if signature:
+            self._send_delta(block, {"type": "signature_delta", "signature": signature})
+
+    def _add_state(self, opening: Json) -> None:
+        """Send a whole block after the part's own, which keeps its place."""
+        self._add_block(Slot(-1, PartKind.NATIVE, 0, None, None), opening, _TEXT, _Stage.CLOSED)
+
     def _end_block(self, slot: Slot[_Block], stage: _Stage) -> None:
         if slot.place is not None:
             slot.place.stage = stage
@@ -107,42 +120,62 @@ class MessagesEncoder(Encoder[_Block]):
             return slot.place.lane
         if slot.kind is PartKind.REASONING:
             # A signature vouches for the whole text of its block, which therefore cannot be split.
-            stage = _Stage.OPEN if self._audience.is_native else _Stage.YIELDING
+            stage = _Stage.OPEN if self._context.is_native else _Stage.YIELDING
             opening = {"type": "thinking", "thinking": "", "signature": ""}
+            opening = reply.with_own_fields(self._context, slot.native, opening)
             return self._add_block(slot, opening, _THINKING, stage).lane
         if slot.kind is PartKind.REFUSAL:
             self._refused = True
-            reply.note_refusal(self._audience, slot.index)
-        return self._add_block(slot, {"type": "text", "text": ""}, _TEXT, _Stage.YIELDING).lane
+            reply.note_refusal(self._context, slot.index)
+        opening = reply.with_own_fields(self._context, slot.native, {"type": "text", "text": ""})
+        return self._add_block(slot, opening, _TEXT, _Stage.YIELDING).lane
+
+    def _is_sealed(self, slot: Slot[_Block]) -> bool:
+        """Whether it is a compaction, which leaves whole at its end, inside its envelope."""
+        return slot.raw_kind == "compaction" and names_upstream(self._context)
 
     def _open_native(self, slot: Slot[_Block]) -> bool:
         if slot.kind is PartKind.NATIVE:
-            self._add_block(slot, slot.native, _INPUT, _Stage.OPEN)
+            opening = as_object(slot.native)
+            if self._is_sealed(slot):
+                opening = opening | {"content": None, "encrypted_content": None}
+            self._add_block(slot, opening, _INPUT, _Stage.OPEN)
         return slot.kind is PartKind.NATIVE
 
     def _close_part(self, slot: Slot[_Block], part: Part) -> None:
-        state = self._audience.carry(part)
-        block = reply.state_block(state, part.text if slot.place else "") if state else None
-        if block and block.get("type") == "thinking":
-            if slot.place is None:
-                self._open_text(slot).write(block.get("thinking") or "")
-            if slot.place is not None:
-                signature = {"type": "signature_delta", "signature": block.get("signature")}
-                self._send_delta(slot.place, signature)
-            block = None
-        is_cut_input = part.kind is PartKind.NATIVE and part.state is not State.COMPLETED
-        self._end_block(slot, _Stage.ABANDONED if is_cut_input else _Stage.CLOSED)
-        if block:
-            self._add_block(slot, block, _TEXT, _Stage.CLOSED)
+        if part.kind is PartKind.REASONING:
+            return self._close_reasoning(slot, part)
+        if part.kind is PartKind.NATIVE and part.state is not State.COMPLETED:
+            return self._end_block(slot, _Stage.ABANDONED)
+        if slot.place is not None and self._is_sealed(slot):
+            block = reply.native_block(self._context, as_object(part.native))
+            fields = {name: block.get(name) for name in ("content", "encrypted_content")}
+            self._send_delta(slot.place, {"type": "compaction_delta", **fields})
+        self._end_block(slot, _Stage.CLOSED)
+
+    def _close_reasoning(self, slot: Slot[_Block], part: Part) -> None:
+        state = carry(self._context, part)
+        block = reply.state_block(state, part.text if slot.place else "") if state else {}
+        is_signed = block.get("type") == "thinking"
+        if is_signed and slot.place is None:
+            self._open_text(slot).write(block.get("thinking", ""))
+        if slot.place is not None:
+            signature = block.get("signature") if is_signed else unsigned_tag(self._context)
+            self._sign(slot.place, signature)
+        self._end_block(slot, _Stage.CLOSED)
+        if block and not is_signed:
+            self._add_state(block)
 
     def _open_call(self, slot: Slot[_Block]) -> Lane:
-        opening = reply.tool_block(self._audience, slot.call, slot.native, {})
+        opening = reply.tool_block(self._context, slot.call, slot.native, {})
         return self._add_block(slot, opening, _INPUT, _Stage.OPEN).lane
 
-    def _close_call(self, slot: Slot[_Block], call: ToolCall) -> None:
+    def _finish_call(self, slot: Slot[_Block], call: ToolCall) -> None:
+        if state := carry(self._context, call, slot.call.id):
+            self._add_state(reply.state_block(state, ""))
+
+    def _close_call(self, slot: Slot[_Block]) -> None:
         self._end_block(slot, _Stage.CLOSED)
-        if state := self._audience.carry(call, slot.call.id):
-            self._add_block(slot, reply.state_block(state, ""), _TEXT, _Stage.CLOSED)
 
     def _abandon_call(self, slot: Slot[_Block]) -> None:
         self._end_block(slot, _Stage.ABANDONED)
@@ -153,19 +186,21 @@ class MessagesEncoder(Encoder[_Block]):
             self._send_delta(slot.place, {"type": "citations_delta", "citation": annotation})
 
     def _forward(self, slot: Slot[_Block], event: NativeEvent) -> bool:
-        if slot.place is None or event.type != "content_block_delta":
+        delta = as_object(as_object(event.data).get("delta"))
+        if slot.place is None or event.type != "content_block_delta" or not delta:
             return False
-        self._send_delta(slot.place, event.data["delta"])
+        if not self._is_sealed(slot):
+            self._send_delta(slot.place, delta)
         return True
 
-    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
-        audience, raw = self._audience, ending.raw_stop_reason
-        audience.required_counts(ending.usage)
-        delta = reply.stop_fields(audience, stop, raw, ending.native, self._refused)
+    def _complete(self, ending: StreamEnded, stops: Stops) -> None:
+        context, raw = self._context, ending.raw_stop_reason
+        context.required_counts(ending.usage)
+        delta = reply.stop_fields(context, stops[0], raw, ending.native, self._refused)
         event = {"type": "message_delta", "delta": delta}
         if "context_management" in delta:
             event["context_management"] = delta.pop("context_management")
-        self._send(event | {"usage": reply.usage_object(audience, ending.usage)})
+        self._send(event | {"usage": reply.usage_object(context, ending.usage)})
         self._out.write(b'event: message_stop\ndata: {"type":"message_stop"}\n\n')
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable
 
-from deltawire._core import Part, ToolCall, Usage
+from deltawire._core import Part, ToolCall, Usage, dumps, loads
 from deltawire._errors import ErrorInfo, ErrorKind
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import (
+from deltawire.protocols._client_calls import (
     WRAPPED_FIELD,
-    Audience,
     ClientCall,
     UpstreamCall,
+    may_round,
+    restore_call,
     without_namespace,
 )
+from deltawire.protocols._client_state import carry, tag, unsigned_tag
 from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._reply_context import ReplyContext, ReplyFormat, Stops
 
 _STOP_REASONS = {
     StopReason.STOP: "end_turn",
@@ -48,17 +51,30 @@ def error_body(error: ErrorInfo) -> Json:
     return {"type": "error", "error": fields, "request_id": error.request_id}
 
 
-def client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
-    return without_namespace(audience, upstream.index, audience.client_call(upstream, False))
+def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    return without_namespace(context, upstream.index, restore_call(context, upstream, False))
 
 
-def tool_block(audience: Audience, call: ClientCall, native: object, arguments: Json) -> Json:
+def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:
+    """Within the protocol, a block keeps the fields that have no neutral form."""
+    if not (context.is_native and native):
+        return block
+    return {k: v for k, v in as_object(native).items() if k != "citations"} | block
+
+
+def tool_block(context: ReplyContext, call: ClientCall, native: object, arguments: Json) -> Json:
     block = {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
-    return as_object(native) | block if audience.is_native else block
+    return with_own_fields(context, native, block)
 
 
-def note_refusal(audience: Audience, index: int) -> None:
-    audience.lose(index, "refusal_as_text", "it is shown as text, with the stop reason 'refusal'")
+def native_block(context: ReplyContext, block: Json) -> Json:
+    """A compaction stands for the conversation, so it may return to its issuer alone."""
+    envelope = tag(context, block) if block.get("type") == "compaction" else None
+    return block | {"encrypted_content": envelope} if envelope else block
+
+
+def note_refusal(context: ReplyContext, index: int) -> None:
+    context.lose(index, "refusal_as_text", "it is shown as text, with the stop reason 'refusal'")
 
 
 def state_block(state: Json | str, text: str) -> Json:
@@ -70,9 +86,9 @@ def state_block(state: Json | str, text: str) -> Json:
     return {"type": "redacted_thinking", "data": state}
 
 
-def usage_object(audience: Audience, usage: Usage) -> Json:
+def usage_object(context: ReplyContext, usage: Usage) -> Json:
     """The counts that are known. Messages counts the cache beside the input, not within it."""
-    fields = dict(usage.native) if audience.is_native and usage.native else {}
+    fields = dict(usage.native) if context.is_native and usage.native else {}
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     if usage.input_tokens is not None:
         fields["input_tokens"] = max(0, usage.input_tokens - (read or 0) - (written or 0))
@@ -89,57 +105,124 @@ def usage_object(audience: Audience, usage: Usage) -> Json:
 
 
 def stop_fields(
-    audience: Audience, stop: StopReason, raw: str | None, native: Json | None, refused: bool
+    context: ReplyContext, stop: StopReason, raw: str | None, native: Json | None, refused: bool
 ) -> Json:
     reason = "refusal" if refused and stop is StopReason.STOP else _STOP_REASONS[stop]
     fields: Json = {"stop_reason": reason, "stop_sequence": None}
-    if audience.is_native:
+    if context.is_native:
         fields |= native or {}
         container = as_object(fields.get("container"))
-        if container and (tagged := audience.tag({"container": container.get("id")})):
+        if container and (tagged := tag(context, {"container": container.get("id")})):
             fields["container"] = container | {"id": tagged}
         if raw and raw not in _STOP_REASONS.values() and stop is not StopReason.TOOL_CALLS:
             fields["stop_reason"] = raw
+    elif (
+        native and reason == "end_turn" and isinstance(matched := native.get("stop_sequence"), str)
+    ):
+        # A server also names stop strings of its own, which the client never asked for.
+        asked = [matched] if context.request is None else context.request.get("stop_sequences")
+        if isinstance(asked, list) and matched in asked:
+            context.shown_fields = ("stop_sequence",)
+            return {"stop_reason": "stop_sequence", "stop_sequence": matched}
     return fields
 
 
-def message_object(audience: Audience, upstream_id: str | None, model: str | None) -> Json:
+def message_object(context: ReplyContext, upstream_id: str | None, model: str | None) -> Json:
     return {
-        "id": audience.reply_id(upstream_id, "msg_"),
+        "id": context.reply_id(upstream_id, "msg_"),
         "type": "message",
         "role": "assistant",
-        "model": model or audience.model or "",
+        "model": model or context.model or "",
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
     }
 
 
-def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
-    body = message_object(audience, result.id, result.model)
-    content: list[Json] = body["content"]
+def response_body(
+    context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
+) -> Json:
+    """The whole response."""
+    body = message_object(context, result.id, result.model)
+    content: list[Json] = []
     refused = False
     for part in parts:
         if isinstance(part, ToolCall):
-            call = client_call(audience, part)
-            arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else part.arguments
-            content.append(tool_block(audience, call, part.native, arguments))
-            if state := audience.carry(part, call.id):
-                content.append(state_block(state, ""))
+            content += _call_blocks(context, part)
         elif part.kind is PartKind.REASONING:
-            if (state := audience.carry(part)) or part.size:
-                content.append(state_block(state or "", part.text))
+            content += _reasoning_blocks(context, part)
         elif part.kind is PartKind.NATIVE:
-            content.append(part.native)
+            content.append(native_block(context, as_object(part.native)))
         elif part.size:
             if part.kind is PartKind.REFUSAL:
                 refused = True
-                note_refusal(audience, part.index)
-            content.append({"type": "text", "text": part.text})
-            if audience.is_native and (citations := part.annotations):
+                note_refusal(context, part.index)
+            content.append(
+                with_own_fields(context, part.native, {"type": "text", "text": part.text})
+            )
+            if context.is_native and (citations := part.annotations):
                 content[-1]["citations"] = citations
-    stop = audience.stop(result.stop_reason, result.raw_stop_reason)
-    body |= stop_fields(audience, stop, result.raw_stop_reason, result.native, refused)
-    audience.required_counts(result.usage)
-    body["usage"] = {"input_tokens": 0} | usage_object(audience, result.usage)
+    body |= stop_fields(context, stops[0], result.raw_stop_reason, result.native, refused)
+    context.required_counts(result.usage)
+    body["content"] = content
+    body["usage"] = {"input_tokens": 0} | usage_object(context, result.usage)
     return body
+
+
+def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
+    call = client_call(context, part)
+    arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else part.arguments
+    block = tool_block(context, call, part.native, arguments)
+    if not part.free_form:
+        context.parsed_calls.append((block, part))
+    state = carry(context, part, call.id)
+    return [block, state_block(state, "")] if state else [block]
+
+
+def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
+    if state := carry(context, part):
+        return [state_block(state, part.text)]
+    if not part.size:
+        return []
+    return [
+        with_own_fields(context, part.native, state_block(unsigned_tag(context) or "", part.text))
+    ]
+
+
+def _serialize(body: Json, parsed_calls: list[tuple[Json, ToolCall]]) -> bytes:
+    """Write arguments that a float would round as the model wrote them, unless they were edited."""
+    exact = {
+        id(block): call.raw_arguments.encode(errors="backslashreplace")
+        for block, call in parsed_calls
+        if may_round(call) and block.get("input") == loads(call.raw_arguments)
+    }
+    if not (exact and isinstance(body.get("content"), list)):
+        return dumps(body)
+    blocks = [
+        _with_raw(block, "input", exact[id(block)]) if id(block) in exact else dumps(block)
+        for block in body["content"]
+    ]
+    return _with_raw(body, "content", b"[%b]" % b",".join(blocks))
+
+
+def _with_raw(fields: Json, name: str, raw: bytes) -> bytes:
+    others = dumps({key: value for key, value in fields.items() if key != name})
+    return b'%b,"%b":%b}' % (others[:-1], name.encode(), raw)
+
+
+def _is_state(state: Json) -> bool:
+    kind = state.get("type")
+    return kind == "redacted_thinking" or (
+        kind == "thinking" and isinstance(state.get("thinking", ""), str)
+    )
+
+
+def _wants_json(request: Json) -> bool:
+    return bool(
+        as_object(request.get("output_config")).get("format") or request.get("output_format")
+    )
+
+
+FORMAT = ReplyFormat(
+    "messages", response_body, error_body, _is_state, wants_json=_wants_json, serialize=_serialize
+)

@@ -1,13 +1,15 @@
 """Neutral events as Responses events, with the whole lifecycle of each item."""
 
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from deltawire._core import Lane, NativeEvent, Part, StreamEnded, StreamStarted, ToolCall, dumps
 from deltawire._errors import ErrorInfo, ErrorKind
-from deltawire._vocabulary import PartKind, State, StopReason
+from deltawire._vocabulary import PartKind, State
+from deltawire.protocols._client_state import carry
 from deltawire.protocols._encoder import Encoder, Slot
-from deltawire.protocols._reader import Json
+from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._reply_context import ReplyOptions, Stops
 from deltawire.protocols.responses import reply
 
 # For each type of section: the family of its part events, of its text events, and its index.
@@ -48,11 +50,18 @@ class _Place(NamedTuple):
 
 
 class ResponsesEncoder(Encoder[_Place]):
-    __slots__ = ("_draft",)
+    """Writes events as a Responses stream."""
 
-    protocol = "responses"
+    __slots__ = ("_done", "_draft")
+
+    format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
     _draft: reply.Draft
+
+    def __init__(self, source: str | None = None, **options: Unpack[ReplyOptions]) -> None:
+        super().__init__(source, **options)
+        # Finished items whose done event waits, each with its call if it is one.
+        self._done: dict[int, Slot[_Place] | None] = {}
 
     def _send(self, kind: str, fields: Json) -> None:
         out = self._out
@@ -62,6 +71,24 @@ class ResponsesEncoder(Encoder[_Place]):
     def _send_item(self, moment: str, position: int) -> None:
         item = self._draft.output[position]
         self._send(f"response.output_item.{moment}", {"output_index": position, "item": item})
+
+    def _end_item(self, position: int) -> None:
+        """Codex keeps items in the order of their done events, so none overtakes a waiting call."""
+        if self._unsettled or self._done:
+            self._done[position] = None
+        else:
+            self._send_item("done", position)
+
+    def _send_waiting(self) -> None:
+        for position, call in self._done.items():
+            if position not in self._draft.unfinished:
+                if call is not None and call.place is not None and not call.call.item:
+                    field = reply.call_form(call.call)[1]
+                    fields = call.place.address | {field: self._draft.output[position][field]}
+                    if not call.call.free_form:
+                        fields["name"] = call.call.name
+                    self._send(f"{_CALL_EVENTS[call.call.free_form]}.done", fields)
+                self._send_item("done", position)
 
     def _lane(self, family: str, address: Json, extra: bytes = b"") -> Lane:
         kind = f"{family}.delta"
@@ -76,7 +103,7 @@ class ResponsesEncoder(Encoder[_Place]):
         return slot.place
 
     def _begin(self, start: StreamStarted) -> None:
-        self._draft = reply.Draft(self._audience, start.id, start.model, start.created)
+        self._draft = reply.Draft(self._context, start.id, start.model, start.created)
         self._send("response.created", {"response": self._draft.snapshot("in_progress")})
         self._send_progress()
 
@@ -130,7 +157,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._draft.output[place.position] = self._draft.native_item(part.native) | (
             {"id": item_id} if item_id else {}
         )
-        self._send_item("done", place.position)
+        self._end_item(place.position)
 
     def _close_part(self, slot: Slot[_Place], part: Part) -> None:
         if part.state is not State.COMPLETED:
@@ -155,7 +182,7 @@ class ResponsesEncoder(Encoder[_Place]):
             draft.continued[item_type] = position
             return
         state = draft.finish_sectioned(position, part, state)
-        self._send_item("done", position)
+        self._end_item(position)
         self._send_state(state)
 
     def _close_section(self, slot: Slot[_Place], place: _Place, part: Part) -> None:
@@ -171,7 +198,7 @@ class ResponsesEncoder(Encoder[_Place]):
         if state:
             position = self._draft.add_state(state)
             self._send_item("added", position)
-            self._send_item("done", position)
+            self._end_item(position)
 
     def _open_call(self, slot: Slot[_Place]) -> Lane:
         position = self._draft.add_call(slot.call, slot.native)
@@ -182,17 +209,11 @@ class ResponsesEncoder(Encoder[_Place]):
             return Lane(self._out, b"", b"", None, True)
         return self._lane(_CALL_EVENTS[slot.call.free_form], address)
 
-    def _close_call(self, slot: Slot[_Place], call: ToolCall) -> None:
+    def _finish_call(self, slot: Slot[_Place], call: ToolCall) -> None:
         assert slot.place is not None
-        item = self._draft.finish_call(slot.place.position, slot.call, call)
-        field = reply.call_form(slot.call)[1]
-        fields = slot.place.address | {field: item[field]}
-        if not slot.call.free_form:
-            fields["name"] = slot.call.name
-        if not slot.call.item:
-            self._send(f"{_CALL_EVENTS[slot.call.free_form]}.done", fields)
-        self._send_item("done", slot.place.position)
-        self._send_state(self._audience.carry(call, slot.call.id))
+        self._draft.finish_call(slot.place.position, slot.call, call)
+        self._done[slot.place.position] = slot
+        self._send_state(carry(self._context, call, slot.call.id))
 
     def _abandon_call(self, slot: Slot[_Place]) -> None:
         if slot.place is not None:
@@ -207,26 +228,30 @@ class ResponsesEncoder(Encoder[_Place]):
         self._send("response.output_text.annotation.added", place.address | fields)
 
     def _add_logprobs(self, slot: Slot[_Place], logprobs: list[Any]) -> bool:
-        if slot.kind is PartKind.TEXT:
+        if fits := slot.kind is PartKind.TEXT and reply.are_logprobs(logprobs):
             fields = self._open_section(slot).address | {"delta": "", "logprobs": logprobs}
             self._send("response.output_text.delta", fields)
-        return slot.kind is PartKind.TEXT
+        return fits
 
     def _forward(self, slot: Slot[_Place], event: NativeEvent) -> bool:
-        if slot.place is None or not event.type.startswith(_HOSTED_EVENTS):
+        # The type becomes the frame's event line.
+        is_known = event.type.startswith(_HOSTED_EVENTS) and event.type.isprintable()
+        if slot.place is None or not is_known:
             return False
         address = {name: v for name, v in slot.place.address.items() if v is not None}
-        self._send(event.type, event.data | address)
+        self._send(event.type, as_object(event.data) | address)
         return True
 
-    def _complete(self, ending: StreamEnded, stop: StopReason) -> None:
-        response = self._draft.final(stop, ending.raw_stop_reason, ending.usage, ending.native)
+    def _complete(self, ending: StreamEnded, stops: Stops) -> None:
+        self._send_waiting()
+        response = self._draft.final(stops[0], ending.raw_stop_reason, ending.usage, ending.native)
         self._send(f"response.{response['status']}", {"response": response})
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
         self._on_start(StreamStarted())
+        self._send_waiting()
         # The SDK raises only for a nested error, and Codex reads only `response.failed`.
-        nested = reply.error_body(error)
+        nested = self.format.error_body(error)
         flat = {name: nested["error"][name] for name in ("code", "message", "param")}
         self._send("error", flat | nested)
         self._draft.unfinished.update(s.place.position for s in self._slots.values() if s.place)

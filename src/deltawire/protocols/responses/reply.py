@@ -7,11 +7,18 @@ from hashlib import blake2s
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._audience import Audience, ClientCall, UpstreamCall, arguments_text
+from deltawire.protocols._client_calls import (
+    ClientCall,
+    UpstreamCall,
+    arguments_text,
+    may_round,
+    restore_call,
+)
+from deltawire.protocols._client_state import carry, tag, unsigned_tag
 from deltawire.protocols._openai import error_body
 from deltawire.protocols._reader import Json, as_object
-
-__all__ = ["error_body", "response_body"]
+from deltawire.protocols._reply_context import ReplyContext, ReplyFormat, Stops
+from deltawire.protocols._visibility import lose_part
 
 _ECHOED = (
     "instructions",
@@ -29,38 +36,40 @@ _ECHOED = (
 )
 _INCOMPLETE = {StopReason.LENGTH: "max_output_tokens", StopReason.CONTENT_FILTER: "content_filter"}
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
+# The fields of a message or reasoning item that are written from its parts.
+_WRITTEN_FIELDS = ("id", "type", "role", "status", "content", "summary", "encrypted_content")
 _OWN_FIELDS = ("status", "error", "incomplete_details")
 
 
 class Draft:
     """One response, and the items of its output as they take shape."""
 
-    __slots__ = ("audience", "continued", "head", "ids", "output", "stem", "unfinished")
+    __slots__ = ("context", "continued", "head", "ids", "output", "stem", "unfinished")
 
     def __init__(
-        self, audience: Audience, upstream_id: str | None, model: str | None, created: int | None
+        self, context: ReplyContext, upstream_id: str | None, model: str | None, created: int | None
     ) -> None:
-        self.audience = audience
+        self.context = context
         self.head: Json = {
-            "id": audience.reply_id(upstream_id, "resp_"),
+            "id": context.reply_id(upstream_id, "resp_"),
             "object": "response",
             "created_at": int(time.time()) if created is None else created,
-            "model": model or audience.model or "",
+            "model": model or context.model or "",
         }
         self.stem = blake2s(self.head["id"].encode(errors="replace"), digest_size=12).hexdigest()
         self.output: list[Json] = []
         # Positions left out of the final output, since some clients run all that is listed.
         self.unfinished: set[int] = set()
-        self.ids: set[str] = set()
+        self.ids: dict[str, int] = {}  # the position of the item that has each
         self.continued: dict[str, int] = {}  # by type, the item that the next section joins
 
     def add(self, item_type: str, native: object, **fields: object) -> int:
         """Start an item and return its position."""
-        own = as_object(native) if self.audience.is_native else {}
+        own = as_object(native) if self.context.is_native else {}
         item_id = own.get("id")
         if not (item_id and isinstance(item_id, str)) or item_id in self.ids:
             item_id = f"{_ID_PREFIXES.get(item_type, 'fc')}_{self.stem}{len(self.output):02x}"
-        self.ids.add(item_id)
+        self.ids[item_id] = len(self.output)
         self.output.append({**own, "id": item_id, "type": item_type, **fields})
         return len(self.output) - 1
 
@@ -82,11 +91,13 @@ class Draft:
 
     def finish_call(self, position: int, call: ClientCall, part: ToolCall) -> Json:
         item = self.output[position]
-        if self.audience.is_native:
+        if self.context.is_native:
             item = self.output[position] = as_object(part.native) | item
         if call.namespace:
             item["namespace"] = call.namespace
-        arguments = part.arguments if call.item else arguments_text(self.audience, part, call)
+        arguments = part.arguments if call.item else arguments_text(self.context, part, call)
+        if call.item and may_round(part):
+            self.context.lose(part.index, "rounded_number", "a long decimal may have been rounded")
         item[call_form(call)[1]] = arguments
         item["status"] = "completed"
         return item
@@ -100,33 +111,39 @@ class Draft:
         return position
 
     def state_of(self, part: Part) -> Json | str | None:
-        state = self.audience.carry(part)
-        native = part.native if part.kind is PartKind.REASONING and not part.continued else None
-        if state is None and native and native.get("id"):
+        state = carry(self.context, part)
+        is_item_end = part.kind is PartKind.REASONING and not part.continued
+        if state is None and is_item_end and (native := as_object(part.native)).get("id"):
             # Even without encrypted content, the id means something to its issuer alone.
-            return self.audience.tag(native)
+            return tag(self.context, native)
         return state
 
-    def native_item(self, item: Json) -> Json:
-        tagged = item.get("encrypted_content") and self.audience.tag(item)
-        return item | {"encrypted_content": tagged} if tagged else item
+    def native_item(self, native: object) -> Json:
+        """A compaction or other encrypted item may return to its issuer alone."""
+        item = as_object(native)
+        has_state = item.get("encrypted_content") or item.get("type") == "compaction"
+        envelope = tag(self.context, item) if has_state else None
+        return item | {"encrypted_content": envelope} if envelope else item
 
     def earlier_item(self, part: Part) -> int | None:
         """The item that a part completes, when state has come only with the final snapshot."""
-        item_id = as_object(part.native).get("id")
-        if part.size or not part.opaque or not self.audience.is_native or item_id not in self.ids:
+        if part.size or not part.opaque or not self.context.is_native:
             return None
-        return next(i for i, item in enumerate(self.output) if item.get("id") == item_id)
+        item_id = as_object(part.native).get("id")
+        position = self.ids.get(item_id) if isinstance(item_id, str) else None
+        return (
+            position if position is None or self.output[position]["type"] == "reasoning" else None
+        )
 
     def shows_empty(self, item_type: str) -> bool:
         """OpenAI wants a reasoning item back with the call after it, even one with no text."""
-        return item_type == "reasoning" and self.audience.is_native
+        return item_type == "reasoning" and self.context.is_native
 
     def section_type(self, kind: PartKind, raw_kind: str | None) -> tuple[str, str]:
         """A section's type, and the item's field that lists it."""
         if kind is not PartKind.REASONING:
             return "refusal" if kind is PartKind.REFUSAL else "output_text", "content"
-        if raw_kind == "reasoning_text" and self.audience.is_native:
+        if raw_kind == "reasoning_text" and self.context.is_native:
             return raw_kind, "content"
         return "summary_text", "summary"
 
@@ -136,23 +153,34 @@ class Draft:
             return {"type": "refusal", "refusal": text}
         section: Json = {"type": section_type, "text": text}
         if section_type == "output_text":
-            own = part if self.audience.is_native else None
+            own = part if self.context.is_native else None
             section["annotations"] = own.annotations if own else []
-            section["logprobs"] = [_logprob(entry) for entry in own.logprobs] if own else []
+            section["logprobs"] = []
+            if own and own.has_logprobs:
+                if are_logprobs(entries := own.logprobs):
+                    section["logprobs"] = [_logprob(entry) for entry in entries]
+                else:
+                    self.context.lose_form(own.index, "logprobs")
         return section
 
     def finish_sectioned(self, position: int, part: Part, state: Json | str | None) -> Json | None:
         """Close a message or reasoning item. Return state that needs an item of its own."""
         item = self.output[position]
+        if self.context.is_native:
+            for name, value in as_object(part.native).items():
+                if value is not None and name not in _WRITTEN_FIELDS:
+                    item[name] = value
+        if state is None and item["type"] == "reasoning":
+            state = unsigned_tag(self.context)
         if item["type"] == "message":
             item["status"] = "completed"
-            if self.audience.is_native and (phase := as_object(part.native).get("phase")):
-                item["phase"] = phase
         elif isinstance(state, str):
             item["encrypted_content"] = state
         elif state is not None and state.get("id") in (item["id"], None):
             # The id and the encrypted content are one unit, and go back as they came.
-            self.output[position] = item | state | {"summary": state.get("summary") or []}
+            self.output[position] = (
+                item | state | {"id": item["id"], "summary": state.get("summary") or []}
+            )
         elif state is not None:
             return state | {"summary": []}
         return None
@@ -166,11 +194,11 @@ class Draft:
     def snapshot(
         self, status: str, usage: Usage | None = None, native: Json | None = None, echo: bool = True
     ) -> Json:
-        audience = self.audience
+        context = self.context
         response: Json = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-        if audience.is_native and native:
+        if context.is_native and native:
             response |= {k: v for k, v in native.items() if v is not None and k not in _OWN_FIELDS}
-        if echo and (request := audience.request):
+        if echo and (request := context.request):
             response |= {name: request[name] for name in _ECHOED if request.get(name) is not None}
         return {
             **self.head,
@@ -180,7 +208,7 @@ class Draft:
             **response,
             **self.head,
             "output": [] if usage is None else self._finished(),
-            "usage": None if usage is None else _usage_object(audience, usage),
+            "usage": None if usage is None else _usage_object(context, usage),
         }
 
     def _finished(self) -> list[Json]:
@@ -193,13 +221,28 @@ class Draft:
     def final(self, stop: StopReason, raw: str | None, usage: Usage, native: Json | None) -> Json:
         if stop not in _INCOMPLETE:
             return self.snapshot("completed", usage, native)
-        reason = raw if self.audience.is_native and raw in _OTHER_LIMITS else _INCOMPLETE[stop]
+        reason = _INCOMPLETE[stop]
+        if self.context.is_native and raw in _OTHER_LIMITS:
+            reason = raw
+        elif self.context.is_native and stop is StopReason.LENGTH and raw not in _TOKEN_LIMITS:
+            self.context.lose("stop_reason", "stop_reason", "it is shown as a token limit")
         response = self.snapshot("incomplete", usage, native)
         response["incomplete_details"] = {"reason": reason}
         return response
 
 
 _OTHER_LIMITS = ("max_messages", "steered", "reasoning_deadline_exceeded")
+_TOKEN_LIMITS = (None, "incomplete", "max_output_tokens", "max_tokens")
+
+
+def are_logprobs(entries: object) -> bool:
+    """Whether a list has the protocol's form, which clients rely on."""
+    return isinstance(entries, list) and all(
+        isinstance(entry, dict)
+        and isinstance(entry.get("token") or "", str)
+        and are_logprobs(entry.get("top_logprobs") or [])
+        for entry in entries
+    )
 
 
 def _logprob(entry: Json) -> Json:
@@ -213,8 +256,8 @@ def call_form(call: ClientCall) -> tuple[str, str]:
     return ("custom_tool_call", "input") if call.free_form else ("function_call", "arguments")
 
 
-def client_call(audience: Audience, upstream: UpstreamCall) -> ClientCall:
-    return audience.client_call(upstream, True)
+def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    return restore_call(context, upstream, True)
 
 
 def item_type_of(kind: PartKind) -> str:
@@ -226,11 +269,11 @@ def is_item(kind: PartKind, raw_kind: str | None) -> bool:
     return kind is PartKind.NATIVE and raw_kind != "content_part"
 
 
-def _usage_object(audience: Audience, usage: Usage) -> Json | None:
+def _usage_object(context: ReplyContext, usage: Usage) -> Json | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    own = usage.native if audience.is_native and usage.native else {}
-    input_tokens, output_tokens = audience.required_counts(usage)
+    own = usage.native if context.is_native and usage.native else {}
+    input_tokens, output_tokens = context.required_counts(usage)
     return own | {
         "input_tokens": input_tokens,
         "input_tokens_details": as_object(own.get("input_tokens_details"))
@@ -245,24 +288,26 @@ def _usage_object(audience: Audience, usage: Usage) -> Json | None:
     }
 
 
-def response_body(audience: Audience, result: Result, parts: Iterable[Part]) -> Json:
-    draft = Draft(audience, result.id, result.model, result.created)
+def response_body(
+    context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
+) -> Json:
+    """The whole response."""
+    draft = Draft(context, result.id, result.model, result.created)
     for part in parts:
         state = None
         if isinstance(part, ToolCall):
-            call = client_call(audience, part)
+            call = client_call(context, part)
             draft.finish_call(draft.add_call(call, part.native), call, part)
-            state = audience.carry(part, call.id)
+            state = carry(context, part, call.id)
         elif part.kind is not PartKind.NATIVE and part.kind is not PartKind.AUDIO:
             state = _add_section(draft, part)
         elif is_item(part.kind, part.raw_kind):
             draft.output.append(draft.native_item(part.native))
         else:
-            audience.lose_part(part.index, part.kind, part.raw_kind)
+            lose_part(context, part.index, part.kind, part.raw_kind)
         if state:
             draft.add_state(state)
-    stop = audience.stop(result.stop_reason, result.raw_stop_reason)
-    return draft.final(stop, result.raw_stop_reason, result.usage, result.native)
+    return draft.final(stops[0], result.raw_stop_reason, result.usage, result.native)
 
 
 def _add_section(draft: Draft, part: Part) -> Json | str | None:
@@ -281,3 +326,17 @@ def _add_section(draft: Draft, part: Part) -> Json | str | None:
         draft.continued[item_type] = position
         return None
     return draft.finish_sectioned(position, part, state)
+
+
+def _is_native_call(native: object) -> bool:
+    item = as_object(native)
+    return bool(item.get("call_id")) and not str(item.get("type")).endswith("_output")
+
+
+FORMAT = ReplyFormat(
+    "responses",
+    response_body,
+    error_body,
+    is_state=lambda state: state.get("type") == "reasoning",
+    is_native_call=_is_native_call,
+)
