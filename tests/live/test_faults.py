@@ -177,16 +177,28 @@ def test_a_deadline_covers_the_wait_for_headers(connect):
     assert server.all_closed()
 
 
-# When aiohttp undoes gzip itself, it does not tell whether the body was whole.
-@pytest.mark.parametrize("name", [name for name in [*SYNC, *ASYNC] if name != "aiohttp/asyncio"])
-def test_a_gzip_body_without_its_trailer_is_not_a_clean_end(connect):
+@every_client
+@pytest.mark.parametrize("framing", ["close", "chunked"])
+def test_a_gzip_body_without_its_trailer_is_not_a_clean_end(connect, framing):
     whole = gzip.compress(TEXT + CALL_START + CALL_END + FINISH)
-    gzipped = {"headers": {"content-encoding": "gzip"}, "framing": "close"}
-    client, _ = connect(Reply(whole, **gzipped), Reply(whole[:-8], **gzipped))
-    assert client.read().stream.result.state == "completed"
+    gzipped = {"headers": {"content-encoding": "gzip"}, "framing": framing}
+    gate = threading.Event()
+    client, _ = connect(
+        Reply([whole[:-8], gate, whole[-8:]], **gzipped), Reply(whole[:-8], **gzipped)
+    )
+    assert client.read(opens(gate, TextDelta)).stream.result.state == "completed"
     reading = client.read()
     assert type(reading.error) is StreamDisconnected
     assert reading.error.result.tool_calls == []
+
+
+def test_aiohttp_is_seen_to_miss_a_trailer_in_mid_stream():
+    gate, whole = threading.Event(), gzip.compress(TEXT + FINISH)
+    with Loopback(Reply([whole[:-8], gate], headers={"content-encoding": "gzip"})) as server:
+        client = AsyncClient("aiohttp/asyncio", server.url, LONG)
+        reading = client.read(opens(gate, TextDelta))
+        client.close()
+    assert type(reading.error) is StreamDisconnected
 
 
 @every_client

@@ -105,6 +105,24 @@ def test_responses_that_were_read_in_full():
     assert deltawire.collect(httpx.Response(200, content=WHOLE)).text == "Grüße"
 
 
+@pytest.mark.parametrize("fetch", [httpx.post, requests.post, urllib.request.urlopen])
+def test_no_other_client_hides_a_missing_trailer(fetch):
+    unfinished = WHOLE[: WHOLE.rindex(b"data: [DONE]")]
+    bodies = gzip.compress(unfinished)[:-8], gzip.compress(WHOLE)
+    with Loopback(
+        *[Reply(body, headers={"content-encoding": "gzip"}) for body in bodies]
+    ) as server:
+        with pytest.raises(deltawire.StreamDisconnected):
+            deltawire.collect(fetch(server.url))
+        assert deltawire.collect(fetch(server.url)).text == "Grüße"
+
+
+def test_the_standard_library_does_not_hide_a_short_body():
+    reply = Reply(WHOLE[: WHOLE.rindex(b"data: [DONE]")], framing="length", end="close")
+    with Loopback(reply) as server, pytest.raises(deltawire.StreamDisconnected):
+        deltawire.collect(urllib.request.urlopen(server.url))
+
+
 def test_the_standard_librarys_response_and_an_sdks_stream():
     with Loopback(Reply(FRAMES)) as server:
         response = urllib.request.urlopen(server.url)

@@ -93,16 +93,41 @@ def test_the_endpoint_holds_no_secret(url, endpoint):
     assert "hunter2" not in everything_in(summary)
 
 
-def test_the_upstreams_names_are_short_single_lines():
-    name = "a\r\nb\u2028\x1b[2J\ud800" + "c" * 10_000
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a\r\nb\u2028\x1b[2J\ud800",
+        "c" * 10_000,
+        "我的病历请保密",
+        "мой_пароль",
+        "two words",
+        "ann@mail.example",
+    ],
+    ids=range(6),
+)
+def test_a_name_that_could_quote_the_prompt_is_omitted(name):
     body = sse({"id": name, "model": name, "choices": [{"delta": {"content": "x"}}]})
     body += b"data: " + json.dumps({"type": name}).encode() + b"\n\n"
     summary = summary_of(body + sse({"error": {"type": name, "code": name}}))
     names = [summary.model, summary.response_id, summary.error_type, summary.error_code]
     for text in [*names, *summary.unknown_events]:
-        assert text.startswith("a??b??[2J?c")
-        assert len(text) == 128
+        assert text == "(omitted)"
     assert len(summary.unknown_events) == 1
+
+
+@pytest.mark.parametrize("quote", ["patient_has_hiv", "invalid:swordfish-plan", "123-45-6789"])
+def test_a_quote_that_is_spelt_like_a_code_is_omitted(quote):
+    summary = summary_of(json.dumps({"error": {"type": quote, "code": quote}}).encode(), 400)
+    assert (summary.error_type, summary.error_code) == ("(omitted)", "(omitted)")
+
+
+@pytest.mark.parametrize("code", ["rate_limit_exceeded", "BadRequestError", "UNAVAILABLE", "1301"])
+def test_real_codes_are_kept(code):
+    assert summary_of(json.dumps({"error": {"code": code}}).encode(), 400).error_code == code
+
+
+def test_words_are_no_request_id():
+    assert summary_of(WHOLE, **{"x-request-id": "patient-has-hiv"}).request_id == "(omitted)"
 
 
 def test_the_first_delta_is_timed_and_not_the_first_frame():
@@ -133,10 +158,10 @@ def test_a_gateway_can_summarize_its_own_translator():
 
 
 def test_each_unknown_event_type_is_logged_once_without_its_data(caplog):
-    unknown = sse(*({"type": name, "text": "Swordfish"} for name in ["new", "newer", "new"]))
+    unknown = sse(*({"type": name, "text": "Swordfish"} for name in ["new", "new_event", "new"]))
     with caplog.at_level(logging.DEBUG, "deltawire"):
-        assert summary_of(unknown + WHOLE).unknown_events == ("new", "newer")
+        assert summary_of(unknown + WHOLE).unknown_events == ("new", "new_event")
     assert caplog.record_tuples == [
         ("deltawire", logging.DEBUG, f"unknown event type in a chat stream: {name}")
-        for name in ("new", "newer")
+        for name in ("new", "new_event")
     ]

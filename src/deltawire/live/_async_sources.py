@@ -1,5 +1,7 @@
 """The async kinds of source."""
 
+import gc
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from inspect import iscoroutinefunction
@@ -7,7 +9,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from deltawire.live._inflate import ENCODINGS, ainflate
+from deltawire.live._inflate import ENCODINGS, adistrust_end, ainflate
 from deltawire.live._sources import (
     BYTES,
     READ_BYTES,
@@ -15,6 +17,7 @@ from deltawire.live._sources import (
     blocking_body,
     describe_httpx,
     encoding_of,
+    is_compressed,
     methods,
     take_httpx_stream,
     unwrap,
@@ -56,6 +59,8 @@ def _httpx_body(response: Any) -> Body:
     chunks = raw = response.aiter_bytes() if stream is None else aiter(stream)
     if stream is not None and encoding_of(response) in ENCODINGS:
         chunks = ainflate(raw)
+    elif is_compressed(response):
+        chunks = adistrust_end(raw)
     closers = methods("aclose", chunks, raw) + ([] if response.is_closed else [response.aclose])
     return describe_httpx(response, chunks, closers)
 
@@ -66,9 +71,35 @@ def _aiohttp_body(response: Any) -> Body:
     undecoded = getattr(response.content, "total_compressed_bytes", 0) is None
     if undecoded and encoding_of(response) in ENCODINGS:
         chunks = ainflate(raw)
+    elif is_compressed(response):
+        chunks = adistrust_end(raw, _end_check(response.content))
     # A body that was read to its end has already given its connection back.
     closers = [*methods("aclose", chunks, raw), response.close]
     return Body(chunks, closers, response.status, response.headers, response.url)
+
+
+def _end_check(content: Any) -> Callable[[], bool]:
+    """A way to ask, later, whether the body that aiohttp is decompressing reached its trailer.
+
+    aiohttp does not check gzip's. Its parser holds the decompressor in a field that only the
+    garbage collector can see, and only until the body ends. Without it, the answer is no.
+    """
+    parser = getattr(getattr(content, "_protocol", None), "_parser", None)
+    in_python = getattr(getattr(parser, "_payload_parser", None), "payload", None)
+    buffers: list[Any] = [
+        o for o in (in_python, *gc.get_referents(parser)) if getattr(o, "out", None) is content
+    ]
+
+    def is_whole() -> bool:
+        with suppress(AttributeError, IndexError, zlib.error):
+            state = buffers[0].decompressor._decompressor
+            # After a trailer, newer versions start afresh, and only then can a member follow.
+            return bool(
+                state.eof or (state.decompress(zlib.compress(b"?", wbits=31)) == b"?" and state.eof)
+            )
+        return False
+
+    return is_whole
 
 
 async def _aiohttp_chunks(content: Any) -> AsyncIterator[bytes]:

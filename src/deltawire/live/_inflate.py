@@ -1,13 +1,16 @@
 """gzip and deflate. HTTP clients take a body that stops mid-member for a whole one."""
 
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 ENCODINGS = frozenset({"gzip", "x-gzip", "deflate"})
 PIECE_BYTES = 1 << 16
+_BLANK = b"\xef\xbb\xbf \t\r\n"
 
 
-class _Inflater:
+class Inflater:
+    """Undoes one body's encoding. `close` raises EOFError if the body was cut."""
+
     def __init__(self) -> None:
         self._member: zlib._Decompress | None = None
 
@@ -32,14 +35,40 @@ class _Inflater:
 
 
 def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = _Inflater()
+    inflater = Inflater()
     for chunk in chunks:
         yield from inflater.feed(chunk)
     inflater.close()
 
 
+def _check_end(opening: bytes, is_whole: Callable[[], bool]) -> None:
+    # A JSON body shows its own end.
+    if not opening.startswith(b"{") and not is_whole():
+        raise EOFError("the HTTP client does not show that the compressed body was whole")
+
+
+def distrust_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """For a body that its client decoded: only the protocol's own last event can complete it."""
+    opening = b""
+    for chunk in chunks:
+        opening = opening or chunk.lstrip(_BLANK)[:1]
+        yield chunk
+    _check_end(opening, bool)
+
+
+async def adistrust_end(
+    chunks: AsyncIterator[bytes], is_whole: Callable[[], bool] = bool
+) -> AsyncIterator[bytes]:
+    """The same, unless `is_whole` vouches for the body once it has ended."""
+    opening = b""
+    async for chunk in chunks:
+        opening = opening or chunk.lstrip(_BLANK)[:1]
+        yield chunk
+    _check_end(opening, is_whole)
+
+
 async def ainflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    inflater = _Inflater()
+    inflater = Inflater()
     async for chunk in chunks:
         for piece in inflater.feed(chunk):
             yield piece

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from deltawire.live._inflate import ENCODINGS, inflate
+from deltawire.live._inflate import ENCODINGS, distrust_end, inflate
 
 READ_BYTES = 1 << 16
 BYTES = (bytes, bytearray, memoryview)
@@ -43,6 +43,14 @@ def refused_response(error: BaseException) -> Any:
 
 def encoding_of(response: Any) -> str:
     return str(response.headers.get("content-encoding", "")).strip().lower() or "identity"
+
+
+def is_compressed(response: Any) -> bool:
+    return encoding_of(response) in (*ENCODINGS, "br", "zstd") or "," in encoding_of(response)
+
+
+def _decoded_by_client(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    return distrust_end(chunks) if is_compressed(response) else chunks
 
 
 def take_httpx_stream(response: Any) -> Any:
@@ -100,13 +108,15 @@ def _needs_async(source: object) -> TypeError:
 
 def _httpx_body(response: Any) -> Body:
     if response.is_closed:
-        return describe_httpx(response, response.iter_bytes(), [])
+        return describe_httpx(response, _decoded_by_client(response, response.iter_bytes()), [])
     if not isinstance(response.stream, Iterable):
         raise _needs_async(response)
     stream = take_httpx_stream(response)
     chunks = response.iter_bytes() if stream is None else iter(stream)
     body = describe_httpx(response, chunks, [*methods("close", chunks), response.close])
-    if stream is not None:
+    if stream is None:
+        body.chunks = _decoded_by_client(response, chunks)
+    else:
         if encoding_of(response) in ENCODINGS:
             body.chunks = inflate(chunks)
         # HTTP/2 shares its socket with other requests, and keeps it when one is closed.
@@ -121,12 +131,12 @@ def _requests_body(response: Any) -> Body:
     raw = response.raw
     body = Body(None, [response.close], response.status_code, response.headers, response.url)
     if not (hasattr(raw, "read1") and hasattr(raw, "connection")) or raw.closed:
-        body.chunks = iter(response.iter_content(None))
+        body.chunks = _decoded_by_client(response, iter(response.iter_content(None)))
         return body
     # `iter_content` waits for a full buffer unless the body is chunked.
     ours = encoding_of(response) in ENCODINGS
     chunks = iter(partial(raw.read1, READ_BYTES, decode_content=not ours), b"")
-    body.chunks = inflate(chunks) if ours else chunks
+    body.chunks = inflate(chunks) if ours else _decoded_by_client(response, chunks)
     body.impatience = partial(_time_out_after, raw)
     return body
 
@@ -136,8 +146,22 @@ def _file_body(file: Any) -> Body:
     read = file.read1 if hasattr(file, "read1") else file.read
     chunks = iter(partial(read, READ_BYTES), b"")
     if hasattr(file, "status") and hasattr(file, "headers"):
-        return Body(chunks, [file.close], file.status, file.headers, getattr(file, "url", None))
+        body = Body(None, [file.close], file.status, file.headers, getattr(file, "url", None))
+        body.chunks = _to_stated_length(file, chunks)
+        # urllib3's response undoes the encoding itself if it was told to.
+        if getattr(file, "decode_content", False):
+            body.chunks = _decoded_by_client(file, body.chunks)
+        elif encoding_of(file) in ENCODINGS:
+            body.chunks = inflate(body.chunks)
+        return body
     return Body(chunks)
+
+
+def _to_stated_length(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """`http.client` takes a body that stops short of its content-length for a whole one."""
+    yield from chunks
+    if getattr(response, "length", None):
+        raise EOFError("the body stops before its stated length")
 
 
 def _time_out_after(raw: Any, seconds: float) -> AbstractContextManager[None]:

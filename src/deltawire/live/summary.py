@@ -10,10 +10,7 @@ from deltawire._diagnosis import harmless, request_id
 from deltawire._errors import ErrorKind
 from deltawire._result import Result
 from deltawire._vocabulary import State, StopReason
-
-MAX_LABEL_LENGTH = 128
-MAX_LABEL_WORDS = 4
-OMITTED = "(omitted)"
+from deltawire.live._labels import MAX_LABEL_LENGTH, OMITTED, as_id, as_model, as_term
 
 _COUNTS = (
     "input_tokens",
@@ -100,22 +97,22 @@ def summarize(
     return Summary(
         protocol=result.protocol,
         endpoint=None if endpoint is None else _without_secrets(str(endpoint)),
-        model=_label(result.model),
-        response_id=_label(result.id),
-        request_id=_label(request or (error.request_id if error else None)),
+        model=as_model(result.model),
+        response_id=as_id(result.id),
+        request_id=as_id(request or (error.request_id if error else None)),
         status=status or (error.status if error else None),
         state=result.state,
         stop_reason=result.stop_reason,
         error_kind=error.kind if error else None,
-        error_type=_label(error.type) if error else None,
-        error_code=_label(error.code) if error else None,
+        error_type=as_term(error.type) if error else None,
+        error_code=as_term(error.code) if error else None,
         usage=replace(result.usage, native=None),
         tool_calls=len(result.tool_calls),
         dropped_calls=len(result.dropped_calls),
         time_to_first_delta=time_to_first_delta,
         duration=duration,
         quirks=tuple(result.quirks),
-        unknown_events=tuple(_label(name) or OMITTED for name in result.unknown_events),
+        unknown_events=tuple(as_term(name) or OMITTED for name in result.unknown_events),
     )
 
 
@@ -126,15 +123,7 @@ def log_unknown_events(result: Result) -> None:
 
         logger = logging.getLogger("deltawire")
         for name in result.unknown_events:
-            logger.debug("unknown event type in a %s stream: %s", result.protocol, _label(name))
-
-
-def _label(text: str | None) -> str | None:
-    """An upstream's name for something. A sentence in its place may quote the request."""
-    if not text:
-        return None
-    text = text[:MAX_LABEL_LENGTH]
-    return OMITTED if len(text.split()) > MAX_LABEL_WORDS else harmless(text)
+            logger.debug("unknown event type in a %s stream: %s", result.protocol, as_term(name))
 
 
 def _without_secrets(url: str) -> str | None:
