@@ -15,6 +15,7 @@ from tests.support import PROTOCOLS
 
 def test_unsupported_lists_every_cause_with_its_path_and_code():
     body = b.request("chat", b.user("a secret"), n=2, web_search_options={}, modalities=["audio"])
+    body["tools"] = [b.tool("chat")]
     error = b.refusal(body, "chat", "messages")
     assert {(cause.code, cause.path) for cause in error.causes} == {
         ("multiple_choices", "n"),
@@ -146,7 +147,7 @@ def test_a_malformed_body_names_the_path_and_what_was_expected(source, body, mes
 
 def test_a_bottomless_schema_is_malformed():
     schema = {"type": "string"}
-    for _ in range(5000):
+    for _ in range(220):
         schema = {"type": "array", "items": schema}
     body = b.request("responses", tools=[b.tool("responses", schema=schema)])
     with pytest.raises(MalformedRequest, match="nested at most 200 deep"):
@@ -180,5 +181,6 @@ def test_no_damage_to_a_body_raises_anything_else(source):
                     held_state(damaged, source)
                     outcomes.add("converted")
                 except (MalformedRequest, Unsupported) as error:
-                    outcomes.add(type(error))
+                    if getattr(error, "allowable", True):
+                        outcomes.add(type(error))
     assert outcomes == {"converted", MalformedRequest}

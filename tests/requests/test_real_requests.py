@@ -67,6 +67,9 @@ def test_recorded_requests_convert_or_are_refused_with_a_reason(path):
                 written = json.dumps(b.convert(body, source, target).body)
             except Unsupported as error:
                 assert all(cause.path.split("[")[0].split(".")[0] in body for cause in error.causes)
-                b.convert(body, source, target, allow=error.codes)
+                if error.allowable:
+                    b.convert(body, source, target, allow=error.codes)
+                else:
+                    assert "hosted_tool" in error.codes
             else:
                 assert all(json.dumps(words)[1:-1] in written for words in spoken_texts(body))

@@ -99,13 +99,58 @@ def test_a_subset_of_tools_is_never_loosened():
     assert b.convert(chat, "chat", "responses").body["tool_choice"] == choice
 
 
-def test_a_dropped_hosted_tool_does_not_free_the_others():
-    search = {"type": "web_search_preview"}
-    body = b.request("responses", tools=[search, b.tool("responses")], tool_choice=search)
-    written = b.convert(body, "responses", "chat", allow=["hosted_tool"]).body
-    assert (len(written["tools"]), written["tool_choice"]) == (1, "none")
-    body = b.request("responses", tools=[search], tool_choice="required")
-    assert b.refusal(body, "responses", "chat", allow=["hosted_tool"]).codes == ["constraint"]
+SEARCH = {"type": "web_search"}
+CLAUDE_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+@pytest.mark.parametrize(
+    ("source", "fields"),
+    [
+        ("chat", {"web_search_options": {}}),
+        ("responses", {"tools": [SEARCH]}),
+        ("responses", {"tools": [SEARCH, {"type": "mcp"}], "tool_choice": "required"}),
+        ("responses", {"tools": [SEARCH, b.tool("responses")], "tool_choice": SEARCH}),
+        (
+            "responses",
+            {
+                "tools": [SEARCH, b.tool("responses")],
+                "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [SEARCH]},
+            },
+        ),
+        ("responses", {"input": [{"type": "additional_tools", "tools": [SEARCH]}]}),
+        ("messages", {"tools": [CLAUDE_SEARCH]}),
+        ("messages", {"mcp_servers": [{"name": "pay"}]}),
+        (
+            "messages",
+            {
+                "tools": [CLAUDE_SEARCH, b.tool("messages")],
+                "tool_choice": {"type": "tool", "name": "web_search"},
+            },
+        ),
+    ],
+)
+def test_the_only_or_forced_tool_is_never_dropped(source, fields):
+    target = "messages" if source == "chat" else "chat"
+    error = b.refusal(
+        b.request(source) | fields, source, target, allow=["hosted_tool", "constraint"]
+    )
+    assert (error.codes, error.allowable) == (["hosted_tool"], False)
+    assert "cannot be allowed" in str(error)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": [SEARCH, b.tool("responses")]},
+        {"tools": [SEARCH], "tool_choice": "none"},
+        {"input": [{"type": "web_search_call"}, {"role": "user", "content": "And?"}]},
+    ],
+)
+def test_any_other_hosted_tool_can_be_dropped(fields):
+    conversion = b.convert(
+        b.request("responses") | fields, "responses", "chat", allow=["hosted_tool"]
+    )
+    assert "hosted_tool" in b.codes(conversion)
 
 
 def test_a_withdrawn_tool_is_not_offered():

@@ -11,9 +11,12 @@ from deltawire._json import loads
 from deltawire._losses import Loss
 from deltawire._translator import Reply, Translator, translate_response
 from deltawire._vocabulary import check_protocol
+from deltawire.requests._depth import check_depth
 from deltawire.requests._errors import MalformedRequest
+from deltawire.requests._hosted import indispensable_tools
 from deltawire.requests._model import Json, Request
 from deltawire.requests._names import Calls, Names
+from deltawire.requests._numbers import report_rounding
 from deltawire.requests._policy import Report, check_codes
 from deltawire.requests._profile import Profile
 from deltawire.requests._state import HeldState, Recipient, Sieve
@@ -110,18 +113,23 @@ def convert_request(
     recipient = _recipient(target, issuer)
     state = _module(check_protocol(source), "state")
     profile, allowed, report = _profile(profile), check_codes(allow), Report()
-    body = client_body = parse_body(body)
+    recipient.owns_untagged = origin in (None, recipient.issuer)
+    given = body
+    body = client_body = parse_body(given)
+    check_depth(body)
+    if isinstance(given, bytes | str):
+        report_rounding(given, report)
     if history is not None:
         if source != "responses":
             raise ValueError("history stands in for state handles, which only responses has")
         body = state.with_history(body, history, report)
     if source == target:
-        own = origin in (None, recipient.issuer)
-        sieve = Sieve(recipient, report, own, profile.reasoning_replay is not False)
+        sieve = Sieve(recipient, report, profile.reasoning_replay is not False)
         written, names = state.sift(body, sieve), Names(upstream_ids=sieve.call_ids)
         _check_fields(written, None, target, profile, report)
     else:
         request = _module(source, "reader").RequestReader(report).read(body)
+        report.indispensable = indispensable_tools(request, report)
         written, names = _write(request, recipient, profile, report)
     if model is not None:
         written["model"] = model

@@ -14,17 +14,20 @@ def too_deep() -> MalformedRequest:
 
 
 def check_depth(body: object) -> None:
+    """Raise `MalformedRequest` for a body that is nested too deeply."""
     try:
         # orjson stops short of the bound, and is many times faster than the walk below.
         orjson.dumps(body)
     except orjson.JSONEncodeError:
         level: list[Any] = [body]
         for _ in range(MAX_DEPTH):
-            level = [
-                inner
+            # Taking each container once keeps a dict that holds itself from multiplying.
+            inners = {
+                id(inner): inner
                 for outer in level
                 for inner in (outer.values() if isinstance(outer, dict) else outer)
-                if isinstance(inner, dict | list)
-            ]
+                if isinstance(inner, dict | list | tuple)
+            }
+            level = list(inners.values())
         if level:
             raise too_deep() from None

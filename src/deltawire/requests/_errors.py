@@ -3,6 +3,11 @@
 from deltawire._errors import DeltawireError
 from deltawire._losses import Loss
 
+NOT_ALLOWABLE = (
+    "This cannot be allowed: its only or forced tool is hosted, "
+    "and the model would make up that tool's results"
+)
+
 
 class MalformedRequest(DeltawireError, ValueError):
     """The body is not a request in its protocol. The message never quotes its content."""
@@ -18,10 +23,14 @@ class MalformedRequest(DeltawireError, ValueError):
 
 
 class Unsupported(DeltawireError):
-    """The target cannot be asked the same thing. `causes` holds every reason, as a `Loss`."""
+    """The target cannot be asked the same thing. `causes` holds every reason, as a `Loss`.
 
-    def __init__(self, target: str, causes: list[Loss]) -> None:
-        super().__init__(target, causes)
+    `allowable` is false if no `allow=` would let the request through.
+    """
+
+    def __init__(self, target: str, causes: list[Loss], allowable: bool = True) -> None:
+        super().__init__(target, causes, allowable)
+        self.allowable = allowable
         self.target = target
         self.causes = causes
 
@@ -32,7 +41,6 @@ class Unsupported(DeltawireError):
 
     def __str__(self) -> str:
         causes = "; ".join(map(str, self.causes))
-        return (
-            f"cannot convert the request to {self.target}: {causes}. "
-            f"To convert it anyway, allow {', '.join(self.codes)}"
-        )
+        advice = f"To convert it anyway, allow {', '.join(self.codes)}"
+        advice = advice if self.allowable else NOT_ALLOWABLE
+        return f"cannot convert the request to {self.target}: {causes}. {advice}"

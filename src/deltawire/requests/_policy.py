@@ -30,11 +30,15 @@ REPORTED = {
     "freeform_wrapped": "A free-form tool became a function with one string field, `input`.",
     "grammar": "A free-form tool's grammar is described to the model, but not enforced.",
     "schema_changed": "A schema was closed, lost a keyword that the profile rejects, or is lax.",
+    "number_rounded": "A decimal with more digits than a float holds was rounded.",
 }
 
 # Each code with what it means, and what happens once the caller allows it.
 REFUSED = {
-    "hosted_tool": ("A tool that the provider defines or runs, or its history.", "Dropped."),
+    "hosted_tool": (
+        "A tool that the provider defines or runs, or its history.",
+        "Dropped, unless it is the only or the forced tool.",
+    ),
     "native_item": ("An item or block that only the source protocol has.", "Dropped."),
     "state_handle": ("A reference to state that another server holds.", "Dropped."),
     "file_id": ("A file stored with another vendor.", "Replaced by a marker."),
@@ -104,10 +108,11 @@ def _spell(path: Path) -> str:
 class Report:
     """The losses of one conversion, in the order in which they were met."""
 
-    __slots__ = ("losses", "spliced")
+    __slots__ = ("indispensable", "losses", "spliced")
 
     def __init__(self) -> None:
         self.losses: list[Loss] = []
+        self.indispensable: Collection[str] = ()  # paths whose loss nothing can allow
         # The field that history was put in front of, and how many items that was.
         self.spliced: tuple[str, int] | None = None
 
@@ -136,10 +141,11 @@ class Report:
         causes = [
             loss
             for loss in self.losses
-            if (strict or loss.code in REFUSED) and loss.code not in allow
+            if loss.path in self.indispensable
+            or ((strict or loss.code in REFUSED) and loss.code not in allow)
         ]
         if causes:
-            raise Unsupported(target, causes)
+            raise Unsupported(target, causes, allowable=not self.indispensable)
         return self.losses
 
     def _locate(self, path: Path) -> str:

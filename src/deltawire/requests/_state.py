@@ -34,12 +34,14 @@ class Recipient:
     issuer: str
     # A client can forge an envelope, so its content must have the shape of reasoning.
     is_state: Callable[[Json], bool]
+    owns_untagged: bool = True  # whether it issued what is in no envelope
 
     def owns(self, envelope: Envelope) -> bool:
+        """An envelope with empty state only says whose the unsigned text beside it is."""
         return (
             envelope.issuer == self.issuer
             and envelope.protocol == self.protocol
-            and self.is_state(envelope.state)
+            and (not envelope.state or self.is_state(envelope.state))
         )
 
 
@@ -49,17 +51,17 @@ class Sieve:
 
     recipient: Recipient
     report: Report
-    owns_untagged: bool = True
     takes_unsigned: bool = True
     held: HeldState = field(default_factory=HeldState)
     call_ids: set[str] = field(default_factory=set)
 
     def open(self, sealed: str, path: Path) -> Json | None:
-        """The state in an envelope, if it is the recipient's own."""
+        """The state in an envelope, if it is the recipient's own. Unsigned reasoning's is empty."""
         envelope = open_envelope(sealed, path, self.report)
         if envelope is None:
             return None
-        self.held.issuers.add(envelope.issuer)
+        if envelope.state:  # Mere text is no reason to stay with a fallback.
+            self.held.issuers.add(envelope.issuer)
         return envelope.state if self._keeps(self.recipient.owns(envelope), path) else None
 
     def open_handle(self, sealed: str, path: Path, fits: Callable[[Json], bool]) -> Json | None:
@@ -78,16 +80,19 @@ class Sieve:
 
     def keeps_untagged(self, path: Path) -> bool:
         self.held.untagged = True
-        return self._keeps(self.owns_untagged, path)
+        return self._keeps(self.recipient.owns_untagged, path)
 
-    def keeps_unsigned(self, path: Path) -> bool:
+    def keeps_unsigned(self, path: Path, is_own: bool | None = None) -> bool:
+        """`is_own` is what an envelope says of the text, if one came with it."""
+        if not (self.recipient.owns_untagged if is_own is None else is_own):
+            return self._keeps(False, path, "another issuer's reasoning")
         return self._keeps(self.takes_unsigned, path, "the profile replays no reasoning text")
 
     def keeps_handle(self, path: Path) -> bool:
         self.held.handle = True
-        if not self.owns_untagged:
+        if not self.recipient.owns_untagged:
             self.report.note(path, "state_handle", "another upstream issued it")
-        return self.owns_untagged
+        return self.recipient.owns_untagged
 
     def without_foreign_handles(self, body: Json, handles: tuple[str, ...]) -> Json:
         """A shallow copy of the body."""

@@ -122,7 +122,7 @@ class Writer:
 
     def own_state(self, item: Reasoning) -> Json | None:
         envelope = item.envelope
-        return envelope.state if envelope and self.recipient.owns(envelope) else None
+        return (envelope.state or None) if envelope and self.recipient.owns(envelope) else None
 
     def replayed(self, turn: Turn) -> Sequence[Message | Call | Json | str]:
         """The turn with each reasoning item as the issuer's own state, as text, or left out."""
@@ -149,13 +149,20 @@ class Writer:
 
     def replayed_texts(self, items: list[Reasoning]) -> list[str]:
         """What can be replayed of reasoning that holds none of the recipient's state."""
-        replay = self.profile.reasoning_replay
-        for item in items:
-            if item.envelope:
+        # An envelope also speaks for the bare text directly before it.
+        owned, is_own = [], self.recipient.owns_untagged
+        for item in reversed(items):
+            is_own = self.recipient.owns(item.envelope) if item.envelope else is_own
+            owned.append(is_own)
+        texts = []
+        for item, is_own in zip(items, reversed(owned), strict=True):
+            if not is_own:
                 self.report.note(item.path, "reasoning_dropped", "another issuer's state")
-            elif not replay:
+            elif item.text and self.profile.reasoning_replay:
+                texts.append(item.text)
+            elif item.text:
                 self.report.note(item.path, "reasoning_dropped", "reasoning text is not replayed")
-        return [item.text for item in items if item.text] if replay else []
+        return texts
 
     def assistant_texts(self, message: Message) -> list[str]:
         content = message.content

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deltawire._opaque import is_sealed
+from deltawire._opaque import is_sealed, unseal
 from deltawire.requests._model import Json, Path
 from deltawire.requests._state import Sieve
 
@@ -34,7 +34,7 @@ def _assistant(message: Json, path: Path, sieve: Sieve) -> Json:
             _call(call, (path, "tool_calls", index), sieve) for index, call in enumerate(calls)
         ]
     for key in _TEXT_FIELDS:
-        if message.get(key) and not sieve.keeps_unsigned((path, key)):
+        if message.get(key) and not sieve.keeps_unsigned((path, key), _wrote(message, sieve)):
             del message[key]
     if message.get("audio") and not sieve.keeps_handle((path, "audio")):
         del message["audio"]
@@ -43,6 +43,17 @@ def _assistant(message: Json, path: Path, sieve: Sieve) -> Json:
         if not message["reasoning_details"]:
             del message["reasoning_details"]
     return message
+
+
+def _wrote(message: Json, sieve: Sieve) -> bool | None:
+    """Whether a message's envelopes say that its reasoning is the recipient's. None without any."""
+    details = message.get("reasoning_details")
+    envelopes = [
+        unseal(detail["data"])
+        for detail in (details if isinstance(details, list) else ())
+        if isinstance(detail, dict) and is_sealed(detail.get("data"))
+    ]
+    return all(e and sieve.recipient.owns(e) for e in envelopes) if envelopes else None
 
 
 def _call(call: Any, path: Path, sieve: Sieve) -> Any:
@@ -69,7 +80,7 @@ def _details(message: Json, path: Path, sieve: Sieve) -> list[Any]:
         if not isinstance(detail, dict) or not is_sealed(detail.get("data")):
             if sieve.keeps_untagged((path, index)):
                 kept.append(detail)
-        elif (state := sieve.open(detail["data"], (path, index))) is None:
+        elif not (state := sieve.open(detail["data"], (path, index))):
             continue
         elif "reasoning_details" in state:
             kept += state["reasoning_details"]

@@ -121,15 +121,15 @@ class RequestWriter(OpenAIWriter):
         return {"id": call.id, "type": "function", "function": function}
 
     def _reasoning(self, thoughts: list[Reasoning], message: Json) -> None:
-        texts: list[str] = []
         client_ids = self.names.client_ids
         calls = {
             client_ids.get(call["id"], call["id"]): call for call in message.get("tool_calls", ())
         }
+        shown: list[Reasoning] = []
         for item in thoughts:
             state = self.own_state(item)
             if state is None:
-                texts += self.replayed_texts([item])
+                shown.append(item)
                 continue
             if "reasoning_details" in state:
                 message.setdefault("reasoning_details", []).extend(state["reasoning_details"])
@@ -137,9 +137,9 @@ class RequestWriter(OpenAIWriter):
                 call |= state["fields"] | call
             else:
                 self.report.note(item.path, "reasoning_dropped", "its call is gone")
-            if item.text and (self.profile.reasoning_replay or "reasoning_details" not in state):
-                texts += self.replayed_texts([Reasoning(item.text, None, item.path)])
-        if texts:
+            is_carried = "reasoning_details" in state and not self.profile.reasoning_replay
+            shown.append(Reasoning("", item.envelope, item.path) if is_carried else item)
+        if texts := self.replayed_texts(shown):
             message[self.profile.reasoning_field] = "\n\n".join(texts)
 
     def _results(self, turn: Turn, messages: list[Json]) -> None:

@@ -45,26 +45,45 @@ def _with_own_handles(body: Json, sieve: Sieve) -> Json:
 
 def _blocks(blocks: list[Any], path: Path, sieve: Sieve) -> list[Any]:
     kept = []
-    # Unsigned blocks directly before a foreign envelope are the earlier sections of its summary.
-    sections = 0
+    # Unsigned blocks directly before an envelope are the earlier sections of its summary.
+    sections: list[int] = []
+
+    def settle(is_own: bool | None) -> None:
+        kept.extend([blocks[at] for at in sections if sieve.keeps_unsigned((path, at), is_own)])
+        sections.clear()
+
     for index, block in enumerate(blocks):
-        if not isinstance(block, dict) or not is_state(block):
-            if isinstance(block, dict) and block.get("type") == "tool_use":
-                sieve.saw_call(block.get("id"))
-            kept.append(block)
-        elif not (carrier := block.get(CARRIERS[block["type"]])):
-            if sieve.keeps_unsigned((path, index)):
-                kept.append(block)
-                sections += 1
-            continue
-        elif not is_sealed(carrier):
-            if sieve.keeps_untagged((path, index)):
-                kept.append(block)
-        elif state := sieve.open(carrier, (path, index)):
-            kept.append(state)
+        is_thought = isinstance(block, dict) and is_state(block)
+        carrier = block.get(CARRIERS[block["type"]]) if is_thought else None
+        if is_thought and not carrier:
+            sections.append(index)
+        elif isinstance(carrier, str) and is_sealed(carrier):
+            state = sieve.open(carrier, (path, index))
+            settle(state is not None)
+            if state:
+                kept.append(state)
+            elif state == {} and sieve.keeps_unsigned((path, index), is_own=True):
+                kept.append(block | {CARRIERS[block["type"]]: ""})
         else:
-            for section in range(index - sections, index):
-                sieve.report.note((path, section), "reasoning_dropped", "another issuer's summary")
-                kept.pop()
-        sections = 0
+            if sections:
+                settle(None)
+            if is_thought:
+                kept += [block] if sieve.keeps_untagged((path, index)) else []
+            else:
+                kept += _other_block(block, (path, index), sieve)
+    settle(None)
     return kept
+
+
+def _other_block(block: Any, path: Path, sieve: Sieve) -> list[Any]:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "tool_use":
+        sieve.saw_call(block.get("id"))
+    if kind != "compaction":
+        return [block]
+    # A compaction is the only copy of the history in it, so losing it is no mere hint.
+    if is_sealed(sealed := block.get("encrypted_content")):
+        state = sieve.open_handle(sealed, path, lambda state: state.get("type") == kind)
+        marks = {key: block[key] for key in block if key == "cache_control"}
+        return [state | marks] if state else []
+    return [block] if sieve.keeps_handle(path) else []

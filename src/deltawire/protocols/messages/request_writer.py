@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from deltawire._json import loads
+from deltawire.requests._depth import check_depth
 from deltawire.requests._history import Turn
 from deltawire.requests._model import (
     Call,
@@ -18,11 +19,13 @@ from deltawire.requests._model import (
     Scope,
     Tool,
 )
+from deltawire.requests._numbers import report_rounding
 from deltawire.requests._policy import quoted
 from deltawire.requests._profile import MIN_THINKING_BUDGET
 from deltawire.requests._schemas import enforceable
 from deltawire.requests._writing import Writer
 
+_FLAT = frozenset([str, int, bool, type(None)])
 _MEDIA_TYPES = {
     "image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
     "file": ("application/pdf",),
@@ -201,6 +204,9 @@ class RequestWriter(Writer):
         except ValueError:
             arguments = text.strip() or None
         if isinstance(arguments, dict):
+            if not _FLAT.issuperset(map(type, arguments.values())):
+                check_depth(arguments)
+                report_rounding(text, self.report, call.path or "items")
             return arguments
         if arguments is None:
             return {}

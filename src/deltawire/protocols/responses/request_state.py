@@ -15,10 +15,6 @@ def is_state(state: Json) -> bool:
     return state.get("type") == "reasoning"
 
 
-def _is_compaction(state: Json) -> bool:
-    return state.get("type") == "compaction"
-
-
 def is_reference(item: Json) -> bool:
     kind = item.get("type")
     return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
@@ -72,13 +68,16 @@ def _item(item: Json, path: Path, sieve: Sieve) -> Json | None:
     if kind == "reasoning":
         carrier = item.get("encrypted_content")
         if is_sealed(carrier):
-            return sieve.open(item["encrypted_content"], path)
+            state = sieve.open(item["encrypted_content"], path)
+            if state == {} and sieve.keeps_unsigned(path, is_own=True):
+                return {key: item[key] for key in item if key != "encrypted_content"}
+            return state or None
         keeps = sieve.keeps_untagged if carrier else sieve.keeps_unsigned
         return item if keeps(path) else None
     # A compaction item is the only copy of the history in it, so losing it is no mere hint.
+    if "encrypted_content" in item and is_sealed(sealed := item["encrypted_content"]):
+        return sieve.open_handle(sealed, path, lambda state: state.get("type") == kind)
     if kind == "compaction" or is_reference(item):
-        if is_sealed(item.get("encrypted_content")):
-            return sieve.open_handle(item["encrypted_content"], path, _is_compaction)
         return item if sieve.keeps_handle(path) else None
     sieve.saw_call(item.get("call_id"))
     return item
