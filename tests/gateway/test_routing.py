@@ -27,7 +27,7 @@ from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PROTOCOLS
 
 BUSY = json_reply({"error": {"message": "busy"}}, 503)
-SEARCH = [{"type": "web_search"}]
+SEARCH = [{"type": "web_search"}, {"type": "function", "name": "f"}]
 
 
 def answering(protocol, text="hi", signature=None):

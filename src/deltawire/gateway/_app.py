@@ -54,6 +54,13 @@ class Gateway:
         except Failure as failure:
             record.error = failure.error
             await client.fail(failure)
+        except Exception:
+            # The server logs the traceback, and breaks off a reply that has begun.
+            bug = refusal(500, "internal_error", "the gateway failed: its log has the cause")
+            record.error = bug.error
+            if client.status is None:
+                await client.fail(bug)
+            raise
         except BaseException:
             record.error = record.error or refusal(500, "aborted", "the request was cut").error
             raise

@@ -58,14 +58,14 @@ async def _ask(upstream: Upstream, session: aiohttp.ClientSession) -> list[str]:
         async with session.get(
             models_url(upstream.url, upstream.protocol),
             params={"limit": "1000"} if upstream.protocol == "messages" else None,
-            headers=upstream.headers,
+            headers={"accept-encoding": "identity", **upstream.headers},
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=LIST_SECONDS),
         ) as response:
             if response.status != 200:
                 failure = await _upstream.refused(response, upstream, upstream.protocol)
                 raise Failure(failure.error, failure.headers)
-            body = await _upstream.read_rest(response, LIST_SECONDS, MAX_LIST_BYTES)
+            body = await _upstream.read_rest(_upstream.Body(response), LIST_SECONDS, MAX_LIST_BYTES)
     except (aiohttp.ClientError, OSError) as error:
         raise Failure(_upstream.broken(error)) from None
     try:

@@ -16,10 +16,14 @@ from deltawire.gateway._conversations import (
     tag_id,
     untag_id,
 )
+from deltawire.gateway._ownership import OwnedIds
 from deltawire.protocols.responses.request_state import with_history
 from deltawire.requests import Conversion, Unsupported, convert_request, held_state
 from deltawire.requests._convert import parse_body
-from deltawire.requests._depth import check_depth, too_deep
+from deltawire.requests._depth import too_deep
+from deltawire.requests._errors import NOT_ALLOWABLE
+from deltawire.requests._hosted import offers_hosted_tool
+from deltawire.requests._numbers import report_rounding
 from deltawire.requests._policy import Report, quoted
 
 Json = dict[str, Any]
@@ -39,57 +43,85 @@ class Attempt:
     reply_options: Json
     untouched: bool
     stored: bool
+    hosts_tools: bool
+    ids: OwnedIds | None  # set if the reply's ids are to be locked to the client's key
 
 
 class Plan:
     """Raises `Failure` or `MalformedRequest` for a request that can go nowhere."""
 
-    __slots__ = ("_body", "_config", "_content", "_history", "_onward", "protocol", "route")
+    __slots__ = (
+        "_body",
+        "_config",
+        "_content",
+        "_history",
+        "_ids",
+        "_onward",
+        "_origin",
+        "protocol",
+        "route",
+    )
 
-    def __init__(self, config: Config, protocol: str, content: bytes) -> None:
+    def __init__(self, config: Config, protocol: str, content: bytes, owner: str) -> None:
         self._config, self.protocol, self._content = config, protocol, content
         self._body = self._onward = parse_body(content)
-        check_depth(self._body)
+        self._ids = OwnedIds(owner, is_shared=len(set(config.client_keys)) > 1)
+        self._origin: str | None = None
         self._history: Items | None = None
         self.route = self._find_route()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other client keys use the same upstreams."""
+        return self._ids.is_shared
 
     async def upstreams(self, conversations: Conversations | None, owner: str) -> list[Upstream]:
         """Those that may be tried, in order."""
         upstreams = list(self.route.upstreams)
         previous = self._body.get(_PREVIOUS) if self.protocol == "responses" else None
         if previous and isinstance(previous, str):
+            keeps_responses = any(u.protocol == "responses" for u in upstreams)
+            if keeps_responses and not is_minted(previous):
+                if (previous := self._ids.unlock(previous)) is None:
+                    raise _no_previous("was not issued under this key")
+                self._onward = self._body | {_PREVIOUS: previous}
             issuer, upstream_id = untag_id(previous)
             if issuer:
                 self._onward = self._body | {_PREVIOUS: upstream_id}
                 return [self._issuer_of_previous(issuer)]
-            if is_minted(previous) or all(u.protocol != "responses" for u in upstreams):
+            if is_minted(previous) or not keeps_responses:
                 await self._recall(conversations, owner, previous)
         if len(upstreams) == 1:
             return upstreams
         held = held_state(self._with_history(), self.protocol)
+        first = next((u for u in upstreams if u.protocol == self.protocol), upstreams[0])
         upstreams.sort(
             key=lambda u: (u.issuer not in held.handle_issuers, u.issuer not in held.issuers)
         )
         if held.untagged or held.handle:
             # No other upstream can stand in for its issuer, which must be one of this protocol.
             return [next((u for u in upstreams if u.protocol == self.protocol), upstreams[0])]
+        # Reasoning text that lost its tag is taken for the first's, as all untagged state is.
+        self._origin = first.issuer
         return upstreams
 
     def attempt(self, upstream: Upstream) -> Attempt:
+        same = upstream.protocol == self.protocol
+        shares_ids = same and self.protocol == "responses"
         try:
             conversion = convert_request(
-                self._onward,
+                self._ids.unlock_items(self._onward) if shares_ids else self._onward,
                 self.protocol,
                 upstream.protocol,
                 model=upstream.model,
                 profile=upstream.profile,
                 allow=upstream.allow,
                 issuer=upstream.issuer,
+                origin=self._origin,
                 history=self._history,
             )
         except Unsupported as error:
             raise _unsupported(error) from None
-        same = upstream.protocol == self.protocol
         untouched = same and len(self.route.upstreams) == 1
         if same:
             _check_reply(conversion, upstream, untouched)
@@ -99,14 +131,21 @@ class Plan:
         except RecursionError:
             # Arguments and envelopes are JSON inside strings, which conversion may have opened.
             raise too_deep() from None
+        if not unchanged:
+            report_rounding(self._content, rounding := Report())
+            conversion.losses += rounding.losses
         options: Json = {"request": self._body}
         stored = False
-        if self.protocol == "responses" and same:
+        if shares_ids:
             options["response_id"] = partial(tag_id, upstream.issuer)
         elif self.protocol == "responses":
             options["response_id"] = lambda upstream_id: mint_id()
             stored = self._config.store is not None and self._body.get("store") is not False
-        return Attempt(upstream, conversion, content, options, untouched, stored)
+        elif upstream.protocol == "responses" and self._ids.is_shared:
+            options["response_id"] = lambda upstream_id: self._ids.lock(upstream_id or mint_id())
+        hosts_tools = offers_hosted_tool(conversion.body)
+        ids = self._ids if shares_ids and self._ids.is_shared else None
+        return Attempt(upstream, conversion, content, options, untouched, stored, hosts_tools, ids)
 
     def transcript(self, response: Json) -> Items:
         """All that a request which continues this response stands on."""
@@ -169,9 +208,12 @@ def _unsupported(error: Unsupported) -> Failure:
     causes = "; ".join(map(str, error.causes[:MAX_CAUSES_SHOWN]))
     if (more := len(error.causes) - MAX_CAUSES_SHOWN) > 0:
         causes += f"; and {more} more"
-    message = (
-        f"the request cannot go to a {error.target} upstream as it is: {causes}. To send it "
-        f"anyway, start the gateway with --allow {','.join(error.codes)}, "
-        f"or give its route allow = {dumps(error.codes).decode()}"
-    )
+    message = f"the request cannot go to a {error.target} upstream as it is: {causes}"
+    if error.allowable:
+        message += (
+            f". To send it anyway, start the gateway with --allow {','.join(error.codes)}, "
+            f"or give its route allow = {dumps(error.codes).decode()}"
+        )
+    else:
+        message += f". {NOT_ALLOWABLE}"
     return refusal(400, "unsupported", message)

@@ -15,7 +15,9 @@ from deltawire._result import Result
 from deltawire._vocabulary import State
 from deltawire.gateway._client import Client, Headers
 from deltawire.gateway._config import Upstream
+from deltawire.live._labels import OMITTED, as_term, quotes
 from deltawire.live.summary import summarize
+from deltawire.requests import Conversion
 
 MAX_PATHS_LOGGED = 5
 
@@ -34,9 +36,14 @@ def loss_header(losses: list[Loss]) -> Headers:
     return ((b"x-deltawire-losses", value.encode()),)
 
 
-def _plain_path(path: str) -> str:
-    """A field's name is the client's text, so only one that looks like a protocol's is kept."""
-    return _STEP.sub(lambda step: step[0] if _PLAIN_STEP.fullmatch(step[0]) else "[?]", path)
+def _plain_path(path: str, in_reply: bool) -> str:
+    """A field's name is a peer's text, so only one that looks like a protocol's is kept."""
+
+    def shown(step: re.Match[str]) -> str:
+        is_foreign = in_reply and step[0][0] not in "$[" and as_term(step[0]) == OMITTED
+        return step[0] if _PLAIN_STEP.fullmatch(step[0]) and not is_foreign else "[?]"
+
+    return _STEP.sub(shown, path)
 
 
 @dataclass(slots=True)
@@ -51,11 +58,14 @@ class Record:
     losses: list[Loss] = field(default_factory=list)
     passed_over: list[dict[str, Any]] = field(default_factory=list)
     stored: bool | None = None
+    request: bytes = field(default=b"", repr=False)  # only to keep quotes of it out
+    conversion: Conversion | None = None
+    hides_id: bool = False  # since the upstream's id would let another key continue the response
 
-    def begin(self, upstream: Upstream) -> None:
-        self.upstream = upstream
+    def begin(self, upstream: Upstream, conversion: Conversion) -> None:
+        self.upstream, self.conversion = upstream, conversion
         self.headers = self.result = self.error = self.first_delta = None
-        self.losses = []
+        self.losses = list(conversion.losses)
 
     def pass_over(self, upstream: Upstream, error: ErrorInfo) -> None:
         entry = {"upstream": upstream.label, "status": error.status, "error_kind": error.kind.value}
@@ -72,7 +82,7 @@ class Record:
         if self.error:
             is_cut = result.state not in (State.COMPLETED, State.FAILED)
             state = State.DISCONNECTED if is_cut else State.FAILED
-            result = replace(result, state=state, error=self.error)
+            result = replace(result, state=state, error=self.error, stop_reason=None)
         summary = summarize(
             result,
             status=client.status,
@@ -81,9 +91,10 @@ class Record:
             duration=round(monotonic() - self.started, 4),
         )
         losses: dict[str, list[str]] = {}
-        for loss in self.losses:
+        in_request = len(self.conversion.losses) if self.conversion else 0
+        for index, loss in enumerate(self.losses):
             if len(paths := losses.setdefault(loss.code, [])) < MAX_PATHS_LOGGED:
-                paths.append(_plain_path(loss.path))
+                paths.append(_plain_path(loss.path, in_reply=index >= in_request))
         fields = {
             "client_protocol": client.protocol,
             "route": self.route,
@@ -93,6 +104,12 @@ class Record:
             "passed_over": self.passed_over or None,
             "stored": self.stored,
         }
+        if self.hides_id:
+            fields["response_id"] = None
+        asked = str(self.conversion.body.get("model")) if self.conversion else ""
+        for name in ("model", "response_id", "request_id", "error_type", "error_code"):
+            if isinstance(label := fields[name], str) and quotes(label, self.request, asked):
+                fields[name] = OMITTED
         if self.error and self.upstream:
             # The upstream chose its error's labels, and may have quoted its key in them.
             redact = self.upstream.secrets.redact

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from math import ceil
 from time import monotonic
@@ -15,6 +17,9 @@ from deltawire._vocabulary import Limits
 from deltawire.gateway._client import Failure, refusal
 from deltawire.gateway._config import Config, Upstream
 from deltawire.gateway._watch import Interrupted, Watch
+from deltawire.live._async_sources import unread_by_aiohttp
+from deltawire.live._inflate import ENCODINGS, Inflater
+from deltawire.live._sources import encoding_of
 from deltawire.live._tracker import (
     LINGER_SECONDS,
     MAX_ERROR_BYTES,
@@ -23,6 +28,8 @@ from deltawire.live._tracker import (
 )
 
 Response = aiohttp.ClientResponse
+# The failures that come before any byte of a request is sent.
+NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 MAX_REPLY_BYTES = Limits().max_stream_bytes
 # The only headers of a client that go upstream, and only to one of its own protocol.
@@ -37,7 +44,36 @@ def open_session(config: Config) -> aiohttp.ClientSession:
         # A cookie that one client's request earned must not travel with another's.
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(connect=config.connect_timeout),
+        # aiohttp would take a gzip body that lacks its trailer for a whole one.
+        auto_decompress=False,
     )
+
+
+class Body:
+    """A response's bytes without their encoding. A read that is cancelled loses none."""
+
+    __slots__ = ("_content", "_inflater", "_pieces", "read")
+
+    def __init__(self, response: Response) -> None:
+        self._content = response.content
+        self._inflater = Inflater() if encoding_of(response) in ENCODINGS else None
+        self._pieces: Iterator[bytes] = iter(())
+        self.read = self._inflated if self._inflater else self._content.readany
+
+    def unread(self) -> Iterator[bytes]:
+        """What had arrived when a read failed."""
+        data = unread_by_aiohttp(self._content)
+        with suppress(zlib.error):
+            yield from self._inflater.feed(data) if self._inflater else [data]
+
+    async def _inflated(self) -> bytes:
+        assert self._inflater is not None
+        while not (piece := next(self._pieces, b"")):
+            if not (chunk := await self._content.readany()):
+                self._inflater.close()
+                break
+            self._pieces = self._inflater.feed(chunk)
+        return piece
 
 
 def headers_for(upstream: Upstream, protocol: str, asked: dict[bytes, bytes]) -> dict[str, str]:
@@ -79,8 +115,8 @@ def broken(cause: Exception) -> ErrorInfo:
 
 
 async def read_whole(response: Response, watch: Watch) -> bytes:
-    body = bytearray()
-    while chunk := await response.content.readany():
+    body, read = bytearray(), Body(response).read
+    while chunk := await read():
         watch.heard = monotonic()
         body += chunk
         if len(body) > MAX_REPLY_BYTES:
@@ -88,19 +124,19 @@ async def read_whole(response: Response, watch: Watch) -> bytes:
     return bytes(body)
 
 
-async def read_rest(response: Response, seconds: float, limit: int) -> bytes:
+async def read_rest(body: Body, seconds: float, limit: int) -> bytes:
     """As much of the body as comes within the bounds."""
     rest = bytearray()
     with suppress(Exception):
         async with asyncio.timeout(seconds):
-            while len(rest) < limit and (chunk := await response.content.readany()):
+            while len(rest) < limit and (chunk := await body.read()):
                 rest += chunk
     return bytes(rest)
 
 
-async def linger(response: Response) -> bytes:
+async def linger(body: Body) -> bytes:
     """Wait a moment for the end of the body, which lets the connection be used again."""
-    return await read_rest(response, LINGER_SECONDS, MAX_LINGER_BYTES)
+    return await read_rest(body, LINGER_SECONDS, MAX_LINGER_BYTES)
 
 
 async def refused(response: Response, upstream: Upstream, protocol: str) -> Failure:
@@ -108,13 +144,20 @@ async def refused(response: Response, upstream: Upstream, protocol: str) -> Fail
     if response.status < 400:
         message = f"the upstream answered HTTP {response.status}, and redirects are not followed"
         return refusal(502, "upstream_redirect", message)
-    body = upstream.censor(await read_rest(response, MAX_ERROR_SECONDS, MAX_ERROR_BYTES))
+    body = upstream.censor(await read_rest(Body(response), MAX_ERROR_SECONDS, MAX_ERROR_BYTES))
     error = read_error(body, response.status, response.headers)
     headers = passed_headers(response)
     if error.retry_after is not None and "retry-after" not in response.headers:
         headers.append((b"retry-after", b"%d" % ceil(error.retry_after)))
     readable = upstream.protocol == protocol and _has_own_shape(error, protocol)
     return Failure(error, headers, body if readable else None)
+
+
+def was_turned_away(error: ErrorInfo) -> bool:
+    """Whether an error status says that no work began. A proxy's own 503 page does not."""
+    if error.status in (503, 529):
+        return isinstance(error.native, dict) and "error" in error.native
+    return error.status in (401, 402, 403, 404, 405, 429)
 
 
 def _has_own_shape(error: ErrorInfo, protocol: str) -> bool:

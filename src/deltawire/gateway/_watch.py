@@ -5,13 +5,20 @@ time, and one timer for the whole request looks at that note.
 """
 
 import asyncio
+import zlib
 from time import monotonic
 
+from aiohttp import ClientError
+from aiohttp.http import HttpProcessingError
+
+from deltawire._errors import LimitExceeded
 from deltawire.gateway._client import ClientLeft, Receive
 from deltawire.gateway._config import Config
 
 # How long a client gets to take the error that ends its request.
 GRACE_SECONDS = 2.0
+
+_UPSTREAM_FAULTS = (ClientError, HttpProcessingError, OSError, EOFError, zlib.error, LimitExceeded)
 
 
 class Silence(Exception):
@@ -70,7 +77,7 @@ class Watch:
         self._timer.cancel()
 
     def explain(self, error: BaseException) -> Exception:
-        """Why a wait for the upstream raised. Raises `ClientLeft` if that is why."""
+        """Why a wait for the upstream raised. `ClientLeft` and our own bugs are raised again."""
         self.may_beat = False
         reason, self._reason = self._reason, None
         is_ours = reason is not None and self._task.uncancel() <= self._prior
@@ -79,7 +86,10 @@ class Watch:
         if reason is not None and is_ours:
             return reason
         if isinstance(error, Exception):
-            return error
+            # aiohttp has no class of its own for a read from a connection that is gone.
+            if isinstance(error, _UPSTREAM_FAULTS) or error.args == ("Connection closed.",):
+                return error
+            raise error
         self.cancelled = True
         self._wind_up()
         self._timer.cancel()
