@@ -4,6 +4,9 @@ These alone may be left out of a translation with no loss reported. Any other fi
 client, is reported, or fails the stream: `tests/translation/test_markers.py` holds us to that.
 """
 
+# On any Responses event, and on the heartbeats of any protocol.
+PADDING = ("sequence_number", "obfuscation")
+
 # Padding, timestamps and per-frame labels, which differ in every frame.
 CHAT_CHUNK = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
 # Copies of the delta: as plain text, as the message so far, and as token ids.
@@ -12,16 +15,18 @@ CHAT_DELTA = ("role", "index", "token_id")
 # Which machines served the request.
 CHAT_SERVING = ("service_tier", "system_fingerprint")
 
-RESPONSES_PADDING = ("sequence_number", "obfuscation")
 # The labels by which an event points at its item and its place in that.
 RESPONSES_ADDRESS = (
     *("item_id", "call_id", "response_id"),
     *("output_index", "content_index", "summary_index", "annotation_index"),
 )
-RESPONSES_ITEM = ("id", "role", "status")
+# An item's status counts only where it says that the item was cut.
+RESPONSES_ITEM = ("id", "call_id", "role", "status")
+# Copies that are written afresh each time an item is restated. One of them reaches the client.
+RESPONSES_RESTATED = ("encrypted_content", "logprobs")
 # A response's own labels and timestamps, and then the settings that it echoes from the request.
 RESPONSES_RESPONSE = (
-    *("id", "object", "model", "created_at", "completed_at", "service_tier", "billing"),
+    *("id", "object", "model", "created_at", "completed_at", "status", "service_tier", "billing"),
     *("background", "conversation", "frequency_penalty", "include", "instructions"),
     *("max_output_tokens", "max_tool_calls", "metadata", "parallel_tool_calls"),
     *("presence_penalty", "previous_response_id", "prompt", "prompt_cache_key"),

@@ -5,19 +5,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from deltawire._core import Assembler, ShapeRule
+from deltawire._core import Assembler, ShapeRule, ToolCall
 from deltawire._diagnosis import read_error
 from deltawire._errors import MalformedReply
 from deltawire._json import loads
-from deltawire._vocabulary import StopReason
+from deltawire._vocabulary import State, StopReason
+from deltawire.protocols._bookkeeping import PADDING
+from deltawire.protocols._values import name_of, report_unread
 
 Json = dict[str, Any]
 
 DONE = b"[DONE]"
 HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
+_HEARTBEAT_FIELDS = frozenset({"type", *PADDING})
 # After any other stop, the last thing that the model wrote may be unfinished.
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
 _PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
+_FAILURE = r"(?i)error|fail|abort|cancel|malformed|insufficient_system_resource"
+# For a frame that changed nothing, so that the learned shapes still hold.
+NO_EFFECT = ShapeRule()
 
 
 def is_error(payload: Json, event: str = "") -> bool:
@@ -32,6 +38,38 @@ def is_error(payload: Json, event: str = "") -> bool:
 def as_object(value: Any) -> Json:
     """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
     return value if type(value) is dict else {}
+
+
+def revoke(stream: Assembler, call: ToolCall) -> None:
+    """Take back a call that a later stop has disowned, even one that had completed."""
+    stream.drop(call, "cut")
+    if call.state is State.COMPLETED:
+        # A final state is final, so the result gets a dropped twin in the call's place.
+        stream.quirk("call_revoked")
+        stream.parts[call.index] = ToolCall(
+            call.id,
+            call.name,
+            None,
+            raw_arguments=call.raw_arguments,
+            namespace=call.namespace,
+            free_form=call.free_form,
+            reason="cut",
+            index=call.index,
+            native=call.native,
+            state=State.FAILED,
+        )
+
+
+def revoke_all(stream: Assembler) -> None:
+    """After a filter or a refusal, no call of the turn may run, however whole it is."""
+    for part in stream.parts:
+        if isinstance(part, ToolCall):
+            revoke(stream, part)
+
+
+def names_failure(reason: str) -> bool:
+    """Whether a stop reason says that the server broke down, and not that the model stopped."""
+    return re.search(_FAILURE, reason) is not None
 
 
 class Reader:
@@ -147,8 +185,10 @@ class Reader:
         elif self.is_response(payload) and not self.stream.parts:
             self.stream.quirk("response_in_frame")
             self.read_response(payload)
-        elif payload and kind not in HEARTBEATS:
+        elif payload and name_of(kind, "type") not in HEARTBEATS:
             self.stream.add_unknown_event(None, kind or "unnamed", payload)
+        else:
+            report_unread(self.stream, payload, _HEARTBEAT_FIELDS, "events[]")
 
     def fail(self, body: Any) -> None:
         nested = as_object(as_object(body).get("response")).get("error")

@@ -3,9 +3,29 @@
 from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count
+from deltawire._errors import MalformedReply
 from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State, StopReason
-from deltawire.protocols._reader import WHOLE_STOPS, Json, Reader, as_object
+from deltawire.protocols._bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
+from deltawire.protocols._reader import (
+    NO_EFFECT,
+    WHOLE_STOPS,
+    Json,
+    Reader,
+    as_object,
+    names_failure,
+    revoke_all,
+)
+from deltawire.protocols._values import (
+    covers,
+    label_of,
+    list_of,
+    name_of,
+    object_of,
+    report_conflict,
+    report_unread,
+    text_of,
+)
 
 STOP_REASONS = {
     None: StopReason.STOP,
@@ -15,27 +35,61 @@ STOP_REASONS = {
     "max_tokens": StopReason.LENGTH,
     "model_context_window_exceeded": StopReason.LENGTH,
     "refusal": StopReason.CONTENT_FILTER,
+    "content_filter": StopReason.CONTENT_FILTER,
     "pause_turn": StopReason.PAUSE,
     "compaction": StopReason.PAUSE,
+    "schema_enforcement_failed": StopReason.OTHER,
 }
+# After these the response is to be discarded, and none of its calls may run.
+_REVOKING = ("refusal", "content_filter", "schema_enforcement_failed")
 
 _TEXT, _REASONING, _NATIVE = PartKind.TEXT, PartKind.REASONING, PartKind.NATIVE
 _RECEIVING = State.RECEIVING
-# For each delta that appends text: its field, the kind of part it belongs to, and its rule.
+
+
+def _fields(*names: str) -> frozenset[str]:
+    return frozenset({"type", *names})
+
+
+# For each delta that appends text: its field, its kind of part, its rule and all that is read.
 _APPENDS = {
-    delta: (field, kind, ShapeRule([("delta", field)], [("delta", "estimated_tokens")]))
+    delta: (
+        field,
+        kind,
+        ShapeRule([("delta", field)], [("delta", name) for name in MESSAGES_DELTA]),
+        _fields(field, *MESSAGES_DELTA),
+    )
     for delta, field, kind in (
         ("text_delta", "text", _TEXT),
         ("thinking_delta", "thinking", _REASONING),
         ("input_json_delta", "partial_json", PartKind.TOOL_CALL),
     )
 }
-_MESSAGE_FIELDS = frozenset({"id", "type", "role", "model", "content", "stop_reason", "usage"})
-_DELTA_EVENT_FIELDS = frozenset({"type", "delta", "usage"})
+# What is read here, or carried or reported by the encoders. Any other block is kept whole.
+_BLOCK_FIELDS = {
+    "text": _fields("text", "citations"),
+    "tool_use": _fields("id", "name", "input", "caller", "extra_content"),
+    "thinking": _fields("thinking", "signature"),
+    "redacted_thinking": _fields("data"),
+}
+_EVENT_FIELDS = {
+    "content_block_delta": _fields("delta", *MESSAGES_EVENT),
+    "content_block_start": _fields("content_block", *MESSAGES_EVENT),
+    "content_block_stop": _fields(*MESSAGES_EVENT),
+    "message_start": _fields("message", "usage"),
+    "message_delta": _fields("delta", "usage", "stop_reason", "context_management"),
+    "message_stop": _fields("usage", "stop_reason"),
+}
+_CITATION_FIELDS, _SIGNATURE_FIELDS = _fields("citation"), _fields("signature")
+_STOP_FIELDS = _fields("stop_reason", "usage")
+# The service tier is bookkeeping too, but a client of this protocol is shown it.
+_MESSAGE_FIELDS = _STOP_FIELDS | {"content", *MESSAGES_MESSAGE} - {"service_tier"}
 
 
 class MessagesReader(Reader):
-    __slots__ = ("blocks", "ended_calls", "raw_stop")
+    """Follows the blocks by their indexes, and reads how the message stopped."""
+
+    __slots__ = ("blocks", "ended_calls", "raw_stop", "signatures")
 
     protocol = "messages"
     event_prefixes = ("message_", "content_block_")
@@ -43,7 +97,9 @@ class MessagesReader(Reader):
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
         self.blocks: dict[Any, Part] = {}
-        self.ended_calls: list[ToolCall] = []  # stopped, but a limit could be why they are empty
+        # By part index: stopped, but a limit could be why they are empty.
+        self.ended_calls: dict[int, ToolCall] = {}
+        self.signatures: dict[int, list[str]] = {}  # by part index, the pieces so far
         self.raw_stop: str | None = None
 
     @staticmethod
@@ -52,77 +108,88 @@ class MessagesReader(Reader):
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
+        if type(kind) is not str or (fields := _EVENT_FIELDS.get(kind)) is None:
+            return self.read_foreign(kind, payload, event)
+        if not fields.issuperset(payload):
+            if payload.get("error"):
+                return self.fail(payload | {"type": "error"})
+            report_unread(self.stream, payload, fields, "events[]")
+        index = label_of(payload.get("index"), "index")
         if kind == "content_block_delta":
-            return self._read_delta(payload)
+            return self._read_delta(payload, index)
         if kind == "content_block_start":
-            self._start_block(payload.get("index"), payload["content_block"])
+            self._start_block(index, object_of(payload.get("content_block"), "content_block"))
         elif kind == "content_block_stop":
-            if part := self.blocks.get(payload.get("index")):
+            if part := self.blocks.get(index):
                 self._stop_block(part)
         elif kind == "message_start":
-            self._start_message(payload.get("message") or {})
-        elif kind == "message_delta":
             self._read_stop(payload)
-        elif kind == "message_stop":
+            self._start_message(object_of(payload.get("message") or {}, "message"))
+        elif kind == "message_delta":
+            self._read_message_delta(payload)
+        else:
+            self._read_stop(payload)
             self._complete()
-        elif kind != "ping":
-            self.read_foreign(kind, payload, event)
         return None
 
     def read_response(self, response: Json) -> None:
-        if response.get("error"):
-            return self.fail(response)
-        if not self.is_response(response):
+        if not self.is_response(response) and not response.get("error"):
             return self.refuse_document(response)
         self._start_message(response)
-        self._complete()
+        if self.stream.ending is None:
+            self._complete()
 
     def read_captured(self, usage: Json) -> None:
         if type(usage) is not dict:
-            return
-        known = self.stream.usage
-        fresh = as_count(usage.get("input_tokens"))
-        read = as_count(usage.get("cache_read_input_tokens"))
-        written = as_count(usage.get("cache_creation_input_tokens"))
+            return self.stream.lose("usage", "usage_detail", "it is not an object")
+        known, get = self.stream.usage, usage.get
+        fresh = as_count(get("input_tokens"))
+        read = as_count(get("cache_read_input_tokens"))
+        written = as_count(get("cache_creation_input_tokens"))
         # The neutral input count includes the cache, which Messages counts beside it.
         known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
-        if fresh is None and known.input_tokens is not None:
-            fresh = known.input_tokens - known_read - known_written
+        # Some servers end with zeros for the counts that they gave at the start.
+        if not fresh and known.input_tokens is not None:
+            fresh = max(0, known.input_tokens - known_read - known_written)
         if fresh is not None:
-            fresh += known_read if read is None else read
-            fresh += known_written if written is None else written
-        details = usage.get("output_tokens_details")
+            fresh += (read or known_read) + (written or known_written)
+        details = get("output_tokens_details")
         thinking = as_object(details).get("thinking_tokens") if details else None
-        self.stream.count(fresh, usage.get("output_tokens"), read, written, thinking, usage)
+        # Servers that wrap a Chat backend may keep its names.
+        made = get("output_tokens") or get("completion_tokens", get("output_tokens"))
+        self.stream.count(
+            fresh or get("prompt_tokens", fresh), made, read, written, thinking, usage
+        )
 
     def _start_message(self, message: Json) -> None:
         stream = self.stream
         if stream.parts:
-            raise ValueError("a second message began before the first had ended")
-        if usage := message.get("usage"):
-            self.read_captured(usage)
+            raise MalformedReply("a second message began before the first had ended")
+        if message.get("error"):
+            return self.fail(message)
+        self._read_stop(message)
         stream.start(message.get("id"), message.get("model"), None)
-        self.stream.keep_fields(message, _MESSAGE_FIELDS, stream.native)
-        self.raw_stop = message.get("stop_reason")
-        if content := message.get("content"):
-            *whole, last = content
-            for index, block in enumerate(whole):
-                self._stop_block(self._start_block(index, block))
-            if (
-                last.get("type") == "tool_use"
-                and STOP_REASONS.get(self.raw_stop) not in WHOLE_STOPS
-            ):
-                self._drop_parsed_call(last)
-            else:
-                self._stop_block(self._start_block(len(whole), last))
+        stream.keep_fields(message, _MESSAGE_FIELDS, stream.native)
+        if (content := message.get("content")) is not None:
+            self._read_whole_blocks(content if type(content) is list else [content])
 
-    def _drop_parsed_call(self, block: Json) -> None:
-        """The server has parsed what there was of the input, so its validity proves nothing."""
-        self._settle(False)
-        call = self.stream.open_call()
-        self.stream.append(call, dumps(block.get("input")).decode())
-        self.stream.identify(call, block.get("id"), block.get("name"))
-        self.stream.drop(call, "cut")
+    def _read_whole_blocks(self, blocks: list[Any]) -> None:
+        cut = STOP_REASONS.get(self.raw_stop) not in WHOLE_STOPS
+        for index, block in enumerate(blocks):
+            if block in ("", {}, None):
+                continue
+            # Some servers write the content as bare text, as a request may.
+            part = self._start_block(index, block if type(block) is dict else {"text": block})
+            is_doubtful = self.raw_stop in _REVOKING or (cut and index == len(blocks) - 1)
+            if isinstance(part, ToolCall):
+                self._add_input(part)
+                if is_doubtful:
+                    # The server has parsed what there was, so valid input proves nothing.
+                    self.stream.drop(part, "cut")
+                else:
+                    self._end_call(part)
+            else:
+                self._stop_block(part)
 
     def _start_block(self, index: Any, block: Json) -> Part:
         stream = self.stream
@@ -131,40 +198,40 @@ class MessagesReader(Reader):
             self._stop_block(earlier)
         if self.ended_calls:
             self._settle(False)
-        kind = block.get("type")
+        kind = name_of(block.get("type"), "block's type") or ("text" if "text" in block else "")
+        if fields := _BLOCK_FIELDS.get(kind):
+            report_unread(stream, block, fields, "content[]")
         part: Part
         if kind == "text":
             part = stream.open(_TEXT, kind)
-            if text := block.get("text"):
-                stream.append(part, text)
-            for citation in block.get("citations") or ():
+            for citation in list_of(block.get("citations")):
                 stream.annotate(part, citation)
         elif kind == "tool_use":
             part = stream.open_call()
             part.native = block
             stream.keep_frame()
-            stream.identify(part, block.get("id"), block.get("name"))
+            stream.identify(
+                part, name_of(block.get("id"), "id"), name_of(block.get("name"), "name")
+            )
         else:
             stream.keep_frame()
-            is_reasoning = kind in ("thinking", "redacted_thinking")
-            part = stream.open(_REASONING if is_reasoning else _NATIVE, kind, block)
-            if kind == "thinking" and (text := block.get("thinking")):
-                stream.append(part, text)
+            part = stream.open(_REASONING if fields else _NATIVE, kind, block)
+        if kind in ("text", "thinking") and (text := text_of(stream, block.get(kind))):
+            stream.append(part, text)
         self.blocks[index] = part
         return part
 
-    def _read_delta(self, payload: Json) -> ShapeRule | None:
-        delta = payload["delta"]
-        kind = delta.get("type")
-        part = self.blocks.get(payload.get("index"))
+    def _read_delta(self, payload: Json, index: Any) -> ShapeRule | None:
+        delta = object_of(payload.get("delta"), "delta")
+        kind, part = name_of(delta.get("type"), "delta's type"), self.blocks.get(index)
         if kind not in _APPENDS:
-            self._read_other_delta(payload, kind, part)
-            return None
-        field, part_kind, rule = _APPENDS[kind]
-        if not (text := delta[field]):
-            return None
+            return self._read_other_delta(payload, kind, part)
+        field, part_kind, rule, fields = _APPENDS[kind]
+        report_unread(self.stream, delta, fields, "events[].delta")
+        if not (text := text_of(self.stream, delta.get(field))):
+            return NO_EFFECT
         if part is None or part.kind is not part_kind or part.state is not _RECEIVING:
-            part = self._place(payload.get("index"), part, field)
+            part = self._place(index, part, field)
         self.stream.append(part, text)
         return rule
 
@@ -176,102 +243,163 @@ class MessagesReader(Reader):
             if part is not None and part.kind is not PartKind.TOOL_CALL:
                 self._stop_block(part)
             elif part is not None:
-                self.blocks[object()] = part
+                self.blocks[object()] = part  # a call ends only with a stop of its own
             return self._start_block(index, {"type": field})
         if part is None or part.kind is not _NATIVE or part.state is not _RECEIVING:
-            raise ValueError("tool input arrived for a block that is not an open tool block")
+            raise MalformedReply("tool input arrived for a block that is not an open tool block")
         return part
 
-    def _read_other_delta(self, payload: Json, kind: str, part: Part | None) -> None:
-        stream, delta = self.stream, payload["delta"]
-        is_open = part is not None and part.state is _RECEIVING
+    def _read_other_delta(self, payload: Json, kind: str | None, part: Part | None) -> None:
+        stream, delta, index = self.stream, payload["delta"], payload.get("index")
+        open_kind = part.kind if part is not None and part.state is _RECEIVING else None
         if kind == "citations_delta":
-            if part is None or not is_open:
-                part = self._place(payload.get("index"), part, "text")
-            stream.annotate(part, delta["citation"])
+            report_unread(stream, delta, _CITATION_FIELDS, "events[].delta")
+            if part is None or open_kind is not _TEXT:
+                part = self._place(index, part, "text")
+            if delta.get("citation") is not None:
+                stream.annotate(part, delta["citation"])
         elif kind == "signature_delta":
-            if part is not None and not is_open and part.raw_kind == "thinking":
-                stream.quirk("signature_after_block")
-                part = stream.open(_REASONING, "signature", part.native)
-                self.blocks[payload.get("index")] = part
-            elif part is None or not is_open or part.kind is not _REASONING:
-                part = self._place(payload.get("index"), part, "thinking")
-            signature = (as_object(part.native).get("signature") or "") + (delta["signature"] or "")
-            stream.reserve(len(signature))
-            part.native = (part.native or {}) | {"signature": signature}
-            if part.raw_kind == "signature":
-                self._stop_block(part)
-        elif kind == "compaction_delta" and part is not None and is_open and part.kind is _NATIVE:
+            report_unread(stream, delta, _SIGNATURE_FIELDS, "events[].delta")
+            self._sign(index, part, name_of(delta.get("signature"), "signature") or "")
+        elif kind == "compaction_delta" and part is not None and open_kind is _NATIVE:
             stream.keep_frame()
+            stream.reserve(16 * len(part.native))  # copying the block is a cost too
             part.native = part.native | delta | {"type": part.raw_kind}
             stream.add_native_event(part.index, "content_block_delta", payload)
         else:
             stream.add_unknown_event(part.index if part else None, kind or "delta", payload)
 
+    def _sign(self, index: Any, part: Part | None, piece: str) -> None:
+        is_open = part is not None and part.state is _RECEIVING
+        if part is not None and not is_open and part.raw_kind == "thinking":
+            # Some servers stop the block first, so the signature needs a part of its own.
+            self.stream.quirk("signature_after_block")
+            part = self.blocks[index] = self.stream.open(_REASONING, "signature", part.native)
+        elif part is None or not is_open or part.kind is not _REASONING:
+            part = self._place(index, part, "thinking")
+        self.stream.reserve(len(piece) + 64)
+        self.signatures.setdefault(part.index, []).append(piece)
+        if part.raw_kind == "signature":
+            self._stop_block(part)
+
+    def _add_input(self, call: ToolCall) -> None:
+        """Use the input in a call's block, which counts only when no deltas follow."""
+        if arguments := call.native.get("input"):
+            self.stream.append(
+                call, arguments if type(arguments) is str else dumps(arguments).decode()
+            )
+
     def _stop_block(self, part: Part) -> None:
         stream = self.stream
-        if part.state is not _RECEIVING:
+        if part.state is not _RECEIVING or part.index in self.ended_calls:
             return
         if isinstance(part, ToolCall):
-            if not part.size and (arguments := part.native.get("input")):
-                if "json_body" not in stream.quirks:
-                    stream.quirk("input_in_block_start")
-                stream.append(
-                    part, arguments if type(arguments) is str else dumps(arguments).decode()
-                )
-            if not stream.try_finish(part):
-                self.ended_calls.append(part)
-            return
+            return self._stop_call(part)
         if part.kind is _REASONING:
             block = part.native or {}
             if part.raw_kind == "thinking":
                 block = part.native = block | {"thinking": part.text}
+            if pieces := self.signatures.pop(part.index, None):
+                begun = name_of(block.get("signature"), "signature") or ""
+                block = part.native = block | {"signature": begun + "".join(pieces)}
             if block.get("signature") or block.get("data"):
                 part.opaque = block
         elif part.kind is _NATIVE and part.size and stream.keep_text:
-            try:
-                part.native = part.native | {"input": loads(part.text)}
-            except ValueError:
-                stream.quirk("hosted_input_invalid")
+            self._stop_hosted_call(part)
         stream.close(part)
 
-    def _read_stop(self, payload: Json) -> None:
+    def _stop_call(self, call: ToolCall) -> None:
+        stated = call.native.get("input")
+        if stated and not call.size:
+            self.stream.quirk("input_in_block_start")
+            self._add_input(call)
+        elif stated and stated != call.text and not covers(_parsed(call.text), stated):
+            report_conflict(self.stream, "content[].input")
+        self._end_call(call)
+
+    def _end_call(self, call: ToolCall) -> None:
+        if not self.stream.try_finish(call):
+            self.ended_calls[call.index] = call
+
+    def _stop_hosted_call(self, part: Part) -> None:
+        value = _parsed(part.text)
+        if value is None:
+            self.stream.quirk("hosted_input_invalid")
+            self.stream.lose("content[].input", "native_field", "a hosted tool's input is not JSON")
+            return
+        if not covers(value, part.native.get("input")):
+            report_conflict(self.stream, "content[].input")
+        part.native = part.native | {"input": value}
+
+    def _read_message_delta(self, payload: Json) -> None:
         native = self.stream.native
-        if usage := payload.get("usage"):
+        delta = object_of(payload.get("delta") or {}, "delta")
+        if edits := payload.get("context_management"):
+            delta = delta | {"context_management": edits}
+        for name, value in delta.items():
+            if value and name in native and not covers(value, native[name]):
+                report_conflict(self.stream, name)
+        self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)
+        if "content" in delta:
+            report_unread(self.stream, {"content": delta["content"]}, _STOP_FIELDS, "delta")
+        self._read_stop(delta)
+        self._read_stop(payload)
+        if delta.get("error"):
+            self.fail(delta)
+
+    def _read_stop(self, fields: Json) -> None:
+        """Read the usage and the stop reason, which servers put in any of the message's events."""
+        if usage := fields.get("usage"):
             self.read_captured(usage)
-        if delta := payload.get("delta"):
-            self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)
-            # A later normal stop must not hide that a limit was hit.
-            if (reason := delta.get("stop_reason")) and (
-                STOP_REASONS.get(self.raw_stop) in WHOLE_STOPS or reason == "error"
-            ):
+        if reason := fields.get("stop_reason"):
+            name_of(reason, "stop_reason")
+            # A later, milder stop must not hide a limit, a refusal or a failure.
+            known = _gravity(self.raw_stop)
+            if known == _WHOLE or _gravity(reason) > known:
                 self.raw_stop = reason
                 if self.ended_calls:
                     self._settle(STOP_REASONS.get(reason) not in WHOLE_STOPS)
-        if len(payload) > 3 or "usage" not in payload:
-            self.stream.keep_fields(payload, _DELTA_EVENT_FIELDS, native)
-        if payload.get("error"):
-            self.fail(payload | {"type": "error"})
 
     def _settle(self, cut: bool) -> None:
-        for call in self.ended_calls:
+        for call in self.ended_calls.values():
             self.stream.finish(call, cut)
         self.ended_calls.clear()
 
     def _complete(self) -> None:
-        stream = self.stream
-        if self.raw_stop == "error":
-            return self.fail({"message": "the stop reason is error"})
-        stop = STOP_REASONS.get(self.raw_stop, StopReason.OTHER)
-        cut = stop not in WHOLE_STOPS
+        stream, raw = self.stream, self.raw_stop
+        gravity = _gravity(raw)
+        if gravity == _FAILS:
+            return self.fail({"message": f"the stop reason is {raw}", "code": raw})
+        if gravity == _REVOKES:
+            revoke_all(stream)
         if self.ended_calls:
-            self._settle(cut)
+            self._settle(gravity != _WHOLE)
         for part in self.blocks.values():
             if part.state is _RECEIVING:
                 stream.quirk("block_stop_missing")
-                if not (cut and isinstance(part, ToolCall)):
+                if gravity == _WHOLE or not isinstance(part, ToolCall):
                     self._stop_block(part)
-                    self._settle(cut or self.raw_stop is None)
-        if self.raw_stop is None:
+                    self._settle(gravity != _WHOLE or raw is None)
+        if raw is None:
             stream.quirk("stop_reason_missing")
-        stream.complete(stop, self.raw_stop)
+            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
+        stream.complete(STOP_REASONS.get(raw, StopReason.OTHER), raw)
+
+
+_WHOLE, _CUTS, _REVOKES, _FAILS = range(4)
+
+
+def _gravity(reason: str | None) -> int:
+    """How much of the turn a stop reason puts in doubt."""
+    if reason is None or STOP_REASONS.get(reason) in WHOLE_STOPS:
+        return _WHOLE
+    if reason in _REVOKING:
+        return _REVOKES
+    return _FAILS if reason not in STOP_REASONS and names_failure(reason) else _CUTS
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return loads(text)
+    except ValueError:
+        return None

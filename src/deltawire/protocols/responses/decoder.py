@@ -4,57 +4,85 @@ from binascii import a2b_base64
 from collections.abc import Iterator
 from typing import Any
 
-from deltawire._core import Assembler, Part, ShapeRule, ToolCall
+from deltawire._core import Assembler, Part, ShapeRule, as_count
+from deltawire._errors import MalformedReply
 from deltawire._vocabulary import PartKind, State, StopReason
-from deltawire.protocols._reader import Json, Reader, as_object
-from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item, Streamed
-from deltawire.protocols.responses.matching import Matcher
+from deltawire.protocols._bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
+from deltawire.protocols._reader import NO_EFFECT, Json, Reader, as_object, names_failure
+from deltawire.protocols._values import (
+    covers,
+    is_blank,
+    label_of,
+    list_of,
+    name_of,
+    object_of,
+    report_conflict,
+    report_unread,
+    text_of,
+)
+from deltawire.protocols.responses.items import (
+    ARGUMENT_FIELDS,
+    REPLAYING,
+    SECTION_FIELDS,
+    Item,
+    checked_item,
+    type_of,
+)
+from deltawire.protocols.responses.output import Output
 
 STOP_REASONS = {
     None: StopReason.LENGTH,
     "max_output_tokens": StopReason.LENGTH,
     "max_tokens": StopReason.LENGTH,
     "content_filter": StopReason.CONTENT_FILTER,
+    "refusal": StopReason.CONTENT_FILTER,
+    "schema_enforcement_failed": StopReason.OTHER,
 }
 
-_NOISE = [("sequence_number",), ("obfuscation",)]
+_NOISE = [(name,) for name in PADDING]
 _RULE = ShapeRule([("delta",)], _NOISE)
 _DRIFTING_RULE = ShapeRule([("delta",)], [*_NOISE, ("item_id",)])
 # For each family of text events: the item's type, the section's type and its index field.
 _SECTIONS = {
-    "response.output_text": ("message", "output_text", "content_index"),
-    "response.refusal": ("message", "refusal", "content_index"),
-    "response.reasoning_summary_text": ("reasoning", "summary_text", "summary_index"),
-    "response.reasoning_text": ("reasoning", "reasoning_text", "content_index"),
-    "response.reasoning": ("reasoning", "reasoning_text", "content_index"),
+    "output_text": ("message", "output_text", "content_index"),
+    "refusal": ("message", "refusal", "content_index"),
+    "reasoning_summary_text": ("reasoning", "summary_text", "summary_index"),
+    "reasoning_text": ("reasoning", "reasoning_text", "content_index"),
+    "reasoning": ("reasoning", "reasoning_text", "content_index"),
 }
-_CALLS = {
-    "response.function_call_arguments": "function_call",
-    "response.custom_tool_call_input": "custom_tool_call",
+# For each family of part events: the item's usual type, its field and the index field.
+_PARTS = {
+    "content_part": ("message", "content", "content_index"),
+    "reasoning_part": ("reasoning", "content", "content_index"),
+    "reasoning_summary_part": ("reasoning", "summary", "summary_index"),
 }
-# These only announce or repeat what the text events and the finished item say.
-_REDUNDANT = frozenset(
-    {
-        f"response.{name}.{moment}"
-        for name in ("content_part", "reasoning_summary_part", "reasoning_part")
-        for moment in ("added", "done")
-    }
-    | {"response.audio.done", "response.audio.transcript.done"}
+_CALLS = {"function_call_arguments": "function_call", "custom_tool_call_input": "custom_tool_call"}
+_EMPTY_SECTIONS = (
+    {"type": "output_text", "text": "", "annotations": [], "logprobs": []},
+    {"type": "output_text", "text": "", "annotations": []},
+    {"type": "summary_text", "text": ""},
+    None,
 )
+_NO_WORSE = ("in_progress", "completed")
+_LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
+_READ = frozenset({*RESPONSES_RESPONSE, *_NOT_NATIVE, "error", "incomplete_details"})
+_READ_AT_START = _READ - {"output_text"}
 
 
 class ResponsesReader(Reader):
-    __slots__ = ("audio", "matcher", "waiting")
+    """Routes each event to its item, and reads how the response ended."""
+
+    __slots__ = ("audio", "early_fields", "output")
 
     protocol = "responses"
     event_prefixes = ("response.",)
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
-        self.matcher = Matcher(stream)
-        self.waiting: list[Item] = []  # done calls that a limit could have left empty
+        self.output = Output(stream)
         self.audio: Part | None = None
+        self.early_fields: Json = {}  # unknown fields that the final snapshot should repeat
 
     @staticmethod
     def is_response(document: Json) -> bool:
@@ -62,246 +90,285 @@ class ResponsesReader(Reader):
 
     @staticmethod
     def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
-        # The rest of a response object repeats the request.
-        names = () if in_own_protocol else ("moderation", "content_filters")
-        return (name for name in names if native.get(name))
+        names = () if in_own_protocol else native
+        return (name for name in names if name not in _READ and not is_blank(native[name]))
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
-        if entry := _HANDLERS.get(kind):
-            rule: ShapeRule | None = entry[0](self, payload, entry[1])
-            return rule
-        if kind not in _REDUNDANT:
-            self._read_other(kind, payload, event)
-        return None
+        if type(kind) is not str or (entry := _HANDLERS.get(kind)) is None:
+            return self._read_other(name_of(kind, "type") or "", payload, event)
+        handler, argument, fields = entry
+        if not fields.issuperset(payload):
+            if payload.get("error") and "error" not in fields:
+                return self.fail(payload | {"type": "error"})
+            report_unread(self.stream, payload, fields, "events[]")
+        rule: ShapeRule | None = handler(self, payload, argument)
+        return rule
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response):
             return self.refuse_document(response)
         if response.get("status") in ("queued", "in_progress"):
-            raise ValueError(f"the response is still {response['status']}")
-        self._end({"response": response}, "completed")
+            raise MalformedReply(f"the response is still {response['status']}")
+        self._end({"response": response}, None)
 
     def read_captured(self, usage: Json) -> None:
-        if type(usage) is dict:
-            cache = as_object(usage.get("input_tokens_details"))
-            self.stream.count(
-                usage.get("input_tokens"),
-                usage.get("output_tokens"),
-                cache.get("cached_tokens"),
-                cache.get("cache_write_tokens"),
-                as_object(usage.get("output_tokens_details")).get("reasoning_tokens"),
-                usage,
-            )
+        if type(usage) is not dict:
+            return self.stream.lose("usage", "usage_detail", "it is not an object")
+        # Servers that wrap a Chat backend may keep its names.
+        get = usage.get
+        cache = as_object(get("input_tokens_details") or get("prompt_tokens_details"))
+        details = as_object(get("output_tokens_details") or get("completion_tokens_details"))
+        given = as_count(get("input_tokens") or get("prompt_tokens", get("input_tokens")))
+        made = as_count(get("output_tokens") or get("completion_tokens", get("output_tokens")))
+        reasoning = as_count(details.get("reasoning_tokens") or get("reasoning_tokens"))
+        total = as_count(get("total_tokens"))
+        if total and given is not None and made is not None and total != given + made:
+            if total - given - made == reasoning:
+                # xAI counts reasoning beside the output, and only its total shows that.
+                self.stream.quirk("reasoning_outside_output")
+                made = total - given
+            else:
+                self.stream.lose("usage.total_tokens", "usage_detail", "it is not the counts' sum")
+        self.stream.count(
+            given,
+            made,
+            cache.get("cached_tokens") or get("cached_tokens", cache.get("cached_tokens")),
+            cache.get("cache_write_tokens"),
+            reasoning or details.get("reasoning_tokens"),
+            usage,
+        )
 
     def _start(self, payload: Json, _: None) -> None:
-        if self.stream.model is None:
-            response = payload.get("response") or {}
-            self.stream.start(response.get("id"), response.get("model"), response.get("created_at"))
-
-    def _add(self, native: Json, index: Any) -> Item:
-        if self.waiting:
-            self._settle(False)
-        if self.matcher.items:
-            self.matcher.items[-1].hold_place()
-        self.stream.reserve(1024)
-        self.stream.forget_shapes()
-        item = Item(self.stream, native)
-        self.matcher.items.append(item)
-        self.matcher.label(item, native, index)
-        return item
+        stream = self.stream
+        response = object_of(payload.get("response") or {}, "response")
+        if usage := response.get("usage"):
+            self.read_captured(usage)
+        if stream.model is None:
+            stream.start(response.get("id"), response.get("model"), response.get("created_at"))
+        if not _READ_AT_START.issuperset(response):
+            stream.keep_fields(response, _READ_AT_START, self.early_fields)
+        for name in ("output", "incomplete_details"):
+            if response.get(name):
+                stream.keep_fields({name: response[name]}, frozenset(), self.early_fields)
+        if response.get("error"):
+            self.fail(payload)
 
     def _owner(self, payload: Json, item_type: str) -> Item:
         """The item that an event belongs to, opened here if nothing announced it."""
         item_id, index = payload.get("item_id"), payload.get("output_index")
-        item = self.matcher.find(item_type, payload.get("call_id"), item_id, index)
+        item = self.output.matcher.find(item_type, payload.get("call_id"), item_id, index)
         if item is None:
             self.stream.quirk("item_added_missing")
-            item = self._add({"type": item_type, "id": item_id}, index)
+            item = self.output.add({"type": item_type, "id": item_id}, index)
         return item
 
     def _item_added(self, payload: Json, _: None) -> None:
-        native, index = payload["item"], payload.get("output_index")
-        item = self.matcher.labelled(index, native.get("id"))
-        if item is not None and item.may_be_replayed_by(native, index):
-            # Its done event will show whether this is a replay or an item of its own.
-            item.replaying = True
-            self.stream.forget_shapes()
-            return
-        self.stream.keep_frame()
-        if item is None or not item.awaits(native):
-            self._add(native, index)
-            return
-        item.native = native
-        item.identify(native)
-        self.stream.forget_shapes()
-        self.matcher.label(item, native, index)
+        self.output.announce(checked_item(payload.get("item")), payload.get("output_index"))
 
     def _item_done(self, payload: Json, _: None) -> None:
-        native, index = payload["item"], payload.get("output_index")
-        item_type = native.get("type") or "message"
-        call_id = native.get("call_id") if item_type in ARGUMENT_FIELDS else None
-        item = self.matcher.find(item_type, call_id, native.get("id"), index)
-        if item is not None and item.done:
-            if item.is_repeated_by(native, index):
-                return self.stream.quirk("item_done_repeated")
-            item = None
-        self.stream.keep_frame()
-        self._finish(item or self._add(native, index), native)
-
-    def _finish(self, item: Item, native: Json) -> None:
-        self.stream.forget_shapes()
-        if not item.finish(native):
-            self.waiting.append(item)
+        self.output.conclude(checked_item(payload.get("item")), payload.get("output_index"))
 
     def _text_delta(self, payload: Json, section: tuple[str, str, str]) -> ShapeRule | None:
-        text, logprobs = payload["delta"], payload.get("logprobs")
+        text, logprobs = text_of(self.stream, payload.get("delta")), payload.get("logprobs")
         if not (text or logprobs):
-            return None
+            return NO_EFFECT
         item = self._owner(payload, section[0])
-        if item.replaying:
+        if item.stage is REPLAYING:
             return None
-        part = item.section(section[1], payload.get(section[2]) or 0)
-        self.stream.append(part, text or "")
+        part = item.sections.open(section[1], label_of(payload.get(section[2]) or 0, section[2]))
+        self.stream.append(part, text)
         if logprobs:
-            self.stream.add_logprobs(part, logprobs)
-            return None
+            return self.stream.add_logprobs(part, list_of(logprobs))
         return self._rule(item, payload)
 
     def _rule(self, item: Item, payload: Json) -> ShapeRule:
         """The item's id may vary only where the index alone has routed the delta."""
         if item.drifting and not payload.get("call_id"):
-            by_index = self.matcher.by_index.get(payload.get("output_index"))
+            by_index = self.output.matcher.by_index.get(payload.get("output_index"))
             return _DRIFTING_RULE if by_index is item else _RULE
         return _RULE
 
     def _text_done(self, payload: Json, section: tuple[str, str, str]) -> None:
-        if text := payload.get("text") or payload.get("refusal"):
-            item = self._owner(payload, section[0])
-            if not item.done:
-                latest = Streamed([item.part] if item.part else [])
-                item.restate_section(section[1], payload.get(section[2]) or 0, text, latest)
+        for field in ("text", "refusal"):
+            if field in payload and (text := text_of(self.stream, payload[field])):
+                item = self._owner(payload, section[0])
+                position = label_of(payload.get(section[2]) or 0, section[2])
+                if not item.done:
+                    item.sections.end_text(section[1], position, text)
+                elif item.stage is not REPLAYING and self.stream.keep_text:
+                    item.sections.restate_section(section[1], position, text, item_is_done=True)
+
+    def _part(self, payload: Json, family: tuple[str, str, str]) -> None:
+        """Keep a section until its item is done, which nearly always says the same."""
+        section = payload.get("part")
+        if section in _EMPTY_SECTIONS or not self.stream.keep_text:
+            return
+        item = self.output.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
+        if item is None or item.type not in SECTION_FIELDS:
+            is_reasoning = as_object(section).get("type") == "reasoning_text"
+            item = self._owner(payload, "reasoning" if is_reasoning else family[0])
+        position = label_of(payload.get(family[2]) or 0, family[2])
+        if not item.done:
+            self.stream.keep_frame()
+            item.drafts.append((family[1], position, section))
+        elif item.stage is not REPLAYING:
+            raw_kind = SECTION_FIELDS[item.type].get(family[1], "output_text")
+            item.sections.restate_section(raw_kind, position, section, item_is_done=True)
 
     def _annotation(self, payload: Json, _: None) -> None:
         item = self._owner(payload, "message")
-        if not item.replaying:
-            part = item.section("output_text", payload.get("content_index") or 0)
-            self.stream.annotate(part, payload["annotation"])
+        if item.stage is not REPLAYING and payload.get("annotation") is not None:
+            position = label_of(payload.get("content_index") or 0, "content_index")
+            part = item.sections.open("output_text", position)
+            item.sections.annotate(part, payload["annotation"])
 
     def _arguments_delta(self, payload: Json, item_type: str) -> ShapeRule | None:
-        if not (text := payload["delta"]):
-            return None
+        if not (text := text_of(self.stream, payload.get("delta"))):
+            return NO_EFFECT
         item = self._owner(payload, item_type)
-        if item.replaying:
+        if item.stage is REPLAYING:
             return None
         if item.part is None or item.part.state is not State.RECEIVING:
-            raise ValueError("arguments arrived for a call that had already ended")
+            raise MalformedReply("arguments arrived for a call that had already ended")
         self.stream.append(item.part, text)
         return self._rule(item, payload)
 
     def _arguments_done(self, payload: Json, item_type: str) -> None:
-        item = self._owner(payload, item_type)
-        item.ended = True
-        if isinstance(item.part, ToolCall) and not item.part.name:
-            self.stream.identify(item.part, payload.get("call_id"), payload.get("name"))
-        item.restate_arguments(payload.get(ARGUMENT_FIELDS[item_type]))
+        self._owner(payload, item_type).end_arguments(payload)
 
     def _audio(self, payload: Json, is_transcript: bool) -> None:
+        if "delta" not in payload:
+            return
         self.audio = self.audio or self.stream.open(PartKind.AUDIO, "audio")
+        text = text_of(self.stream, payload["delta"])
         if is_transcript:
-            self.stream.append(self.audio, payload["delta"])
-        else:
-            self.stream.add_audio(self.audio, a2b_base64(payload["delta"]))
+            return self.stream.append(self.audio, text)
+        try:
+            data = a2b_base64(text)
+        except ValueError:
+            raise MalformedReply("a frame's audio is not base64") from None
+        self.stream.add_audio(self.audio, data)
 
     def _read_other(self, kind: str, payload: Json, event: str) -> None:
-        item = self.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
+        item = self.output.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
         part = item.part if item else None
-        if part and part.kind is PartKind.NATIVE and kind.startswith("response."):
+        is_hosted = kind.startswith("response.") and kind != "response.error"
+        if part and part.kind is PartKind.NATIVE and is_hosted:
             self.stream.add_native_event(part.index, kind, payload)
         else:
             self.read_foreign(kind, payload, event)
 
-    def _settle(self, cut: bool) -> None:
-        for item in self.waiting:
-            if isinstance(item.part, ToolCall):
-                self.stream.finish(item.part, cut)
-        self.waiting.clear()
-
-    def _end(self, payload: Json, status: str) -> None:
+    def _end(self, payload: Json, named: str | None) -> None:
+        """`named` is the status in the event's name, or None for a whole response."""
         stream = self.stream
-        response = payload.get("response") or {}
-        if usage := response.get("usage"):
-            self.read_captured(usage)
+        response = object_of(payload.get("response") or {}, "response")
+        self._read_fields(response, payload.get("usage"))
+        status = _status(named, name_of(response.get("status"), "status"))
+        reason = self._limit(response.get("incomplete_details"))
+        error = response.get("error") or payload.get("error")
+        if error or status not in ("completed", "incomplete", "done"):
+            return self.fail({"error": error or {"message": f"the response ended as {status}"}})
+        if reason and reason not in STOP_REASONS and names_failure(reason):
+            return self.fail({"message": f"the response ended with {reason}", "code": reason})
+        stop = StopReason.STOP
+        if reason or status == "incomplete":
+            stop = STOP_REASONS.get(reason, StopReason.OTHER)
+        output = [checked_item(native) for native in list_of(response.get("output"))]
+        revoked = stop is StopReason.CONTENT_FILTER or reason == "schema_enforcement_failed"
+        # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
+        if (thought := response.get("reasoning")) and type(thought) is not dict:
+            self._read_stray_text("reasoning", thought, PartKind.REASONING, output)
+        self.output.end(output, stop is not StopReason.STOP, revoked, streamed=named is not None)
+        if text := response.get("output_text"):
+            self._read_stray_text("output_text", text, PartKind.TEXT, [])
+        if not reason and status != "completed":
+            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
+        stream.complete(stop, reason or status)
+
+    def _read_fields(self, response: Json, usage_beside: Any) -> None:
+        stream = self.stream
+        for usage in (usage_beside, response.get("usage")):
+            if usage:
+                self.read_captured(usage)
         stream.start(response.get("id"), response.get("model"), response.get("created_at"))
+        for name, value in self.early_fields.items():
+            if not covers(response.get(name), value) and not (name == "output" and stream.parts):
+                report_conflict(stream, name)
         if stream.keep_text:
             stream.native.update(response)
             for name in _NOT_NATIVE:
                 stream.native.pop(name, None)
-        if status == "completed" and response.get("status") not in (None, "in_progress"):
-            status = response["status"]
-        error = response.get("error") or payload.get("error")
-        if error or status not in ("completed", "incomplete"):
-            return self.fail({"error": error or {"message": f"the response ended as {status}"}})
-        reason = as_object(response.get("incomplete_details")).get("reason")
-        cut = status == "incomplete" or bool(reason)
-        self._fill_gaps(response.get("output") or [], cut)
-        for item in self.matcher.items:
-            if not item.done:
-                stream.quirk("item_done_missing")
-                if cut and item.is_runnable and not item.ended:
-                    item.abandon()
-                else:
-                    self._finish(item, item.assumed_end())
-        self._settle(cut)
-        if cut:
-            stream.complete(STOP_REASONS.get(reason, StopReason.OTHER), reason or status)
-        else:
-            stream.complete(StopReason.STOP, status)
 
-    def _fill_gaps(self, output: list[Json], cut: bool) -> None:
-        """Take from the final snapshot whatever the events did not bring."""
-        # Only what follows a waiting call in the snapshot's order can vouch for it.
-        unplaced, self.waiting = self.waiting, []
-        for native, item in self.matcher.pair(output):
-            if item is None:
-                if "json_body" not in self.stream.quirks:
-                    self.stream.quirk("item_only_in_snapshot")
-                item = self._add(native, None)
-                may_be_cut = native is output[-1] and item.type != "function_call"
-            elif item in unplaced:
-                unplaced.remove(item)
-                may_be_cut = False
-            elif item.done:
-                item.compare_with_snapshot(native)
-                continue
-            else:
-                self.stream.quirk("item_done_missing")
-                may_be_cut = item.type != "function_call"
-            status = native.get("status")
-            is_cut = status == "in_progress" or (may_be_cut and status != "completed")
-            if cut and is_cut and item.is_runnable and not item.ended:
-                item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
-                item.abandon()
-            else:
-                self._finish(item, native)
-        self.waiting += unplaced
+    def _limit(self, details: Any) -> str | None:
+        """The reason in `incomplete_details`, which counts even beside the status `completed`."""
+        if type(details) is not dict:
+            return name_of(details, "incomplete_details")
+        report_unread(self.stream, details, _LIMIT_FIELDS, "incomplete_details")
+        return name_of(details.get("reason"), "reason")
+
+    def _read_stray_text(self, name: str, value: Any, kind: PartKind, to_come: list[Json]) -> None:
+        """Read text that stands beside `output`, unless the items bring it."""
+        stream = self.stream
+        text = text_of(stream, value)
+        stream.native.pop(name, None)
+        said = [part.text for part in stream.parts if part.kind is kind and part.size] or [
+            text_of(stream, as_object(section).get("text"))
+            for native in to_come
+            if type_of(native) == name
+            for field in SECTION_FIELDS[name]
+            for section in list_of(native.get(field))
+        ]
+        if not said:
+            stream.quirk("text_outside_output")
+            stream.append(part := stream.open(kind, name), text)
+            stream.close(part)
+        elif stream.keep_text and "".join(text.split()) != "".join("".join(said).split()):
+            stream.lose(name, "conflicting_text", "the text of the items stands")
 
 
-_HANDLERS: dict[str, tuple[Any, Any]] = {
-    "response.created": (ResponsesReader._start, None),
-    "response.queued": (ResponsesReader._start, None),
-    "response.in_progress": (ResponsesReader._start, None),
-    "response.output_item.added": (ResponsesReader._item_added, None),
-    "response.output_item.done": (ResponsesReader._item_done, None),
-    "response.output_text.annotation.added": (ResponsesReader._annotation, None),
-    "response.audio.delta": (ResponsesReader._audio, False),
-    "response.audio.transcript.delta": (ResponsesReader._audio, True),
-    **{f"{name}.delta": (ResponsesReader._text_delta, key) for name, key in _SECTIONS.items()},
-    **{f"{name}.done": (ResponsesReader._text_done, key) for name, key in _SECTIONS.items()},
-    **{f"{name}.delta": (ResponsesReader._arguments_delta, key) for name, key in _CALLS.items()},
-    **{f"{name}.done": (ResponsesReader._arguments_done, key) for name, key in _CALLS.items()},
+def _status(named: str | None, stated: str | None) -> str:
+    """The worse of the statuses in the last event's name and in its snapshot."""
+    if named is None or named == "done":
+        return stated or named or "completed"
+    # Some servers never update the status in their last snapshot.
+    return (
+        named if not stated or stated in _NO_WORSE or named in ("failed", "cancelled") else stated
+    )
+
+
+_R = ResponsesReader
+# Each event's handler, the handler's argument, and the fields that it reads.
+_EVENTS: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("created", "queued", "in_progress"), (_R._start, None, "response")),
+    "output_item.added": (_R._item_added, None, "item"),
+    "output_item.done": (_R._item_done, None, "item"),
+    "output_text.annotation.added": (_R._annotation, None, "annotation"),
+    **dict.fromkeys(("audio.delta", "audio.done"), (_R._audio, False, "delta")),
+    "audio.transcript.delta": (_R._audio, True, "delta"),
+    "audio.transcript.done": (_R._audio, True, "delta"),
+    **{f"{name}.added": (_R._part, key, "part") for name, key in _PARTS.items()},
+    **{f"{name}.done": (_R._part, key, "part") for name, key in _PARTS.items()},
     **{
-        f"response.{status}": (ResponsesReader._end, status)
-        for status in ("completed", "incomplete", "failed", "cancelled")
+        f"{name}.delta": (_R._text_delta, key, "delta", "logprobs")
+        for name, key in _SECTIONS.items()
     },
+    **{
+        f"{name}.done": (_R._text_done, key, "text", "refusal", "logprobs")
+        for name, key in _SECTIONS.items()
+    },
+    **{f"{name}.delta": (_R._arguments_delta, key, "delta") for name, key in _CALLS.items()},
+    **{
+        f"{name}.done": (_R._arguments_done, key, "name", ARGUMENT_FIELDS[key])
+        for name, key in _CALLS.items()
+    },
+    # OpenRouter has named its last event `response.done`, as the Realtime API does.
+    **{
+        status: (_R._end, status, "response", "usage", "error")
+        for status in ("completed", "incomplete", "failed", "cancelled", "done")
+    },
+}
+_HANDLERS = {
+    f"response.{name}": (handler, key, frozenset({"type", *PADDING, *RESPONSES_ADDRESS, *fields}))
+    for name, (handler, key, *fields) in _EVENTS.items()
 }

@@ -1,88 +1,129 @@
 """The output items of a response, and the parts that each becomes."""
 
-from collections.abc import Container, Iterable
+from enum import Enum, auto
 from typing import Any
 
 from deltawire._core import Assembler, Part, ToolCall
-from deltawire._json import dumps
+from deltawire._errors import wrong_type
+from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State
-from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._bookkeeping import RESPONSES_ITEM, RESPONSES_RESTATED
+from deltawire.protocols._reader import Json, revoke
+from deltawire.protocols._values import covers, is_blank, name_of, report_conflict, report_unread
+from deltawire.protocols.responses.sections import Sections
 
 ARGUMENT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
-SECTION_KINDS = {
-    "output_text": PartKind.TEXT,
-    "text": PartKind.TEXT,
-    "refusal": PartKind.REFUSAL,
-    "summary_text": PartKind.REASONING,
-    "reasoning_text": PartKind.REASONING,
+# For each type of item that holds text: the fields that list its sections, and their type.
+SECTION_FIELDS = {
+    "message": {"content": "output_text"},
+    "reasoning": {"summary": "summary_text", "content": "reasoning_text"},
 }
+# What is read here, or carried or reported by the encoders. Any other item is kept whole.
+_CALL_FIELDS = ("name", "namespace", "caller", "extra_content")
+_READ = {
+    item_type: frozenset({"type", *RESPONSES_ITEM, *fields})
+    for item_type, fields in {
+        "message": ("content", "phase"),
+        "reasoning": ("summary", "content", "encrypted_content"),
+        **{name: (field, *_CALL_FIELDS) for name, field in ARGUMENT_FIELDS.items()},
+    }.items()
+}
+_MAY_DIFFER = frozenset({*RESPONSES_ITEM, *RESPONSES_RESTATED})
 # What an item's opening form says in these fields is outdated by its deltas.
 _OUTDATED = ("arguments", "input", "content", "summary", "status")
 _RECEIVING = State.RECEIVING
 
 
-class Streamed:
-    """The texts of some parts, each alone and all joined. They are read only if asked for."""
+class Stage(Enum):
+    """How much of an item's lifecycle has arrived."""
 
-    __slots__ = ("_parts", "_texts")
+    OPEN = auto()
+    ARGUMENTS_DONE = auto()
+    DONE = auto()
+    REPLAYING = auto()  # announced again after its end
 
-    def __init__(self, parts: Iterable[Part]) -> None:
-        self._parts = list(parts)
-        self._texts: set[str] | None = None
 
-    def __contains__(self, text: object) -> bool:
-        if self._texts is None:
-            texts = [part.text for part in self._parts]
-            self._texts = {*texts, "".join(texts)}
-        return text in self._texts
+_OPEN, _ARGUMENTS_DONE, _DONE, REPLAYING = Stage
+
+
+def type_of(native: Json) -> str:
+    """An item's type, which some servers leave out for a message."""
+    return native.get("type") or "message"
+
+
+def checked_item(native: Any) -> Json:
+    """An item whose type and ids can be used as keys."""
+    if type(native) is not dict:
+        raise wrong_type("item", native)
+    name_of(native.get("type"), "item's type")
+    for label in (native.get("id"), native.get("call_id")):
+        if type(label) is dict or type(label) is list:
+            raise wrong_type("item's id", label)
+    return native
 
 
 class Item:
-    """A message or reasoning item has a part for each section; any other item has one part."""
+    """A message or reasoning item has `sections`; any other item has one `part`."""
 
     __slots__ = (
-        "done",
+        "drafts",
         "drifting",
-        "ended",
         "index",
         "native",
         "part",
-        "replaying",
         "sections",
+        "stage",
         "stream",
         "type",
     )
 
     def __init__(self, stream: Assembler, native: Json) -> None:
         self.stream = stream
-        self.type: str = native.get("type") or "message"
+        self.type = type_of(native)
         self.native = native
-        self.sections: dict[tuple[str, Any], Part] = {}
-        self.part: Part | None = None
-        self.ended = False  # a call's arguments have had their done event
-        self.done = False
+        self.stage = _OPEN
         self.index: Any = None
-        self.replaying = False  # it was announced again after its end
         self.drifting = False  # its id differs from one event to the next
+        self.drafts: list[tuple[str, Any, Any]] = []  # field, position and section of part events
+        self.sections = Sections(stream, native if stream.keep_text else None)
+        self.part: Part | None = None
         if self.type in ARGUMENT_FIELDS:
             self.part = stream.open_call(0, self.type == "custom_tool_call")
             self.identify(native)
-        elif self.type != "message" and self.type != "reasoning":
+        elif self.type not in SECTION_FIELDS:
             self.part = stream.open(PartKind.NATIVE, self.type, native)
 
-    def identify(self, native: Json) -> None:
-        call = self.part
-        if isinstance(call, ToolCall):
-            call.native = native
-            call.namespace = call.namespace or native.get("namespace") or None
-            self.stream.identify(call, native.get("call_id"), native.get("name"))
+    @property
+    def done(self) -> bool:
+        """Whether its final form has arrived."""
+        return self.stage is _DONE or self.stage is REPLAYING
 
     @property
     def is_runnable(self) -> bool:
         """Whether a client would act on it: a call, or a native item such as a shell call."""
+        if self.part is None:
+            return False
         return self.type in ARGUMENT_FIELDS or bool(self.native.get("call_id"))
 
+    def describe(self, native: Json) -> None:
+        """Take a later form of the item."""
+        self.native = native
+        if self.stream.keep_text:
+            self.sections.outline = native
+        if isinstance(self.part, ToolCall):
+            self.identify(native)
+
+    def identify(self, fields: Json) -> None:
+        """Give a call the id, name and namespace that an item or event states."""
+        call = self.part
+        assert isinstance(call, ToolCall)
+        call.native = self.native
+        call.namespace = call.namespace or name_of(fields.get("namespace"), "namespace")
+        call_id = name_of(fields.get("call_id"), "call_id")
+        self.stream.identify(call, call_id, name_of(fields.get("name"), "name"))
+
     def may_be_replayed_by(self, announced: Json, index: Any) -> bool:
+        """Whether an announcement has all the labels of this finished item."""
         return (
             self.done
             and index == self.index
@@ -93,26 +134,13 @@ class Item:
         )
 
     def is_repeated_by(self, native: Json, index: Any) -> bool:
-        """Whether a done event that points at this finished item says nothing new."""
+        """Whether a done event that points at this finished item is of the same item."""
         if self.type in ARGUMENT_FIELDS and native.get("call_id"):
             return False  # the assembler knows a replayed call by its id, name and arguments
         if native == self.native:
             return bool(native.get("id")) or index == self.index
         same_place = index == self.index and native.get("id") == self.native.get("id")
-        return same_place and not (self.replaying and self.stream.keep_text)
-
-    def assumed_end(self) -> Json:
-        """The final form of an item that never had one."""
-        if self.part is not None and self.part.kind is PartKind.NATIVE:
-            return self.native
-        return {name: value for name, value in self.native.items() if name not in _OUTDATED}
-
-    def abandon(self) -> None:
-        self.done = True
-        if isinstance(self.part, ToolCall):
-            self.stream.drop(self.part, "cut")
-        elif self.part is not None:
-            self.stream.abandon(self.part)
+        return same_place and not (self.stage is REPLAYING and self.stream.keep_text)
 
     def awaits(self, announced: Json) -> bool:
         """Whether an announcement is of this item: late, after a delta, or repeated."""
@@ -122,120 +150,153 @@ class Item:
         is_known = labels or self.native.keys() <= {"type", "id"}
         return bool(is_known) and all(self.native[name] == announced.get(name) for name in labels)
 
-    def section(self, raw_kind: str, position: Any) -> Part:
-        """The open part for a section, closing the section before it."""
-        part = self.sections.get((raw_kind, position))
-        if part is not None and part.state is _RECEIVING:
-            return part
-        previous = self.part
-        if previous is not None and previous.state is _RECEIVING:
-            if not self.sections and previous.kind is SECTION_KINDS[raw_kind]:
-                self.sections[raw_kind, position] = previous
-                return previous
-            previous.continued = True
-            self.stream.close(previous)
-        self.part = self.stream.open(SECTION_KINDS[raw_kind], raw_kind, self._outline())
-        self.sections[raw_kind, position] = self.part
-        return self.part
+    def assumed_end(self) -> Json:
+        """The final form of an item that never had one."""
+        if self.type not in _READ:
+            return self.native
+        return {name: value for name, value in self.native.items() if name not in _OUTDATED}
 
     def hold_place(self) -> None:
         """Open a reasoning item's part before a later item can get ahead of it."""
-        if self.part is None and self.type == "reasoning":
-            self.part = self.stream.open(PartKind.REASONING, "summary_text", self._outline())
+        sections = self.sections
+        if self.type == "reasoning" and sections.last is None:
+            sections.last = self.stream.open(PartKind.REASONING, "summary_text", sections.outline)
 
-    def restate_section(
-        self, raw_kind: str, position: Any, text: str, said: Container[str]
-    ) -> Part | None:
-        """`said` holds texts that the deltas may have brought under another index or type."""
-        part = self.sections.get((raw_kind, position))
-        if part is None:
-            if not text or text in said:
-                return None
-            part = self.section(raw_kind, position)
-        if part.state is _RECEIVING and not self.stream.restate(part, text):
-            self.stream.quirk("text_differs_in_done")
-        return part
+    def end_arguments(self, event: Json) -> None:
+        """Take the done event of a call's arguments."""
+        call = self.part
+        assert isinstance(call, ToolCall)
+        if self.stage is _OPEN:
+            self.stage = _ARGUMENTS_DONE
+        if not call.name:
+            self.identify(event)
+        elif event.get("name") and event["name"] != call.name:
+            report_conflict(self.stream, "output[].name")
+        self.restate_arguments(event.get(ARGUMENT_FIELDS[self.type]))
 
     def restate_arguments(self, arguments: Any) -> None:
+        """Take a call's whole arguments. A contradiction drops the call."""
         call, stream = self.part, self.stream
-        if not isinstance(call, ToolCall) or call.state is not _RECEIVING or arguments is None:
+        if not isinstance(call, ToolCall) or arguments is None:
             return
         if type(arguments) is not str:
             stream.quirk("arguments_as_object")
             arguments = dumps(arguments).decode()
-        if not stream.restate(call, arguments):
-            stream.drop(call, "conflicting_arguments")
+        if call.state is _RECEIVING:
+            if not stream.restate(call, arguments):
+                stream.drop(call, "conflicting_arguments")
+        elif call.state is State.COMPLETED and not _are_arguments_of(call, arguments):
+            report_conflict(stream, f"output[].{ARGUMENT_FIELDS[self.type]}")
 
-    def finish(self, native: Json) -> bool:
-        """Apply the item's final form. False means a call that must wait for what follows."""
-        opening = self.native
-        self.done = True
-        self.native = native
+    def finish(self, native: Json) -> None:
+        """Apply the item's final form. A runnable item stays open until `settle` or `abandon`."""
+        opening, stream = self.native, self.stream
+        self.stage = _DONE
+        self.describe(native)
+        if read := _READ.get(self.type):
+            report_unread(stream, native, read, "output[]")
+        if self.part is None:
+            self._finish_sections(opening)
+            return
+        if field := ARGUMENT_FIELDS.get(self.type):
+            self.restate_arguments(native.get(field))
+            if not self.part.size:
+                self.restate_arguments(opening.get(field))
+            elif (begun := opening.get(field)) and not _began_with(self.part, begun):
+                report_conflict(stream, f"output[].{field}")
+        else:
+            self.part.native = native
+        self._compare(opening, field)
+
+    def settle(self, cut: bool | None) -> bool:
+        """End a finished item's one part. With `cut` unknown, False means that it must wait."""
+        part, stream = self.part, self.stream
+        if isinstance(part, ToolCall):
+            if cut is None:
+                return stream.try_finish(part)
+            stream.finish(part, cut)
+        elif part is not None and part.state is _RECEIVING:
+            stream.close(part)
+            self._forget()
+        return True
+
+    def abandon(self) -> None:
+        """End a runnable item that was cut, so that no client acts on it."""
+        self.stage = _DONE
         if isinstance(self.part, ToolCall):
-            return self._finish_call(self.part, opening)
-        streamed = Streamed(self.sections.values())
-        if self.type == "reasoning":
-            self._restate_sections(native.get("summary") or (), "summary_text", streamed)
-            self._restate_sections(native.get("content") or (), "reasoning_text", streamed)
-            self.hold_place()
-        elif self.type == "message":
-            self._restate_sections(native.get("content") or (), "output_text", streamed)
-        if (part := self.part) is not None and part.state is _RECEIVING:
+            revoke(self.stream, self.part)
+        elif self.part is not None and self.part.state is _RECEIVING:
+            self.stream.abandon(self.part)
+
+    def compare_with(self, restated: Json) -> None:
+        """Take or report what a restatement adds to an item that is done."""
+        stream, last = self.stream, self.sections.last
+        if self.type == "message" and last is None:
+            return self.finish(restated)
+        if not stream.keep_text or restated == self.native:
+            return
+        field = ARGUMENT_FIELDS.get(self.type)
+        self._compare(restated, field)
+        if field:
+            self.restate_arguments(restated.get(field))
+        for name, raw_kind in SECTION_FIELDS.get(self.type, {}).items():
+            if restated.get(name) != self.native.get(name):
+                self.sections.restate(raw_kind, restated.get(name), item_is_done=True)
+        if last and not last.opaque and restated.get("encrypted_content"):
+            # Some servers encrypt the reasoning only for the final snapshot.
+            stream.quirk("state_only_in_snapshot")
+            last = self.sections.last = stream.open(PartKind.REASONING, "summary_text", restated)
+            last.opaque = restated
+            stream.close(last)
+
+    def _compare(self, other: Json, arguments_field: str | None) -> None:
+        """Report the fields, apart from text and arguments, that only another form has."""
+        native, listed = self.native, SECTION_FIELDS.get(self.type, (arguments_field,))
+        for name, value in other.items():
+            if not value or name in _MAY_DIFFER or name in listed:
+                continue
+            if value != native.get(name) and name != "type" and not covers(native.get(name), value):
+                report_conflict(self.stream, f"output[].{name}")
+
+    def _finish_sections(self, opening: Json) -> None:
+        native, sections, fields = self.native, self.sections, SECTION_FIELDS[self.type]
+        sections.take_stock()
+        for field, raw_kind in fields.items():
+            if (final := native.get(field)) is not None:
+                sections.restate(raw_kind, final)
+        sections.take_stock()
+        for field, raw_kind in fields.items():
+            if (begun := opening.get(field)) and not covers(native.get(field), begun):
+                sections.restate(raw_kind, begun)
+        for field, position, section in self.drafts:
+            final = native.get(field)
+            is_listed = type(final) is list and type(position) is int and 0 <= position < len(final)
+            if not (is_listed and covers(final[position], section)):  # type: ignore[index]
+                sections.restate_section(fields.get(field, "output_text"), position, section)
+        self.drafts.clear()
+        sections.take_stock()
+        self._compare(opening, None)
+        self.hold_place()
+        if (part := sections.last) is not None and part.state is _RECEIVING:
             part.native = native
             if self.type == "reasoning" and native.get("encrypted_content"):
                 part.opaque = native
             self.stream.close(part)
+        self._forget()
+
+    def _forget(self) -> None:
         if not self.stream.keep_text:
-            self.native = {"id": native.get("id")}
-        return True
+            self.native = {"id": self.native.get("id")}
 
-    def compare_with_snapshot(self, native: Json) -> None:
-        """Take what only the final snapshot has of an item that is done."""
-        stream = self.stream
-        if self.type == "message" and self.part is None:
-            self.finish(native)
-        elif not stream.keep_text or self.part is None:
-            return
-        elif self.type == "message" and native.get("content") != self.native.get("content"):
-            said = Streamed(self.sections.values())
-            texts = [as_object(section).get("text") for section in native.get("content") or ()]
-            if any(text and text not in said for text in texts):
-                stream.quirk("text_differs_in_done")
-        elif self.type == "reasoning" and native.get("encrypted_content") and not self.part.opaque:
-            stream.quirk("state_only_in_snapshot")
-            self.part = stream.open(PartKind.REASONING, "summary_text", native)
-            self.part.opaque = native
-            stream.close(self.part)
 
-    def _finish_call(self, call: ToolCall, opening: Json) -> bool:
-        native, field = self.native, ARGUMENT_FIELDS[self.type]
-        self.identify(native)
-        self.restate_arguments(native.get(field))
-        if not call.size:
-            self.restate_arguments(opening.get(field))
-        if native.get("status") in ("incomplete", "failed"):
-            self.stream.drop(call, "cut")
-        return self.stream.try_finish(call)
+def _began_with(call: Part, arguments: Any) -> bool:
+    return arguments == "{}" or covers(call.text, arguments) or _are_arguments_of(call, arguments)
 
-    def _restate_sections(self, sections: Any, usual_kind: str, said: Container[str]) -> None:
-        stream = self.stream
-        if type(sections) is str:
-            sections = [{"text": sections}]
-        for position, section in enumerate(sections):
-            raw_kind = section.get("type")
-            if raw_kind not in SECTION_KINDS and "text" not in section:
-                stream.close(stream.open(PartKind.NATIVE, "content_part", section))
-                continue
-            raw_kind = "refusal" if raw_kind == "refusal" else usual_kind
-            text = section.get("refusal" if raw_kind == "refusal" else "text") or ""
-            part = self.restate_section(raw_kind, position, text, said)
-            if part is None or part.state is not _RECEIVING or not stream.keep_text:
-                continue
-            if annotations := section.get("annotations"):
-                for annotation in annotations[len(part.annotations) :]:
-                    stream.annotate(part, annotation)
-            if (logprobs := section.get("logprobs")) and not part.has_logprobs:
-                stream.add_logprobs(part, logprobs)
 
-    def _outline(self) -> Json | None:
-        return self.native if self.stream.keep_text else None
+def _are_arguments_of(call: Part, arguments: Any) -> bool:
+    """Whether a restatement is blank, or says what the call does however it is spelled."""
+    try:
+        value = loads(arguments) if type(arguments) is str else arguments
+        return is_blank(value) or value == (getattr(call, "arguments", None) or loads(call.text))
+    except ValueError:
+        return not arguments or (call.size <= 4 * len(arguments) and call.text == arguments)

@@ -4,10 +4,13 @@ from typing import Any
 
 from deltawire._core import Assembler, ToolCall
 from deltawire.protocols._reader import Json
-from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item
+from deltawire.protocols._values import label_of, name_of
+from deltawire.protocols.responses.items import ARGUMENT_FIELDS, Item, type_of
 
 
 class Matcher:
+    """The items so far, under each label that has been given them."""
+
     __slots__ = ("by_id", "by_index", "items", "stream")
 
     def __init__(self, stream: Assembler) -> None:
@@ -17,11 +20,14 @@ class Matcher:
         self.by_index: dict[Any, Item] = {}
 
     def labelled(self, index: Any, item_id: Any) -> Item | None:
-        return self.by_index.get(index) or self.by_id.get(item_id)
+        """The item of any type at an index, or else with an id."""
+        item = self.by_index.get(label_of(index, "output_index"))
+        return item or self.by_id.get(label_of(item_id, "item_id"))
 
     def label(self, item: Item, native: Json, index: Any) -> None:
+        """Let an item be found by its index and its ids."""
         if index is not None:
-            self.by_index[index] = item
+            self.by_index[label_of(index, "output_index")] = item
             item.index = index
         if item_id := native.get("id"):
             self.by_id[item_id] = item
@@ -29,7 +35,8 @@ class Matcher:
             self.by_id[call_id] = item
 
     def find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
-        at_index = self.by_index.get(index)
+        """The item that an event is about: by call id, then by item id, then by index."""
+        at_index = self.by_index.get(label_of(index, "output_index"))
         if at_index is not None and at_index.type == item_type:
             known = at_index.native
             # This also tells apart items that share an id.
@@ -40,15 +47,21 @@ class Matcher:
         if at_index is not None and at_index.drifting and not call_id:
             return at_index
         for label in (call_id, item_id):
-            if (item := self.by_id.get(label)) is not None and item.type == item_type:
+            if (
+                item := self.by_id.get(label_of(label, "id"))
+            ) is not None and item.type == item_type:
                 return item
         if at_index is not None:
             if item_id and at_index.native.get("id") and not at_index.drifting:
+                # Copilot encrypts the id afresh for each event.
                 self.stream.quirk("item_id_changes")
-                self.stream.forget_shapes()
                 at_index.drifting = True
             return at_index
-        if index is None and self.items and (last := self.items[-1]).type == item_type:
+        return self._unlabelled(item_type, item_id) if index is None else None
+
+    def _unlabelled(self, item_type: str, item_id: Any) -> Item | None:
+        """Some servers send no index, and then an event is about the item that is open."""
+        if self.items and (last := self.items[-1]).type == item_type:
             labelled = item_id and (last.native.get("id") or last.native.get("call_id"))
             return None if last.done or labelled else last
         return None
@@ -59,7 +72,7 @@ class Matcher:
         pairs: list[tuple[Json, Item | None]] = []
         for native in output:
             item = self.by_id.get(native.get("id", "")) or self.by_id.get(native.get("call_id", ""))
-            if item in unmatched and item and item.type == (native.get("type") or "message"):
+            if item in unmatched and item and item.type == type_of(native):
                 del unmatched[item]
                 pairs.append((native, item))
             else:
@@ -71,8 +84,9 @@ class Matcher:
             name = item.part.name if isinstance(item.part, ToolCall) else None
             spare.setdefault((item.type, name or None), []).append(item)
         for position, (native, item) in enumerate(pairs):
-            item_type = native.get("type") or "message"
-            same = spare.get((item_type, native.get("name"))) or spare.get((item_type, None))
+            item_type = type_of(native)
+            name = name_of(native.get("name"), "name")
+            same = spare.get((item_type, name)) or spare.get((item_type, None))
             if item is None and same:
                 pairs[position] = (native, same.pop())
         return pairs
