@@ -12,7 +12,9 @@ CHAT_CHUNK = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", 
 # Copies of the delta: as plain text, as the message so far, and as token ids.
 CHAT_CHOICE = ("text", "message", "token_ids")
 CHAT_DELTA = ("role", "index", "token_id")
-# Which machines served the request.
+CHAT_CALL = ("index",)
+# Which machines served the request. Every chunk repeats the model, and the first stands.
+CHAT_MODEL = ("model",)
 CHAT_SERVING = ("service_tier", "system_fingerprint")
 
 # The labels by which an event points at its item and its place in that.
@@ -38,3 +40,8 @@ MESSAGES_EVENT = ("index",)
 # A running guess at a count that the usage gives exactly.
 MESSAGES_DELTA = ("estimated_tokens",)
 MESSAGES_MESSAGE = ("id", "role", "model", "service_tier")
+
+# In the usage: which machines served the request, and shares that follow from the other counts.
+USAGE = ("service_tier", "inference_geo", "prompt_cache_miss_tokens", "text_tokens")
+# Names for what an object is, at any depth. Each protocol has its own, so none can be carried.
+TAGS = ("type", "object")

@@ -355,6 +355,8 @@ class MessagesReader(Reader):
             name_of(reason, "stop_reason")
             # A later, milder stop must not hide a limit, a refusal or a failure.
             known = _gravity(self.raw_stop)
+            if known != _WHOLE and reason != self.raw_stop:
+                report_conflict(self.stream, "stop_reason")
             if known == _WHOLE or _gravity(reason) > known:
                 self.raw_stop = reason
                 if self.ended_calls:

@@ -67,7 +67,7 @@ _NO_WORSE = ("in_progress", "completed")
 _LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
 _READ = frozenset({*RESPONSES_RESPONSE, *_NOT_NATIVE, "error", "incomplete_details"})
-_READ_AT_START = _READ - {"output_text"}
+_READ_AT_START = _READ - {"output", "output_text", "incomplete_details"}
 
 
 class ResponsesReader(Reader):
@@ -146,11 +146,11 @@ class ResponsesReader(Reader):
             self.read_captured(usage)
         if stream.model is None:
             stream.start(response.get("id"), response.get("model"), response.get("created_at"))
-        if not _READ_AT_START.issuperset(response):
-            stream.keep_fields(response, _READ_AT_START, self.early_fields)
-        for name in ("output", "incomplete_details"):
-            if response.get(name):
-                stream.keep_fields({name: response[name]}, frozenset(), self.early_fields)
+        if early := {name: v for name, v in response.items() if v and name not in _READ_AT_START}:
+            for name, value in early.items():
+                if not covers(value, self.early_fields.get(name)):
+                    report_conflict(stream, name)
+            stream.keep_fields(early, frozenset(), self.early_fields)
         if response.get("error"):
             self.fail(payload)
 
