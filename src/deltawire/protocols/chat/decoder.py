@@ -26,6 +26,7 @@ _PLAIN_CHOICE = frozenset({"token_ids", "index", "delta", "finish_reason", "logp
 _CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
 # Together copies each delta's text to the choice. This path leads there from the delta.
 _MIRROR = ("..", "text")
+_INERT = ShapeRule()  # for a frame that did nothing, which leaves the learned shapes in place
 
 
 @cache
@@ -91,8 +92,8 @@ class ChatReader(Reader):
             repeatable = not self._read_stops(payload) and repeatable
         if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
-        elif paths and repeatable and len(entries) == 1:
-            return _rule(paths)
+        elif repeatable and len(entries) == 1 and paths is not UNLEARNABLE:
+            return _rule(paths) if paths else _INERT
         return None
 
     def read_response(self, response: Json) -> None:
@@ -163,7 +164,7 @@ class ChatReader(Reader):
         message, text = entry.get("message"), entry.get("text")
         if message and choice.read_message(message, delta):
             paths, delta = UNLEARNABLE, delta or message
-        if text is None or text == "":
+        if not text and type(text) is not int:
             return paths
         if delta is None and (entry.get("delta") is None or "content" not in choice.seen):
             choice.read_delta({"content": text})

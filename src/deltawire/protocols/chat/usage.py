@@ -33,7 +33,7 @@ def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
         completion.get("reasoning_tokens"),
     ]
     if not _STANDARD.issuperset(usage) or "cache_creation_input_tokens" in prompt:
-        places = ({}, {}, prompt, prompt, completion)
+        places: tuple[Json, ...] = ({}, {}, prompt, prompt, completion)
         for at, names in enumerate(_NAMES):
             counts[at] = counts[at] or _find(names, places[at], usage)
     for count in counts:
