@@ -7,7 +7,7 @@ from deltawire._core import Assembler
 from deltawire._errors import wrong_type
 from deltawire._json import dumps
 from deltawire._vocabulary import PartKind, StopReason
-from deltawire.protocols._reader import WHOLE_STOPS, Json, as_object
+from deltawire.protocols._reader import WHOLE_STOPS, Json
 from deltawire.protocols.chat.content import TEXT_FIELDS, Content, filled_fields
 from deltawire.protocols.chat.stops import (
     MATCH_FIELDS,
@@ -30,6 +30,8 @@ class Phase(Enum):
 
 
 _FINISHED = Phase.FINISHED
+# An unknown word says nothing against the finish reason that the relay made of it.
+_NO_CUT = WHOLE_STOPS | {StopReason.OTHER}
 
 
 class Choice:
@@ -56,8 +58,7 @@ class Choice:
         paths = self.content.read(delta, names)
         if paths is not None and self.phase is _FINISHED:
             self._reopen()
-        if not self.seen.issuperset(names):
-            self.seen.update(names)
+        self.seen.update(names)
         if not STOP_FIELDS.isdisjoint(names):
             self.read_stops(delta)
             return UNLEARNABLE
@@ -97,7 +98,7 @@ class Choice:
 
     def read_stops(self, fields: Json) -> None:
         """Take a cut, failure or stop string that is stated outside `finish_reason`."""
-        words = [fields.get(name) for name in REASON_FIELDS]
+        words = [*filter(None, map(fields.get, REASON_FIELDS))]
         for name in MATCH_FIELDS:
             word = fields.get(name)
             if type(word) is str and is_reason(word):
@@ -105,8 +106,8 @@ class Choice:
             elif type(word) is str and word and not self.content.index:
                 self.stream.native["stop_sequence"] = word
         for value in words:
-            word = as_object(value).get("type", value)
-            if type(word) is str and stop_for(word) not in (*WHOLE_STOPS, StopReason.OTHER):
+            word = value.get("type") if type(value) is dict else value
+            if type(word) is str and stop_for(word) not in _NO_CUT:
                 self._stop(word)
 
     def settle(self) -> tuple[StopReason, str | None]:

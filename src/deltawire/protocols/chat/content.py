@@ -100,11 +100,11 @@ class Content:
             return self._read_content(delta["content"])
         if names == _ONLY_CALLS:
             return self._read_calls(delta["tool_calls"])
+        if _ALL_REASONING_FIELDS.issuperset(names):
+            return self._read_reasoning(delta, names)
         found: list[Paths | None] = []
         if reasoning := [name for name in names if name in _ALL_REASONING_FIELDS]:
             found.append(self._read_reasoning(delta, reasoning))
-            if len(reasoning) == len(names):
-                return found[0]
         found += [read(self, delta[name]) for name, read in _READERS if name in names]
         found += [self._keep(name, delta[name]) for name in names if name not in _KNOWN_FIELDS]
         return _combined(found)
@@ -217,6 +217,10 @@ class Content:
 
     def _read_reasoning(self, delta: Json, names: list[str]) -> Paths:
         """Servers send the same reasoning in up to four fields at once. It counts once."""
+        first = names[0]
+        if len(names) == 1 and first in _REASONING_FIELDS and type(delta[first]) is str:
+            self.stream.append(self._part(_REASONING, first), delta[first])
+            return ((first,),)
         copies = [name for name in _REASONING_FIELDS if name in names]
         raw_kind = copies[0] if copies else "reasoning_details"
         paths: Paths = tuple([(name,) for name in copies])
@@ -282,10 +286,10 @@ class Content:
     def _read_calls(self, value: Any) -> Paths | None:
         fragments = objects("tool_calls", value)
         router = self.router()
-        paths = _combined([router.read(fragment) for fragment in fragments])
-        if paths and len(fragments) == 1:
-            return (("tool_calls", 0, *paths[0]),)
-        return None if paths is None else UNLEARNABLE
+        found = [*map(router.read, fragments)]
+        if len(found) == 1 and found[0]:
+            return (("tool_calls", 0, *found[0][0]),)
+        return UNLEARNABLE if found.count(None) < len(found) else None
 
     def _read_legacy_call(self, function: Any) -> Paths | None:
         self.stream.quirk("legacy_function_call")

@@ -137,8 +137,9 @@ class ChatReader(Reader):
         choice = self.choices.get(index) or self._add_choice(index)
         delta = entry.get("delta")
         paths = None if delta is None else choice.read_delta(delta)
-        is_plain = _PLAIN_CHOICE.issuperset(entry)
-        if not is_plain:
+        rest = entry.keys() - _PLAIN_CHOICE
+        is_plain = not rest or [*map(entry.get, rest)].count(None) == len(rest)
+        if not is_plain and ("message" in rest or "text" in rest):
             paths = self._read_beside_delta(choice, entry, paths)
         if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
             paths = UNLEARNABLE

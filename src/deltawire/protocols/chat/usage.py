@@ -5,12 +5,6 @@ from typing import Any
 from deltawire._core import Assembler, as_count
 from deltawire.protocols._reader import Json, as_object
 
-_STANDARD = frozenset(
-    {
-        *("prompt_tokens", "completion_tokens", "total_tokens"),
-        *("prompt_tokens_details", "completion_tokens_details"),
-    }
-)
 # The names of the input, output, cache read, cache write and reasoning counts, best first.
 _NAMES = (
     ("prompt_tokens", "input_tokens"),
@@ -19,6 +13,8 @@ _NAMES = (
     ("cache_write_tokens", "cache_creation_input_tokens"),
     ("reasoning_tokens", "thinking_tokens"),
 )
+_OTHER_NAMES = frozenset().union(*_NAMES) - {"prompt_tokens", "completion_tokens"}
+_OTHER_DETAILS = _OTHER_NAMES - {"cached_tokens", "cache_write_tokens", "reasoning_tokens"}
 
 
 def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
@@ -32,13 +28,12 @@ def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
         prompt.get("cache_write_tokens"),
         completion.get("reasoning_tokens"),
     ]
-    if not _STANDARD.issuperset(usage) or "cache_creation_input_tokens" in prompt:
-        places: tuple[Json, ...] = ({}, {}, prompt, prompt, completion)
+    if others := usage.keys() & _OTHER_NAMES | _OTHER_DETAILS.intersection(prompt | completion):
         for at, names in enumerate(_NAMES):
-            counts[at] = counts[at] or _find(names, places[at], usage)
-    for count in counts:
-        if count and as_count(count) is None:
-            stream.lose("usage", "usage_detail", "a count is not a whole number")
+            if not (counts[at] or others.isdisjoint(names)):
+                counts[at] = _find(names, prompt, completion, usage)
+    if None in map(as_count, filter(None, counts)):
+        stream.lose("usage", "usage_detail", "a count is not a whole number")
     stream.count(counts[0], counts[1], counts[2], counts[3], counts[4], usage)
     total = as_count(usage.get("total_tokens")) or total
     # xAI leaves reasoning out of the completion count. Only the total can show that.
