@@ -16,7 +16,7 @@ from deltawire.requests._errors import MalformedRequest
 from deltawire.requests._hosted import indispensable_tools
 from deltawire.requests._model import Json, Request
 from deltawire.requests._names import Calls, Names
-from deltawire.requests._numbers import report_rounding
+from deltawire.requests._numbers import calls_may_hold_float, report_rounding
 from deltawire.requests._policy import Report, check_codes
 from deltawire.requests._profile import Profile
 from deltawire.requests._state import HeldState, Recipient, Sieve
@@ -117,8 +117,6 @@ def convert_request(
     given = body
     body = client_body = parse_body(given)
     check_depth(body)
-    if isinstance(given, bytes | str):
-        report_rounding(given, report)
     if history is not None:
         if source != "responses":
             raise ValueError("history stands in for state handles, which only responses has")
@@ -131,6 +129,9 @@ def convert_request(
         request = _module(source, "reader").RequestReader(report).read(body)
         report.indispensable = indispensable_tools(request, report)
         written, names = _write(request, recipient, profile, report)
+    if isinstance(given, bytes | str) and (source == target or calls_may_hold_float(request)):
+        report.spliced = None  # These paths are those of the body as it was given.
+        report_rounding(given, report)
     if model is not None:
         written["model"] = model
     losses = report.settle(target, allowed, strict)

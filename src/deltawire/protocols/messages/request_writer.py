@@ -19,13 +19,12 @@ from deltawire.requests._model import (
     Scope,
     Tool,
 )
-from deltawire.requests._numbers import report_rounding
+from deltawire.requests._numbers import may_hold_float, report_rounding
 from deltawire.requests._policy import quoted
 from deltawire.requests._profile import MIN_THINKING_BUDGET
 from deltawire.requests._schemas import enforceable
 from deltawire.requests._writing import Writer
 
-_FLAT = frozenset([str, int, bool, type(None)])
 _MEDIA_TYPES = {
     "image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
     "file": ("application/pdf",),
@@ -204,7 +203,7 @@ class RequestWriter(Writer):
         except ValueError:
             arguments = text.strip() or None
         if isinstance(arguments, dict):
-            if not _FLAT.issuperset(map(type, arguments.values())):
+            if may_hold_float(arguments):
                 check_depth(arguments)
                 report_rounding(text, self.report, call.path or "items")
             return arguments
