@@ -22,6 +22,7 @@ cdef class Assembler:
     cdef str id
     cdef readonly str model
     cdef object created
+    cdef list opened  # the parts, in a list that Python code cannot change
     cdef readonly list parts
     cdef readonly Usage usage
     cdef readonly list quirks
@@ -52,6 +53,7 @@ cdef class Assembler:
     def __cinit__(self, limits, bint keep_text, /):
         self.limits = bounds_of(limits)
         self.keep_text = keep_text
+        self.opened = []
         self.parts = []
         self.quirks = []
         self.unknown_events = []
@@ -99,13 +101,15 @@ cdef class Assembler:
 
     def identify(self, ToolCall call not None, id, name, /):
         """Give a call its id, if it has none yet, and its name. Blank means no news."""
+        self.check_own(call)
         identify(self, call, id, name)
 
     cpdef append(self, Part part, object text):
         """Add text to a part, or a fragment to a call."""
         cdef const char* data
         cdef Py_ssize_t size
-        if part is None or not isinstance(text, str):
+        self.check_own(part)
+        if not isinstance(text, str):
             raise wrong_type("text", text)
         if not part.high_surrogate:
             try:
@@ -122,6 +126,7 @@ cdef class Assembler:
 
     def restate(self, Part part not None, whole, /):
         """Take a part's whole value, adding what is new. False means that it contradicts."""
+        self.check_own(part)
         if not isinstance(whole, str):
             raise wrong_type("text", whole)
         cdef bytes data = from_text(whole)
@@ -142,22 +147,27 @@ cdef class Assembler:
         return True
 
     def close(self, Part part not None, /):
+        self.check_own(part)
         self.end_part(part, COMPLETED)
 
     def abandon(self, Part part not None, /):
         """End a part that a limit has cut and that nobody should act on."""
+        self.check_own(part)
         self.end_part(part, FAILED)
 
     def try_finish(self, ToolCall call not None, /):
         """Settle a call whose end has arrived, unless only what follows can vouch for it."""
         self.note(CHANGED)
+        self.check_own(call)
         return settle(self, call, UNSURE)
 
     def finish(self, ToolCall call not None, bint cut, /):
         """Settle a call now. `cut` says that a limit or filter stopped the stream."""
+        self.check_own(call)
         settle(self, call, MAYBE_CUT if cut else WHOLE)
 
     def drop(self, ToolCall call not None, str reason not None, /):
+        self.check_own(call)
         drop(self, call, FAILED, reason)
 
     def annotate(self, Part part not None, annotation, /):
@@ -202,14 +212,15 @@ cdef class Assembler:
             if value is None or name in known:
                 continue
             old = kept.get(name)
-            if old is None or old != value:
+            if not same_value(old, value):
                 self.charge(footprint(name, value) - footprint(name, old))
                 kept[name] = value
                 self.note(SET_UP)
 
     def reserve(self, Py_ssize_t size, /):
         """Count memory that the reader holds on to."""
-        self.note(CHANGED if self.parts else SET_UP)
+        # Before the first part, it is the reader's own state that is being built.
+        self.note(CHANGED if self.opened else SET_UP)
         self.charge(size)
 
     cpdef quirk(self, str name):
@@ -256,7 +267,7 @@ cdef class Assembler:
         self.begin()
         self.end_parts(COMPLETED, "cut")
         if stop_reason is STOP:
-            for part in self.parts:
+            for part in self.opened:
                 if part.is_call and part.stage == COMPLETED and not part.choice:
                     stop_reason = STOP_FOR_TOOLS
         self.end(COMPLETED)
@@ -267,6 +278,13 @@ cdef class Assembler:
     def fail(self, error, /):
         error.offset = self.offset
         self.abort(FAILED, error)
+
+    cdef inline int check_own(self, Part part) except -1:
+        # A part made elsewhere has no delta type, and its index is no place in `opened`.
+        cdef bint in_range = part is not None and 0 <= part.index < len(self.opened)
+        if not in_range or self.opened[part.index] is not part:
+            raise TypeError("the part was not opened by this assembler")
+        return 0
 
     cdef inline void note(self, Effect effect) noexcept:
         if effect > self.effect:
@@ -318,14 +336,15 @@ cdef class Assembler:
         return 0
 
     cdef int add(self, Part part, kind, Py_ssize_t choice) except -1:
-        if len(self.parts) >= self.limits.parts:
+        if len(self.opened) >= self.limits.parts:
             raise LimitExceeded("max_parts", self.limits.parts)
         self.begin()
         advance(&self.stage, RECEIVING)
         advance(&part.stage, RECEIVING)
         part.kind = kind
-        part.index = len(self.parts)
+        part.index = len(self.opened)
         part.choice = choice
+        self.opened.append(part)
         self.parts.append(part)
         self.note(CHANGED if part.is_call else SET_UP)
         return 0
@@ -346,7 +365,7 @@ cdef class Assembler:
 
     cdef int end_parts(self, Stage stage, str reason) except -1:
         cdef Part part
-        for part in self.parts:
+        for part in self.opened:
             if is_final(part.stage):
                 continue
             if part.is_call:

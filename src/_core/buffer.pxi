@@ -81,6 +81,10 @@ cdef inline bint same(const byte* left, const void* other, Py_ssize_t size) noex
     return True
 
 
+cdef inline bint begins_with(const byte* data, Py_ssize_t size, Buffer* prefix) noexcept:
+    return size >= prefix.size and same(data, prefix.data, prefix.size)
+
+
 cdef inline bint is_space(byte c) noexcept:
     return c == c' ' or c == c'\n' or c == c'\r' or c == c'\t'
 

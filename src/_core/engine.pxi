@@ -19,6 +19,7 @@ cdef bint is_inert(ShapeRule rule, payload, event) except -1:
     return payload is None or is_heartbeat(payload, event)
 
 
+@cython.trashcan(True)
 cdef class Engine(Exclusive):
     cdef Assembler assembler
     cdef object reader
@@ -29,7 +30,8 @@ cdef class Engine(Exclusive):
     cdef Buffer scratch
     cdef list shapes  # the most recent match first; None when the cache is off
     cdef Py_ssize_t captures
-    cdef bint noted_surplus
+    cdef bint noted_trailing_bytes
+    cdef bint saw_stray_lines
 
     def __dealloc__(self):
         release_framing(&self.framing)
@@ -40,6 +42,7 @@ cdef class Engine(Exclusive):
             raise TypeError(f"a {type(self).__name__} cannot be initialised twice")
         self.assembler = Assembler.__new__(Assembler, limits, keep_text)
         self.framing.max_frame_bytes = self.assembler.limits.frame_bytes
+        self.framing.tolerant = True
         self.shapes = [] if use_shapes else None
         self.use_reader(reader_type(self.assembler))
 
@@ -53,7 +56,7 @@ cdef class Engine(Exclusive):
             ending = assembler.ending or NOT_ENDED
             return (
                 STATES[assembler.stage], self.reader.protocol, assembler.id, assembler.model,
-                assembler.created, assembler.parts[:], ending.stop_reason, ending.raw_stop_reason,
+                assembler.created, assembler.opened[:], ending.stop_reason, ending.raw_stop_reason,
                 assembler.usage, ending.error, assembler.quirks[:], assembler.unknown_events[:],
                 assembler.native.copy(), assembler.native_events[:], ending.further_stops,
                 assembler.keep_text, assembler.all_losses(),
@@ -91,9 +94,9 @@ cdef class Engine(Exclusive):
                 self.read_other_body()
         except BaseException as error:
             self.reject(error)
-        if self.assembler.stage == COMPLETED and not self.noted_surplus:
+        if self.assembler.stage == COMPLETED and not self.noted_trailing_bytes:
             if skip_space(framing.cursor, framing.end) < framing.end:
-                self.noted_surplus = True
+                self.noted_trailing_bytes = True
                 self.assembler.quirk("bytes_after_end")
         return 0
 
@@ -146,11 +149,11 @@ cdef class Engine(Exclusive):
             push(&shape.captured, found.captured.data, found.captured.size)
             self.captures += 1
             shape.captured_at = self.captures
-        if found.traits & HAS_ESCAPES:
-            unescape(&self.scratch, text.data, text.data + text.size, &found.traits)
+        if found.flags & HAS_ESCAPES:
+            unescape(&self.scratch, text.data, text.data + text.size, &found.flags)
             text = Span(self.scratch.data, self.scratch.size)
-        string = None if found.traits & HAS_ESCAPES else PLAIN
-        if not found.traits & HAS_NON_ASCII and self.sink is None and text.size > 1:
+        string = None if found.flags & HAS_ESCAPES else PLAIN
+        if not found.flags & HAS_NON_ASCII and self.sink is None and text.size > 1:
             string = PyUnicode_New(text.size, 127)
             memcpy(PyUnicode_DATA(string), text.data, text.size)
         self.assembler.receive(shape.part, text.data, text.size, string)
@@ -191,12 +194,14 @@ cdef class Engine(Exclusive):
         cdef Match found
         cdef Py_ssize_t i
         assembler.offset = framing.frame_offset
+        if framing.padded:
+            assembler.quirk("field_padded")
         if framing.unknown.size:
+            self.saw_stray_lines = True
             self.flush_captures()
             self.reader.read_fields(to_bytes(framing.unknown.data, framing.unknown.size))
-            if assembler.effect > TOLERATED:
-                self.drop_shapes()
-            assembler.effect = NO_EFFECT
+        if assembler.effect > TOLERATED:
+            self.drop_shapes()
         if not framing.data.present or is_final(assembler.stage):
             return 0
         if self.shapes:
@@ -209,8 +214,7 @@ cdef class Engine(Exclusive):
         check_depth(data.data, data.size, assembler.limits.json_depth)
         assembler.frame = to_bytes(data.data, data.size)
         assembler.appends = 0
-        if assembler.effect == TOLERATED:
-            assembler.effect = NO_EFFECT
+        assembler.effect = NO_EFFECT
         assembler.asked_last_call = False
         assembler.counted = None
         last_call = assembler.latest_call
@@ -344,7 +348,7 @@ cdef class Engine(Exclusive):
             except BaseException as failure:
                 self.reject(failure)
         if not is_final(assembler.stage):
-            only_text = not assembler.started and "unknown_sse_field" in assembler.quirks
+            only_text = self.saw_stray_lines and not assembler.started
             assembler.abort(DISCONNECTED, disconnected(error, position(&self.framing), only_text))
         self.release()
         return 0
@@ -455,6 +459,8 @@ cdef class TranslatingEngine(Engine):
             leave(self)
 
     cdef inline bytes take_bytes(self):
+        if self.output is None:
+            raise TypeError(f"this {type(self).__name__} was not connected")
         if self.assembler.events:
             self.drain()
         return self.output.take()
@@ -463,7 +469,8 @@ cdef class TranslatingEngine(Engine):
 def with_direct_feed(type cls not None, /):
     """Make a subclass the owner of `feed`: CPython calls a C method fastest on its own type."""
     feed = cls.feed
-    if not issubclass(cls, Engine) or type(feed) is not MethodDescriptorType:
+    owner = feed.__objclass__ if type(feed) is MethodDescriptorType else None
+    if owner is None or not PyType_IsSubtype(<PyTypeObject*>cls, <PyTypeObject*>owner):
         raise TypeError("only an engine's own feed can be adopted")
     cls.feed = PyDescr_NewMethod(<PyTypeObject*>cls, (<PyMethodDescrObject*>feed).d_method)
     return cls

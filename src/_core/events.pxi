@@ -1,4 +1,6 @@
 # What a decoder reports. `index` is the position of the event's part in `result.parts`.
+#
+# A type that can hold any object has `trashcan`, or freeing a deep nest would overflow the C stack.
 
 cdef class Event:
     """The base of all events."""
@@ -8,6 +10,7 @@ cdef class Event:
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class StreamStarted(Event):
     id: str = None
@@ -18,6 +21,7 @@ cdef class StreamStarted(Event):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class PartStarted(Event):
     """A part other than a call has opened."""
@@ -83,6 +87,7 @@ cdef class AudioDelta(Event):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class AnnotationAdded(Event):
     index: cython.Py_ssize_t
@@ -106,6 +111,7 @@ cdef class PartEnded(Event):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class ToolCallStarted(Event):
     index: cython.Py_ssize_t
@@ -156,6 +162,7 @@ cdef class ToolCallDropped(ToolCallEnded):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class NativeEvent(Event):
     """An event with no neutral form. `index` is None unless it belongs to a part."""
@@ -166,6 +173,7 @@ cdef class NativeEvent(Event):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class StreamEnded(Event):
     """The last event of every stream. `further_stops` has the two reasons of each other choice."""

@@ -19,7 +19,7 @@ cdef extern from "Python.h":
 
     bint PY_LITTLE_ENDIAN
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
-    bint PyUnicode_IS_ASCII(object text)
+    bint PyType_IsSubtype(PyTypeObject* subtype, PyTypeObject* base)
     void* PyUnicode_DATA(object text)
     object PyUnicode_New(Py_ssize_t size, Py_UCS4 largest)
     object PyUnicode_DecodeUTF8(const char* data, Py_ssize_t size, const char* errors)

@@ -27,6 +27,9 @@ cdef struct Framing:
     bint past_first_line
     bint after_cr
     bint uses_cr
+    # A decoder must not skip a frame that has stray bytes before it. The standard says to.
+    bint tolerant
+    bint padded  # a field of this frame had blanks or a BOM before its name
 
 
 cdef void release_framing(Framing* framing) noexcept:
@@ -51,7 +54,7 @@ cdef inline Py_ssize_t position(Framing* framing) noexcept:
     return framing.chunk_offset + (framing.cursor - framing.chunk)
 
 
-cdef inline int own(Field* field) except -1:
+cdef inline int copy_from_chunk(Field* field) except -1:
     if field.present and field.value.data != field.storage.data:
         field.storage.size = 0
         reserve(&field.storage, field.value.size)
@@ -61,7 +64,7 @@ cdef inline int own(Field* field) except -1:
 
 
 cdef inline void clear_frame(Framing* framing) noexcept:
-    framing.in_frame = framing.data.present = framing.event.present = False
+    framing.in_frame = framing.padded = framing.data.present = framing.event.present = False
     framing.frame_bytes = framing.event.value.size = 0
     recycle(&framing.data.storage)
     recycle(&framing.event.storage)
@@ -94,12 +97,14 @@ cdef inline bint read_line(Framing* framing, const byte* line, Py_ssize_t size) 
         return True
     if read_field(line, size, "data", 4, &value):
         if framing.data.present:
-            own(&framing.data)
+            copy_from_chunk(&framing.data)
             push(&framing.data.storage, b"\n", 1)
             push(&framing.data.storage, value.data, value.size)
             value = Span(framing.data.storage.data, framing.data.storage.size)
         framing.data.value = value
         framing.data.present = True
+    elif framing.tolerant and is_damaged(line, size):
+        return read_damaged_line(framing, line, size)
     elif read_field(line, size, "event", 5, &value):
         framing.event.value = value
         framing.event.present = True
@@ -123,15 +128,45 @@ cdef int read_rare_line(Framing* framing, const byte* line, Py_ssize_t size) exc
         if skip_digits(value.data, end, 18) == end:
             framing.retry = int(to_bytes(value.data, value.size)) + 1
     else:
-        push(&framing.unknown, line, size)
-        push(&framing.unknown, b"\n", 1)
+        keep_unknown(framing, line, size)
     return 0
+
+
+cdef int keep_unknown(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    push(&framing.unknown, line, size)
+    return push(&framing.unknown, b"\n", 1)
+
+
+cdef inline bint is_damaged(const byte* line, Py_ssize_t size) except -1:
+    """Whether a line is padded, or is a comment or field that has run into a data line."""
+    if line[0] == c' ' or line[0] == c'\t' or line[0] == 0xEF:
+        return True
+    return memchr(line, c'{', size) != NULL and hides_data(to_bytes(line, size))
+
+
+cdef bint hides_data(bytes line) except -1:
+    # A data line that was commented out, and a comment about metadata, are meant as comments.
+    line = line.removeprefix(b": data:").replace(b"metadata:", b"")
+    return b"data: {" in line or b"data:{" in line
+
+
+cdef bint read_damaged_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    cdef bytes text = to_bytes(line, size)
+    cdef bytes field = text.lstrip(b" \t\xef\xbb\xbf")
+    cdef Py_ssize_t padding = size - len(field)
+    if padding and field.startswith((b"data:", b"event:")):
+        framing.padded = True
+        framing.frame_bytes += padding
+        return read_line(framing, line + padding, len(field))
+    keep_unknown(framing, line, size)
+    framing.frame_bytes += size
+    return False
 
 
 cdef bint read_held_line(Framing* framing) except -1:
     cdef bint blank = read_line(framing, framing.line.data, framing.line.size)
-    own(&framing.data)
-    own(&framing.event)
+    copy_from_chunk(&framing.data)
+    copy_from_chunk(&framing.event)
     recycle(&framing.line)
     return blank
 
@@ -173,8 +208,8 @@ cdef inline bint next_frame(Framing* framing) except -1:
             blank = read_line(framing, start, stop - start)
         if blank:
             return True
-    own(&framing.data)
-    own(&framing.event)
+    copy_from_chunk(&framing.data)
+    copy_from_chunk(&framing.event)
     return False
 
 

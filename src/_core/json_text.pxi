@@ -76,7 +76,7 @@ cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
     return p + 4
 
 
-cdef inline const byte* check_string(const byte* p, const byte* end, int* traits) noexcept:
+cdef inline const byte* check_string(const byte* p, const byte* end, int* flags) noexcept:
     """Find the closing quote. NULL means invalid, unfinished or holding a lone surrogate."""
     while True:
         p = skip_plain(p, end)
@@ -85,10 +85,10 @@ cdef inline const byte* check_string(const byte* p, const byte* end, int* traits
         if p[0] == c'"':
             return p
         if p[0] == c'\\':
-            traits[0] |= HAS_ESCAPES
+            flags[0] |= HAS_ESCAPES
             p = skip_escape(p, end)
         else:
-            traits[0] |= HAS_NON_ASCII
+            flags[0] |= HAS_NON_ASCII
             while p != NULL and p < end and p[0] >= 0x80:
                 p = skip_character(p, end)
         if p == NULL:
@@ -134,7 +134,7 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
     return out + trailing + 1
 
 
-cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* traits) except -1:
+cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) except -1:
     """Append the value of a string that `check_string` accepted."""
     cdef byte* out
     cdef byte c
@@ -162,7 +162,7 @@ cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* traits) e
                 point = 0x10000 + ((point - 0xD800) << 10) + read_hex(p + 2) - 0xDC00
                 p += 6
             if point >= 0x80:
-                traits[0] |= HAS_NON_ASCII
+                flags[0] |= HAS_NON_ASCII
                 out = write_character(out, point)
                 continue
             c = <byte>point
@@ -187,8 +187,8 @@ cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
     cdef int i, point
     while True:
         p = skip_plain(p, end)
-        if p == end:
-            return push(buffer, run, p - run)
+        if p >= end:
+            return push(buffer, run, end - run)
         if p[0] >= 0x80 and not (p[0] == 0xED and p[1] >= 0xA0):
             p += 2 if p[0] < 0xE0 else 3 if p[0] < 0xF0 else 4
             continue
@@ -232,7 +232,8 @@ cdef struct Nesting:
     Py_ssize_t size
     Py_ssize_t depth
     Py_ssize_t deepest
-    Py_ssize_t surplus_at  # where something follows the finished value, or 0
+    Py_ssize_t trailing_at  # where something follows the finished value, or 0
+    Py_ssize_t marks  # how many bytes outside strings are not space
     byte opener  # the first byte that is not space, or 0
     byte mark  # the last byte outside strings that is not space
     bint in_string
@@ -240,7 +241,14 @@ cdef struct Nesting:
     bint closed
 
 
-cdef inline void follow(Nesting* nesting, const byte* start, Py_ssize_t size) noexcept:
+cdef inline bint is_empty_object(Nesting* nesting) noexcept:
+    return (
+        nesting.marks == 2 and nesting.opener == c'{' and nesting.mark == c'}'
+        and not nesting.trailing_at
+    )
+
+
+cdef inline void track_nesting(Nesting* nesting, const byte* start, Py_ssize_t size) noexcept:
     cdef const byte* p = start
     cdef const byte* end = start + size
     cdef byte c
@@ -261,9 +269,10 @@ cdef inline void follow(Nesting* nesting, const byte* start, Py_ssize_t size) no
         if is_space(c):
             continue
         if nesting.closed:
-            if not nesting.surplus_at:
-                nesting.surplus_at = nesting.size + (p - 1 - start)
+            if not nesting.trailing_at:
+                nesting.trailing_at = nesting.size + (p - 1 - start)
             break
+        nesting.marks += 1
         if not nesting.opener:
             nesting.opener = c or 1
         if c == c'"':

@@ -4,24 +4,54 @@ cdef object fast_loads = orjson.loads
 cdef object fast_dumps = orjson.dumps
 
 cdef enum:
-    LONG_DIGITS = 19  # the shortest integer that may not fit 64 bits
+    LONG_INTEGER = 19  # the fewest digits that may not fit 64 bits
+    LONG_DECIMAL = 16  # the fewest that may not come back from a double
+    DOUBLE_DIGITS = 17  # the most that it takes to print a double
 
 
-cdef bint may_hold_long_integer(const byte* data, Py_ssize_t size) noexcept:
-    # Any long run of digits covers one of the sampled positions.
-    cdef Py_ssize_t start, stop, at = LONG_DIGITS - 1
+cdef inline bint is_numeral(byte c) noexcept:
+    return is_digit(c) or c == c'.'
+
+
+cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
+    """Whether orjson would change a number. Any long one covers one of the sampled positions."""
+    cdef Py_ssize_t start, stop, at = LONG_DECIMAL - 1
+    cdef int has_logprobs = -1
+    cdef Nesting nesting
     while at < size:
-        if is_digit(data[at]):
+        if is_numeral(data[at]):
             start = stop = at
-            while start and is_digit(data[start - 1]):
+            while start and is_numeral(data[start - 1]):
                 start -= 1
-            while stop < size and is_digit(data[stop]):
+            while stop < size and is_numeral(data[stop]):
                 stop += 1
-            if stop - start >= LONG_DIGITS and (not start or data[start - 1] in b":,[- \t\r\n"):
-                return True
             at = stop
-        at += LONG_DIGITS
+            if stop - start >= LONG_DECIMAL and (not start or data[start - 1] in b":,[- \t\r\n"):
+                if has_logprobs < 0:
+                    has_logprobs = b'logprob"' in to_bytes(data, size)
+                    memset(&nesting, 0, sizeof(nesting))
+                # Logprobs are printed from doubles, and are too many to convert twice.
+                if not has_logprobs or count_digits(data + start, data + stop) > DOUBLE_DIGITS:
+                    track_nesting(&nesting, data + nesting.size, start - nesting.size)
+                    if not nesting.in_string and is_long(data + start, data + stop, data + size):
+                        return True
+        at += LONG_DECIMAL
     return False
+
+
+cdef inline Py_ssize_t count_digits(const byte* p, const byte* stop) noexcept:
+    """The length of a number without its leading zeros and its point."""
+    while p < stop and p[0] in b"0.":
+        p += 1
+    return stop - p - (memchr(p, c'.', stop - p) != NULL)
+
+
+cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -1:
+    if stop < end and stop[0] | 0x20 == c'e':
+        return True
+    if memchr(start, c'.', stop - start) == NULL:
+        return stop - start >= LONG_INTEGER
+    return not fits_double(to_text(start, stop - start))
 
 
 cdef int check_depth(const byte* data, Py_ssize_t size, Py_ssize_t limit) except -1:
@@ -40,53 +70,66 @@ cdef int check_depth(const byte* data, Py_ssize_t size, Py_ssize_t limit) except
     if openers + size - start <= limit:
         return 0
     memset(&nesting, 0, sizeof(nesting))
-    follow(&nesting, data, size)
+    track_nesting(&nesting, data, size)
     if nesting.deepest > limit:
         raise LimitExceeded("max_json_depth", limit)
     return 0
 
 
-def _finite_float(str literal):
-    cdef double value = float(literal)
-    if value - value != 0:
-        raise ValueError("a number is not finite")
-    return value
-
-
-cdef object exact_loads = json.JSONDecoder(
-    parse_float=_finite_float, parse_constant=_finite_float
-).decode
-
-
 cdef object parse(bytes data):
-    return parse_span(data, <const byte*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+    cdef const byte* start = <const byte*>PyBytes_AS_STRING(data)
+    return parse_span(data, start, PyBytes_GET_SIZE(data), exact_loads)
 
 
-cdef object parse_span(data, const byte* start, Py_ssize_t size):
+cdef object parse_span(data, const byte* start, Py_ssize_t size, slow_loads):
     """`data` is a bytes-like object over the same span."""
-    if not may_hold_long_integer(start, size):
+    if not holds_long_number(start, size):
         try:
             return fast_loads(data)
         except ValueError:
             data = bytes(data)
+            # orjson refuses a lone surrogate, which a model can send.
             if b"\\ud" not in data and b"\\uD" not in data and b"\xed" not in data:
                 raise
     try:
-        return exact_loads(to_text(start, size))
+        return slow_loads(to_text(start, size))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+
+
+cdef object NOT_JSON = object()
+
+
+cdef object parse_arguments(const byte* data, Py_ssize_t size, slow_loads):
+    if not size:
+        return NOT_JSON
+    try:
+        # A view, since a copy of large arguments would add their size to the peak.
+        view = PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ)
+        return parse_span(view, data, size, slow_loads)
+    except ValueError:
+        return NOT_JSON
+
+
+cdef bint same_value(left, right) except -1:
+    """Equality as JSON has it, where true is not 1 and every digit counts."""
+    if left != right:
+        return False
+    if type(left) is str or left is right or dumps(left) == dumps(right):
+        return True
+    return exact_dumps(left, True) == exact_dumps(right, True)
 
 
 cdef bint stops_short(bytes data) except -1:
     """Whether invalid JSON could be the beginning of valid JSON."""
     cdef Nesting nesting
     memset(&nesting, 0, sizeof(nesting))
-    follow(&nesting, data, len(data))
+    track_nesting(&nesting, data, len(data))
     if nesting.closed:
         return False
     text = data.decode("utf-8", "replace")
     try:
-        exact_loads(text)
+        plain_loads(text)
     except json.JSONDecodeError as error:
         # An unfinished word, number or escape is reported at its start, a little before the end.
         return error.pos >= len(text) - 6 or error.msg.startswith("Unterminated string")
@@ -100,9 +143,15 @@ def loads(data):
     return parse(from_text(data) if isinstance(data, str) else as_chunk(data))
 
 
+def rounded_loads(data):
+    """`loads` with plain floats only, for code that refuses a subclass of float."""
+    cdef bytes text = from_text(data) if isinstance(data, str) else as_chunk(data)
+    return parse_span(text, text, len(text), plain_loads)
+
+
 cpdef bytes dumps(value):
     """Write compact JSON."""
     try:
         return fast_dumps(value)
     except TypeError:
-        return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+        return exact_dumps(value).encode()

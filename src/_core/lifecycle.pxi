@@ -33,7 +33,7 @@ cdef inline int advance(Stage* stage, Stage target) except -1:
 
 
 cdef int refuse_transition(Stage stage, Stage target) except -1:
-    raise ValueError(f"what is {STATES[stage]} cannot become {STATES[target]}")
+    raise MalformedReply(f"what is {STATES[stage]} cannot become {STATES[target]}")
 
 
 cdef Stage stage_of(state) except *:

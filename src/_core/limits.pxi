@@ -13,6 +13,8 @@ cdef Bounds bounds_of(limits) except *:
         return DEFAULT_BOUNDS
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
+    if limits.max_frame_bytes < 0:  # it is added to a pointer
+        raise ValueError("max_frame_bytes must be positive")
     return Bounds(
         limits.max_frame_bytes,
         limits.max_argument_bytes,

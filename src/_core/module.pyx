@@ -14,10 +14,12 @@ import orjson
 cdef tuple WRONG_TYPE  # declared, so that the import below makes no public name
 
 from deltawire._errors import (
-    WRONG_TYPE, ErrorInfo, LimitExceeded, disconnected, unreadable, wrong_type
+    WRONG_TYPE, ErrorInfo, LimitExceeded, MalformedReply, disconnected, unreadable, wrong_type
 )
+from deltawire._exact_json import exact_dumps, exact_loads, fits_double, plain_loads
 from deltawire._heartbeats import is_heartbeat
 from deltawire._losses import Loss
+from deltawire._repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
 from deltawire._vocabulary import Limits, PartKind, State, StopReason
 
 include "limits.pxi"
@@ -28,7 +30,6 @@ include "framing.pxi"
 include "tokenizer.pxi"
 include "lifecycle.pxi"
 include "output.pxi"
-include "arguments.pxi"
 include "parts.pxi"
 include "events.pxi"
 include "shapes.pxi"

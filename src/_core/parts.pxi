@@ -3,6 +3,7 @@
 cdef object TOOL_CALL = PartKind.TOOL_CALL
 
 
+@cython.trashcan(True)
 cdef class Part:
     """One run of text, refusal, reasoning or audio, or one thing with no neutral form.
 
@@ -144,12 +145,13 @@ cdef class ToolCall(Part):
     cdef readonly bint free_form
     cdef public str namespace
     cdef Nesting nesting
-    cdef Chain chain
+    cdef object prefixes  # GrowingPrefixes, while fragments are set aside
+    cdef Nesting prefix_nesting  # of the latest of those
     cdef Py_ssize_t sent  # bytes of the content that have left as deltas
-    cdef Py_ssize_t compared  # bytes of the content that have been compared with the twins
+    cdef Py_ssize_t compared  # bytes of the content that have been compared with `originals`
     cdef bint announced
-    cdef bint id_is_reused
-    cdef list twins  # earlier calls with this id, of which this one may yet be a replay
+    cdef object shared_id  # SharedId, if an earlier call came with this id
+    cdef list originals  # earlier calls with this id, of which this one may yet be a replay
 
     def __init__(
         self, str id not None, str name not None, arguments, *, str raw_arguments=None,
@@ -164,9 +166,6 @@ cdef class ToolCall(Part):
         self.namespace = namespace
         self.free_form = free_form or isinstance(arguments, str)
         self.reason = reason
-
-    def __dealloc__(self):
-        release_chain(&self.chain)
 
     @property
     def raw_arguments(self):
@@ -183,7 +182,7 @@ cdef class ToolCall(Part):
         return self.is_closed()
 
     cdef inline bint is_closed(self) noexcept:
-        return self.nesting.closed or (self.chain.total > 0 and self.chain.nesting.closed)
+        return self.nesting.closed or (self.prefixes is not None and self.prefix_nesting.closed)
 
     cdef dict fields(self):
         cdef dict part = Part.fields(self)
@@ -196,6 +195,7 @@ cdef class ToolCall(Part):
 
 
 @cython.final
+@cython.trashcan(True)
 @cython.dataclasses.dataclass(frozen=True)
 cdef class Usage:
     """Token counts; None is unknown. Input includes the cache, and output includes reasoning."""

@@ -65,6 +65,8 @@ cdef class ShapeRule:
         cdef ShapeRule node = self
         for step in path:
             key = step.encode() if isinstance(step, str) else step
+            if type(key) is not bytes and type(key) is not int:
+                raise TypeError("a path is made of strings and integers")
             if key not in node.keys:
                 if len(node.keys) == MAX_RULE_KEYS:
                     raise ValueError("a rule names too many keys of one object")
@@ -91,95 +93,95 @@ cdef struct Step:
     Hole hole
 
 
-cdef struct Cutter:
+cdef struct Holes:
     const byte* end
     Py_ssize_t count
-    Py_ssize_t text_holes
+    Py_ssize_t texts
     bint capturing
     const byte* starts[MAX_STEPS]
     const byte* stops[MAX_STEPS]
-    Hole holes[MAX_STEPS]
+    Hole kinds[MAX_STEPS]
 
 
 cdef struct Match:
     Span text
     Span captured
     uint64_t zeros  # which of the steps are counts of zero
-    int traits
+    int flags
 
 
-cdef inline const byte* cut(
-    Cutter* cutter, Hole hole, const byte* start, const byte* stop
+cdef inline const byte* add_hole(
+    Holes* holes, Hole hole, const byte* start, const byte* stop
 ) noexcept:
-    if stop == NULL or cutter.count == MAX_STEPS:
+    if stop == NULL or holes.count == MAX_STEPS:
         return NULL
-    cutter.holes[cutter.count] = hole
-    cutter.starts[cutter.count] = start
-    cutter.stops[cutter.count] = stop
-    cutter.count += 1
+    holes.kinds[holes.count] = hole
+    holes.starts[holes.count] = start
+    holes.stops[holes.count] = stop
+    holes.count += 1
     return stop
 
 
-cdef const byte* cut_value(
-    Cutter* cutter, const byte* p, ShapeRule rule, bint varies, int depth
+cdef const byte* scan_value(
+    Holes* holes, const byte* p, ShapeRule rule, bint varies, int depth
 ) except? NULL:
     """Pass one value of valid JSON and mark its holes. NULL means that it cannot be learned."""
     cdef const byte* stop
-    cdef int traits = 0
+    cdef int flags = 0
     cdef Role role = FIXED if rule is None else rule.role
     if role == CAPTURED and p[0] == c'{':
-        p = cut(cutter, CAPTURE_START, p, p)
+        p = add_hole(holes, CAPTURE_START, p, p)
         if p != NULL:
-            cutter.capturing = True
-            p = cut_members(cutter, p, None, False, depth)
-            cutter.capturing = False
-        return cut(cutter, CAPTURE_END, p, p)
+            holes.capturing = True
+            p = scan_members(holes, p, None, False, depth)
+            holes.capturing = False
+        return add_hole(holes, CAPTURE_END, p, p)
     varies |= role == IGNORED
     if p[0] | 0x20 == c'{':
-        return cut_members(cutter, p, rule, varies, depth)
+        return scan_members(holes, p, rule, varies, depth)
     if p[0] == c'"':
-        stop = check_string(p + 1, cutter.end, &traits)
+        stop = check_string(p + 1, holes.end, &flags)
         if role == TEXT:
-            cutter.text_holes += 1
-            stop = cut(cutter, TEXT_HOLE if cutter.text_holes == 1 else MIRROR_HOLE, p + 1, stop)
+            holes.texts += 1
+            stop = add_hole(holes, TEXT_HOLE if holes.texts == 1 else MIRROR_HOLE, p + 1, stop)
         elif varies:
-            stop = cut(cutter, STRING_HOLE, p + 1, stop)
+            stop = add_hole(holes, STRING_HOLE, p + 1, stop)
         return stop if stop == NULL else stop + 1
-    if cutter.capturing and is_digit(p[0]):
-        stop = check_integer(p, cutter.end)
+    if holes.capturing and is_digit(p[0]):
+        stop = check_integer(p, holes.end)
         if stop != NULL and stop[0] not in b".eE":
-            return cut(cutter, COUNT_HOLE, p, stop)
+            return add_hole(holes, COUNT_HOLE, p, stop)
     if varies and (is_digit(p[0]) or p[0] == c'-'):
-        stop = check_float(p, cutter.end)
+        stop = check_float(p, holes.end)
         if stop != NULL:
-            return cut(cutter, FLOAT_HOLE, p, stop)
-        stop = check_integer(p, cutter.end)
+            return add_hole(holes, FLOAT_HOLE, p, stop)
+        stop = check_integer(p, holes.end)
         if stop == NULL or stop[0] in b".eE":
             return NULL
-        return cut(cutter, INTEGER_HOLE, p, stop)
+        return add_hole(holes, INTEGER_HOLE, p, stop)
     while p[0] not in b",]} \t":
         p += 1
     return p
 
 
-cdef const byte* cut_members(
-    Cutter* cutter, const byte* p, ShapeRule rule, bint varies, int depth
+cdef const byte* scan_members(
+    Holes* holes, const byte* p, ShapeRule rule, bint varies, int depth
 ) except? NULL:
     cdef bint in_object = p[0] == c'{'
-    cdef const byte* end = cutter.end
+    cdef const byte* end = holes.end
     cdef const byte* stop = p + 1
     cdef Py_ssize_t found, position = 0
     cdef uint64_t seen = 0
-    cdef int traits
+    cdef int flags
     if depth == MAX_WALK_DEPTH:
         return NULL
     p = skip_space(stop, end)
     while p[0] | 0x20 != c'}':
         found = -1
         if in_object:
-            traits = 0
-            stop = check_string(p + 1, end, &traits)
-            if stop == NULL or traits & HAS_ESCAPES:
+            flags = 0
+            stop = check_string(p + 1, end, &flags)
+            if stop == NULL or flags & HAS_ESCAPES:
                 return NULL
             if rule is not None:
                 found = rule.find_member(p + 1, stop - p - 1)
@@ -191,8 +193,8 @@ cdef const byte* cut_members(
             if seen >> found & 1:
                 return NULL
             seen |= <uint64_t>1 << found
-        stop = cut_value(
-            cutter, p, <ShapeRule>rule.children[found] if found >= 0 else None, varies, depth + 1
+        stop = scan_value(
+            holes, p, <ShapeRule>rule.children[found] if found >= 0 else None, varies, depth + 1
         )
         if stop == NULL:
             return NULL
@@ -200,7 +202,7 @@ cdef const byte* cut_members(
         if p[0] == c',':
             p = skip_space(p + 1, end)
         position += 1
-    if depth == 0 and cut(cutter, SPACE_HOLE, stop, p) == NULL:
+    if depth == 0 and add_hole(holes, SPACE_HOLE, stop, p) == NULL:
         return NULL
     return p + 1
 
@@ -241,8 +243,8 @@ cdef class Shape:
         cdef const byte* literal = self.literals + skipped
         cdef const byte* start
         cdef Py_ssize_t i, size = self.head_size - skipped
-        cdef int traits = 0
-        found.traits = 0
+        cdef int flags = 0
+        found.flags = 0
         found.captured.size = 0
         for i in range(self.count):
             size += self.steps[i].literal_size
@@ -252,7 +254,7 @@ cdef class Shape:
             start = p = p + size
             size = 0
             if self.steps[i].hole == TEXT_HOLE:
-                p = check_string(p, end, &found.traits)
+                p = check_string(p, end, &found.flags)
                 if p == NULL or p == start:
                     return NULL
                 found.text = Span(start, p - start)
@@ -260,7 +262,7 @@ cdef class Shape:
                 while p < end and p[0] == c' ':
                     p += 1
             elif self.steps[i].hole == STRING_HOLE:
-                p = check_string(p, end, &traits)
+                p = check_string(p, end, &flags)
             elif self.steps[i].hole == INTEGER_HOLE:
                 p = check_integer(p, end)
             elif self.steps[i].hole == COUNT_HOLE:
@@ -313,41 +315,41 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part):
     cdef Span event = framing.event.value
     cdef const char* line_end = "\r\n"
     cdef const byte* p = data.data
-    cdef Cutter cutter
+    cdef Holes holes
     cdef Shape shape
     cdef byte* out
     cdef Py_ssize_t i, size = event.size
     if p[0] != c'{' or memchr(p, c'\n', data.size) != NULL:
         return None
-    cutter.end = p + data.size
-    cutter.count = cutter.text_holes = 0
-    cutter.capturing = False
-    if cut_members(&cutter, p, rule, False, 0) == NULL or cutter.text_holes != rule.text_paths:
+    holes.end = p + data.size
+    holes.count = holes.texts = 0
+    holes.capturing = False
+    if scan_members(&holes, p, rule, False, 0) == NULL or holes.texts != rule.text_paths:
         return None
-    for i in range(cutter.count):
-        size += cutter.starts[i] - (cutter.stops[i - 1] if i else p)
-    if size > MAX_LITERAL_BYTES or not cutter.text_holes:
+    for i in range(holes.count):
+        size += holes.starts[i] - (holes.stops[i - 1] if i else p)
+    if size > MAX_LITERAL_BYTES or not holes.texts:
         return None
 
     shape = Shape.__new__(Shape)
-    shape.steps = <Step*>PyMem_Malloc(cutter.count * sizeof(Step) + size + 16)
+    shape.steps = <Step*>PyMem_Malloc(holes.count * sizeof(Step) + size + 16)
     if shape.steps == NULL:
         raise MemoryError()
     shape.part = part
-    shape.count = cutter.count
+    shape.count = holes.count
     shape.event_size = event.size
     shape.line_end_size = 2 if framing.uses_cr else 1
-    out = shape.literals = <byte*>(shape.steps + cutter.count)
+    out = shape.literals = <byte*>(shape.steps + holes.count)
     if event.size:
         out = put(out, b"event: ", 7)
         out = put(out, event.data, event.size)
         out = put(out, line_end + 2 - shape.line_end_size, shape.line_end_size)
     out = put(out, b"data: ", 6)
     shape.head_size = out - shape.literals
-    for i in range(cutter.count):
-        shape.steps[i] = Step(<uint32_t>(cutter.starts[i] - p), cutter.holes[i])
-        out = put(out, p, cutter.starts[i] - p)
-        p = cutter.stops[i]
+    for i in range(holes.count):
+        shape.steps[i] = Step(<uint32_t>(holes.starts[i] - p), holes.kinds[i])
+        out = put(out, p, holes.starts[i] - p)
+        p = holes.stops[i]
     return shape
 
 

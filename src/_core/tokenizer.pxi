@@ -14,7 +14,7 @@ cdef class Frame:
     event: str = "message"
     data: bytes = b""
     id: str = ""
-    retry: object = None
+    retry: int = None
     unknown: tuple = ()
 
 

@@ -20,11 +20,11 @@ cdef class ToolArgumentAssembler(Exclusive):
     @property
     def calls(self):
         """The completed calls, in the order they were started."""
-        return [call for call in self.assembler.parts if call.state is State.COMPLETED]
+        return [call for call in self.assembler.opened if call.state is State.COMPLETED]
 
     @property
     def dropped_calls(self):
-        return [call for call in self.assembler.parts if call.reason and not call.duplicate]
+        return [call for call in self.assembler.opened if call.reason and not call.duplicate]
 
     @property
     def quirks(self):
@@ -33,6 +33,8 @@ cdef class ToolArgumentAssembler(Exclusive):
     def start(self, key, *, id=None, name=None, free_form=False):
         """Open a call, or give the open call under this key its id or name."""
         cdef ToolCall call
+        if not all([label is None or isinstance(label, str) for label in (id, name)]):
+            raise TypeError("a call's id and name must be strings")
         enter(self)
         try:
             call = self.by_key.get(key)
@@ -49,6 +51,8 @@ cdef class ToolArgumentAssembler(Exclusive):
 
     def feed(self, key, fragment, /):
         """Add a fragment of text. An unseen key opens a call."""
+        if not isinstance(fragment, str):
+            raise TypeError(f"a fragment must be a string, not {type(fragment).__name__}")
         enter(self)
         try:
             call = self.by_key.get(key)
@@ -82,7 +86,7 @@ cdef class ToolArgumentAssembler(Exclusive):
         try:
             if not is_final(self.assembler.stage):
                 if stage == COMPLETED:
-                    for call in self.assembler.parts:
+                    for call in self.assembler.opened:
                         settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
                 self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
                 advance(&self.assembler.stage, stage)

@@ -1,5 +1,5 @@
-"""JSON that never changes a value: integers past 64 bits and lone surrogates survive."""
+"""JSON that never changes a value: long integers, long decimals and lone surrogates survive."""
 
-from deltawire._core import dumps, loads
+from deltawire._core import dumps, loads, rounded_loads
 
-__all__ = ["dumps", "loads"]
+__all__ = ["dumps", "loads", "rounded_loads"]
