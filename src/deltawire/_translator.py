@@ -102,7 +102,7 @@ class Reply:
     @property
     def content(self) -> bytes:
         """The bytes to send. They keep decimals that the floats in `body` have rounded."""
-        return self._context.format.serialize(self.body, self._context.parsed_calls)
+        return self._context.format.serialize(self.body, self._context.rounded_calls)
 
     @property
     def losses(self) -> list[Loss]:

@@ -1,7 +1,7 @@
 """A tool call as the client declared it, whatever form the upstream knew it in."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from deltawire._core import ToolCall, ToolCallStarted, dumps
 from deltawire.protocols._reply_context import ReplyContext, Untranslatable
@@ -62,5 +62,15 @@ def arguments_text(context: ReplyContext, call: ToolCall, shown: ClientCall) -> 
 
 def may_round(call: ToolCall) -> bool:
     """Whether the arguments may hold a decimal that a float, with its 15 sure digits, changes."""
-    pattern = r"\.(?:\d{8}|(?<=\d{8}\.)\d)|[eE](?<=\d.)[+-]?\d{3}"
-    return re.search(pattern, call.raw_arguments) is not None
+    # Looking for a float first spares a search of long strings, such as a file's content.
+    pattern = r"\.\d{8}|\d{8}\.|\d[eE][+-]?\d"
+    return _has_float(call.arguments) and re.search(pattern, call.raw_arguments) is not None
+
+
+def _has_float(value: Any) -> bool:
+    for child in value.values() if type(value) is dict else value:
+        if type(child) is not str and (
+            type(child) is float or (type(child) in (dict, list) and _has_float(child))
+        ):
+            return True
+    return False

@@ -60,8 +60,15 @@ def response_fields(source: str | None, native: Json, is_native: bool) -> Iterat
     for name, value in native.items():
         if name in FIELD_GROUPS and isinstance(value, dict):
             yield from (f"{name}.{field}" for field in value)
-        elif not (is_native or name in known or value in _EMPTY):
+        elif not (is_native or name in known or _says_nothing(value)):
             yield name
+
+
+def _says_nothing(value: object) -> bool:
+    """Whether a field is empty, or only counts things that did not happen."""
+    if isinstance(value, dict):
+        return all(child == 0 or _says_nothing(child) for child in value.values())
+    return value in _EMPTY
 
 
 def part_fields(source: str | None, native: Json, is_native: bool) -> list[str]:

@@ -73,9 +73,9 @@ class ReplyContext:
         "issuer",
         "losses",
         "model",
-        "parsed_calls",
         "request",
         "response_id",
+        "rounded_calls",
         "shown_fields",
         "source",
         "target",
@@ -108,7 +108,7 @@ class ReplyContext:
         self.response_id = response_id
         self.losses: dict[tuple[str, str], Loss] = {}
         self.shown_fields: tuple[str, ...] = ()  # of a foreign response's native ones
-        self.parsed_calls: list[tuple[Json, ToolCall]] = []  # written with arguments as an object
+        self.rounded_calls: list[tuple[Json, ToolCall]] = []  # blocks whose floats may lack digits
 
     def set_source(self, source: str | None) -> None:
         self.source = source

@@ -5,7 +5,6 @@ it reports.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
 from deltawire._result import Result
@@ -75,7 +74,8 @@ class Visibility:
 
     def complete_call(self, call: ToolCall) -> None:
         self._completed.add(call.choice)
-        self.end_part(call)
+        if call.native:
+            self.end_part(call)
 
     def drop_call(self, call: ToolCall) -> None:
         self._dropped.add(call.choice)
@@ -94,13 +94,14 @@ class Visibility:
 
     def settle(self, ending: Ending) -> Stops:
         """How each choice of a completed stream ends for the client, and which are revoked."""
-        stated: dict[int, Any] = {0: (ending.stop_reason, ending.raw_stop_reason)}
-        further = ending.further_stops or {}
+        reason, raw, further = ending.stop_reason, ending.raw_stop_reason, ending.further_stops
+        if self.adopted and (reason is None or reason in WHOLE_STOPS):
+            reason, raw = (further or {}).get(self.adopted, _NO_STOP)
+        stops = {0: self._stop(self.adopted, reason, raw)}
         if self.takes_choices:
-            stated |= dict.fromkeys(self._completed | self._dropped, _NO_STOP) | further | stated
-        elif self.adopted and (ending.stop_reason or StopReason.STOP) in WHOLE_STOPS:
-            stated[0] = further.get(self.adopted, _NO_STOP)
-        return {index: self._stop(index or self.adopted, *stop) for index, stop in stated.items()}
+            for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
+                stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
+        return stops
 
     def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:
         """Nothing unfinished ends as a normal stop."""
@@ -129,7 +130,7 @@ class Visibility:
         """The parts of a completed result that the client is shown, and its stops."""
         if result.further_stops and not self.takes_choices:
             self.adopt(part.choice for part in result.parts if isinstance(part, ToolCall))
-        parts = [part for part in result.parts if self._shows_whole(part)]
+        parts = list(filter(self._shows_whole, result.parts))
         for name in result.unknown_events:
             self._context.lose_event(name)
         stops = self.settle(result)
@@ -148,7 +149,7 @@ class Visibility:
 
     def _shows_whole(self, part: Part) -> bool:
         if isinstance(part, ToolCall):
-            if not (self.shows_choice(part.choice) or part.choice == self.adopted):
+            if part.choice and not (self.shows_choice(part.choice) or part.choice == self.adopted):
                 return False
             if part.reason:
                 if not part.duplicate:
@@ -160,7 +161,7 @@ class Visibility:
         elif part.state is not State.COMPLETED:
             self.cut_part(part)
             return False
-        else:
+        elif part.native:
             self.end_part(part)
         if not self._context.is_native:
             if part.annotations:

@@ -173,9 +173,9 @@ def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
     call = client_call(context, part)
     arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else part.arguments
     block = tool_block(context, call, part.native, arguments)
-    if not part.free_form:
-        context.parsed_calls.append((block, part))
-    state = carry(context, part, call.id)
+    if not part.free_form and may_round(part):
+        context.rounded_calls.append((block, part))
+    state = part.opaque and carry(context, part, call.id)
     return [block, state_block(state, "")] if state else [block]
 
 
@@ -189,12 +189,14 @@ def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
     ]
 
 
-def _serialize(body: Json, parsed_calls: list[tuple[Json, ToolCall]]) -> bytes:
+def _serialize(body: Json, rounded_calls: list[tuple[Json, ToolCall]]) -> bytes:
     """Write arguments that a float would round as the model wrote them, unless they were edited."""
+    if not rounded_calls:
+        return dumps(body)
     exact = {
         id(block): call.raw_arguments.encode(errors="backslashreplace")
-        for block, call in parsed_calls
-        if may_round(call) and block.get("input") == loads(call.raw_arguments)
+        for block, call in rounded_calls
+        if block.get("input") == loads(call.raw_arguments)
     }
     if not (exact and isinstance(body.get("content"), list)):
         return dumps(body)
