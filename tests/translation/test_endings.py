@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-import deltawire
 from deltawire import Translator, translate_response
 from deltawire._opaque import unseal
 from tests.support import (
@@ -115,12 +114,17 @@ def call_in(choice, name, finish="tool_calls"):
         ([chunk({"content": "a"}), call_in(1, "f")], ["f"], "tool_calls"),
         ([call_in(2, "g"), call_in(1, "f")], ["f"], "tool_calls"),
         ([call_in(1, "g"), call_in(0, "f")], ["f"], "tool_calls"),
-        ([call_in(1, "f", "content_filter")], [], "content_filter"),
     ],
 )
 def test_a_client_of_one_answer_gets_the_calls_of_one_choice(target, chunks, names, stop):
     for result in both_forms("chat", target, chat(*chunks), request={}):
         assert ([call.name for call in result.tool_calls], result.stop_reason) == (names, stop)
+
+
+@closing_targets
+def test_a_further_choice_brings_its_own_stop(target):
+    for result in both_forms("chat", target, chat(call_in(1, "f", "content_filter"))):
+        assert (result.tool_calls, result.stop_reason) == ([], "content_filter")
 
 
 def test_a_client_that_asked_for_two_choices_gets_them():
@@ -157,11 +161,14 @@ def test_summaries_are_parted_in_chat():
 
 @pytest.mark.parametrize(("asked", "reason"), [("</end>", "stop_sequence"), ("x", "end_turn")])
 def test_the_matched_stop_string_reaches_a_messages_client(asked, reason):
-    result = decode("chat", chat(chunk({"content": "a"})))[1]
-    result.native["stop_sequence"] = "</end>"
-    reply = deltawire.write_response(result, "messages", request={"stop_sequences": [asked]})
-    assert reply.body["stop_reason"] == reason
-    assert (reply.body["stop_sequence"] == "</end>") == (codes(reply) == set()) == (asked != "x")
+    last = chunk({"content": "a"}, "stop")
+    last["choices"][0]["stop_reason"] = "</end>"
+    body, request = sse(last, b"[DONE]"), {"stop_sequences": [asked]}
+    streamed = sdks.read("messages", translate("chat", "messages", body, request=request)[0]).final
+    whole = translate_response(body, "chat", "messages", request=request).body
+    assert streamed.stop_reason == whole["stop_reason"] == reason
+    assert streamed.stop_sequence == whole["stop_sequence"] == (None if asked == "x" else asked)
+    assert "stop_sequence" not in translate_response(body, "chat", "chat").body
 
 
 @pytest.mark.parametrize("number", ["1.000000000000000001", "12345678901234567.5", "1e-400"])

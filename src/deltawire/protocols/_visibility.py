@@ -9,7 +9,12 @@ from collections.abc import Iterable
 from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
 from deltawire._result import Result
 from deltawire._vocabulary import PartKind, State, StopReason
-from deltawire.protocols import _native_fields as native_fields
+from deltawire.protocols._native_fields import (
+    LOSS_CODES,
+    SCHEMA_FAILURE,
+    is_commentary,
+    part_fields,
+)
 from deltawire.protocols._reader import WHOLE_STOPS
 from deltawire.protocols._reply_context import ReplyContext, Stops, Untranslatable
 
@@ -48,8 +53,8 @@ class Visibility:
         if kind is _NATIVE or kind is _AUDIO:
             return lose_part(context, part.index, kind, part.raw_kind)
         request = context.request
-        is_commentary = request and part.native and native_fields.is_commentary(part.native)
-        if request and is_commentary and context.format.wants_json(request):
+        is_aside = request and part.native and is_commentary(part.native)
+        if request and is_aside and context.format.wants_json(request):
             context.lose(part.index, "commentary", "it would spoil the structured answer")
             return False
         return True
@@ -65,8 +70,8 @@ class Visibility:
         context, native = self._context, part.native
         # An envelope carries the whole of a part's state.
         if native and native is not part.opaque and isinstance(native, dict):
-            for name in native_fields.part_fields(context.source, native, context.is_native):
-                context.lose_form(part.index, native_fields.LOSS_CODES.get(name, "native_field"))
+            for name in part_fields(context.source, native, context.is_native):
+                context.lose_form(part.index, LOSS_CODES.get(name, "native_field"))
 
     def cut_part(self, part: Part) -> None:
         detail = f"the {str(part.raw_kind)[:64]!r} did not complete"
@@ -111,14 +116,17 @@ class Visibility:
                 message = "the upstream sent a tool call that is cut or invalid"
                 raise Untranslatable("broken_tool_call", message)
             return StopReason.TOOL_CALLS if choice in self._completed else StopReason.STOP
+        breaks_schema = (raw or "").lower() == SCHEMA_FAILURE
         # A token limit revokes nothing: it cut what came last, and an earlier call is whole.
-        if reason is StopReason.CONTENT_FILTER or raw == native_fields.SCHEMA_FAILURE:
+        if reason is StopReason.CONTENT_FILTER or breaks_schema:
             self.revoked += (choice,)
         passes_raw = context.is_native and context.format.keeps_raw_stop
         has_calls = choice in self._completed or choice in self._dropped
-        if raw == native_fields.SCHEMA_FAILURE and has_calls and not passes_raw:
+        if breaks_schema and has_calls and not passes_raw:
             # Chat cannot take back the call's deltas, and a token limit would not disown them.
-            raise Untranslatable(raw, "the upstream withdrew a call that broke its schema")
+            raise Untranslatable(
+                SCHEMA_FAILURE, "the upstream withdrew a call that broke its schema"
+            )
         if reason in (StopReason.LENGTH, StopReason.CONTENT_FILTER):
             return reason
         if not passes_raw:

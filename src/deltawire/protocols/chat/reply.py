@@ -102,6 +102,10 @@ def native_fields(context: ReplyContext, native: Json | None) -> Json:
     if not (context.is_native and native):
         return {}
     fields = {name: value for name, value in native.items() if name not in FIELD_GROUPS}
+    if "stop_sequence" in fields and "choices[]" in native:
+        # The decoder's note of the matched stop string, which Chat has no field for.
+        del fields["stop_sequence"]
+        context.lose("stop_sequence", "native_field", "chat has no such field")
     if fields.get("service_tier") not in _SERVICE_TIERS:
         del fields["service_tier"]
         context.lose("service_tier", "native_field", "the value is not one of the protocol's")
