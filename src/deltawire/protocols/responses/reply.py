@@ -97,7 +97,7 @@ class Draft:
             item["namespace"] = call.namespace
         arguments = part.arguments if call.item else arguments_text(self.context, part, call)
         if call.item and not part.free_form and may_round(part):
-            self.context.lose(part.index, "rounded_number", "a long decimal may have been rounded")
+            self.context.lose(part.index, "number_rounded", "a long decimal may have been rounded")
         item[call_form(call)[1]] = arguments
         item["status"] = "completed"
         return item
