@@ -7,11 +7,11 @@ import socket
 
 import pytest
 
-from deltawire import State
+from deltawire import Profile, State
 from deltawire.gateway import Upstream
 from tests import support
-from tests.gateway.harness import ask, gateway, http, result_of, says, up_to, wait_for
-from tests.gateway.test_routing import BUSY, answering, response_of
+from tests.gateway.harness import ask, gateway, http, model, result_of, says, up_to, wait_for
+from tests.gateway.test_routing import BUSY, answering, follow_up, response_of
 from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PROTOCOLS
 
@@ -173,3 +173,41 @@ def test_a_long_decimal_is_kept_or_reported(upstream, losses):
         response = http().post(f"{url}/v1/messages", content=body)
     assert (server.requests[0].body == body) == (not losses)
     assert losses in response.headers.get("x-deltawire-losses", "")
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_a_fallbacks_reasoning_stays_away_from_the_primary(client):
+    delta = {"reasoning_content": "THOUGHT"}
+    thinks = support.sse(support.chunk(delta), support.chunk({"content": "hi"}, "stop"), b"[DONE]")
+    with (
+        Loopback(BUSY, answering(client)) as one,
+        Loopback(model("chat", thinks)) as two,
+        gateway((one, client), (two, "chat")) as url,
+    ):
+        assert ask(url, client, **follow_up(client, ask(url, client))).is_success
+    assert b"THOUGHT" not in one.requests[1].body
+
+
+def test_a_compaction_block_never_falls_back():
+    block = {"type": "compaction", "content": "summary", "encrypted_content": "state"}
+    reply = json_reply({"type": "message", "content": [block], "stop_reason": "end_turn"})
+    with (
+        Loopback(BUSY) as one,
+        Loopback(reply, BUSY) as two,
+        gateway((one, "messages"), (two, "messages")) as url,
+    ):
+        history = follow_up("messages", ask(url, "messages", stream=False))
+        assert not ask(url, "messages", **history).is_success
+    assert (len(one.requests), two.requests[1].json["messages"][1]["content"]) == (1, [block])
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_a_fallback_gets_its_own_reasoning_back(client):
+    delta = {"reasoning_content": "THOUGHT"}
+    thinks = support.sse(support.chunk(delta), support.chunk({"content": "hi"}, "stop"), b"[DONE]")
+    with Loopback(BUSY) as one, Loopback(model("chat", thinks)) as two:
+        spare = Upstream(two.url, "chat", profile=Profile(reasoning_replay=True))
+        with gateway((one, client), spare) as url:
+            assert ask(url, client, **follow_up(client, ask(url, client))).is_success
+    assert two.requests[1].json["messages"][1]["reasoning_content"] == "THOUGHT"
+    assert b"deltawire.v1" not in two.requests[1].body
