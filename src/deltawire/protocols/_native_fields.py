@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from deltawire._core import Usage
 from deltawire.protocols import _bookkeeping as bookkeeping
 from deltawire.protocols._reader import Json
 
@@ -40,16 +41,17 @@ _KNOWN = {
         frozenset(("type", "id", "name", "input", "text", "citations", "thinking", "signature")),
     ),
 }
-_KNOWN_IN_DETAIL = frozenset({"type", "id", "index", "format", "text", "summary"})
+_KNOWN_IN_DETAIL = frozenset({"type", "text", "summary"})
 # Counts that the neutral usage holds, or that follow from those it holds.
 _KNOWN_COUNTS = frozenset(
     f"{name}_tokens"
     for name in (
-        *("input", "output", "prompt", "completion", "total", "text", "reasoning", "thinking"),
+        *("input", "output", "prompt", "completion", "total", "reasoning", "thinking"),
         *("cached", "cache_write", "cache_read_input", "cache_creation_input"),
-        *("prompt_cache_hit", "prompt_cache_miss"),
     )
 )
+_CACHE_HITS = "prompt_cache_hit_tokens"  # DeepSeek's second name for the cached count
+_COUNT_GROUPS = [f"{side}_tokens_details" for side in ("input", "output", "prompt", "completion")]
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _DIRECT_CALLER = {"type": "direct"}  # the model itself, as in every other protocol
 
@@ -88,13 +90,22 @@ def part_fields(source: str | None, native: Json, is_native: bool) -> list[str]:
     return names
 
 
-def usage_fields(usage: object, path: str = "usage") -> Iterator[str]:
-    """The paths of the counts that only their own protocol can show."""
-    if isinstance(usage, dict):
-        for name, value in usage.items():
-            if name not in _KNOWN_COUNTS:
-                yield from usage_fields(value, f"{path}.{name[:64]}")
-    elif usage and type(usage) in (int, float):
+def usage_fields(usage: Usage) -> Iterator[str]:
+    """The paths of the counts and labels that only their own protocol can show."""
+    for name, value in (usage.native or {}).items():
+        if name in _COUNT_GROUPS and isinstance(value, dict):
+            others = {key: count for key, count in value.items() if key not in _KNOWN_COUNTS}
+            yield from _filled_paths("usage", name, others)
+        elif name not in _KNOWN_COUNTS and (name, value) != (_CACHE_HITS, usage.cache_read_tokens):
+            yield from _filled_paths("usage", name, value)
+
+
+def _filled_paths(parent: str, name: str, value: object) -> Iterator[str]:
+    path = f"{parent}.{name[:64]}"
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from _filled_paths(path, key, child)
+    elif value and name not in bookkeeping.USAGE and name not in bookkeeping.TAGS:
         yield path
 
 

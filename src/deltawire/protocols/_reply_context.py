@@ -148,6 +148,6 @@ class ReplyContext:
                 code = native_fields.LOSS_CODES.get(name, "native_field")
                 losses.append(Loss(name[:64], code, detail))
         if not self.is_native:
-            paths = native_fields.usage_fields(usage.native)
+            paths = native_fields.usage_fields(usage)
             losses += [Loss(path, "usage_detail", detail) for path in paths]
         return losses

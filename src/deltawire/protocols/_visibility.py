@@ -103,9 +103,10 @@ class Visibility:
         if self.adopted and (reason is None or reason in WHOLE_STOPS):
             reason, raw = (further or {}).get(self.adopted, _NO_STOP)
         stops = {0: self._stop(self.adopted, reason, raw)}
-        if self.takes_choices:
+        if further or self.takes_choices:
             for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
-                stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
+                if self.shows_choice(choice):
+                    stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
         return stops
 
     def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:

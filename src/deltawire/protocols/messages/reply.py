@@ -100,7 +100,8 @@ def usage_object(context: ReplyContext, usage: Usage) -> Json:
         fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
     fields["output_tokens"] = usage.output_tokens or 0
     if usage.reasoning_tokens is not None:
-        fields["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+        details = as_object(fields.get("output_tokens_details"))
+        fields["output_tokens_details"] = details | {"thinking_tokens": usage.reasoning_tokens}
     return fields
 
 
