@@ -242,10 +242,6 @@ cdef class Assembler:
     cdef inline tuple all_losses(self):
         return () if self.losses is None else tuple(self.losses.values())
 
-    def forget_shapes(self):
-        """Something has changed that could give a learned shape another meaning."""
-        self.note(CHANGED)
-
     def count(self, input, output, cache_read, cache_write, reasoning, dict native not None, /):
         """Update the usage. The latest value of each field wins, but no zero replaces a count."""
         cdef Usage known = self.usage

@@ -52,7 +52,7 @@ cdef class Engine(Exclusive):
         cdef StreamEnded ending
         self.enter()
         try:
-            self.flush_captures()
+            self.flush_or_reject()
             ending = assembler.ending or NOT_ENDED
             return (
                 STATES[assembler.stage], self.reader.protocol, assembler.id, assembler.model,
@@ -114,7 +114,11 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int drain(self) except -1:
-        self.sink(self.assembler.take_events(), self.reader.protocol)
+        try:
+            self.sink(self.assembler.take_events(), self.reader.protocol)
+        except BaseException as error:
+            self.interrupt(error)
+            raise
         return 0
 
     cdef inline bint replay_wire(self) except -1:
@@ -264,7 +268,8 @@ cdef class Engine(Exclusive):
             return 0
         if assembler.asked_last_call and assembler.appended_to is not last_call:
             return 0
-        shape = learn_shape(&self.framing, rule, assembler.appended_to)
+        part = assembler.appended_to
+        shape = learn_shape(&self.framing, rule, part, assembler.counted is not None)
         if shape is not None:
             shape.follows_last_call = assembler.asked_last_call
             self.shapes.insert(0, shape)
@@ -356,17 +361,39 @@ cdef class Engine(Exclusive):
     cdef int abandon(self, error) except -1:
         if not isinstance(error, ErrorInfo):
             raise TypeError(f"fail() takes an ErrorInfo, not {type(error).__name__}")
+        self.flush_or_reject()
         if not is_final(self.assembler.stage):
-            self.flush_captures()
             self.assembler.abort(FAILED, error)
         self.release()
         return 0
 
+    cdef int flush_or_reject(self) except -1:
+        try:
+            self.flush_captures()
+        except BaseException as error:
+            self.reject(error)
+        return 0
+
     cdef int reject(self, error) except -1:
         """Fail the stream for what the upstream sent. Any other exception also passes on."""
-        self.abandon(unreadable(error, self.framing.frame_offset))
-        if not isinstance(error, (LimitExceeded, *WRONG_TYPE)):
-            raise error
+        if isinstance(error, (MalformedReply, LimitExceeded)):
+            return self.abandon(unreadable(error, self.framing.frame_offset))
+        self.interrupt(error)
+        raise error
+
+    cdef int interrupt(self, error) except -1:
+        """Fail the stream for an exception of ours or the caller's, even if it had completed."""
+        cdef Assembler assembler = self.assembler
+        self.release()
+        if assembler.stage == COMPLETED:
+            # Its last events may never have reached anyone, so this overrides the lifecycle.
+            assembler.stage = RECEIVING
+            assembler.events = [e for e in assembler.events if e is not assembler.ending]
+        if not is_final(assembler.stage):
+            try:
+                assembler.abort(FAILED, interrupted(error, self.framing.frame_offset))
+            finally:
+                assembler.stage = FAILED
         return 0
 
     cdef void release(self) noexcept:

@@ -11,10 +11,8 @@ from types import MethodDescriptorType
 
 import orjson
 
-cdef tuple WRONG_TYPE  # declared, so that the import below makes no public name
-
 from deltawire._errors import (
-    WRONG_TYPE, ErrorInfo, LimitExceeded, MalformedReply, disconnected, unreadable, wrong_type
+    ErrorInfo, LimitExceeded, MalformedReply, disconnected, interrupted, unreadable, wrong_type
 )
 from deltawire._exact_json import exact_dumps, exact_loads, fits_double, plain_loads
 from deltawire._heartbeats import is_heartbeat

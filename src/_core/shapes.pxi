@@ -97,6 +97,7 @@ cdef struct Holes:
     const byte* end
     Py_ssize_t count
     Py_ssize_t texts
+    bint may_capture  # the reader did apply this frame's object; else it stays literal
     bint capturing
     const byte* starts[MAX_STEPS]
     const byte* stops[MAX_STEPS]
@@ -129,7 +130,7 @@ cdef const byte* scan_value(
     cdef const byte* stop
     cdef int flags = 0
     cdef Role role = FIXED if rule is None else rule.role
-    if role == CAPTURED and p[0] == c'{':
+    if role == CAPTURED and holes.may_capture and p[0] == c'{':
         p = add_hole(holes, CAPTURE_START, p, p)
         if p != NULL:
             holes.capturing = True
@@ -309,7 +310,7 @@ cdef class Shape:
         )
 
 
-cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part):
+cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_capture):
     """Cut up the current frame, whose data is known to be one valid JSON object."""
     cdef Span data = framing.data.value
     cdef Span event = framing.event.value
@@ -324,6 +325,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part):
     holes.end = p + data.size
     holes.count = holes.texts = 0
     holes.capturing = False
+    holes.may_capture = may_capture
     if scan_members(&holes, p, rule, False, 0) == NULL or holes.texts != rule.text_paths:
         return None
     for i in range(holes.count):

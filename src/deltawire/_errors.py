@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deltawire._result import Result
 
-# What Python code raises when a JSON value has a type that its protocol does not allow.
-WRONG_TYPE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
-
 
 class ErrorKind(StrEnum):
     RATE_LIMIT = "rate_limit"
@@ -111,10 +108,12 @@ def unreadable(cause: BaseException, offset: int | None) -> ErrorInfo:
     """The error of a stream whose bytes pass a limit or break the protocol."""
     if isinstance(cause, LimitExceeded):
         return ErrorInfo(ErrorKind.SERVER, str(cause), code="limit_exceeded", offset=offset)
-    if isinstance(cause, KeyError):
-        message = f"a frame lacks the field {cause}"
-    elif isinstance(cause, AttributeError | TypeError):
-        message = f"a frame has a field of the wrong JSON type: {cause}"
-    else:
-        message = str(cause) or type(cause).__name__
+    message = str(cause) or type(cause).__name__
     return ErrorInfo(ErrorKind.SERVER, message, code="malformed_stream", offset=offset)
+
+
+def interrupted(cause: BaseException, offset: int | None) -> ErrorInfo:
+    """The error of a stream that an exception from this library or a callback has stopped."""
+    # Only the class is named, since this message goes to the client.
+    message = f"reading the stream was interrupted by {type(cause).__name__}"
+    return ErrorInfo(ErrorKind.SERVER, message, code="internal_error", offset=offset)

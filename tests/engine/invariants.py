@@ -35,7 +35,8 @@ def check_events(events, result):
         elif isinstance(event, ToolCallCompleted | ToolCallDropped):
             endings[event.index].append(event)
     for part in result.parts:
-        if part.kind is not PartKind.TOOL_CALL or part.state == "completed":
+        is_call = part.kind is PartKind.TOOL_CALL
+        if part.state == "completed" if is_call else result.text_kept:
             assert "".join(texts[part.index]) == part.text
         if isinstance(part, ToolCall):
             assert len(endings[part.index]) == (0 if part.duplicate else 1)
@@ -61,7 +62,8 @@ def check_translation(source, target, chunks, **options):
     """Whatever comes in, what goes out is readable, and no better than what came in."""
     options["response_id"] = lambda upstream: "fixed"
     stream, translator = translate(source, target, chunks, **options)
-    plain = translate(source, target, b"".join(chunks), shape_cache=False, **options)[0]
+    plain, uncached = translate(source, target, b"".join(chunks), shape_cache=False, **options)
+    assert translator.losses == uncached.losses
     times = re.compile(rb'"created(_at)?":\d+')
     assert times.sub(b"", stream) == times.sub(b"", plain)
     result, seen = translator.result, decode(target, stream)[1]

@@ -219,6 +219,46 @@ def test_only_a_long_decimal_is_a_special_float_and_never_in_a_calls_arguments()
     assert (call.raw_arguments, type(call.arguments["a"])) == (text, float)
 
 
+@pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize("method", ["read", "read_done", "read_end"])
+def test_our_own_exception_is_raised_and_the_stream_cannot_succeed(bug, method, monkeypatch):
+    original = getattr(READERS["chat"], method)
+
+    def broken(*args):
+        original(*args)
+        raise bug("secret")
+
+    monkeypatch.setattr(READERS["chat"], method, broken)
+    decoder = deltawire.Decoder("chat")
+    with pytest.raises(bug) as caught:
+        decoder.feed(sse(chunk({"content": "a"}, "stop")) if method == "read_end" else END)
+        decoder.close()
+    assert caught.traceback[-1].name == "broken"
+    events = decoder.feed(END) + decoder.close()
+    assert [e.state for e in events if isinstance(e, deltawire.StreamEnded)] == ["failed"]
+    assert (decoder.result.state, decoder.result.error.code) == ("failed", "internal_error")
+    assert "secret" not in decoder.result.error.message
+
+
+@pytest.mark.parametrize("target", ["chat", "responses", "messages"])
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_callbacks_exception_is_raised_and_the_client_sees_no_success(target, whole):
+    bugs = [KeyError("mine")]
+
+    def response_id(_):
+        if bugs:
+            raise bugs.pop()
+        return "id"
+
+    body = b'{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}' if whole else END
+    translator = deltawire.Translator("chat", target, response_id=response_id)
+    with pytest.raises(KeyError):
+        translator.feed(body)
+        translator.close()
+    assert decode(target, translator.feed(END) + translator.close())[1].state != "completed"
+    assert translator.result.error.code == "internal_error"
+
+
 def test_misuse_of_the_argument_assembler_is_a_type_error():
     with pytest.raises(TypeError):
         ToolArgumentAssembler().feed(0, 7)
