@@ -42,8 +42,9 @@ def as_object(value: Any) -> Json:
 
 def revoke(stream: Assembler, call: ToolCall) -> None:
     """Take back a call that a later stop has disowned, even one that had completed."""
-    stream.drop(call, "cut")
-    if call.state is State.COMPLETED:
+    if call.state is State.RECEIVING:
+        stream.drop(call, "cut")
+    elif call.state is State.COMPLETED:
         # A final state is final, so the result gets a dropped twin in the call's place.
         stream.quirk("call_revoked")
         stream.parts[call.index] = ToolCall(

@@ -4,7 +4,7 @@ from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count
 from deltawire._errors import MalformedReply
-from deltawire._json import dumps, loads
+from deltawire._json import loads
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
 from deltawire.protocols._reader import (
@@ -18,6 +18,7 @@ from deltawire.protocols._reader import (
 )
 from deltawire.protocols._values import (
     covers,
+    json_text,
     label_of,
     list_of,
     name_of,
@@ -65,12 +66,10 @@ _APPENDS = {
         ("input_json_delta", "partial_json", PartKind.TOOL_CALL),
     )
 }
-# What is read here, or carried or reported by the encoders. Any other block is kept whole.
+# What is read of the blocks that an encoder writes anew. Any other block is kept whole.
 _BLOCK_FIELDS = {
     "text": _fields("text", "citations"),
-    "tool_use": _fields("id", "name", "input", "caller", "extra_content"),
     "thinking": _fields("thinking", "signature"),
-    "redacted_thinking": _fields("data"),
 }
 _EVENT_FIELDS = {
     "content_block_delta": _fields("delta", *MESSAGES_EVENT),
@@ -109,10 +108,12 @@ class MessagesReader(Reader):
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
         if type(kind) is not str or (fields := _EVENT_FIELDS.get(kind)) is None:
-            return self.read_foreign(kind, payload, event)
+            self.read_foreign(kind, payload, event)
+            return None
         if not fields.issuperset(payload):
             if payload.get("error"):
-                return self.fail(payload | {"type": "error"})
+                self.fail(payload | {"type": "error"})
+                return None
             report_unread(self.stream, payload, fields, "events[]")
         index = label_of(payload.get("index"), "index")
         if kind == "content_block_delta":
@@ -215,7 +216,9 @@ class MessagesReader(Reader):
             )
         else:
             stream.keep_frame()
-            part = stream.open(_REASONING if fields else _NATIVE, kind, block)
+            part = stream.open(
+                _REASONING if kind in ("thinking", "redacted_thinking") else _NATIVE, kind, block
+            )
         if kind in ("text", "thinking") and (text := text_of(stream, block.get(kind))):
             stream.append(part, text)
         self.blocks[index] = part
@@ -225,7 +228,8 @@ class MessagesReader(Reader):
         delta = object_of(payload.get("delta"), "delta")
         kind, part = name_of(delta.get("type"), "delta's type"), self.blocks.get(index)
         if kind not in _APPENDS:
-            return self._read_other_delta(payload, kind, part)
+            self._read_other_delta(payload, kind, part)
+            return None
         field, part_kind, rule, fields = _APPENDS[kind]
         report_unread(self.stream, delta, fields, "events[].delta")
         if not (text := text_of(self.stream, delta.get(field))):
@@ -285,9 +289,9 @@ class MessagesReader(Reader):
     def _add_input(self, call: ToolCall) -> None:
         """Use the input in a call's block, which counts only when no deltas follow."""
         if arguments := call.native.get("input"):
-            self.stream.append(
-                call, arguments if type(arguments) is str else dumps(arguments).decode()
-            )
+            if type(arguments) is not str:
+                arguments = json_text(self.stream, arguments, "content[].input")
+            self.stream.append(call, arguments)
 
     def _stop_block(self, part: Part) -> None:
         stream = self.stream

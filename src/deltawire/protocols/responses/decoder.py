@@ -96,11 +96,13 @@ class ResponsesReader(Reader):
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event
         if type(kind) is not str or (entry := _HANDLERS.get(kind)) is None:
-            return self._read_other(name_of(kind, "type") or "", payload, event)
+            self._read_other(name_of(kind, "type") or "", payload, event)
+            return None
         handler, argument, fields = entry
         if not fields.issuperset(payload):
             if payload.get("error") and "error" not in fields:
-                return self.fail(payload | {"type": "error"})
+                self.fail(payload | {"type": "error"})
+                return None
             report_unread(self.stream, payload, fields, "events[]")
         rule: ShapeRule | None = handler(self, payload, argument)
         return rule
@@ -179,7 +181,8 @@ class ResponsesReader(Reader):
         part = item.sections.open(section[1], label_of(payload.get(section[2]) or 0, section[2]))
         self.stream.append(part, text)
         if logprobs:
-            return self.stream.add_logprobs(part, list_of(logprobs))
+            self.stream.add_logprobs(part, list_of(logprobs))
+            return None
         return self._rule(item, payload)
 
     def _rule(self, item: Item, payload: Json) -> ShapeRule:
@@ -275,6 +278,8 @@ class ResponsesReader(Reader):
         if reason or status == "incomplete":
             stop = STOP_REASONS.get(reason, StopReason.OTHER)
         output = [checked_item(native) for native in list_of(response.get("output"))]
+        if stop is StopReason.STOP and self.output.refuses_calls(output):
+            stop = StopReason.CONTENT_FILTER
         revoked = stop is StopReason.CONTENT_FILTER or reason == "schema_enforcement_failed"
         # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
         if (thought := response.get("reasoning")) and type(thought) is not dict:

@@ -5,12 +5,19 @@ from typing import Any
 
 from deltawire._core import Assembler, Part, ToolCall
 from deltawire._errors import wrong_type
-from deltawire._json import dumps, loads
+from deltawire._json import loads
 from deltawire._vocabulary import PartKind, State
 from deltawire.protocols._bookkeeping import RESPONSES_ITEM, RESPONSES_RESTATED
 from deltawire.protocols._reader import Json, revoke
-from deltawire.protocols._values import covers, is_blank, name_of, report_conflict, report_unread
-from deltawire.protocols.responses.sections import Sections
+from deltawire.protocols._values import (
+    covers,
+    is_blank,
+    json_text,
+    name_of,
+    report_conflict,
+    report_unread,
+)
+from deltawire.protocols.responses.sections import Sections, holds
 
 ARGUMENT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 # For each type of item that holds text: the fields that list its sections, and their type.
@@ -18,14 +25,12 @@ SECTION_FIELDS = {
     "message": {"content": "output_text"},
     "reasoning": {"summary": "summary_text", "content": "reasoning_text"},
 }
-# What is read here, or carried or reported by the encoders. Any other item is kept whole.
-_CALL_FIELDS = ("name", "namespace", "caller", "extra_content")
+# What is read of the items that an encoder writes anew. Any other item is kept whole.
 _READ = {
     item_type: frozenset({"type", *RESPONSES_ITEM, *fields})
     for item_type, fields in {
         "message": ("content", "phase"),
         "reasoning": ("summary", "content", "encrypted_content"),
-        **{name: (field, *_CALL_FIELDS) for name, field in ARGUMENT_FIELDS.items()},
     }.items()
 }
 _MAY_DIFFER = frozenset({*RESPONSES_ITEM, *RESPONSES_RESTATED})
@@ -152,7 +157,7 @@ class Item:
 
     def assumed_end(self) -> Json:
         """The final form of an item that never had one."""
-        if self.type not in _READ:
+        if self.part is not None and self.part.kind is PartKind.NATIVE:
             return self.native
         return {name: value for name, value in self.native.items() if name not in _OUTDATED}
 
@@ -181,7 +186,7 @@ class Item:
             return
         if type(arguments) is not str:
             stream.quirk("arguments_as_object")
-            arguments = dumps(arguments).decode()
+            arguments = json_text(stream, arguments, "output[].arguments")
         if call.state is _RECEIVING:
             if not stream.restate(call, arguments):
                 stream.drop(call, "conflicting_arguments")
@@ -193,8 +198,6 @@ class Item:
         opening, stream = self.native, self.stream
         self.stage = _DONE
         self.describe(native)
-        if read := _READ.get(self.type):
-            report_unread(stream, native, read, "output[]")
         if self.part is None:
             self._finish_sections(opening)
             return
@@ -276,6 +279,9 @@ class Item:
         self.drafts.clear()
         sections.take_stock()
         self._compare(opening, None)
+        if not (self.type == "reasoning" and native.get("encrypted_content")):
+            # State travels as the whole item, so only an item without any can lose a field.
+            report_unread(self.stream, native, _READ[self.type], "output[]")
         self.hold_place()
         if (part := sections.last) is not None and part.state is _RECEIVING:
             part.native = native
@@ -299,4 +305,4 @@ def _are_arguments_of(call: Part, arguments: Any) -> bool:
         value = loads(arguments) if type(arguments) is str else arguments
         return is_blank(value) or value == (getattr(call, "arguments", None) or loads(call.text))
     except ValueError:
-        return not arguments or (call.size <= 4 * len(arguments) and call.text == arguments)
+        return not arguments or holds(call, arguments)

@@ -3,9 +3,14 @@
 from typing import Any
 
 from deltawire._core import Assembler
-from deltawire.protocols._reader import Json
+from deltawire._errors import MalformedReply
+from deltawire._vocabulary import PartKind, State
+from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._values import list_of
 from deltawire.protocols.responses.items import ARGUMENT_FIELDS, REPLAYING, Item, Stage, type_of
 from deltawire.protocols.responses.matching import Matcher
+
+_UNFINISHED = ("incomplete", "in_progress")
 
 
 class Output:
@@ -59,6 +64,17 @@ class Output:
         self.stream.keep_frame()
         self._finish(item or self.add(native, index), native)
 
+    def refuses_calls(self, snapshot: list[Json]) -> bool:
+        """Whether the turn has both calls and a refusal, which revokes them."""
+        kinds = {part.kind for part in self.stream.parts}
+        if PartKind.TOOL_CALL not in kinds and not any("call_id" in item for item in snapshot):
+            return False
+        return PartKind.REFUSAL in kinds or any(
+            as_object(section).get("refusal")
+            for native in snapshot
+            for section in list_of(native.get("content"))
+        )
+
     def end(self, snapshot: list[Json], cut: bool, revoked: bool, streamed: bool) -> None:
         """Settle every item. A limit may have `cut` the last; a filter has `revoked` them all."""
         # Only what follows a waiting call in the snapshot's order can vouch for it.
@@ -71,7 +87,9 @@ class Output:
                 item = self.add(native, None)
             elif not item.done:
                 self.stream.quirk("item_done_missing")
-            if item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
+            if item.part is not None and item.part.state is State.COMPLETED:
+                self._confirm(item, native, cut and not revoked and native is snapshot[-1])
+            elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
                 item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
                 item.abandon()
             elif item.done and item not in unplaced and item not in self.unfinished:
@@ -82,6 +100,14 @@ class Output:
                 self._finish(item, native)
         self.waiting |= unplaced
         self._end_the_rest(cut, revoked)
+
+    def _confirm(self, item: Item, native: Json, may_be_cut: bool) -> None:
+        """Hold the snapshot's form of an item against the one that completed it."""
+        if may_be_cut and item.is_runnable and native.get("status") in _UNFINISHED:
+            # A limit leaves completed calls standing, so only a failure keeps this from running.
+            item.abandon()
+            raise MalformedReply("the final snapshot says that a finished call was cut")
+        item.compare_with(native)
 
     def _end_the_rest(self, cut: bool, revoked: bool) -> None:
         for item in self.matcher.items:

@@ -69,7 +69,7 @@ class Sections:
 
     def end_text(self, raw_kind: str, position: Any, text: str) -> None:
         """Take the done event of a section's text, whose index may not be that of its deltas."""
-        if (raw_kind, position) in self._parts or not _holds(self.last, text):
+        if (raw_kind, position) in self._parts or not holds(self.last, text):
             self._restate_text(raw_kind, position, text)
 
     def _restate_text(self, raw_kind: str, position: Any, text: str) -> Part | None:
@@ -82,7 +82,7 @@ class Sections:
         if part.state is _RECEIVING:
             agrees = self.stream.restate(part, text)
         else:
-            agrees = not (text and self.stream.keep_text) or _holds(part, text)
+            agrees = not (text and self.stream.keep_text) or holds(part, text)
         if not agrees and not self._in_stock(text):
             self._differ()
         return part
@@ -135,6 +135,9 @@ class Sections:
         self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
 
 
-def _holds(part: Part | None, text: str) -> bool:
+def holds(part: Part | None, text: Any) -> bool:
+    """Whether a part's text is exactly this one."""
+    if type(text) is not str:
+        return False
     # The sizes come first, so that many short restatements cannot each copy one long text.
     return part is not None and part.size <= 4 * len(text) and part.text == text
