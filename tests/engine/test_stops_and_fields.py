@@ -83,10 +83,14 @@ TAKEN_BACK = {
 
 
 @pytest.mark.parametrize(("protocol", "body"), TAKEN_BACK.values(), ids=TAKEN_BACK)
-def test_a_call_that_a_stop_takes_back_never_runs(protocol, body):
+def test_a_call_that_a_stop_takes_back_is_dropped(protocol, body):
     result = decode(protocol, body)[1]
     assert result.tool_calls == []
     assert [(call.reason, call.arguments) for call in result.dropped_calls] == [("cut", None)]
+
+
+@pytest.mark.parametrize(("protocol", "body"), TAKEN_BACK.values(), ids=TAKEN_BACK)
+def test_a_call_that_a_stop_takes_back_is_never_closed(protocol, body):
     for target in PROTOCOLS:
         seen = decode(target, translate(protocol, target, body)[0])[1]
         assert seen.stop_reason not in ("stop", "tool_calls")

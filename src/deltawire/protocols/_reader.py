@@ -1,15 +1,14 @@
 """What the three decoders share: errors in any shape, and frames that mean nothing to them."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from deltawire._core import Assembler, ShapeRule, ToolCall
+from deltawire._core import Assembler, ShapeRule
 from deltawire._diagnosis import read_error
 from deltawire._errors import MalformedReply
 from deltawire._json import loads
-from deltawire._vocabulary import State, StopReason
+from deltawire._vocabulary import StopReason
 from deltawire.protocols._bookkeeping import PADDING
 from deltawire.protocols._values import name_of, report_unread
 
@@ -38,34 +37,6 @@ def is_error(payload: Json, event: str = "") -> bool:
 def as_object(value: Any) -> Json:
     """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
     return value if type(value) is dict else {}
-
-
-def revoke(stream: Assembler, call: ToolCall) -> None:
-    """Take back a call that a later stop has disowned, even one that had completed."""
-    if call.state is State.RECEIVING:
-        stream.drop(call, "cut")
-    elif call.state is State.COMPLETED:
-        # A final state is final, so the result gets a dropped twin in the call's place.
-        stream.quirk("call_revoked")
-        stream.parts[call.index] = ToolCall(
-            call.id,
-            call.name,
-            None,
-            raw_arguments=call.raw_arguments,
-            namespace=call.namespace,
-            free_form=call.free_form,
-            reason="cut",
-            index=call.index,
-            native=call.native,
-            state=State.FAILED,
-        )
-
-
-def revoke_all(stream: Assembler) -> None:
-    """After a filter or a refusal, no call of the turn may run, however whole it is."""
-    for part in stream.parts:
-        if isinstance(part, ToolCall):
-            revoke(stream, part)
 
 
 def names_failure(reason: str) -> bool:
@@ -168,11 +139,6 @@ class Reader:
     def is_response(document: Json) -> bool:
         """Whether this is a whole response of the reader's protocol."""
         return False
-
-    @staticmethod
-    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
-        """Those fields of `result.native` whose loss in a translation is worth a report."""
-        return (name for name in native if name != "service_tier" and not in_own_protocol)
 
     def refuse_document(self, document: Json) -> None:
         if "message" not in document:

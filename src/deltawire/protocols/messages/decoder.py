@@ -9,12 +9,9 @@ from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
 from deltawire.protocols._reader import (
     NO_EFFECT,
-    WHOLE_STOPS,
     Json,
     Reader,
     as_object,
-    names_failure,
-    revoke_all,
 )
 from deltawire.protocols._values import (
     covers,
@@ -27,22 +24,7 @@ from deltawire.protocols._values import (
     report_unread,
     text_of,
 )
-
-STOP_REASONS = {
-    None: StopReason.STOP,
-    "end_turn": StopReason.STOP,
-    "stop_sequence": StopReason.STOP,
-    "tool_use": StopReason.TOOL_CALLS,
-    "max_tokens": StopReason.LENGTH,
-    "model_context_window_exceeded": StopReason.LENGTH,
-    "refusal": StopReason.CONTENT_FILTER,
-    "content_filter": StopReason.CONTENT_FILTER,
-    "pause_turn": StopReason.PAUSE,
-    "compaction": StopReason.PAUSE,
-    "schema_enforcement_failed": StopReason.OTHER,
-}
-# After these the response is to be discarded, and none of its calls may run.
-_REVOKING = ("refusal", "content_filter", "schema_enforcement_failed")
+from deltawire.protocols.messages.stops import STOP_REASONS, Damage, damage_of
 
 _TEXT, _REASONING, _NATIVE = PartKind.TEXT, PartKind.REASONING, PartKind.NATIVE
 _RECEIVING = State.RECEIVING
@@ -88,7 +70,7 @@ _MESSAGE_FIELDS = _STOP_FIELDS | {"content", *MESSAGES_MESSAGE} - {"service_tier
 class MessagesReader(Reader):
     """Follows the blocks by their indexes, and reads how the message stopped."""
 
-    __slots__ = ("blocks", "ended_calls", "raw_stop", "signatures")
+    __slots__ = ("blocks", "damage", "ended_calls", "raw_stop", "signatures")
 
     protocol = "messages"
     event_prefixes = ("message_", "content_block_")
@@ -100,6 +82,7 @@ class MessagesReader(Reader):
         self.ended_calls: dict[int, ToolCall] = {}
         self.signatures: dict[int, list[str]] = {}  # by part index, the pieces so far
         self.raw_stop: str | None = None
+        self.damage = Damage.NONE
 
     @staticmethod
     def is_response(document: Json) -> bool:
@@ -175,13 +158,13 @@ class MessagesReader(Reader):
             self._read_whole_blocks(content if type(content) is list else [content])
 
     def _read_whole_blocks(self, blocks: list[Any]) -> None:
-        cut = STOP_REASONS.get(self.raw_stop) not in WHOLE_STOPS
+        cut = self.damage
         for index, block in enumerate(blocks):
             if block in ("", {}, None):
                 continue
             # Some servers write the content as bare text, as a request may.
             part = self._start_block(index, block if type(block) is dict else {"text": block})
-            is_doubtful = self.raw_stop in _REVOKING or (cut and index == len(blocks) - 1)
+            is_doubtful = self.damage >= Damage.REVOKED or (cut and index == len(blocks) - 1)
             if isinstance(part, ToolCall):
                 self._add_input(part)
                 if is_doubtful:
@@ -356,15 +339,14 @@ class MessagesReader(Reader):
         if usage := fields.get("usage"):
             self.read_captured(usage)
         if reason := fields.get("stop_reason"):
-            name_of(reason, "stop_reason")
+            damage = damage_of(name_of(reason, "stop_reason"))
             # A later, milder stop must not hide a limit, a refusal or a failure.
-            known = _gravity(self.raw_stop)
-            if known != _WHOLE and reason != self.raw_stop:
+            if self.damage and reason != self.raw_stop:
                 report_conflict(self.stream, "stop_reason")
-            if known == _WHOLE or _gravity(reason) > known:
-                self.raw_stop = reason
+            if not self.damage or damage > self.damage:
+                self.raw_stop, self.damage = reason, damage
                 if self.ended_calls:
-                    self._settle(STOP_REASONS.get(reason) not in WHOLE_STOPS)
+                    self._settle(bool(damage))
 
     def _settle(self, cut: bool) -> None:
         for call in self.ended_calls.values():
@@ -373,35 +355,25 @@ class MessagesReader(Reader):
 
     def _complete(self) -> None:
         stream, raw = self.stream, self.raw_stop
-        gravity = _gravity(raw)
-        if gravity == _FAILS:
+        cut = bool(self.damage)
+        if self.damage is Damage.FAILED:
             return self.fail({"message": f"the stop reason is {raw}", "code": raw})
-        if gravity == _REVOKES:
-            revoke_all(stream)
+        if self.damage is Damage.REVOKED:
+            for call in stream.parts:
+                if isinstance(call, ToolCall):
+                    stream.drop(call, "cut")
         if self.ended_calls:
-            self._settle(gravity != _WHOLE)
+            self._settle(cut)
         for part in self.blocks.values():
             if part.state is _RECEIVING:
                 stream.quirk("block_stop_missing")
-                if gravity == _WHOLE or not isinstance(part, ToolCall):
+                if not (cut and isinstance(part, ToolCall)):
                     self._stop_block(part)
-                    self._settle(gravity != _WHOLE or raw is None)
+                    self._settle(cut or raw is None)
         if raw is None:
             stream.quirk("stop_reason_missing")
             stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
         stream.complete(STOP_REASONS.get(raw, StopReason.OTHER), raw)
-
-
-_WHOLE, _CUTS, _REVOKES, _FAILS = range(4)
-
-
-def _gravity(reason: str | None) -> int:
-    """How much of the turn a stop reason puts in doubt."""
-    if reason is None or STOP_REASONS.get(reason) in WHOLE_STOPS:
-        return _WHOLE
-    if reason in _REVOKING:
-        return _REVOKES
-    return _FAILS if reason not in STOP_REASONS and names_failure(reason) else _CUTS
 
 
 def _parsed(text: str) -> Any:

@@ -1,7 +1,6 @@
 """OpenAI Responses events."""
 
 from binascii import a2b_base64
-from collections.abc import Iterator
 from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, as_count
@@ -11,7 +10,6 @@ from deltawire.protocols._bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONS
 from deltawire.protocols._reader import NO_EFFECT, Json, Reader, as_object, names_failure
 from deltawire.protocols._values import (
     covers,
-    is_blank,
     label_of,
     list_of,
     name_of,
@@ -66,8 +64,7 @@ _EMPTY_SECTIONS = (
 _NO_WORSE = ("in_progress", "completed")
 _LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
-_READ = frozenset({*RESPONSES_RESPONSE, *_NOT_NATIVE, "error", "incomplete_details"})
-_READ_AT_START = _READ - {"output", "output_text", "incomplete_details"}
+_READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
 
 
 class ResponsesReader(Reader):
@@ -87,11 +84,6 @@ class ResponsesReader(Reader):
     @staticmethod
     def is_response(document: Json) -> bool:
         return document.get("object") == "response" or type(document.get("output")) is list
-
-    @staticmethod
-    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
-        names = () if in_own_protocol else native
-        return (name for name in names if name not in _READ and not is_blank(native[name]))
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         kind = payload.get("type") or event

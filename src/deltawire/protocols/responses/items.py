@@ -8,7 +8,7 @@ from deltawire._errors import wrong_type
 from deltawire._json import loads
 from deltawire._vocabulary import PartKind, State
 from deltawire.protocols._bookkeeping import RESPONSES_ITEM, RESPONSES_RESTATED
-from deltawire.protocols._reader import Json, revoke
+from deltawire.protocols._reader import Json
 from deltawire.protocols._values import (
     covers,
     is_blank,
@@ -227,7 +227,7 @@ class Item:
         """End a runnable item that was cut, so that no client acts on it."""
         self.stage = _DONE
         if isinstance(self.part, ToolCall):
-            revoke(self.stream, self.part)
+            self.stream.drop(self.part, "cut")
         elif self.part is not None and self.part.state is _RECEIVING:
             self.stream.abandon(self.part)
 
