@@ -168,11 +168,17 @@ def test_counts_are_read_wherever_they_stand():
     assert (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens) == (3, 6, 2)
 
 
-def test_a_decimal_that_came_parsed_is_reported():
-    body = whole(content=[TOOL_USE], stop_reason="tool_use")
-    assert codes(decode("messages", body)[1]) == []
-    long = body.replace(b": 1}", b": 1.000000000000000001}")
-    assert codes(decode("messages", long)[1]) == ["number_precision"]
+@pytest.mark.parametrize("number", [b"0.5", b"1.000000000000000001"])
+def test_a_decimal_that_came_parsed_keeps_its_digits(number):
+    for protocol, body in [
+        ("messages", whole(content=[TOOL_USE], stop_reason="tool_use")),
+        ("responses", whole(output=[FUNCTION | {"arguments": {"a": 1}}])),
+    ]:
+        result = decode(protocol, body.replace(b": 1}", b": %b}" % number))[1]
+        assert (result.tool_calls[0].raw_arguments, result.losses) == (
+            f'{{"a":{number.decode()}}}',
+            (),
+        )
 
 
 def calls_made(protocol, body):

@@ -40,19 +40,7 @@ def text_of(stream: Assembler, value: Any) -> str:
     if value is None or value in ({}, []):
         return ""
     stream.quirk("content_as_json")
-    return json_text(stream, value, "parts")
-
-
-def json_text(stream: Assembler, value: Any, path: str) -> str:
-    """The text of a value that came parsed. Its frame is gone, and with it a decimal's digits."""
-    if _has_decimal(value):
-        stream.lose(path, "number_precision", "a decimal came parsed, so at most 17 digits stay")
     return dumps(value).decode()
-
-
-def _has_decimal(value: Any) -> bool:
-    children = value.values() if type(value) is dict else value if type(value) is list else ()
-    return type(value) is float or any(map(_has_decimal, children))
 
 
 def is_blank(value: Any) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count
 from deltawire._errors import MalformedReply
-from deltawire._json import loads
+from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
 from deltawire.protocols._reader import (
@@ -15,7 +15,6 @@ from deltawire.protocols._reader import (
 )
 from deltawire.protocols._values import (
     covers,
-    json_text,
     label_of,
     list_of,
     name_of,
@@ -273,7 +272,7 @@ class MessagesReader(Reader):
         """Use the input in a call's block, which counts only when no deltas follow."""
         if arguments := call.native.get("input"):
             if type(arguments) is not str:
-                arguments = json_text(self.stream, arguments, "content[].input")
+                arguments = dumps(arguments).decode()
             self.stream.append(call, arguments)
 
     def _stop_block(self, part: Part) -> None:

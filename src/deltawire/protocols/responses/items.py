@@ -5,14 +5,13 @@ from typing import Any
 
 from deltawire._core import Assembler, Part, ToolCall
 from deltawire._errors import wrong_type
-from deltawire._json import loads
+from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State
 from deltawire.protocols._bookkeeping import RESPONSES_ITEM, RESPONSES_RESTATED
 from deltawire.protocols._reader import Json
 from deltawire.protocols._values import (
     covers,
     is_blank,
-    json_text,
     name_of,
     report_conflict,
     report_unread,
@@ -186,7 +185,7 @@ class Item:
             return
         if type(arguments) is not str:
             stream.quirk("arguments_as_object")
-            arguments = json_text(stream, arguments, "output[].arguments")
+            arguments = dumps(arguments).decode()
         if call.state is _RECEIVING:
             if not stream.restate(call, arguments):
                 stream.drop(call, "conflicting_arguments")
