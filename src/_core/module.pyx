@@ -11,6 +11,8 @@ from types import MethodDescriptorType
 
 import orjson
 
+cdef Py_ssize_t MAX_COMPARED_CALLS  # declared, so that its import makes no public name
+
 from deltawire._errors import (
     ErrorInfo, LimitExceeded, MalformedReply, disconnected, interrupted, unreadable, wrong_type
 )
