@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 DONE = b"[DONE]"
 HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
+_PING = {"type": "ping"}
 _HEARTBEAT_FIELDS = frozenset({"type", *PADDING})
 # After any other stop, the last thing that the model wrote may be unfinished.
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
@@ -147,6 +148,8 @@ class Reader:
 
     def read_foreign(self, kind: str, payload: Json, event: str) -> None:
         """Read a frame that is none of the protocol's own events."""
+        if payload == _PING and event != "error":
+            return
         if is_error(payload, event):
             self.fail(payload)
         elif self.is_response(payload) and not self.stream.parts:

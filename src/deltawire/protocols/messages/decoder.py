@@ -3,7 +3,7 @@
 from typing import Any
 
 from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count
-from deltawire._errors import MalformedReply
+from deltawire._errors import MalformedReply, wrong_type
 from deltawire._json import dumps, loads
 from deltawire._vocabulary import PartKind, State, StopReason
 from deltawire.protocols._bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
@@ -97,7 +97,8 @@ class MessagesReader(Reader):
                 self.fail(payload | {"type": "error"})
                 return None
             report_unread(self.stream, payload, fields, "events[]")
-        index = label_of(payload.get("index"), "index")
+        if type(index := payload.get("index", 0)) is not int:
+            label_of(index, "index")
         if kind == "content_block_delta":
             return self._read_delta(payload, index)
         if kind == "content_block_start":
@@ -207,14 +208,17 @@ class MessagesReader(Reader):
         return part
 
     def _read_delta(self, payload: Json, index: Any) -> ShapeRule | None:
-        delta = object_of(payload.get("delta"), "delta")
-        kind, part = name_of(delta.get("type"), "delta's type"), self.blocks.get(index)
-        if kind not in _APPENDS:
-            self._read_other_delta(payload, kind, part)
+        if type(delta := payload.get("delta")) is not dict:
+            raise wrong_type("delta", delta)
+        kind, part = delta.get("type"), self.blocks.get(index)
+        if type(kind) is not str or kind not in _APPENDS:
+            self._read_other_delta(payload, name_of(kind, "delta's type"), part)
             return None
         field, part_kind, rule, fields = _APPENDS[kind]
-        report_unread(self.stream, delta, fields, "events[].delta")
-        if not (text := text_of(self.stream, delta.get(field))):
+        if len(delta) > 2 or type(text := delta.get(field)) is not str:
+            report_unread(self.stream, delta, fields, "events[].delta")
+            text = text_of(self.stream, delta.get(field))
+        if not text:
             return NO_EFFECT
         if part is None or part.kind is not part_kind or part.state is not _RECEIVING:
             part = self._place(index, part, field)
@@ -236,7 +240,7 @@ class MessagesReader(Reader):
         return part
 
     def _read_other_delta(self, payload: Json, kind: str | None, part: Part | None) -> None:
-        stream, delta, index = self.stream, payload["delta"], payload.get("index")
+        stream, delta, index = self.stream, payload["delta"], payload.get("index", 0)
         open_kind = part.kind if part is not None and part.state is _RECEIVING else None
         if kind == "citations_delta":
             report_unread(stream, delta, _CITATION_FIELDS, "events[].delta")
@@ -322,7 +326,7 @@ class MessagesReader(Reader):
         delta = object_of(payload.get("delta") or {}, "delta")
         if edits := payload.get("context_management"):
             delta = delta | {"context_management": edits}
-        for name, value in delta.items():
+        for name, value in delta.items() if native else ():
             if value and name in native and not covers(value, native[name]):
                 report_conflict(self.stream, name)
         self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)

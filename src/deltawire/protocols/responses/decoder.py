@@ -70,7 +70,7 @@ _READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
 class ResponsesReader(Reader):
     """Routes each event to its item, and reads how the response ended."""
 
-    __slots__ = ("audio", "early_fields", "output")
+    __slots__ = ("audio", "early_fields", "opening", "output")
 
     protocol = "responses"
     event_prefixes = ("response.",)
@@ -79,6 +79,7 @@ class ResponsesReader(Reader):
         self.stream = stream
         self.output = Output(stream)
         self.audio: Part | None = None
+        self.opening: Json | None = None
         self.early_fields: Json = {}  # unknown fields that the final snapshot should repeat
 
     @staticmethod
@@ -136,15 +137,18 @@ class ResponsesReader(Reader):
     def _start(self, payload: Json, _: None) -> None:
         stream = self.stream
         response = object_of(payload.get("response") or {}, "response")
+        if response == self.opening:
+            return  # `in_progress` nearly always repeats `created`
+        self.opening = response
         if usage := response.get("usage"):
             self.read_captured(usage)
         if stream.model is None:
             stream.start(response.get("id"), response.get("model"), response.get("created_at"))
-        if early := {name: v for name, v in response.items() if v and name not in _READ_AT_START}:
-            for name, value in early.items():
+        for name in sorted(response.keys() - _READ_AT_START):
+            if value := response[name]:
                 if not covers(value, self.early_fields.get(name)):
                     report_conflict(stream, name)
-            stream.keep_fields(early, frozenset(), self.early_fields)
+                stream.keep_fields({name: value}, _READ_AT_START, self.early_fields)
         if response.get("error"):
             self.fail(payload)
 
@@ -158,6 +162,7 @@ class ResponsesReader(Reader):
         return item
 
     def _item_added(self, payload: Json, _: None) -> None:
+        self.opening = None  # it echoes the request's tools, which are too large to hold on to
         self.output.announce(checked_item(payload.get("item")), payload.get("output_index"))
 
     def _item_done(self, payload: Json, _: None) -> None:

@@ -32,7 +32,7 @@ _READ = {
         "reasoning": ("summary", "content", "encrypted_content"),
     }.items()
 }
-_MAY_DIFFER = frozenset({*RESPONSES_ITEM, *RESPONSES_RESTATED})
+_MAY_DIFFER = frozenset({"type", *RESPONSES_ITEM, *RESPONSES_RESTATED})
 # What an item's opening form says in these fields is outdated by its deltas.
 _OUTDATED = ("arguments", "input", "content", "summary", "status")
 _RECEIVING = State.RECEIVING
@@ -122,7 +122,10 @@ class Item:
         call = self.part
         assert isinstance(call, ToolCall)
         call.native = self.native
-        call.namespace = call.namespace or name_of(fields.get("namespace"), "namespace")
+        if namespace := fields.get("namespace"):
+            call.namespace = call.namespace or name_of(namespace, "namespace")
+            if call.namespace != namespace:
+                report_conflict(self.stream, "output[].namespace")
         call_id = name_of(fields.get("call_id"), "call_id")
         self.stream.identify(call, call_id, name_of(fields.get("name"), "name"))
 
@@ -254,10 +257,9 @@ class Item:
     def _compare(self, other: Json, arguments_field: str | None) -> None:
         """Report the fields, apart from text and arguments, that only another form has."""
         native, listed = self.native, SECTION_FIELDS.get(self.type, (arguments_field,))
-        for name, value in other.items():
-            if not value or name in _MAY_DIFFER or name in listed:
-                continue
-            if value != native.get(name) and name != "type" and not covers(native.get(name), value):
+        for name in sorted(other.keys() - _MAY_DIFFER):
+            value = other[name]
+            if value and name not in listed and not covers(native.get(name), value):
                 report_conflict(self.stream, f"output[].{name}")
 
     def _finish_sections(self, opening: Json) -> None:
@@ -276,7 +278,6 @@ class Item:
             if not (is_listed and covers(final[position], section)):  # type: ignore[index]
                 sections.restate_section(fields.get(field, "output_text"), position, section)
         self.drafts.clear()
-        sections.take_stock()
         self._compare(opening, None)
         if not (self.type == "reasoning" and native.get("encrypted_content")):
             # State travels as the whole item, so only an item without any can lose a field.

@@ -36,7 +36,7 @@ class Matcher:
 
     def find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
         """The item that an event is about: by call id, then by item id, then by index."""
-        at_index = self.by_index.get(label_of(index, "output_index"))
+        at_index = self.by_index.get(index if type(index) is int else label_of(index, "index"))
         if at_index is not None and at_index.type == item_type:
             known = at_index.native
             # This also tells apart items that share an id.
