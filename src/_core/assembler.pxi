@@ -167,7 +167,11 @@ cdef class Assembler:
         settle(self, call, MAYBE_CUT if cut else WHOLE)
 
     def drop(self, ToolCall call not None, str reason not None, /):
+        """Drop a call, even a completed one: until the stream ends, a stop can revoke it."""
         self.check_own(call)
+        if call.stage == COMPLETED and not is_final(self.stage):
+            call.stage = RECEIVING
+            call.arguments = None
         drop(self, call, FAILED, reason)
 
     def annotate(self, Part part not None, annotation, /):

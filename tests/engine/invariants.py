@@ -39,7 +39,9 @@ def check_events(events, result):
         if part.state == "completed" if is_call else result.text_kept:
             assert "".join(texts[part.index]) == part.text
         if isinstance(part, ToolCall):
-            assert len(endings[part.index]) == (0 if part.duplicate else 1)
+            kinds = [type(event) for event in endings[part.index]]
+            is_revoked = kinds == [ToolCallCompleted, ToolCallDropped] and part.reason == "cut"
+            assert is_revoked or len(kinds) == (0 if part.duplicate else 1)
             assert (part.arguments is None) == (part.state != "completed")
     for call in result.tool_calls:
         assert call.id and call.name
