@@ -11,7 +11,7 @@ from pathlib import Path
 
 PACKAGES = (
     *("deltawire", "orjson", "httpx-sse", "openai", "anthropic", "llm-rosetta", "elkpi-oxa"),
-    *("litellm", "aiohttp", "uvicorn", "jsonschema"),
+    *("litellm", "aiohttp", "uvicorn", "jsonschema", "jsonschema-rs"),
 )
 HEADLINES = (
     ("Framing", "httpx-sse", 10),

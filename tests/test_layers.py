@@ -13,7 +13,7 @@ PACKAGE = ROOT / "src" / "deltawire"
 # From the bottom up. A module is in the last layer that names it, and may import from that layer
 # and those below.
 LAYERS = [
-    ["_vocabulary", "_errors", "_losses"],
+    ["_vocabulary", "_errors", "_losses", "_exact_json", "_heartbeats", "_repeats"],
     ["_core"],
     ["_json", "_opaque", "_result", "_diagnosis", "_endpoints", "_extras", "_redaction"],
     ["protocols._*", "requests._*"],

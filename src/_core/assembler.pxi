@@ -211,7 +211,11 @@ cdef class Assembler:
             self.charge(len(self.frame) + 64)
 
     def keep_fields(self, dict fields not None, frozenset known not None, dict kept not None, /):
-        """Keep the latest value of each field that is not `known` to have a neutral form."""
+        """Keep the latest value of each field that is not `known` to have a neutral form.
+
+        Return the values that were replaced, by name, or None.
+        """
+        cdef dict replaced = None
         for name, value in fields.items():
             if value is None or name in known:
                 continue
@@ -220,6 +224,10 @@ cdef class Assembler:
                 self.charge(footprint(name, value) - footprint(name, old))
                 kept[name] = value
                 self.note(SET_UP)
+                if old is not None:
+                    replaced = replaced or {}
+                    replaced[name] = old
+        return replaced
 
     def reserve(self, Py_ssize_t size, /):
         """Count memory that the reader holds on to."""

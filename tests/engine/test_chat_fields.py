@@ -6,8 +6,6 @@ import random
 
 import pytest
 
-import deltawire
-from deltawire._errors import MalformedReply
 from deltawire.protocols.chat.decoder import ChatReader
 from tests.engine.invariants import check_decoding
 from tests.support import chat, chunk, decode, fragment, frames, sse, translate
@@ -266,7 +264,6 @@ def swapped(sample, path, value):
 
 @pytest.mark.parametrize("number", range(len(SAMPLES)))
 def test_no_json_type_raises(number, monkeypatch):
-    monkeypatch.setattr(deltawire._core, "WRONG_TYPE", (MalformedReply,), raising=False)
     sample, draw = SAMPLES[number], random.Random(number)
     for path in places(sample):
         for value in VALUES:

@@ -119,9 +119,7 @@ def test_a_broken_transport_is_not_a_clean_end():
     assert "secret" not in str(decoder.result.error)
 
 
-@pytest.mark.parametrize(
-    "bad", [b'{"choices": 7}', b'{"choices": [{"delta": 7}]}', b"{"]
-)
+@pytest.mark.parametrize("bad", [b'{"choices": 7}', b'{"choices": [{"delta": 7}]}', b"{"])
 def test_bad_input_fails_with_its_offset_and_keeps_what_came(bad):
     good = sse(chunk({"content": "kept"}))
     result = result_of("chat", good + sse(bad))

@@ -166,13 +166,13 @@ def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
     assert (record["error_code"], record.get("passed_over")) == ("internal_error", None)
 
 
-@pytest.mark.parametrize(("upstream", "losses"), [("messages", ""), ("chat", "number_rounded=1")])
-def test_a_long_decimal_is_kept_or_reported(upstream, losses):
+@pytest.mark.parametrize("upstream", ["messages", "chat"])
+def test_a_long_decimal_is_kept(upstream):
     body = b'{"model":"m","messages":[],"temperature":0.100000000000000000001}'
     with Loopback(answering(upstream)) as server, gateway((server, upstream)) as url:
         response = http().post(f"{url}/v1/messages", content=body)
-    assert (server.requests[0].body == body) == (not losses)
-    assert losses in response.headers.get("x-deltawire-losses", "")
+    assert b'"temperature":0.100000000000000000001' in server.requests[0].body
+    assert "number_rounded" not in response.headers.get("x-deltawire-losses", "")
 
 
 @pytest.mark.parametrize("client", PROTOCOLS)

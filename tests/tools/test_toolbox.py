@@ -465,3 +465,11 @@ def test_a_bound_keyword_is_hidden_under_any_schema(box, schema, function, decor
     first, second = box.run(turn(*calls), scope="s")
     assert first.value == {"order": "1", "note": "x", "tenant": "acme"}
     assert second.error == "invalid_arguments"
+
+
+def test_a_long_decimal_passes_validation(box):
+    schema = {"type": "object", "properties": {"x": {"type": "number"}}}
+    box.add(lambda x: x, schema, name="echo", read_only=True)
+    block = b'{"type":"tool_use","id":"a","name":"echo","input":{"x":3.14159265358979323846}}'
+    body = b'{"type":"message","stop_reason":"tool_use","content":[%b]}' % block
+    assert box.run(deltawire.collect(body), scope="s")[0].value == 3.141592653589793

@@ -101,7 +101,7 @@ def accounts_for(loss, path, reply, events, result):
             return holds_marker(repr(getattr(part, ATTRIBUTES[loss.code])))
         return loss.code in path
     if loss.code == "further_choice":
-        return holds_marker(repr([part for part in result.parts if part.choice]))
+        return holds_marker(repr([[p for p in result.parts if p.choice], result.further_stops]))
     if loss.code == "native_event":
         return isinstance(reply, list) and repr(reply[path[0]].get("type")) in loss.path
     if loss.code == "conflicting_text":

@@ -33,7 +33,6 @@ def run(args: argparse.Namespace) -> int:
         profile = _read_profile(args.profile) if args.profile else None
         with open_input(args.file) as file:
             body = parse_body(file.read())
-        check_depth(body)
         conversion = convert_request(
             body,
             args.source or detect_protocol(body),

@@ -23,7 +23,6 @@ from deltawire.requests._convert import parse_body
 from deltawire.requests._depth import too_deep
 from deltawire.requests._errors import NOT_ALLOWABLE
 from deltawire.requests._hosted import offers_hosted_tool
-from deltawire.requests._numbers import report_rounding
 from deltawire.requests._policy import Report, quoted
 
 Json = dict[str, Any]
@@ -131,9 +130,6 @@ class Plan:
         except RecursionError:
             # Arguments and envelopes are JSON inside strings, which conversion may have opened.
             raise too_deep() from None
-        if not unchanged:
-            report_rounding(self._content, rounding := Report())
-            conversion.losses += rounding.losses
         options: Json = {"request": self._body}
         stored = False
         if shares_ids:

@@ -9,8 +9,11 @@ PADDING = ("sequence_number", "obfuscation")
 
 # Padding, timestamps and per-frame labels, which differ in every frame.
 CHAT_CHUNK = ("id", "created", "created_at", "obfuscation", "p", "sla_metrics", "nonce")
-# Copies of the delta: as plain text, as the message so far, and as token ids.
-CHAT_CHOICE = ("text", "message", "token_ids")
+# A copy of the delta, as token ids.
+CHAT_CHOICE = ("token_ids",)
+# The labels of a reasoning detail and of a content entry.
+CHAT_DETAIL = ("type", "index", "id", "format")
+CHAT_PART = ("type", "closed")
 CHAT_DELTA = ("role", "index", "token_id")
 CHAT_CALL = ("index",)
 # Which machines served the request. Every chunk repeats the model, and the first stands.

@@ -270,8 +270,8 @@ class Encoder(Generic[Place]):
 
     def _on_logprobs(self, event: LogprobsAdded) -> None:
         slot = self._slots.get(event.index)
-        is_shown = slot and self._visibility.shows_data(event.index, "logprobs")
-        if slot and is_shown and not self._add_logprobs(slot, event.logprobs):
+        is_shown = slot and self._context.is_native and self._add_logprobs(slot, event.logprobs)
+        if not is_shown:
             self._context.lose_form(event.index, "logprobs")
 
     def _on_audio(self, event: AudioDelta) -> None:

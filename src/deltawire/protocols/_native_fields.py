@@ -10,7 +10,7 @@ from deltawire.protocols._reader import Json
 # A stop reason that withdraws the turn's calls without being a refusal. Proxies pass it on.
 SCHEMA_FAILURE = "schema_enforcement_failed"
 # Where `result.native` keeps the unknown fields of Chat's choices and of their deltas.
-FIELD_GROUPS = ("choices[]", "choices[].delta")
+FIELD_GROUPS = ("choices[]", "choices[].delta", "choices[].delta.reasoning_details[]")
 # The fields whose loss has a code of its own, in place of `native_field`.
 LOSS_CODES = {
     "citations": "citations",

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from deltawire._core import Assembler, ShapeRule
 from deltawire._diagnosis import read_error
 from deltawire._errors import MalformedReply
+from deltawire._heartbeats import HEARTBEATS
 from deltawire._json import loads
 from deltawire._vocabulary import StopReason
 from deltawire.protocols._bookkeeping import PADDING
@@ -15,7 +16,6 @@ from deltawire.protocols._values import name_of, report_unread
 Json = dict[str, Any]
 
 DONE = b"[DONE]"
-HEARTBEATS = frozenset({"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"})
 _PING = {"type": "ping"}
 _HEARTBEAT_FIELDS = frozenset({"type", *PADDING})
 # After any other stop, the last thing that the model wrote may be unfinished.

@@ -11,7 +11,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from deltawire._core import ToolCall
-from deltawire._json import dumps, loads
+from deltawire._json import dumps, rounded_loads
 from deltawire.stores import StoreError
 from deltawire.tools._errors import ToolError
 from deltawire.tools._execution import Execution
@@ -105,7 +105,9 @@ class Runner:
         if len(raw) * 4 > limit and len(raw.encode(errors="replace")) > limit:
             message = f"The arguments may take at most {limit} bytes."
             return _failed(call, Failure.ARGUMENTS_TOO_LARGE, message)
-        problems = ["$: must be a JSON object"] if call.free_form else tool.problems(loads(raw))
+        problems = (
+            ["$: must be a JSON object"] if call.free_form else tool.problems(rounded_loads(raw))
+        )
         return _failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
 
     async def _authorize(self, call: ToolCall) -> Outcome | None:
@@ -213,7 +215,7 @@ class Runner:
     def _key(self, tool: Tool, call: ToolCall, digest: str, occurrence: int) -> str:
         if tool.key is None:
             return idempotency_key(self.scope, tool.name, digest, occurrence)
-        business_key = tool.key(loads(call.raw_arguments), self.context)
+        business_key = tool.key(rounded_loads(call.raw_arguments), self.context)
         if type(business_key) not in (str, int) or business_key == "":
             raise TypeError(f"the key function of {tool.name} must return a string or an integer")
         return idempotency_key(tool.name, str(business_key))
@@ -316,7 +318,7 @@ class Runner:
         self, tool: Tool, call: ToolCall, key: str | None, execution: Execution | None = None
     ) -> Outcome:
         # Parsed afresh, so that a tool that changes its arguments cannot change the call.
-        arguments = loads(call.raw_arguments)
+        arguments = rounded_loads(call.raw_arguments)
         for name in tool.supplied:
             arguments[name] = self.context if name == "context" else key
         try:
@@ -348,7 +350,7 @@ def _copy(call: ToolCall) -> ToolCall:
     return ToolCall(
         call.id,
         call.name,
-        loads(call.raw_arguments),
+        rounded_loads(call.raw_arguments),
         raw_arguments=call.raw_arguments,
         namespace=call.namespace,
         index=call.index,
@@ -360,9 +362,9 @@ def _copy(call: ToolCall) -> ToolCall:
 
 
 def _check_unedited(call: ToolCall) -> None:
-    written = loads(call.raw_arguments)
+    written = rounded_loads(call.raw_arguments)
     # A call that was built by hand may hold what JSON turns into another type, such as a tuple.
-    if call.arguments != written and loads(dumps(call.arguments)) != written:
+    if call.arguments != written and rounded_loads(dumps(call.arguments)) != written:
         raise ValueError(_EDITED)
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from deltawire._core import Assembler, ToolCall
 from deltawire._errors import wrong_type
 from deltawire._json import dumps
-from deltawire._vocabulary import State
-from deltawire.protocols._reader import Json
+from deltawire._vocabulary import State, StopReason
+from deltawire.protocols._reader import WHOLE_STOPS, Json
 from deltawire.protocols.chat.values import UNLEARNABLE, Paths, as_text, is_blank, unread
 
 _PATH = "choices[].delta.tool_calls[]"
@@ -37,7 +37,7 @@ class _Fragment:
         self.parsed = type(text) is dict
         if type(text) is not str and text is not None:
             stream.quirk("arguments_as_object")
-            text = as_text(stream, _PATH, text)
+            text = as_text(text)
         self.text: str = text or ""
         self.opaque = unread(entry, _FRAGMENT_FIELDS)  # such as Gemini's thought signature
         self.native = unread(body, _BODY_FIELDS[self.field])
@@ -130,13 +130,16 @@ class CallRouter:
                 self.unstreamed.add(call.index)
                 self._apply(call, piece)
 
-    def settle(self, cut: bool, unexplained: bool) -> bool:
+    def settle(self, stop: StopReason, unexplained: bool) -> bool:
         """Settle every call, and say whether any completed."""
         self._settle_header()
-        last = self.last()
+        last, cut = self.last(), stop not in WHOLE_STOPS
         for call in self.calls:
             if call.index in self.contradicted:
                 self.stream.drop(call, "conflicting_arguments")
+            elif stop is StopReason.CONTENT_FILTER:
+                # A filter or refusal revokes the whole turn, and not only what came last.
+                self.stream.drop(call, "cut")
             elif cut and call.index in self.parsed and (call is last or call is self.calls[-1]):
                 # The server has made valid JSON of whatever there was.
                 self.stream.drop(call, "cut")

@@ -8,17 +8,17 @@ from deltawire._errors import wrong_type
 from deltawire._json import dumps
 from deltawire._vocabulary import PartKind, StopReason
 from deltawire.protocols._reader import WHOLE_STOPS, Json
+from deltawire.protocols._values import report_conflict
 from deltawire.protocols.chat.content import TEXT_FIELDS, Content, filled_fields
 from deltawire.protocols.chat.stops import (
     MATCH_FIELDS,
     REASON_FIELDS,
     STOP_FIELDS,
+    STOP_REASONS,
     is_reason,
     stop_for,
 )
-from deltawire.protocols.chat.values import CHOICE_EXTRAS, EXTRAS, UNLEARNABLE, Paths, objects
-
-__all__ = ["EXTRAS", "Choice", "Phase"]
+from deltawire.protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
 
 
 class Phase(Enum):
@@ -120,7 +120,7 @@ class Choice:
         if stop in WHOLE_STOPS and PartKind.REFUSAL in content.texts:
             # A refusal revokes the turn's calls, whatever the finish reason says.
             stop = StopReason.CONTENT_FILTER
-        completed = content.calls.settle(stop not in WHOLE_STOPS, self.raw_stop is None)
+        completed = content.calls.settle(stop, self.raw_stop is None)
         if completed and stop is StopReason.STOP:
             if self.raw_stop:
                 self.stream.quirk("stop_with_tool_calls")
@@ -131,8 +131,14 @@ class Choice:
         stop = stop_for(word)
         if stop is None:
             self.failure = word
-        elif self.stop in WHOLE_STOPS:  # a later "stop" must not hide that a limit was hit
+            return
+        if stop is not StopReason.OTHER and word.lower() not in STOP_REASONS:
+            self.stream.lose("stop_reason", "stop_reason", f"an unknown reason is shown as {stop}")
+        if self.stop in WHOLE_STOPS or stop is StopReason.CONTENT_FILTER:
             self.stop, self.raw_stop = stop, word
+        elif stop is not self.stop and stop not in WHOLE_STOPS:
+            # A later word must not hide that a limit was hit.
+            report_conflict(self.stream, f"{CHOICE_EXTRAS}.finish_reason")
 
     def _reopen(self) -> None:
         self.stream.quirk("content_after_finish")

@@ -7,7 +7,7 @@ from deltawire._core import Assembler, Part
 from deltawire._errors import MalformedReply, wrong_type
 from deltawire._json import dumps
 from deltawire._vocabulary import PartKind
-from deltawire.protocols._bookkeeping import CHAT_DELTA
+from deltawire.protocols._bookkeeping import CHAT_DELTA, CHAT_DETAIL, CHAT_PART
 from deltawire.protocols._reader import Json, as_object
 from deltawire.protocols.chat.calls import CallRouter
 from deltawire.protocols.chat.values import (
@@ -36,9 +36,6 @@ _ENTRY_TYPES = {
     "thinking": ("thinking", _REASONING),
     "refusal": ("refusal", _REFUSAL),
 }
-# The labels of a reasoning detail and of a content entry.
-CHAT_DETAIL = ("type", "index", "id", "format")
-CHAT_PART = ("type", "closed")
 _DETAIL_FIELDS = frozenset({"text", "summary", "signature", "data", *CHAT_DETAIL})
 _AUDIO_FIELDS = frozenset({"id", "expires_at", "transcript", "data"})
 _LOGPROB_FIELDS = frozenset({"content", "refusal"})
@@ -161,7 +158,7 @@ class Content:
         return part
 
     def _append(self, kind: PartKind, raw_kind: str, value: Any, *path: str | int) -> Paths | None:
-        if text := as_text(self.stream, f"{DELTA_EXTRAS}.{path[0]}", value):
+        if text := as_text(value):
             self.stream.append(self._part(kind, raw_kind), text)
             return (path,) if text is value else UNLEARNABLE
         return None
@@ -212,8 +209,7 @@ class Content:
         if type(value) is str:
             return value
         pieces = value if type(value) is list else [value]
-        path = f"{DELTA_EXTRAS}.{name}"
-        return "".join([as_text(self.stream, path, self._unwrap(name, piece)) for piece in pieces])
+        return "".join([as_text(self._unwrap(name, piece)) for piece in pieces])
 
     def _read_reasoning(self, delta: Json, names: list[str]) -> Paths:
         """Servers send the same reasoning in up to four fields at once. It counts once."""
@@ -314,7 +310,7 @@ class Content:
         self.audio.native = (self.audio.native or {}) | labels
         for name, value in unread(audio, _AUDIO_FIELDS).items():
             self._keep_label(f"audio.{name}", value)
-        if transcript := as_text(stream, f"{DELTA_EXTRAS}.audio", audio.get("transcript")):
+        if transcript := as_text(audio.get("transcript")):
             stream.append(self.audio, transcript)
         if data := audio.get("data"):
             try:

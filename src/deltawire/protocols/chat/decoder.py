@@ -1,20 +1,19 @@
 """Chat Completions chunks, as OpenAI and its many imitators write them."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from deltawire._core import Assembler, ShapeRule
 from deltawire._errors import MalformedReply, wrong_type
 from deltawire._vocabulary import StopReason
-from deltawire.protocols._bookkeeping import CHAT_CHUNK, CHAT_SERVING
-from deltawire.protocols._reader import Json, Reader, as_object, is_error
+from deltawire.protocols._bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
+from deltawire.protocols._reader import NO_EFFECT, Json, Reader, as_object, is_error
+from deltawire.protocols._values import covers, report_conflict
 from deltawire.protocols.chat.choice import Choice, Phase
-from deltawire.protocols.chat.stops import MATCH_FIELDS, STOP_FIELDS
+from deltawire.protocols.chat.stops import STOP_FIELDS
 from deltawire.protocols.chat.usage import read_usage, remainder
 from deltawire.protocols.chat.values import (
     CHOICE_EXTRAS,
-    DETAIL_EXTRAS,
     EXTRAS,
     UNLEARNABLE,
     Paths,
@@ -22,11 +21,10 @@ from deltawire.protocols.chat.values import (
 )
 
 _CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
-_PLAIN_CHOICE = frozenset({"token_ids", "index", "delta", "finish_reason", "logprobs"})
+_PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
 _CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
 # Together copies each delta's text to the choice. This path leads there from the delta.
 _MIRROR = ("..", "text")
-_INERT = ShapeRule()  # for a frame that did nothing, which leaves the learned shapes in place
 
 
 @cache
@@ -35,7 +33,7 @@ def _rule(paths: Paths) -> ShapeRule:
         [("choices", 0, *(("text",) if path == _MIRROR else ("delta", *path))) for path in paths],
         [
             *[(name,) for name in CHAT_CHUNK],
-            ("choices", 0, "token_ids"),
+            *[("choices", 0, name) for name in CHAT_CHOICE],
             ("choices", 0, "delta", "token_id"),
         ],
         ("usage",),
@@ -60,18 +58,6 @@ class ChatReader(Reader):
     def is_response(document: Json) -> bool:
         return "choices" in document
 
-    @staticmethod
-    def notable_fields(native: Json, in_own_protocol: bool) -> Iterator[str]:
-        matched = native.get("stop_sequence")
-        for name, value in native.items():
-            if name not in EXTRAS:
-                if name not in CHAT_SERVING and not in_own_protocol:
-                    yield name
-            elif not (name == DETAIL_EXTRAS and in_own_protocol):
-                for field in value:
-                    if field not in MATCH_FIELDS or value[field] != matched:
-                        yield f"{name}.{field}"
-
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         stream = self.stream
         entries = payload.get("choices")
@@ -83,7 +69,8 @@ class ChatReader(Reader):
             return None
         if not stream.started:
             stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
-        stream.keep_fields(payload, _CHUNK_FIELDS, stream.native)
+        if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, stream.native):
+            self._report_replaced(replaced)
         if type(entries) is not list:
             raise wrong_type("choices", entries)
         for entry in entries:
@@ -93,7 +80,7 @@ class ChatReader(Reader):
         if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
         elif repeatable and len(entries) == 1 and paths is not UNLEARNABLE:
-            return _rule(paths) if paths else _INERT
+            return _rule(paths) if paths else NO_EFFECT
         return None
 
     def read_response(self, response: Json) -> None:
@@ -216,11 +203,17 @@ class ChatReader(Reader):
         ):
             if payload.get("id") and not self.stream.started:
                 self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
-            self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native)
+            if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native):
+                self._report_replaced(replaced)
             if not STOP_FIELDS.isdisjoint(payload) and self._read_stops(payload) and self.error:
                 self._fail(payload)
         else:
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
+
+    def _report_replaced(self, earlier: Json) -> None:
+        for name, value in earlier.items():
+            if name not in CHAT_SERVING and not covers(self.stream.native[name], value):
+                report_conflict(self.stream, name)
 
     def _note_failure(self, reason: str) -> None:
         self.error = self.error or {"message": f"the finish reason is {reason}", "code": reason}

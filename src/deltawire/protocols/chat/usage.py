@@ -4,6 +4,7 @@ from typing import Any
 
 from deltawire._core import Assembler, as_count
 from deltawire.protocols._reader import Json, as_object
+from deltawire.protocols._values import report_conflict
 
 # The names of the input, output, cache read, cache write and reasoning counts, best first.
 _NAMES = (
@@ -32,6 +33,8 @@ def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
         for at, names in enumerate(_NAMES):
             if not (counts[at] or others.isdisjoint(names)):
                 counts[at] = _find(names, prompt, completion, usage)
+            elif any(usage.get(name) not in (None, 0, counts[at]) for name in names):
+                report_conflict(stream, f"usage.{names[0]}")
     if None in map(as_count, filter(None, counts)):
         stream.lose("usage", "usage_detail", "a count is not a whole number")
     stream.count(counts[0], counts[1], counts[2], counts[3], counts[4], usage)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from deltawire._core import Assembler
 from deltawire._errors import wrong_type
 from deltawire._json import dumps
 from deltawire.protocols._reader import Json
@@ -17,24 +16,13 @@ EXTRAS = ("choices[]", "choices[].delta", "choices[].delta.reasoning_details[]")
 CHOICE_EXTRAS, DELTA_EXTRAS, DETAIL_EXTRAS = EXTRAS
 
 
-def as_text(stream: Assembler, field: str, value: Any) -> str:
+def as_text(value: Any) -> str:
     """Some servers parse whatever looks like JSON, be it one token or the whole answer."""
     if type(value) is str:
         return value
     if value is None:
         return ""
-    if _has_decimal(value):
-        stream.lose(field, "number_precision", "a decimal came parsed, so at most 17 digits stay")
     return dumps(value).decode()
-
-
-def _has_decimal(value: Any) -> bool:
-    pending = [value]
-    for item in pending:
-        if type(item) is float:
-            return True
-        pending += item.values() if type(item) is dict else item if type(item) is list else ()
-    return False
 
 
 def objects(field: str, value: Any) -> list[Json]:
