@@ -20,7 +20,7 @@ from aiohttp import web
 import deltawire
 from benchmarks import gateways, streams
 from benchmarks.agent_requests import agent_request, encoded
-from deltawire._endpoints import PATHS
+from tests.support import PATHS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
 

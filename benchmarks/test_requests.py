@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.agent_requests import agent_request
 from benchmarks.peers import OXA_MODULES, ROSETTA_FORMATS, litellm_module
-from deltawire._json import dumps
+from deltawire._core import dumps
 from deltawire.requests import convert_request
 
 DIRECTIONS = list(permutations(("chat", "responses", "messages"), 2))

@@ -19,8 +19,8 @@ import trio
 import deltawire
 from benchmarks.hand_loop import hand_loop
 from benchmarks.streams import turn
-from deltawire._vocabulary import PROTOCOLS
 from tests.loopback import Loopback, Reply
+from tests.support import PROTOCOLS
 
 MAX_ADDED_SECONDS = 0.5e-6
 ROUNDS = 31

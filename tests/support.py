@@ -10,6 +10,7 @@ import deltawire
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
+PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 PROTOCOLS = ("chat", "responses", "messages")
 
 QUIRKS = sorted((ROOT / "tests" / "quirks").glob("*/*.sse"))

@@ -1,8 +1,9 @@
-"""Imports point one way, and the core knows no protocol."""
+"""Imports point one way, only the protocols know each other's names, and the API is documented."""
 
 import ast
+import importlib
+import inspect
 import re
-from fnmatch import fnmatch
 
 import pytest
 
@@ -10,61 +11,84 @@ import deltawire
 from tests.support import PROTOCOLS, ROOT
 
 PACKAGE = ROOT / "src" / "deltawire"
-# From the bottom up. A module is in the last layer that names it, and may import from that layer
-# and those below.
+# From the bottom up. A folder may import from its own layer and those below. The core and the model
+# are one layer, since the core raises the model's exceptions and the model holds the core's parts.
 LAYERS = [
-    ["_vocabulary", "_errors", "_losses", "_exact_json", "_heartbeats", "_repeats"],
-    ["_core"],
-    ["_json", "_opaque", "_result", "_diagnosis", "_endpoints", "_extras", "_redaction"],
-    ["protocols._*", "requests._*"],
-    [f"protocols.{protocol}*" for protocol in PROTOCOLS],
-    ["protocols._detection", "_decoder", "_translator"],
-    ["requests", "requests._convert"],
-    ["live*", "stores*"],
-    ["tools*"],
-    ["probe*", "gateway*"],
-    [""],
-    ["cli*", "__main__"],
+    ["_core", "_model"],
+    ["_protocols"],
+    ["_engine"],
+    ["_exchange"],
+    ["_http"],
+    ["requests"],
+    ["stores"],
+    ["tools"],
+    ["probe"],
+    ["gateway"],
+    ["__init__"],
+    ["cli", "__main__"],
 ]
+RANKS = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
 IO_MODULES = {"aiohttp", "anyio", "asyncio", "httpx", "socket", "sqlite3", "threading"}
-
-
-def layer(module):
-    ranks = [n for n, names in enumerate(LAYERS) if any(fnmatch(module, name) for name in names)]
-    return ranks[-1]
-
-
-def imports(node):
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.ImportFrom):
-            for alias in child.names:
-                name = f"{child.module}.{alias.name}"
-                is_module = (ROOT / "src" / f"{name.replace('.', '/')}.py").exists()
-                yield name if is_module else child.module
-        elif isinstance(child, ast.Import):
-            yield from (alias.name for alias in child.names)
-        elif not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
-            yield from imports(child)
-
-
-MODULES = {
-    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix("__init__").strip("."): (
-        set(imports(ast.parse(path.read_text(encoding="utf-8"))))
-    )
-    for path in PACKAGE.rglob("*.py")
+# Each imports by name what a visible import or the command line has already named.
+IMPORT_BY_NAME = {"__init__.py", "_model/extras.py", "cli/__init__.py"}
+TREES = {
+    path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
+    for path in sorted(PACKAGE.rglob("*.py"))
 }
+PUBLIC = ["", ".requests", ".tools", ".stores", ".probe", ".gateway"]
+EXPORTS = [
+    (module, name)
+    for module in (importlib.import_module("deltawire" + suffix) for suffix in PUBLIC)
+    for name in module.__all__
+]
 
 
-@pytest.mark.parametrize("module", sorted(name for name in MODULES if MODULES[name]))
-def test_imports_point_down(module):
-    inside = [name for name in MODULES[module] if name.split(".")[0] == "deltawire"]
-    imported = [name.removeprefix("deltawire").strip(".") for name in inside]
-    assert [name for name in imported if layer(name) > layer(module)] == []
-    if layer(module) == layer("protocols.chat"):
-        siblings = {name.split(".")[1] for name in imported if layer(name) == layer(module)}
-        assert siblings <= {module.split(".")[1]}
-    if layer(module) < layer("live"):
-        assert not {name.split(".")[0] for name in MODULES[module]} & IO_MODULES
+def imports(tree):
+    """Every import, also those inside functions and those for type checkers."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def rank(module):
+    return RANKS.get(module[1] if module[1:] else "", RANKS["__init__"])
+
+
+@pytest.mark.parametrize("file", TREES)
+def test_imports_point_down(file):
+    folders = file.removesuffix(".py").split("/")
+    own, imported = RANKS[folders[0]], list(imports(TREES[file]))
+    inside = [module for module in imported if module[0] == "deltawire"]
+    assert [module for module in inside if rank(module) > own] == []
+    if folders[0] == "_protocols" and folders[1] != "__init__":
+        assert {module[2] for module in inside if rank(module) == own} <= {folders[1], "common"}
+    elif folders[0] not in ("_protocols", "__init__"):
+        assert not [m for m in inside if m[1] == "_protocols" and m[2] in PROTOCOLS]
+    if own < RANKS["_http"]:
+        assert not {module[0] for module in imported} & IO_MODULES
+    if folders[0] == "_exchange":
+        assert "time" not in {module[0] for module in imported}
+    assert file in IMPORT_BY_NAME or "importlib" not in {module[0] for module in imported}
+
+
+def test_the_core_imports_only_modules_that_do_not_import_it():
+    source = (ROOT / "src" / "_core" / "module.pyx").read_text()
+    for module in re.findall(r"^from deltawire\.(\S+) import", source, re.MULTILINE):
+        assert module.startswith("_model.")
+        tree = TREES[module.replace(".", "/") + ".py"]
+        at_run_time = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
+        assert "deltawire._core" not in [node.module for node in at_run_time]
+
+
+@pytest.mark.parametrize("file", [file for file in TREES if not file.startswith("_protocols/")])
+def test_nothing_outside_the_protocols_compares_a_name(file):
+    for node in ast.walk(TREES[file]):
+        if isinstance(node, ast.Compare | ast.MatchValue):
+            constants = {c.value for c in ast.walk(node) if isinstance(c, ast.Constant)}
+            assert not constants & set(PROTOCOLS), ast.unparse(node)
 
 
 def test_the_core_names_no_providers_field():
@@ -73,6 +97,19 @@ def test_the_core_names_no_providers_field():
         assert not re.search(f'"({fields})"', path.read_text()), path.name
 
 
+def test_every_module_says_its_job():
+    assert [file for file, tree in TREES.items() if not ast.get_docstring(tree)] == []
+
+
 def test_every_exported_name_exists():
     assert all(getattr(deltawire, name) for name in deltawire.__all__)
     assert set(deltawire.__all__) <= set(dir(deltawire))
+
+
+def test_every_export_is_in_the_manual_and_has_a_docstring():
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    assert [name for _, name in EXPORTS if not re.search(rf"\b{name}\b", manual)] == []
+    values = [getattr(module, name) for module, name in EXPORTS]
+    described = [value for value in values if inspect.isclass(value) or inspect.isfunction(value)]
+    bare = [v.__name__ for v in described if (v.__doc__ or "(").split("(")[0] in ("", v.__name__)]
+    assert bare == []

@@ -361,7 +361,7 @@ cdef class Assembler:
         cdef PartEnded event = PartEnded.__new__(PartEnded)
         self.flush_surrogate(part)
         advance(&part.stage, stage)
-        part.lane = None
+        part.template = None
         if not self.keep_text:
             with cython.critical_section(part):
                 part.native = part.opaque = None
@@ -412,11 +412,11 @@ cdef class Assembler:
     cdef inline int emit(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
         # A delta may skip the encoder only while no earlier event is waiting for it.
         if self.output is not None and not self.events:
-            if part.lane_seen_at != self.output.reroutes:
-                part.lane_seen_at = self.output.reroutes
-                part.lane = self.output.lanes.get(part.index)
-            if part.lane is not None:
-                return part.lane.send(data, size, text is PLAIN)
+            if part.template_seen_at != self.output.reroutes:
+                part.template_seen_at = self.output.reroutes
+                part.template = self.output.templates.get(part.index)
+            if part.template is not None:
+                return part.template.send(data, size, text is PLAIN)
         return self.emit_event(part, data, size, text)
 
     cdef inline int emit_event(self, Part part, const byte* data, Py_ssize_t size, text) except -1:

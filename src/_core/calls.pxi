@@ -355,7 +355,7 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
         assembler.emit(call, call.content.data + start, call.size - start, None)
     advance(&call.stage, COMPLETED)
     call.arguments = value
-    call.lane = call.originals = None
+    call.template = call.originals = None
     event = ToolCallCompleted.__new__(ToolCallCompleted)
     event.index = call.index
     event.call = call
@@ -376,7 +376,7 @@ cdef bint drop(Assembler assembler, ToolCall call, Stage stage, str reason) exce
     ensure_id(assembler, call)
     advance(&call.stage, stage)
     call.reason = reason
-    call.lane = call.originals = None
+    call.template = call.originals = None
     assembler.note(CHANGED)
     assembler.events.append(ToolCallDropped(call.index, call))
     return True

@@ -451,7 +451,7 @@ cdef class TranslatingEngine(Engine):
     cdef Output output
 
     def _connect(self, Output output not None, sink, /):
-        """Send deltas to the output's lanes where it has them, and other events to `sink`."""
+        """Send deltas to the output's templates where it has them, and other events to `sink`."""
         self.enter()
         self.output = self.assembler.output = output
         self.sink = sink

@@ -13,6 +13,8 @@ cdef class Event:
 @cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class StreamStarted(Event):
+    """The first event of a stream that has begun, with what is known of its response."""
+
     id: str = None
     model: str = None
     created: object = None
@@ -82,6 +84,8 @@ cdef class NativeDelta(Delta):
 @cython.final
 @cython.dataclasses.dataclass
 cdef class AudioDelta(Event):
+    """More decoded audio."""
+
     index: cython.Py_ssize_t
     data: bytes
 
@@ -90,6 +94,8 @@ cdef class AudioDelta(Event):
 @cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class AnnotationAdded(Event):
+    """A citation of a part, as the protocol wrote it."""
+
     index: cython.Py_ssize_t
     annotation: object
 
@@ -97,6 +103,8 @@ cdef class AnnotationAdded(Event):
 @cython.final
 @cython.dataclasses.dataclass
 cdef class LogprobsAdded(Event):
+    """Logprobs of a part, as the protocol wrote them."""
+
     index: cython.Py_ssize_t
     logprobs: list
 
@@ -114,6 +122,8 @@ cdef class PartEnded(Event):
 @cython.trashcan(True)
 @cython.dataclasses.dataclass
 cdef class ToolCallStarted(Event):
+    """A call has its id and name. It may yet be dropped."""
+
     index: cython.Py_ssize_t
     id: str
     name: str

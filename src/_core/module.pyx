@@ -13,14 +13,14 @@ import orjson
 
 cdef Py_ssize_t MAX_COMPARED_CALLS  # declared, so that its import makes no public name
 
-from deltawire._errors import (
+from deltawire._model.errors import (
     ErrorInfo, LimitExceeded, MalformedReply, disconnected, interrupted, unreadable, wrong_type
 )
-from deltawire._exact_json import exact_dumps, exact_loads, fits_double, plain_loads
-from deltawire._heartbeats import is_heartbeat
-from deltawire._losses import Loss
-from deltawire._repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
-from deltawire._vocabulary import Limits, PartKind, State, StopReason
+from deltawire._model.exact_json import exact_dumps, exact_loads, fits_double, plain_loads
+from deltawire._model.heartbeats import is_heartbeat
+from deltawire._model.losses import Loss
+from deltawire._model.repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
+from deltawire._model.enums import Limits, PartKind, State, StopReason
 
 include "limits.pxi"
 include "buffer.pxi"

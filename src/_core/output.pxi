@@ -1,29 +1,29 @@
-# Where an encoder writes. A lane is its template for the deltas of one part.
+# Where an encoder writes. A template is its template for the deltas of one part.
 
 @cython.final
 cdef class Output:
-    """The bytes waiting to be sent. The assembler writes deltas straight to a part's lane."""
+    """The bytes waiting to be sent. The assembler writes deltas straight to a part's template."""
 
     cdef Buffer pending
-    cdef dict lanes
-    cdef Py_ssize_t reroutes  # lets a part know that the lane it remembers is still its own
+    cdef dict templates
+    cdef Py_ssize_t reroutes  # lets a part know that the template it remembers is still its own
     cdef readonly bint used
     cdef public bint closed
     cdef public Py_ssize_t sequence
 
     def __cinit__(self):
-        self.lanes = {}
+        self.templates = {}
 
     def __dealloc__(self):
         release(&self.pending)
 
-    def route(self, Py_ssize_t index, Lane lane, /):
-        """Give a part its lane. With None, its deltas go back to the encoder as events."""
+    def route(self, Py_ssize_t index, DeltaTemplate template, /):
+        """Give a part its template. With None, its deltas go back to the encoder as events."""
         self.reroutes += 1
-        if lane is None:
-            self.lanes.pop(index, None)
+        if template is None:
+            self.templates.pop(index, None)
         else:
-            self.lanes[index] = lane
+            self.templates[index] = template
 
     def write(self, bytes data not None, /):
         with cython.critical_section(self):
@@ -57,10 +57,10 @@ cdef class Output:
 
 
 @cython.final
-cdef class Lane:
+cdef class DeltaTemplate:
     """Writes `before`, the escaped text and `after`; with a `tail`, a sequence number and that.
 
-    A held lane collects its text until `release`, and then writes it as one delta.
+    A held template collects its text until `release`, and then writes it as one delta.
     """
 
     cdef Output output

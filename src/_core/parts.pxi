@@ -29,8 +29,8 @@ cdef class Part:
     cdef Buffer logprob_json
     cdef Py_UCS4 high_surrogate  # half a character, waiting for the next delta
     cdef PyTypeObject* delta_type
-    cdef Lane lane
-    cdef Py_ssize_t lane_seen_at
+    cdef DeltaTemplate template
+    cdef Py_ssize_t template_seen_at
 
     def __init__(
         self, kind, str text not None="", *, index=0, choice=0, native=None, opaque=None,

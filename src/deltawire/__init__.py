@@ -7,6 +7,7 @@ from deltawire._core import (
     AnnotationAdded,
     ArgumentsDelta,
     AudioDelta,
+    Delta,
     Event,
     Frame,
     LogprobsAdded,
@@ -29,42 +30,41 @@ from deltawire._core import (
     TranscriptDelta,
     Usage,
 )
-from deltawire._decoder import Decoder
-from deltawire._diagnosis import read_error
-from deltawire._errors import (
+from deltawire._engine.decoder import Decoder
+from deltawire._model.diagnosis import read_error
+from deltawire._model.enums import DropReason, Limits, PartKind, ProtocolName, State, StopReason
+from deltawire._model.errors import (
+    ConfigError,
     DeltawireError,
     ErrorInfo,
     ErrorKind,
     LimitExceeded,
+    MalformedRequest,
     StreamDisconnected,
     StreamError,
     StreamFailed,
+    Unsupported,
 )
-from deltawire._losses import Loss
-from deltawire._result import Result
-from deltawire._vocabulary import Limits, PartKind, State, StopReason
+from deltawire._model.losses import Loss, LossCode
+from deltawire._model.result import Result
 
 if TYPE_CHECKING:
-    from deltawire._translator import (
+    from deltawire._engine.conversion import Conversion, convert_request
+    from deltawire._engine.translator import (
         Reply,
         Translator,
         translate_response,
         write_error,
         write_response,
     )
-    from deltawire.live.asynchronous import AsyncStream, acollect, astream, atap
-    from deltawire.live.blocking import Stream, collect, stream, tap
-    from deltawire.live.summary import Summary, log_unknown_events, summarize
-    from deltawire.protocols.chat.encoder import ChatEncoder
-    from deltawire.protocols.messages.encoder import MessagesEncoder
-    from deltawire.protocols.responses.encoder import ResponsesEncoder
-    from deltawire.requests import (
-        Conversion,
-        MalformedRequest,
-        Profile,
-        Unsupported,
-        convert_request,
-    )
+    from deltawire._exchange.summary import Summary, log_unknown_events, summarize
+    from deltawire._exchange.upstream import Upstream
+    from deltawire._http.asynchronous import AsyncStream, acollect, astream, atap
+    from deltawire._http.blocking import Stream, collect, stream, tap
+    from deltawire._model.requests.profile import Profile
+    from deltawire._protocols.chat.encoder import ChatEncoder
+    from deltawire._protocols.messages.encoder import MessagesEncoder
+    from deltawire._protocols.responses.encoder import ResponsesEncoder
 
 __all__ = [
     "AnnotationAdded",
@@ -72,9 +72,12 @@ __all__ = [
     "AsyncStream",
     "AudioDelta",
     "ChatEncoder",
+    "ConfigError",
     "Conversion",
     "Decoder",
+    "Delta",
     "DeltawireError",
+    "DropReason",
     "ErrorInfo",
     "ErrorKind",
     "Event",
@@ -83,6 +86,7 @@ __all__ = [
     "Limits",
     "LogprobsAdded",
     "Loss",
+    "LossCode",
     "MalformedRequest",
     "MessagesEncoder",
     "NativeDelta",
@@ -92,6 +96,7 @@ __all__ = [
     "PartKind",
     "PartStarted",
     "Profile",
+    "ProtocolName",
     "ReasoningDelta",
     "RefusalDelta",
     "Reply",
@@ -116,6 +121,7 @@ __all__ = [
     "TranscriptDelta",
     "Translator",
     "Unsupported",
+    "Upstream",
     "Usage",
     "acollect",
     "astream",
@@ -134,14 +140,22 @@ __all__ = [
 
 # These load on first use, so that a program which only decodes starts fast.
 _LAZY = {
-    "live.asynchronous": ("AsyncStream", "acollect", "astream", "atap"),
-    "live.blocking": ("Stream", "collect", "stream", "tap"),
-    "live.summary": ("Summary", "log_unknown_events", "summarize"),
-    "_translator": ("Reply", "Translator", "translate_response", "write_error", "write_response"),
-    "protocols.chat.encoder": ("ChatEncoder",),
-    "protocols.messages.encoder": ("MessagesEncoder",),
-    "protocols.responses.encoder": ("ResponsesEncoder",),
-    "requests": ("Conversion", "MalformedRequest", "Profile", "Unsupported", "convert_request"),
+    "_engine.conversion": ("Conversion", "convert_request"),
+    "_engine.translator": (
+        "Reply",
+        "Translator",
+        "translate_response",
+        "write_error",
+        "write_response",
+    ),
+    "_exchange.summary": ("Summary", "log_unknown_events", "summarize"),
+    "_exchange.upstream": ("Upstream",),
+    "_http.asynchronous": ("AsyncStream", "acollect", "astream", "atap"),
+    "_http.blocking": ("Stream", "collect", "stream", "tap"),
+    "_model.requests.profile": ("Profile",),
+    "_protocols.chat.encoder": ("ChatEncoder",),
+    "_protocols.messages.encoder": ("MessagesEncoder",),
+    "_protocols.responses.encoder": ("ResponsesEncoder",),
 }
 
 if not TYPE_CHECKING:

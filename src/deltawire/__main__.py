@@ -1,3 +1,5 @@
+"""`python -m deltawire`."""
+
 import sys
 
 from deltawire.cli import main

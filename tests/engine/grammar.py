@@ -9,8 +9,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-import deltawire.protocols
-from deltawire._json import dumps
+import deltawire._protocols
+from deltawire._core import dumps
 from tests.support import sse
 
 TEXT, PIECE, COUNT = object(), object(), object()  # drawn anew each time a frame is sent
@@ -190,8 +190,12 @@ GRAMMARS = {
 
 @cache
 def names_in_source(protocol):
-    folder = Path(deltawire.protocols.__file__).parent
-    files = [folder / "_reader.py", *(folder / protocol).glob("*.py")]
+    folder = Path(deltawire._protocols.__file__).parent
+    files = [
+        folder.parent / "_model/replies/decoder.py",
+        folder.parent / "_model/diagnosis.py",
+        *(folder / protocol).glob("*.py"),
+    ]
     decoding = [file for file in files if not re.search("request|reply|encoder|turns", file.name)]
     source = "".join(file.read_text(encoding="utf-8") for file in decoding)
     return sorted(set(re.findall(r'"([a-z_]+)"', source)))

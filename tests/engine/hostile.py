@@ -59,7 +59,12 @@ class Round:
         self.stream, self.parts = stream, [*calls, stream.open(deltawire.PartKind.TEXT, "text")]
         self.objects = [
             *self.parts,
-            *(stream, output, _core.Lane(output, b"", b"", b""), _core.ShapeRule([("a",)])),
+            *(
+                stream,
+                output,
+                _core.DeltaTemplate(output, b"", b"", b""),
+                _core.ShapeRule([("a",)]),
+            ),
             *(deltawire.Decoder(), deltawire.Translator(None, "chat"), _core.Tokenizer()),
             *(_core.ToolArgumentAssembler(), _core.Part("text", state="receiving")),
             _core.ToolCall("c", "f", {}, state="receiving", index=rng.choice([0, -1, 99])),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import deltawire
-from deltawire._opaque import unseal
+from deltawire._model.envelopes import unseal
 from tests.engine.invariants import check_decoding, check_translation
 from tests.support import (
     PROTOCOLS,

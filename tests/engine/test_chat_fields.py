@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from deltawire.protocols.chat.decoder import ChatReader
+from deltawire._protocols.chat.decoder import ChatDecoder
 from tests.engine.invariants import check_decoding
 from tests.support import chat, chunk, decode, fragment, frames, sse, translate
 
@@ -195,8 +195,8 @@ def test_a_long_decimal_in_parsed_arguments_stays_or_is_reported():
 
 
 def test_an_empty_delta_and_a_copied_text_keep_the_fast_path(monkeypatch):
-    slow, read_slowly = [], ChatReader.read
-    monkeypatch.setattr(ChatReader, "read", lambda *args: slow.append(1) or read_slowly(*args))
+    slow, read_slowly = [], ChatDecoder.read
+    monkeypatch.setattr(ChatDecoder, "read", lambda *args: slow.append(1) or read_slowly(*args))
     pairs = [(choice(delta={"content": t}, text=t), choice(delta={})) for t in "abcde"]
     assert decode("chat", sse(*sum(pairs, ())))[1].text == "abcde"
     assert len(slow) == 6

@@ -10,9 +10,8 @@ import pytest
 
 import deltawire
 from deltawire import Limits, PartKind, ToolArgumentAssembler
-from deltawire._core import Assembler, DecodingEngine, ShapeRule
-from deltawire._json import dumps, loads, rounded_loads
-from deltawire.protocols._detection import READERS
+from deltawire._core import Assembler, DecodingEngine, ShapeRule, dumps, loads, rounded_loads
+from deltawire._protocols.chat.decoder import ChatDecoder
 from tests.engine.invariants import check_decoding
 from tests.support import chunk, decode, frames, pieces, sse
 
@@ -107,8 +106,8 @@ def test_a_frame_with_no_rule_drops_the_shapes():
     [b": busy\n\n", b"data:\n\n", b"data: {}\n\n", b'event: ping\ndata: {"type":"ping"}\n\n'],
 )
 def test_heartbeats_and_interleaved_calls_keep_their_shapes(between, monkeypatch):
-    reads, read = [], READERS["chat"].read
-    monkeypatch.setattr(READERS["chat"], "read", lambda *args: reads.append(args[1]) or read(*args))
+    reads, read = [], ChatDecoder.read
+    monkeypatch.setattr(ChatDecoder, "read", lambda *args: reads.append(args[1]) or read(*args))
     body = sse(*[fragment('{"a":"', n, id=f"c{n}") for n in range(3)])
     body += between.join([sse(fragment(str(n), n % 3)) for n in range(90)])
     result = decode("chat", body)[1]
@@ -222,13 +221,13 @@ def test_only_a_long_decimal_is_a_special_float_and_never_in_a_calls_arguments()
 @pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("method", ["read", "read_done", "read_end"])
 def test_our_own_exception_is_raised_and_the_stream_cannot_succeed(bug, method, monkeypatch):
-    original = getattr(READERS["chat"], method)
+    original = getattr(ChatDecoder, method)
 
     def broken(*args):
         original(*args)
         raise bug("secret")
 
-    monkeypatch.setattr(READERS["chat"], method, broken)
+    monkeypatch.setattr(ChatDecoder, method, broken)
     decoder = deltawire.Decoder("chat")
     with pytest.raises(bug) as caught:
         decoder.feed(sse(chunk({"content": "a"}, "stop")) if method == "read_end" else END)

@@ -17,7 +17,7 @@ from deltawire import (
     Usage,
 )
 from deltawire._core import TRANSITIONS
-from deltawire.protocols.chat.decoder import ChatReader
+from deltawire._protocols.chat.decoder import ChatDecoder
 from tests.engine.invariants import check_decoding
 from tests.support import (
     PROTOCOLS,
@@ -160,8 +160,8 @@ def test_unknown_events_surface_and_are_kept():
 
 
 def test_shapes_keep_repeated_frames_out_of_python(monkeypatch):
-    reads, read = [], ChatReader.read
-    monkeypatch.setattr(ChatReader, "read", lambda *args: reads.append(1) or read(*args))
+    reads, read = [], ChatDecoder.read
+    monkeypatch.setattr(ChatDecoder, "read", lambda *args: reads.append(1) or read(*args))
     usages = [{"prompt_tokens": 3, "completion_tokens": n} for n in range(100)]
     chunks = [
         chunk({"content": f"é\n{n}"}, usage=u, obfuscation="x" * n) for n, u in enumerate(usages)

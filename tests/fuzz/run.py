@@ -6,7 +6,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["deltawire"]):
-    import deltawire._translator  # noqa: F401
+    import deltawire._engine.translator  # noqa: F401
 
 from benchmarks.streams import turn
 from tests.fuzz import target

@@ -15,10 +15,10 @@ import httpx
 import uvicorn
 
 import deltawire
-from deltawire._endpoints import PATHS
 from deltawire.gateway import Config, Gateway, Route, Upstream
 from tests import support
 from tests.loopback import PATIENCE, Reply, json_reply
+from tests.support import PATHS
 
 PAIRS = [(client, upstream) for client in support.PROTOCOLS for upstream in support.PROTOCOLS]
 

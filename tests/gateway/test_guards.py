@@ -7,7 +7,6 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from deltawire._endpoints import PATHS
 from deltawire.gateway import Gateway, Upstream
 from tests.gateway.harness import (
     PAIRS,
@@ -23,7 +22,7 @@ from tests.gateway.harness import (
     up_to,
 )
 from tests.loopback import Loopback, Reply, json_reply
-from tests.support import PROTOCOLS, sse
+from tests.support import PATHS, PROTOCOLS, sse
 
 
 @pytest.fixture

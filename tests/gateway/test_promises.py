@@ -151,7 +151,9 @@ def test_no_label_carries_the_prompt_into_the_log(prompt, logged):
         assert prompt not in json.dumps(logged(2), ensure_ascii=False)
 
 
-@pytest.mark.parametrize("place", ["aiohttp.ClientSession.post", "deltawire.Conversion.translator"])
+@pytest.mark.parametrize(
+    "place", ["aiohttp.ClientSession.request", "deltawire.Conversion.translator"]
+)
 def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
     place, monkeypatch, caplog, logged
 ):

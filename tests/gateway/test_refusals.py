@@ -5,11 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
-from deltawire._endpoints import PATHS
 from deltawire.gateway import Upstream
 from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to
 from tests.loopback import Loopback, Reply, json_reply
-from tests.support import sse
+from tests.support import PATHS, sse
 
 KEY = "Zq8/hT2+upstreamSECRET0099"
 BUSY = json_reply({"error": {"message": "busy"}}, 503)

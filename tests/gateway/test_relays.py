@@ -3,7 +3,7 @@
 import pytest
 
 from deltawire import State
-from deltawire.gateway._relays import Passthrough
+from deltawire._exchange.passthrough import Passthrough
 from tests import support
 from tests.gateway.harness import calls, up_to
 from tests.translation import sdks

@@ -17,9 +17,9 @@ import pytest
 from aiohttp import web
 
 from deltawire import State
-from deltawire._endpoints import PATHS
 from tests import support
 from tests.gateway.harness import PAIRS, Command, question, says, up_to, wait_for
+from tests.support import PATHS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

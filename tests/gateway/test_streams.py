@@ -10,7 +10,6 @@ import pytest
 
 import deltawire
 from deltawire import State
-from deltawire._endpoints import PATHS
 from tests import support
 from tests.gateway.harness import (
     PAIRS,
@@ -26,7 +25,7 @@ from tests.gateway.harness import (
     wait_for,
 )
 from tests.loopback import Loopback, Pause, Reply, json_reply
-from tests.support import PROTOCOLS
+from tests.support import PATHS, PROTOCOLS
 from tests.translation import sdks
 
 

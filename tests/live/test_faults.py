@@ -36,8 +36,7 @@ def connect(name):
 
 
 def set_linger(monkeypatch, seconds):
-    for driver in ("blocking", "asynchronous"):
-        monkeypatch.setattr(f"deltawire.live.{driver}.LINGER_SECONDS", seconds)
+    monkeypatch.setattr("deltawire._exchange.deadlines.LINGER_SECONDS", seconds)
 
 
 def opens(gate, kind):
@@ -262,7 +261,9 @@ def test_a_bad_status(connect):
 )
 @pytest.mark.parametrize("step", [[b"x" * 65536], [b"x", Pause(0.01)]], ids=["fast", "slow"])
 def test_an_endless_error_body_is_left_unread(connect, step, monkeypatch):
-    monkeypatch.setattr("deltawire.live._tracker.MAX_ERROR_SECONDS", 0.05 if step[1:] else LONG)
+    monkeypatch.setattr(
+        "deltawire._exchange.deadlines.MAX_ERROR_SECONDS", 0.05 if step[1:] else LONG
+    )
     client, server = connect(Reply(itertools.cycle(step), 502))
     error = client.read().error.error
     assert (error.status, error.kind) == (502, "server")

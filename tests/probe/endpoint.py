@@ -9,12 +9,11 @@ import re
 from itertools import count
 
 import deltawire as dw
-from deltawire._endpoints import PATHS
+from deltawire._model.requests.policy import LossReport
+from deltawire._protocols import PROTOCOLS
 from deltawire.requests import Call, CallResult, Instruction, MalformedRequest, Message
-from deltawire.requests._convert import _module
-from deltawire.requests._policy import Report
 from tests.loopback import Loopback, Reply, json_reply
-from tests.support import frames, pieces
+from tests.support import PATHS, frames, pieces
 
 MODEL = "scripted"
 SIGNATURE = "c2lnbmVkLXRob3VnaHQ"
@@ -94,7 +93,7 @@ class Endpoint:
         if body["model"] != MODEL:
             raise Refusal(f"The model {body['model']} does not exist", dw.ErrorKind.NOT_FOUND)
         try:
-            request = _module(protocol, "reader").RequestReader(Report()).read(body)
+            request = PROTOCOLS[protocol].requests().reader(LossReport()).read(body)
         except MalformedRequest as error:
             raise Refusal(str(error)) from None
         if not request.items and "answers_nothing" not in faults:

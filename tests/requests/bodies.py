@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from deltawire._opaque import seal
+from deltawire._model.envelopes import seal
 from deltawire.requests import Unsupported, convert_request
 from tests.requests.sdk_types import assert_fits_sdk
 from tests.support import PROTOCOLS

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from deltawire._protocols.common.request_detection import detect_protocol
 from deltawire.requests import Unsupported, convert_request
-from deltawire.requests._detect import detect_protocol
 from tests.requests import bodies as b
 from tests.requests.clients import claude_code, codex
 from tests.requests.features import EXAMPLES

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deltawire._opaque import MARK, seal
+from deltawire._model.envelopes import MARK, seal
 from deltawire.requests import convert_request, held_state
 from tests.requests import bodies as b
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from deltawire._json import dumps
+from deltawire._core import dumps
 from deltawire.requests import Profile, convert_request
 from tests.requests import bodies as b
 

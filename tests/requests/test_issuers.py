@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deltawire import convert_request
-from deltawire._opaque import MARK, seal
+from deltawire._model.envelopes import MARK, seal
 from deltawire.requests import held_state
 from tests.requests import bodies as b
 from tests.support import PROTOCOLS

@@ -2,6 +2,7 @@ from dataclasses import fields
 
 import pytest
 
+from deltawire._model.requests.policy import REFUSED, REPORTED
 from deltawire.requests import (
     FEATURES,
     Profile,
@@ -11,7 +12,6 @@ from deltawire.requests import (
     convert_request,
     matrix_table,
 )
-from deltawire.requests._policy import REFUSED, REPORTED
 from tests.requests.features import EXAMPLES, own_reasoning
 from tests.support import PROTOCOLS, ROOT
 

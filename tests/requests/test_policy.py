@@ -5,8 +5,8 @@ import tomllib
 import pytest
 
 from deltawire import DeltawireError
+from deltawire._model.requests.policy import REFUSED
 from deltawire.requests import MalformedRequest, Profile, Unsupported, convert_request, held_state
-from deltawire.requests._policy import REFUSED
 from tests.requests import bodies as b
 from tests.requests.clients import claude_code, codex
 from tests.requests.features import EXAMPLES

@@ -1,9 +1,17 @@
 import pytest
 
-from deltawire._endpoints import endpoint_url, models_url, request_headers
-from deltawire._extras import MissingExtra, require
+from deltawire import Upstream
+from deltawire._model.extras import MissingExtra, require
 
 HOST = "http://127.0.0.1:8000"
+
+
+def endpoint_url(base, protocol):
+    return Upstream(base, protocol).endpoint
+
+
+def request_headers(protocol, key):
+    return Upstream(HOST, protocol, api_key=key).list_models().headers
 
 
 @pytest.mark.parametrize("base", ["", "/", "/v1", "/v1/"])
@@ -11,7 +19,7 @@ def test_the_version_is_optional(base):
     assert endpoint_url(HOST + base, "chat") == f"{HOST}/v1/chat/completions"
     assert endpoint_url(HOST + base, "responses") == f"{HOST}/v1/responses"
     assert endpoint_url(HOST + base, "messages") == f"{HOST}/v1/messages"
-    assert models_url(HOST + base, "messages") == f"{HOST}/v1/models"
+    assert Upstream(HOST + base, "messages").url_for("/models") == f"{HOST}/v1/models"
 
 
 @pytest.mark.parametrize(

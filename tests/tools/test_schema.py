@@ -5,7 +5,7 @@ import random
 import pytest
 from jsonschema.validators import validator_for
 
-from deltawire._json import rounded_loads as loads
+from deltawire._core import rounded_loads as loads
 from deltawire.tools._schema import Schema
 
 NUMBER, TEXT = {"type": "integer"}, {"type": "string"}

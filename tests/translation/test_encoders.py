@@ -7,7 +7,7 @@ import pytest
 
 import deltawire
 from deltawire import ArgumentsDelta, ReasoningDelta, TextDelta
-from deltawire._opaque import seal
+from deltawire._model.envelopes import seal
 from tests.support import (
     PROTOCOLS,
     QUIRKS,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deltawire import Translator, translate_response
-from deltawire._opaque import unseal
+from deltawire._model.envelopes import unseal
 from tests.support import (
     PROTOCOLS,
     block,
@@ -175,7 +175,7 @@ def test_the_matched_stop_string_reaches_a_messages_client(asked, reason):
 def test_long_decimals_keep_their_digits(number):
     arguments = f'{{"n": {number}, "big": {1 << 70}}}'
     reply = translate_response(chat(fragment(arguments, id="c", name="f")), "chat", "messages")
-    assert arguments.encode() in reply.content
+    assert arguments.replace(" ", "").encode() in reply.content
     assert json.loads(reply.content) == reply.body
     reply.body["content"][0]["input"]["n"] = 2
     assert json.loads(reply.content) == reply.body

@@ -6,7 +6,7 @@ import pytest
 
 import deltawire
 from deltawire import Translator, Usage
-from deltawire._opaque import unseal
+from deltawire._model.envelopes import unseal
 from tests.support import (
     PROTOCOLS,
     chat,

@@ -7,8 +7,8 @@ import re
 import pytest
 
 import deltawire
-from deltawire._opaque import unseal
-from deltawire.protocols import _bookkeeping as exempt
+from deltawire._model.envelopes import unseal
+from deltawire._protocols.common import bookkeeping as exempt
 from tests.engine.samples import SAMPLES, changed, payloads_of, places, wire
 from tests.support import CORPUS, PROTOCOLS, RECORDED, decode, label, needs_corpus, translate
 

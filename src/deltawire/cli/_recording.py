@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from io import BufferedReader
 
-from deltawire._diagnosis import read_error
-from deltawire._errors import ErrorInfo
+from deltawire._model.diagnosis import read_error
+from deltawire._model.errors import ErrorInfo
 
 _STATUS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*HTTP/[0-9.]+ ([0-9]{3})\b")
 _BLANK_LINE = re.compile(rb"\r*\n\r*\n|\r\r")

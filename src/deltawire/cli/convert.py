@@ -5,12 +5,12 @@ import json
 import sys
 import tomllib
 
-from deltawire._vocabulary import PROTOCOLS
+from deltawire._engine.conversion import parse_body
+from deltawire._model.requests.depth import check_depth
+from deltawire._protocols import PROTOCOLS
+from deltawire._protocols.common.request_detection import detect_protocol
 from deltawire.cli._io import UsageError, open_input, printable
 from deltawire.requests import Profile, Unsupported, convert_request
-from deltawire.requests._convert import parse_body
-from deltawire.requests._depth import check_depth
-from deltawire.requests._detect import detect_protocol
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

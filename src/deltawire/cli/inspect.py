@@ -11,8 +11,8 @@ from typing import Any
 
 from deltawire import Decoder, Part, PartKind, Result, State, ToolCall
 from deltawire._core import Delta
-from deltawire._diagnosis import add_headers, request_id
-from deltawire._vocabulary import PROTOCOLS
+from deltawire._model.diagnosis import add_headers, request_id
+from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import open_input, printable
 from deltawire.cli._recording import Recording
 

@@ -9,11 +9,11 @@ from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
-from deltawire._json import loads
-from deltawire._vocabulary import PROTOCOLS, check_protocol
+from deltawire._core import loads
+from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
-from deltawire.probe import CHECKS, EndpointError, Finding, Target, as_markdown, as_table, probe
-from deltawire.probe._run import MAX_SECONDS, MAX_TOKENS, TIMEOUT
+from deltawire.probe import EndpointError, Finding, Target, as_markdown, as_table, probe
+from deltawire.probe._run import CHECKS, MAX_SECONDS, MAX_TOKENS, TIMEOUT
 from deltawire.probe._target import merged
 from deltawire.requests import Profile
 
@@ -91,7 +91,7 @@ def run(args: Namespace) -> int:
 
 
 def _targets(args: Namespace) -> list[Target]:
-    protocols = _listed(args.protocol or ["chat"])
+    protocols = _listed(args.protocol or [next(iter(PROTOCOLS))])
     if not protocols:
         raise ValueError("--protocol names no protocol")
     models = args.model * len(args.urls) if len(args.model) == 1 else args.model
@@ -100,7 +100,7 @@ def _targets(args: Namespace) -> list[Target]:
     return [
         Target(
             url,
-            protocol,
+            PROTOCOLS[protocol].name,
             model,
             _key(args.urls, position),
             Profile.from_dict(_fields("--profile", args.profile, protocol)),
@@ -134,7 +134,7 @@ def _fields(flag: str, values: list[str], protocol: str) -> dict[str, Any]:
             raise ValueError(f"{flag} is not JSON: {error}") from None
         if not isinstance(given, dict):
             raise ValueError(f"{flag} must be a JSON object")
-        if not scope or protocol in [check_protocol(name) for name in _listed([scope[1]])]:
+        if not scope or protocol in [PROTOCOLS[name].name for name in _listed([scope[1]])]:
             # A null has to last until it meets the field that it removes.
             fields = merged(fields, given) | {k: v for k, v in given.items() if v is None}
     return fields

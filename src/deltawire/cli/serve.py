@@ -12,9 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from deltawire._errors import DeltawireError
-from deltawire._extras import require
-from deltawire._vocabulary import PROTOCOLS
+from deltawire._model.errors import DeltawireError
+from deltawire._model.extras import require
+from deltawire._model.settings import blaming
+from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 
 if TYPE_CHECKING:
@@ -121,7 +122,8 @@ def _gateway(args: argparse.Namespace) -> "Gateway":
             settings["client_keys"] = client_keys_in(CLIENT_KEYS)
         config = replace(config, **settings)
     except ConfigError as error:
-        name = {"url": "--upstream", "key_env": UPSTREAM_KEY}.get(error.key, _flag(error.key))
+        key = error.key.rpartition(".")[2]
+        name = {"url": "--upstream", "key_env": UPSTREAM_KEY}.get(key, _flag(key))
         raise UsageError(f"{name}: {error.problem}") from None
     if not config.client_keys and not is_loopback(args.host):
         raise UsageError(
@@ -145,7 +147,6 @@ def _from_file(args: argparse.Namespace) -> "Config":
 
 def _from_flags(args: argparse.Namespace) -> "Config":
     from deltawire.gateway import Config, Route, Upstream
-    from deltawire.gateway._config import blaming
     from deltawire.gateway._toml import read_toml
     from deltawire.requests import Profile
 

@@ -3,8 +3,8 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from deltawire._translator import Reply, Translator, translate_response
-from deltawire._vocabulary import PROTOCOLS
+from deltawire._engine.translator import Reply, Translator, translate_response
+from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import open_input, printable
 from deltawire.cli._recording import Recording
 

@@ -1,11 +1,14 @@
 """An ASGI app that serves all three protocols over upstreams of any of them."""
 
-from deltawire._extras import require
+from deltawire._model.extras import require
 
 require("aiohttp", "gateway")
 
+from deltawire._exchange.routing import Route  # noqa: E402
+from deltawire._exchange.upstream import Upstream  # noqa: E402
+from deltawire._model.errors import ConfigError  # noqa: E402
 from deltawire.gateway._app import Gateway  # noqa: E402
-from deltawire.gateway._config import Config, ConfigError, Route, Upstream  # noqa: E402
+from deltawire.gateway._config import Config  # noqa: E402
 from deltawire.gateway._toml import load_config  # noqa: E402
 
 __all__ = ["Config", "ConfigError", "Gateway", "Route", "Upstream", "load_config"]

@@ -5,7 +5,7 @@ from functools import lru_cache
 from hashlib import sha256
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from deltawire.gateway._client import refusal
+from deltawire._exchange.answers import rejection
 from deltawire.gateway._config import Config
 
 _HOST = re.compile(r"\[([^]]+)\](?::[0-9]*)?|([^:]+)(?::[0-9]*)?").fullmatch
@@ -21,37 +21,40 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address is this machine's own."""
     address = _address(host)
     return address.is_loopback if address else host == "localhost"
 
 
 class Access:
+    """Raises `Rejection` for a request that may not be served."""
+
     def __init__(self, config: Config) -> None:
         # Looking up a digest takes no time that depends on how much of a key is right.
         self._digests = {sha256(key.encode()).hexdigest() for key in config.client_keys}
         self._hosts = {host.lower() for host in config.hosts}
 
-    def check_place(self, headers: dict[bytes, bytes], peer: str | None) -> None:
+    def check_place(self, headers: dict[str, str], peer: str | None) -> None:
         """Without keys, keep out other machines, and web pages that a local browser shows."""
         if self._digests:
             return
-        if b"origin" in headers:
+        if "origin" in headers:
             message = "a gateway without client keys takes no requests from a browser"
-            raise refusal(403, "origin_refused", message)
-        found = _HOST(headers.get(b"host", b"").decode("latin-1").lower())
+            raise rejection(403, "origin_refused", message)
+        found = _HOST(headers.get("host", "").lower())
         host = (found[1] or found[2]) if found else ""
         remote = peer is not None and _address(peer) is not None and not is_loopback(peer)
         if host not in self._hosts and (remote or not is_loopback(host)):
             message = "a gateway without client keys answers only to a loopback host"
-            raise refusal(403, "host_refused", message)
+            raise rejection(403, "host_refused", message)
 
-    def identify(self, headers: dict[bytes, bytes]) -> str:
+    def identify(self, headers: dict[str, str]) -> str:
         """The digest of the client's key, which owns whatever is stored for it."""
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        for key in (token if scheme.lower() == b"bearer" else b"", headers.get(b"x-api-key", b"")):
-            digest = sha256(key.strip()).hexdigest()
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        for key in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):
+            digest = sha256(key.strip().encode("latin-1")).hexdigest()
             if digest in self._digests or (key and not self._digests):
                 return digest
         if self._digests:
-            raise refusal(401, "invalid_api_key", "the request has no valid key for this gateway")
+            raise rejection(401, "invalid_api_key", "the request has no valid key for this gateway")
         return "anonymous"

@@ -1,24 +1,28 @@
-"""The ASGI callable: paths, access and the life of shared resources."""
+"""The ASGI callable: paths, access, the log and the life of shared resources."""
 
 import asyncio
+import logging
+from functools import partial
+from time import monotonic
 
 import aiohttp
 
-from deltawire._endpoints import PATHS
-from deltawire._json import dumps
+from deltawire._core import dumps
+from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.record import Record
+from deltawire._http import sending
+from deltawire._http.asgi import GRACE_SECONDS, ClientConnection, Message, Receive, Responder, Send
+from deltawire._model.enums import ProtocolName
+from deltawire._model.settings import blaming
+from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
-from deltawire.gateway._client import Client, Failure, Message, Receive, Send, refusal
-from deltawire.gateway._config import Config, blaming
+from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations
-from deltawire.gateway._exchange import Exchange
 from deltawire.gateway._models import list_models
-from deltawire.gateway._record import Record
-from deltawire.gateway._upstream import open_session
-from deltawire.gateway._watch import GRACE_SECONDS
 from deltawire.stores import open_store
 
-_PROTOCOLS = {f"/v1{path}": protocol for protocol, path in PATHS.items()}
-_NO_ROUTE = f"the gateway serves only POST {', '.join(_PROTOCOLS)} and GET /v1/models, /health"
+logger = logging.getLogger("deltawire.gateway")
 
 
 class Gateway:
@@ -27,6 +31,7 @@ class Gateway:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._access = Access(config)
+        self._paths = {f"/v1{each.endpoint.path}": each.name for each in PROTOCOLS.values()}
         self._conversations = None
         if config.store is not None:
             with blaming("store"):
@@ -41,33 +46,26 @@ class Gateway:
             return await send({"type": "websocket.close"})
         path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
         headers = _joined(scope["headers"])
-        client = Client(_PROTOCOLS.get(path) or _likely(path, headers), headers, receive, send)
-        record = Record()
-        is_health = path == "/health" and scope["method"] in ("GET", "HEAD")
+        protocol = self._paths.get(path) or _likely(path, headers)
+        exchange = Exchange(self.config, protocol, monotonic(), headers)
+        connect = partial(ClientConnection, self._sender())
+        use_store = self._conversations.serve if self._conversations else None
         self._in_flight += 1
         try:
-            self._access.check_place(headers, (scope.get("client") or [None])[0])
-            if is_health:
-                await client.answer(200, b'{"status":"ok"}')
-            else:
-                await self._serve(scope["method"], path, client, record)
-        except Failure as failure:
-            record.error = failure.error
-            await client.fail(failure)
+            await self._admit(exchange, scope, path, headers)
+            await Responder(exchange, connect, receive, send, use_store).run()
         except Exception:
             # The server logs the traceback, and breaks off a reply that has begun.
-            bug = refusal(500, "internal_error", "the gateway failed: its log has the cause")
-            record.error = bug.error
-            if client.status is None:
-                await client.fail(bug)
-            raise
-        except BaseException:
-            record.error = record.error or refusal(500, "aborted", "the request was cut").error
+            bug = rejection(500, "internal_error", "the gateway failed: its log has the cause")
+            exchange.abandon(bug.error)
+            if exchange.record.status is None:
+                exchange.reject(bug)
+                await Responder(exchange, connect, receive, send).run()
             raise
         finally:
             self._in_flight -= 1
-            if record.error or not is_health:
-                record.log(client)
+            if exchange.record.error or path != "/health":
+                _log(exchange.record)
 
     async def aclose(self) -> None:
         """Close the connections to upstreams and the store. Another request reopens them."""
@@ -76,44 +74,69 @@ class Gateway:
         if self._conversations:
             await asyncio.to_thread(self._conversations.store.close)
 
-    async def _serve(self, method: str, path: str, client: Client, record: Record) -> None:
-        owner, config = self._access.identify(client.headers), self.config
-        if method == "POST" and path in _PROTOCOLS:
-            await Exchange(
-                config, self._session(), self._conversations, client, owner, record
-            ).run()
-        elif method == "GET" and path == "/v1/models":
-            await client.answer(200, dumps(await list_models(config, self._session())))
-        else:
-            raise refusal(404, "unknown_route", _NO_ROUTE)
+    async def _admit(
+        self, exchange: Exchange, scope: Message, path: str, headers: dict[str, str]
+    ) -> None:
+        """Answer whatever is no request for a model's reply."""
+        method = scope["method"]
+        try:
+            self._access.check_place(headers, (scope.get("client") or [None])[0])
+            if path == "/health" and method in ("GET", "HEAD"):
+                return exchange.answer(200, b'{"status":"ok"}')
+            exchange.owner = self._access.identify(headers)
+            if method == "GET" and path == "/v1/models":
+                exchange.answer(200, await list_models(self.config, self._sender()))
+            elif method != "POST" or path not in self._paths:
+                served = f"POST {', '.join(self._paths)} and GET /v1/models, /health"
+                raise rejection(404, "unknown_route", f"the gateway serves only {served}")
+        except Rejection as failure:
+            exchange.reject(failure)
 
-    def _session(self) -> aiohttp.ClientSession:
+    def _sender(self) -> sending.Sender:
         # A mounted app is told of no start-up, and a session belongs to the loop that made it.
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
             self._sessions = {old: s for old, s in self._sessions.items() if not old.is_closed()}
-            self._sessions[loop] = open_session(self.config)
-        return self._sessions[loop]
+            self._sessions[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                headers={"accept-encoding": "identity", "user-agent": "deltawire"},
+                # A cookie that one client's request earned must not travel with another's.
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(connect=self.config.connect_timeout),
+                # aiohttp would take a gzip body that lacks its trailer for a whole one.
+                auto_decompress=False,
+            )
+        return partial(sending.send, self._sessions[loop])
 
     async def _live(self, receive: Receive, send: Send) -> None:
         while (await receive())["type"] == "lifespan.startup":
             await send({"type": "lifespan.startup.complete"})
         # Requests that the server has just cancelled are still telling their clients so.
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + GRACE_SECONDS
-        while self._in_flight and loop.time() < deadline:
+        deadline = monotonic() + GRACE_SECONDS
+        while self._in_flight and monotonic() < deadline:
             await asyncio.sleep(0.01)
         await self.aclose()
         await send({"type": "lifespan.shutdown.complete"})
 
 
-def _joined(pairs: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
-    headers: dict[bytes, bytes] = {}
-    for name, value in pairs:
-        headers[name] = headers[name] + b"," + value if name in headers else value
+def _log(record: Record) -> None:
+    level = logging.WARNING if record.error or record.stored is False else logging.INFO
+    if logger.isEnabledFor(level):
+        summary = record.summary(monotonic())
+        logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
+
+
+def _joined(pairs: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in pairs:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
     return headers
 
 
-def _likely(path: str, headers: dict[bytes, bytes]) -> str:
+def _likely(path: str, headers: dict[str, str]) -> ProtocolName:
     """The protocol whose error shape the caller of some other path expects."""
-    return "messages" if "/messages" in path or b"anthropic-version" in headers else "chat"
+    for protocol in reversed(PROTOCOLS.values()):
+        if protocol.endpoint.path in path or headers.keys() & protocol.endpoint.fixed_headers:
+            break
+    return protocol.name

@@ -1,39 +1,13 @@
-"""What stands behind a `previous_response_id`: a tag that names its issuer, or stored history."""
+"""The stored history behind a response id that no upstream remembers."""
 
-import asyncio
-import os
-import re
-from typing import Any
+from asyncio import to_thread
 
-from deltawire._json import dumps
-from deltawire.gateway._client import refusal
+from deltawire._core import dumps
+from deltawire._exchange.answers import rejection
+from deltawire._exchange.exchange import Exchange, Load, Phase, Save
 from deltawire.stores import Store, StoreError
 
-Items = list[dict[str, Any]]
-
 NAMESPACE = "responses"
-
-_TAGGED = re.compile(r"resp_dw([0-9a-f]{10})_(.+)", re.DOTALL).fullmatch
-_MINTED = re.compile(r"resp_dw_[0-9a-f]{40}").fullmatch
-
-
-def mint_id() -> str:
-    """An id for a response that no upstream remembers."""
-    return f"resp_dw_{os.urandom(20).hex()}"
-
-
-def is_minted(response_id: str) -> bool:
-    return _MINTED(response_id) is not None
-
-
-def tag_id(issuer: str, upstream_id: str | None) -> str:
-    return f"resp_dw{issuer}_{upstream_id}" if upstream_id else mint_id()
-
-
-def untag_id(response_id: str) -> tuple[str | None, str]:
-    """The issuer, if the id names one, and the id that the issuer knows."""
-    found = _TAGGED(response_id)
-    return (found[1], found[2]) if found else (None, response_id)
 
 
 class Conversations:
@@ -43,16 +17,19 @@ class Conversations:
         self.store = store
         self._ttl = ttl
 
-    async def load(self, owner: str, response_id: str) -> bytes | None:
+    async def serve(self, exchange: Exchange, step: Load | Save) -> None:
+        """Do what an exchange asks of the store. An entry belongs to the client's key."""
+        key = f"{exchange.owner}:{step.response_id}"
         try:
-            return await asyncio.to_thread(self.store.get, NAMESPACE, f"{owner}:{response_id}")
+            if isinstance(step, Save):
+                exchange.record.stored = False
+                await to_thread(self.store.put, NAMESPACE, key, dumps(step.items), self._ttl)
+                exchange.record.stored = True
+            else:
+                stored = await to_thread(self.store.get, NAMESPACE, key)
+                if exchange.phase is Phase.READY:
+                    exchange.receive_history(stored)
         except StoreError:
-            raise refusal(503, "store_unavailable", "the gateway cannot read its store") from None
-
-    async def save(self, owner: str, response_id: str, items: Items) -> bool:
-        key = f"{owner}:{response_id}"
-        try:
-            await asyncio.to_thread(self.store.put, NAMESPACE, key, dumps(items), self._ttl)
-        except StoreError:
-            return False
-        return True
+            if exchange.phase is Phase.READY:
+                message = "the gateway cannot read its store"
+                exchange.reject(rejection(503, "store_unavailable", message))

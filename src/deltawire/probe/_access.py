@@ -1,15 +1,14 @@
 """The first request, which names a wrong address, key, model or protocol before any check runs."""
 
 import re
-from contextlib import suppress
 
-from deltawire._decoder import Decoder
-from deltawire._errors import DeltawireError, ErrorKind
-from deltawire._json import loads
-from deltawire._vocabulary import State
+from deltawire._engine.decoder import Decoder
+from deltawire._model.enums import State
+from deltawire._model.errors import EndpointError, ErrorKind
+from deltawire._protocols.common.model_list import read_model_list
 from deltawire.probe._findings import Concluded
 from deltawire.probe._session import MIN_TOKENS, Session
-from deltawire.probe._wire import Exchange
+from deltawire.probe._wire import RoundTrip
 from deltawire.requests import Message, Request
 
 MAX_LISTED_MODELS = 8
@@ -21,17 +20,6 @@ _BAD_MODEL = (
     r"(unknown|invalid|no such|not a valid|unsupported) model|model_not_found|deploymentnotfound"
     r"|model\b.{0,200}(not found|not exist|not loaded)"
 )
-
-
-class EndpointError(DeltawireError):
-    """No check can run. `problem` is unreachable, key, model, path, protocol or unavailable."""
-
-    def __init__(self, problem: str, message: str) -> None:
-        super().__init__(problem, message)
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return str(self.args[1])
 
 
 def make_contact(session: Session) -> None:
@@ -50,7 +38,7 @@ def make_contact(session: Session) -> None:
         raise EndpointError(problem, f"{advice} ({said})")
 
 
-def _diagnose(session: Session, turn: Exchange) -> tuple[str, str] | None:
+def _diagnose(session: Session, turn: RoundTrip) -> tuple[str, str] | None:
     target, error, status = session.target, turn.result.error, turn.status or 0
     assert error is not None
     words = f"{error.code} {error.message}".lower()
@@ -89,6 +77,4 @@ def _wrong_model(session: Session, models: list[str]) -> str:
 
 def _models(session: Session) -> list[str]:
     listing = session.wire.post(None, min(session.seconds_left(), 5), "models")
-    with suppress(ValueError, LookupError, TypeError):
-        return [str(model["id"]) for model in loads(listing.raw)["data"]]
-    return []
+    return read_model_list(listing.raw) or []

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from deltawire._json import loads
+from deltawire._core import loads
+from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire.probe._findings import Concluded, Finding, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._weather import city_schema, readings, violation, with_tool
 from deltawire.requests import Instruction, Message, OutputFormat, Request
-from deltawire.requests._profile import MIN_THINKING_BUDGET
 
 SYSTEM_WORD, DEVELOPER_WORD, MEMORY_WORD = "marigold", "quartz", "tamarind"
 
@@ -78,12 +78,12 @@ def continuity(session: Session) -> Finding:
         session.recalled(second, MEMORY_WORD, "the replayed turn")
     except Concluded as stop:
         session.caveats.append(stop.finding)
-    if session.target.protocol != "responses":
+    if not (chaining := session.rules.chaining):
         return Finding(Verdict.PASS, "the word was recalled by replay")
-    return _chained(session, replace(opening, hints={"store": True}))
+    return _chained(session, replace(opening, hints={"store": True}), chaining.previous_field)
 
 
-def _chained(session: Session, opening: Request) -> Finding:
+def _chained(session: Session, opening: Request, field: str) -> Finding:
     turn = session.ask(opening)
     if not turn.refused:
         if not session.completed(turn, "the stored turn").result.id:
@@ -94,19 +94,19 @@ def _chained(session: Session, opening: Request) -> Finding:
         session.unless_busy(turn)
         return Finding(
             Verdict.DEGRADED,
-            f"previous_response_id is refused: {session.describe_error(turn)}",
+            f"{field} is refused: {session.describe_error(turn)}",
             "The server keeps no conversations.",
             "Replay the history, or put deltawire serve --store in front.",
         )
     result = session.completed(turn, "the chained turn").result
     if MEMORY_WORD in result.text.lower():
-        return Finding(Verdict.PASS, "the word was recalled by replay and by previous_response_id")
-    alone = {name: value for name, value in turn.body.items() if name != "previous_response_id"}
+        return Finding(Verdict.PASS, f"the word was recalled by replay and by {field}")
+    alone = {name: value for name, value in turn.body.items() if name != field}
     counted = result.usage.input_tokens
     if counted and session.input_tokens(alone) == counted:
         return Finding(
             Verdict.FAIL,
-            f"previous_response_id is ignored: the input is {counted} tokens with or without it",
+            f"{field} is ignored: the input is {counted} tokens with or without it",
             "The server accepts the id and answers without the history.",
             "Replay the history instead.",
         )

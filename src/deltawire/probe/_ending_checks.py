@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from deltawire._vocabulary import State, StopReason
+from deltawire._model.enums import State, StopReason
+from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import MIN_TOKENS, Session
 from deltawire.probe._weather import city_of, city_schema, force, with_tool
-from deltawire.probe._wire import Exchange
-from deltawire.protocols._reader import WHOLE_STOPS
+from deltawire.probe._wire import RoundTrip
 from deltawire.requests import Message, Request
 
 # Room for a call's opening and a few words of the city, which is over twice as long.
@@ -26,7 +26,7 @@ def cut(session: Session) -> Finding:
     prompt = "Get the temperature in the one city that the tool allows. Give its name in full."
     request = with_tool(prompt, schema=city_schema([LONG_CITY]))
 
-    def attempt(limit: int) -> Exchange:
+    def attempt(limit: int) -> RoundTrip:
         turn, _ = force(session, replace(request, max_tokens=limit))
         return session.completed(turn, "the request with a low token limit")
 
@@ -44,7 +44,7 @@ def cut(session: Session) -> Finding:
     return _judge_cut(session, turn)
 
 
-def _judge_cut(session: Session, turn: Exchange) -> Finding:
+def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
     result, limit = turn.result, session.limit(turn)
     ending = session.quote(str(result.raw_stop_reason))
     spent = result.usage.output_tokens

@@ -29,6 +29,7 @@ def as_table(reports: Sequence[Report]) -> str:
 
 
 def as_markdown(reports: Sequence[Report]) -> str:
+    """The reports side by side, as Markdown."""
     lines = [f"- {name}: {_code(where)}" for name, where in _legend(reports)] + [""]
     header, *rows = _verdict_rows(reports) + _figure_rows(reports)
     lines += [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)] + [""]

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
 
-from deltawire._errors import ErrorKind
-from deltawire._json import dumps, loads
-from deltawire._translator import write_response
-from deltawire._vocabulary import State, StopReason
-from deltawire.live.summary import Summary
+from deltawire._core import dumps, loads
+from deltawire._engine.translator import write_response
+from deltawire._exchange.summary import Summary
+from deltawire._model.enums import State, StopReason
+from deltawire._model.errors import ErrorKind
+from deltawire._model.replies.decoder import WHOLE_STOPS, Json
+from deltawire._model.turns import Answer
+from deltawire._protocols import PROTOCOLS
 from deltawire.probe._findings import Concluded, Finding, Verdict
 from deltawire.probe._target import merged
-from deltawire.probe._wire import Exchange, Wire
-from deltawire.protocols._reader import WHOLE_STOPS, Json
-from deltawire.protocols._turns import Answer
+from deltawire.probe._wire import RoundTrip, Wire
 from deltawire.requests import Request, Unsupported, write_request
-from deltawire.tools._turns import turns_of
 
 # The least that the Responses API accepts.
 MIN_TOKENS = 16
@@ -28,6 +28,8 @@ _BUSY = (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
 
 
 class Session:
+    """The requests of one probe of one target."""
+
     def __init__(self, wire: Wire, max_tokens: int, timeout: float, max_seconds: float) -> None:
         self.wire, self.target = wire, wire.target
         self.quote = wire.target.quote
@@ -39,13 +41,9 @@ class Session:
         self.caveats: list[Finding] = []
         self.forcing_refusal: str | None = None
         self._deadline = monotonic() + max_seconds
-        is_responses = self.target.protocol == "responses"
-        self.conversation_field = "input" if is_responses else "messages"
-        self._limit_field = {
-            "chat": self.target.profile.max_tokens_field,
-            "responses": "max_output_tokens",
-            "messages": "max_tokens",
-        }[self.target.protocol]
+        self.rules = PROTOCOLS[self.target.protocol].requests()
+        self.conversation_field = self.rules.turns.HISTORY_FIELD
+        self._limit_field = self.rules.writer.limit_field(self.target.profile)
 
     def write(self, request: Request) -> Json:
         target, limit = self.target, request.max_tokens or self.max_tokens
@@ -60,22 +58,22 @@ class Session:
                 "Leave that entry out of the profile to test it.",
             ) from None
 
-    def ask(self, request: Request) -> Exchange:
+    def ask(self, request: Request) -> RoundTrip:
         forced = request.tool_choice is not None and request.tool_choice.mode == "required"
         return self.send(self.write(request), forced)
 
-    def send(self, body: Json, forced: bool = False) -> Exchange:
+    def send(self, body: Json, forced: bool = False) -> RoundTrip:
         sent = merged(body, self.target.extra)
         if forced:
             sent = merged(sent, self.target.call_extra)
         seconds = self.seconds_left()
         if seconds > 0:
-            exchange = self.wire.post(sent, seconds, self.label)
-            self.requests.append(exchange.summary)
-            losses = self.target.redact(exchange.headers.get(LOSSES_HEADER, ""))
+            trip = self.wire.post(sent, seconds, self.label)
+            self.requests.append(trip.summary)
+            losses = self.target.redact(trip.headers.get(LOSSES_HEADER, ""))
             self.losses.update(re.findall(r"([a-z_]{1,40})=[0-9]", losses))
-            if not exchange.broke or self.seconds_left() > 0:
-                return replace(exchange, body=body)
+            if not trip.broke or self.seconds_left() > 0:
+                return replace(trip, body=body)
         raise Concluded(
             Verdict.INCONCLUSIVE,
             "the probe's time ran out before this check could finish",
@@ -87,10 +85,10 @@ class Session:
         return min(self.timeout, self._deadline - monotonic())
 
     def following(
-        self, turn: Exchange, answers: Sequence[Answer] = (), say: str = "", chain: bool = False
+        self, turn: RoundTrip, answers: Sequence[Answer] = (), say: str = "", chain: bool = False
     ) -> Json:
         """The request after a whole turn, built as the tool loop builds it."""
-        turns = turns_of(self.target.protocol)
+        turns = self.rules.turns
         reply = write_response(turn.result, self.target.protocol)
         if reply.error:
             raise Concluded(
@@ -106,7 +104,7 @@ class Session:
             body = merged(body, {self.conversation_field: [{"role": "user", "content": say}]})
         return body
 
-    def completed(self, turn: Exchange, what: str, optional: bool = False) -> Exchange:
+    def completed(self, turn: RoundTrip, what: str, optional: bool = False) -> RoundTrip:
         """End the check unless the stream completed. An `optional` feature may be refused."""
         if turn.result.state is State.COMPLETED:
             return turn
@@ -135,7 +133,7 @@ class Session:
             "Read the server's log, and look at the stream with --record and deltawire inspect.",
         )
 
-    def whole(self, turn: Exchange, what: str, optional: bool = False) -> Exchange:
+    def whole(self, turn: RoundTrip, what: str, optional: bool = False) -> RoundTrip:
         """Also end the check unless the model finished its turn, with no broken call in it."""
         result = self.completed(turn, what, optional).result
         if result.stop_reason is StopReason.LENGTH or self.at_limit(turn):
@@ -162,7 +160,7 @@ class Session:
             )
         return turn
 
-    def unless_busy(self, turn: Exchange) -> None:
+    def unless_busy(self, turn: RoundTrip) -> None:
         if turn.result.error and turn.result.error.kind in _BUSY:
             raise Concluded(
                 Verdict.INCONCLUSIVE,
@@ -171,17 +169,17 @@ class Session:
                 "Run the check again later.",
             )
 
-    def describe_error(self, turn: Exchange) -> str:
+    def describe_error(self, turn: RoundTrip) -> str:
         error = turn.result.error
         if turn.broke or error is None:
             return turn.broke or "no error"
         return f"HTTP {turn.status}, {self.quote(error.message)}"
 
-    def limit(self, turn: Exchange) -> int | None:
+    def limit(self, turn: RoundTrip) -> int | None:
         limit = merged(turn.body, self.target.extra).get(self._limit_field)
         return limit if isinstance(limit, int) else None
 
-    def at_limit(self, turn: Exchange) -> bool:
+    def at_limit(self, turn: RoundTrip) -> bool:
         """Whether the count says that the limit ended a reply, whatever its stop reason says."""
         limit = self.limit(turn)
         return limit is not None and turn.result.usage.output_tokens == limit
@@ -192,7 +190,7 @@ class Session:
         counts = {request.usage.input_tokens for request in self.requests} - {None, 0}
         return turn.result.usage.input_tokens if len(counts) > 1 else None
 
-    def require_delivery(self, turn: Exchange, text: str, what: str) -> bool:
+    def require_delivery(self, turn: RoundTrip, text: str, what: str) -> bool:
         """Fail if `text` never reached the model. False means that the wire cannot tell.
 
         A server that passes the text on counts more input tokens once the text is made longer.
@@ -210,7 +208,7 @@ class Session:
             )
         return True
 
-    def recalled(self, turn: Exchange, text: str, source: str) -> None:
+    def recalled(self, turn: RoundTrip, text: str, source: str) -> None:
         """End the check unless the answer repeats `text`, which only `source` holds."""
         what = f"the request with {source}"
         answer = self.completed(turn, what).result.text

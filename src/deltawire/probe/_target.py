@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx
 
-from deltawire._endpoints import endpoint_url, request_headers
-from deltawire._redaction import Secrets
-from deltawire.live.summary import _without_secrets
+from deltawire._exchange.upstream import Upstream
+from deltawire._model.enums import ProtocolName
+from deltawire._model.redaction import bare_url
 from deltawire.requests import Profile
 
 MAX_QUOTE_LENGTH = 160
@@ -20,32 +19,31 @@ class Target:
     """`extra` is merged into every request, and `call_extra` into those that force a tool call."""
 
     base_url: str = field(repr=False)
-    protocol: str
+    protocol: ProtocolName
     model: str
     api_key: str | None = field(default=None, repr=False)
     profile: Profile = field(default_factory=Profile, repr=False)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     call_extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    _secrets: Secrets = field(init=False, repr=False, compare=False)
+    upstream: Upstream = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        request_headers(self.protocol, self.api_key)
-        url = endpoint_url(self.base_url, self.protocol)
+        upstream = Upstream(self.base_url, self.protocol, api_key=self.api_key)
         try:
-            httpx.URL(url), urlsplit(url).port
-        except (httpx.InvalidURL, ValueError):
+            httpx.URL(upstream.endpoint)
+        except httpx.InvalidURL:
             raise ValueError("the base URL has an invalid host, port or character") from None
         if not self.model.strip() or not self.model.isprintable():
             raise ValueError("the model's name is empty or holds a control character")
-        object.__setattr__(self, "_secrets", Secrets(self.base_url, self.api_key))
+        object.__setattr__(self, "upstream", upstream)
 
     @property
     def endpoint(self) -> str:
         """The URL that takes the requests, without its credentials and query."""
-        return self.redact(_without_secrets(endpoint_url(self.base_url, self.protocol)) or "")
+        return self.redact(bare_url(self.upstream.endpoint) or "")
 
     def redact(self, text: str, *, placeholders: bool = True) -> str:
-        return self._secrets.redact(text, placeholders=placeholders)
+        return self.upstream.secrets.redact(text, placeholders=placeholders)
 
     def quote(self, text: str) -> str:
         """The endpoint's own words, made short, printable and free of secrets."""

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from deltawire._core import ArgumentsDelta
-from deltawire._decoder import Decoder
+from deltawire._engine.decoder import Decoder
+from deltawire._model.turns import Answer
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._weather import (
@@ -19,8 +20,7 @@ from deltawire.probe._weather import (
     violation,
     with_tool,
 )
-from deltawire.probe._wire import Exchange
-from deltawire.protocols._turns import Answer
+from deltawire.probe._wire import RoundTrip
 
 ERROR_CODE = "E4417"
 MAX_ERROR_TURNS = 3
@@ -187,11 +187,11 @@ def tool_error(session: Session) -> Finding:
     return Finding(Verdict.FAIL, evidence, cause, f"{PARSER_FIX} Bound the loop.")
 
 
-def _has_call(turn: Exchange) -> bool:
+def _has_call(turn: RoundTrip) -> bool:
     return bool(turn.result.tool_calls or turn.result.dropped_calls)
 
 
-def _wrong_arguments(session: Session, turn: Exchange) -> Finding:
+def _wrong_arguments(session: Session, turn: RoundTrip) -> Finding:
     calls = turn.result.tool_calls
     shown = session.quote(" ".join(made.raw_arguments for made in calls))
     if not any(made.arguments for made in calls):
@@ -202,7 +202,7 @@ def _wrong_arguments(session: Session, turn: Exchange) -> Finding:
     return Finding(Verdict.INCONCLUSIVE, evidence, cause, STRONGER_MODEL)
 
 
-def _pairs(turn: Exchange) -> dict[str, str]:
+def _pairs(turn: RoundTrip) -> dict[str, str]:
     """Match the cities and temperatures of an answer, each in order of first mention."""
     answer = turn.result.text
     cities, temperatures = (

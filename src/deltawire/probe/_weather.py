@@ -6,11 +6,11 @@ from dataclasses import replace
 from jsonschema_rs import Draft202012Validator
 
 from deltawire._core import ToolCall
+from deltawire._model.replies.decoder import Json
+from deltawire._model.turns import Answer
 from deltawire.probe._findings import Concluded, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
-from deltawire.probe._wire import Exchange
-from deltawire.protocols._reader import Json
-from deltawire.protocols._turns import Answer
+from deltawire.probe._wire import RoundTrip
 from deltawire.requests import Message, Request, Tool, ToolChoice
 
 NAME = "get_weather"
@@ -48,7 +48,7 @@ def with_tool(
     return Request(items=[Message("user", prompt)], tools=[tool], tool_choice=ToolChoice(mode))
 
 
-def force(session: Session, request: Request) -> tuple[Exchange, bool]:
+def force(session: Session, request: Request) -> tuple[RoundTrip, bool]:
     """Ask for a call, and say whether the server took on the duty to make one."""
     turn = session.ask(replace(request, tool_choice=ToolChoice("required")))
     if not turn.refused:
@@ -60,7 +60,9 @@ def force(session: Session, request: Request) -> tuple[Exchange, bool]:
     return unforced, False
 
 
-def obtain_calls(session: Session, request: Request, what: str, optional: bool = False) -> Exchange:
+def obtain_calls(
+    session: Session, request: Request, what: str, optional: bool = False
+) -> RoundTrip:
     """A whole turn with at least one call of the tool, or the end of the check."""
     turn, forced = force(session, request)
     result = session.whole(turn, what, optional).result
@@ -82,7 +84,7 @@ def obtain_calls(session: Session, request: Request, what: str, optional: bool =
     return turn
 
 
-def require_ids(turn: Exchange) -> None:
+def require_ids(turn: RoundTrip) -> None:
     for quirk, fault in (("call_id_missing", "has no id"), ("call_id_reused", "repeats an id")):
         if quirk in turn.result.quirks:
             raise Concluded(

@@ -1,9 +1,9 @@
 """Convert requests between the protocols, with every loss reported and nothing invented."""
 
-from deltawire.requests._convert import Conversion, convert_request, held_state, write_request
-from deltawire.requests._errors import MalformedRequest, Unsupported
-from deltawire.requests._matrix import FEATURES, Support, capability, matrix_table
-from deltawire.requests._model import (
+from deltawire._engine.conversion import Conversion, convert_request, held_state, write_request
+from deltawire._engine.matrix import FEATURES, Support, capability, matrix_table
+from deltawire._model.errors import MalformedRequest, Unsupported
+from deltawire._model.requests.neutral import (
     Call,
     CallResult,
     Instruction,
@@ -16,9 +16,8 @@ from deltawire.requests._model import (
     Tool,
     ToolChoice,
 )
-from deltawire.requests._policy import check_codes
-from deltawire.requests._profile import Profile
-from deltawire.requests._state import HeldState
+from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.state import HeldState
 
 __all__ = [
     "FEATURES",
@@ -40,7 +39,6 @@ __all__ = [
     "ToolChoice",
     "Unsupported",
     "capability",
-    "check_codes",
     "convert_request",
     "held_state",
     "matrix_table",

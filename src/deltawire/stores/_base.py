@@ -3,12 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Self
 
-from deltawire._errors import DeltawireError
-
-
-class StoreError(DeltawireError):
-    """The store cannot be used. A write that raised this may still have been applied."""
-
 
 class Store(ABC):
     """Bytes under a namespace and a key. Every method blocks, is atomic and is thread-safe.

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from deltawire._extras import require
-from deltawire.stores._base import Store, StoreError
+from deltawire._model.errors import StoreError
+from deltawire._model.extras import require
+from deltawire.stores._base import Store
 
 TIMEOUT_SECONDS = 5.0
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
-from deltawire.stores._base import Store, StoreError
+from deltawire._model.errors import StoreError
+from deltawire.stores._base import Store
 
 APPLICATION_ID = int.from_bytes(b"dwir")
 FORMAT_VERSION = 1

@@ -1,11 +1,11 @@
 """From a completed call to the next request: validate, authorise, run once and answer by id."""
 
+from deltawire._model.errors import LedgerError, LoopStopped, ToolError, TurnIncomplete
+from deltawire._model.outcome import Failure, Halt, Outcome, Transcript
 from deltawire.stores import StoreError
-from deltawire.tools._course import Halt, LoopStopped, Retrying, Transcript
-from deltawire.tools._errors import LedgerError, ToolError, TurnIncomplete
 from deltawire.tools._ledger import Entry, Ledger, Status
-from deltawire.tools._loop import ToolLoop
-from deltawire.tools._outcome import Failure, Outcome
+from deltawire.tools._loop import LoopEvent, ToolLoop
+from deltawire.tools._loop_state import Retrying
 from deltawire.tools._toolbox import Toolbox
 from deltawire.tools._turns import next_request
 
@@ -15,6 +15,7 @@ __all__ = [
     "Halt",
     "Ledger",
     "LedgerError",
+    "LoopEvent",
     "LoopStopped",
     "Outcome",
     "Retrying",

@@ -11,11 +11,11 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
-from deltawire._json import dumps, loads
+from deltawire._core import dumps, loads
+from deltawire._model.errors import LedgerError
+from deltawire._model.outcome import Failure, encode
 from deltawire.stores import Store, StoreError
-from deltawire.tools._errors import LedgerError
 from deltawire.tools._execution import is_running
-from deltawire.tools._outcome import Failure, encode
 
 NAMESPACE = "calls"
 # The namespace and key of the mark that `_cancel_expiries` has been through a store.
@@ -25,6 +25,8 @@ RECHECK_SECONDS = 5.0
 
 
 class Status(StrEnum):
+    """How far a recorded call has come."""
+
     CLAIMED = "claimed"
     IN_DOUBT = "in_doubt"
     SUCCEEDED = "succeeded"

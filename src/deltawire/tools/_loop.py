@@ -1,5 +1,6 @@
 """The HTTP drivers of the tool loop."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Mapping
@@ -9,39 +10,42 @@ from contextlib import (
     aclosing,
     closing,
     nullcontext,
-    suppress,
 )
+from functools import partial
 from typing import Any
 
 import anyio
 import httpx
-from httpx_sse import aconnect_sse, connect_sse
 
-from deltawire._core import Event
-from deltawire._endpoints import endpoint_url, request_headers
-from deltawire._errors import StreamError
-from deltawire._json import dumps
-from deltawire._vocabulary import Limits
-from deltawire.live.asynchronous import IDLE_TIMEOUT, astream
-from deltawire.live.blocking import stream
-from deltawire.protocols._reader import Json
-from deltawire.tools._course import Bounds, Course, Retrying, Transcript
-from deltawire.tools._outcome import Outcome
+from deltawire._core import Event, dumps
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.summary import log_unknown_events
+from deltawire._exchange.upstream import Upstream
+from deltawire._http.asynchronous import IDLE_TIMEOUT
+from deltawire._http.drivers import adrive, drive
+from deltawire._http.sending import send
+from deltawire._model.enums import Limits, ProtocolName
+from deltawire._model.outcome import Outcome, Transcript
+from deltawire._model.result import Result
+from deltawire._model.settings import POSITIVE, at_least, check, optional
+from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._run import Runner
 from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish
-from deltawire.tools._toolbox import Toolbox, check_counts, check_seconds
+from deltawire.tools._toolbox import Toolbox
 from deltawire.tools._turns import check_chain, turns_of
 
 LoopEvent = Event | Outcome | Retrying | Transcript
 Request = Mapping[str, Any]
 
 _TIMEOUT = httpx.Timeout(IDLE_TIMEOUT, connect=10.0)
-# Each of these is also in the stream's result, which is where the course looks.
-_FAULTS = (StreamError, httpx.RequestError)
 
 
 class ToolLoop:
     """Sends a request, runs the calls in its response and repeats, until the model answers.
+
+    `protocol` is a name, followed by `base_url` and perhaps `api_key` and `headers`; or an
+    `Upstream` in place of all four.
 
     Without a `client`, each run opens its own. A loop keeps nothing between runs.
     """
@@ -49,8 +53,8 @@ class ToolLoop:
     def __init__(
         self,
         toolbox: Toolbox,
-        protocol: str,
-        base_url: str,
+        protocol: ProtocolName | Upstream,
+        base_url: str | None = None,
         *,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -61,14 +65,19 @@ class ToolLoop:
         max_retry_wait: float = 60.0,
         limits: Limits | None = None,
     ) -> None:
-        check_counts(1, max_turns=max_turns)
-        check_counts(0, max_retries=max_retries)
-        check_seconds(max_retry_wait=max_retry_wait or None)
-        self._toolbox, self._protocol, self._client = toolbox, protocol, client
-        self._url = endpoint_url(base_url, protocol)
-        self._headers = httpx.Headers(request_headers(protocol, api_key))
-        self._headers.update({"content-type": "application/json", **(headers or {})})
-        self._chain, self._limits = chain, limits
+        check(at_least(1), max_turns=max_turns)
+        check(at_least(0), max_retries=max_retries)
+        check(optional(POSITIVE), max_retry_wait=max_retry_wait or None)
+        if not isinstance(upstream := protocol, Upstream):
+            upstream = Upstream(base_url or "", upstream, api_key=api_key, headers=headers or {})
+        elif base_url or api_key or headers:
+            raise TypeError("an Upstream brings its own URL, key and headers")
+        routes = [Route("*", [upstream])]
+        self._routing = Routing(
+            routes, idle_timeout=IDLE_TIMEOUT, max_body_bytes=sys.maxsize, limits=limits
+        )
+        self._toolbox, self._protocol, self._client = toolbox, upstream.protocol, client
+        self._chain = chain
         self._bounds = Bounds(max_turns, max_retries, max_retry_wait)
 
     def run(self, request: Request, *, scope: str, context: Any = None) -> Transcript:
@@ -76,16 +85,16 @@ class ToolLoop:
 
         `scope` names one caller's one task, and stays the same when that is retried.
         """
-        course = self._begin(request, BLOCKING, scope, context)
-        deque(self._events(course), maxlen=0)
-        return course.transcript
+        state = self._begin(request, BLOCKING, scope, context)
+        deque(self._events(state), maxlen=0)
+        return state.transcript
 
     async def arun(self, request: Request, *, scope: str, context: Any = None) -> Transcript:
         """`run` for asyncio and Trio."""
-        course = self._begin(request, CONCURRENT, scope, context)
-        async for _ in self._async_events(course):
+        state = self._begin(request, CONCURRENT, scope, context)
+        async for _ in self._async_events(state):
             pass
-        return course.transcript
+        return state.transcript
 
     def stream(
         self, request: Request, *, scope: str, context: Any = None
@@ -99,7 +108,7 @@ class ToolLoop:
         """`stream` for asyncio and Trio."""
         return aclosing(self._async_events(self._begin(request, CONCURRENT, scope, context)))
 
-    def _begin(self, request: Request, runtime: Runtime, scope: str, context: Any) -> Course:
+    def _begin(self, request: Request, runtime: Runtime, scope: str, context: Any) -> LoopState:
         wanted = httpx.Client if runtime is BLOCKING else httpx.AsyncClient
         if not isinstance(self._client, wanted | None):
             raise TypeError(f"this method needs the client to be an httpx.{wanted.__name__}")
@@ -116,38 +125,40 @@ class ToolLoop:
         if own:
             first["tools"] = given + own
         runner = Runner(self._toolbox._rules, runtime, scope, context)
-        return Course(self._protocol, self._bounds, self._chain, runner, Transcript(first))
+        return LoopState(self._protocol, self._bounds, self._chain, runner, Transcript(first))
 
-    def _post(self, course: Course) -> Json:
-        body = dumps(course.transcript.request)
-        return {
-            "method": "POST",
-            "url": self._url,
-            "content": body,
-            "headers": self._headers.copy(),
-        }
+    def _exchange(self, state: LoopState) -> Exchange:
+        exchange = Exchange(self._routing, self._protocol, time.monotonic(), decoded=True)
+        exchange.receive_request(dumps(state.transcript.request), False, time.monotonic())
+        return exchange
 
-    def _events(self, course: Course) -> Generator[LoopEvent, None, None]:
+    def _events(self, state: LoopState) -> Generator[LoopEvent, None, None]:
         given: Any = self._client
         with nullcontext(given) if given else httpx.Client(timeout=_TIMEOUT) as client:
-            while not course.finished:
-                time.sleep(course.delay)
-                source = connect_sse(client, **self._post(course))
-                events = stream(source, self._protocol, limits=self._limits)
-                with suppress(*_FAULTS), events:
-                    yield from events
-                yield from finish(course.advance(events.result))
+            while not state.finished:
+                time.sleep(state.delay)
+                exchange = self._exchange(state)
+                with closing(drive(exchange, partial(send, client))) as outputs:
+                    for output in outputs:
+                        yield from output if isinstance(output, list) else ()
+                yield from finish(state.advance(_result(exchange)))
 
-    async def _async_events(self, course: Course) -> AsyncGenerator[LoopEvent, None]:
+    async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
         given: Any = self._client
         async with nullcontext(given) if given else httpx.AsyncClient(timeout=_TIMEOUT) as client:
-            while not course.finished:
-                await anyio.sleep(course.delay)
-                source = aconnect_sse(client, **self._post(course))
-                events = astream(source, self._protocol, limits=self._limits)
-                with suppress(*_FAULTS):
-                    async with events:
-                        async for event in events:
+            while not state.finished:
+                await anyio.sleep(state.delay)
+                exchange = self._exchange(state)
+                async with aclosing(adrive(exchange, partial(send, client))) as outputs:
+                    async for output in outputs:
+                        for event in output if isinstance(output, list) else ():
                             yield event
-                for notice in await course.advance(events.result):
+                for notice in await state.advance(_result(exchange)):
                     yield notice
+
+
+def _result(exchange: Exchange) -> Result:
+    result = exchange.record.result
+    assert result is not None
+    log_unknown_events(result)
+    return result

@@ -12,8 +12,8 @@ from typing import Any
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
-from deltawire._json import dumps
-from deltawire.protocols._reader import Json
+from deltawire._core import dumps
+from deltawire._model.replies.decoder import Json
 
 # Without `offline`, a `$ref` is fetched from the network or read from a file.
 OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True}

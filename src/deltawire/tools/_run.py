@@ -10,15 +10,14 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
-from deltawire._core import ToolCall
-from deltawire._json import dumps, rounded_loads
+from deltawire._core import ToolCall, dumps, rounded_loads
+from deltawire._model.errors import ToolError
+from deltawire._model.outcome import Failure, Outcome, encode
 from deltawire.stores import StoreError
-from deltawire.tools._errors import ToolError
 from deltawire.tools._execution import Execution
 from deltawire.tools._ledger import Entry, Ledger, Status, arguments_digest, idempotency_key
-from deltawire.tools._outcome import Failure, Outcome, encode
 from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
-from deltawire.tools._tool import Tool
+from deltawire.tools._tool import RegisteredTool
 
 logger = logging.getLogger("deltawire.tools")
 
@@ -46,7 +45,7 @@ _UNSETTLED = (Failure.IN_DOUBT, Failure.STORE_UNAVAILABLE)
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    tools: dict[str, Tool]
+    tools: dict[str, RegisteredTool]
     ledger: Ledger | None
     authorize: Callable[[ToolCall, Any], Any] | None
     redact: Callable[[ToolCall, Any], Any] | None
@@ -97,10 +96,10 @@ class Runner:
             outcomes.append(_failed(call, Failure.TOO_MANY_CALLS, message))
         return outcomes
 
-    def _tool(self, call: ToolCall) -> Tool | None:
+    def _tool(self, call: ToolCall) -> RegisteredTool | None:
         return self.rules.tools.get(call.name) if call.namespace in (None, "functions") else None
 
-    def _check(self, tool: Tool, call: ToolCall) -> Outcome | None:
+    def _check(self, tool: RegisteredTool, call: ToolCall) -> Outcome | None:
         raw, limit = call.raw_arguments, self.rules.max_argument_bytes
         if len(raw) * 4 > limit and len(raw.encode(errors="replace")) > limit:
             message = f"The arguments may take at most {limit} bytes."
@@ -129,17 +128,17 @@ class Runner:
         return await self.runtime.call(partial(hook, *arguments), None, iscoroutinefunction(hook))
 
     async def _read_all(self, calls: list[ToolCall]) -> list[Outcome]:
-        lanes = min(len(calls), self.rules.max_concurrency)
-        if lanes < 2:
+        workers = min(len(calls), self.rules.max_concurrency)
+        if workers < 2:
             return [await self._read(call) for call in calls]
         outcomes: dict[int, Outcome] = {}
         positions = iter(list(range(len(calls))))
 
-        async def lane() -> None:
+        async def worker() -> None:
             for position in positions:
                 outcomes[position] = await self._read(calls[position])
 
-        await self.runtime.in_parallel(lane, lanes)
+        await self.runtime.in_parallel(worker, workers)
         return [outcomes[position] for position in range(len(calls))]
 
     async def _read(self, call: ToolCall) -> Outcome:
@@ -157,7 +156,11 @@ class Runner:
         return outcome
 
     async def _write(
-        self, tool: Tool, call: ToolCall, protocol: str | None, seen: Counter[tuple[str, str]]
+        self,
+        tool: RegisteredTool,
+        call: ToolCall,
+        protocol: str | None,
+        seen: Counter[tuple[str, str]],
     ) -> Outcome:
         if refusal := self._check(tool, call):
             return refusal
@@ -178,7 +181,7 @@ class Runner:
         deadline = None if tool.timeout is None else now + tool.timeout
         entry = Entry(key, self.scope, protocol, call.id, tool.name, digest, now, deadline)
         # A caller that gives up usually retries, and should then find a result instead of doubt.
-        outcome = await self.runtime.see_through(partial(self._once, ledger, tool, call, entry))
+        outcome = await self.runtime.shield(partial(self._once, ledger, tool, call, entry))
         if isinstance(outcome, Entry):
             outcome = await self._replay(ledger, call, entry, outcome)
             if tool.key is not None:
@@ -212,7 +215,7 @@ class Runner:
         denial.key, denial.replayed = key, True
         return denial
 
-    def _key(self, tool: Tool, call: ToolCall, digest: str, occurrence: int) -> str:
+    def _key(self, tool: RegisteredTool, call: ToolCall, digest: str, occurrence: int) -> str:
         if tool.key is None:
             return idempotency_key(self.scope, tool.name, digest, occurrence)
         business_key = tool.key(rounded_loads(call.raw_arguments), self.context)
@@ -221,7 +224,7 @@ class Runner:
         return idempotency_key(tool.name, str(business_key))
 
     async def _once(
-        self, ledger: Ledger, tool: Tool, call: ToolCall, entry: Entry
+        self, ledger: Ledger, tool: RegisteredTool, call: ToolCall, entry: Entry
     ) -> Outcome | Entry:
         """Claim, call and record, or return the entry of whoever claimed first."""
         use_store = self.runtime.use_store
@@ -246,7 +249,7 @@ class Runner:
     async def _settle(
         self,
         ledger: Ledger,
-        tool: Tool,
+        tool: RegisteredTool,
         call: ToolCall,
         claim: bytes,
         entry: Entry,
@@ -315,7 +318,11 @@ class Runner:
         return Outcome(call, entry.value, entry.error, entry.message, replayed=True)
 
     async def _invoke(
-        self, tool: Tool, call: ToolCall, key: str | None, execution: Execution | None = None
+        self,
+        tool: RegisteredTool,
+        call: ToolCall,
+        key: str | None,
+        execution: Execution | None = None,
     ) -> Outcome:
         # Parsed afresh, so that a tool that changes its arguments cannot change the call.
         arguments = rounded_loads(call.raw_arguments)
@@ -368,7 +375,7 @@ def _check_unedited(call: ToolCall) -> None:
         raise ValueError(_EDITED)
 
 
-def _stuck(tool: Tool, call: ToolCall) -> Outcome | None:
+def _stuck(tool: RegisteredTool, call: ToolCall) -> Outcome | None:
     """Threads cannot be stopped, so a tool that hangs must not be given ever more of them."""
     if tool.overdue:
         tool.overdue = [job for job in tool.overdue if job.running]

@@ -21,7 +21,7 @@ import anyio.lowlevel
 import anyio.to_thread
 
 T = TypeVar("T")
-Lane = Callable[[], Coroutine[Any, Any, None]]
+Worker = Callable[[], Coroutine[Any, Any, None]]
 
 MAX_IDLE_THREADS = 16
 
@@ -147,16 +147,16 @@ class Blocking:
     async def use_store(self, function: Callable[..., T], *arguments: object) -> T:
         return function(*arguments)
 
-    def see_through(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
+    def shield(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
         """Finish the work even if the caller is cancelled meanwhile."""
         return work()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def in_parallel(self, lane: Lane, count: int) -> None:
-        jobs = [_background.start(lambda: finish(lane())) for _ in range(count - 1)]
-        await lane()
+    async def in_parallel(self, worker: Worker, count: int) -> None:
+        jobs = [_background.start(lambda: finish(worker())) for _ in range(count - 1)]
+        await worker()
         for job in jobs:
             job.done.acquire()
             job.result()
@@ -182,7 +182,7 @@ class Concurrent:
     async def use_store(self, function: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(function, *arguments)
 
-    async def see_through(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def shield(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         await anyio.lowlevel.checkpoint()
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
             # A cancel scope is no shield against `Task.cancel`, so the work gets its own task.
@@ -197,10 +197,10 @@ class Concurrent:
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)
 
-    async def in_parallel(self, lane: Lane, count: int) -> None:
+    async def in_parallel(self, worker: Worker, count: int) -> None:
         async with anyio.create_task_group() as group:
             for _ in range(count):
-                group.start_soon(lane)
+                group.start_soon(worker)
 
 
 Runtime = Blocking | Concurrent

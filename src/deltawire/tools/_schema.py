@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from deltawire.protocols._reader import Json
+from deltawire._model.replies.decoder import Json
 from deltawire.tools._problems import OPTIONS, Explainer, json_path
 
 _REFERENCES = ("$ref", "$dynamicRef")

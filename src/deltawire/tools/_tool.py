@@ -27,7 +27,7 @@ _SUPPLIED = frozenset({"context", "idempotency_key"})
 
 
 @dataclass(slots=True)
-class Tool:
+class RegisteredTool:
     function: Callable[..., Any]
     name: str
     description: str | None

@@ -1,6 +1,5 @@
 """The allowlist of tools."""
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,13 +9,15 @@ from inspect import getdoc
 from typing import Any, Self, TypeVar
 
 from deltawire._core import ToolCall
-from deltawire._result import Result
+from deltawire._model.enums import ProtocolName
+from deltawire._model.outcome import Outcome
+from deltawire._model.result import Result
+from deltawire._model.settings import POSITIVE, at_least, check, optional
 from deltawire.stores import Store, StoreError, open_store
 from deltawire.tools._ledger import Ledger
-from deltawire.tools._outcome import Outcome
 from deltawire.tools._run import Rules, Runner
 from deltawire.tools._runtime import BLOCKING, CONCURRENT, finish
-from deltawire.tools._tool import Json, KeyFunction, Tool
+from deltawire.tools._tool import Json, KeyFunction, RegisteredTool
 from deltawire.tools._turns import turns_of, whole_calls
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,13 +46,13 @@ class Toolbox:
         retention: float | None = None,
         allow_volatile_store: bool = False,
     ) -> None:
-        check_counts(
-            1,
+        check(
+            at_least(1),
             max_calls=max_calls,
             max_concurrency=max_concurrency,
             max_argument_bytes=max_argument_bytes,
         )
-        check_seconds(wait=wait or None, retention=retention)
+        check(optional(POSITIVE), wait=wait or None, retention=retention)
         self._own_store = None
         if store is not None and not isinstance(store, Store):
             store = self._own_store = open_store(store)
@@ -99,10 +100,10 @@ class Toolbox:
         if key and read_only:
             raise ValueError(f"{name} is read-only, and only tools with side effects have a key")
         retries = int(read_only) if retries is None else retries
-        check_counts(0, retries=retries)
-        check_seconds(timeout=timeout)
+        check(at_least(0), retries=retries)
+        check(optional(POSITIVE), timeout=timeout)
         description = getdoc(named) if description is None else description
-        self._rules.tools[name] = Tool(
+        self._rules.tools[name] = RegisteredTool(
             function, name, description, schema, read_only, timeout, retries, key, strict
         )
         if key:
@@ -111,7 +112,7 @@ class Toolbox:
                 self.ledger._cancel_expiries()
         return function
 
-    def definitions(self, protocol: str) -> list[Json]:
+    def definitions(self, protocol: ProtocolName) -> list[Json]:
         """The `tools` field of a request."""
         turns = turns_of(protocol)
         definitions = []
@@ -146,15 +147,3 @@ class Toolbox:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def check_counts(least: int, **counts: int) -> None:
-    for name, count in counts.items():
-        if type(count) is not int or count < least:
-            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
-
-
-def check_seconds(**spans: float | None) -> None:
-    for name, seconds in spans.items():
-        if seconds is not None and not 0 < seconds < math.inf:
-            raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")

@@ -5,26 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 from deltawire._core import ToolCall
-from deltawire._errors import StreamDisconnected, StreamFailed
-from deltawire._result import Result
-from deltawire._translator import write_response
-from deltawire._vocabulary import State, StopReason, check_protocol
-from deltawire.protocols._reader import Json
-from deltawire.protocols._turns import Answer, Turns
-from deltawire.protocols.chat import turns as chat
-from deltawire.protocols.messages import turns as messages
-from deltawire.protocols.responses import turns as responses
-from deltawire.tools._errors import TurnIncomplete
-from deltawire.tools._outcome import Outcome
+from deltawire._engine.translator import write_response
+from deltawire._model.enums import ProtocolName, State, StopReason
+from deltawire._model.errors import StreamDisconnected, StreamFailed, TurnIncomplete
+from deltawire._model.outcome import Outcome
+from deltawire._model.replies.decoder import Json
+from deltawire._model.result import Result
+from deltawire._model.turns import Answer, Turns
+from deltawire._protocols import PROTOCOLS
 
 RUNNABLE_STOPS = (StopReason.TOOL_CALLS, StopReason.STOP, StopReason.PAUSE)
 
-_TURNS: dict[str, Turns] = {"chat": chat, "responses": responses, "messages": messages}
 _ERRORS = {State.FAILED: StreamFailed, State.DISCONNECTED: StreamDisconnected}
 
 
 def turns_of(protocol: str) -> Turns:
-    return _TURNS[check_protocol(protocol)]
+    """How a protocol defines tools and continues a turn."""
+    return PROTOCOLS[protocol].requests().turns
 
 
 def whole_calls(result: Result) -> list[ToolCall]:
@@ -37,7 +34,9 @@ def whole_calls(result: Result) -> list[ToolCall]:
 
 
 def check_chain(protocol: str, request: Mapping[str, Any]) -> None:
-    if protocol != "responses" or request.get("store") is False:
+    """Raise ValueError unless a later request could name this one's response."""
+    chaining = PROTOCOLS[protocol].requests().chaining
+    if not (chaining and chaining.is_stored(dict(request))):
         raise ValueError("chain=True needs the responses protocol, and a request that is stored")
 
 
@@ -53,7 +52,7 @@ def next_request(
     With `chain`, a Responses request names `previous_response_id` instead of replaying the turn.
     """
     _check_completed(result)
-    protocol = str(result.protocol)
+    protocol = PROTOCOLS[str(result.protocol)].name
     if chain:
         check_chain(protocol, request)
         if not result.id or result.dropped_calls:
@@ -81,7 +80,7 @@ def _answers(calls: list[ToolCall], outcomes: list[Outcome]) -> list[Answer]:
     return [Answer(c.id, by_id[c.id].content, not by_id[c.id].ok, c.free_form) for c in calls]
 
 
-def _response(result: Result, protocol: str) -> Json:
+def _response(result: Result, protocol: ProtocolName) -> Json:
     """The chosen choice alone, without its dropped calls, as its protocol's JSON response."""
     index = result.choice_index
     parts = [
@@ -92,6 +91,4 @@ def _response(result: Result, protocol: str) -> Json:
     reply = write_response(replace(result, parts=parts, further_stops=None), protocol)
     if reply.error:
         raise StreamFailed(replace(result, state=State.FAILED, error=reply.error))
-    if index:
-        del reply.body["choices"][0]
     return reply.body

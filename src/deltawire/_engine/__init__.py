@@ -1,0 +1,1 @@
+"""Decoding, translation and conversion. No I/O."""

@@ -1,0 +1,236 @@
+"""From one protocol's request body to another's, and the way back for the reply."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from deltawire._core import loads
+from deltawire._engine.translator import (
+    Reply,
+    ResponseOptions,
+    Translator,
+    TranslatorOptions,
+    translate_response,
+)
+from deltawire._model.enums import ProtocolName
+from deltawire._model.errors import MalformedRequest
+from deltawire._model.losses import Loss, LossCode
+from deltawire._model.replies.context import ReplyOptions
+from deltawire._model.requests.depth import check_depth
+from deltawire._model.requests.names import Calls, Names
+from deltawire._model.requests.neutral import Json, Request
+from deltawire._model.requests.numbers import calls_may_hold_float, report_rounding
+from deltawire._model.requests.policy import LossReport, check_codes
+from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.state import HeldState, Recipient, StateFilter
+from deltawire._protocols import PROTOCOLS
+
+_DEFAULT_PROFILE = Profile()
+# Settings whose loss changes what the model is asked or may do, each with its code.
+_BINDING: dict[str, LossCode] = {
+    "items": "constraint",
+    "tools": "constraint",
+    "tool_choice": "constraint",
+    "parallel_calls": "constraint",
+    "max_tokens": "constraint",
+    "moderation": "constraint",
+    "output": "schema_not_enforced",
+    "stop": "stop_sequences",
+    "handle": "state_handle",
+    "choices": "multiple_choices",
+}
+
+
+@dataclass(slots=True)
+class Conversion:
+    """A body for the upstream, what it lost, and the means to translate the reply.
+
+    `body` shares unchanged parts, such as schemas, with the client's request.
+    """
+
+    body: Json = field(repr=False)
+    losses: list[Loss]
+    source: ProtocolName
+    target: ProtocolName
+    issuer: str
+    _client_body: Json = field(repr=False)
+    _names: Names = field(repr=False)
+
+    @property
+    def stream(self) -> bool:
+        """Whether the client asked for a stream."""
+        return self._client_body.get("stream") is True
+
+    @property
+    def client_ids(self) -> Mapping[str, str]:
+        """The client's id for each call in the history that goes upstream under another."""
+        return self._names.client_ids
+
+    def calls(self) -> Calls:
+        """A fresh map from one reply's call ids and tool names to the client's."""
+        return Calls(self._names)
+
+    def translator(self, **options: Unpack[TranslatorOptions]) -> Translator:
+        """A translator for the streamed reply. `options` override its defaults."""
+        return Translator(self.target, self.source, **self._reply_options(options))
+
+    def response(self, body: bytes | Json, **options: Unpack[ResponseOptions]) -> Reply:
+        """Translate a reply that came whole, or with `status=` an HTTP error."""
+        return translate_response(body, self.target, self.source, **self._reply_options(options))
+
+    def _reply_options(self, given: ReplyOptions) -> Json:
+        model = self.body.get("model")
+        return {
+            "issuer": self.issuer,
+            "calls": self.calls(),
+            "model": model if isinstance(model, str) else None,
+            "include_usage": PROTOCOLS[self.source].requests().wants_usage(self._client_body),
+            "request": self._client_body,
+            **given,
+        }
+
+
+def convert_request(
+    body: Json | bytes | str,
+    source: ProtocolName,
+    target: ProtocolName,
+    *,
+    model: str | None = None,
+    profile: Profile | Mapping[str, Any] | None = None,
+    allow: Iterable[LossCode] = (),
+    strict: bool = False,
+    issuer: str | None = None,
+    origin: str | None = None,
+    history: Sequence[Json] | None = None,
+) -> Conversion:
+    """Convert a client's request in the protocol `source` for an upstream that speaks `target`.
+
+    Raises `MalformedRequest` for a bad body, and `Unsupported` for a change of meaning (with
+    `strict`, for any loss) whose code is not in `allow`. `issuer` names the upstream, and `origin`
+    the one that issued the request's handles and untagged state, if that is another. `history`
+    holds the Responses items that the request's state handles stand for.
+    """
+    recipient = _recipient(target, issuer)
+    rules = PROTOCOLS[source].requests()
+    profile, allowed, report = _profile(profile), check_codes(allow), LossReport()
+    recipient.owns_untagged = origin in (None, recipient.issuer)
+    given = body
+    body = client_body = parse_body(given)
+    check_depth(body)
+    if history is not None:
+        if rules.chaining is None:
+            raise ValueError(f"history stands in for state handles, which {source} lacks")
+        body = rules.chaining.with_history(body, history, report)
+    if source == target:
+        state_filter = StateFilter(recipient, report, profile.reasoning_replay is not False)
+        written = rules.filter_state(body, state_filter)
+        names = Names(upstream_ids=state_filter.call_ids)
+        _check_fields(written, None, target, profile, report)
+    else:
+        reader = rules.reader(report)
+        request = reader.read(body)
+        report.indispensable = reader.indispensable_tools()
+        written, names = _write(request, recipient, profile, report)
+    if isinstance(given, bytes | str) and (source == target or calls_may_hold_float(request)):
+        report.spliced = None  # These paths are those of the body as it was given.
+        report_rounding(given, report)
+    if model is not None:
+        written["model"] = model
+    losses = report.settle(target, allowed, strict)
+    return Conversion(written, losses, source, target, recipient.issuer, client_body, names)
+
+
+def write_request(
+    request: Request,
+    target: ProtocolName,
+    *,
+    profile: Profile | Mapping[str, Any] | None = None,
+    allow: Iterable[LossCode] = (),
+    strict: bool = False,
+    issuer: str | None = None,
+) -> Conversion:
+    """Write a neutral request in the protocol `target`, under the policy of `convert_request`."""
+    recipient, report = _recipient(target, issuer), LossReport()
+    body, names = _write(request, recipient, _profile(profile), report)
+    losses = report.settle(target, check_codes(allow), strict)
+    return Conversion(body, losses, target, target, recipient.issuer, body, names)
+
+
+def fit_request(
+    body: Json,
+    protocol: ProtocolName,
+    model: str | None,
+    profile: Profile,
+    allow: Iterable[LossCode],
+) -> Conversion:
+    """Apply a profile to a request that its caller wrote for this very upstream, state and all."""
+    written, report = body | ({} if model is None else {"model": model}), LossReport()
+    _check_fields(written, None, protocol, profile, report)
+    losses = report.settle(protocol, check_codes(allow), False)
+    return Conversion(written, losses, protocol, protocol, protocol, body, Names())
+
+
+def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
+    """Learn, without converting it, which upstreams a request's state belongs to."""
+    state_filter = StateFilter(_recipient(protocol, None), LossReport())
+    PROTOCOLS[protocol].requests().filter_state(parse_body(body), state_filter)
+    return state_filter.held
+
+
+def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:
+    return Recipient(protocol, issuer or protocol, PROTOCOLS[protocol].requests().is_state)
+
+
+def _profile(profile: Profile | Mapping[str, Any] | None) -> Profile:
+    if profile is None:
+        return _DEFAULT_PROFILE
+    return profile if isinstance(profile, Profile) else Profile.from_dict(profile)
+
+
+def parse_body(body: object) -> Json:
+    if isinstance(body, bytes | str):
+        try:
+            body = loads(body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body)
+        except ValueError as error:
+            raise MalformedRequest("$", "JSON", f"an error ({error})") from None
+    if not isinstance(body, dict):
+        raise LossReport().malformed((), "an object", body)
+    return body
+
+
+def _write(
+    request: Request, recipient: Recipient, profile: Profile, report: LossReport
+) -> tuple[Json, Names]:
+    writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
+    body = writer.write()
+    _check_fields(body, request, recipient.protocol, profile, report)
+    return body, writer.names
+
+
+def _check_fields(
+    body: Json, request: Request | None, target: ProtocolName, profile: Profile, report: LossReport
+) -> None:
+    """Account for the fields that this server ignores, and remove those that it rejects."""
+    for name in (*profile.ignored_fields, *profile.rejected_fields):
+        outer, _, inner = name.partition(".")
+        value = body.get(outer)
+        if inner:
+            value = value.get(inner) if isinstance(value, dict) else None
+        if value is None:
+            continue
+        rejected = name in profile.rejected_fields
+        setting = PROTOCOLS[target].requests().writer.settings.get(name, name)
+        # Losing these values changes nothing, since they are what servers do anyway.
+        idle = value in ("auto", {"type": "auto"}, {"type": "text"}) or (
+            value == 1 and setting in ("parallel_calls", "choices")
+        )
+        report.note(
+            request.path_of(setting) if request else tuple(name.split(".")),
+            "hint_dropped" if idle else _BINDING.get(setting, "hint_dropped"),
+            f"the server {'rejects' if rejected else 'ignores'} {name}",
+        )
+        if rejected and inner and len(body[outer]) > 1:
+            body[outer] = {key: kept for key, kept in body[outer].items() if key != inner}
+        elif rejected:
+            del body[outer]

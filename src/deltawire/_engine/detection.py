@@ -1,0 +1,49 @@
+"""Choosing a decoder from the first frame that tells the protocols apart."""
+
+from deltawire._core import Assembler, ShapeRule
+from deltawire._model.replies.decoder import Json, ProtocolDecoder
+from deltawire._protocols import PROTOCOLS
+
+
+class DetectingDecoder(ProtocolDecoder):
+    """Reads until a frame shows the protocol, and then hands the stream to that one's decoder."""
+
+    __slots__ = ("default",)
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        # Stray lines and a lone `[DONE]` show no protocol, so the default one reads them.
+        self.default = next(iter(PROTOCOLS.values())).decoder(stream)
+
+    def has_event(self, name: str) -> bool:
+        return any(name.startswith(each.decoder.event_prefixes) for each in PROTOCOLS.values())
+
+    def read_fields(self, lines: bytes) -> None:
+        self.default.read_fields(lines)
+
+    def read(self, payload: Json, event: str) -> ShapeRule | ProtocolDecoder | None:
+        kind = payload.get("type")
+        kind = kind if kind and type(kind) is str else event
+        if decoder := self._decoder_for(kind, payload):
+            decoder.read(payload, event)
+        else:
+            self.read_foreign(kind, payload, event)
+        return decoder
+
+    def read_response(self, response: Json) -> ProtocolDecoder | None:
+        if decoder := self._decoder_for("", response):
+            decoder.read_response(response)
+        else:
+            self.refuse_document(response)
+        return decoder
+
+    def read_done(self) -> ProtocolDecoder:
+        self.default.read_done()
+        return self.default
+
+    def _decoder_for(self, kind: str, payload: Json) -> ProtocolDecoder | None:
+        for protocol in PROTOCOLS.values():
+            candidate = protocol.decoder
+            if kind.startswith(candidate.event_prefixes) or candidate.is_response(payload):
+                return self.default if type(self.default) is candidate else candidate(self.stream)
+        return None

@@ -1,0 +1,173 @@
+"""Replies from one protocol to another: a decoder joined to an encoder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Unpack
+
+from deltawire._core import TranslatingEngine, dumps, with_direct_feed
+from deltawire._engine.decoder import Decoder
+from deltawire._engine.detection import DetectingDecoder
+from deltawire._model.diagnosis import add_headers, read_error
+from deltawire._model.enums import Limits, ProtocolName, State
+from deltawire._model.errors import ErrorInfo, ErrorKind
+from deltawire._model.losses import Loss
+from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable
+from deltawire._model.replies.decoder import Json
+from deltawire._model.replies.visibility import Visibility
+from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
+
+_STATUSES = {
+    ErrorKind.RATE_LIMIT: 429,
+    ErrorKind.OVERLOADED: 503,
+    ErrorKind.CONTEXT_OVERFLOW: 400,
+    ErrorKind.AUTH: 401,
+    ErrorKind.NOT_FOUND: 404,
+    ErrorKind.INVALID_REQUEST: 400,
+    ErrorKind.SERVER: 502,
+}
+
+
+class TranslatorOptions(ReplyOptions, total=False):
+    """The options of a `Translator`."""
+
+    limits: Limits | None
+    shape_cache: bool
+
+
+class ResponseOptions(ReplyOptions, total=False):
+    """The options of `translate_response`."""
+
+    status: int
+    headers: Mapping[str, str] | None
+    limits: Limits | None
+
+
+@with_direct_feed
+class Translator(TranslatingEngine):
+    """Takes the bytes of a stream or whole response, and gives the target protocol's stream.
+
+    A source of None is detected. With source equal to target, a bent stream comes out conforming.
+    """
+
+    __slots__ = ("_encoder",)
+
+    def __init__(
+        self,
+        source: ProtocolName | None,
+        target: ProtocolName,
+        *,
+        limits: Limits | None = None,
+        shape_cache: bool = True,
+        **options: Unpack[ReplyOptions],
+    ) -> None:
+        decoder = DetectingDecoder if source is None else PROTOCOLS[source].decoder
+        self._attach(decoder, limits, True, shape_cache)
+        self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
+        self._connect(encoder._out, encoder._write)
+
+    @property
+    def result(self) -> Result:
+        """What the upstream has sent so far."""
+        return Result(*self._result_fields())
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        """The failure that the client was sent: the upstream's, or the translation's own."""
+        return self._encoder.error
+
+    @property
+    def losses(self) -> list[Loss]:
+        """All that the client has not been shown so far."""
+        result = self.result
+        return self._encoder._context.all_losses(result.losses, result.native, result.usage)
+
+    @property
+    def sent(self) -> bool:
+        """Whether any byte has been handed out. Until then, another upstream can be tried."""
+        return self._encoder.sent
+
+    @property
+    def ended(self) -> bool:
+        """Whether the client's stream is over, so that the upstream need not be read further."""
+        return self._encoder._out.closed
+
+    def heartbeat(self) -> bytes:
+        """Bytes to send during a silence, which the target's clients ignore."""
+        return self._encoder.heartbeat()
+
+
+@dataclass(slots=True)
+class Reply:
+    """A whole HTTP response. A failure has the target's error body, a status and `error`."""
+
+    body: Json
+    status: int
+    result: Result
+    error: ErrorInfo | None
+    _context: ReplyContext = field(repr=False, compare=False)
+
+    @property
+    def content(self) -> bytes:
+        """The bytes to send. Unlike `json.dumps`, they keep every digit of a long decimal."""
+        return dumps(self.body)
+
+    @property
+    def losses(self) -> list[Loss]:
+        """All that the client is not shown."""
+        result = self.result
+        return self._context.all_losses(result.losses, result.native, result.usage)
+
+
+def write_response(
+    result: Result, protocol: ProtocolName, **options: Unpack[ReplyOptions]
+) -> Reply:
+    """Write a result as a protocol's JSON response. In its own, every native part is kept."""
+    context = ReplyContext(
+        result.protocol or protocol, PROTOCOLS[protocol].encoder().format, **options
+    )
+    if result.state is State.COMPLETED:
+        if not result.text_kept:
+            raise ValueError("this result has no text to write: decode with keep_text=True")
+        try:
+            body = context.format.response_body(
+                context, result, *Visibility(context).whole_reply(result)
+            )
+            return Reply(body, 200, result, None, context)
+        except Untranslatable as failure:
+            error = failure.error
+    else:
+        error = result.error or ErrorInfo(ErrorKind.SERVER, f"the stream is {result.state}")
+    status, body = write_error(error, protocol)
+    return Reply(body, status, result, error, context)
+
+
+def write_error(error: ErrorInfo, protocol: ProtocolName) -> tuple[int, Json]:
+    """The HTTP status and the body that tell a protocol's client of an error."""
+    status = error.status if error.status and 400 <= error.status < 600 else _STATUSES[error.kind]
+    return status, PROTOCOLS[protocol].encoder().format.error_body(error)
+
+
+def translate_response(
+    body: bytes | Json,
+    source: ProtocolName | None,
+    target: ProtocolName,
+    *,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    limits: Limits | None = None,
+    **options: Unpack[ReplyOptions],
+) -> Reply:
+    """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
+    decoder = Decoder(source, limits=limits)
+    if not 200 <= status < 300:
+        decoder.fail(read_error(body, status))
+    elif isinstance(body, dict):
+        decoder._load(body)
+    else:
+        decoder.feed(body)
+        decoder.close()
+    result = decoder.result
+    if result.error and headers:
+        add_headers(result.error, headers)
+    return write_response(result, target, **options)

@@ -1,0 +1,96 @@
+"""The headers that a client gets, and the errors that it gets in place of a reply."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from math import ceil
+
+from deltawire._engine.translator import write_error
+from deltawire._exchange.upstream import Upstream
+from deltawire._model.diagnosis import read_error, request_id
+from deltawire._model.enums import ProtocolName
+from deltawire._model.errors import ErrorInfo, ErrorKind, Interrupted, LimitExceeded, unreadable
+from deltawire._model.losses import Loss
+
+JSON_HEADERS = {"content-type": "application/json"}
+STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+_ADVICE_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
+_KINDS = {401: ErrorKind.AUTH, 403: ErrorKind.AUTH, 404: ErrorKind.NOT_FOUND}
+
+is_safe_header = re.compile(r"[\w-]+:[ -~]*", re.ASCII).fullmatch
+
+
+class Rejection(Exception):
+    """An HTTP error for the client. `body` is the upstream's own, if the client can read that."""
+
+    def __init__(self, error: ErrorInfo, body: bytes | None = None) -> None:
+        self.error = error
+        self.body = body
+        self.headers: dict[str, str] = {}
+
+
+def rejection(status: int, code: str, message: str) -> Rejection:
+    """An error that was found on this side."""
+    kind = ErrorKind.SERVER if status >= 500 else _KINDS.get(status, ErrorKind.INVALID_REQUEST)
+    return Rejection(ErrorInfo(kind, message, retryable=status >= 500, status=status, code=code))
+
+
+def broken(cause: BaseException) -> Rejection:
+    """The error for an upstream that could not be reached, or not be waited for any longer."""
+    status = 504 if isinstance(cause, TimeoutError) else 502
+    if isinstance(cause, Interrupted):
+        return rejection(max(status, 503), cause.code, str(cause))
+    if isinstance(cause, LimitExceeded):
+        return Rejection(unreadable(cause, None))
+    # Only the class is named, since the text can hold a URL with a key in it.
+    message = f"the connection to the upstream failed ({type(cause).__name__})"
+    return rejection(status, "disconnected", message)
+
+
+def upstream_error(
+    upstream: Upstream, client: ProtocolName, status: int, headers: Mapping[str, str], body: bytes
+) -> Rejection:
+    """The error for a status other than success."""
+    if status < 400:
+        message = f"the upstream answered HTTP {status}, and redirects are not followed"
+        return rejection(502, "upstream_redirect", message)
+    body = upstream.secrets.redact_bytes(body)
+    error = read_error(body, status, headers)
+    is_readable = upstream.protocol == client and _has_own_shape(error, client)
+    return Rejection(error, body if is_readable else None)
+
+
+def was_turned_away(error: ErrorInfo) -> bool:
+    """Whether an error status says that no work began. A proxy's own 503 page does not."""
+    if error.status in (503, 529):
+        return isinstance(error.native, dict) and "error" in error.native
+    return error.status in (401, 402, 403, 404, 405, 429)
+
+
+def passed_headers(
+    upstream: Mapping[str, str], losses: list[Loss], retry_after: float | None = None
+) -> dict[str, str]:
+    """The upstream's advice on retrying, its request id under each SDK's name, and the losses."""
+    headers = {} if retry_after is None else {"retry-after": str(ceil(retry_after))}
+    for name, value in upstream.items():
+        if name.lower().startswith(_ADVICE_HEADERS) and is_safe_header(f"{name}:{value}"):
+            headers[name.lower()] = value
+    if (found := request_id(upstream)) and found.isascii():
+        headers["x-request-id"] = headers["request-id"] = found
+    if losses:
+        # Paths hold the client's text and have no bound, so only codes and counts go here.
+        counts = Counter([loss.code for loss in losses])
+        headers["x-deltawire-losses"] = ", ".join([f"{code}={n}" for code, n in counts.items()])
+    return headers
+
+
+def _has_own_shape(error: ErrorInfo, protocol: ProtocolName) -> bool:
+    theirs, ours = error.native, write_error(error, protocol)[1]
+    if not (isinstance(theirs, dict) and isinstance(theirs.get("error"), dict)):
+        return False
+    # Agents compact on an overflow, but only if it is worded as their own vendor words it.
+    return theirs.get("type") == ours.get("type") and error.kind is not ErrorKind.CONTEXT_OVERFLOW

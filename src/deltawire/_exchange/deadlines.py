@@ -1,0 +1,56 @@
+"""When to stop waiting for an upstream. Drivers own the timers, and ask here what is due."""
+
+from math import inf
+
+from deltawire._model.errors import DeadlinePassed
+
+MAX_ERROR_BYTES = 1 << 20
+MAX_ERROR_SECONDS = 5.0
+# A body normally ends just after its last event. Waiting for that keeps the connection reusable.
+LINGER_SECONDS = 0.25
+MAX_LINGER_BYTES = 1 << 20
+
+
+class Deadlines:
+    """The idle and total limits of one request. Its reader sets `heard` to when a wait began."""
+
+    __slots__ = ("end", "heard", "idle", "total")
+
+    def __init__(self, now: float, idle: float | None, total: float | None) -> None:
+        self.idle, self.total = idle or inf, total or inf
+        self.heard, self.end = now, now + self.total
+
+    @property
+    def due(self) -> float:
+        return min(self.heard + self.idle, self.end)
+
+    def reason(self) -> DeadlinePassed:
+        """The limit that falls due first."""
+        if self.heard + self.idle < self.end:
+            return DeadlinePassed("idle_timeout", f"nothing arrived for {self.idle:g} s")
+        return DeadlinePassed("total_timeout", f"the stream did not end within {self.total:g} s")
+
+
+class BoundedBody:
+    """Bytes that are gathered whole, but only up to a size and for a time."""
+
+    __slots__ = ("data", "due", "limit", "seconds")
+
+    def __init__(self, now: float, seconds: float, limit: int) -> None:
+        self.data = bytearray()
+        self.seconds, self.due, self.limit = seconds, now + seconds, limit
+
+    def add(self, chunk: bytes, now: float) -> bool:
+        """Keep a chunk, and say whether a bound has been passed."""
+        self.data += chunk
+        return len(self.data) > self.limit or now > self.due
+
+
+def error_body(now: float) -> BoundedBody:
+    """For the body of a status other than success."""
+    return BoundedBody(now, MAX_ERROR_SECONDS, MAX_ERROR_BYTES)
+
+
+def lingering(now: float) -> BoundedBody:
+    """For whatever follows a stream's last event."""
+    return BoundedBody(now, LINGER_SECONDS, MAX_LINGER_BYTES)

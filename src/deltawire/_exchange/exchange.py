@@ -1,0 +1,401 @@
+"""One request for a model's reply, from its first byte to its last.
+
+As h11 does for a connection, this owns every decision and does no I/O. A driver tells it what
+arrived and what time it is, and carries out what it asks for:
+
+    UPLOADING -> READY -> SENT -> ERROR_BODY | WHOLE_BODY | STREAMING -> LINGERING -> DONE
+                   ^                   |  (a failure that another upstream may make good)
+                   +-------------------+
+
+In READY the driver calls `next_request` and sends the result. It keeps that connection only for as
+long as `is_connected`. After each call it works through `output`, in order, and by the time `due`
+it calls `tick`.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from enum import Enum, auto
+from math import inf
+from typing import Any, NamedTuple
+
+from deltawire._core import Event, Tokenizer, dumps, loads
+from deltawire._engine.decoder import Decoder
+from deltawire._engine.translator import Translator, write_error
+from deltawire._exchange import answers
+from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
+from deltawire._exchange.decoding import Decoding
+from deltawire._exchange.passthrough import Passthrough
+from deltawire._exchange.plan import Attempt, Plan
+from deltawire._exchange.record import Record
+from deltawire._exchange.routing import Routing
+from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._model.enums import Limits, PartKind, ProtocolName, State
+from deltawire._model.errors import (
+    ErrorInfo,
+    ErrorKind,
+    Interrupted,
+    LimitExceeded,
+    MalformedRequest,
+)
+from deltawire._model.requests.neutral import Json
+from deltawire._protocols import PROTOCOLS
+
+# Another upstream would find the same fault, and the client must act on it.
+_REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
+_DEFAULT_LIMITS = Limits()
+
+
+class Phase(Enum):
+    """What an exchange is waiting for."""
+
+    UPLOADING = auto()  # the client's body
+    READY = auto()  # the driver's call of `next_request`
+    SENT = auto()  # the upstream's status
+    ERROR_BODY = auto()
+    WHOLE_BODY = auto()
+    STREAMING = auto()
+    LINGERING = auto()  # the end of a body whose last event has come
+    DONE = auto()
+
+
+class Head(NamedTuple):
+    """The start of the client's response. Its body follows as bytes, until the phase is DONE."""
+
+    status: int
+    headers: dict[str, str]
+
+
+class Load(NamedTuple):
+    """Read a conversation from the store, and pass it to `receive_history`."""
+
+    response_id: str
+
+
+class Save(NamedTuple):
+    """Store a conversation before the next output, and say in `record.stored` if that worked."""
+
+    response_id: str
+    items: list[Json]
+
+
+Output = Head | bytes | list[Event] | Load | Save
+
+
+class Exchange:
+    """With `decoded`, the output is events and not bytes. `owner` stands for the client's key."""
+
+    # Each is set by the phase that first needs it.
+    _plan: Plan
+    _attempt: Attempt
+    _status: int
+    _body: BoundedBody
+    _relay: Translator | Passthrough | Decoding
+
+    def __init__(
+        self,
+        routing: Routing,
+        protocol: ProtocolName,
+        now: float,
+        headers: Mapping[str, str] = {},
+        *,
+        decoded: bool = False,
+    ) -> None:
+        self._routing, self._protocol, self._headers = routing, protocol, headers
+        self._decoded = decoded
+        self._upload: list[bytes] = []
+        self._uploaded = 0
+        self._spares: deque[Upstream] | None = None
+        self._failure: Rejection | None = None  # the answer, unless a spare does better
+        self._may_have_acted = False  # a hosted tool may have run
+        self._spoke = now
+        self.owner = ""
+        self.phase = Phase.UPLOADING
+        self.output: deque[Output] = deque()
+        self.deadlines = Deadlines(now, routing.idle_timeout, routing.total_timeout)
+        self.record = Record(protocol, now)
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the latest request's response is still wanted."""
+        return self.phase not in (Phase.UPLOADING, Phase.READY, Phase.DONE)
+
+    @property
+    def due(self) -> float:
+        """When `tick` may next have something to do."""
+        is_bounded = self.phase in (Phase.ERROR_BODY, Phase.LINGERING)
+        beat = self._spoke + self._routing.heartbeat
+        return min(self.deadlines.due, self._body.due if is_bounded else beat)
+
+    # The client's side.
+
+    def receive_request(self, data: bytes, more: bool, now: float) -> None:
+        """Take a piece of the client's body."""
+        self.deadlines.heard = now
+        self._upload.append(data)
+        self._uploaded += len(data)
+        limit, stated = self._routing.max_body_bytes, self._headers.get("content-length", "")
+        if self._uploaded > limit or (stated.isdecimal() and float(stated) > limit):
+            message = f"the request is larger than {limit} bytes"
+            self.reject(rejection(413, "request_too_large", message))
+        elif not more:
+            self.phase = Phase.READY
+
+    def receive_history(self, stored: bytes | None) -> None:
+        """Take the answer to a `Load`."""
+        try:
+            self._plan.take_history(stored)
+        except Rejection as failure:
+            self.reject(failure)
+
+    def answer(self, status: int, body: bytes, headers: Mapping[str, str] = {}) -> None:
+        """End with a whole JSON response."""
+        self._start(status, {**answers.JSON_HEADERS, "content-length": str(len(body)), **headers})
+        self.output.append(body)
+        self.phase = Phase.DONE
+
+    def reject(self, failure: Rejection) -> None:
+        """End with an HTTP error."""
+        record = self.record
+        record.error = failure.error
+        if self._decoded:
+            self._relay = Decoding(self._protocol, None, {})
+            self.output.append(self._relay.fail(failure.error))
+            record.result, self.phase = self._relay.result, Phase.DONE
+            return
+        status, fields = write_error(failure.error, self._protocol)
+        body = failure.body or dumps(fields)
+        if self._has_acted():
+            # Both vendors' SDKs would otherwise send the request again by themselves.
+            failure.headers["x-should-retry"] = "false"
+        self.answer(status, self._redacted(body), failure.headers)
+
+    def abandon(self, error: ErrorInfo) -> None:
+        """End at once, since the client can be sent nothing more."""
+        if self.phase is Phase.STREAMING:
+            self._note_reply()
+        if Head in map(type, self.output):
+            self.record.status = None
+        self.record.error, self.phase = error, Phase.DONE
+        self.output.clear()
+
+    # The upstream's side.
+
+    def next_request(self, now: float) -> HttpRequest | None:
+        """Choose an upstream and convert the request. None means that `output` has what to do."""
+        try:
+            if self._upload:
+                self._make_plan()
+            return None if self.output else self._next_attempt(now)
+        except MalformedRequest as error:
+            self.reject(rejection(400, "malformed_request", str(error)))
+        except Rejection as failure:
+            self.reject(failure)
+        return None
+
+    def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> None:
+        """Take the upstream's status, and headers that answer to lower-case names."""
+        self._status, self.record.headers, self.deadlines.heard = status, headers, now
+        attempt, limits = self._attempt, self._routing.limits
+        if not 200 <= status < 300:
+            self.phase, self._body = Phase.ERROR_BODY, error_body(now)
+        elif not attempt.request.stream:
+            limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
+            self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
+        else:
+            if self._decoded:
+                self._relay = Decoding(self._protocol, limits, headers)
+            elif attempt.untouched:
+                self._relay = Passthrough(self._protocol, limits)
+            else:
+                self._relay = attempt.conversion.translator(limits=limits, **attempt.reply_options)
+            self.phase = Phase.STREAMING
+
+    def receive(self, chunk: bytes, now: float) -> None:
+        """Take a piece of the upstream's body, without its content encoding."""
+        self.deadlines.heard = now
+        if self.phase is _STREAMING:
+            data = self._relay.feed(chunk)
+            if self._relay.ended:
+                self._end_stream(data, now, is_open=True)
+            elif data:
+                if self.record.first_delta is None and self._relay.result.parts:
+                    self.record.first_delta = now
+                self._send(data, now)
+        elif self._body.add(chunk, now):
+            too_long = LimitExceeded("max_stream_bytes", self._body.limit)
+            self.receive_end(now, too_long if self.phase is Phase.WHOLE_BODY else None)
+
+    def receive_end(
+        self, now: float, cause: BaseException | None = None, sent: bool = True
+    ) -> None:
+        """The upstream's body ended, or broke with this cause. `sent` is false if no byte left."""
+        self._may_have_acted &= sent
+        if self.phase is Phase.SENT and self._decoded:
+            self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
+        if self.phase is Phase.STREAMING:
+            if isinstance(cause, Interrupted) and not self._decoded:
+                self._end_stream(self._relay.fail(answers.broken(cause).error), now)
+            else:
+                self._end_stream(self._relay.close(cause), now)
+        elif self.phase is Phase.LINGERING:
+            if self._attempt.untouched and not (self._attempt.ids or self._decoded):
+                self.output.append(bytes(self._body.data))
+            self.phase = Phase.DONE
+        elif self.phase is Phase.ERROR_BODY:
+            self._end_error(bytes(self._body.data))
+        elif cause or self.phase is Phase.SENT:
+            self._fail_attempt(answers.broken(cause or EOFError()))
+        else:
+            self._end_whole(bytes(self._body.data))
+
+    # Time.
+
+    def tick(self, now: float) -> None:
+        """Act on whatever has fallen due: a deadline or a heartbeat."""
+        if self.phase is Phase.DONE or now < self.due:
+            return
+        if self.phase in (Phase.ERROR_BODY, Phase.LINGERING):
+            self.receive_end(now)
+        elif now >= self.deadlines.due:
+            self.interrupt(self.deadlines.reason(), now)
+        else:
+            self._spoke = now
+            # A first heartbeat would rule out the next upstream.
+            is_last_try = self.record.status or self._may_have_acted or not self._spares
+            if self.phase is Phase.STREAMING and is_last_try and not self.output:
+                self._send(self._relay.heartbeat(), now)
+
+    def interrupt(self, cause: Interrupted, now: float) -> None:
+        """Stop waiting. Only after an idle upstream is there time for another."""
+        if cause.code != "idle_timeout":
+            self._spares = deque()
+        if self.is_connected:
+            self.receive_end(now, cause)
+        elif self.phase is not Phase.DONE:
+            self.reject(answers.broken(cause))
+
+    # Attempts.
+
+    def _make_plan(self) -> None:
+        self.record.request, self._upload = b"".join(self._upload), []
+        plan = Plan(self._routing, self._protocol, self.record.request, self.owner, self._decoded)
+        self._plan, self.record.route = plan, plan.route.model
+        if plan.wanted_history:
+            self.output.append(Load(plan.wanted_history))
+
+    def _next_attempt(self, now: float) -> HttpRequest:
+        if self._spares is None:
+            self._spares = deque(self._plan.upstreams())
+        while self._spares:
+            upstream = self._spares.popleft()
+            try:
+                self._attempt = attempt = self._plan.attempt(upstream, self._headers)
+            except Rejection as failure:
+                self.record.pass_over(upstream, failure.error)
+                self._failure = self._failure or failure
+                continue
+            body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
+            self.record.begin(upstream, body.get("model"), attempt.conversion.losses)
+            self.record.hides_id = bool(self._routing.is_shared and rules.chaining)
+            self._may_have_acted = rules.offers_hosted_tool(body)
+            self.phase, self.deadlines.heard = Phase.SENT, now
+            return attempt.request
+        assert self._failure is not None
+        raise self._failure
+
+    def _fail_attempt(self, failure: Rejection) -> None:
+        """The client has been sent nothing, so another upstream may yet serve it."""
+        record = self.record
+        failure.headers = self._passed_headers(failure.error.retry_after)
+        if self._falls_back(failure.error):
+            record.pass_over(self._attempt.upstream, failure.error)
+            self._failure, self.phase = failure, Phase.READY
+        else:
+            self.reject(failure)
+
+    def _falls_back(self, error: ErrorInfo) -> bool:
+        return bool(self._spares) and error.kind not in _REQUEST_AT_FAULT and not self._has_acted()
+
+    def _has_acted(self) -> bool:
+        """Whether a hosted tool may have run: one that was offered, or one that the reply shows."""
+        parts = self.record.result.parts if self.record.result else ()
+        return self._may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
+
+    # Replies.
+
+    def _end_error(self, body: bytes) -> None:
+        upstream, headers = self._attempt.upstream, self.record.headers
+        failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
+        self._may_have_acted &= not answers.was_turned_away(failure.error)
+        self._fail_attempt(failure)
+
+    def _end_whole(self, content: bytes) -> None:
+        attempt, record, limits = self._attempt, self.record, self._routing.limits
+        protocol = attempt.upstream.protocol
+        if self._spares and PROTOCOLS[protocol].requests().shows_hosted_call(content):
+            self._may_have_acted = True
+        if attempt.untouched and content.lstrip().startswith(b"{"):
+            decoder = Decoder(protocol, limits=limits, keep_text=False)
+            decoder.feed(content)
+            decoder.close()
+            record.result = decoder.result
+            error = record.result.error
+        else:
+            reply = attempt.conversion.response(content, limits=limits, **attempt.reply_options)
+            record.result, record.reply_losses = reply.result, reply.losses
+            error, content = reply.error, reply.content
+            if attempt.stored and not error:
+                self._save(reply.body)
+        if error:
+            self._fail_attempt(Rejection(error))
+        else:
+            content = attempt.ids.lock_reply(content) if attempt.ids else content
+            self.answer(200, content, self._passed_headers())
+
+    def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
+        """Send the last bytes or events. `is_open` says that the upstream's body goes on."""
+        record, error = self.record, self._relay.error
+        self._note_reply()
+        assert record.result is not None
+        if record.first_delta is None and record.result.parts:
+            record.first_delta = now
+        is_unseen = record.status is None and not self._decoded
+        if error and is_unseen and (self._falls_back(error) or not record.result.parts):
+            record.reply_losses = []
+            return self._fail_attempt(Rejection(error))
+        if error and not self._decoded:
+            last = self._redacted(last)
+        elif self._attempt.stored and (chaining := PROTOCOLS[self._protocol].requests().chaining):
+            # The client may continue on another replica as soon as it has the last event.
+            self._save(chaining.final_response(loads(Tokenizer().feed(last)[-1].data)))
+        self._send(last, now)
+        self.phase = Phase.DONE
+        if is_open and record.result.state is State.COMPLETED and not error:
+            self.phase, self._body = Phase.LINGERING, lingering(now)
+
+    def _note_reply(self) -> None:
+        record, relay = self.record, self._relay
+        record.result, record.error, record.reply_losses = relay.result, relay.error, relay.losses
+
+    def _send(self, data: Any, now: float) -> None:
+        if self.record.status is None:
+            self._start(200, answers.STREAM_HEADERS | self._passed_headers())
+        self._spoke = now
+        self.output.append(self._attempt.ids.lock_frames(data) if self._attempt.ids else data)
+
+    def _start(self, status: int, headers: dict[str, str]) -> None:
+        self.record.status = status
+        self.output.append(Head(status, headers))
+
+    def _passed_headers(self, retry_after: float | None = None) -> dict[str, str]:
+        return answers.passed_headers(self.record.headers, self.record.losses, retry_after)
+
+    def _redacted(self, error: bytes) -> bytes:
+        return self.record.upstream.secrets.redact_bytes(error) if self.record.upstream else error
+
+    def _save(self, response: Json) -> None:
+        self.output.append(Save(response["id"], self._plan.transcript(response)))
+
+
+_STREAMING = Phase.STREAMING  # looking a member up on its enum costs as much as a chunk's decoding

@@ -1,0 +1,99 @@
+"""Response ids that lead back to their issuer, and work only with the key that received them.
+
+All clients share the upstream's account, so to the upstream an id is all the proof that it needs.
+A client therefore gets each id encrypted under its own key, and only what that key unlocks goes
+upstream. A mere signature would not do: another client could sign the id with its own key. Nothing
+is stored and no other secret is involved, so ids outlive workers, restarts and other keys.
+"""
+
+import hmac
+import os
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from hashlib import shake_256
+
+from deltawire._core import dumps, loads
+from deltawire._model.requests.rules import Chaining
+
+_TAG_BYTES = 12
+_LOCKED = re.compile(r"[a-z]{1,8}_dwk([\w-]{18,})", re.ASCII).fullmatch
+_KIND = re.compile(r"[a-z]{1,8}(?=_)").match
+_DATA = re.compile(rb"(?<![^\r\n])(data: ?)(\{[^\r\n]*)")
+
+_TAGGED = re.compile(r"resp_dw([0-9a-f]{10})_(.+)", re.DOTALL).fullmatch
+_MINTED = re.compile(r"resp_dw_[0-9a-f]{40}").fullmatch
+
+
+def mint_id() -> str:
+    """An id for a response that no upstream remembers."""
+    return f"resp_dw_{os.urandom(20).hex()}"
+
+
+def is_minted(response_id: str) -> bool:
+    return _MINTED(response_id) is not None
+
+
+def tag_id(issuer: str, upstream_id: str | None) -> str:
+    return f"resp_dw{issuer}_{upstream_id}" if upstream_id else mint_id()
+
+
+def untag_id(response_id: str) -> tuple[str | None, str]:
+    """The issuer, if the id names one, and the id that the issuer knows."""
+    found = _TAGGED(response_id)
+    return (found[1], found[2]) if found else (None, response_id)
+
+
+class OwnedIds:
+    """One client's ids. Bare ids are its own too, unless several keys share the gateway."""
+
+    __slots__ = ("_chaining", "_key", "_locked", "is_shared")
+
+    def __init__(self, owner: str, is_shared: bool, chaining: Chaining) -> None:
+        self._chaining = chaining
+        self._key, self.is_shared = owner.encode(), is_shared
+        self._locked: dict[str, str] = {}
+
+    def lock(self, bare: str) -> str:
+        """Equal ids lock alike, and keep the prefix by which clients tell their kind."""
+        if bare not in self._locked:
+            data, kind = bare.encode(errors="replace"), _KIND(bare)
+            tag = self._tag(data)
+            text = urlsafe_b64encode(tag + self._masked(data, tag)).decode().rstrip("=")
+            self._locked[bare] = f"{kind[0] if kind else 'id'}_dwk{text}"
+        return self._locked[bare]
+
+    def unlock(self, shown: str) -> str | None:
+        """The upstream's id, or None if this key did not receive it."""
+        if found := _LOCKED(shown):
+            with suppress(ValueError):
+                data = urlsafe_b64decode(found[1] + "==")
+                tag = data[:_TAG_BYTES]
+                bare = self._masked(data[_TAG_BYTES:], tag)
+                if hmac.compare_digest(tag, self._tag(bare)):
+                    self._locked[shown] = shown  # A reply that echoes it must not lock it again.
+                    return bare.decode()
+        return None if self.is_shared else shown
+
+    def is_locked(self, shown: str) -> bool:
+        return _LOCKED(shown) is not None
+
+    def lock_reply(self, content: bytes) -> bytes:
+        """A response or an event, with its ids locked."""
+        try:
+            reply = loads(content.removeprefix(b"\xef\xbb\xbf"))
+        except ValueError:
+            return content  # The frame at fault in a failed stream.
+        self._chaining.lock_reply(reply, self)
+        return dumps(reply)
+
+    def lock_frames(self, frames: bytes) -> bytes:
+        return _DATA.sub(lambda line: line[1] + self.lock_reply(line[2]), frames)
+
+    def _tag(self, data: bytes) -> bytes:
+        return hmac.digest(self._key, data, "sha256")[:_TAG_BYTES]
+
+    def _masked(self, data: bytes, tag: bytes) -> bytes:
+        # The tag doubles as the nonce, as in SIV mode. The standard library has no cipher.
+        mask = shake_256(self._key + tag).digest(len(data))
+        return (int.from_bytes(data) ^ int.from_bytes(mask)).to_bytes(len(data))

@@ -1,0 +1,229 @@
+"""Which upstreams a request may go to, and what each of them is sent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from deltawire._core import dumps, loads
+from deltawire._engine.conversion import (
+    Conversion,
+    convert_request,
+    fit_request,
+    held_state,
+    parse_body,
+)
+from deltawire._exchange.answers import Rejection, is_safe_header, rejection
+from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
+from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._model.enums import ProtocolName
+from deltawire._model.errors import NOT_ALLOWABLE, NotOwned, Unsupported
+from deltawire._model.replies.context import ReplyOptions
+from deltawire._model.requests.depth import too_deep
+from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.policy import LossReport, quoted
+from deltawire._model.requests.rules import Chaining
+from deltawire._protocols import PROTOCOLS
+
+MAX_MODEL_LENGTH = 512
+MAX_CAUSES_SHOWN = 8
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A request as one upstream is to get it, and how its reply is to be treated."""
+
+    upstream: Upstream
+    conversion: Conversion
+    request: HttpRequest
+    reply_options: ReplyOptions
+    untouched: bool  # the reply's bytes pass as they are
+    stored: bool = False
+    ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
+
+
+class Plan:
+    """Raises `Rejection` or `MalformedRequest` for a request that can go nowhere.
+
+    A `direct` request was written for its upstream, so its state and ids are left alone.
+    """
+
+    def __init__(
+        self, routing: Routing, protocol: ProtocolName, content: bytes, owner: str, direct: bool
+    ) -> None:
+        self._routing, self._protocol, self._content = routing, protocol, content
+        self._owner, self._direct = owner, direct
+        self._rules = PROTOCOLS[protocol].requests()
+        self._body = self._onward = parse_body(content)
+        self._origin: str | None = None
+        self._history: list[Json] | None = None
+        self._ids: OwnedIds | None = None
+        self.route = self._find_route()
+        self._upstreams = list(self.route.upstreams)
+        self.wanted_history: str | None = None  # the id of a response to load from the store
+        if (chaining := self._rules.chaining) and not direct:
+            self._ids = OwnedIds(owner, routing.is_shared, chaining)
+            self._follow_previous(chaining.previous_field, self._ids)
+
+    def take_history(self, stored: bytes | None) -> None:
+        """Take what the store holds for `wanted_history`."""
+        if stored is None:
+            raise self._no_previous(
+                "was not found: it has expired, or was not stored under this key"
+            )
+        if len(stored) + len(self._content) > (limit := self._routing.max_body_bytes):
+            message = f"the request and its stored history are larger than {limit} bytes"
+            raise rejection(413, "request_too_large", message)
+        self._history = loads(stored)
+
+    def upstreams(self) -> list[Upstream]:
+        """Those that may be tried, in order."""
+        upstreams, body = self._upstreams, self._body
+        if len(upstreams) == 1:
+            return upstreams
+        if self._history is not None:
+            body = self._chaining.with_history(body, self._history, LossReport())
+        held, first = held_state(body, self._protocol), self._first_of_protocol()
+        upstreams.sort(
+            key=lambda u: (u.issuer not in held.handle_issuers, u.issuer not in held.issuers)
+        )
+        if held.untagged or held.handle:
+            # No other upstream can stand in for its issuer, which must be one of this protocol.
+            return [self._first_of_protocol()]
+        # Reasoning text that lost its tag is taken for the first's, as all untagged state is.
+        self._origin = first.issuer
+        return upstreams
+
+    def attempt(self, upstream: Upstream, client_headers: Mapping[str, str]) -> Attempt:
+        """Convert the request for one upstream."""
+        same = upstream.protocol == self._protocol
+        untouched = same and len(self.route.upstreams) == 1
+        try:
+            conversion = self._convert(upstream, same, untouched)
+        except Unsupported as error:
+            raise _unsupported(error) from None
+        except NotOwned as error:
+            raise rejection(400, "item_not_found", str(error)) from None
+        unchanged = same and conversion.body == self._body and self._content.startswith(b"{")
+        try:
+            content = self._content if unchanged else dumps(conversion.body)
+        except RecursionError:
+            # Arguments and envelopes are JSON inside strings, which conversion may have opened.
+            raise too_deep() from None
+        features = {
+            name: value
+            for name in (PROTOCOLS[self._protocol].endpoint.feature_headers if same else ())
+            if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
+        }
+        request = upstream.post(content, conversion.stream, features)
+        attempt = Attempt(upstream, conversion, request, {"request": self._body}, untouched)
+        self._name_reply(attempt, same)
+        return attempt
+
+    def transcript(self, response: Json) -> list[Json]:
+        """All that a request which continues this response stands on."""
+        return self._chaining.transcript(self._body, self._history or (), response)
+
+    @property
+    def _chaining(self) -> Chaining:
+        assert self._rules.chaining is not None
+        return self._rules.chaining
+
+    def _convert(self, upstream: Upstream, same: bool, untouched: bool) -> Conversion:
+        body = self._onward
+        if same and self._direct:
+            return fit_request(
+                body, self._protocol, upstream.model, upstream.profile, upstream.allow
+            )
+        conversion = convert_request(
+            self._chaining.unlock_request(body, self._ids) if same and self._ids else body,
+            self._protocol,
+            upstream.protocol,
+            model=upstream.model,
+            profile=upstream.profile,
+            allow=upstream.allow,
+            issuer=upstream.issuer,
+            origin=self._origin,
+            history=self._history,
+        )
+        # An upstream of the client's protocol takes some requests whose reply could not be used.
+        if same and (obstacle := self._rules.relay_obstacle(conversion.body, not untouched)):
+            if isinstance(obstacle, str):
+                raise rejection(400, "unsupported", obstacle)
+            if obstacle.code not in upstream.allow:
+                raise Unsupported(upstream.protocol, [obstacle])
+            conversion.losses.append(obstacle)
+        return conversion
+
+    def _name_reply(self, attempt: Attempt, same: bool) -> None:
+        """Decide the id by which the client will know the response."""
+        options, routing = attempt.reply_options, self._routing
+        if self._ids and same:
+            options["response_id"] = partial(tag_id, attempt.upstream.issuer)
+            attempt.ids = self._ids if routing.is_shared else None
+        elif self._ids:
+            options["response_id"] = lambda upstream_id: mint_id()
+            attempt.stored = routing.has_store and self._chaining.is_stored(self._body)
+        elif routing.is_shared and (
+            theirs := PROTOCOLS[attempt.upstream.protocol].requests().chaining
+        ):
+            ids = OwnedIds(self._owner, True, theirs)
+            options["response_id"] = lambda upstream_id: ids.lock(upstream_id or mint_id())
+
+    def _find_route(self) -> Route:
+        model = self._body.get("model")
+        if model is None:
+            model = ""
+        if not isinstance(model, str) or len(model) > MAX_MODEL_LENGTH:
+            raise LossReport().malformed("model", f"at most {MAX_MODEL_LENGTH} characters", model)
+        if route := self._routing.route_for(model):
+            return route
+        raise rejection(404, "model_not_found", f"the gateway has no route for {quoted(model)}")
+
+    def _first_of_protocol(self) -> Upstream:
+        return next(
+            (u for u in self._upstreams if u.protocol == self._protocol), self._upstreams[0]
+        )
+
+    def _follow_previous(self, field: str, ids: OwnedIds) -> None:
+        """Pin the request to the issuer of the response that it continues, or ask the store."""
+        previous = self._body.get(field)
+        if not (previous and isinstance(previous, str)):
+            return
+        keeps_responses = self._first_of_protocol().protocol == self._protocol
+        if keeps_responses and not is_minted(previous) and not (previous := ids.unlock(previous)):
+            raise self._no_previous("was not issued under this key")
+        issuer, upstream_id = untag_id(previous)
+        self._onward = self._body | {field: upstream_id}
+        if issuer:
+            self._upstreams = [u for u in self._upstreams if u.issuer == issuer][:1]
+            if not self._upstreams:
+                raise self._no_previous(
+                    "was issued by an upstream that this model's route does not have"
+                )
+        elif is_minted(previous) or not keeps_responses:
+            if not self._routing.has_store:
+                raise self._no_previous(
+                    "cannot be used, since the upstream keeps no responses: "
+                    "send the whole conversation as input, or start the gateway with --store"
+                )
+            if not is_minted(previous):
+                self.take_history(None)
+            self.wanted_history = previous
+
+    def _no_previous(self, why: str) -> Rejection:
+        return rejection(
+            400, "previous_response_not_found", f"{self._chaining.previous_field} {why}"
+        )
+
+
+def _unsupported(error: Unsupported) -> Rejection:
+    causes = "; ".join(map(str, error.causes[:MAX_CAUSES_SHOWN]))
+    if (more := len(error.causes) - MAX_CAUSES_SHOWN) > 0:
+        causes += f"; and {more} more"
+    advice = (
+        f"To send it anyway, start the gateway with --allow {','.join(error.codes)}, "
+        f"or give its route allow = {dumps(error.codes).decode()}"
+    )
+    message = f"the request cannot go to a {error.target} upstream as it is: {causes}. "
+    return rejection(400, "unsupported", message + (advice if error.allowable else NOT_ALLOWABLE))

@@ -1,0 +1,64 @@
+"""Routes, and the settings that every exchange over them follows."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
+
+from deltawire._exchange.upstream import Upstream
+from deltawire._model.enums import Limits
+from deltawire._model.errors import ConfigError
+from deltawire._model.settings import POSITIVE, check_table
+
+NUMBERS = ("heartbeat", "connect_timeout", "idle_timeout", "total_timeout", "max_body_bytes")
+
+
+@dataclass
+class Route:
+    """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
+
+    model: str
+    upstreams: Sequence[Upstream]
+
+    def __post_init__(self) -> None:
+        if not self.model:
+            raise ConfigError("model", "expected a model name or pattern")
+        if not self.upstreams:
+            raise ConfigError("upstreams", "expected at least one upstream")
+        self.is_pattern = "*" in self.model or "?" in self.model
+        # Brackets occur in model names, so they stand for themselves.
+        self._pattern = self.model.replace("[", "[[]")
+
+    def matches(self, model: str) -> bool:
+        return fnmatchcase(model, self._pattern)
+
+
+@dataclass
+class Routing:
+    """The first route that matches a request's model takes it. Times are in seconds."""
+
+    routes: Sequence[Route]
+    _: KW_ONLY
+    heartbeat: float = 15.0
+    connect_timeout: float = 10.0
+    # A reply that is not streamed is silent until it is whole, and the SDKs wait this long.
+    idle_timeout: float = 600.0
+    total_timeout: float = 3600.0
+    max_body_bytes: int = 64 << 20
+    limits: Limits | None = None
+
+    def __post_init__(self) -> None:
+        if not self.routes:
+            raise ConfigError("routes", "expected at least one route")
+        for index, route in enumerate(self.routes):
+            earlier = (r for r in self.routes[:index] if r.model == "*" or not route.is_pattern)
+            if shadow := next((r for r in earlier if r.matches(route.model)), None):
+                problem = f"never reached, since the route {shadow.model!r} comes first"
+                raise ConfigError(f"routes[{index}].model", problem)
+        check_table(
+            {name: getattr(self, name) for name in NUMBERS}, dict.fromkeys(NUMBERS, POSITIVE)
+        )
+        self.has_store = False  # whether the driver can load and save conversations
+        self.is_shared = False  # whether several client keys use the same upstreams
+
+    def route_for(self, model: str) -> Route | None:
+        return next((route for route in self.routes if route.matches(model)), None)

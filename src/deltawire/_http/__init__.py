@@ -1,0 +1,1 @@
+"""The drivers that move bytes between HTTP clients or servers and the layers below."""

@@ -1,0 +1,156 @@
+"""`stream`, `collect` and `tap`: the engine over a source whose reads block."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from time import monotonic
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+from deltawire._core import Event, StreamEnded
+from deltawire._exchange.deadlines import lingering
+from deltawire._http.sources import Body, blocking_body, refused_response
+from deltawire._http.tracker import Options, Tracked, Tracker
+from deltawire._model.enums import ProtocolName
+from deltawire._model.result import Result
+
+Item = TypeVar("Item")
+
+
+class Stream(Tracked, Generic[Item]):
+    """The events of one response or, for a tap, its bytes. Leaving `with` closes the response."""
+
+    __slots__ = ("_driver", "_items")
+
+    def __init__(self, source: object, tracker: Tracker) -> None:
+        self._tracker = tracker
+        # The generator does not refer back to this object, so dropping it closes the response.
+        self._driver = _Driver(source, tracker)
+        self._items = self._driver.items()
+
+    def __iter__(self) -> Iterator[Item]:
+        if self._tracker.closed:
+            self._tracker.raise_unless_completed()
+        return self._items
+
+    def __next__(self) -> Item:
+        return next(iter(self))
+
+    def __enter__(self) -> Self:
+        self._driver.open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the response. A stream that has not ended yet becomes disconnected."""
+        try:
+            self._driver.linger()
+        finally:
+            self._items.close()
+            self._driver.close()
+
+
+def stream(
+    source: object, protocol: ProtocolName | None = None, **options: Unpack[Options]
+) -> Stream[Event]:
+    """Yield events as they arrive, then raise a `StreamError` unless the stream completed."""
+    return Stream(source, Tracker(protocol, is_tap=False, **options))
+
+
+def tap(
+    source: object, protocol: ProtocolName | None = None, **options: Unpack[Options]
+) -> Stream[bytes]:
+    """Yield the body's bytes as they arrive, then raise as `stream` does. No text is kept."""
+    return Stream(source, Tracker(protocol, is_tap=True, **options))
+
+
+def collect(
+    source: object, protocol: ProtocolName | None = None, **options: Unpack[Options]
+) -> Result:
+    """Return the result of a completed stream, or raise a `StreamError` that holds it."""
+    with stream(source, protocol, **options) as events:
+        deque(events, maxlen=0)
+    return events.result
+
+
+def linger(body: Body) -> bytes:
+    """Read what follows a stream's last event, if that can be done without hanging."""
+    rest = lingering(monotonic())
+    if body.read_timeout:
+        with suppress(Exception), body.read_timeout(rest.seconds):
+            any(rest.add(chunk, monotonic()) for chunk in body.chunks)
+    return bytes(rest.data)
+
+
+class _Driver:
+    __slots__ = ("_source", "_tracker")
+
+    def __init__(self, source: Any, tracker: Tracker) -> None:
+        self._source, self._tracker = source, tracker
+        if body := blocking_body(source):
+            tracker.attach(body)
+
+    def open(self) -> Body:
+        if self._tracker.body:
+            return self._tracker.body
+        with ExitStack() as request:
+            try:
+                response = request.enter_context(self._source)
+            except BaseException as error:
+                if (response := refused_response(error)) is None:
+                    self._tracker.end(error)
+                    self.close()
+                    raise
+            if (body := blocking_body(response)) is None:
+                raise TypeError(f"entering {type(self._source).__name__} gave no response")
+            body.closers.append(request.pop_all().close)
+        return self._tracker.attach(body)
+
+    def items(self) -> Generator[Any, None, None]:
+        tracker = self._tracker
+        try:
+            chunks = self.open().chunks
+            feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
+            done = False
+            while not done:
+                try:
+                    chunk = next(chunks)
+                except Exception as error:
+                    events = tracker.end(None if isinstance(error, StopIteration) else error)
+                    chunk, done = b"", True
+                else:
+                    events = feed(chunk)
+                    if events and (untimed or type(events[-1]) is StreamEnded):
+                        done = tracker.note(events)
+                        untimed = tracker.first_delta is None
+                if not is_tap:
+                    yield from events
+                elif chunk:
+                    yield chunk
+            if is_tap and tracker.lingers and not self.open().read_timeout:
+                # The wait cannot be bounded here, and a tap must not lose bytes.
+                with suppress(Exception):
+                    yield from chunks
+            elif (rest := self.linger()) and is_tap:
+                yield rest
+        finally:
+            self.close()
+        tracker.raise_unless_completed()
+
+    def linger(self) -> bytes:
+        tracker, rest = self._tracker, b""
+        if tracker.lingers and tracker.body:
+            tracker.lingers = False
+            rest = linger(tracker.body)
+            tracker.decoder.feed(rest)
+        return rest
+
+    def close(self) -> None:
+        tracker = self._tracker
+        if not tracker.closed:
+            tracker.closed, tracker.lingers = True, False
+            with ExitStack() as steps:
+                steps.callback(tracker.finish)
+                for close in reversed(tracker.body.closers if tracker.body else ()):
+                    steps.callback(close)

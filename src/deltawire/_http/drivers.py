@@ -1,0 +1,130 @@
+"""Drivers of an exchange for a caller who reads its output: one blocking, one for anyio.
+
+They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts.
+"""
+
+from asyncio import current_task
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AsyncExitStack, ExitStack
+from functools import partial
+from time import monotonic
+
+from deltawire._exchange.deadlines import error_body, lingering
+from deltawire._exchange.exchange import Exchange, Output, Phase
+from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.async_sources import async_body
+from deltawire._http.asynchronous import close_on_exit, read_bounded
+from deltawire._http.blocking import linger
+from deltawire._http.read_timer import ReadTimer
+from deltawire._http.sending import Sender, is_connection_fault, may_have_sent
+from deltawire._http.sources import Body, blocking_body
+from deltawire._model.errors import Interrupted
+
+
+def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
+    """Yield the output of an exchange that has its request. Closing this hangs up."""
+    output = exchange.output
+    while exchange.phase is Phase.READY:
+        with ExitStack() as connection:
+            request = exchange.next_request(monotonic())
+            body = request and _open(exchange, send, request, connection)
+            while output or (body and exchange.is_connected):
+                if output:
+                    yield output.popleft()
+                elif body:
+                    _read(exchange, body)
+
+
+async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
+    """The async form of `drive`, which also keeps the exchange's deadlines."""
+    output, deadlines = exchange.output, exchange.deadlines
+    while exchange.phase is Phase.READY:
+        async with AsyncExitStack() as connection:
+            timer = ReadTimer(deadlines)
+            connection.callback(timer.stop)
+            request = exchange.next_request(monotonic())
+            body = request and await _aopen(exchange, send, request, connection, timer)
+            if body:
+                read, loop = timer.start(body.chunks.__anext__)
+            while output or (body and exchange.is_connected):
+                if output:
+                    yield output.popleft()
+                elif body and exchange.phase in (Phase.ERROR_BODY, Phase.LINGERING):
+                    bounds = error_body if exchange.phase is Phase.ERROR_BODY else lingering
+                    _end_with(exchange, await read_bounded(body, bounds(monotonic())))
+                else:
+                    try:
+                        deadlines.heard = now = monotonic()
+                        if now >= deadlines.end:
+                            raise timer.reason()
+                        timer.waiter = current_task(loop) if loop else None
+                        chunk = await read()
+                    except BaseException as error:
+                        timer.waiter = None
+                        _end(exchange, timer.blame(error))
+                    else:
+                        timer.waiter = None
+                        exchange.receive(chunk, monotonic())
+
+
+def _open(
+    exchange: Exchange, send: Sender, request: HttpRequest, connection: ExitStack
+) -> Body | None:
+    try:
+        body = blocking_body(connection.enter_context(send(request)))
+    except Exception as error:
+        return _unanswered(exchange, error)
+    assert body is not None
+    for close in reversed(body.closers):
+        connection.callback(close)
+    exchange.receive_head(body.status or 200, body.headers, monotonic())
+    return body
+
+
+async def _aopen(
+    exchange: Exchange,
+    send: Sender,
+    request: HttpRequest,
+    connection: AsyncExitStack,
+    timer: ReadTimer,
+) -> Body | None:
+    try:
+        response = await timer.in_scope(partial(connection.enter_async_context, send(request)))
+    except Exception as error:
+        return _unanswered(exchange, error)
+    body = async_body(response)
+    assert body is not None
+    close_on_exit(body, connection)
+    exchange.receive_head(body.status or 200, body.headers, monotonic())
+    return body
+
+
+def _read(exchange: Exchange, body: Body) -> None:
+    if exchange.phase is Phase.LINGERING:
+        return _end_with(exchange, linger(body))
+    try:
+        chunk = next(body.chunks)
+    except Exception as error:
+        _end(exchange, None if isinstance(error, StopIteration) else error)
+    else:
+        exchange.receive(chunk, monotonic())
+
+
+def _unanswered(exchange: Exchange, error: Exception) -> Body | None:
+    if not is_connection_fault(error):
+        raise error
+    _end(exchange, error)
+    return None
+
+
+def _end_with(exchange: Exchange, rest: bytes) -> None:
+    exchange.receive(rest, monotonic())
+    if exchange.is_connected:
+        exchange.receive_end(monotonic())
+
+
+def _end(exchange: Exchange, cause: BaseException | None) -> None:
+    if isinstance(cause, Interrupted):
+        exchange.interrupt(cause, monotonic())
+    else:
+        exchange.receive_end(monotonic(), cause, sent=cause is None or may_have_sent(cause))

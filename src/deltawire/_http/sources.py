@@ -1,0 +1,199 @@
+"""What can be read, recognised by its attributes so that no HTTP library is imported."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from deltawire._http.inflate import ENCODINGS, distrust_end, inflate
+
+READ_BYTES = 1 << 16
+BYTES = (bytes, bytearray, memoryview)
+
+
+@dataclass(slots=True)
+class Body:
+    """A source, in the one form that the drivers read."""
+
+    chunks: Any
+    # Called in order. In an async body, each may return an awaitable.
+    closers: list[Callable[[], Any]] = field(default_factory=list)
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    endpoint: object = None
+    # Makes blocking reads give up after so many seconds, where the client offers a way.
+    read_timeout: Callable[[float], AbstractContextManager[object]] | None = None
+
+
+def unwrap(source: Any) -> Any:
+    """The response inside an SDK's response or stream, or inside an `EventSource`."""
+    for name in ("http_response", "response"):
+        if hasattr(inner := getattr(source, name, None), "status_code"):
+            return inner
+    return source
+
+
+def refused_response(error: BaseException) -> Any:
+    """The response behind the error that an SDK raises for a bad status, if this is one."""
+    response = unwrap(error)
+    return response if hasattr(response, "iter_bytes") else None
+
+
+def encoding_of(response: Any) -> str:
+    return str(response.headers.get("content-encoding", "")).strip().lower() or "identity"
+
+
+def is_compressed(response: Any) -> bool:
+    return encoding_of(response) in (*ENCODINGS, "br", "zstd") or "," in encoding_of(response)
+
+
+def _decoded_by_client(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    return distrust_end(chunks) if is_compressed(response) else chunks
+
+
+def take_httpx_stream(response: Any) -> Any:
+    """The undecoded stream, or None if it has been read or httpx has to decode it."""
+    if response.is_stream_consumed or response.is_closed:
+        return None
+    if encoding_of(response) not in {"identity", *ENCODINGS}:
+        return None
+    response.is_stream_consumed = True
+    return response.stream
+
+
+def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]]) -> Body:
+    body = Body(chunks, closers, response.status_code, response.headers)
+    with suppress(RuntimeError):  # A response that was made by hand has no request.
+        body.endpoint = response.url
+    return body
+
+
+def methods(name: str, *owners: Any) -> list[Callable[..., Any]]:
+    return [getattr(owner, name) for owner in owners if hasattr(owner, name)]
+
+
+def blocking_body(source: Any) -> Body | None:
+    """Return None for a request that has yet to be sent by entering it."""
+    source = unwrap(source)
+    if isinstance(source, BYTES):
+        return Body(iter([bytes(source)]))
+    if isinstance(source, str | io.TextIOBase):
+        raise TypeError("the source holds text: pass bytes, or open the file in binary mode")
+    if hasattr(source, "iter_raw"):
+        return _httpx_body(source)
+    if hasattr(source, "iter_content"):
+        return _requests_body(source)
+    if hasattr(source, "__aenter__") and not hasattr(source, "__enter__"):
+        raise _needs_async(source)
+    if hasattr(source, "read"):
+        return _file_body(source)
+    if isinstance(source, Iterable):
+        chunks = iter(source)
+        return Body(chunks, methods("close", chunks, source))
+    if hasattr(source, "__enter__"):
+        return None
+    if hasattr(source, "__aiter__"):
+        raise _needs_async(source)
+    raise TypeError(
+        f"cannot read a stream from {type(source).__name__}: "
+        "pass an HTTP response, a binary file or an iterable of bytes"
+    )
+
+
+def _needs_async(source: object) -> TypeError:
+    return TypeError(f"this {type(source).__name__} is async: use astream, acollect or atap")
+
+
+def _httpx_body(response: Any) -> Body:
+    if response.is_closed:
+        return describe_httpx(response, _decoded_by_client(response, response.iter_bytes()), [])
+    if not isinstance(response.stream, Iterable):
+        raise _needs_async(response)
+    stream = take_httpx_stream(response)
+    chunks = response.iter_bytes() if stream is None else iter(stream)
+    body = describe_httpx(response, chunks, [*methods("close", chunks), response.close])
+    if stream is None:
+        body.chunks = _decoded_by_client(response, chunks)
+    else:
+        if encoding_of(response) in ENCODINGS:
+            body.chunks = inflate(chunks)
+        # HTTP/2 shares its socket with other requests, and keeps it when one is closed.
+        network = response.extensions.get("network_stream")
+        sock = network and network.get_extra_info("socket")
+        if sock and response.http_version != "HTTP/2":
+            body.read_timeout = partial(_shut_down_after, sock)
+    return body
+
+
+def _requests_body(response: Any) -> Body:
+    raw = response.raw
+    body = Body(None, [response.close], response.status_code, response.headers, response.url)
+    if not (hasattr(raw, "read1") and hasattr(raw, "connection")) or raw.closed:
+        body.chunks = _decoded_by_client(response, iter(response.iter_content(None)))
+        return body
+    # `iter_content` waits for a full buffer unless the body is chunked.
+    ours = encoding_of(response) in ENCODINGS
+    chunks = iter(partial(raw.read1, READ_BYTES, decode_content=not ours), b"")
+    body.chunks = inflate(chunks) if ours else _decoded_by_client(response, chunks)
+    body.read_timeout = partial(_time_out_after, raw)
+    return body
+
+
+def _file_body(file: Any) -> Body:
+    # A buffered `read` would wait until it has all that was asked for.
+    read = file.read1 if hasattr(file, "read1") else file.read
+    chunks = iter(partial(read, READ_BYTES), b"")
+    if hasattr(file, "status") and hasattr(file, "headers"):
+        body = Body(None, [file.close], file.status, file.headers, getattr(file, "url", None))
+        body.chunks = _to_stated_length(file, chunks)
+        # urllib3's response undoes the encoding itself if it was told to.
+        if getattr(file, "decode_content", False):
+            body.chunks = _decoded_by_client(file, body.chunks)
+        elif encoding_of(file) in ENCODINGS:
+            body.chunks = inflate(body.chunks)
+        return body
+    return Body(chunks)
+
+
+def _to_stated_length(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """`http.client` takes a body that stops short of its content-length for a whole one."""
+    yield from chunks
+    if getattr(response, "length", None):
+        raise EOFError("the body stops before its stated length")
+
+
+def _time_out_after(raw: Any, seconds: float) -> AbstractContextManager[None]:
+    # urllib3 sets the timeout afresh for the connection's next request.
+    if sock := getattr(raw.connection, "sock", None):
+        sock.settimeout(seconds)
+        return nullcontext()
+    # A connection that will not be reused has passed its socket on to the response.
+    return _after(seconds, raw.shutdown) if hasattr(raw, "shutdown") else nullcontext()
+
+
+def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
+    # httpx fixes its read timeout when the body starts, so only this can wake a read.
+    import socket
+
+    # A TLS socket's own `shutdown` would let a later read return undecrypted bytes.
+    return _after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))
+
+
+@contextmanager
+def _after(seconds: float, interrupt: Callable[[], object]) -> Iterator[None]:
+    import threading
+
+    def attempt() -> None:
+        with suppress(Exception):  # The connection has just ended by itself.
+            interrupt()
+
+    timer = threading.Timer(seconds, attempt)
+    timer.start()
+    try:
+        yield
+    finally:
+        # Once the connection is back in its pool, it may be serving another request.
+        timer.cancel()
+        timer.join()

@@ -1,0 +1,168 @@
+"""What the sync and async drivers share: everything about a live stream but its I/O."""
+
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import TypedDict
+
+from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
+from deltawire._engine.decoder import Decoder
+from deltawire._exchange.deadlines import error_body
+from deltawire._exchange.summary import Summary, log_unknown_events, summarize
+from deltawire._http.sources import Body
+from deltawire._model.diagnosis import add_headers, read_error
+from deltawire._model.enums import Limits, ProtocolName, State
+from deltawire._model.errors import Interrupted, StreamDisconnected, StreamFailed
+from deltawire._model.result import Result
+
+_OUTPUT = (Delta, AudioDelta, ToolCallStarted)
+
+
+class Options(TypedDict, total=False):
+    """The options of every wrapper."""
+
+    limits: Limits | None
+    keep_text: bool
+    started_at: float | None
+    on_summary: Callable[[Summary], object] | None
+
+
+def closed_early() -> Interrupted:
+    """The cause for a stream whose reader closed it, or was cancelled."""
+    return Interrupted("closed_early", "the reader left before the end of the stream")
+
+
+class Tracker:
+    """Decodes one response, times it and gives the verdict."""
+
+    __slots__ = (
+        "_cause",
+        "_ended_at",
+        "_error_body",
+        "_on_summary",
+        "_started_at",
+        "body",
+        "closed",
+        "decoder",
+        "ending",
+        "first_delta",
+        "is_tap",
+        "lingers",
+    )
+
+    def __init__(
+        self,
+        protocol: ProtocolName | None,
+        is_tap: bool,
+        *,
+        limits: Limits | None = None,
+        keep_text: bool | None = None,
+        started_at: float | None = None,
+        on_summary: Callable[[Summary], object] | None = None,
+    ) -> None:
+        keep_text = not is_tap if keep_text is None else keep_text
+        self.decoder = Decoder(protocol, limits=limits, keep_text=keep_text)
+        self.is_tap = is_tap
+        self.body: Body | None = None
+        self.first_delta: float | None = None
+        self.ending: StreamEnded | None = None
+        self.lingers = self.closed = False
+        self._started_at = monotonic() if started_at is None else started_at
+        self._ended_at: float | None = None
+        self._on_summary = on_summary
+        self._cause: BaseException | None = None
+
+    @property
+    def refused(self) -> bool:
+        return self.body is not None and not 200 <= (self.body.status or 200) < 300
+
+    def attach(self, body: Body) -> Body:
+        self.body = body
+        if self.refused:
+            self._error_body = error_body(monotonic())
+        return body
+
+    def feeder(self) -> Callable[[bytes], list[Event]]:
+        return self._feed_error if self.refused else self.decoder.feed
+
+    def note(self, events: list[Event]) -> bool:
+        """See each batch up to the first delta, and the last. Say whether to stop reading."""
+        if self.first_delta is None and any(isinstance(event, _OUTPUT) for event in events):
+            self.first_delta = monotonic() - self._started_at
+        ending = events[-1]
+        if type(ending) is not StreamEnded:
+            return False
+        self.ending, self._ended_at = ending, monotonic()
+        if ending.error and self.body:
+            add_headers(ending.error, self.body.headers)
+        # When it is this side that finds fault, the upstream may have much more to say.
+        self.lingers = not self.refused and not (ending.error and ending.error.native is None)
+        return self.lingers or not self.is_tap
+
+    def end(self, cause: BaseException | None) -> list[Event]:
+        """The input has ended, or broken with this cause."""
+        self._cause = cause
+        events = self._fail() if self.refused else self.decoder.close(cause)
+        if events:
+            self.note(events)
+            self.lingers = False
+        return events
+
+    def finish(self) -> None:
+        """Settle a stream that was left early, and report on it."""
+        if self.ending is None:
+            self.end(closed_early())
+        log_unknown_events(self.decoder.result)
+        if self._on_summary:
+            self._on_summary(self.summary())
+
+    def raise_unless_completed(self) -> None:
+        if self.ending is None or self.ending.state is not State.COMPLETED:
+            result = self.decoder.result
+            failure = StreamFailed if result.state is State.FAILED else StreamDisconnected
+            raise failure(result) from self._cause
+
+    def summary(self) -> Summary:
+        body = self.body or Body(None)
+        return summarize(
+            self.decoder.result,
+            endpoint=body.endpoint,
+            status=body.status,
+            headers=body.headers,
+            time_to_first_delta=self.first_delta,
+            duration=(self._ended_at or monotonic()) - self._started_at,
+        )
+
+    def _feed_error(self, chunk: bytes) -> list[Event]:
+        if self.ending is not None:
+            return []
+        return self._fail() if self._error_body.add(chunk, monotonic()) else []
+
+    def _fail(self) -> list[Event]:
+        assert self.body is not None
+        return self.decoder.fail(read_error(bytes(self._error_body.data), self.body.status))
+
+
+class Tracked:
+    """What every stream and tap tells about itself, during and after its life."""
+
+    __slots__ = ("_tracker",)
+
+    _tracker: Tracker
+
+    @property
+    def result(self) -> Result:
+        """What has arrived so far."""
+        return self._tracker.decoder.result
+
+    @property
+    def summary(self) -> Summary:
+        return self._tracker.summary()
+
+    @property
+    def status(self) -> int | None:
+        """The HTTP status, if the source is a response."""
+        return self._tracker.body.status if self._tracker.body else None
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self._tracker.body.headers if self._tracker.body else {}

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, results, the neutral request and the base classes."""

@@ -1,0 +1,42 @@
+"""The marked envelope in which an issuer's opaque state crosses a foreign client.
+
+The state is the native JSON that its issuer wants back, whole:
+
+    messages    the `thinking` or `redacted_thinking` block
+    responses   the `reasoning` item
+    chat        {"reasoning_details": [...]}, or {"call_id": ..., "fields": {...}} for the extra
+                fields of one call, such as a thought signature
+"""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Any, NamedTuple
+
+from deltawire._core import dumps, loads
+
+MARK = "deltawire.v1."
+
+
+class Envelope(NamedTuple):
+    issuer: str
+    protocol: str
+    state: dict[str, Any]
+
+
+def seal(issuer: str, protocol: str, state: dict[str, Any]) -> str:
+    return MARK + urlsafe_b64encode(dumps([issuer, protocol, state])).decode()
+
+
+def is_sealed(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(MARK)
+
+
+def unseal(text: str) -> Envelope | None:
+    """Open a value that `is_sealed`; None means that it was damaged on its way."""
+    try:
+        content = loads(urlsafe_b64decode(text[len(MARK) :]))
+    except ValueError:
+        return None
+    match content:
+        case [str(issuer), str(protocol), dict(state)]:
+            return Envelope(issuer, protocol, state)
+    return None

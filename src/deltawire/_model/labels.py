@@ -1,0 +1,103 @@
+"""Which of an upstream's labels may be logged. A server can put the prompt in any of them.
+
+Length and spaces prove nothing: many scripts have no spaces, and `patient_has_hiv` looks like any
+code. So a code, type or name is kept only if it is made of the words that APIs use for them. Ids
+and model names cannot be listed, and are kept if they have the form of one.
+"""
+
+import re
+
+from deltawire._model.redaction import harmless
+
+MAX_LABEL_LENGTH = 128
+OMITTED = "(omitted)"
+
+_WORDS = frozenset(
+    """
+    abort aborted accepted access account active added after allowed already annotation annotations
+    api apply argument arguments array arrearage audio auth authentication authorization authorized
+    available bad balance base billing bio block blocked body broken budget busy cache cached call
+    calls canceled cancelled capacity changed charset chat chatcmpl check choice choices chunk
+    citation citations client closed cmpl code compaction complete completed completion concurrency
+    conflict connection container content context cost count created creation credentials credit
+    credits custom data deactivated deadline decoding decommissioned delta denied deployment
+    deprecated detail details dimensions disabled disconnected document done down download early
+    empty encoding end endpoint engine entity ephemeral error errors event events exceed exceeded
+    exceeds exception execution exhausted exists expired extra failed failure fetch field fields
+    file filter filtered fingerprint finish forbidden format found function gateway gen generation
+    geo grant hard header heartbeat hold host http id idle image implemented in incomplete index
+    inference input inspection insufficient internal interpreter invalid item json keepalive key
+    large left length limit limited limits list loading logprobs long malformed management many max
+    mcp media message messages metadata method min misalignment mismatch missing mode model
+    moderation msg name native network new no not null object of old on organization origin other
+    out output overflow overloaded param parameter parameters params parse part partial parts patch
+    pause payload payment pending per permission ping policy precondition prediction previous
+    processing profile progress project prompt protocol provider query queue queued quota ramp range
+    rate reached read reason reasoning redirect refusal refused region rejected req request requests
+    required residency resource resp response results role route safety schema search sequence
+    server service shell shutdown signature size slow small spend start state status stop storage
+    store stream string subject summary support supported system text thinking thread throttled
+    throttling tier time timeout timings to token tokens too tool tools total transcript turn type
+    unauthenticated unauthorized unavailable unexpected unknown unprocessable unsupported update
+    upstream url usage use user uses validation value values vector version violation warning web
+    window workspace
+    """.split()  # noqa: SIM905
+)
+_STEP = r"""\[(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)\]|\.?[^.\[]+|.+"""
+_PLAIN_STEP = r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}"
+_SPELT = r"[A-Z]+|[A-Z]?[a-z]+"  # as a word is, and random letters seldom are
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+"
+
+
+def as_term(text: str | None) -> str | None:
+    """An error's type or code, or the name of an event or field."""
+    if not text:
+        return None
+    if re.fullmatch(r"-?[0-9]{1,5}", text):
+        return text
+    if not re.fullmatch(r"[\w. -]{1,64}", text, re.ASCII):
+        return OMITTED
+    return text if all(word.lower() in _WORDS for word in re.findall(_WORD, text)) else OMITTED
+
+
+def as_id(text: str | None) -> str | None:
+    """An id: ASCII, with at most one word that is neither known nor hexadecimal."""
+    if not text:
+        return None
+    if not re.fullmatch(r"[\w.:=+/-]+", text, re.ASCII) or len(text) > MAX_LABEL_LENGTH:
+        return OMITTED
+    runs = [run.lower() for run in re.split(r"[\W_]+", text) if re.fullmatch(_SPELT, run)]
+    words = [run for run in runs if run not in _WORDS and run.strip("abcdef")]
+    return harmless(text) if len(words) <= 1 else OMITTED
+
+
+def as_model(text: str | None) -> str | None:
+    """A model's name or path. An `@` may open it or a version, but not make it an address."""
+    if not text:
+        return None
+    fits = len(text) <= MAX_LABEL_LENGTH and re.fullmatch(
+        r"@?[\w.:/\[\]+-]+(@[\w-]+)?", text, re.ASCII
+    )
+    return harmless(text) if fits else OMITTED
+
+
+def quotes(label: str, request: bytes, model: str) -> bool:
+    """Whether a label, or a telling word in it, is taken from a request for `model`."""
+    if label in (OMITTED, model):
+        return False
+    words = [word for word in re.findall(r"[A-Za-z0-9]+", label) if word.lower() not in _WORDS]
+    telling = [word for word in words if len(word) > 4 and word not in model]
+    if words and len(label) > 3:
+        # What holds a telling word is found by that word, which saves a search.
+        telling = telling or [label]
+    return any(word.encode() in request for word in telling)
+
+
+def as_path(path: str, in_reply: bool) -> str:
+    """A field's name is a peer's text, so only one that looks like a protocol's is kept."""
+
+    def shown(step: re.Match[str]) -> str:
+        is_foreign = in_reply and step[0][0] not in "$[" and as_term(step[0]) == OMITTED
+        return step[0] if re.fullmatch(_PLAIN_STEP, step[0], re.ASCII) and not is_foreign else "[?]"
+
+    return re.sub(_STEP, shown, path, flags=re.DOTALL)

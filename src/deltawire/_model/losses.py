@@ -1,0 +1,33 @@
+"""The record of something that a translation could not carry."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+LossCode = Literal[
+    # Of a request. `requests/policy.py` says what each means, and which are refused.
+    "unknown_field", "hint_dropped", "cache_breakpoint", "sampling", "default_added",
+    "reasoning_dropped", "reasoning_setting", "role_changed", "instruction_expired",
+    "attribution_dropped", "prefill", "reordered", "media_moved", "error_flag", "content_as_text",
+    "empty_content", "renamed", "tool_list_changed", "freeform_wrapped", "grammar",
+    "schema_changed", "number_rounded", "hosted_tool", "native_item", "state_handle", "file_id",
+    "media", "multiple_choices", "stop_sequences", "schema_not_enforced", "instruction_role",
+    "unpaired_call", "unpaired_result", "ambiguous_call_id", "invalid_arguments", "thinking_budget",
+    "legacy_functions", "constraint",
+    # Of a reply.
+    "native_part", "citations", "logprobs", "audio", "phase", "caller", "further_choice",
+    "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
+    "extra_arguments", "refusal_as_text", "native_event", "native_field", "usage_detail",
+    "usage_unknown", "conflicting_text", "conflicting_field", "unread_line", "opaque_state",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """`path` points into the source, `code` is stable, and `detail` never quotes content."""
+
+    path: str
+    code: LossCode
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.code} at {self.path}" + (f": {self.detail}" if self.detail else "")

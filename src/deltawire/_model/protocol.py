@@ -1,0 +1,52 @@
+"""The record by which a protocol describes itself, and the table of those that are registered.
+
+Code outside `_protocols` asks a record, and never compares a protocol's name. Whatever only some
+programs need stands behind a function, so that one which only decodes does not import it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from deltawire._model.enums import ProtocolName
+
+if TYPE_CHECKING:
+    from deltawire._model.replies.decoder import ProtocolDecoder
+    from deltawire._model.replies.encoder import Encoder
+    from deltawire._model.requests.rules import RequestRules
+
+
+class Endpoint(NamedTuple):
+    """Where a protocol is served, and the headers that it asks for."""
+
+    path: str
+    # From the path of a base URL to the root of the API, as the vendor's SDK does it.
+    root: Callable[[str], str]
+    key_header: Callable[[str], dict[str, str]]
+    fixed_headers: Mapping[str, str] = {}
+    # The only headers of a client that go upstream, and only to one of its own protocol.
+    feature_headers: tuple[str, ...] = ()
+    models_query: str = ""
+
+
+class WireProtocol(NamedTuple):
+    """All that the rest of the library knows about one protocol."""
+
+    name: ProtocolName
+    endpoint: Endpoint
+    decoder: "type[ProtocolDecoder]"
+    encoder: "Callable[[], type[Encoder[Any]]]"
+    requests: "Callable[[], RequestRules]"
+
+
+class Registry(dict[str, WireProtocol]):
+    """The protocols by name, in the order in which detection tries them."""
+
+    def register(self, protocol: WireProtocol) -> None:
+        self[protocol.name] = protocol
+
+    def __missing__(self, name: str) -> WireProtocol:
+        raise ValueError(f"unknown protocol {name!r}: use {', '.join(map(repr, self))}")
+
+
+# `_protocols` fills it. It stands here because the base classes ask about a reply's source.
+PROTOCOLS = Registry()

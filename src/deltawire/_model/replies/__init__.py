@@ -1,0 +1,1 @@
+"""The base classes of decoders and encoders, and the rules for what a client is shown."""

@@ -1,0 +1,160 @@
+"""What the writer of one reply knows: both protocols, the caller's options and the losses."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, TypedDict
+
+from deltawire._core import Part, Usage
+from deltawire._model.enums import ProtocolName, StopReason
+from deltawire._model.errors import ErrorInfo, ErrorKind
+from deltawire._model.losses import Loss, LossCode
+from deltawire._model.protocol import PROTOCOLS
+from deltawire._model.replies.decoder import Json
+from deltawire._model.replies.native_fields import NativeFields
+from deltawire._model.result import Result
+
+# How each choice ends for the client.
+Stops = dict[int, StopReason]
+
+
+class CallNames(Protocol):
+    """Undoes what converting the request did to ids and tool names."""
+
+    def client_id(self, upstream_id: str, /) -> str: ...
+
+    def client_tool(self, upstream_name: str, /) -> tuple[str, str | None, bool]: ...
+
+    def client_item(self, upstream_name: str, /) -> str | None: ...
+
+
+class ReplyOptions(TypedDict, total=False):
+    """The options of every translator, encoder and writer of whole responses."""
+
+    issuer: str | None
+    calls: CallNames | None
+    model: str | None
+    include_usage: bool
+    request: Json | None
+    response_id: Callable[[str | None], str] | None
+
+
+class ReplyFormat(NamedTuple):
+    """All that the shared code asks about the client's protocol. Each `reply` module has one."""
+
+    name: ProtocolName
+    response_body: Callable[["ReplyContext", Result, Iterable[Part], Stops], Json]
+    error_body: Callable[[ErrorInfo], Json]
+    # Whether some JSON is opaque state that the protocol's writer can send as it is.
+    is_state: Callable[[Json], bool]
+    native: NativeFields = NativeFields()
+    # How a frame begins if the protocol's clients take it for a failure without our help.
+    failure_frame: bytes = b"event: error"
+    # What stands before an event's number, in a protocol that numbers them.
+    sequence_key: bytes | None = None
+    # Given the client's request: whether it takes several answers, and whether it wants JSON.
+    takes_choices: Callable[[Json | None], bool] = lambda request: False
+    wants_json: Callable[[Json], bool] = lambda request: False
+    # Whether the client would run a native part, as it does a call.
+    is_native_call: Callable[[object], bool] = lambda native: False
+    # Whether a stop reason that has no neutral form passes within the protocol.
+    keeps_raw_stop: bool = True
+
+
+class Untranslatable(Exception):
+    """The reply cannot be shown honestly, so the client gets this failure instead."""
+
+    def __init__(self, code: str, message: str) -> None:
+        self.error = ErrorInfo(ErrorKind.SERVER, message, retryable=True, code=code)
+
+
+class ReplyContext:
+    """One reply's settings, and the record of what its client was not shown."""
+
+    __slots__ = (
+        "calls",
+        "format",
+        "include_usage",
+        "is_native",
+        "issuer",
+        "losses",
+        "model",
+        "request",
+        "response_id",
+        "shown_fields",
+        "source",
+        "target",
+    )
+
+    def __init__(
+        self,
+        source: str | None,
+        format: ReplyFormat,
+        *,
+        issuer: str | None = None,
+        calls: CallNames | None = None,
+        model: str | None = None,
+        include_usage: bool = True,
+        request: Json | None = None,
+        response_id: Callable[[str | None], str] | None = None,
+    ) -> None:
+        if request is not None and not isinstance(request, dict):
+            raise TypeError(f"request must be a dict, not {type(request).__name__}")
+        if response_id is not None and not callable(response_id):
+            raise TypeError("response_id must be a function of the upstream's id")
+        self.format = format
+        self.target = format.name
+        self.set_source(source)
+        self.issuer = issuer
+        self.calls = calls
+        self.model = model
+        self.include_usage = include_usage
+        self.request = request
+        self.response_id = response_id
+        self.losses: dict[tuple[str, str], Loss] = {}
+        self.shown_fields: tuple[str, ...] = ()  # of a foreign response's native ones
+
+    def set_source(self, source: str | None) -> None:
+        self.source = source
+        self.is_native = source == self.target  # the source's native data suits the client
+
+    @property
+    def source_fields(self) -> NativeFields:
+        """What the upstream's native data holds."""
+        return PROTOCOLS[self.source or self.target].encoder().format.native
+
+    def reply_id(self, upstream_id: str | None, prefix: str) -> str:
+        if self.response_id is not None:
+            return self.response_id(upstream_id)
+        return upstream_id or prefix + os.urandom(12).hex()
+
+    def lose(self, where: int | str, code: LossCode, detail: str) -> None:
+        """Report a loss once. A number stands for the part with that index."""
+        path = f"parts[{where}]" if isinstance(where, int) else where
+        if (path, code) not in self.losses:
+            self.losses[path, code] = Loss(path, code, detail)
+
+    def lose_form(self, index: int, code: LossCode) -> None:
+        self.lose(index, code, f"{self.target} has no form for this {self.source} data")
+
+    def lose_event(self, name: str) -> None:
+        # The bound keeps a stream of ever new event types from growing the report without end.
+        name = name[:64] if len(self.losses) < 256 else "..."
+        self.lose(f"events[{name!r}]", "native_event", "the event has no known form")
+
+    def required_counts(self, usage: Usage) -> tuple[int, int]:
+        """The input and output counts, for a place where the protocol cannot leave them out."""
+        if usage.input_tokens is None or usage.output_tokens is None:
+            self.lose("usage", "usage_unknown", "a count that never came is shown as 0")
+        return usage.input_tokens or 0, usage.output_tokens or 0
+
+    def all_losses(self, decoded: Iterable[Loss], native: Json | None, usage: Usage) -> list[Loss]:
+        """Add the response's own fields and counts, which are only worth finding when asked for."""
+        losses = [*self.losses.values(), *decoded]
+        detail = f"{self.target} has no such field"
+        fields = self.source_fields
+        for name in fields.in_response(native or {}, self.is_native):
+            if name not in self.shown_fields:
+                losses.append(Loss(name[:64], fields.codes.get(name, "native_field"), detail))
+        if not self.is_native:
+            losses += [Loss(path, "usage_detail", detail) for path in fields.unshown_usage(usage)]
+        return losses

@@ -1,0 +1,156 @@
+"""What the three decoders share: errors in any shape, and frames that mean nothing to them."""
+
+import re
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from deltawire._core import Assembler, ShapeRule, loads
+from deltawire._model.diagnosis import error_in_event, is_error
+from deltawire._model.enums import ProtocolName, StopReason
+from deltawire._model.errors import MalformedReply
+from deltawire._model.heartbeats import HEARTBEAT_FIELDS, HEARTBEATS
+from deltawire._model.replies.values import name_of, report_unread
+
+Json = dict[str, Any]
+
+DONE = b"[DONE]"
+_PING = {"type": "ping"}
+# After any other stop, the last thing that the model wrote may be unfinished.
+WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
+_PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
+_FAILURE = r"(?i)error|fail|abort|cancel|malformed|insufficient_system_resource"
+# For a frame that changed nothing, so that the learned shapes still hold.
+NO_EFFECT = ShapeRule()
+
+
+def as_object(value: Any) -> Json:
+    """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
+    return value if type(value) is dict else {}
+
+
+def names_failure(reason: str) -> bool:
+    """Whether a stop reason says that the server broke down, and not that the model stopped."""
+    return re.search(_FAILURE, reason) is not None
+
+
+class ProtocolDecoder:
+    """Tells the assembler what each frame of one protocol means.
+
+    The core calls these methods, and fails the stream if one raises `MalformedReply`.
+    A method that returns a ProtocolDecoder hands the stream over to it.
+    """
+
+    __slots__ = ("stream",)
+
+    protocol: ClassVar[ProtocolName | None] = None
+    event_prefixes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+
+    def read(self, payload: Json, event: str) -> "ShapeRule | ProtocolDecoder | None":
+        """Read a frame that holds a JSON object.
+
+        Return a rule if this frame, sent again with another string, would only append that string.
+        """
+        raise NotImplementedError
+
+    def read_response(self, response: Json) -> "ProtocolDecoder | None":
+        """Read a whole response, sent in place of events."""
+        raise NotImplementedError
+
+    def read_captured(self, usage: Json) -> None:
+        """Apply a usage object."""
+        raise NotImplementedError
+
+    def read_done(self) -> "ProtocolDecoder | None":
+        """Read `[DONE]`, which ends only the Chat protocol."""
+        return None
+
+    def read_end(self) -> None:
+        """The input ended between frames. Unless this completes the stream, it is disconnected."""
+
+    def has_event(self, name: str) -> bool:
+        """Whether an event's name is of the protocol's own kind."""
+        return name.startswith(self.event_prefixes)
+
+    def is_sentinel(self, data: bytes) -> bool:
+        return data == DONE
+
+    def read_text(self, data: bytes, event: str) -> "ProtocolDecoder | None":
+        """Read a frame whose data is not a JSON object."""
+        if data == DONE:
+            return self.read_done()
+        if event == "error":
+            self.fail(data)
+        elif data in (b"", b"null") or event in HEARTBEATS:
+            pass
+        elif event and event != "message" and not self.has_event(event):
+            self.stream.add_unknown_event(None, event, data.decode(errors="replace"))
+        else:
+            try:
+                value = loads(data)
+            except ValueError:
+                raise MalformedReply("a frame is not valid JSON") from None
+            if not (isinstance(value, list) and value and is_error(as_object(value[0]))):
+                raise MalformedReply(f"a frame holds a JSON {type(value).__name__}, not an object")
+            self.fail(value)
+        return None
+
+    def read_fields(self, lines: bytes) -> None:
+        """Read the lines of a frame that SSE does not define. Some servers put errors there."""
+        for line in lines.splitlines():
+            if line.startswith(b"error:"):
+                self.stream.quirk("error_as_sse_field")
+                return self.fail(line[6:])
+        with suppress(ValueError):
+            value = loads(lines)
+            payload = value[0] if isinstance(value, list) and value else value
+            if isinstance(payload, dict) and is_error(payload):
+                self.stream.quirk("error_outside_frame")
+                return self.fail(value)
+        if b"data:" in lines or b'{"' in lines:
+            # Skipping a frame could leave arguments that are still valid, and mean something else.
+            raise MalformedReply("a frame is damaged: its data is not on a data line")
+        if self.stream.started and re.search(_PROXY_ERROR, lines):
+            # A proxy that loses its upstream may say so in plain text, and then end as if whole.
+            return self.fail(lines)
+        self.stream.quirk("unknown_sse_field")
+        self.stream.lose("events", "unread_line", "a line that is no part of an event was skipped")
+
+    def read_document(self, document: Any) -> "ProtocolDecoder | None":
+        """Read a body that is not an event stream: parsed JSON, or the bytes of anything else."""
+        if isinstance(document, bytes) and not document.startswith(b"<"):
+            raise MalformedReply("the body is neither an event stream nor valid JSON")
+        if isinstance(document, dict) and (self.is_response(document) or not is_error(document)):
+            self.stream.quirk("json_body")
+            return self.read_response(document)
+        self.fail(document)
+        return None
+
+    @staticmethod
+    def is_response(document: Json) -> bool:
+        """Whether this is a whole response of the reader's protocol."""
+        return False
+
+    def refuse_document(self, document: Json) -> None:
+        if "message" not in document:
+            raise MalformedReply(f"the body is JSON, but not a {self.protocol or 'known'} response")
+        self.fail(document)
+
+    def read_foreign(self, kind: str, payload: Json, event: str) -> None:
+        """Read a frame that is none of the protocol's own events."""
+        if payload == _PING and event != "error":
+            return
+        if is_error(payload, event):
+            self.fail(payload)
+        elif self.is_response(payload) and not self.stream.parts:
+            self.stream.quirk("response_in_frame")
+            self.read_response(payload)
+        elif payload and name_of(kind, "type") not in HEARTBEATS:
+            self.stream.add_unknown_event(None, kind or "unnamed", payload)
+        else:
+            report_unread(self.stream, payload, HEARTBEAT_FIELDS, "events[]")
+
+    def fail(self, body: Any) -> None:
+        self.stream.fail(error_in_event(body))

@@ -1,0 +1,187 @@
+"""The one rule for what a client is shown of a reply, and for how its turn ends.
+
+Streams ask it event by event, and whole responses through `whole_reply`. Whatever it holds back,
+it reports.
+"""
+
+from collections.abc import Iterable
+
+from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
+from deltawire._model.enums import PartKind, State, StopReason
+from deltawire._model.losses import LossCode
+from deltawire._model.replies.context import ReplyContext, Stops, Untranslatable
+from deltawire._model.replies.decoder import WHOLE_STOPS
+from deltawire._model.result import Result
+
+Ending = StreamEnded | Result
+
+# A stop reason that withdraws the turn's calls without being a refusal. Proxies pass it on.
+SCHEMA_FAILURE = "schema_enforcement_failed"
+_NO_STOP = (None, None)
+_NATIVE, _AUDIO = PartKind.NATIVE, PartKind.AUDIO
+
+
+class Visibility:
+    """Follows one reply's parts and calls."""
+
+    __slots__ = ("_completed", "_context", "_dropped", "adopted", "revoked", "takes_choices")
+
+    def __init__(self, context: ReplyContext) -> None:
+        self._context = context
+        self._completed: set[int] = set()  # the choices that have such a call
+        self._dropped: set[int] = set()
+        self.takes_choices = context.format.takes_choices(context.request)
+        self.adopted = 0  # the choice whose calls a client of one answer is shown
+        self.revoked: tuple[int, ...] = ()  # the choices whose stop has withdrawn their calls
+
+    def shows_choice(self, choice: int) -> bool:
+        if choice and not self.takes_choices:
+            self._context.lose(f"choices[{choice}]", "further_choice", "the client takes only one")
+            return False
+        return True
+
+    def shows_part(self, part: Part | PartStarted) -> bool:
+        """Whether the client can be shown a part that is no call."""
+        context, kind = self._context, part.kind
+        if part.choice and not self.shows_choice(part.choice):
+            return False
+        if context.is_native:
+            return True
+        if kind is _NATIVE or kind is _AUDIO:
+            return lose_part(context, part.index, kind, part.raw_kind)
+        request = context.request
+        is_aside = request and part.native and context.source_fields.is_commentary(part.native)
+        if request and is_aside and context.format.wants_json(request):
+            context.lose(part.index, "commentary", "it would spoil the structured answer")
+            return False
+        return True
+
+    def shows_data(self, index: int, code: LossCode) -> bool:
+        """Whether the client can be shown a part's citations or logprobs."""
+        if not self._context.is_native:
+            self._context.lose_form(index, code)
+        return self._context.is_native
+
+    def end_part(self, part: Part) -> None:
+        """Report the native fields that the client misses of a part that it is shown."""
+        context, native = self._context, part.native
+        # An envelope carries the whole of a part's state.
+        if native and native is not part.opaque and isinstance(native, dict):
+            fields = context.source_fields
+            for name in fields.in_part(native, context.is_native):
+                context.lose_form(part.index, fields.codes.get(name, "native_field"))
+
+    def cut_part(self, part: Part) -> None:
+        detail = f"the {str(part.raw_kind)[:64]!r} did not complete"
+        self._context.lose(part.index, "dropped_call", detail)
+
+    def complete_call(self, call: ToolCall) -> None:
+        self._completed.add(call.choice)
+        if call.native:
+            self.end_part(call)
+
+    def drop_call(self, call: ToolCall) -> None:
+        self._dropped.add(call.choice)
+        self._context.lose(call.index, "dropped_call", f"the call did not complete: {call.reason}")
+
+    def revoke_call(self, index: int) -> None:
+        self._context.lose(index, "dropped_call", "the way that the turn ended withdrew the call")
+
+    def adopt(self, choices_with_calls: Iterable[int]) -> None:
+        """Pick the choice whose calls a client of one answer gets.
+
+        Some servers put a turn's text in one choice and its calls in the next. Where several have
+        calls they are alternatives, and running them all would repeat the effect.
+        """
+        self.adopted = min((*choices_with_calls, *self._completed, *self._dropped), default=0)
+
+    def settle(self, ending: Ending) -> Stops:
+        """How each choice of a completed stream ends for the client, and which are revoked."""
+        reason, raw, further = ending.stop_reason, ending.raw_stop_reason, ending.further_stops
+        if self.adopted and (reason is None or reason in WHOLE_STOPS):
+            reason, raw = (further or {}).get(self.adopted, _NO_STOP)
+        stops = {0: self._stop(self.adopted, reason, raw)}
+        if further or self.takes_choices:
+            for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
+                if self.shows_choice(choice):
+                    stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
+        return stops
+
+    def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:
+        """Nothing unfinished ends as a normal stop."""
+        context = self._context
+        if reason is None or reason in WHOLE_STOPS:
+            if choice in self._dropped:
+                message = "the upstream sent a tool call that is cut or invalid"
+                raise Untranslatable("broken_tool_call", message)
+            return StopReason.TOOL_CALLS if choice in self._completed else StopReason.STOP
+        breaks_schema = (raw or "").lower() == SCHEMA_FAILURE
+        # A token limit revokes nothing: it cut what came last, and an earlier call is whole.
+        if reason is StopReason.CONTENT_FILTER or breaks_schema:
+            self.revoked += (choice,)
+        passes_raw = context.is_native and context.format.keeps_raw_stop
+        has_calls = choice in self._completed or choice in self._dropped
+        if breaks_schema and has_calls and not passes_raw:
+            # Chat cannot take back the call's deltas, and a token limit would not disown them.
+            raise Untranslatable(
+                SCHEMA_FAILURE, "the upstream withdrew a call that broke its schema"
+            )
+        if reason in (StopReason.LENGTH, StopReason.CONTENT_FILTER):
+            return reason
+        if not passes_raw:
+            code: LossCode = "pause_turn" if reason is StopReason.PAUSE else "stop_reason"
+            context.lose("stop_reason", code, "the upstream's reason is shown as a token limit")
+        return StopReason.LENGTH
+
+    def whole_reply(self, result: Result) -> tuple[list[Part], Stops]:
+        """The parts of a completed result that the client is shown, and its stops."""
+        if result.further_stops and not self.takes_choices:
+            self.adopt(part.choice for part in result.parts if isinstance(part, ToolCall))
+        parts = list(filter(self._shows_whole, result.parts))
+        for name in result.unknown_events:
+            self._context.lose_event(name)
+        stops = self.settle(result)
+        if self.revoked:
+            revoked = {p.index for p in parts if p.choice in self.revoked and self.is_runnable(p)}
+            for index in sorted(revoked):
+                self.revoke_call(index)
+            parts = [part for part in parts if part.index not in revoked]
+        return parts, stops
+
+    def is_runnable(self, part: Part) -> bool:
+        """Whether a client would act on a part: a call, or a native one such as a shell call."""
+        return isinstance(part, ToolCall) or (
+            part.kind is _NATIVE and self._context.format.is_native_call(part.native)
+        )
+
+    def _shows_whole(self, part: Part) -> bool:
+        if isinstance(part, ToolCall):
+            if part.choice and not (self.shows_choice(part.choice) or part.choice == self.adopted):
+                return False
+            if part.reason:
+                if not part.duplicate:
+                    self.drop_call(part)
+                return False
+            self.complete_call(part)
+        elif not self.shows_part(part):
+            return False
+        elif part.state is not State.COMPLETED:
+            self.cut_part(part)
+            return False
+        elif part.native:
+            self.end_part(part)
+        if not self._context.is_native:
+            if part.annotations:
+                self.shows_data(part.index, "citations")
+            if part.has_logprobs:
+                self.shows_data(part.index, "logprobs")
+        return True
+
+
+def lose_part(context: ReplyContext, index: int, kind: PartKind, raw_kind: str | None) -> bool:
+    """Report a native or audio part that has no place. It is not shown, so this returns False."""
+    if kind is _AUDIO:
+        context.lose(index, "audio", f"{context.target} cannot show audio or its transcript")
+    else:
+        context.lose(index, "native_part", f"{context.target} cannot show {str(raw_kind)[:64]!r}")
+    return False

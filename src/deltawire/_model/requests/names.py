@@ -1,0 +1,102 @@
+"""Call ids and tool names that fit the target, and the way back to the client's own."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass, field
+from hashlib import blake2s
+
+from deltawire._model.requests.neutral import Tool
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+_NOT_WORD = re.compile(r"[^A-Za-z0-9_-]").sub
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+# The namespace in which OpenAI's models see plain functions, so it may be left out.
+_DEFAULT_NAMESPACE = "functions"
+
+
+def substitute(original: str, stem: str, length: int, taken: Container[str], salt: int) -> str:
+    """`stem`, filled up to `length` with a hash of `original`, and not among `taken`.
+
+    `salt` must grow with `taken`: many copies of one id then cost two hashes each.
+    """
+    attempt = 0
+    while True:
+        seed = f"{attempt}:{original}".encode(errors="surrogatepass")
+        digest = blake2s(seed).digest() * (length // 32 + 1)
+        candidate = stem + "".join([_DIGITS[byte % 62] for byte in digest[: length - len(stem)]])
+        if candidate not in taken:
+            return candidate
+        attempt = max(attempt, salt) + 1
+
+
+@dataclass(slots=True)
+class Names:
+    """What one conversion renamed, and every call id that its history holds."""
+
+    tools: dict[str, Tool] = field(default_factory=dict)  # by the upstream's name
+    upstream_names: dict[tuple[str | None, str], str] = field(default_factory=dict)
+    unchanged: set[str] = field(default_factory=set)
+    wraps_freeform: bool = False
+    upstream_ids: set[str] = field(default_factory=set)
+    client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
+
+    def define(self, tools: list[Tool]) -> None:
+        """Name every tool. Those that need no change come first, so that they keep theirs."""
+        others = []
+        for tool in tools:
+            if tool.namespace is None and _VALID_NAME(tool.name):
+                self.unchanged.add(tool.name)
+                self.tools[tool.name] = tool
+                self.upstream_names[None, tool.name] = tool.name
+            else:
+                others.append(tool)
+        for tool in others:
+            self._add(tool)
+
+    def upstream_name(self, name: str, namespace: str | None = None, freeform: bool = False) -> str:
+        """The name for a call or choice, whether or not its tool is still defined."""
+        known = self.upstream_names
+        found = known.get((namespace, name))
+        # Responses gives a deferred function its own name as a namespace.
+        if found is None and namespace in (None, name, _DEFAULT_NAMESPACE):
+            found = known.get((None, name)) or known.get((_DEFAULT_NAMESPACE, name))
+        return found or self._add(Tool(name, namespace=namespace, freeform=freeform))
+
+    def _add(self, tool: Tool) -> str:
+        name = tool.name
+        if tool.namespace and (tool.namespace != _DEFAULT_NAMESPACE or name in self.tools):
+            name = f"{tool.namespace[:64]}__{name}"
+        if name in self.tools or not _VALID_NAME(name):
+            stem = _NOT_WORD("_", name[:55]) + "_"
+            name = substitute(name, stem, len(stem) + 8, self.tools, len(self.tools))
+        self.tools[name] = tool
+        self.upstream_names[tool.namespace, tool.name] = name
+        return name
+
+
+class Calls:
+    """Gives the calls of one reply the ids and names that the client knows."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._used = names.upstream_ids.union(names.client_ids.values())
+
+    def client_id(self, upstream_id: str) -> str:
+        """The same id, unless the conversation has used it: clients drop or confuse repeats."""
+        issued = upstream_id
+        if not issued or issued in self._used:
+            issued = substitute(upstream_id, "call_", 29, self._used, len(self._used))
+        self._used.add(issued)
+        return issued
+
+    def client_tool(self, upstream_name: str) -> tuple[str, str | None, bool]:
+        """The client's name and namespace, and whether the input is wrapped as `input`."""
+        tool = self._names.tools.get(upstream_name)
+        if tool is None:
+            return upstream_name, None, False
+        return tool.name, tool.namespace, tool.freeform and self._names.wraps_freeform
+
+    def client_item(self, upstream_name: str) -> str | None:
+        """The item type that the client expects in place of a function call, if any."""
+        tool = self._names.tools.get(upstream_name)
+        return tool.call_item if tool else None

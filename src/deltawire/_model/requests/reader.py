@@ -1,0 +1,180 @@
+"""What every reader stands on: checked access to fields, and the request being built."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count, repeat
+from typing import Any, TypeVar
+
+from deltawire._model.envelopes import Envelope, is_sealed
+from deltawire._model.losses import LossCode
+from deltawire._model.requests.neutral import (
+    Content,
+    Instruction,
+    Json,
+    Media,
+    Path,
+    Reasoning,
+    Request,
+    Scope,
+)
+from deltawire._model.requests.policy import LossReport, quoted, type_name
+from deltawire._model.requests.profile import SAMPLING_FIELDS
+from deltawire._model.requests.state import open_envelope
+
+T = TypeVar("T")
+
+
+class RequestReader:
+    """Each protocol's reader extends this with a `read` that fills `request`.
+
+    A long history is mostly text, calls and results, and a method call costs more than reading
+    one of their fields. So readers test those in line, and come here for the rest and for errors.
+    """
+
+    protocol: str
+    vendor: str
+    text_types: tuple[str, ...] = ("text",)
+
+    def __init__(self, report: LossReport) -> None:
+        self.report = report
+        self.request = Request(vendor=self.vendor)
+        self.items = self.request.items
+
+    def read(self, body: Json) -> Request:
+        raise NotImplementedError
+
+    def indispensable_tools(self) -> set[str]:
+        """After `read`: the paths of the dropped tools that no `allow` can do without."""
+        return set()
+
+    def need(self, source: Json, key: str, kind: type[T], path: Path) -> T:
+        value = source.get(key)
+        if isinstance(value, kind):
+            return value
+        raise self.report.malformed((path, key), type_name(kind), value)
+
+    def need_strings(self, source: Json, path: Path, *keys: str) -> None:
+        for key in keys:
+            self.need(source, key, str, path)
+
+    def maybe(self, source: Json, key: str, kind: type[T], path: Path) -> T | None:
+        value = source.get(key)
+        if value is None or (isinstance(value, kind) and (kind is bool or type(value) is not bool)):
+            return value
+        raise self.report.malformed((path, key), type_name(kind), value)
+
+    def one_of(self, source: Json, key: str, choices: tuple[str, ...], path: Path) -> str:
+        value = source.get(key)
+        if isinstance(value, str) and value in choices:
+            return value
+        raise self.report.malformed((path, key), f"one of {', '.join(choices)}", value)
+
+    def objects(
+        self, values: Any, path: Path, expected: str = "an array"
+    ) -> Iterator[tuple[Json, Path]]:
+        """Each object of an array, with its path."""
+        if not isinstance(values, list):
+            raise self.report.malformed(path, expected, values)
+        if not all(map(isinstance, values, repeat(dict))):
+            index = [isinstance(value, dict) for value in values].index(False)
+            raise self.report.malformed((path, index), "an object", values[index])
+        return zip(values, zip(repeat(path), count()), strict=False)
+
+    def content(self, value: Any, path: Path) -> Content:
+        if isinstance(value, str):
+            return value
+        if type(value) is list and len(value) == 1 and type(only := value[0]) is dict:
+            text = only.get("text")
+            if len(only) == 2 and type(text) is str and only.get("type") in self.text_types:
+                return text
+        parts: list[str | Media] = []
+        for source, at in self.objects(value, path, "a string or an array"):
+            self.part(source, at, parts)
+        return parts
+
+    def part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
+        """Add what one content part holds to `parts`."""
+        raise NotImplementedError
+
+    def instruction(self, content: Content, role: str, scope: Scope, path: Path) -> None:
+        if not isinstance(content, str):
+            for part in content:
+                if isinstance(part, Media):
+                    self.report.note(part.path, "media", "an instruction holds only text")
+            content = [part if isinstance(part, str) else marker(part) for part in content]
+        if content:
+            self.items.append(Instruction(content, role, scope, path))
+        elif content == "" and scope != Scope.GLOBAL:
+            self.report.note(path, "empty_content")
+
+    def reasoning(self, text: str, carrier: object, native: Json, path: Path) -> None:
+        """Add reasoning whose `carrier` field holds an envelope, native state or nothing."""
+        envelope = None
+        if isinstance(carrier, str) and is_sealed(carrier):
+            envelope = open_envelope(carrier, path, self.report)
+        elif carrier:
+            envelope = Envelope(self.protocol, self.protocol, native)
+        if text or envelope:
+            self.items.append(Reasoning(text, envelope, path))
+
+    def foreign(self, source: Json, path: Path, code: LossCode = "native_item") -> None:
+        """Refuse a tool, item or block whose type no other protocol has."""
+        self.report.note(path, code, f"the type {quoted(self.need(source, 'type', str, path))}")
+
+    def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
+        value = self.maybe(source, key, kind, path)
+        if value is not None:
+            self.set(name, value, (path, key))
+
+    def set(self, name: str, value: object, path: Path) -> None:
+        setattr(self.request, name, value)
+        self.request.paths[name] = path
+
+    def overrule(self, name: str, value: object, path: Path, code: LossCode) -> None:
+        """Set what a request can say in two places, and report the other if they disagree."""
+        if getattr(self.request, name) not in (None, value):
+            self.report.note(self.request.path_of(name), code, "another field overrides it")
+        self.set(name, value, path)
+
+    def hint(self, name: str, source: Json, key: str, path: Path = ()) -> None:
+        if source.get(key) not in (None, {}):
+            self.request.hints[name] = source[key]
+            self.request.paths[name] = (path, key)
+
+    def stop(self, body: Json, key: str) -> None:
+        value = body.get(key)
+        sequences = [value] if isinstance(value, str) else self.maybe(body, key, list, ()) or []
+        for index, sequence in enumerate(sequences):
+            if not isinstance(sequence, str):
+                raise self.report.malformed((key, index), "a string", sequence)
+        self.set("stop", sequences, key)
+
+    def top_level(
+        self,
+        body: Json,
+        known: Collection[str],
+        hints: Collection[str],
+        refused: Mapping[str, LossCode],
+    ) -> None:
+        """Read the fields that all protocols share, and report those that no reader uses."""
+        self.setting("model", body, "model", str)
+        self.setting("stream", body, "stream", bool)
+        rest = {}
+        for key, value in body.items():
+            if key in known or key in ("model", "stream") or value is None:
+                continue
+            if key in SAMPLING_FIELDS:
+                if key == "logit_bias":
+                    self.need(body, key, dict, ())
+                elif isinstance(value, bool) or not isinstance(value, int | float):
+                    raise self.report.malformed(key, "a number", value)
+                self.request.sampling[key] = value
+            elif key not in refused:
+                rest[key] = value
+            elif value not in (False, [], ""):
+                self.report.note(key, refused[key])
+        self.report.unread(rest, (), (), hints)
+
+
+def marker(media: Media) -> str:
+    """What the model reads in place of media, so that it knows what it has not seen."""
+    return f"[{media.kind} omitted]"

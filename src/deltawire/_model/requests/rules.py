@@ -1,0 +1,68 @@
+"""The half of a protocol's record that concerns requests."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from deltawire._model.losses import Loss
+from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.reader import RequestReader
+from deltawire._model.requests.state import StateFilter
+from deltawire._model.requests.writer import RequestWriter
+from deltawire._model.turns import Turns
+
+
+class IdLock(Protocol):
+    """Ties an upstream's ids to the client that received them."""
+
+    is_shared: bool
+
+    def lock(self, bare: str, /) -> str: ...
+
+    def unlock(self, shown: str, /) -> str | None: ...
+
+    def is_locked(self, shown: str, /) -> bool: ...
+
+
+class Chaining(NamedTuple):
+    """For a protocol whose requests can name an earlier response in place of the history."""
+
+    previous_field: str
+    is_stored: Callable[[Json], bool]
+    with_history: Callable[[Json, Sequence[Json], LossReport], Json]
+    # From a request, its history and its response to all that the next request stands on.
+    transcript: Callable[[Json, Sequence[Json], Json], list[Json]]
+    # The whole response, from the data of a stream's last event.
+    final_response: Callable[[Json], Json]
+    lock_reply: Callable[[object, IdLock], None]
+    # Raises `NotOwned` for an id that the client does not own.
+    unlock_request: Callable[[Json, IdLock], Json]
+
+
+class Capabilities(NamedTuple):
+    """The features of the capability matrix that do not simply cross, separated by spaces."""
+
+    absent: str = ""
+    lossy_from: str = ""
+    unsupported_from: str = ""
+    lossy_to: str = ""
+    unsupported_to: str = ""
+
+
+class RequestRules(NamedTuple):
+    """How a protocol's requests are read, written, continued and relayed."""
+
+    reader: type[RequestReader]
+    writer: type[RequestWriter]
+    turns: Turns
+    capabilities: Capabilities = Capabilities()
+    # For a body that stays in its protocol: a shallow copy without other issuers' state.
+    filter_state: Callable[[Json, StateFilter], Json] = lambda body, _: body.copy()
+    # A client can forge an envelope, so its content must have the shape of reasoning.
+    is_state: Callable[[Json], bool] = lambda state: False
+    wants_usage: Callable[[Json], bool] = lambda body: True
+    offers_hosted_tool: Callable[[Json], bool] = lambda body: False
+    shows_hosted_call: Callable[[bytes], object] = lambda reply: False
+    # Given a body and whether its reply would be translated: why a relay could not deliver that.
+    relay_obstacle: Callable[[Json, bool], Loss | str | None] = lambda body, translated: None
+    chaining: Chaining | None = None

@@ -1,0 +1,115 @@
+"""JSON Schemas: what each vendor can enforce, and rewrites that copy only what they change."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from deltawire._model.losses import LossCode
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.policy import LossReport
+
+MAX_DEPTH = 200
+
+_SCHEMA_TABLES = frozenset(["properties", "patternProperties", "$defs", "definitions"])
+_SCHEMA_HOLDERS = frozenset(
+    ["items", "prefixItems", "additionalProperties", "contains", "propertyNames", "not"]
+) | {"anyOf", "oneOf", "allOf", "if", "then", "else"}
+
+# The keywords of one schema that a server cannot enforce.
+Unenforced = Callable[[Json], list[str]]
+Visit = Callable[[Json, Path], Json]
+
+
+def rewrite(schema: Any, path: Path, visit: Visit, report: LossReport, depth: int = 0) -> Any:
+    """Apply `visit` to a schema and every schema in it. Unchanged parts are shared."""
+    if not isinstance(schema, dict):
+        return schema
+    if depth > MAX_DEPTH:
+        raise report.malformed(path, f"a schema nested at most {MAX_DEPTH} deep", schema)
+    schema = visit(schema, path)
+    changes = {}
+    for key, value in schema.items():
+        if key in _SCHEMA_TABLES and isinstance(value, dict):
+            steps: Any = value
+        elif key not in _SCHEMA_HOLDERS:
+            continue
+        elif isinstance(value, list):
+            steps = range(len(value))
+        else:
+            inner = rewrite(value, (*_steps(path), key), visit, report, depth + 1)
+            if inner is not value:
+                changes[key] = inner
+            continue
+        for step in steps:
+            inner = rewrite(value[step], (*_steps(path), key, step), visit, report, depth + 1)
+            if inner is not value[step]:
+                if key not in changes:
+                    changes[key] = value.copy()
+                changes[key][step] = inner
+    return schema | changes if changes else schema
+
+
+def _steps(path: Path) -> tuple[Path, ...]:
+    return path if isinstance(path, tuple) else (path,)
+
+
+def _is_object(schema: Json) -> bool:
+    kind = schema.get("type")
+    return kind == "object" or "properties" in schema or (type(kind) is list and "object" in kind)
+
+
+def obstacles(
+    schema: Json, path: Path, unenforced: Unenforced, report: LossReport, closed: bool
+) -> list[Path]:
+    """Where a server cannot enforce a schema. With `closed`, an open object counts too."""
+    found: list[Path] = []
+
+    def visit(node: Json, at: Path) -> Json:
+        found.extend([(at, keyword) for keyword in unenforced(node)])
+        if closed and _is_object(node) and node.get("additionalProperties") is not False:
+            found.append((at, "additionalProperties"))
+        return node
+
+    rewrite(schema, path, visit, report)
+    return found
+
+
+def enforceable(schema: Json, path: Path, unenforced: Unenforced, report: LossReport) -> Json:
+    """The nearest schema that a vendor with no lax mode takes."""
+
+    def visit(node: Json, at: Path) -> Json:
+        keywords = unenforced(node)
+        for keyword in keywords:
+            report.note((at, keyword), "schema_not_enforced", "the target lacks this keyword")
+        if keywords:
+            node = {key: value for key, value in node.items() if key not in keywords}
+        if _is_object(node) and "additionalProperties" not in node:
+            # Closing an object that lists no property would leave only `{}` as an answer.
+            code: LossCode = "schema_changed" if node.get("properties") else "schema_not_enforced"
+            report.note(at, code, "the object was closed to other properties")
+            node = node | {"additionalProperties": False}
+        return node
+
+    result: Json = rewrite(schema, path, visit, report)
+    return result
+
+
+def without(schema: Json, path: Path, keywords: Collection[str], report: LossReport) -> Json:
+    def visit(node: Json, at: Path) -> Json:
+        rejected = [key for key in node if key in keywords]
+        for key in rejected:
+            report.note((at, key), "schema_changed", "the profile rejects this keyword")
+        return {key: node[key] for key in node if key not in rejected} if rejected else node
+
+    result: Json = rewrite(schema, path, visit, report)
+    return result
+
+
+def as_parameters(schema: Json | None) -> Json:
+    """Spell out what servers demand at the root. Arguments are always an object anyway."""
+    if not schema:
+        return {"type": "object", "properties": {}}
+    if "type" not in schema:
+        schema = {"type": "object"} | schema
+    if "properties" not in schema and "$ref" not in schema:
+        schema = schema | {"properties": {}}
+    return schema

@@ -1,0 +1,122 @@
+"""Deciding which opaque state and which handles an upstream may see."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from deltawire._model.enums import ProtocolName
+from deltawire._model.envelopes import Envelope, unseal
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.policy import LossReport
+
+
+def open_envelope(text: str, path: Path, report: LossReport) -> Envelope | None:
+    envelope = unseal(text)
+    if envelope is None:
+        report.note(path, "reasoning_dropped", "the envelope was damaged")
+    return envelope
+
+
+@dataclass(slots=True)
+class HeldState:
+    """The state in a request that only one upstream can use."""
+
+    issuers: set[str] = field(default_factory=set)  # of its envelopes
+    untagged: bool = False  # signatures or encrypted content outside any envelope
+    handle: bool = False  # `previous_response_id` and the like
+    handle_issuers: set[str] = field(default_factory=set)  # of its handles in envelopes
+
+
+@dataclass(slots=True)
+class Recipient:
+    """An upstream, as far as its state is concerned."""
+
+    protocol: ProtocolName
+    issuer: str
+    # A client can forge an envelope, so its content must have the shape of reasoning.
+    is_state: Callable[[Json], bool]
+    owns_untagged: bool = True  # whether it issued what is in no envelope
+
+    def owns(self, envelope: Envelope) -> bool:
+        """An envelope with empty state only says whose the unsigned text beside it is."""
+        return (
+            envelope.issuer == self.issuer
+            and envelope.protocol == self.protocol
+            and (not envelope.state or self.is_state(envelope.state))
+        )
+
+
+@dataclass(slots=True)
+class StateFilter:
+    """Judges, and records, the state met in a body that stays in its protocol."""
+
+    recipient: Recipient
+    report: LossReport
+    takes_unsigned: bool = True
+    held: HeldState = field(default_factory=HeldState)
+    call_ids: set[str] = field(default_factory=set)
+
+    def open(self, sealed: str, path: Path) -> Json | None:
+        """The state in an envelope, if it is the recipient's own. Unsigned reasoning's is empty."""
+        envelope = open_envelope(sealed, path, self.report)
+        if envelope is None:
+            return None
+        if envelope.state:  # Mere text is no reason to stay with a fallback.
+            self.held.issuers.add(envelope.issuer)
+        return envelope.state if self._keeps(self.recipient.owns(envelope), path) else None
+
+    def open_handle(self, sealed: str, path: Path, fits: Callable[[Json], bool]) -> Json | None:
+        """The same for state that the request cannot do without, so that its loss is refused."""
+        self.held.handle = True
+        envelope, recipient = unseal(sealed), self.recipient
+        if envelope is None or envelope.protocol != recipient.protocol or not fits(envelope.state):
+            self.report.note(path, "state_handle", "the envelope was damaged")
+            return None
+        self.held.issuers.add(envelope.issuer)
+        self.held.handle_issuers.add(envelope.issuer)
+        if envelope.issuer != recipient.issuer:
+            self.report.note(path, "state_handle", "another upstream issued it")
+            return None
+        return envelope.state
+
+    def keeps_untagged(self, path: Path) -> bool:
+        self.held.untagged = True
+        return self._keeps(self.recipient.owns_untagged, path)
+
+    def keeps_unsigned(self, path: Path, is_own: bool | None = None) -> bool:
+        """`is_own` is what an envelope says of the text, if one came with it."""
+        if not (self.recipient.owns_untagged if is_own is None else is_own):
+            return self._keeps(False, path, "another issuer's reasoning")
+        return self._keeps(self.takes_unsigned, path, "the profile replays no reasoning text")
+
+    def keeps_handle(self, path: Path) -> bool:
+        self.held.handle = True
+        if not self.recipient.owns_untagged:
+            self.report.note(path, "state_handle", "another upstream issued it")
+        return self.recipient.owns_untagged
+
+    def without_foreign_handles(self, body: Json, handles: tuple[str, ...]) -> Json:
+        """A shallow copy of the body."""
+        return {
+            key: value
+            for key, value in body.items()
+            if key not in handles or not value or self.keeps_handle(key)
+        }
+
+    def saw_call(self, call_id: object) -> None:
+        if isinstance(call_id, str):
+            self.call_ids.add(call_id)
+
+    def entries(self, body: Json, key: str) -> Iterator[tuple[int, Json]]:
+        values: Any = body.get(key)
+        if not isinstance(values, list):
+            raise self.report.malformed(key, "an array", values)
+        for index, value in enumerate(values):
+            if not isinstance(value, dict):
+                raise self.report.malformed((key, index), "an object", value)
+            yield index, value
+
+    def _keeps(self, keep: bool, path: Path, why: str = "another issuer's state") -> bool:
+        if not keep:
+            self.report.note(path, "reasoning_dropped", why)
+        return keep

@@ -1,0 +1,327 @@
+"""What every writer stands on: the decisions that do not depend on a wire format."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from deltawire._core import dumps
+from deltawire._model.losses import LossCode
+from deltawire._model.requests import schemas
+from deltawire._model.requests.history import Entry, History, Turn
+from deltawire._model.requests.names import Names
+from deltawire._model.requests.neutral import (
+    Call,
+    Instruction,
+    Json,
+    Media,
+    Message,
+    Path,
+    Reasoning,
+    Request,
+    Scope,
+    Tool,
+    ToolChoice,
+)
+from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.profile import EFFORTS, Profile
+from deltawire._model.requests.reader import marker
+from deltawire._model.requests.state import Recipient
+
+# Claude Code opens its prompt with this line, whose tail changes from request to request.
+ATTRIBUTION = "x-anthropic-billing-header:"
+
+
+class RequestWriter:
+    """Each protocol's writer extends this with its API's rules and a `write`."""
+
+    vendor: ClassVar[str]
+    id_characters: ClassVar[str] = "any"
+    id_max_length: ClassVar[int] = 64
+    sampling_fields: ClassVar[Sequence[str]]
+    efforts: ClassVar[Sequence[str]] = EFFORTS
+    freeform_tools: ClassVar[bool | None] = False  # None: no server of the protocol has them
+    turn_instructions: ClassVar[bool] = False
+    settings: ClassVar[Mapping[str, str]]  # the neutral name behind each wire field
+
+    def __init__(
+        self, request: Request, recipient: Recipient, profile: Profile, report: LossReport
+    ) -> None:
+        self.request = request
+        self.recipient = recipient
+        self.profile = profile
+        self.report = report
+        freeform = self.freeform_tools
+        if freeform is not None and profile.freeform_tools is not None:
+            freeform = profile.freeform_tools
+        self.names = Names(wraps_freeform=not freeform)
+        self.names.define(request.tools)
+        self.crosses_vendors = request.vendor not in (None, self.vendor)
+
+    @staticmethod
+    def unenforced(schema: Json) -> list[str]:
+        """The keywords of this one schema that the protocol's strict mode cannot enforce."""
+        return []
+
+    @classmethod
+    def limit_field(cls, profile: Profile) -> str:
+        """The field that holds the token limit."""
+        return next((k for k, name in cls.settings.items() if name == "max_tokens"), "max_tokens")
+
+    def write(self) -> Json:
+        raise NotImplementedError
+
+    def note(self, setting: str, code: LossCode, detail: str = "") -> None:
+        self.report.note(self.request.path_of(setting), code, detail)
+
+    def opening(self) -> Json:
+        return {} if self.request.model is None else {"model": self.request.model}
+
+    def history(self) -> tuple[list[Instruction], list[Entry]]:
+        """The opening instructions, and the conversation that follows them."""
+        profile = self.profile
+        history = History(
+            self.names,
+            profile,
+            profile.id_characters or self.id_characters,
+            profile.id_max_length or self.id_max_length,
+            self.report,
+        )
+        history.arrange(self.request.items)
+        prompt, entries = history.prompt, history.entries
+        if prompt and profile.drop_attribution:
+            prompt[:1] = self._without_attribution(prompt[0])
+        if Instruction in map(type, entries):
+            entries = self._with_instructions_placed(entries)
+        last = entries[-1] if entries else None
+        if self.crosses_vendors and type(last) is Turn and not last.results:
+            self.report.note(last.items[-1].path, "prefill")
+        return prompt, entries
+
+    def _without_attribution(self, first: Instruction) -> list[Instruction]:
+        texts = [first.content] if isinstance(first.content, str) else first.content
+        if not texts or not texts[0].startswith(ATTRIBUTION):
+            return [first]
+        self.report.note(first.path, "attribution_dropped")
+        rest = [text for text in (texts[0].partition("\n")[2], *texts[1:]) if text]
+        return [replace(first, content=rest)] if rest else []
+
+    def _with_instructions_placed(self, entries: list[Entry]) -> list[Entry]:
+        takes_system = self.profile.mid_conversation_system
+        last_user = len(entries) - 1
+        while last_user >= 0 and not _has_user_side(entries[last_user]):
+            last_user -= 1
+        placed: list[Entry] = []
+        for index, entry in enumerate(entries):
+            if type(entry) is Instruction:
+                expired = entry.scope == Scope.TURN and index < last_user
+                if expired and not (takes_system and self.turn_instructions):
+                    self.report.note(entry.path, "instruction_expired")
+                    continue
+                if not takes_system:
+                    self.report.note(entry.path, "instruction_role", "the profile takes none here")
+                    text = entry.content
+                    text = text if isinstance(text, str) else "\n\n".join(text)
+                    entry = Message("user", f"<system>\n{text}\n</system>", entry.path)
+            placed.append(entry)
+        return placed
+
+    def role(self, instruction: Instruction, has_developer: bool) -> str:
+        if instruction.role == "system" or has_developer:
+            return instruction.role
+        self.report.note(instruction.path, "role_changed", "developer became system")
+        return "system"
+
+    def own_state(self, item: Reasoning) -> Json | None:
+        envelope = item.envelope
+        return (envelope.state or None) if envelope and self.recipient.owns(envelope) else None
+
+    def replayed(self, turn: Turn) -> Sequence[Message | Call | Json | str]:
+        """The turn with each reasoning item as the issuer's own state, as text, or left out."""
+        if not turn.reasons:
+            return turn.items  # type: ignore[return-value]
+        kept: list[Message | Call | Json | str] = []
+        # Text directly before the issuer's state is only its visible copy.
+        unsigned: list[Reasoning] = []
+        for item in turn.items:
+            if type(item) is not Reasoning:
+                if unsigned:
+                    kept += self.replayed_texts(unsigned)
+                    unsigned = []
+                kept.append(item)
+            elif (state := self.own_state(item)) is None:
+                unsigned.append(item)
+            else:
+                kept += self.replayed_texts([other for other in unsigned if other.envelope])
+                kept.append(state)
+                unsigned = []
+        if unsigned:
+            kept += self.replayed_texts(unsigned)
+        return kept
+
+    def replayed_texts(self, items: list[Reasoning]) -> list[str]:
+        """What can be replayed of reasoning that holds none of the recipient's state."""
+        # An envelope also speaks for the bare text directly before it.
+        owned, is_own = [], self.recipient.owns_untagged
+        for item in reversed(items):
+            is_own = self.recipient.owns(item.envelope) if item.envelope else is_own
+            owned.append(is_own)
+        texts = []
+        for item, is_own in zip(items, reversed(owned), strict=True):
+            if not is_own:
+                self.report.note(item.path, "reasoning_dropped", "another issuer's state")
+            elif item.text and self.profile.reasoning_replay:
+                texts.append(item.text)
+            elif item.text:
+                self.report.note(item.path, "reasoning_dropped", "reasoning text is not replayed")
+        return texts
+
+    def assistant_texts(self, message: Message) -> list[str]:
+        content = message.content
+        if isinstance(content, str):
+            return [content] if content else []
+        if len(content) == 1 and type(only := content[0]) is str and only:
+            return [only]
+        if not any(content):
+            self.report.note(message.path, "empty_content")
+        return [
+            part if isinstance(part, str) else self.omitted(part, "an assistant's turn is text")
+            for part in content
+            if part
+        ]
+
+    def arguments_text(self, call: Call) -> str:
+        if isinstance(call.arguments, str):
+            return call.arguments or ("" if call.freeform else "{}")
+        try:
+            return dumps(call.arguments).decode()
+        except (TypeError, ValueError, RecursionError):
+            raise self.report.malformed(call.path, "JSON arguments", call.arguments) from None
+
+    def omitted(self, media: Media, why: str) -> str:
+        """Refuse media, and give the text that stands for it if the caller allows that."""
+        if media.file_id and self.crosses_vendors:
+            self.report.note(media.path, "file_id", "the file is stored with another vendor")
+        else:
+            self.report.note(media.path, "media", why)
+        return marker(media)
+
+    def file_id(self, media: Media) -> str | None:
+        return None if self.crosses_vendors else media.file_id
+
+    def tools(self) -> list[Tool]:
+        """The tools under the upstream's names, each with a schema and a definite `strict`."""
+        fitted = []
+        for tool in self.request.tools:
+            name = self.names.upstream_names[tool.namespace, tool.name]
+            if name != tool.name:
+                self.report.note(tool.path, "renamed", f"the tool is now {name}")
+            if not tool.freeform:
+                schema = self.schema(tool.schema, (tool.path, tool.schema_key))
+                strict = tool.strict is not False and self._stays_strict(tool, schema)
+                fitted.append(Tool(name, tool.description, schemas.as_parameters(schema), strict))
+            elif self.names.wraps_freeform:
+                fitted.append(Tool(name, tool.description, self._wrapper(tool)))
+            else:
+                fitted.append(replace(tool, name=name))
+        return fitted
+
+    def schema(self, schema: Json | None, path: Path) -> Json | None:
+        if schema and self.profile.rejected_keywords:
+            return schemas.without(schema, path, self.profile.rejected_keywords, self.report)
+        return schema
+
+    def _stays_strict(self, tool: Tool, schema: Json | None) -> bool:
+        path = (tool.path, tool.schema_key)
+        if tool.strict:
+            return self.can_enforce(schema or {}, path)
+        parameters = schemas.as_parameters(schema)
+        if schemas.obstacles(parameters, path, self.unenforced, self.report, closed=True):
+            self.report.note(tool.path, "schema_changed", "strict by default there, but not here")
+            return False
+        return True
+
+    def can_enforce(self, schema: Json, path: Path) -> bool:
+        """Whether a schema that its source enforces can be strict here; refuses it if not."""
+        if not self.crosses_vendors:
+            return True
+        obstacles = schemas.obstacles(schema, path, self.unenforced, self.report, closed=False)
+        for obstacle in obstacles:
+            self.report.note(obstacle, "schema_not_enforced", "outside the target's strict subset")
+        return not obstacles
+
+    def _wrapper(self, tool: Tool) -> Json:
+        self.report.note(tool.path, "freeform_wrapped")
+        description = "The tool's whole input, as plain text."
+        if tool.grammar:
+            self.report.note((tool.path, "format"), "grammar")
+            description += " It must match this {} grammar:\n{}".format(*tool.grammar)
+        return {
+            "type": "object",
+            "properties": {"input": {"type": "string", "description": description}},
+            "required": ["input"],
+            "additionalProperties": False,
+        }
+
+    def tool_choice(self) -> ToolChoice | None:
+        """The choice under the upstream's names. Servers refuse one that comes without tools."""
+        choice = self.request.tool_choice
+        if choice is None:
+            return None
+        if not self.request.tools:
+            if choice.mode == "required":
+                self.note("tool_choice", "constraint", "a call is required, but no tool is left")
+            return None
+        if not choice.names:
+            return choice
+        # A choice names no namespace, so a name means the plain tool, or else each namesake.
+        namesakes: dict[str, list[str]] = {}
+        for upstream_name, tool in self.names.tools.items():
+            namesakes.setdefault(tool.name, []).append(upstream_name)
+        names: list[str] = []
+        for name in dict.fromkeys(choice.names):
+            if name in namesakes and (None, name) not in self.names.upstream_names:
+                names += namesakes[name]
+            else:
+                names.append(self.names.upstream_name(name))
+        return ToolChoice(choice.mode, names)
+
+    def effort(self) -> str | None:
+        """The effort, or the nearest one that the server has."""
+        effort = self.request.effort
+        levels = self.efforts if self.profile.efforts is None else self.profile.efforts
+        if effort is None or (effort in levels and self.profile.thinking != "none"):
+            return effort
+        # Asking for a little reasoning must not switch it off.
+        levels = [level for level in levels if level != "none"]
+        if self.profile.thinking == "none" or effort not in EFFORTS or not levels:
+            self.note("effort", "reasoning_setting", "the target takes no such effort")
+            return None
+        rank = EFFORTS.index(effort)
+        nearest = min(levels, key=lambda level: abs(EFFORTS.index(level) - rank))
+        self.note("effort", "reasoning_setting", f"{effort} became {nearest}")
+        return nearest
+
+    def sampling(self) -> Json:
+        accepted = self.sampling_fields if self.profile.sampling is None else self.profile.sampling
+        return self._accepted(self.request.sampling, accepted, "sampling")
+
+    def hints(self, accepted: Collection[str]) -> Json:
+        return self._accepted(self.request.hints, accepted, "hint_dropped")
+
+    def _accepted(self, values: Json, accepted: Collection[str], code: LossCode) -> Json:
+        kept: dict[str, Any] = {}
+        for name, value in values.items():
+            if name in accepted:
+                kept[name] = value
+            else:
+                self.note(name, "constraint" if name == "moderation" else code)
+        return kept
+
+    def stop(self, most: int) -> list[str]:
+        if len(self.request.stop) > most:
+            self.note("stop", "stop_sequences", f"the target takes {most or 'none'}")
+        return list(self.request.stop[:most])
+
+
+def _has_user_side(entry: Entry) -> bool:
+    return type(entry) is Message or (type(entry) is Turn and bool(entry.results))

@@ -1,0 +1,81 @@
+"""Everything that a stream delivered."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from deltawire._core import Part, ToolCall, Usage
+from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
+from deltawire._model.errors import ErrorInfo
+from deltawire._model.losses import Loss
+
+
+@dataclass(slots=True)
+class Result:
+    """What has arrived so far. Check `state` before trusting that it is all there is.
+
+    The properties describe choice 0; `parts` holds every choice, in order of arrival.
+    """
+
+    state: State
+    protocol: ProtocolName | None = None
+    id: str | None = None
+    model: str | None = None
+    created: int | None = None
+    parts: list[Part] = field(default_factory=list)
+    stop_reason: StopReason | None = None
+    raw_stop_reason: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    error: ErrorInfo | None = None
+    quirks: list[str] = field(default_factory=list)
+    unknown_events: list[str] = field(default_factory=list)
+    native: dict[str, Any] = field(default_factory=dict, repr=False)
+    native_events: list[bytes] = field(default_factory=list, repr=False)
+    further_stops: dict[int, tuple[StopReason, str | None]] | None = field(default=None, repr=False)
+    text_kept: bool = field(default=True, repr=False)
+    losses: tuple[Loss, ...] = field(default=(), repr=False)
+    choice_index: int = field(default=0, repr=False)
+
+    def choice(self, index: int) -> "Result":
+        """The same result, with its properties and stop reasons describing another choice."""
+        stops = {**(self.further_stops or {})}
+        if self.stop_reason is not None:
+            stops[self.choice_index] = (self.stop_reason, self.raw_stop_reason)
+        stop, raw_stop = stops.pop(index, (None, None))
+        return replace(
+            self,
+            choice_index=index,
+            stop_reason=stop,
+            raw_stop_reason=raw_stop,
+            further_stops=stops or None,
+        )
+
+    @property
+    def text(self) -> str:
+        """The answer, without reasoning or refusal."""
+        return self._joined(PartKind.TEXT)
+
+    @property
+    def reasoning(self) -> str:
+        return self._joined(PartKind.REASONING)
+
+    @property
+    def refusal(self) -> str:
+        return self._joined(PartKind.REFUSAL)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls whose end arrived with valid arguments."""
+        return [call for call in self._calls() if call.state is State.COMPLETED]
+
+    @property
+    def dropped_calls(self) -> list[ToolCall]:
+        """The calls that must not run, each with its `state`, `reason` and `raw_arguments`."""
+        return [call for call in self._calls() if call.reason and not call.duplicate]
+
+    def _joined(self, kind: PartKind) -> str:
+        index = self.choice_index
+        return "".join([p.text for p in self.parts if p.kind is kind and p.choice == index])
+
+    def _calls(self) -> list[ToolCall]:
+        index = self.choice_index
+        return [p for p in self.parts if isinstance(p, ToolCall) and p.choice == index]

@@ -1,0 +1,31 @@
+"""OpenAI Chat Completions."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from deltawire._model.protocol import WireProtocol
+from deltawire._protocols.chat.decoder import ChatDecoder
+from deltawire._protocols.common.openai_endpoint import openai_endpoint
+
+if TYPE_CHECKING:
+    from deltawire._model.requests.rules import RequestRules
+    from deltawire._protocols.chat.encoder import ChatEncoder
+
+
+@cache
+def _encoder() -> "type[ChatEncoder]":
+    from deltawire._protocols.chat.encoder import ChatEncoder
+
+    return ChatEncoder
+
+
+@cache
+def _requests() -> "RequestRules":
+    from deltawire._protocols.chat.request_rules import RULES
+
+    return RULES
+
+
+PROTOCOL = WireProtocol(
+    "chat", openai_endpoint("/chat/completions"), ChatDecoder, _encoder, _requests
+)

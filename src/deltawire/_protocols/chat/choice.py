@@ -1,0 +1,203 @@
+"""One Chat choice: its deltas, the whole messages that may restate them, and why it stopped."""
+
+from enum import Enum, auto
+from typing import Any
+
+from deltawire._core import Assembler, dumps
+from deltawire._model.enums import PartKind, StopReason
+from deltawire._model.errors import wrong_type
+from deltawire._model.replies.decoder import WHOLE_STOPS, Json
+from deltawire._model.replies.values import report_conflict
+from deltawire._protocols.chat.content import TEXT_FIELDS, Content, filled_fields
+from deltawire._protocols.chat.stops import (
+    MATCH_FIELDS,
+    REASON_FIELDS,
+    STOP_FIELDS,
+    STOP_REASONS,
+    is_reason,
+    stop_for,
+)
+from deltawire._protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
+
+
+class Phase(Enum):
+    """How far a choice's finish reason can be trusted as its end."""
+
+    OPEN = auto()
+    FINISHED = auto()
+    REOPENED = auto()  # content followed a finish reason, so another one proves nothing
+
+
+_FINISHED = Phase.FINISHED
+# An unknown word says nothing against the finish reason that the relay made of it.
+_NO_CUT = WHOLE_STOPS | {StopReason.OTHER}
+
+
+class Choice:
+    """Reads the entries of `choices` that have one index. Results are as for `Content`."""
+
+    __slots__ = ("content", "failure", "held", "phase", "raw_stop", "seen", "stop", "stream")
+
+    def __init__(self, stream: Assembler, index: int) -> None:
+        self.stream = stream
+        self.content = Content(stream, index)
+        self.seen: set[str] = set()  # the fields that have brought something
+        self.held: Json = {}  # a message that came beside a delta, and waits for the end
+        self.phase = Phase.OPEN
+        self.stop = StopReason.STOP
+        self.raw_stop: str | None = None
+        self.failure: str | None = None  # a finish reason that names a failure
+
+    def read_delta(self, delta: Any) -> Paths | None:
+        """Apply a delta."""
+        if type(delta) is not dict:
+            raise wrong_type("delta", delta)
+        if not (names := filled_fields(delta)):
+            return None
+        paths = self.content.read(delta, names)
+        if paths is not None and self.phase is _FINISHED:
+            self._reopen()
+        self.seen.update(names)
+        if not STOP_FIELDS.isdisjoint(names):
+            self.read_stops(delta)
+            return UNLEARNABLE
+        return paths
+
+    def read_message(self, message: Any, delta: Json | None) -> bool:
+        """Take a whole message, and say whether it holds anything. `delta` stood beside it."""
+        if type(message) is not dict:
+            raise wrong_type("message", message)
+        if message.get("content") == {} and not message.get("tool_calls"):
+            message = message | {"content": "{}"}
+        names = filled_fields(message)
+        if not names:
+            return False
+        news = {
+            name: message[name] for name in names if not delta or delta.get(name) != message[name]
+        }
+        held, self.held = self.held, {}
+        if held and not all(_extends(message.get(name), value) for name, value in held.items()):
+            self._apply(held)
+        if delta:
+            # Perplexity repeats the whole text beside each delta. It may run ahead of the deltas.
+            self.stream.reserve(max(0, len(dumps(news)) - len(dumps(held))))
+            self.held = news
+        else:
+            self._apply(news)
+        return True
+
+    def finish(self, reason: Any) -> None:
+        """Take the choice's `finish_reason`."""
+        # DashScope spells "no reason yet" as a string.
+        if reason != "null":
+            self._release()
+            self._stop(reason if type(reason) is str else dumps(reason).decode())
+            if self.phase is Phase.OPEN:
+                self.phase = _FINISHED
+
+    def read_stops(self, fields: Json) -> None:
+        """Take a cut, failure or stop string that is stated outside `finish_reason`."""
+        words = [*filter(None, map(fields.get, REASON_FIELDS))]
+        for name in MATCH_FIELDS:
+            word = fields.get(name)
+            if type(word) is str and is_reason(word):
+                words.append(word)
+            elif type(word) is str and word and not self.content.index:
+                self.stream.native["stop_sequence"] = word
+        for value in words:
+            word = value.get("type") if type(value) is dict else value
+            if type(word) is str and stop_for(word) not in _NO_CUT:
+                self._stop(word)
+
+    def settle(self) -> tuple[StopReason, str | None]:
+        """Close the choice at the end of a completed stream, and say why it stopped."""
+        self._release()
+        content, stop = self.content, self.stop
+        content.close_current()
+        if content.calls is None or not content.calls.calls:
+            return StopReason.STOP if stop is StopReason.TOOL_CALLS else stop, self.raw_stop
+        if stop in WHOLE_STOPS and PartKind.REFUSAL in content.texts:
+            # A refusal revokes the turn's calls, whatever the finish reason says.
+            stop = StopReason.CONTENT_FILTER
+        completed = content.calls.settle(stop, self.raw_stop is None)
+        if completed and stop is StopReason.STOP:
+            if self.raw_stop:
+                self.stream.quirk("stop_with_tool_calls")
+            stop = StopReason.TOOL_CALLS
+        return stop, self.raw_stop
+
+    def _stop(self, word: str) -> None:
+        stop = stop_for(word)
+        if stop is None:
+            self.failure = word
+            return
+        if stop is not StopReason.OTHER and word.lower() not in STOP_REASONS:
+            self.stream.lose("stop_reason", "stop_reason", f"an unknown reason is shown as {stop}")
+        if self.stop in WHOLE_STOPS or stop is StopReason.CONTENT_FILTER:
+            self.stop, self.raw_stop = stop, word
+        elif stop is not self.stop and stop not in WHOLE_STOPS:
+            # A later word must not hide that a limit was hit.
+            report_conflict(self.stream, f"{CHOICE_EXTRAS}.finish_reason")
+
+    def _reopen(self) -> None:
+        self.stream.quirk("content_after_finish")
+        self.phase = Phase.REOPENED
+
+    def _release(self) -> None:
+        if self.held:
+            held, self.held = self.held, {}
+            self._apply(held)
+
+    def _apply(self, message: Json) -> None:
+        """Apply what a message adds to all that came before it."""
+        calls = objects("tool_calls", message.pop("tool_calls", []))
+        if "function_call" in message:
+            self.stream.quirk("legacy_function_call")
+            calls = [*calls, {"function": message.pop("function_call")}]
+        if self.seen:
+            self.stream.quirk("message_restated")
+            message = {name: self._news(name, value) for name, value in message.items()}
+        self.read_delta(message)
+        if calls:
+            self.seen.add("tool_calls")
+            router = self.content.router()
+            known = len(router.calls)
+            router.read_whole(calls)
+            if self.phase is _FINISHED and len(router.calls) > known:
+                self._reopen()
+
+    def _news(self, name: str, value: Any) -> Any:
+        """The part of a message's field that has not been read yet."""
+        kind = PartKind.REASONING if name == "reasoning_details" else TEXT_FIELDS.get(name)
+        if name in TEXT_FIELDS and kind and type(value) is str:
+            return self._rest_of(kind, value)
+        if kind in self.content.texts or (name in self.seen and type(value) in (list, dict)):
+            # There is no telling what a list or object repeats, so it is kept apart and reported.
+            extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
+            self.stream.keep_fields({f"message.{name}": value}, frozenset(), extras)
+            return None
+        return value
+
+    def _rest_of(self, kind: PartKind, whole: str) -> str:
+        """What a text adds to the parts of its kind, at a cost that follows its own size."""
+        data, at = whole.encode(errors="surrogatepass"), 0
+        is_kept = self.stream.keep_text
+        for part in self.content.texts.get(kind, ()):
+            start, at = at, at + part.size
+            if at > len(data):
+                break
+            if is_kept and data[start:at] != part.text.encode(errors="surrogatepass"):
+                break
+        else:
+            # Without the text, only the sizes can be compared.
+            if is_kept or at in (0, len(data)):
+                return data[at:].decode(errors="surrogatepass")
+        self.stream.quirk("text_differs_in_done")
+        self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
+        return ""
+
+
+def _extends(value: Any, earlier: Any) -> bool:
+    if type(value) is str and type(earlier) is str:
+        return value.startswith(earlier)
+    return bool(value == earlier)

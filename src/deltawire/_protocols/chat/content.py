@@ -1,0 +1,381 @@
+"""The parts of one Chat choice. Chat has no blocks, so a part ends where another kind begins."""
+
+from binascii import a2b_base64
+from typing import Any
+
+from deltawire._core import Assembler, Part, dumps
+from deltawire._model.enums import PartKind
+from deltawire._model.errors import MalformedReply, wrong_type
+from deltawire._model.replies.decoder import Json, as_object
+from deltawire._protocols.chat.calls import CallRouter
+from deltawire._protocols.chat.values import (
+    DELTA_EXTRAS,
+    DETAIL_EXTRAS,
+    UNLEARNABLE,
+    Paths,
+    as_text,
+    is_blank,
+    objects,
+    unread,
+)
+from deltawire._protocols.common.bookkeeping import CHAT_DELTA, CHAT_DETAIL, CHAT_PART
+
+_TEXT, _REASONING, _REFUSAL = PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL
+_CONTENT: Paths = (("content",),)
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+TEXT_FIELDS = {
+    **dict.fromkeys(_REASONING_FIELDS, _REASONING),
+    "content": _TEXT,
+    "refusal": _REFUSAL,
+}
+# For each type of entry in a `content` list: the field with its text, and the kind of that text.
+_ENTRY_TYPES = {
+    "text": ("text", _TEXT),
+    "output_text": ("text", _TEXT),
+    "thinking": ("thinking", _REASONING),
+    "refusal": ("refusal", _REFUSAL),
+}
+_DETAIL_FIELDS = frozenset({"text", "summary", "signature", "data", *CHAT_DETAIL})
+_AUDIO_FIELDS = frozenset({"id", "expires_at", "transcript", "data"})
+_LOGPROB_FIELDS = frozenset({"content", "refusal"})
+_ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
+
+
+def filled_fields(delta: Json) -> list[str]:
+    """The names of the fields that hold more than bookkeeping or a placeholder."""
+    names = []
+    for name, value in delta.items():
+        if value:
+            if name not in CHAT_DELTA and (
+                type(value) is not dict or name == "content" or not is_blank(value)
+            ):
+                names.append(name)
+        # The tokens "0" and "false" may come parsed. Elsewhere those values mean "none".
+        elif value == 0 and (
+            name == "content" or (name in _REASONING_FIELDS and value is not False)
+        ):
+            names.append(name)
+    return names
+
+
+class Content:
+    """Turns deltas into parts.
+
+    A reading method returns the paths of the text if it only appended that, None if it did
+    nothing, and otherwise `UNLEARNABLE`.
+    """
+
+    __slots__ = (
+        "audio",
+        "calls",
+        "current",
+        "detail",
+        "detail_field",
+        "index",
+        "natives",
+        "stream",
+        "texts",
+        "unsigned",
+    )
+
+    def __init__(self, stream: Assembler, index: int) -> None:
+        self.stream = stream
+        self.index = index
+        self.current: Part | None = None
+        self.texts: dict[PartKind, list[Part]] = {}
+        self.detail: Json | None = None  # the `reasoning_details` entry of the current part
+        self.detail_field = "text"  # where that entry holds its text
+        self.unsigned: Part | None = None  # closed reasoning whose signature may still come
+        self.audio: Part | None = None
+        self.natives: dict[tuple[str, type], Part] = {}
+        self.calls: CallRouter | None = None
+
+    def read(self, delta: Json, names: list[str]) -> Paths | None:
+        """Apply the named fields of a delta."""
+        if names == _ONLY_CONTENT:
+            return self._read_content(delta["content"])
+        if names == _ONLY_CALLS:
+            return self._read_calls(delta["tool_calls"])
+        if _ALL_REASONING_FIELDS.issuperset(names):
+            return self._read_reasoning(delta, names)
+        found: list[Paths | None] = []
+        if reasoning := [name for name in names if name in _ALL_REASONING_FIELDS]:
+            found.append(self._read_reasoning(delta, reasoning))
+        found += [read(self, delta[name]) for name, read in _READERS if name in names]
+        found += [self._keep(name, delta[name]) for name in names if name not in _KNOWN_FIELDS]
+        return _combined(found)
+
+    def read_logprobs(self, logprobs: Any) -> bool:
+        """Attach logprobs to the latest part, and say whether there were any."""
+        if type(logprobs) is not dict or _LOGPROB_FIELDS.isdisjoint(logprobs):
+            entries = [] if is_blank(logprobs) else [logprobs]
+        else:
+            entries = []
+            for value in (logprobs.get("content"), logprobs.get("refusal")):
+                if value:
+                    entries += value if type(value) is list else [value]
+            if unread(logprobs, _LOGPROB_FIELDS):
+                self.stream.lose("choices[].logprobs", "logprobs", "it has unknown fields")
+        if entries:
+            last_call = self.calls and self.calls.last()
+            self.stream.add_logprobs(self.current or last_call or self._part(_TEXT), entries)
+        return bool(entries)
+
+    def close_current(self) -> None:
+        """End the part that text is going to, and give it its `reasoning_details` entry."""
+        stream, part, detail = self.stream, self.current, self.detail
+        if part is None:
+            return
+        if detail is not None:
+            if part.size and not detail.get("data"):
+                detail[self.detail_field] = part.text
+            part.native = {"reasoning_details": [detail]}
+            if detail.get("signature") or detail.get("data"):
+                part.opaque = part.native
+            elif extras := unread(detail, _DETAIL_FIELDS):
+                stream.keep_fields(extras, frozenset(), stream.native.setdefault(DETAIL_EXTRAS, {}))
+            self.unsigned = None if part.opaque else part
+        stream.close(part)
+        self.current = self.detail = None
+
+    def router(self) -> CallRouter:
+        """The choice's calls. The first of them ends the text before it."""
+        if self.calls is None:
+            self.close_current()
+            self.calls = CallRouter(self.stream, self.index)
+        return self.calls
+
+    def _part(self, kind: PartKind, raw_kind: str = "content") -> Part:
+        part = self.current
+        if part is None or part.kind is not kind:
+            self.close_current()
+            part = self.current = self.stream.open(kind, raw_kind, None, self.index)
+            parts = self.texts.setdefault(kind, [])
+            if parts and not parts[-1].size:
+                parts.pop()
+            parts.append(part)
+        return part
+
+    def _append(self, kind: PartKind, raw_kind: str, value: Any, *path: str | int) -> Paths | None:
+        if text := as_text(value):
+            self.stream.append(self._part(kind, raw_kind), text)
+            return (path,) if text is value else UNLEARNABLE
+        return None
+
+    def _read_content(self, content: Any) -> Paths | None:
+        if type(content) is str:
+            self.stream.append(self._part(_TEXT), content)
+            return _CONTENT
+        entries = content if type(content) is list else [content]
+        # Anything but typed entries is an answer that the server has parsed.
+        kinds = [as_object(entry).get("type") for entry in entries]
+        if not any(type(k) is str and (entries is content or k in _ENTRY_TYPES) for k in kinds):
+            self.stream.quirk("content_as_json")
+            return self._append(_TEXT, "content", content, "content")
+        self.stream.quirk("content_as_parts")
+        paths = _combined([self._read_entry(entry) for entry in entries])
+        return UNLEARNABLE if paths and (entries is not content or len(entries) > 1) else paths
+
+    def _read_entry(self, entry: Any) -> Paths | None:
+        label = as_object(entry).get("type")
+        if type(label) is not str or label not in _ENTRY_TYPES:
+            return self._keep("content", [entry])
+        field, kind = _ENTRY_TYPES[label]
+        raw_kind, value = "content" if kind is _TEXT else label, entry.get(field)
+        found = [self._keep_rest("content[]", entry, field)]
+        if type(value) is not list:
+            return _combined([*found, self._append(kind, raw_kind, value, "content", 0, field)])
+        # Mistral nests a list of text entries in a thinking entry.
+        for at, piece in enumerate(value):
+            text = self._unwrap(f"content[].{field}[]", piece)
+            paths = self._append(kind, raw_kind, text, "content", 0, field, 0, "text")
+            is_plain = not at and piece == {"type": "text", "text": text}
+            found.append(paths if is_plain else UNLEARNABLE)
+        return _combined(found)
+
+    def _unwrap(self, path: str, value: Any) -> Any:
+        """Some gateways wrap each piece of text in an object."""
+        for field in ("text", "content"):
+            if type(value) is dict and field in value:
+                self._keep_rest(path, value, field)
+                return value[field]
+        return value
+
+    def _read_refusal(self, refusal: Any) -> Paths | None:
+        return self._append(_REFUSAL, "refusal", refusal, "refusal")
+
+    def _reasoning_text(self, name: str, value: Any) -> str:
+        if type(value) is str:
+            return value
+        pieces = value if type(value) is list else [value]
+        return "".join([as_text(self._unwrap(name, piece)) for piece in pieces])
+
+    def _read_reasoning(self, delta: Json, names: list[str]) -> Paths:
+        """Servers send the same reasoning in up to four fields at once. It counts once."""
+        first = names[0]
+        if len(names) == 1 and first in _REASONING_FIELDS and type(delta[first]) is str:
+            self.stream.append(self._part(_REASONING, first), delta[first])
+            return ((first,),)
+        copies = [name for name in _REASONING_FIELDS if name in names]
+        raw_kind = copies[0] if copies else "reasoning_details"
+        paths: Paths = tuple([(name,) for name in copies])
+        values = [delta[name] for name in copies]
+        texts = dict.fromkeys([self._reasoning_text(name, delta[name]) for name in copies])
+        details = []
+        if "reasoning_details" in names:
+            for detail in objects("reasoning_details", delta["reasoning_details"]):
+                field = "summary" if detail.get("summary") else "text"
+                details.append((detail, field, self._reasoning_text(field, detail.get(field))))
+                values.append(detail.get(field))
+            paths += (("reasoning_details", 0, field),)
+        written = "".join([text for _, _, text in details])
+        for text in texts:
+            if text and not written:
+                self.stream.append(self._part(_REASONING, raw_kind), text)
+            elif text.strip() not in written:
+                path = f"{DELTA_EXTRAS}.{raw_kind}"
+                self.stream.lose(path, "conflicting_text", "the text of the details stands")
+        repeats = [self._read_detail(*detail, raw_kind) for detail in details]
+        is_one_text = type(values[0]) is str and values.count(values[0]) == len(values)
+        return paths if is_one_text and repeats in ([], [True]) else UNLEARNABLE
+
+    def _read_detail(self, detail: Json, field: str, text: str, raw_kind: str) -> bool:
+        """Apply an entry of `reasoning_details`. True means that a repeat would only append."""
+        is_sealed = detail.get("signature") or detail.get("data")
+        if not (text or is_sealed or unread(detail, _DETAIL_FIELDS)):
+            return False
+        if field == "summary" and detail.get("text") not in (None, "", text):
+            self.stream.lose(f"{DETAIL_EXTRAS}.text", "conflicting_text", "the summary stands")
+        news = {k: v for k, v in detail.items() if v is not None and k not in ("text", "summary")}
+        known, earlier = self.detail, self.current
+        if known is not None and (known.get("signature") or _key(known) != _key(detail)):
+            self.close_current()
+        elif known is None and raw_kind == "reasoning_details" and _sums_up(earlier, text):
+            text = ""
+        part = self._part(_REASONING, raw_kind)
+        is_repeat = self.detail is not None and news.items() <= self.detail.items()
+        if self.detail is None:
+            self.detail = {} if detail.get(field) else self._late_signed(detail)
+        if not is_repeat:
+            self.stream.keep_frame()
+            self.detail.update(news)
+        if detail.get(field) or not part.size:
+            self.detail_field = field
+        if text:
+            self.stream.append(part, text)
+        if detail.get("data"):
+            self.close_current()
+        return bool(text) and not is_sealed and (is_repeat or part is not earlier)
+
+    def _late_signed(self, detail: Json) -> Json:
+        """Take over the entry that a signature belongs to, if its part has already closed."""
+        earlier = self.unsigned
+        if not (earlier and earlier.native and detail.get("signature")):
+            return {}
+        entry: Json = earlier.native["reasoning_details"][0]
+        if _key(entry) != _key(detail):
+            return {}
+        earlier.native = self.unsigned = None
+        return entry.copy()
+
+    def _read_calls(self, value: Any) -> Paths | None:
+        fragments = objects("tool_calls", value)
+        router = self.router()
+        found = [*map(router.read, fragments)]
+        if len(found) == 1 and found[0]:
+            return (("tool_calls", 0, *found[0][0]),)
+        return UNLEARNABLE if found.count(None) < len(found) else None
+
+    def _read_legacy_call(self, function: Any) -> Paths | None:
+        self.stream.quirk("legacy_function_call")
+        paths = self.router().read({"index": 0, "function": function})
+        return (("function_call", "arguments"),) if paths else paths
+
+    def _read_annotations(self, annotations: Any) -> Paths:
+        if type(annotations) is not list:
+            raise wrong_type("annotations", annotations)
+        part = self._part(_TEXT)
+        for annotation in annotations:
+            self.stream.annotate(part, annotation)
+        return UNLEARNABLE
+
+    def _read_audio(self, audio: Any) -> Paths:
+        stream = self.stream
+        if type(audio) is not dict:
+            raise wrong_type("audio", audio)
+        if self.audio is None:
+            self.audio = stream.open(PartKind.AUDIO, "audio", None, self.index)
+        labels = {name: audio[name] for name in ("id", "expires_at") if name in audio}
+        self.audio.native = (self.audio.native or {}) | labels
+        for name, value in unread(audio, _AUDIO_FIELDS).items():
+            self._keep_label(f"audio.{name}", value)
+        if transcript := as_text(audio.get("transcript")):
+            stream.append(self.audio, transcript)
+        if data := audio.get("data"):
+            try:
+                sound = a2b_base64(data)
+            except (TypeError, ValueError):
+                raise MalformedReply("a frame's audio is not base64") from None
+            stream.add_audio(self.audio, sound)
+        return (("audio", "transcript"),) if audio == {"transcript": transcript} else UNLEARNABLE
+
+    def _keep(self, name: str, value: Any) -> Paths | None:
+        """Keep a field with no neutral form. A list or object is content; the rest are labels."""
+        if not isinstance(value, list | dict):
+            return self._keep_label(name, value)
+        # One part gathers a field's values, since some servers send it in every delta.
+        stream, key = self.stream, (name, type(value))
+        if key not in self.natives:
+            self.natives[key] = stream.open(PartKind.NATIVE, name, None, self.index)
+            self.natives[key].native = {name: type(value)()}
+        if stream.keep_text:
+            stream.reserve(len(dumps(value)) + 256)
+            gathered = self.natives[key].native[name]
+            (gathered.extend if isinstance(value, list) else gathered.update)(value)
+        return UNLEARNABLE
+
+    def _keep_rest(self, path: str, entry: Json, field: str) -> Paths | None:
+        """Keep the fields that stand beside an entry's text."""
+        rest = [name for name in entry if name != field and name not in CHAT_PART and entry[name]]
+        return _combined([self._keep_label(f"{path}.{name}", entry[name]) for name in rest])
+
+    def _keep_label(self, name: str, value: Any) -> Paths | None:
+        """Keep each value that a field takes in turn. A shape cannot repeat a change of value."""
+        stream = self.stream
+        values = stream.native.setdefault(DELTA_EXTRAS, {}).setdefault(name, [])
+        if values[-1:] == [value]:
+            return None
+        changed = bool(values)
+        if stream.keep_text or not values:
+            stream.reserve((64 if values else 512) + len(name) + len(dumps(value)))
+        else:
+            values.clear()
+        values.append(value)
+        return UNLEARNABLE if changed else None
+
+
+def _combined(found: list[Paths | None]) -> Paths | None:
+    done = [paths for paths in found if paths is not None]
+    return None if not done else done[0] if len(done) == 1 else UNLEARNABLE
+
+
+def _key(detail: Json) -> tuple[Any, Any]:
+    return detail.get("type"), detail.get("index")
+
+
+def _sums_up(part: Part | None, text: str) -> bool:
+    """Some servers end plain reasoning deltas with one entry that has their whole text."""
+    return part is not None and part.kind is _REASONING and part.text == text
+
+
+# In the order that their parts take when one delta has several.
+_READERS = (
+    ("content", Content._read_content),
+    ("refusal", Content._read_refusal),
+    ("annotations", Content._read_annotations),
+    ("audio", Content._read_audio),
+    ("tool_calls", Content._read_calls),
+    ("function_call", Content._read_legacy_call),
+)
+_ALL_REASONING_FIELDS = frozenset({*_REASONING_FIELDS, "reasoning_details"})
+_KNOWN_FIELDS = _ALL_REASONING_FIELDS | {name for name, _ in _READERS}

@@ -1,0 +1,244 @@
+"""Chat Completions chunks, as OpenAI and its many imitators write them."""
+
+from functools import cache
+from typing import Any
+
+from deltawire._core import Assembler, ShapeRule
+from deltawire._model.diagnosis import is_error
+from deltawire._model.enums import StopReason
+from deltawire._model.errors import MalformedReply, wrong_type
+from deltawire._model.replies.decoder import NO_EFFECT, Json, ProtocolDecoder, as_object
+from deltawire._model.replies.values import covers, report_conflict
+from deltawire._protocols.chat.choice import Choice, Phase
+from deltawire._protocols.chat.stops import STOP_FIELDS
+from deltawire._protocols.chat.usage import read_usage, remainder
+from deltawire._protocols.chat.values import (
+    CHOICE_EXTRAS,
+    EXTRAS,
+    UNLEARNABLE,
+    Paths,
+    objects,
+)
+from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
+
+_CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
+_PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
+_CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
+# Together copies each delta's text to the choice. This path leads there from the delta.
+_MIRROR = ("..", "text")
+
+
+@cache
+def _rule(paths: Paths) -> ShapeRule:
+    return ShapeRule(
+        [("choices", 0, *(("text",) if path == _MIRROR else ("delta", *path))) for path in paths],
+        [
+            *[(name,) for name in CHAT_CHUNK],
+            *[("choices", 0, name) for name in CHAT_CHOICE],
+            ("choices", 0, "delta", "token_id"),
+        ],
+        ("usage",),
+    )
+
+
+class ChatDecoder(ProtocolDecoder):
+    """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
+
+    __slots__ = ("choices", "error", "stray_text", "total")
+
+    protocol = "chat"
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        self.choices: dict[int, Choice] = {}
+        self.total: int | None = None
+        self.stray_text = b""  # lines that are no part of any event
+        self.error: Any = None  # what a choice of the current frame says went wrong
+
+    @staticmethod
+    def is_response(document: Json) -> bool:
+        return "choices" in document
+
+    def read(self, payload: Json, event: str) -> ShapeRule | None:
+        stream = self.stream
+        entries = payload.get("choices")
+        repeatable = "x_groq" not in payload or not self._read_groq(payload["x_groq"])
+        if usage := payload.get("usage"):
+            self.read_captured(usage)
+        if not entries:
+            self._read_without_choices(payload, event)
+            return None
+        if not stream.started:
+            stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
+        if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, stream.native):
+            self._report_replaced(replaced)
+        if type(entries) is not list:
+            raise wrong_type("choices", entries)
+        for entry in entries:
+            paths = self._read_choice(entry)
+        if not STOP_FIELDS.isdisjoint(payload):
+            repeatable = not self._read_stops(payload) and repeatable
+        if self.error or event == "error" or payload.get("error"):
+            self._fail(payload)
+        elif repeatable and len(entries) == 1 and paths is not UNLEARNABLE:
+            return _rule(paths) if paths else NO_EFFECT
+        return None
+
+    def read_response(self, response: Json) -> None:
+        if not response.get("choices"):
+            return self.fail(response) if is_error(response) else self.refuse_document(response)
+        self.read(response, "")
+        if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
+            self._complete()
+
+    def read_captured(self, usage: Any) -> None:
+        if type(usage) is dict:
+            self.total = read_usage(self.stream, usage, self.total)
+        else:
+            self.stream.lose("usage", "usage_detail", "it is not an object")
+
+    def read_fields(self, lines: bytes) -> None:
+        self.stray_text = lines[:1024]
+        super().read_fields(lines)
+
+    def read_done(self) -> None:
+        if not self.choices and (unknown := self.stream.unknown_events):
+            raise MalformedReply(f"no Chat chunk came, only events such as {unknown[0]}")
+        stops = [choice.raw_stop for choice in self.choices.values()]
+        if self.stray_text and not (stops and all(stops)):
+            # A proxy that loses its upstream may write its error as a bare line, and then [DONE].
+            self.fail({"error": {"message": self.stray_text.decode(errors="replace").strip()}})
+        else:
+            self._complete()
+
+    def read_end(self) -> None:
+        if self.choices and all(c.phase is Phase.FINISHED for c in self.choices.values()):
+            self.stream.quirk("done_missing")
+            self._complete()
+
+    def _read_choice(self, entry: Any) -> Paths | None:
+        if type(entry) is not dict:
+            raise wrong_type("choice", entry)
+        index = entry.get("index") or 0
+        if type(index) is not int:
+            raise wrong_type("choice index", index)
+        choice = self.choices.get(index) or self._add_choice(index)
+        delta = entry.get("delta")
+        paths = None if delta is None else choice.read_delta(delta)
+        rest = entry.keys() - _PLAIN_CHOICE
+        is_plain = not rest or [*map(entry.get, rest)].count(None) == len(rest)
+        if not is_plain and ("message" in rest or "text" in rest):
+            paths = self._read_beside_delta(choice, entry, paths)
+        if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
+            paths = UNLEARNABLE
+        if reason := entry.get("finish_reason"):
+            choice.finish(reason)
+            paths = UNLEARNABLE
+        if not is_plain and self._read_choice_fields(choice, entry):
+            paths = UNLEARNABLE
+        if choice.failure:
+            self._note_failure(choice.failure)
+        return paths
+
+    def _add_choice(self, index: int) -> Choice:
+        if not 0 <= index < 1 << 31:
+            raise MalformedReply("a choice's index must be a small integer")
+        self.stream.reserve(4096)
+        choice = self.choices[index] = Choice(self.stream, index)
+        return choice
+
+    def _read_beside_delta(self, choice: Choice, entry: Json, paths: Paths | None) -> Paths | None:
+        """Read `message` and `text`, which may copy the delta, add to it or stand in its place."""
+        delta = None if paths is None else entry["delta"]
+        message, text = entry.get("message"), entry.get("text")
+        if message and choice.read_message(message, delta):
+            paths, delta = UNLEARNABLE, delta or message
+        if not text and type(text) is not int:
+            return paths
+        if delta is None and (entry.get("delta") is None or "content" not in choice.seen):
+            choice.read_delta({"content": text})
+            choice.seen.discard("content")  # it stands for text that deltas have brought
+        elif delta is None or text not in delta.values():
+            extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
+            self.stream.keep_fields({"text": text}, frozenset(), extras)
+        elif paths and delta[paths[0][0]] == text:
+            return (*paths, _MIRROR)
+        return UNLEARNABLE
+
+    def _read_choice_fields(self, choice: Choice, entry: Json) -> bool:
+        """Read the fields that OpenAI's choices lack. True means that no shape may skip them."""
+        if _CHOICE_FIELDS.issuperset(entry):
+            return False
+        stream = self.stream
+        stream.keep_fields(entry, _CHOICE_FIELDS, stream.native.setdefault(CHOICE_EXTRAS, {}))
+        self.error = entry.get("error") or self.error
+        if usage := entry.get("usage"):
+            stream.quirk("usage_inside_choice")
+            self.read_captured(usage)
+        if states_stop := any(map(entry.get, STOP_FIELDS)):
+            choice.read_stops(entry)
+        return states_stop or bool(usage)
+
+    def _read_stops(self, payload: Json) -> bool:
+        """A stop that is stated for the whole chunk counts for each choice that it names, or 0."""
+        if not any(map(payload.get, STOP_FIELDS)):
+            return False
+        for entry in objects("choices", payload.get("choices") or [{}]):
+            if choice := self.choices.get(entry.get("index") or 0):
+                choice.read_stops(payload)
+                if choice.failure:
+                    self._note_failure(choice.failure)
+        return True
+
+    def _read_groq(self, fields: Any) -> bool:
+        if usage := as_object(fields).get("usage"):
+            self.read_captured(usage)
+        return bool(usage)
+
+    def _read_without_choices(self, payload: Json, event: str) -> None:
+        kind = payload.get("type")
+        if is_error(payload, event):
+            self.fail(payload)
+        elif "choices" in payload or (
+            "type" not in payload and ("id" in payload or "usage" in payload)
+        ):
+            if payload.get("id") and not self.stream.started:
+                self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
+            if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native):
+                self._report_replaced(replaced)
+            if not STOP_FIELDS.isdisjoint(payload) and self._read_stops(payload) and self.error:
+                self._fail(payload)
+        else:
+            self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
+
+    def _report_replaced(self, earlier: Json) -> None:
+        for name, value in earlier.items():
+            if name not in CHAT_SERVING and not covers(self.stream.native[name], value):
+                report_conflict(self.stream, name)
+
+    def _note_failure(self, reason: str) -> None:
+        self.error = self.error or {"message": f"the finish reason is {reason}", "code": reason}
+
+    def _fail(self, payload: Json) -> None:
+        if payload.get("error"):
+            self.fail({key: value for key, value in payload.items() if key != "choices"})
+        else:
+            self.fail({"error": self.error or {"message": "the upstream sent an error event"}})
+
+    def _complete(self) -> None:
+        stream, stops = self.stream, {}
+        for index, choice in self.choices.items():
+            stops[index] = choice.settle()
+            if choice.failure:
+                self._note_failure(choice.failure)
+                return self._fail({})
+        stop, raw_stop = stops.pop(0, (StopReason.STOP, None))
+        if raw_stop is None or (stops and not all(raw for _, raw in stops.values())):
+            stream.quirk("finish_reason_missing")
+            stream.lose(
+                "stop_reason", "stop_reason_missing", "none came, so a normal stop is shown"
+            )
+        if remainder(stream, self.total):
+            detail = "the total is not the sum of the input and output counts"
+            stream.lose("usage.total_tokens", "usage_detail", detail)
+        stream.complete(stop, raw_stop, stops or None)

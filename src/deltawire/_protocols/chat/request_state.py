@@ -1,0 +1,94 @@
+"""Opaque state in a Chat Completions request that stays in its protocol."""
+
+from typing import Any
+
+from deltawire._model.envelopes import is_sealed, unseal
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.state import StateFilter
+
+_CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
+_TEXT_FIELDS = ("reasoning_content", "reasoning")
+
+
+def is_state(state: Json) -> bool:
+    if "reasoning_details" in state:
+        return isinstance(state["reasoning_details"], list)
+    return isinstance(state.get("call_id"), str) and isinstance(state.get("fields"), dict)
+
+
+def filter_state(body: Json, state_filter: StateFilter) -> Json:
+    """A shallow copy with the recipient's envelopes opened and others' state removed."""
+    messages = [
+        _assistant(message, ("messages", index), state_filter)
+        if message.get("role") == "assistant"
+        else message
+        for index, message in state_filter.entries(body, "messages")
+    ]
+    return body | {"messages": messages}
+
+
+def _assistant(message: Json, path: Path, state_filter: StateFilter) -> Json:
+    message = message.copy()
+    if isinstance(calls := message.get("tool_calls"), list):
+        message["tool_calls"] = [
+            _call(call, (path, "tool_calls", index), state_filter)
+            for index, call in enumerate(calls)
+        ]
+    for key in _TEXT_FIELDS:
+        if message.get(key) and not state_filter.keeps_unsigned(
+            (path, key), _wrote(message, state_filter)
+        ):
+            del message[key]
+    if message.get("audio") and not state_filter.keeps_handle((path, "audio")):
+        del message["audio"]
+    if isinstance(details := message.get("reasoning_details"), list) and details:
+        message["reasoning_details"] = _details(message, (path, "reasoning_details"), state_filter)
+        if not message["reasoning_details"]:
+            del message["reasoning_details"]
+    return message
+
+
+def _wrote(message: Json, state_filter: StateFilter) -> bool | None:
+    """Whether a message's envelopes say that its reasoning is the recipient's. None without any."""
+    details = message.get("reasoning_details")
+    envelopes = [
+        unseal(detail["data"])
+        for detail in (details if isinstance(details, list) else ())
+        if isinstance(detail, dict) and is_sealed(detail.get("data"))
+    ]
+    return all(e and state_filter.recipient.owns(e) for e in envelopes) if envelopes else None
+
+
+def _call(call: Any, path: Path, state_filter: StateFilter) -> Any:
+    if not isinstance(call, dict):
+        return call
+    state_filter.saw_call(call.get("id"))
+    return {
+        key: value
+        for key, value in call.items()
+        if key in _CALL_FIELDS or not value or state_filter.keeps_untagged((path, key))
+    }
+
+
+def _details(message: Json, path: Path, state_filter: StateFilter) -> list[Any]:
+    """The details to send. A call's own fields go back onto it, in `message`."""
+    listed = message.get("tool_calls")
+    calls = {
+        call["id"]: call
+        for call in (listed if isinstance(listed, list) else ())
+        if isinstance(call, dict) and isinstance(call.get("id"), str)
+    }
+    kept = []
+    for index, detail in enumerate(message["reasoning_details"]):
+        if not isinstance(detail, dict) or not is_sealed(detail.get("data")):
+            if state_filter.keeps_untagged((path, index)):
+                kept.append(detail)
+        elif not (state := state_filter.open(detail["data"], (path, index))):
+            continue
+        elif "reasoning_details" in state:
+            kept += state["reasoning_details"]
+        elif call := calls.get(state["call_id"]):
+            call |= state["fields"] | call
+        else:
+            state_filter.report.note((path, index), "reasoning_dropped", "its call is gone")
+    return kept

@@ -1,0 +1,209 @@
+"""Write the neutral request as a Chat Completions request."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from deltawire._model.requests.history import Turn
+from deltawire._model.requests.neutral import (
+    Call,
+    Content,
+    Instruction,
+    Json,
+    Media,
+    Message,
+    Reasoning,
+)
+from deltawire._model.requests.profile import Profile
+from deltawire._protocols.common.openai_requests import OpenAIWriter
+
+MAX_STOP_SEQUENCES = 4
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+
+
+class ChatWriter(OpenAIWriter):
+    sampling_fields = (
+        "temperature",
+        "top_p",
+        "seed",
+        "frequency_penalty",
+        "presence_penalty",
+        "logit_bias",
+    )
+    settings: ClassVar[Mapping[str, str]] = {
+        "messages": "items",
+        "max_completion_tokens": "max_tokens",
+        "n": "choices",
+        "parallel_tool_calls": "parallel_calls",
+        "reasoning_effort": "effort",
+        "response_format": "output",
+        "stream_options": "stream",
+    }
+
+    @staticmethod
+    def nest(kind: str, fields: Json) -> Json:
+        return {"type": kind, kind: fields}
+
+    @classmethod
+    def limit_field(cls, profile: Profile) -> str:
+        return profile.max_tokens_field
+
+    def write(self) -> Json:
+        request = self.request
+        body = self.opening()
+        body["messages"] = self._messages()
+        self.shared(body, ("verbosity",))
+        if request.max_tokens is not None:
+            body[self.profile.max_tokens_field] = request.max_tokens
+        if stop := self.stop(MAX_STOP_SEQUENCES):
+            body["stop"] = stop
+        if request.output:
+            body["response_format"] = self.output_format(request.output)
+        if effort := self.effort():
+            body["reasoning_effort"] = effort
+        if request.reasoning_summary:
+            self.note("reasoning_summary", "reasoning_setting", "the target has no summaries")
+        if request.stream:
+            body["stream_options"] = {"include_usage": True}
+        return body
+
+    def _messages(self) -> list[Json]:
+        prompt, entries = self.history()
+        if len(prompt) > 1 and not self.profile.mid_conversation_system:
+            # To such a server, the second instruction is already in mid-conversation.
+            roles = [self.role(item, has_developer=False) for item in prompt]
+            texts = [text for item in prompt for text in _parts(item.content)]
+            messages = [{"role": roles[0], "content": self._content(texts)}]
+        else:
+            messages = [self._instruction(item) for item in prompt]
+        for entry in entries:
+            if type(entry) is Turn:
+                self._assistant(entry, messages)
+                if entry.results:
+                    self._results(entry, messages)
+            elif type(entry) is Message:
+                messages.append({"role": "user", "content": self._content(entry.content)})
+            else:
+                messages.append(self._instruction(entry))
+        return messages
+
+    def _instruction(self, item: Instruction) -> Json:
+        role = self.role(item, self.profile.developer_role)
+        return {"role": role, "content": self._content(item.content)}
+
+    def _assistant(self, turn: Turn, messages: list[Json]) -> None:
+        texts: list[str] = []
+        calls: list[Json] = []
+        thoughts: list[Reasoning] = []
+        for item in turn.items:
+            if type(item) is Call:
+                calls.append(self._call(item))
+            elif type(item) is Message:
+                if calls:
+                    self.report.note(item.path, "reordered", "the text moved ahead of the calls")
+                texts += self.assistant_texts(item)
+            else:
+                thoughts.append(item)
+        content = texts[0] if len(texts) == 1 else self._content(texts) if texts else None
+        message: Json = {"role": "assistant", "content": content}
+        if calls:
+            message["tool_calls"] = calls
+            if self.profile.reasoning_replay:
+                # Servers that want it back refuse a tool turn without the field.
+                message[self.profile.reasoning_field] = ""
+        if thoughts:
+            self._reasoning(thoughts, message)
+        if not texts and not calls:
+            if len(message) == 2:
+                return
+            message["content"] = ""
+        messages.append(message)
+
+    def _call(self, call: Call) -> Json:
+        text = self.arguments_text(call)
+        if call.freeform:
+            return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
+        function = {"name": call.name, "arguments": text}
+        return {"id": call.id, "type": "function", "function": function}
+
+    def _reasoning(self, thoughts: list[Reasoning], message: Json) -> None:
+        client_ids = self.names.client_ids
+        calls = {
+            client_ids.get(call["id"], call["id"]): call for call in message.get("tool_calls", ())
+        }
+        shown: list[Reasoning] = []
+        for item in thoughts:
+            state = self.own_state(item)
+            if state is None:
+                shown.append(item)
+                continue
+            if "reasoning_details" in state:
+                message.setdefault("reasoning_details", []).extend(state["reasoning_details"])
+            elif call := calls.get(state["call_id"]):
+                call |= state["fields"] | call
+            else:
+                self.report.note(item.path, "reasoning_dropped", "its call is gone")
+            is_carried = "reasoning_details" in state and not self.profile.reasoning_replay
+            shown.append(Reasoning("", item.envelope, item.path) if is_carried else item)
+        if texts := self.replayed_texts(shown):
+            message[self.profile.reasoning_field] = "\n\n".join(texts)
+
+    def _results(self, turn: Turn, messages: list[Json]) -> None:
+        attachments: list[Json] = []
+        for result in turn.results:
+            content: Content | list[Json] = result.content
+            if result.is_error or type(content) is not str:
+                parts = _parts(self.marked(result) if result.is_error else result.content)
+                content = self._content(
+                    [
+                        part if isinstance(part, str) else self._attach(part, attachments)
+                        for part in parts
+                    ]
+                )
+            messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
+        if attachments:
+            messages.append({"role": "user", "content": attachments})
+
+    def _attach(self, media: Media, attachments: list[Json]) -> str:
+        """Move media to the user message after the results, and give the marker left behind."""
+        part = self._media(media)
+        if isinstance(part, str):
+            return part
+        self.report.note(media.path, "media_moved", "a tool message holds only text")
+        label = f"{media.kind} {len(attachments) // 2 + 1}"
+        attachments += [_text(f"[{label}, from the tool results above]"), part]
+        return f"[{label} follows in the next user message]"
+
+    def _content(self, content: Content) -> str | list[Json]:
+        if isinstance(content, str):
+            return content
+        if len(content) == 1 and isinstance(content[0], str):
+            return content[0]
+        parts = [part if isinstance(part, str) else self._media(part) for part in content if part]
+        if not parts or not self.profile.text_parts:
+            texts = [part for part in parts if isinstance(part, str)]
+            if len(texts) == len(parts):
+                return "\n\n".join(texts)
+        return [_text(part) if isinstance(part, str) else part for part in parts]
+
+    def _media(self, media: Media) -> Json | str:
+        if media.kind == "image":
+            if url := media.as_url():
+                detail = {"detail": media.detail} if media.detail not in (None, "auto") else {}
+                return self.nest("image_url", {"url": url} | detail)
+            return self.omitted(media, "the target takes no image by file id")
+        if media.kind == "file":
+            if file := self.inline_file(media):
+                return self.nest("file", file)
+            return self.omitted(media, "the target takes no file by URL")
+        media_type, data = media.inline() or ("", "")
+        if media_type in _AUDIO_FORMATS:
+            return self.nest("input_audio", {"data": data, "format": _AUDIO_FORMATS[media_type]})
+        return self.omitted(media, "the target takes only inline WAV or MP3 audio")
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _parts(content: Content) -> Content:
+    return [content] if isinstance(content, str) else content

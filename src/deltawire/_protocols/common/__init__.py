@@ -1,0 +1,1 @@
+"""What several protocols spell alike. No protocol imports another, only this."""

@@ -1,0 +1,257 @@
+"""What Chat Completions and Responses spell alike, apart from their nesting."""
+
+from collections.abc import Callable
+
+from deltawire._model.requests.neutral import (
+    CallResult,
+    Content,
+    Json,
+    Media,
+    OutputFormat,
+    Path,
+    Tool,
+    ToolChoice,
+)
+from deltawire._model.requests.writer import RequestWriter
+from deltawire._protocols.common.schema_rules import unenforced_by_openai
+from deltawire._protocols.common.tool_fields import VendorReader
+
+SHARED_HINTS = (
+    "metadata",
+    "moderation",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "user",
+)
+SHARED_FIELDS = frozenset([*SHARED_HINTS, "tools", "tool_choice", "parallel_tool_calls", "store"])
+ERROR_MARKER = "[tool error]"
+MAX_SAFETY_IDENTIFIER = 128
+TOOL_KINDS = ("function", "custom")
+
+_TOOL_FIELDS = frozenset(["type", "name", "description", "parameters", "strict", "format"])
+_TOOL_HINTS = ("output_schema",)
+_FORMAT_FIELDS = ("type", "name", "description", "schema", "strict")
+
+
+class OpenAIReader(VendorReader):
+    vendor = "openai"
+
+    def details(self, source: Json, kind: str, path: Path) -> tuple[Json, Path]:
+        """The fields of an object of type `kind`: Chat nests them under that name."""
+        raise NotImplementedError
+
+    def shared(self, body: Json) -> None:
+        for name in SHARED_HINTS:
+            self.hint(name, body, name)
+        if self.maybe(body, "store", bool, ()):
+            self.hint("store", body, "store")
+        self.setting("parallel_calls", body, "parallel_tool_calls", bool)
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict):
+            self.set("tool_choice", self._narrow_choice(choice), "tool_choice")
+        elif choice is not None:
+            mode = self.one_of(body, "tool_choice", ("auto", "none", "required"), ())
+            self.set("tool_choice", ToolChoice(mode), "tool_choice")
+
+    def _narrow_choice(self, choice: Json) -> ToolChoice | None:
+        mode = "required"
+        chosen: list[tuple[Json, Path]] = [(choice, "tool_choice")]
+        if choice.get("type") == "allowed_tools":
+            allowed, path = self.details(choice, "allowed_tools", "tool_choice")
+            mode = self.one_of(allowed, "mode", ("auto", "required"), path)
+            self.report.unread(allowed, ("type", "mode", "tools"), path)
+            chosen = list(self.objects(allowed.get("tools"), (path, "tools")))
+        names = []
+        for entry, path in chosen:
+            if entry.get("type") in TOOL_KINDS:
+                named, path = self.details(entry, entry["type"], path)
+                names.append(self.need(named, "name", str, path))
+                self.report.unread(named, ("type", "name"), path)
+            else:
+                self.foreign(entry, path, "hosted_tool")
+        # With none of the chosen tools left, the others stay forbidden.
+        return ToolChoice(mode, names) if names else ToolChoice("none")
+
+    def tool(self, source: Json, path: Path, freeform: bool, strict: bool | None) -> Tool:
+        """A definition; `strict` is the protocol's default."""
+        stated = self.maybe(source, "strict", bool, path)
+        tool = Tool(
+            self.need(source, "name", str, path),
+            self.maybe(source, "description", str, path),
+            self.maybe(source, "parameters", dict, path),
+            strict if stated is None else stated,
+            path,
+            "parameters",
+        )
+        if freeform:
+            tool.freeform = True
+            form = self.maybe(source, "format", dict, path)
+            if form and form.get("type") == "grammar":
+                grammar, at = self.details(form, "grammar", (path, "format"))
+                syntax = self.need(grammar, "syntax", str, at)
+                tool.grammar = syntax, self.need(grammar, "definition", str, at)
+        if not _TOOL_FIELDS.issuperset(source):
+            self.tool_extras(source, _TOOL_FIELDS, path, _TOOL_HINTS)
+        return tool
+
+    def output_format(self, source: Json, key: str, path: Path) -> None:
+        form = self.maybe(source, key, dict, path)
+        if not form:
+            return
+        path = (path, key)
+        kind = self.one_of(form, "type", ("text", "json_object", "json_schema"), path)
+        if kind != "json_schema":
+            self.report.unread(form, ("type",), path)
+            self.set("output", OutputFormat() if kind == "json_object" else None, path)
+            return
+        # Some Chat servers take the flat form too.
+        flat = "schema" in form and kind not in form
+        form, at = (form, path) if flat else self.details(form, kind, path)
+        output = OutputFormat(
+            self.maybe(form, "schema", dict, at),
+            self.maybe(form, "name", str, at),
+            self.maybe(form, "description", str, at),
+            bool(self.maybe(form, "strict", bool, at)),
+        )
+        self.set("output", output, at)
+        self.report.unread(form, _FORMAT_FIELDS, at)
+
+    def file(self, source: Json, path: Path) -> Media:
+        media = Media(
+            "file",
+            url=self.maybe(source, "file_url", str, path),
+            file_id=self.maybe(source, "file_id", str, path),
+            filename=self.maybe(source, "filename", str, path),
+            path=path,
+        )
+        data = self.maybe(source, "file_data", str, path)
+        if data and media.url:
+            self.report.note((path, "file_url"), "hint_dropped", "the file's bytes are sent")
+            media.url = None
+        if data and data.startswith("data:"):
+            media.url = data
+        elif data:
+            # Bare base64 names no type, but that of "%PDF" is unmistakable.
+            media.data = data
+            media.media_type = "application/pdf" if data.startswith("JVBER") else None
+        elif not media.url and not media.file_id:
+            raise self.report.malformed((path, "file_data"), "file data, a URL or an id", data)
+        self.one_source(media)
+        known = ("type", "file_url", "file_id", "filename", "file_data")
+        self.report.unread(source, known, path, ("detail",))
+        return media
+
+    def one_source(self, media: Media) -> None:
+        """Targets take media in one form. Its bytes are the form that any of them can read."""
+        if not media.file_id or not (media.data or media.url):
+            return
+        if media.data or (media.url or "").startswith("data:"):
+            self.report.note((media.path, "file_id"), "hint_dropped", "the file's bytes are sent")
+            media.file_id = None
+        else:
+            self.report.note(media.path, "hint_dropped", "only one of its id and URL is sent")
+
+    def audio(self, source: Json, path: Path) -> Media:
+        self.report.unread(source, ("type", "input_audio"), path)
+        audio = self.need(source, "input_audio", dict, path)
+        at = (path, "input_audio")
+        self.report.unread(audio, ("data", "format"), at)
+        form = self.need(audio, "format", str, at)
+        media_type = "audio/mpeg" if form == "mp3" else f"audio/{form}"
+        data = self.need(audio, "data", str, at)
+        return Media("audio", data=data, media_type=media_type, path=path)
+
+    def refusal(self, source: Json, path: Path) -> str:
+        self.report.note((path, "refusal"), "content_as_text", "a refusal")
+        return self.need(source, "refusal", str, path)
+
+
+class OpenAIWriter(RequestWriter):
+    vendor = "openai"
+    unenforced = staticmethod(unenforced_by_openai)
+    nest: Callable[[str, Json], Json]  # the inverse of the reader's `details`
+
+    def shared(self, body: Json, hints: tuple[str, ...]) -> None:
+        request = self.request
+        if request.tools:
+            body["tools"] = [self._tool(tool) for tool in self.tools()]
+            if request.parallel_calls is not None:
+                body["parallel_tool_calls"] = request.parallel_calls
+        if choice := self.tool_choice():
+            body["tool_choice"] = self._choice(choice.mode, [*choice.names])
+        body |= self.sampling()
+        body |= self.hints((*SHARED_HINTS, *hints))
+        if len(str(body.get("safety_identifier"))) > MAX_SAFETY_IDENTIFIER:
+            del body["safety_identifier"]
+            self.note("safety_identifier", "hint_dropped", "too long for the target")
+        if request.thinking_budget is not None:
+            self.note("thinking_budget", "reasoning_setting", "no effort equals a token budget")
+        elif request.thinking and request.effort is None:
+            self.note("thinking", "reasoning_setting", "the server's default effort applies")
+        if request.stream:
+            body["stream"] = True
+
+    def _tool(self, tool: Tool) -> Json:
+        fields: Json = {"name": tool.name}
+        if tool.description is not None:
+            fields["description"] = tool.description
+        if not tool.freeform:
+            fields["parameters"] = tool.schema
+            fields["strict"] = tool.strict
+            return self.nest("function", fields)
+        if tool.grammar:
+            syntax, definition = tool.grammar
+            fields["format"] = self.nest("grammar", {"syntax": syntax, "definition": definition})
+        return self.nest("custom", fields)
+
+    def _choice(self, mode: str, names: list[str]) -> Json | str:
+        chosen = []
+        for name in names:
+            custom = self.names.tools[name].freeform and not self.names.wraps_freeform
+            chosen.append(self.nest("custom" if custom else "function", {"name": name}))
+        if mode == "none" or not chosen:
+            return mode
+        if mode == "required" and len(chosen) == 1:
+            return chosen[0]
+        return self.nest("allowed_tools", {"mode": mode, "tools": chosen})
+
+    def output_format(self, output: OutputFormat) -> Json:
+        path = (self.request.path_of("output"), "schema")
+        schema = self.schema(output.schema, path)
+        if schema is None:
+            if output.name or output.description:
+                self.note("output", "hint_dropped", "the name of a format without a schema")
+            return {"type": "json_object"}
+        if not output.name:
+            self.note("output", "default_added", "the format is named output")
+        fields = {
+            "name": output.name or "output",
+            "schema": schema,
+            "strict": output.strict and self.can_enforce(schema, path),
+        }
+        if output.description:
+            fields["description"] = output.description
+        return self.nest("json_schema", fields)
+
+    def inline_file(self, media: Media) -> Json | None:
+        """The fields of a file given by id or by its bytes."""
+        if file_id := self.file_id(media):
+            return {"file_id": file_id} | ({"filename": media.filename} if media.filename else {})
+        url = media.as_url()
+        if not url or not url.startswith("data:"):
+            return None
+        name = media.filename
+        if not name:
+            name = "document.pdf" if url.startswith("data:application/pdf") else "document"
+            self.report.note(media.path, "default_added", f"the file is named {name}")
+        return {"filename": name, "file_data": url}
+
+    def marked(self, result: CallResult) -> Content:
+        """The content of a failed result, since neither protocol has a flag for it."""
+        self.report.note(result.path, "error_flag")
+        parts = [result.content] if isinstance(result.content, str) else result.content
+        if parts and isinstance(parts[0], str):
+            return [f"{ERROR_MARKER} {parts[0]}", *parts[1:]]
+        return [ERROR_MARKER, *parts]

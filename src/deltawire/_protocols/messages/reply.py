@@ -1,0 +1,225 @@
+"""The JSON of a Messages reply: the pieces that events share, and the whole response."""
+
+from collections.abc import Iterable
+
+from deltawire._core import Part, ToolCall, Usage
+from deltawire._model.enums import PartKind, StopReason
+from deltawire._model.errors import ErrorInfo, ErrorKind
+from deltawire._model.replies.client_calls import (
+    WRAPPED_FIELD,
+    ClientCall,
+    UpstreamCall,
+    exact_arguments,
+    restore_call,
+    without_namespace,
+)
+from deltawire._model.replies.client_state import carry, tag, unsigned_tag
+from deltawire._model.replies.context import ReplyContext, ReplyFormat, Stops
+from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.native_fields import NativeFields
+from deltawire._model.result import Result
+from deltawire._protocols.common import bookkeeping
+from deltawire._protocols.common.native_data import LOSS_CODES, indirect_caller, unshown_usage
+
+_STOP_REASONS = {
+    StopReason.STOP: "end_turn",
+    StopReason.TOOL_CALLS: "tool_use",
+    StopReason.LENGTH: "max_tokens",
+    StopReason.CONTENT_FILTER: "refusal",
+}
+_ERROR_TYPES = {
+    ErrorKind.RATE_LIMIT: "rate_limit_error",
+    ErrorKind.OVERLOADED: "overloaded_error",
+    ErrorKind.CONTEXT_OVERFLOW: "invalid_request_error",
+    ErrorKind.AUTH: "authentication_error",
+    ErrorKind.NOT_FOUND: "not_found_error",
+    ErrorKind.INVALID_REQUEST: "invalid_request_error",
+    ErrorKind.SERVER: "api_error",
+}
+# The protocol has no type for an overflow, and its clients look for these words.
+_OVERFLOW = "prompt is too long"
+
+
+def error_body(error: ErrorInfo) -> Json:
+    error_type, message = _ERROR_TYPES[error.kind], error.message
+    if error.kind is ErrorKind.CONTEXT_OVERFLOW and _OVERFLOW not in message:
+        message = f"{_OVERFLOW}: {message}"
+    elif error.kind is ErrorKind.RATE_LIMIT and not error.retryable:
+        error_type = "billing_error"
+    elif error.status == 403:
+        error_type = "permission_error"
+    fields = {"type": error_type, "message": message}
+    if error.code:
+        fields["code"] = error.code
+    return {"type": "error", "error": fields, "request_id": error.request_id}
+
+
+def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    return without_namespace(context, upstream.index, restore_call(context, upstream, False))
+
+
+def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:
+    """Within the protocol, a block keeps the fields that have no neutral form."""
+    if not (context.is_native and native):
+        return block
+    return {k: v for k, v in as_object(native).items() if k != "citations"} | block
+
+
+def tool_block(context: ReplyContext, call: ClientCall, native: object, arguments: Json) -> Json:
+    block = {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+    return with_own_fields(context, native, block)
+
+
+def native_block(context: ReplyContext, block: Json) -> Json:
+    """A compaction stands for the conversation, so it may return to its issuer alone."""
+    envelope = tag(context, block) if block.get("type") == "compaction" else None
+    return block | {"encrypted_content": envelope} if envelope else block
+
+
+def note_refusal(context: ReplyContext, index: int) -> None:
+    context.lose(index, "refusal_as_text", "it is shown as text, with the stop reason 'refusal'")
+
+
+def state_block(state: Json | str, text: str) -> Json:
+    """The block that brings opaque state, and the reasoning text if there is any."""
+    if not isinstance(state, str):
+        return state
+    if text:
+        return {"type": "thinking", "thinking": text, "signature": state}
+    return {"type": "redacted_thinking", "data": state}
+
+
+def usage_object(context: ReplyContext, usage: Usage) -> Json:
+    """The counts that are known. Messages counts the cache beside the input, not within it."""
+    fields = dict(usage.native) if context.is_native and usage.native else {}
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    if usage.input_tokens is not None:
+        fields["input_tokens"] = max(0, usage.input_tokens - (read or 0) - (written or 0))
+    if read is not None:
+        fields["cache_read_input_tokens"] = read
+    if written is not None:
+        fields["cache_creation_input_tokens"] = written
+    if hosted := as_object(fields.get("server_tool_use")):
+        fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
+    fields["output_tokens"] = usage.output_tokens or 0
+    if usage.reasoning_tokens is not None:
+        details = as_object(fields.get("output_tokens_details"))
+        fields["output_tokens_details"] = details | {"thinking_tokens": usage.reasoning_tokens}
+    return fields
+
+
+def stop_fields(
+    context: ReplyContext, stop: StopReason, raw: str | None, native: Json | None, refused: bool
+) -> Json:
+    reason = "refusal" if refused and stop is StopReason.STOP else _STOP_REASONS[stop]
+    fields: Json = {"stop_reason": reason, "stop_sequence": None}
+    if context.is_native:
+        fields |= native or {}
+        container = as_object(fields.get("container"))
+        if container and (tagged := tag(context, {"container": container.get("id")})):
+            fields["container"] = container | {"id": tagged}
+        if raw and raw not in _STOP_REASONS.values() and stop is not StopReason.TOOL_CALLS:
+            fields["stop_reason"] = raw
+    elif (
+        native and reason == "end_turn" and isinstance(matched := native.get("stop_sequence"), str)
+    ):
+        # A server also names stop strings of its own, which the client never asked for.
+        asked = [matched] if context.request is None else context.request.get("stop_sequences")
+        if isinstance(asked, list) and matched in asked:
+            context.shown_fields = ("stop_sequence",)
+            return {"stop_reason": "stop_sequence", "stop_sequence": matched}
+    return fields
+
+
+def message_object(context: ReplyContext, upstream_id: str | None, model: str | None) -> Json:
+    return {
+        "id": context.reply_id(upstream_id, "msg_"),
+        "type": "message",
+        "role": "assistant",
+        "model": model or context.model or "",
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+    }
+
+
+def response_body(
+    context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
+) -> Json:
+    """The whole response."""
+    body = message_object(context, result.id, result.model)
+    content: list[Json] = []
+    refused = False
+    for part in parts:
+        if isinstance(part, ToolCall):
+            content += _call_blocks(context, part)
+        elif part.kind is PartKind.REASONING:
+            content += _reasoning_blocks(context, part)
+        elif part.kind is PartKind.NATIVE:
+            content.append(native_block(context, as_object(part.native)))
+        elif part.size:
+            if part.kind is PartKind.REFUSAL:
+                refused = True
+                note_refusal(context, part.index)
+            content.append(
+                with_own_fields(context, part.native, {"type": "text", "text": part.text})
+            )
+            if context.is_native and (citations := part.annotations):
+                content[-1]["citations"] = citations
+    body |= stop_fields(context, stops[0], result.raw_stop_reason, result.native, refused)
+    context.required_counts(result.usage)
+    body["content"] = content
+    body["usage"] = {"input_tokens": 0} | usage_object(context, result.usage)
+    return body
+
+
+def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
+    call = client_call(context, part)
+    arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else exact_arguments(part)
+    block = tool_block(context, call, part.native, arguments)
+    state = part.opaque and carry(context, part, call.id)
+    return [block, state_block(state, "")] if state else [block]
+
+
+def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
+    if state := carry(context, part):
+        return [state_block(state, part.text)]
+    if not part.size:
+        return []
+    return [
+        with_own_fields(context, part.native, state_block(unsigned_tag(context) or "", part.text))
+    ]
+
+
+def _is_state(state: Json) -> bool:
+    kind = state.get("type")
+    return kind == "redacted_thinking" or (
+        kind == "thinking" and isinstance(state.get("thinking", ""), str)
+    )
+
+
+def _wants_json(request: Json) -> bool:
+    return bool(
+        as_object(request.get("output_config")).get("format") or request.get("output_format")
+    )
+
+
+_OF_BLOCK = frozenset(
+    ("type", "id", "name", "input", "text", "citations", "thinking", "signature", "caller")
+)
+_NATIVE = NativeFields(
+    frozenset(bookkeeping.MESSAGES_MESSAGE),
+    _OF_BLOCK,
+    (),
+    LOSS_CODES,
+    indirect_caller,
+    unshown_usage,
+)
+FORMAT = ReplyFormat(
+    "messages",
+    response_body,
+    error_body,
+    _is_state,
+    _NATIVE,
+    wants_json=_wants_json,
+)

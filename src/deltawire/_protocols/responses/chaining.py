@@ -1,0 +1,70 @@
+"""Responses that a later request names by id: their history, and whose ids they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from deltawire._model.errors import NotOwned
+from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.rules import Chaining, IdLock
+from deltawire._protocols.responses.request_state import is_reference, with_history
+
+_ID_FIELDS = ("id", "item_id", "response_id", "previous_response_id", "approval_request_id")
+
+
+def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Json]:
+    return [*with_history(body, history, LossReport())["input"], *response["output"]]
+
+
+def _lock_reply(value: Any, ids: IdLock) -> None:
+    if isinstance(value, dict):
+        for name in _ID_FIELDS:
+            if (bare := value.get(name)) and isinstance(bare, str):
+                value[name] = ids.lock(bare)
+        items = value.get("output") if isinstance(value.get("output"), list) else ()
+        for inner in (value.get("response"), value.get("item"), *(items or ())):
+            _lock_reply(inner, ids)
+
+
+def _unlock_request(body: Json, ids: IdLock) -> Json:
+    if ids.is_shared and body.get("conversation"):
+        raise NotOwned("conversation", "the gateway cannot tell whose it is")
+    if not isinstance(items := body.get("input"), list):
+        return body
+    return body | {"input": [_unlock_item(item, at, ids) for at, item in enumerate(items)]}
+
+
+def _unlock_item(item: Any, index: int, ids: IdLock) -> Any:
+    if not isinstance(item, dict):
+        return item
+    item = item.copy()
+    for name in ("id", "approval_request_id"):
+        if not isinstance(shown := item.get(name), str):
+            continue
+        if bare := ids.unlock(shown):
+            item[name] = bare
+        elif name != "id" or _stands_for_stored(item):
+            raise NotOwned(f"input[{index}].{name}", "it was not issued under this key")
+        elif ids.is_locked(shown):
+            del item[name]  # The item brings its own content, and the id names nothing.
+    return item
+
+
+def _stands_for_stored(item: Json) -> bool:
+    """Whether the upstream would look the item up by its id."""
+    if item.get("type") in ("reasoning", "compaction"):
+        return not item.get("encrypted_content")
+    return is_reference(item) or (
+        item.get("type") == "image_generation_call" and not item.get("result")
+    )
+
+
+CHAINING = Chaining(
+    "previous_response_id",
+    is_stored=lambda body: body.get("store") is not False,
+    with_history=with_history,
+    transcript=_transcript,
+    final_response=lambda event: event["response"],
+    lock_reply=_lock_reply,
+    unlock_request=_unlock_request,
+)

@@ -1,0 +1,382 @@
+"""OpenAI Responses events."""
+
+from binascii import a2b_base64
+from typing import Any
+
+from deltawire._core import Assembler, Part, ShapeRule, as_count
+from deltawire._model.enums import PartKind, State, StopReason
+from deltawire._model.errors import MalformedReply
+from deltawire._model.replies.decoder import (
+    NO_EFFECT,
+    Json,
+    ProtocolDecoder,
+    as_object,
+    names_failure,
+)
+from deltawire._model.replies.values import (
+    covers,
+    label_of,
+    list_of,
+    name_of,
+    object_of,
+    report_conflict,
+    report_unread,
+    text_of,
+)
+from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
+from deltawire._protocols.responses.items import (
+    ARGUMENT_FIELDS,
+    REPLAYING,
+    SECTION_FIELDS,
+    Item,
+    checked_item,
+    type_of,
+)
+from deltawire._protocols.responses.output import OutputItems
+
+STOP_REASONS = {
+    None: StopReason.LENGTH,
+    "max_output_tokens": StopReason.LENGTH,
+    "max_tokens": StopReason.LENGTH,
+    "content_filter": StopReason.CONTENT_FILTER,
+    "refusal": StopReason.CONTENT_FILTER,
+    "schema_enforcement_failed": StopReason.OTHER,
+}
+
+_NOISE = [(name,) for name in PADDING]
+_RULE = ShapeRule([("delta",)], _NOISE)
+_DRIFTING_RULE = ShapeRule([("delta",)], [*_NOISE, ("item_id",)])
+# For each family of text events: the item's type, the section's type and its index field.
+_SECTIONS = {
+    "output_text": ("message", "output_text", "content_index"),
+    "refusal": ("message", "refusal", "content_index"),
+    "reasoning_summary_text": ("reasoning", "summary_text", "summary_index"),
+    "reasoning_text": ("reasoning", "reasoning_text", "content_index"),
+    "reasoning": ("reasoning", "reasoning_text", "content_index"),
+}
+# For each family of part events: the item's usual type, its field and the index field.
+_PARTS = {
+    "content_part": ("message", "content", "content_index"),
+    "reasoning_part": ("reasoning", "content", "content_index"),
+    "reasoning_summary_part": ("reasoning", "summary", "summary_index"),
+}
+_CALLS = {"function_call_arguments": "function_call", "custom_tool_call_input": "custom_tool_call"}
+_EMPTY_SECTIONS = (
+    {"type": "output_text", "text": "", "annotations": [], "logprobs": []},
+    {"type": "output_text", "text": "", "annotations": []},
+    {"type": "summary_text", "text": ""},
+    None,
+)
+_NO_WORSE = ("in_progress", "completed")
+_LIMIT_FIELDS = frozenset({"reason"})
+_NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
+_READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
+
+
+class ResponsesDecoder(ProtocolDecoder):
+    """Routes each event to its item, and reads how the response ended."""
+
+    __slots__ = ("audio", "early_fields", "opening", "output")
+
+    protocol = "responses"
+    event_prefixes = ("response.",)
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        self.output = OutputItems(stream)
+        self.audio: Part | None = None
+        self.opening: Json | None = None
+        self.early_fields: Json = {}  # unknown fields that the final snapshot should repeat
+
+    @staticmethod
+    def is_response(document: Json) -> bool:
+        return document.get("object") == "response" or type(document.get("output")) is list
+
+    def read(self, payload: Json, event: str) -> ShapeRule | None:
+        kind = payload.get("type") or event
+        if type(kind) is not str or (entry := _HANDLERS.get(kind)) is None:
+            self._read_other(name_of(kind, "type") or "", payload, event)
+            return None
+        handler, argument, fields = entry
+        if not fields.issuperset(payload):
+            if payload.get("error") and "error" not in fields:
+                self.fail(payload | {"type": "error"})
+                return None
+            report_unread(self.stream, payload, fields, "events[]")
+        rule: ShapeRule | None = handler(self, payload, argument)
+        return rule
+
+    def read_response(self, response: Json) -> None:
+        if not self.is_response(response):
+            return self.refuse_document(response)
+        if response.get("status") in ("queued", "in_progress"):
+            raise MalformedReply(f"the response is still {response['status']}")
+        self._end({"response": response}, None)
+
+    def read_captured(self, usage: Json) -> None:
+        if type(usage) is not dict:
+            return self.stream.lose("usage", "usage_detail", "it is not an object")
+        # Servers that wrap a Chat backend may keep its names.
+        get = usage.get
+        cache = as_object(get("input_tokens_details") or get("prompt_tokens_details"))
+        details = as_object(get("output_tokens_details") or get("completion_tokens_details"))
+        given = as_count(get("input_tokens") or get("prompt_tokens", get("input_tokens")))
+        made = as_count(get("output_tokens") or get("completion_tokens", get("output_tokens")))
+        reasoning = as_count(details.get("reasoning_tokens") or get("reasoning_tokens"))
+        total = as_count(get("total_tokens"))
+        if total and given is not None and made is not None and total != given + made:
+            if total - given - made == reasoning:
+                # xAI counts reasoning beside the output, and only its total shows that.
+                self.stream.quirk("reasoning_outside_output")
+                made = total - given
+            else:
+                self.stream.lose("usage.total_tokens", "usage_detail", "it is not the counts' sum")
+        self.stream.count(
+            given,
+            made,
+            cache.get("cached_tokens") or get("cached_tokens", cache.get("cached_tokens")),
+            cache.get("cache_write_tokens"),
+            reasoning or details.get("reasoning_tokens"),
+            usage,
+        )
+
+    def _start(self, payload: Json, _: None) -> None:
+        stream = self.stream
+        response = object_of(payload.get("response") or {}, "response")
+        if response == self.opening:
+            return  # `in_progress` nearly always repeats `created`
+        self.opening = response
+        if usage := response.get("usage"):
+            self.read_captured(usage)
+        if stream.model is None:
+            stream.start(response.get("id"), response.get("model"), response.get("created_at"))
+        for name in sorted(response.keys() - _READ_AT_START):
+            if value := response[name]:
+                if not covers(value, self.early_fields.get(name)):
+                    report_conflict(stream, name)
+                stream.keep_fields({name: value}, _READ_AT_START, self.early_fields)
+        if response.get("error"):
+            self.fail(payload)
+
+    def _owner(self, payload: Json, item_type: str) -> Item:
+        """The item that an event belongs to, opened here if nothing announced it."""
+        item_id, index = payload.get("item_id"), payload.get("output_index")
+        item = self.output.matcher.find(item_type, payload.get("call_id"), item_id, index)
+        if item is None:
+            self.stream.quirk("item_added_missing")
+            item = self.output.add({"type": item_type, "id": item_id}, index)
+        return item
+
+    def _item_added(self, payload: Json, _: None) -> None:
+        self.opening = None  # it echoes the request's tools, which are too large to hold on to
+        self.output.announce(checked_item(payload.get("item")), payload.get("output_index"))
+
+    def _item_done(self, payload: Json, _: None) -> None:
+        self.output.conclude(checked_item(payload.get("item")), payload.get("output_index"))
+
+    def _text_delta(self, payload: Json, section: tuple[str, str, str]) -> ShapeRule | None:
+        text, logprobs = text_of(self.stream, payload.get("delta")), payload.get("logprobs")
+        if not (text or logprobs):
+            return NO_EFFECT
+        item = self._owner(payload, section[0])
+        if item.stage is REPLAYING:
+            return None
+        part = item.sections.open(section[1], label_of(payload.get(section[2]) or 0, section[2]))
+        self.stream.append(part, text)
+        if logprobs:
+            self.stream.add_logprobs(part, list_of(logprobs))
+            return None
+        return self._rule(item, payload)
+
+    def _rule(self, item: Item, payload: Json) -> ShapeRule:
+        """The item's id may vary only where the index alone has routed the delta."""
+        if item.drifting and not payload.get("call_id"):
+            by_index = self.output.matcher.by_index.get(payload.get("output_index"))
+            return _DRIFTING_RULE if by_index is item else _RULE
+        return _RULE
+
+    def _text_done(self, payload: Json, section: tuple[str, str, str]) -> None:
+        for field in ("text", "refusal"):
+            if field in payload and (text := text_of(self.stream, payload[field])):
+                item = self._owner(payload, section[0])
+                position = label_of(payload.get(section[2]) or 0, section[2])
+                if not item.done:
+                    item.sections.end_text(section[1], position, text)
+                elif item.stage is not REPLAYING and self.stream.keep_text:
+                    item.sections.restate_section(section[1], position, text, item_is_done=True)
+
+    def _part(self, payload: Json, family: tuple[str, str, str]) -> None:
+        """Keep a section until its item is done, which nearly always says the same."""
+        section = payload.get("part")
+        if section in _EMPTY_SECTIONS or not self.stream.keep_text:
+            return
+        item = self.output.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
+        if item is None or item.type not in SECTION_FIELDS:
+            is_reasoning = as_object(section).get("type") == "reasoning_text"
+            item = self._owner(payload, "reasoning" if is_reasoning else family[0])
+        position = label_of(payload.get(family[2]) or 0, family[2])
+        if not item.done:
+            self.stream.keep_frame()
+            item.drafts.append((family[1], position, section))
+        elif item.stage is not REPLAYING:
+            raw_kind = SECTION_FIELDS[item.type].get(family[1], "output_text")
+            item.sections.restate_section(raw_kind, position, section, item_is_done=True)
+
+    def _annotation(self, payload: Json, _: None) -> None:
+        item = self._owner(payload, "message")
+        if item.stage is not REPLAYING and payload.get("annotation") is not None:
+            position = label_of(payload.get("content_index") or 0, "content_index")
+            part = item.sections.open("output_text", position)
+            item.sections.annotate(part, payload["annotation"])
+
+    def _arguments_delta(self, payload: Json, item_type: str) -> ShapeRule | None:
+        if not (text := text_of(self.stream, payload.get("delta"))):
+            return NO_EFFECT
+        item = self._owner(payload, item_type)
+        if item.stage is REPLAYING:
+            return None
+        if item.part is None or item.part.state is not State.RECEIVING:
+            raise MalformedReply("arguments arrived for a call that had already ended")
+        self.stream.append(item.part, text)
+        return self._rule(item, payload)
+
+    def _arguments_done(self, payload: Json, item_type: str) -> None:
+        self._owner(payload, item_type).end_arguments(payload)
+
+    def _audio(self, payload: Json, is_transcript: bool) -> None:
+        if "delta" not in payload:
+            return
+        self.audio = self.audio or self.stream.open(PartKind.AUDIO, "audio")
+        text = text_of(self.stream, payload["delta"])
+        if is_transcript:
+            return self.stream.append(self.audio, text)
+        try:
+            data = a2b_base64(text)
+        except ValueError:
+            raise MalformedReply("a frame's audio is not base64") from None
+        self.stream.add_audio(self.audio, data)
+
+    def _read_other(self, kind: str, payload: Json, event: str) -> None:
+        item = self.output.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
+        part = item.part if item else None
+        is_hosted = kind.startswith("response.") and kind != "response.error"
+        if part and part.kind is PartKind.NATIVE and is_hosted:
+            self.stream.add_native_event(part.index, kind, payload)
+        else:
+            self.read_foreign(kind, payload, event)
+
+    def _end(self, payload: Json, named: str | None) -> None:
+        """`named` is the status in the event's name, or None for a whole response."""
+        stream = self.stream
+        response = object_of(payload.get("response") or {}, "response")
+        self._read_fields(response, payload.get("usage"))
+        status = _status(named, name_of(response.get("status"), "status"))
+        reason = self._limit(response.get("incomplete_details"))
+        error = response.get("error") or payload.get("error")
+        if error or status not in ("completed", "incomplete", "done"):
+            return self.fail({"error": error or {"message": f"the response ended as {status}"}})
+        if reason and reason not in STOP_REASONS and names_failure(reason):
+            return self.fail({"message": f"the response ended with {reason}", "code": reason})
+        stop = StopReason.STOP
+        if reason or status == "incomplete":
+            stop = STOP_REASONS.get(reason, StopReason.OTHER)
+        output = [checked_item(native) for native in list_of(response.get("output"))]
+        if stop is StopReason.STOP and self.output.refuses_calls(output):
+            stop = StopReason.CONTENT_FILTER
+        revoked = stop is StopReason.CONTENT_FILTER or reason == "schema_enforcement_failed"
+        # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
+        if (thought := response.get("reasoning")) and type(thought) is not dict:
+            self._read_stray_text("reasoning", thought, PartKind.REASONING, output)
+        self.output.end(output, stop is not StopReason.STOP, revoked, streamed=named is not None)
+        if text := response.get("output_text"):
+            self._read_stray_text("output_text", text, PartKind.TEXT, [])
+        if not reason and status != "completed":
+            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
+        stream.complete(stop, reason or status)
+
+    def _read_fields(self, response: Json, usage_beside: Any) -> None:
+        stream = self.stream
+        for usage in (usage_beside, response.get("usage")):
+            if usage:
+                self.read_captured(usage)
+        stream.start(response.get("id"), response.get("model"), response.get("created_at"))
+        for name, value in self.early_fields.items():
+            if not covers(response.get(name), value) and not (name == "output" and stream.parts):
+                report_conflict(stream, name)
+        if stream.keep_text:
+            stream.native.update(response)
+            for name in _NOT_NATIVE:
+                stream.native.pop(name, None)
+
+    def _limit(self, details: Any) -> str | None:
+        """The reason in `incomplete_details`, which counts even beside the status `completed`."""
+        if type(details) is not dict:
+            return name_of(details, "incomplete_details")
+        report_unread(self.stream, details, _LIMIT_FIELDS, "incomplete_details")
+        return name_of(details.get("reason"), "reason")
+
+    def _read_stray_text(self, name: str, value: Any, kind: PartKind, to_come: list[Json]) -> None:
+        """Read text that stands beside `output`, unless the items bring it."""
+        stream = self.stream
+        text = text_of(stream, value)
+        stream.native.pop(name, None)
+        said = [part.text for part in stream.parts if part.kind is kind and part.size] or [
+            text_of(stream, as_object(section).get("text"))
+            for native in to_come
+            if type_of(native) == name
+            for field in SECTION_FIELDS[name]
+            for section in list_of(native.get(field))
+        ]
+        if not said:
+            stream.quirk("text_outside_output")
+            stream.append(part := stream.open(kind, name), text)
+            stream.close(part)
+        elif stream.keep_text and "".join(text.split()) != "".join("".join(said).split()):
+            stream.lose(name, "conflicting_text", "the text of the items stands")
+
+
+def _status(named: str | None, stated: str | None) -> str:
+    """The worse of the statuses in the last event's name and in its snapshot."""
+    if named is None or named == "done":
+        return stated or named or "completed"
+    # Some servers never update the status in their last snapshot.
+    return (
+        named if not stated or stated in _NO_WORSE or named in ("failed", "cancelled") else stated
+    )
+
+
+_R = ResponsesDecoder
+# Each event's handler, the handler's argument, and the fields that it reads.
+_EVENTS: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("created", "queued", "in_progress"), (_R._start, None, "response")),
+    "output_item.added": (_R._item_added, None, "item"),
+    "output_item.done": (_R._item_done, None, "item"),
+    "output_text.annotation.added": (_R._annotation, None, "annotation"),
+    **dict.fromkeys(("audio.delta", "audio.done"), (_R._audio, False, "delta")),
+    "audio.transcript.delta": (_R._audio, True, "delta"),
+    "audio.transcript.done": (_R._audio, True, "delta"),
+    **{f"{name}.added": (_R._part, key, "part") for name, key in _PARTS.items()},
+    **{f"{name}.done": (_R._part, key, "part") for name, key in _PARTS.items()},
+    **{
+        f"{name}.delta": (_R._text_delta, key, "delta", "logprobs")
+        for name, key in _SECTIONS.items()
+    },
+    **{
+        f"{name}.done": (_R._text_done, key, "text", "refusal", "logprobs")
+        for name, key in _SECTIONS.items()
+    },
+    **{f"{name}.delta": (_R._arguments_delta, key, "delta") for name, key in _CALLS.items()},
+    **{
+        f"{name}.done": (_R._arguments_done, key, "name", ARGUMENT_FIELDS[key])
+        for name, key in _CALLS.items()
+    },
+    # OpenRouter has named its last event `response.done`, as the Realtime API does.
+    **{
+        status: (_R._end, status, "response", "usage", "error")
+        for status in ("completed", "incomplete", "failed", "cancelled", "done")
+    },
+}
+_HANDLERS = {
+    f"response.{name}": (handler, key, frozenset({"type", *PADDING, *RESPONSES_ADDRESS, *fields}))
+    for name, (handler, key, *fields) in _EVENTS.items()
+}

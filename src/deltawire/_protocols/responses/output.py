@@ -1,0 +1,149 @@
+"""A response's list of items: when each opens and ends, and which of them a stop has cut."""
+
+from typing import Any
+
+from deltawire._core import Assembler
+from deltawire._model.enums import PartKind, State
+from deltawire._model.errors import MalformedReply
+from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.values import list_of
+from deltawire._protocols.responses.items import ARGUMENT_FIELDS, REPLAYING, Item, Stage, type_of
+from deltawire._protocols.responses.matching import Matcher
+
+_UNFINISHED = ("incomplete", "in_progress")
+
+
+class OutputItems:
+    """The items of one response."""
+
+    __slots__ = ("matcher", "stream", "unfinished", "waiting")
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        self.matcher = Matcher(stream)
+        # Runnable items that are done, and that a limit may yet turn out to have cut.
+        self.waiting: dict[Item, None] = {}  # any later item vouches for these
+        self.unfinished: dict[Item, None] = {}  # done as `in_progress`: only a normal stop does
+
+    def add(self, native: Json, index: Any) -> Item:
+        """Open a new item."""
+        if self.waiting:
+            self._settle(False)
+        if self.matcher.items:
+            self.matcher.items[-1].hold_place()
+        self.stream.reserve(1024)
+        item = Item(self.stream, native)
+        self.matcher.items.append(item)
+        self.matcher.label(item, native, index)
+        return item
+
+    def announce(self, native: Json, index: Any) -> None:
+        """Take an item's opening form."""
+        item = self.matcher.labelled(index, native.get("id"))
+        if item is not None and item.may_be_replayed_by(native, index):
+            # Its done event will show whether this is a replay or an item of its own.
+            item.stage = REPLAYING
+            return
+        self.stream.keep_frame()
+        if item is not None and item.awaits(native):
+            item.describe(native)
+            self.matcher.label(item, native, index)
+        else:
+            self.add(native, index)
+
+    def conclude(self, native: Json, index: Any) -> None:
+        """Take an item's done event."""
+        item_type = type_of(native)
+        call_id = native.get("call_id") if item_type in ARGUMENT_FIELDS else None
+        item = self.matcher.find(item_type, call_id, native.get("id"), index)
+        if item is not None and item.done:
+            if item.is_repeated_by(native, index):
+                self.stream.quirk("item_done_repeated")
+                return item.compare_with(native)
+            item = None
+        self.stream.keep_frame()
+        self._finish(item or self.add(native, index), native)
+
+    def refuses_calls(self, snapshot: list[Json]) -> bool:
+        """Whether the turn has both calls and a refusal, which revokes them."""
+        kinds = {part.kind for part in self.stream.parts}
+        if PartKind.TOOL_CALL not in kinds and not any("call_id" in item for item in snapshot):
+            return False
+        return PartKind.REFUSAL in kinds or any(
+            as_object(section).get("refusal")
+            for native in snapshot
+            for section in list_of(native.get("content"))
+        )
+
+    def end(self, snapshot: list[Json], cut: bool, revoked: bool, streamed: bool) -> None:
+        """Settle every item. A limit may have `cut` the last; a filter has `revoked` them all."""
+        # Only what follows a waiting call in the snapshot's order can vouch for it.
+        unplaced, self.waiting = self.waiting, {}
+        for native, item in self.matcher.pair(snapshot):
+            is_last = native is snapshot[-1] or item is not None
+            if item is None:
+                if streamed:
+                    self.stream.quirk("item_only_in_snapshot")
+                item = self.add(native, None)
+            elif not item.done:
+                self.stream.quirk("item_done_missing")
+            if item.part is not None and item.part.state is State.COMPLETED:
+                self._confirm(item, native, cut and not revoked and native is snapshot[-1])
+            elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
+                item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
+                item.abandon()
+            elif item.done and item not in unplaced and item not in self.unfinished:
+                item.compare_with(native)
+            else:
+                unplaced.pop(item, None)
+                self.unfinished.pop(item, None)
+                self._finish(item, native)
+        self.waiting |= unplaced
+        self._end_the_rest(cut, revoked)
+
+    def _confirm(self, item: Item, native: Json, may_be_cut: bool) -> None:
+        """Hold the snapshot's form of an item against the one that completed it."""
+        if may_be_cut and item.is_runnable and native.get("status") in _UNFINISHED:
+            # A limit leaves completed calls standing, so only a failure keeps this from running.
+            item.abandon()
+            raise MalformedReply("the final snapshot says that a finished call was cut")
+        item.compare_with(native)
+
+    def _end_the_rest(self, cut: bool, revoked: bool) -> None:
+        for item in self.matcher.items:
+            if not item.done:
+                self.stream.quirk("item_done_missing")
+            is_cut = cut and (item.stage is Stage.OPEN or item in self.unfinished)
+            if (revoked or is_cut) and item.is_runnable:
+                item.abandon()
+            elif not item.done:
+                self._finish(item, item.assumed_end())
+        self.waiting |= self.unfinished
+        self._settle(cut)
+
+    def _finish(self, item: Item, native: Json) -> None:
+        item.finish(native)
+        if item.part is None:
+            return
+        status = native.get("status") if item.is_runnable else "completed"
+        if status == "incomplete" or (status == "failed" and item.type in ARGUMENT_FIELDS):
+            item.abandon()
+        elif status == "in_progress":
+            self.unfinished[item] = None
+        # Some servers close every item at a limit, and free text cannot show that it was cut.
+        elif (not status and item.type == "custom_tool_call") or not item.settle(None):
+            self.waiting[item] = None
+
+    def _settle(self, cut: bool) -> None:
+        for item in self.waiting:
+            item.settle(cut)
+        self.waiting.clear()
+
+    def _is_cut(self, item: Item, native: Json, cut: bool, is_last: bool) -> bool:
+        """Whether the final snapshot shows a runnable item as one that was not finished."""
+        status = native.get("status")
+        if status == "incomplete" or not cut or status == "completed":
+            return status == "incomplete"
+        # Without a status, only a function's arguments can vouch for an item that had no end.
+        is_unsure = item.stage is Stage.OPEN and item.type != "function_call" and is_last
+        return is_unsure or status == "in_progress" or item in self.unfinished

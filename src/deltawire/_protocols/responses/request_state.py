@@ -1,0 +1,83 @@
+"""State handles and opaque state in a Responses request."""
+
+from collections.abc import Sequence
+
+from deltawire._model.envelopes import is_sealed
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.state import StateFilter
+
+_HISTORY_HANDLES = ("previous_response_id", "conversation")
+HANDLES = (*_HISTORY_HANDLES, "prompt")
+
+
+def is_state(state: Json) -> bool:
+    return state.get("type") == "reasoning"
+
+
+def is_reference(item: Json) -> bool:
+    kind = item.get("type")
+    return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
+
+
+def with_history(body: Json, history: Sequence[Json], report: LossReport) -> Json:
+    """Put earlier input and output items in place of the handles that stand for them."""
+    items = body.get("input")
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    elif items is None:
+        items = []
+    elif not isinstance(items, list):
+        raise report.malformed("input", "a string or an array", items)
+    stored = {}
+    for index, item in enumerate(history):
+        if not isinstance(item, dict):
+            raise report.malformed(("history", index), "an object", item)
+        if isinstance(item.get("id"), str) and not is_reference(item):
+            stored[item["id"]] = item
+    if all(map(body.get, _HISTORY_HANDLES)):
+        report.note("conversation", "state_handle", "the history stands for previous_response_id")
+    if any(map(body.get, _HISTORY_HANDLES)):
+        report.spliced = ("input", len(history))
+        items = [*history, *items]
+    # Each item resolves once, so that a short request cannot multiply a long history.
+    resolved = [
+        stored.pop(str(item.get("id")), item)
+        if isinstance(item, dict) and is_reference(item)
+        else item
+        for item in items
+    ]
+    return {key: body[key] for key in body if key not in _HISTORY_HANDLES} | {"input": resolved}
+
+
+def filter_state(body: Json, state_filter: StateFilter) -> Json:
+    """A shallow copy with the recipient's envelopes opened and others' state removed."""
+    filtered = state_filter.without_foreign_handles(body, HANDLES)
+    items = body.get("input")
+    if not isinstance(items, str) and (items is not None or not state_filter.held.handle):
+        filtered["input"] = [
+            kept
+            for index, item in state_filter.entries(body, "input")
+            if (kept := _item(item, ("input", index), state_filter)) is not None
+        ]
+    return filtered
+
+
+def _item(item: Json, path: Path, state_filter: StateFilter) -> Json | None:
+    kind = item.get("type")
+    if kind == "reasoning":
+        carrier = item.get("encrypted_content")
+        if is_sealed(carrier):
+            state = state_filter.open(item["encrypted_content"], path)
+            if state == {} and state_filter.keeps_unsigned(path, is_own=True):
+                return {key: item[key] for key in item if key != "encrypted_content"}
+            return state or None
+        keeps = state_filter.keeps_untagged if carrier else state_filter.keeps_unsigned
+        return item if keeps(path) else None
+    # A compaction item is the only copy of the history in it, so losing it is no mere hint.
+    if "encrypted_content" in item and is_sealed(sealed := item["encrypted_content"]):
+        return state_filter.open_handle(sealed, path, lambda state: state.get("type") == kind)
+    if kind == "compaction" or is_reference(item):
+        return item if state_filter.keeps_handle(path) else None
+    state_filter.saw_call(item.get("call_id"))
+    return item

@@ -1,1 +1,0 @@
-"""One package per wire protocol. None of them imports another."""
