@@ -206,7 +206,7 @@ class MessagesEncoder(Encoder[_Block]):
         self._out.write(b'event: message_stop\ndata: {"type":"message_stop"}\n\n')
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
-        self._send(reply.error_body(error))
+        self._send(self.format.error_body(error))
 
     def _beat(self) -> None:
         self._out.write(b'event: ping\ndata: {"type":"ping"}\n\n')

@@ -13,12 +13,13 @@ from deltawire._core import (
     dumps,
 )
 from deltawire._model.enums import PartKind, ProtocolName, State
-from deltawire._model.errors import ErrorInfo, ErrorKind
+from deltawire._model.errors import ErrorInfo
 from deltawire._model.replies.client_state import carry
 from deltawire._model.replies.context import ReplyOptions, Stops
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.replies.encoder import Encoder, Slot
 from deltawire._protocols.responses import reply
+from deltawire._protocols.responses.errors import response_error
 
 # For each type of section: the family of its part events, of its text events, and its index.
 _SECTIONS = {
@@ -44,11 +45,6 @@ _HOSTED_EVENTS = tuple(
         "compaction",
     )
 )
-_FAILURE_CODES = {
-    ErrorKind.RATE_LIMIT: "rate_limit_exceeded",
-    ErrorKind.CONTEXT_OVERFLOW: "context_length_exceeded",
-    ErrorKind.INVALID_REQUEST: "invalid_prompt",
-}
 
 
 class _Place(NamedTuple):
@@ -264,8 +260,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._send("error", flat | nested)
         self._draft.unfinished.update(s.place.position for s in self._slots.values() if s.place)
         response = self._draft.snapshot("failed", ending.usage)
-        code = _FAILURE_CODES.get(error.kind, "server_error")
-        response["error"] = {"code": code, "message": error.message}
+        response["error"] = response_error(error)
         self._send("response.failed", {"response": response})
 
     def _beat(self) -> None:
