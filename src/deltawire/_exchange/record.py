@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from deltawire._exchange.summary import LABELS, summarize
+from deltawire._exchange.summary import LABELS, Summary, summarize
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName, State
 from deltawire._model.errors import ErrorInfo
@@ -17,7 +17,7 @@ MAX_PATHS_LOGGED = 5
 
 @dataclass(slots=True)
 class Record:
-    """The exchange fills this in. All but `passed_over` is about the latest attempt."""
+    """The exchange fills this in. The lists of what was tried span all attempts."""
 
     protocol: ProtocolName
     started: float
@@ -31,6 +31,7 @@ class Record:
     request_losses: list[Loss] = field(default_factory=list)
     reply_losses: list[Loss] = field(default_factory=list)
     passed_over: list[dict[str, Any]] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)  # the causes that were corrected
     stored: bool | None = None
     # The request and its model, only to keep quotes of it out of the summary.
     request: bytes = field(default=b"", repr=False)
@@ -51,8 +52,8 @@ class Record:
         entry = {"upstream": upstream.label, "status": error.status, "error_kind": error.kind.value}
         self.passed_over.append(entry)
 
-    def summary(self, now: float) -> dict[str, Any]:
-        """The fields of the log line. They hold no prompt, output or key."""
+    def as_summary(self, now: float) -> Summary:
+        """How the request went. It holds no prompt, output or key."""
         result = self.result or Result(State.COMPLETED)
         if self.error:
             is_cut = result.state not in (State.COMPLETED, State.FAILED)
@@ -60,6 +61,7 @@ class Record:
             result = replace(result, state=state, error=self.error, stop_reason=None)
         summary = summarize(
             result,
+            endpoint=self.upstream and self.upstream.endpoint,
             status=self.status,
             headers=self.headers,
             time_to_first_delta=self.first_delta and round(self.first_delta - self.started, 4),
@@ -67,20 +69,32 @@ class Record:
         )
         if self.error and self.upstream:
             summary = summary._without(self.upstream.secrets)
+        changes: dict[str, Any] = {
+            name: OMITTED
+            for name in LABELS
+            if (label := getattr(summary, name)) and quotes(label, self.request, self.model)
+        }
+        if self.hides_id:
+            changes["response_id"] = None
+        losses = tuple(
+            Loss(as_path(loss.path, in_reply=index >= len(self.request_losses)), loss.code, "")
+            for index, loss in enumerate(self.losses)
+        )
+        return replace(summary, losses=losses, **changes)
+
+    def summary(self, now: float) -> dict[str, Any]:
+        """The fields of the log line."""
         fields = {
             "client_protocol": self.protocol,
             "route": self.route,
             "upstream": self.upstream and self.upstream.label,
-            **summary.as_dict(),
+            **self.as_summary(now).as_dict(),
+            "endpoint": None,
             "losses": self._loss_paths() or None,
             "passed_over": self.passed_over or None,
+            "corrections": self.corrections or None,
             "stored": self.stored,
         }
-        if self.hides_id:
-            fields["response_id"] = None
-        for name in LABELS:
-            if isinstance(label := fields[name], str) and quotes(label, self.request, self.model):
-                fields[name] = OMITTED
         return {name: value for name, value in fields.items() if value is not None and value != ()}
 
     def _loss_paths(self) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from deltawire._model.diagnosis import request_id
 from deltawire._model.enums import ProtocolName, State, StopReason
 from deltawire._model.errors import ErrorKind
 from deltawire._model.labels import OMITTED, as_id, as_model, as_term
+from deltawire._model.losses import Loss
 from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.result import Result
 
@@ -46,11 +47,13 @@ class Summary:
     duration: float | None
     quirks: tuple[str, ...]
     unknown_events: tuple[str, ...]
+    losses: tuple[Loss, ...] = ()  # of a translation; each has a path that is safe to log
 
     def as_dict(self) -> dict[str, Any]:
         """The fields as values that any JSON logger can write."""
         record = {field.name: getattr(self, field.name) for field in fields(self)}
         record["usage"] = {name: getattr(self.usage, name) for name in _COUNTS}
+        record["losses"] = tuple({"path": loss.path, "code": loss.code} for loss in self.losses)
         return record
 
     def _without(self, secrets: Secrets, placeholders: bool = False) -> "Summary":
