@@ -31,7 +31,10 @@ def each_stream(test):
 
 
 def expected(path):
-    return json.loads(path.with_suffix(".expected.json").read_bytes())
+    wanted = json.loads(path.with_suffix(".expected.json").read_bytes())
+    # The SDK that made these files leaves an opening <think> block in the text.
+    wanted["text"] = re.sub(r"(?s)\A\s*<think>.*?(</think>|\Z)", "", wanted["text"])
+    return wanted
 
 
 def frames(body):

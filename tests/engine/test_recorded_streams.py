@@ -61,7 +61,8 @@ def test_a_cut_is_never_a_success_and_never_yields_an_unsent_call(path):
         result = decode(protocol, body[:cut])[1]
         assert result.state != "completed" or cut >= end
         assert all((call.name, call.arguments) in sent for call in result.tool_calls)
-        assert whole.text.startswith(result.text.rstrip("\ud83c"))
+        is_cut_tag = "think_tags" in whole.quirks and "<think>".startswith(result.text)
+        assert is_cut_tag or whole.text.startswith(result.text.rstrip("\ud83c"))
 
 
 SPLICES = [

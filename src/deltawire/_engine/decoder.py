@@ -1,10 +1,26 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
-from deltawire._core import DecodingEngine, with_direct_feed
+from collections.abc import Callable
+
+from deltawire._core import Assembler, DecodingEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.enums import Limits, ProtocolName
+from deltawire._model.replies.decoder import ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+
+
+def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], ProtocolDecoder]:
+    """What makes the protocol's decoder for `think_tags=False`."""
+    if protocol is None:
+        return _tag_keeping_detector
+    return PROTOCOLS[protocol].tag_keeping_decoder or PROTOCOLS[protocol].decoder
+
+
+def _tag_keeping_detector(stream: Assembler) -> ProtocolDecoder:
+    detector = DetectingDecoder(stream)
+    detector.default = tag_keeping(detector.default.protocol)(stream)
+    return detector
 
 
 @with_direct_feed
@@ -13,6 +29,7 @@ class Decoder(DecodingEngine):
 
     With `keep_text=False` the result has calls, usage and the ending but no text, so memory stays
     constant. `shape_cache=False` sends every frame through Python and changes nothing but speed.
+    `think_tags=False` leaves a `<think>` block that opens a Chat answer in its text.
     """
 
     __slots__ = ()
@@ -24,9 +41,12 @@ class Decoder(DecodingEngine):
         limits: Limits | None = None,
         keep_text: bool = True,
         shape_cache: bool = True,
+        think_tags: bool = True,
     ) -> None:
         decoder = DetectingDecoder if protocol is None else PROTOCOLS[protocol].decoder
-        self._attach(decoder, limits, keep_text, shape_cache)
+        self._attach(
+            decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
+        )
 
     @property
     def result(self) -> Result:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Unpack
 
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
-from deltawire._engine.decoder import Decoder
+from deltawire._engine.decoder import Decoder, tag_keeping
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.diagnosis import add_headers, read_error
 from deltawire._model.enums import Limits, ProtocolName, State
@@ -33,6 +33,7 @@ class TranslatorOptions(ReplyOptions, total=False):
 
     limits: Limits | None
     shape_cache: bool
+    think_tags: bool
 
 
 class ResponseOptions(ReplyOptions, total=False):
@@ -41,6 +42,7 @@ class ResponseOptions(ReplyOptions, total=False):
     status: int
     headers: Mapping[str, str] | None
     limits: Limits | None
+    think_tags: bool
 
 
 @with_direct_feed
@@ -59,10 +61,11 @@ class Translator(TranslatingEngine):
         *,
         limits: Limits | None = None,
         shape_cache: bool = True,
+        think_tags: bool = True,
         **options: Unpack[ReplyOptions],
     ) -> None:
         decoder = DetectingDecoder if source is None else PROTOCOLS[source].decoder
-        self._attach(decoder, limits, True, shape_cache)
+        self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
         self._connect(encoder._out, encoder._write)
 
@@ -156,10 +159,11 @@ def translate_response(
     status: int = 200,
     headers: Mapping[str, str] | None = None,
     limits: Limits | None = None,
+    think_tags: bool = True,
     **options: Unpack[ReplyOptions],
 ) -> Reply:
     """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
-    decoder = Decoder(source, limits=limits)
+    decoder = Decoder(source, limits=limits, think_tags=think_tags)
     if not 200 <= status < 300:
         decoder.fail(read_error(body, status))
     elif isinstance(body, dict):

@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
 
     limits: Limits | None
     keep_text: bool
+    think_tags: bool
     started_at: float | None
     on_summary: Callable[[Summary], object] | None
 
@@ -56,11 +57,12 @@ class Tracker:
         *,
         limits: Limits | None = None,
         keep_text: bool | None = None,
+        think_tags: bool = True,
         started_at: float | None = None,
         on_summary: Callable[[Summary], object] | None = None,
     ) -> None:
         keep_text = not is_tap if keep_text is None else keep_text
-        self.decoder = Decoder(protocol, limits=limits, keep_text=keep_text)
+        self.decoder = Decoder(protocol, limits=limits, keep_text=keep_text, think_tags=think_tags)
         self.is_tap = is_tap
         self.body: Body | None = None
         self.first_delta: float | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from deltawire._model.enums import ProtocolName
 
 if TYPE_CHECKING:
+    from deltawire._core import Assembler
     from deltawire._model.replies.decoder import ProtocolDecoder
     from deltawire._model.replies.encoder import Encoder
     from deltawire._model.requests.rules import RequestRules
@@ -36,6 +37,8 @@ class WireProtocol(NamedTuple):
     decoder: "type[ProtocolDecoder]"
     encoder: "Callable[[], type[Encoder[Any]]]"
     requests: "Callable[[], RequestRules]"
+    # For `think_tags=False`, in a protocol whose decoder reads those tags.
+    tag_keeping_decoder: "Callable[[Assembler], ProtocolDecoder] | None" = None
 
 
 class Registry(dict[str, WireProtocol]):

@@ -1,6 +1,6 @@
 """OpenAI Chat Completions."""
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import WireProtocol
@@ -27,5 +27,10 @@ def _requests() -> "RequestRules":
 
 
 PROTOCOL = WireProtocol(
-    "chat", openai_endpoint("/chat/completions"), ChatDecoder, _encoder, _requests
+    "chat",
+    openai_endpoint("/chat/completions"),
+    ChatDecoder,
+    _encoder,
+    _requests,
+    partial(ChatDecoder, think_tags=False),
 )

@@ -1,9 +1,10 @@
 """One Chat choice: its deltas, the whole messages that may restate them, and why it stopped."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
-from deltawire._core import Assembler, dumps
+from deltawire._core import Assembler, Part, dumps
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import wrong_type
 from deltawire._model.replies.decoder import WHOLE_STOPS, Json
@@ -17,6 +18,7 @@ from deltawire._protocols.chat.stops import (
     is_reason,
     stop_for,
 )
+from deltawire._protocols.chat.think_tags import CLOSING_TAG, Place, ThinkTags, after_opening
 from deltawire._protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
 
 
@@ -38,9 +40,9 @@ class Choice:
 
     __slots__ = ("content", "failure", "held", "phase", "raw_stop", "seen", "stop", "stream")
 
-    def __init__(self, stream: Assembler, index: int) -> None:
+    def __init__(self, stream: Assembler, index: int, think_tags: bool) -> None:
         self.stream = stream
-        self.content = Content(stream, index)
+        self.content = Content(stream, index, think_tags)
         self.seen: set[str] = set()  # the fields that have brought something
         self.held: Json = {}  # a message that came beside a delta, and waits for the end
         self.phase = Phase.OPEN
@@ -113,6 +115,8 @@ class Choice:
         """Close the choice at the end of a completed stream, and say why it stopped."""
         self._release()
         content, stop = self.content, self.stop
+        if content.tags:
+            content.release()
         content.close_current()
         if content.calls is None or not content.calls.calls:
             return StopReason.STOP if stop is StopReason.TOOL_CALLS else stop, self.raw_stop
@@ -170,7 +174,9 @@ class Choice:
         """The part of a message's field that has not been read yet."""
         kind = PartKind.REASONING if name == "reasoning_details" else TEXT_FIELDS.get(name)
         if name in TEXT_FIELDS and kind and type(value) is str:
-            return self._rest_of(kind, value)
+            if kind is PartKind.TEXT and self.content.tags:
+                return self._rest_of_tagged(self.content.tags, value)
+            return self._rest_of(self.content.texts.get(kind, ()), value)
         if kind in self.content.texts or (name in self.seen and type(value) in (list, dict)):
             # There is no telling what a list or object repeats, so it is kept apart and reported.
             extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
@@ -178,11 +184,30 @@ class Choice:
             return None
         return value
 
-    def _rest_of(self, kind: PartKind, whole: str) -> str:
-        """What a text adds to the parts of its kind, at a cost that follows its own size."""
+    def _rest_of_tagged(self, tags: ThinkTags, whole: str) -> str:
+        """What a whole answer adds, which may restate the `<think>` block or leave it out."""
+        content, inside = self.content, after_opening(whole)
+        if tags.place is Place.AFTER and inside is not None:
+            reasoning, _, whole = inside.partition(CLOSING_TAG)
+            if self._rest_of(tags.parts, reasoning):
+                self._report_difference()
+        elif tags.place is Place.INSIDE and inside is None:
+            content.release()
+            tags.place, content.seeks_tag = Place.AFTER, False
+        elif content.seeks_tag:
+            rest = self._rest_of(tags.parts, inside or "") if tags.parts else whole
+            if rest.startswith(tags.held):
+                return rest[len(tags.held) :]
+            if tags.held.isspace():  # the message has the answer without its leading blanks
+                return rest
+            return self._report_difference()
+        return self._rest_of(content.texts.get(PartKind.TEXT, ()), whole)
+
+    def _rest_of(self, parts: Iterable[Part], whole: str) -> str:
+        """What a text adds to the parts that it restates, at a cost that follows its own size."""
         data, at = whole.encode(errors="surrogatepass"), 0
         is_kept = self.stream.keep_text
-        for part in self.content.texts.get(kind, ()):
+        for part in parts:
             start, at = at, at + part.size
             if at > len(data):
                 break
@@ -192,6 +217,9 @@ class Choice:
             # Without the text, only the sizes can be compared.
             if is_kept or at in (0, len(data)):
                 return data[at:].decode(errors="surrogatepass")
+        return self._report_difference()
+
+    def _report_difference(self) -> str:
         self.stream.quirk("text_differs_in_done")
         self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
         return ""

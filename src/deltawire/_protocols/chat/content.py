@@ -8,6 +8,7 @@ from deltawire._model.enums import PartKind
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._protocols.chat.calls import CallRouter
+from deltawire._protocols.chat.think_tags import FIRST_CHARACTERS, Place, ThinkTags
 from deltawire._protocols.chat.values import (
     DELTA_EXTRAS,
     DETAIL_EXTRAS,
@@ -73,14 +74,18 @@ class Content:
         "detail_field",
         "index",
         "natives",
+        "seeks_tag",
         "stream",
+        "tags",
         "texts",
         "unsigned",
     )
 
-    def __init__(self, stream: Assembler, index: int) -> None:
+    def __init__(self, stream: Assembler, index: int, think_tags: bool) -> None:
         self.stream = stream
         self.index = index
+        self.seeks_tag = think_tags  # until the text is past any opening `<think>` block
+        self.tags: ThinkTags | None = None
         self.current: Part | None = None
         self.texts: dict[PartKind, list[Part]] = {}
         self.detail: Json | None = None  # the `reasoning_details` entry of the current part
@@ -138,9 +143,15 @@ class Content:
         stream.close(part)
         self.current = self.detail = None
 
+    def release(self) -> None:
+        """Hand on what was held back as the possible beginning of a tag."""
+        if self.tags and self.tags.held:
+            self._append_split(self.tags, *self.tags.release())
+
     def router(self) -> CallRouter:
         """The choice's calls. The first of them ends the text before it."""
         if self.calls is None:
+            self.release()
             self.close_current()
             self.calls = CallRouter(self.stream, self.index)
         return self.calls
@@ -158,12 +169,40 @@ class Content:
 
     def _append(self, kind: PartKind, raw_kind: str, value: Any, *path: str | int) -> Paths | None:
         if text := as_text(value):
+            if kind is _TEXT and self.seeks_tag and self._read_tagged(text):
+                return UNLEARNABLE
             self.stream.append(self._part(kind, raw_kind), text)
             return (path,) if text is value else UNLEARNABLE
         return None
 
+    def _read_tagged(self, text: str) -> bool:
+        """Take text that may hold a tag, which no shape could see. False leaves it unread."""
+        if (tags := self.tags) is None:
+            if text[0] not in FIRST_CHARACTERS:
+                self.seeks_tag = False
+                return False
+            tags = self.tags = ThinkTags()
+        reasoning, answer = tags.split(text)
+        if not tags.parts and tags.place in (Place.INSIDE, Place.AFTER):
+            self.stream.quirk("think_tags")
+            self.close_current()
+            tags.parts.append(self._part(_REASONING))
+        self._append_split(tags, reasoning, answer)
+        return True
+
+    def _append_split(self, tags: ThinkTags, reasoning: str, answer: str) -> None:
+        if reasoning:
+            if (part := self._part(_REASONING)) is not tags.parts[-1]:
+                tags.parts.append(part)
+            self.stream.append(part, reasoning)
+        if answer:
+            self.stream.append(self._part(_TEXT), answer)
+        self.seeks_tag = tags.place in (Place.START, Place.INSIDE)
+
     def _read_content(self, content: Any) -> Paths | None:
         if type(content) is str:
+            if self.seeks_tag and self._read_tagged(content):
+                return UNLEARNABLE
             self.stream.append(self._part(_TEXT), content)
             return _CONTENT
         entries = content if type(content) is list else [content]

@@ -44,12 +44,13 @@ def _rule(paths: Paths) -> ShapeRule:
 class ChatDecoder(ProtocolDecoder):
     """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
 
-    __slots__ = ("choices", "error", "stray_text", "total")
+    __slots__ = ("choices", "error", "stray_text", "think_tags", "total")
 
     protocol = "chat"
 
-    def __init__(self, stream: Assembler) -> None:
+    def __init__(self, stream: Assembler, think_tags: bool = True) -> None:
         self.stream = stream
+        self.think_tags = think_tags
         self.choices: dict[int, Choice] = {}
         self.total: int | None = None
         self.stray_text = b""  # lines that are no part of any event
@@ -115,6 +116,17 @@ class ChatDecoder(ProtocolDecoder):
         if self.choices and all(c.phase is Phase.FINISHED for c in self.choices.values()):
             self.stream.quirk("done_missing")
             self._complete()
+        else:
+            self.read_cut()
+
+    def read_cut(self) -> None:
+        """The stream will not complete, so the text that is held back joins what arrived."""
+        for choice in self.choices.values():
+            choice.content.release()
+
+    def fail(self, body: Any) -> None:
+        self.read_cut()
+        super().fail(body)
 
     def _read_choice(self, entry: Any) -> Paths | None:
         if type(entry) is not dict:
@@ -144,7 +156,7 @@ class ChatDecoder(ProtocolDecoder):
         if not 0 <= index < 1 << 31:
             raise MalformedReply("a choice's index must be a small integer")
         self.stream.reserve(4096)
-        choice = self.choices[index] = Choice(self.stream, index)
+        choice = self.choices[index] = Choice(self.stream, index, self.think_tags)
         return choice
 
     def _read_beside_delta(self, choice: Choice, entry: Json, paths: Paths | None) -> Paths | None:
