@@ -15,7 +15,7 @@ PACKAGES = (
 )
 HEADLINES = (
     ("Framing", "httpx-sse", 10),
-    ("Decoding", "hand loop", 5),
+    ("Decoding", "hand loop", 10),
     ("Translation", "llm-rosetta", 20),
 )
 

@@ -10,6 +10,7 @@ import pytest
 from benchmarks import streams
 from benchmarks.corpus import readable_by, recorded
 from benchmarks.hand_loop import hand_loop
+from benchmarks.other_turns import OTHER_TURNS
 from benchmarks.streams import chat_call, chat_frame, chat_turn, chat_usage, tokens, turn
 from deltawire import Decoder, ToolArgumentAssembler
 from tests.support import PROTOCOLS, pieces
@@ -17,22 +18,26 @@ from tests.translation import sdks
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 each_content = pytest.mark.parametrize("content", ["text", "arguments"])
-REPEATS_A_SHAPE, ANY_INPUT = 3, 1 / 1.5
+LONG_TURN, REPEATS_A_SHAPE, RECORDINGS, ANY_INPUT = 10, 3, 1.5, 1 / 1.5
+SHORT_FRAMES = 30
 
 
 def decode(protocol, chunks):
-    """All that a user pays for: set-up, a list of events from each chunk, and the result."""
+    """All that a user pays for: set-up, a walk over the events, and the whole text and calls."""
     decoder = Decoder(protocol)
     for chunk in chunks:
-        decoder.feed(chunk)
-    decoder.close()
-    return decoder.result
+        for _event in decoder.feed(chunk):
+            pass
+    for _event in decoder.close():
+        pass
+    result = decoder.result
+    return result, result.text, [(call.name, call.arguments) for call in result.tool_calls]
 
 
 def against_the_loop(
     compare, case, protocol, chunks, target, frames=None, loop=hand_loop, **others
 ):
-    result = decode(protocol, chunks)
+    result = decode(protocol, chunks)[0]
     assert result.state == "completed"
     assert sum(len(part.text) for part in result.parts) == len("".join(loop(protocol, chunks)))
     contenders = {
@@ -47,20 +52,29 @@ def against_the_loop(
 def test_long_turn(compare, protocol, content):
     frames = turn(protocol, content)
     sdk = {"official SDK": partial(sdks.read, protocol, b"".join(frames))}
-    against_the_loop(compare, f"{protocol}, {content}", protocol, frames, 5, **sdk)
+    against_the_loop(compare, f"{protocol}, {content}", protocol, frames, LONG_TURN, **sdk)
 
 
 @each_protocol
-def test_recordings(compare, protocol):
+@pytest.mark.parametrize("name", OTHER_TURNS)
+def test_other_long_turns(compare, protocol, name):
+    frames = OTHER_TURNS[name](protocol)
+    against_the_loop(compare, f"{protocol}, {name}", protocol, frames, LONG_TURN)
+
+
+@each_protocol
+@pytest.mark.parametrize("which", ["all", "short"])
+def test_recordings(compare, protocol, which):
     inputs = readable_by(recorded(protocol), partial(hand_loop, protocol))
+    inputs = [chunks for chunks in inputs if which == "all" or len(chunks) <= SHORT_FRAMES]
 
     def each(read):
         for chunks in inputs:
             read(protocol, chunks)
 
     contenders = {"deltawire": partial(each, decode), "hand loop": partial(each, hand_loop)}
-    case = f"{protocol}, all recordings ({len(inputs)})"
-    compare(case, contenders, len(inputs), "stream", {"hand loop": 1})
+    case = f"{protocol}, {which} recordings ({len(inputs)})"
+    compare(case, contenders, len(inputs), "stream", {"hand loop": RECORDINGS})
 
 
 @each_protocol
