@@ -61,6 +61,8 @@ if TYPE_CHECKING:
     from deltawire._exchange.upstream import Upstream
     from deltawire._http.asynchronous import AsyncStream, acollect, astream, atap
     from deltawire._http.blocking import Stream, collect, stream, tap
+    from deltawire._http.relay import relay
+    from deltawire._http.transport import Transport
     from deltawire._model.requests.profile import Profile
     from deltawire._protocols.chat.encoder import ChatEncoder
     from deltawire._protocols.messages.encoder import MessagesEncoder
@@ -120,6 +122,7 @@ __all__ = [
     "ToolCallStarted",
     "TranscriptDelta",
     "Translator",
+    "Transport",
     "Unsupported",
     "Upstream",
     "Usage",
@@ -130,6 +133,7 @@ __all__ = [
     "convert_request",
     "log_unknown_events",
     "read_error",
+    "relay",
     "stream",
     "summarize",
     "tap",
@@ -152,6 +156,8 @@ _LAZY = {
     "_exchange.upstream": ("Upstream",),
     "_http.asynchronous": ("AsyncStream", "acollect", "astream", "atap"),
     "_http.blocking": ("Stream", "collect", "stream", "tap"),
+    "_http.relay": ("relay",),
+    "_http.transport": ("Transport",),
     "_model.requests.profile": ("Profile",),
     "_protocols.chat.encoder": ("ChatEncoder",),
     "_protocols.messages.encoder": ("MessagesEncoder",),

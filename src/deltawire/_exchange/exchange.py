@@ -19,6 +19,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from deltawire._core import Event, Tokenizer, dumps, loads
+from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.translator import Translator, write_error
 from deltawire._exchange import answers
@@ -30,6 +31,7 @@ from deltawire._exchange.plan import Attempt, Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._model.diagnosis import read_error
 from deltawire._model.enums import Limits, PartKind, ProtocolName, State
 from deltawire._model.errors import (
     ErrorInfo,
@@ -109,6 +111,9 @@ class Exchange:
         self._failure: Rejection | None = None  # the answer, unless a spare does better
         self._may_have_acted = False  # a hosted tool may have run
         self._spoke = now
+        self._is_adopted = False
+        self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
+        self.cause: BaseException | None = None  # what broke the latest connection
         self.owner = ""
         self.phase = Phase.UPLOADING
         self.output: deque[Output] = deque()
@@ -140,6 +145,20 @@ class Exchange:
             self.reject(rejection(413, "request_too_large", message))
         elif not more:
             self.phase = Phase.READY
+
+    def adopt(
+        self, upstream: Upstream, conversion: Conversion, content: bytes, *, verbatim: bool = False
+    ) -> None:
+        """In place of a client's body, take the one request that the driver has ready to send."""
+        request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
+        untouched = conversion.source == conversion.target
+        self._attempt = Attempt(upstream, conversion, request, {}, untouched)
+        self._is_adopted, self.is_verbatim, self._spares = True, verbatim, deque()
+        self.record.request, self.phase = content, Phase.READY
+
+    def locate(self, upstream: Upstream) -> None:
+        """Learn where an adopted request went, and with which key."""
+        self._attempt.upstream = self.record.upstream = upstream
 
     def receive_history(self, stored: bytes | None) -> None:
         """Take the answer to a `Load`."""
@@ -183,6 +202,8 @@ class Exchange:
 
     def next_request(self, now: float) -> HttpRequest | None:
         """Choose an upstream and convert the request. None means that `output` has what to do."""
+        if self._is_adopted:
+            return self._begin(self._attempt, now)
         try:
             if self._upload:
                 self._make_plan()
@@ -199,7 +220,7 @@ class Exchange:
         attempt, limits = self._attempt, self._routing.limits
         if not 200 <= status < 300:
             self.phase, self._body = Phase.ERROR_BODY, error_body(now)
-        elif not attempt.request.stream:
+        elif not (attempt.request.stream or (self.is_verbatim and _is_stream(headers))):
             limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
         else:
@@ -210,6 +231,8 @@ class Exchange:
             else:
                 self._relay = attempt.conversion.translator(limits=limits, **attempt.reply_options)
             self.phase = Phase.STREAMING
+            if self.is_verbatim:
+                self._start(status, {})
 
     def receive(self, chunk: bytes, now: float) -> None:
         """Take a piece of the upstream's body, without its content encoding."""
@@ -231,6 +254,7 @@ class Exchange:
     ) -> None:
         """The upstream's body ended, or broke with this cause. `sent` is false if no byte left."""
         self._may_have_acted &= sent
+        self.cause = cause
         if self.phase is Phase.SENT and self._decoded:
             self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
         if self.phase is Phase.STREAMING:
@@ -290,19 +314,23 @@ class Exchange:
         while self._spares:
             upstream = self._spares.popleft()
             try:
-                self._attempt = attempt = self._plan.attempt(upstream, self._headers)
+                attempt = self._plan.attempt(upstream, self._headers)
             except Rejection as failure:
                 self.record.pass_over(upstream, failure.error)
                 self._failure = self._failure or failure
                 continue
-            body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
-            self.record.begin(upstream, body.get("model"), attempt.conversion.losses)
-            self.record.hides_id = bool(self._routing.is_shared and rules.chaining)
-            self._may_have_acted = rules.offers_hosted_tool(body)
-            self.phase, self.deadlines.heard = Phase.SENT, now
-            return attempt.request
+            return self._begin(attempt, now)
         assert self._failure is not None
         raise self._failure
+
+    def _begin(self, attempt: Attempt, now: float) -> HttpRequest:
+        self._attempt, upstream, self.cause = attempt, attempt.upstream, None
+        body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
+        self.record.begin(upstream, body.get("model"), attempt.conversion.losses)
+        self.record.hides_id = bool(self._routing.is_shared and rules.chaining)
+        self._may_have_acted = rules.offers_hosted_tool(body)
+        self.phase, self.deadlines.heard = Phase.SENT, now
+        return attempt.request
 
     def _fail_attempt(self, failure: Rejection) -> None:
         """The client has been sent nothing, so another upstream may yet serve it."""
@@ -326,6 +354,9 @@ class Exchange:
 
     def _end_error(self, body: bytes) -> None:
         upstream, headers = self._attempt.upstream, self.record.headers
+        if self.is_verbatim:
+            self.record.error = read_error(body, self._status, headers)
+            return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
         self._may_have_acted &= not answers.was_turned_away(failure.error)
         self._fail_attempt(failure)
@@ -399,3 +430,7 @@ class Exchange:
 
 
 _STREAMING = Phase.STREAMING  # looking a member up on its enum costs as much as a chunk's decoding
+
+
+def _is_stream(headers: Mapping[str, str]) -> bool:
+    return "text/event-stream" in headers.get("content-type", "")

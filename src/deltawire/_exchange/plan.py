@@ -223,7 +223,7 @@ def _unsupported(error: Unsupported) -> Rejection:
         causes += f"; and {more} more"
     advice = (
         f"To send it anyway, start the gateway with --allow {','.join(error.codes)}, "
-        f"or give its route allow = {dumps(error.codes).decode()}"
+        f"or give its route or Upstream allow = {dumps(error.codes).decode()}"
     )
     message = f"the request cannot go to a {error.target} upstream as it is: {causes}. "
     return rejection(400, "unsupported", message + (advice if error.allowable else NOT_ALLOWABLE))

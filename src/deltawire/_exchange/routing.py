@@ -47,7 +47,7 @@ class Routing:
     limits: Limits | None = None
 
     def __post_init__(self) -> None:
-        if not self.routes:
+        if not self.routes and type(self) is not Routing:
             raise ConfigError("routes", "expected at least one route")
         for index, route in enumerate(self.routes):
             earlier = (r for r in self.routes[:index] if r.model == "*" or not route.is_pattern)

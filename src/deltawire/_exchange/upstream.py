@@ -17,6 +17,7 @@ from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_KEY_HEADERS = ("x-api-key", "api-key", "authorization")
 
 
 class HttpRequest(NamedTuple):
@@ -73,6 +74,14 @@ class Upstream:
         self.issuer = blake2s(f"{self.protocol} {identity}".encode(), digest_size=5).hexdigest()
         url = urlsplit(self.endpoint)
         self.label = self.name or f"{url.hostname}:{url.port or _DEFAULT_PORTS[url.scheme]}"
+
+    @classmethod
+    def of_request(cls, url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
+        """The one that another's request went to, so that its key is known for a secret."""
+        keys = (headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
+        upstream = cls(url, protocol)
+        upstream.endpoint, upstream.secrets = url, Secrets(url, next(filter(None, keys), None))
+        return upstream
 
     def url_for(self, path: str, query: str = "") -> str:
         """The URL of a path under the API's root, in one spelling however the base was written."""

@@ -24,6 +24,8 @@ from deltawire._model.errors import Interrupted
 def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
     """Yield the output of an exchange that has its request. Closing this hangs up."""
     output = exchange.output
+    while output:  # It was answered without an upstream.
+        yield output.popleft()
     while exchange.phase is Phase.READY:
         with ExitStack() as connection:
             request = exchange.next_request(monotonic())
@@ -38,6 +40,8 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
 async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
     """The async form of `drive`, which also keeps the exchange's deadlines."""
     output, deadlines = exchange.output, exchange.deadlines
+    while output:
+        yield output.popleft()
     while exchange.phase is Phase.READY:
         async with AsyncExitStack() as connection:
             timer = ReadTimer(deadlines)

@@ -1,0 +1,45 @@
+"""`relay`: an upstream's response as the response of a Starlette or FastAPI route."""
+
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from deltawire._engine.conversion import Conversion
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.routing import Routing
+from deltawire._exchange.summary import Summary
+from deltawire._model.enums import Limits
+
+if TYPE_CHECKING:
+    from starlette.responses import Response
+
+
+def relay(
+    source: object,
+    conversion: Conversion,
+    *,
+    filters: Sequence[Any] = (),
+    on_summary: Callable[[Summary], object] | None = None,
+    heartbeat: float = Routing.heartbeat,
+    idle_timeout: float = Routing.idle_timeout,
+    total_timeout: float = Routing.total_timeout,
+    limits: Limits | None = None,
+) -> "Response":
+    """Answer a route's client, in its own protocol, with the upstream's reply or error.
+
+    `source` is the request for `conversion.body` that an async client of httpx or aiohttp has yet
+    to send, such as `client.stream(...)`, or else its unread response. Times are in seconds.
+    """
+    from deltawire._http.relay_response import RelayResponse
+
+    if not isinstance(conversion, Conversion):
+        raise TypeError("pass the Conversion that convert_request made for this request")
+    routing = Routing(
+        (),
+        heartbeat=heartbeat,
+        idle_timeout=idle_timeout,
+        total_timeout=total_timeout,
+        limits=limits,
+    )
+    exchange = Exchange(routing, conversion.source, monotonic())
+    return RelayResponse(exchange, source, conversion, on_summary)

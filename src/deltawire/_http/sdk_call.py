@@ -1,0 +1,187 @@
+"""One request of an SDK to a `Transport`, and the response that it reads."""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache
+from time import monotonic
+from typing import Any
+
+from deltawire._exchange.exchange import Exchange, Head, Output, Phase
+from deltawire._exchange.summary import Summary
+from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.drivers import adrive, drive
+from deltawire._http.tracker import closed_early
+from deltawire._model.enums import State
+from deltawire._model.errors import StreamDisconnected, StreamFailed, disconnected
+
+# The body is handed on without its encoding, and an error may be added to it.
+_FRAMING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
+_OWN_HEADERS = {"accept-encoding": "gzip", "user-agent": "deltawire"}
+
+
+def library_of(request: object) -> Any:
+    """httpx or httpx2, whichever made this request. Neither takes the other's objects."""
+    return sys.modules[type(request).__mro__[-2].__module__.partition(".")[0]]
+
+
+@cache
+def _stream_class(base: type) -> type:
+    """A client insists on its own library's class for the body of a response."""
+
+    class Body(base):  # type: ignore[misc]
+        def __init__(self, call: Any) -> None:
+            self._call = call
+
+        def __iter__(self) -> Any:
+            return self._call.chunks()
+
+        def close(self) -> Any:
+            return self._call.close()
+
+        __aiter__, aclose = __iter__, close
+
+    return Body
+
+
+class SdkCall:
+    """What the sync and async forms share."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        request: Any,
+        client: Any,
+        on_summary: Callable[[Summary], object] | None,
+    ) -> None:
+        self._exchange, self._request, self._client = exchange, request, client
+        self._on_summary, self._library = on_summary, library_of(request)
+        self._upstream_response: Any = None
+
+    def _outgoing(self, request: HttpRequest) -> Any:
+        if self._exchange.is_verbatim:
+            return self._request
+        # Of the SDK's request only its timeouts go along, so its key cannot.
+        return self._library.Request(
+            request.method,
+            request.url,
+            content=request.content,
+            headers=_OWN_HEADERS | request.headers,
+            extensions={"timeout": self._request.extensions.get("timeout", {})},
+        )
+
+    def _response(self, head: Output, stream: type) -> Any:
+        assert isinstance(head, Head)
+        # The SDK knows best what to make of a timeout, but it would send the request again.
+        if head.status >= 400 and head.headers.get("x-should-retry") != "false":
+            self._raise_connection_fault()
+        headers: Any = head.headers
+        theirs, extensions = self._upstream_response, {}
+        if self._exchange.is_verbatim and theirs and theirs.status_code == head.status:
+            headers = [h for h in theirs.headers.raw if h[0].lower() not in _FRAMING_HEADERS]
+            extensions = theirs.extensions
+        body = _stream_class(stream)(self)
+        return self._library.Response(
+            head.status, headers=headers, stream=body, extensions=extensions
+        )
+
+    def _raise_connection_fault(self) -> None:
+        """Let a broken connection raise in the SDK just as it would with no `Transport`."""
+        cause = self._exchange.cause
+        if self._exchange.record.error and isinstance(cause, self._library.RequestError):
+            raise cause
+
+    def _raise_if_failed(self) -> None:
+        """An SDK takes some error events, such as `response.failed`, for ordinary ones."""
+        record = self._exchange.record
+        if record.error and record.result and record.status == 200:
+            failure = StreamFailed if record.result.state is State.FAILED else StreamDisconnected
+            raise self._library.ReadError(str(record.error)) from failure(record.result)
+
+    def _report(self) -> None:
+        exchange = self._exchange
+        if exchange.phase not in (Phase.LINGERING, Phase.DONE):
+            exchange.abandon(disconnected(closed_early(), 0, False))
+        on_summary, self._on_summary = self._on_summary, None
+        if on_summary:
+            on_summary(exchange.record.as_summary(monotonic()))
+
+
+class BlockingSdkCall(SdkCall):
+    """For a sync client."""
+
+    def respond(self) -> Any:
+        self._outputs = drive(self._exchange, self._send)
+        try:
+            return self._response(next(self._outputs), self._library.SyncByteStream)
+        except BaseException:
+            self.close()
+            raise
+
+    def chunks(self) -> Iterator[Output]:
+        exchange = self._exchange
+        try:
+            for chunk in self._outputs:
+                if exchange.cause and not exchange.output and exchange.record.status == 200:
+                    self._raise_connection_fault()
+                yield chunk
+        finally:
+            self.close()
+        self._raise_if_failed()
+
+    def close(self) -> None:
+        if getattr(self._outputs, "gi_running", False):
+            # Another thread is reading, and ends the call when that fails.
+            return self._upstream_response.close()  # type: ignore[no-any-return]
+        try:
+            if self._exchange.phase is Phase.LINGERING:
+                for _ in self._outputs:
+                    pass
+        finally:
+            self._outputs.close()
+            self._report()
+
+    @contextmanager
+    def _send(self, request: HttpRequest) -> Iterator[Any]:
+        self._upstream_response = self._client.send(self._outgoing(request), stream=True)
+        yield self._upstream_response
+
+
+class AsyncSdkCall(SdkCall):
+    """For an async client."""
+
+    async def respond(self) -> Any:
+        self._outputs = adrive(self._exchange, self._send)
+        try:
+            return self._response(await anext(self._outputs), self._library.AsyncByteStream)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def chunks(self) -> AsyncIterator[Output]:
+        exchange = self._exchange
+        try:
+            async for chunk in self._outputs:
+                if exchange.cause and not exchange.output and exchange.record.status == 200:
+                    self._raise_connection_fault()
+                yield chunk
+        finally:
+            await self.close()
+        self._raise_if_failed()
+
+    async def close(self) -> None:
+        if getattr(self._outputs, "ag_running", False):
+            # Another task is reading, and ends the call when that fails.
+            return await self._upstream_response.aclose()  # type: ignore[no-any-return]
+        try:
+            if self._exchange.phase is Phase.LINGERING:
+                async for _ in self._outputs:
+                    pass
+        finally:
+            await self._outputs.aclose()
+            self._report()
+
+    @asynccontextmanager
+    async def _send(self, request: HttpRequest) -> AsyncIterator[Any]:
+        self._upstream_response = await self._client.send(self._outgoing(request), stream=True)
+        yield self._upstream_response
