@@ -5,11 +5,12 @@ end event says, so text that was withheld or rewritten on the way appears nowher
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from deltawire._core import (
     AnnotationAdded,
     ArgumentsDelta,
+    AudioDelta,
     Delta,
     Event,
     LogprobsAdded,
@@ -28,7 +29,7 @@ from deltawire._core import (
     loads,
 )
 from deltawire._model.enums import DropReason, PartKind, State
-from deltawire._model.replies.context import ReplyContext
+from deltawire._model.losses import LossCode
 from deltawire._model.replies.decoder import as_object
 
 _KINDS: dict[type, PartKind] = {
@@ -39,12 +40,21 @@ _KINDS: dict[type, PartKind] = {
 _DELTAS: dict[PartKind, type[Delta]] = {kind: delta for delta, kind in _KINDS.items()}
 
 
+class Reporter(Protocol):
+    """Who is told of the stream's protocol, and of what its events lose."""
+
+    def set_source(self, source: str | None) -> None: ...
+
+    def lose(self, where: int | str, code: LossCode, detail: str) -> None: ...
+
+
 class _Given:
     """What has been given of one open part."""
 
     def __init__(self, start: PartStarted | ToolCallStarted) -> None:
         self.start = start
         self.texts: list[str] = []
+        self.audio: list[bytes] = []
         self.annotations: list[Any] = []
         self.logprobs: list[Any] = []
         self.waiting: list[LogprobsAdded] = []
@@ -53,7 +63,7 @@ class _Given:
 class OwnEvents:
     """Follows the events of one stream."""
 
-    def __init__(self, context: ReplyContext) -> None:
+    def __init__(self, context: Reporter) -> None:
         self._context = context
         self._started = False
         self._decoded = False  # a decoder gives every delta, so one that is missing was withheld
@@ -74,6 +84,10 @@ class OwnEvents:
         events = self._follow(event)
         return [StreamStarted(), *events] if is_first and not failed else events
 
+    def texts(self, index: int) -> list[str]:
+        """The deltas given of an open part. Appending to the list stands for giving another."""
+        return self._open[index].texts
+
     def _follow(self, event: Event) -> list[Event]:
         match event:
             case PartStarted() | ToolCallStarted():
@@ -82,6 +96,8 @@ class OwnEvents:
                 return self._add(event)
             case AnnotationAdded(index, annotation) if index in self._open:
                 self._open[index].annotations.append(annotation)
+            case AudioDelta(index, data) if index in self._open:
+                self._open[index].audio.append(data)
             case LogprobsAdded(index) if index in self._open:
                 return _add_logprobs(self._open[index], event)
             case PartEnded(index, part):
@@ -138,6 +154,7 @@ class OwnEvents:
             opaque=opaque,
             annotations=given.annotations,
             logprobs=given.logprobs,
+            audio=b"".join(given.audio),
             continued=part.continued,
             state=part.state,
             raw_kind=part.raw_kind,

@@ -1,0 +1,1 @@
+"""Filters, which stand between a decoder and whoever is shown its events."""

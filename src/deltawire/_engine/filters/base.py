@@ -1,0 +1,83 @@
+"""The interface that a filter implements, and the filter that judges calls."""
+
+from collections.abc import Callable, Iterable, Mapping
+from inspect import iscoroutinefunction
+
+from deltawire._core import StreamEnded, ToolCall
+from deltawire._model.enums import PartKind
+
+FILTER_FAILED = "filter_failed"  # the code of the error that ends a stream whose filter raised
+
+
+class Rewriter:
+    """Rewrites one text as its pieces arrive. It serves no other, so it may keep state."""
+
+    __slots__ = ()
+
+    def feed(self, text: str, /) -> str:
+        """Take the next piece, and return what the client may now be shown."""
+        return text
+
+    def close(self) -> str:
+        """The text is whole: return what was held back. A text that is cut is never closed."""
+        return ""
+
+    def _feed_parts(self, pieces: list[str], is_last: bool) -> list[str]:
+        """Take pieces with the end of a part between each two, and return the same form.
+
+        An end may come out of a later call than it went into, but not later than the last.
+        """
+        shown = [piece and self.feed(piece) for piece in pieces]
+        if is_last:
+            shown[-1] += self.close()
+        return shown
+
+    def _replaced(self) -> Mapping[str, str]:
+        """What has been taken out, each with its replacement, as far as that is known."""
+        return {}
+
+
+class Filter:
+    """Override any of the methods. One object serves many streams at once, also across threads."""
+
+    def start(self) -> "Filter":
+        """The filter for one reply. Return a new object to keep state between the other methods."""
+        return self
+
+    def rewriter(self, kind: PartKind) -> Rewriter | None:
+        """A new rewriter for one text of this kind, or None to leave it alone."""
+        return None
+
+    def allows(self, call: ToolCall) -> bool:
+        """Whether the client may see a whole call. Overriding this makes every call wait."""
+        return True
+
+    def on_end(self, ending: StreamEnded) -> None:
+        """See the ending before the client does. Raising still fails the stream."""
+
+
+class CheckCalls(Filter):
+    """Holds each call until it is whole, and lets it pass only if `function(call)` is true."""
+
+    def __init__(self, function: Callable[[ToolCall], object]) -> None:
+        if not callable(function) or iscoroutinefunction(function):
+            raise TypeError("CheckCalls takes a plain function of a call, and cannot await one")
+        self._function: Callable[[ToolCall], bool] = function  # type: ignore[assignment]
+
+    def allows(self, call: ToolCall) -> bool:
+        return self._function(call)
+
+
+class Contained(tuple[Filter, ...]):
+    """A server's filters. It has no caller to raise to, so their exceptions are logged."""
+
+
+def checked(filters: Iterable[Filter]) -> tuple[Filter, ...]:
+    """The filters as a tuple, or a TypeError that says what is wrong with them."""
+    if not isinstance(filters, Iterable):
+        raise TypeError(f"filters must be a list of filters, not {type(filters).__name__}")
+    entries = tuple(filters)
+    for entry in entries:
+        if not isinstance(entry, Filter):
+            raise TypeError(f"each filter must be a deltawire.Filter, not {type(entry).__name__}")
+    return entries

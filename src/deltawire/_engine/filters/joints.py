@@ -1,0 +1,144 @@
+"""Where a pipeline joins a decoder, an encoder or a finished result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from deltawire._core import (
+    AnnotationAdded,
+    ArgumentsDelta,
+    AudioDelta,
+    Event,
+    LogprobsAdded,
+    NativeDelta,
+    Part,
+    PartEnded,
+    PartStarted,
+    StreamEnded,
+    StreamStarted,
+    ToolCall,
+    ToolCallCompleted,
+    ToolCallDropped,
+    ToolCallStarted,
+)
+from deltawire._engine.decoder import Decoder
+from deltawire._engine.filters.base import Filter
+from deltawire._engine.filters.pipeline import Pipeline
+from deltawire._engine.filters.texts import DELTAS
+from deltawire._model.enums import State
+from deltawire._model.errors import ErrorInfo
+from deltawire._model.replies.context import ReplyContext
+from deltawire._model.replies.encoder import Encoder
+from deltawire._model.result import Result
+
+_TEXT_DELTAS = frozenset(DELTAS.values())
+
+
+class FilteredDecoder:
+    """A decoder whose events and result have passed the filters."""
+
+    def __init__(self, decoder: Decoder, filters: Iterable[Filter]) -> None:
+        self._decoder, self._pipeline = decoder, Pipeline(filters)
+
+    @property
+    def result(self) -> Result:
+        return self._pipeline.result(self._decoder.result)
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        return self._filtered(self._decoder.feed(chunk))
+
+    def close(self, error: BaseException | None = None) -> list[Event]:
+        return self._filtered(self._decoder.close(error))
+
+    def fail(self, error: ErrorInfo) -> list[Event]:
+        return self._filtered(self._decoder.fail(error))
+
+    def _filtered(self, events: list[Event]) -> list[Event]:
+        self._pipeline.run(events)
+        return self._pipeline.take()
+
+
+def filtering_sink(
+    pipeline: Pipeline, encoder: Encoder[Any]
+) -> Callable[[list[Any], str | None], None]:
+    """What a translator gives its events to, in place of the encoder."""
+    shortcuts: dict[int, tuple[Callable[[str], str], Callable[[str], None], Any]] = {}
+
+    def sink(events: list[Any], source: str | None) -> None:
+        event = events[0]
+        try:
+            if type(event) in _TEXT_DELTAS and event.index in shortcuts and len(events) == 1:
+                rewrite, record, template = shortcuts[event.index]
+                try:
+                    if text := rewrite(event.text):
+                        template.write(text)
+                        record(text)
+                    return
+                except BaseException as error:
+                    pipeline.fail(error)
+            else:
+                pipeline.run(events)
+        except BaseException:
+            flush(source)
+            raise
+        flush(source)
+
+    def flush(source: str | None) -> None:
+        shortcuts.clear()
+        if events := pipeline.take():
+            encoder._write(events, source)
+        for index in pipeline.rewritten:
+            # The core would write this part's deltas straight to the encoder's template.
+            encoder._out.route(index, None)
+            slot = encoder._slots.get(index)
+            if slot and slot.template and (shortcut := pipeline.shortcut(index)):
+                shortcuts[index] = (*shortcut, slot.template)
+
+    return sink
+
+
+def filter_result(result: Result, filters: Iterable[Filter], client: ReplyContext) -> Result:
+    """A result as it would be had its stream passed the filters."""
+    pipeline = Pipeline(filters, client)
+    pipeline.run(_replay(result))
+    pipeline.take()
+    return pipeline.result(result)
+
+
+def _replay(result: Result) -> Iterator[Event]:
+    yield StreamStarted(protocol=result.protocol)
+    for index, part in enumerate(result.parts):
+        if isinstance(part, ToolCall):
+            yield from _replay_call(index, part)
+        else:
+            yield from _replay_part(index, part)
+    yield StreamEnded(
+        result.state,
+        result.stop_reason,
+        result.usage,
+        result.error,
+        result.raw_stop_reason,
+        result.further_stops,
+        result.native,
+    )
+
+
+def _replay_call(index: int, call: ToolCall) -> Iterator[Event]:
+    if call.state is State.COMPLETED:
+        yield ToolCallStarted(index, call.id, call.name, choice=call.choice)
+        yield ArgumentsDelta(index, call.raw_arguments, call.choice)
+        yield ToolCallCompleted(index, call)
+    elif not call.duplicate:
+        yield ToolCallDropped(index, call)
+
+
+def _replay_part(index: int, part: Part) -> Iterator[Event]:
+    yield PartStarted(index, part.kind, part.choice, part.raw_kind, part.native)
+    if part.size:
+        yield DELTAS.get(part.kind, NativeDelta)(index, part.text, part.choice)
+    for annotation in part.annotations:
+        yield AnnotationAdded(index, annotation)
+    if part.has_logprobs:
+        yield LogprobsAdded(index, part.logprobs)
+    if audio := part.audio:
+        yield AudioDelta(index, audio)
+    yield PartEnded(index, part)

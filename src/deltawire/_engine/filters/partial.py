@@ -1,0 +1,119 @@
+r"""From a pattern to one that also matches wherever more text could change the outcome.
+
+Every step of the pattern gains the alternative `\Z`. Once an attempt has reached the end of the
+text, all its remaining steps therefore succeed. The order in which `re` tries things is kept, so:
+
+- a match that ends before the end of the text is the pattern's own, whatever follows;
+- a match that ends at the end begins where the first undecided attempt does.
+
+The partial matching of the `regex` package cannot say this. It prefers a whole match to an earlier
+undecided attempt (`abc|a` on "ab"), and its classes are not those of `re`. So the pattern is
+rewritten as the tree that `re` itself parses, which has no public name.
+"""
+
+import re
+from collections.abc import Iterator
+from re import _compiler, _parser  # type: ignore[attr-defined]
+from typing import Any
+
+Node = tuple[Any, Any]  # an operation and its argument
+
+_END: Node = (_parser.AT, _parser.AT_END_STRING)
+_ANY: Node = (
+    _parser.IN,
+    [(_parser.CATEGORY, _parser.CATEGORY_SPACE), (_parser.CATEGORY, _parser.CATEGORY_NOT_SPACE)],
+)
+_CHARACTERS = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.ANY, _parser.IN)
+_REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
+_LOOKS = (_parser.ASSERT, _parser.ASSERT_NOT)
+_REFERENCES = (_parser.GROUPREF, _parser.GROUPREF_EXISTS)
+
+
+class PartialPattern:
+    """`pattern` is the rewritten one, and `behind` how much it can see before a match's start."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        tree = _parser.parse(pattern.pattern, pattern.flags & ~re.DEBUG)
+        self._state, self._nodes = tree.state, list(_walk(tree))
+        self._has_references = any(op in _REFERENCES for op, _ in self._nodes)
+        # One more character serves `\b`, and keeps `^` from taking a window's start for the text's.
+        self.behind = 1 + _reach(self._nodes, -1)
+        self.pattern: re.Pattern[str] = _compiler.compile(self._rewrite(tree), pattern.flags)
+
+    def _sequence(self, *nodes: Node) -> Any:
+        return _parser.SubPattern(self._state, list(nodes))
+
+    def _either(self, *options: list[Node]) -> Node:
+        return _parser.BRANCH, (None, [self._sequence(*option) for option in options])
+
+    def _run_to_end(self, character: Node, most: int) -> list[Node]:
+        most = min(most, _parser.MAXREPEAT)
+        return (
+            [(_parser.MAX_REPEAT, (0, most, self._sequence(character))), _END] if most else [_END]
+        )
+
+    def _rewrite(self, tree: Any) -> Any:
+        return self._sequence(*(self._step(op, argument) for op, argument in tree))
+
+    def _step(self, op: Any, argument: Any) -> Node:
+        node = (op, argument)
+        if op in _REPEATS:
+            return self._repeat(op, *argument)
+        if op in _LOOKS:
+            return self._either(self._undecided_look(*argument), [node])
+        if op is _parser.BRANCH:
+            return op, (None, [self._rewrite(option) for option in argument[1]])
+        if op is _parser.SUBPATTERN:
+            group = argument[0] if self._has_references else None
+            return op, (group, *argument[1:3], self._rewrite(argument[3]))
+        if op is _parser.ATOMIC_GROUP:
+            return op, self._rewrite(argument)
+        if op is _parser.GROUPREF_EXISTS:
+            group, yes, no = argument
+            return op, (group, self._rewrite(yes), no and self._rewrite(no))
+        if op is _parser.GROUPREF:
+            return self._either([node], self._undecided_reference(argument))
+        if node == (_parser.AT, _parser.AT_END):  # `$` also matches before a final line break
+            return self._either(self._run_to_end((_parser.LITERAL, ord("\n")), 1), [node])
+        return self._either([node], [_END])
+
+    def _repeat(self, op: Any, least: int, most: int, body: Any) -> Node:
+        if len(body) != 1 or body[0][0] not in _CHARACTERS:
+            return op, (least, most, self._rewrite(body))
+        # `re` is far quicker at repeating one character than a choice.
+        node = (op, (least, most, body))
+        return self._either([node], self._run_to_end(body[0], least - 1)) if least else node
+
+    def _undecided_look(self, direction: int, body: Any) -> list[Node]:
+        if direction > 0:
+            return [(_parser.ATOMIC_GROUP, self._rewrite(body)), _END]
+        # A lookbehind sees ahead only through a lookahead or a `$` within it.
+        nodes = list(_walk(body))
+        return self._run_to_end(_ANY, _reach(nodes, 1) + ((_parser.AT, _parser.AT_END) in nodes))
+
+    def _undecided_reference(self, group: int) -> list[Node]:
+        """The rest may begin the group's text if it is shorter, and of the group's characters."""
+        groups = [argument for op, argument in self._nodes if op is _parser.SUBPATTERN]
+        body = next(argument[3] for argument in groups if argument[0] == group)
+        nodes = list(_walk(body))
+        characters = [[node] for node in nodes if node[0] in _CHARACTERS]
+        has_local_flags = any(argument[1] or argument[2] for argument in groups)
+        is_known = characters and not (has_local_flags or any(op in _REFERENCES for op, _ in nodes))
+        character = self._either(*characters) if is_known else _ANY
+        return self._run_to_end(character, body.getwidth()[1])
+
+
+def _walk(value: Any) -> Iterator[Node]:
+    if isinstance(value, _parser.SubPattern):
+        for node in value:
+            yield node
+            yield from _walk(node[1])
+    elif isinstance(value, tuple | list):
+        for child in value:
+            yield from _walk(child)
+
+
+def _reach(nodes: list[Node], direction: int) -> int:
+    """At most how far the lookarounds of one direction can see."""
+    looks = (argument for op, argument in nodes if op in _LOOKS)
+    return sum(body.getwidth()[1] for way, body in looks if way == direction)

@@ -1,0 +1,154 @@
+"""`re.sub` on a text that arrives in pieces."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._engine.filters.partial import PartialPattern
+from deltawire._model.enums import PartKind
+from deltawire._model.errors import LimitExceeded
+from deltawire._model.settings import at_least, check
+
+Replacement = str | Callable[[re.Match[str]], str]
+
+_SHORT = 256  # a window up to this size is searched again for every delta
+_SLICE = 1024  # `re` can take quadratic time, so a long delta is searched in slices
+
+
+class Redact(Filter):
+    """Replaces matches as `re.sub` would, in text, reasoning, refusals and transcripts.
+
+    Text waits only while it could still become a match. If more than `max_held` characters are
+    waiting, the stream fails.
+    """
+
+    def __init__(
+        self, pattern: str | re.Pattern[str], replacement: Replacement, *, max_held: int = 8192
+    ) -> None:
+        self._pattern = re.compile(pattern)
+        if not isinstance(self._pattern.pattern, str):
+            raise TypeError("the pattern must be text, not bytes")
+        if isinstance(replacement, str):
+            self._pattern.sub(replacement, "")  # A bad template fails now, not in a stream.
+        elif not callable(replacement):
+            raise TypeError("the replacement must be a string, or a function of the match")
+        check(at_least(1), max_held=max_held)
+        self._replacement, self._max_held = replacement, max_held
+        self._partial = PartialPattern(self._pattern)
+
+    def rewriter(self, kind: PartKind) -> Rewriter:
+        return _Scanner(self)
+
+    def _replace(self, match: re.Match[str]) -> str:
+        replacement = self._replacement
+        if isinstance(replacement, str):
+            return match.expand(replacement) if "\\" in replacement else replacement
+        return replacement(match) or ""
+
+
+class _Scanner(Rewriter):
+    """`_window` is the held text from `_start` on, after what the pattern can see behind it."""
+
+    __slots__ = (
+        "_behind",
+        "_due",
+        "_ends",
+        "_found",
+        "_redact",
+        "_search",
+        "_short",
+        "_start",
+        "_window",
+    )
+
+    def __init__(self, redact: Redact) -> None:
+        self._redact = redact
+        # It always finds something: at worst, nothing at the very end.
+        self._search: Callable[[str, int], Any] = redact._partial.pattern.search
+        self._behind = redact._partial.behind
+        self._short = min(_SHORT, redact._max_held)
+        self._window = ""
+        self._start = 0
+        self._due = 0  # how much must be held before the next search
+        self._ends: deque[int] = deque()  # where parts end in the window
+        self._found: dict[str, str] = {}
+
+    def feed(self, text: str, /) -> str:
+        # Nearly every delta takes this way, so `_advance` is written out.
+        window = self._window + text
+        start = self._start
+        cut, end = self._search(window, start).span() if len(window) < self._short else _NO_SPAN
+        if end != len(window):
+            return self._feed_parts([text], False)[0]
+        if cut > (behind := self._behind):
+            self._window = window[cut - behind :]
+            self._start = behind
+        else:
+            self._window = window
+            self._start = cut
+        return window[start:cut]
+
+    def close(self) -> str:
+        return self._feed_parts([""], True)[0]
+
+    def _replaced(self) -> Mapping[str, str]:
+        return self._found
+
+    def _feed_parts(self, pieces: list[str], is_last: bool) -> list[str]:
+        shown: list[list[str]] = [[]]
+        for number, piece in enumerate(pieces):
+            if number:
+                self._ends.append(len(self._window))
+                self._show(self._start, shown)
+            for at in range(0, len(piece), _SLICE):
+                self._window += piece[at : at + _SLICE]
+                if len(self._window) - self._start >= self._due:
+                    self._scan(shown)
+        if is_last:
+            self._release(len(self._window) + 1, shown)
+        return ["".join(texts) for texts in shown]
+
+    def _scan(self, shown: list[list[str]]) -> None:
+        size, limit = len(self._window), self._redact._max_held
+        attempts = self._redact._partial.pattern.finditer(self._window, self._start)
+        cut = next(attempt.start() for attempt in attempts if attempt.end() == size)
+        held = size - cut
+        if held > limit:
+            raise LimitExceeded("max_held", limit)
+        # Searching a long window again only once it has grown by a share keeps the time linear.
+        self._due = min(held + held // 32, limit + 1) if held > _SHORT else 0
+        if cut > self._start:
+            self._release(cut, shown)
+            self._advance(max(0, cut - self._behind))
+
+    def _release(self, cut: int, shown: list[list[str]]) -> None:
+        """Show the text before `cut`. An empty match right there is found again next time."""
+        for match in self._redact._pattern.finditer(self._window, self._start):
+            if match.start() >= cut:
+                break
+            self._show(match.start(), shown)
+            shown[-1].append(replacement := self._redact._replace(match))
+            if replacement != match[0]:
+                self._found[match[0]] = replacement
+            self._start = match.end()
+        self._show(cut, shown)
+
+    def _show(self, stop: int, shown: list[list[str]]) -> None:
+        """Show text unchanged, each piece in the part that it came in."""
+        while self._ends and self._ends[0] <= stop:
+            end = max(self._ends.popleft(), self._start)
+            shown[-1].append(self._window[self._start : end])
+            shown.append([])
+            self._start = end
+        shown[-1].append(self._window[self._start : stop])
+        self._start = stop
+
+    def _advance(self, count: int) -> None:
+        self._window = self._window[count:]
+        self._start -= count
+        self._ends = deque([end - count for end in self._ends])
+
+
+_NO_SPAN = (0, -1)

@@ -1,0 +1,170 @@
+"""Passing the texts of a reply through their rewriters.
+
+Clients join adjacent parts of one kind, so those are one text with one set of rewriters. A part's
+end therefore waits until its last character is decided, and the next part waits behind it.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+from deltawire._core import (
+    AnnotationAdded,
+    AudioDelta,
+    Delta,
+    Event,
+    LogprobsAdded,
+    Part,
+    PartEnded,
+    PartStarted,
+    ReasoningDelta,
+    RefusalDelta,
+    TextDelta,
+    TranscriptDelta,
+)
+from deltawire._engine.filters.base import Rewriter
+from deltawire._engine.filters.report import Report
+from deltawire._model.enums import PartKind, State
+from deltawire._model.replies.decoder import as_object
+from deltawire._model.replies.own_events import OwnEvents
+from deltawire._protocols.common.structure import points_into_text, without_text
+
+DELTAS: dict[PartKind, type[Delta]] = {
+    PartKind.TEXT: TextDelta,
+    PartKind.REASONING: ReasoningDelta,
+    PartKind.REFUSAL: RefusalDelta,
+    PartKind.AUDIO: TranscriptDelta,
+}
+
+
+class Section:
+    """One part of a text."""
+
+    __slots__ = ("extras", "part", "start")
+
+    def __init__(self, start: PartStarted) -> None:
+        self.start = start
+        self.extras: list[Event] = []  # these may spell the text out, so they wait for its end
+        self.part: Part | None = None  # as the upstream ended it
+
+
+class Text:
+    """A run of parts. The first of `sections` is being shown, and the last is being received."""
+
+    def __init__(
+        self, rewriters: list[Rewriter], report: Report, own: OwnEvents, out: list[Event]
+    ) -> None:
+        self._rewriters, self._report, self._own, self._out = rewriters, report, own, out
+        self._is_empty = True
+        self._item_changed = False  # an earlier part of the same native item was changed
+        self.sections: deque[Section] = deque()
+        self.feed: Callable[[str], str] = rewriters[0].feed if len(rewriters) == 1 else self._chain
+
+    def open(self, start: PartStarted) -> None:
+        """Begin the next part."""
+        self.sections.append(Section(start))
+        if len(self.sections) == 1:
+            self._begin(start)
+        else:
+            self._rewrite(["", ""], False)
+
+    def add(self, event: Event) -> None:
+        """Take an event of the part that is being received."""
+        section = self.sections[-1]
+        if isinstance(event, Delta):
+            self._rewrite([event.text], False)
+        elif isinstance(event, PartEnded):
+            section.part = event.part
+            self._is_empty &= not event.part.size
+        else:
+            section.extras.append(event)
+
+    def close(self, state: State) -> None:
+        """End the text. Unless it is whole, what is held stays back: it may be half a match."""
+        last = self.sections[-1].part
+        is_whole = state is State.COMPLETED and last is not None and last.state is state
+        if is_whole and not self._is_empty:
+            self._rewrite([""], True)
+        while self.sections:
+            self._end(state)
+
+    def _chain(self, text: str) -> str:
+        for rewriter in self._rewriters:
+            text = text and rewriter.feed(text)
+        return text
+
+    def _rewrite(self, pieces: list[str], is_last: bool) -> None:
+        for rewriter in self._rewriters:
+            pieces = rewriter._feed_parts(pieces, is_last)
+        for number, piece in enumerate(pieces):
+            if number:
+                self._end(State.COMPLETED)
+            if not isinstance(piece, str):
+                raise TypeError(f"a rewriter must return a string, not {type(piece).__name__}")
+            if piece:
+                start = self.sections[0].start
+                self._emit(DELTAS[start.kind](start.index, piece, start.choice))
+
+    def _emit(self, event: Event) -> None:
+        self._out += self._own.complete(event)
+
+    def _begin(self, start: PartStarted) -> None:
+        native = self._report.scrub(without_text(start.native), start.kind)
+        self._emit(PartStarted(start.index, start.kind, start.choice, start.raw_kind, native))
+
+    def _end(self, state: State) -> None:
+        section, report = self.sections[0], self._report
+        start = section.start
+        part = section.part or Part(start.kind, choice=start.choice, state=state)
+        text = "".join(self._own.texts(start.index))
+        is_changed = text != part.text
+        if is_changed:
+            report.has_changed = True
+            report.lose(start.index, "text_filtered", "a filter changed or withheld text")
+        self._item_changed |= is_changed
+        self._release_extras(section, is_changed)
+        self._emit(PartEnded(start.index, self._without_copies(start.index, part)))
+        self._item_changed &= part.continued
+        self.sections.popleft()
+        if self.sections:
+            self._begin(self.sections[0].start)
+
+    def _release_extras(self, section: Section, is_changed: bool) -> None:
+        report, index = self._report, section.start.index
+        entries = [e for x in section.extras if type(x) is LogprobsAdded for e in x.logprobs]
+        tokens = "".join([str(as_object(entry).get("token")) for entry in entries])
+        # Servers may put the tokens of one part with another.
+        hides_tokens = report.has_changed or report.scrub(tokens, section.start.kind) != tokens
+        for event in section.extras:
+            if type(event) is LogprobsAdded and hides_tokens:
+                report.lose(index, "logprobs", "they would spell out filtered text")
+            elif type(event) is AudioDelta and is_changed:
+                report.lose(index, "audio", "it speaks filtered text")
+            elif type(event) is AnnotationAdded and self._is_spoiled(event.annotation):
+                report.lose(index, "citations", "one quotes filtered text, or points into it")
+            else:
+                self._emit(event)
+
+    def _is_spoiled(self, annotation: object) -> bool:
+        report = self._report
+        is_misplaced = report.has_changed and points_into_text(annotation)
+        return is_misplaced or report.scrub(annotation) != annotation
+
+    def _without_copies(self, index: int, part: Part) -> Part:
+        """The part with only such native data as repeats nothing that was filtered."""
+        report, native, opaque = self._report, part.native, part.opaque
+        # The item of a part that goes on, or was cut, may hold text that is still undecided.
+        is_unsure = self._item_changed or part.continued or part.state is not State.COMPLETED
+        copies = [native] if opaque is native else [native, opaque]
+        if not (native or opaque) or not (is_unsure or report.scrub(copies, part.kind) != copies):
+            return part
+        if opaque:
+            report.lose(index, "opaque_state", "it holds or signs filtered text")
+        return Part(
+            part.kind,
+            part.text,
+            choice=part.choice,
+            native=report.scrub(without_text(native), part.kind),
+            continued=part.continued,
+            state=part.state,
+            raw_kind=part.raw_kind,
+        )
