@@ -89,30 +89,36 @@ def test_an_upstream_that_hangs_up_is_a_bad_gateway():
 
 
 def test_a_silence_is_filled_with_heartbeats():
-    with Loopback(Reply([*FIRST, Pause(0.3), *REST])) as server:
-        with route(server, heartbeat=0.05) as (url, _):
-            response = ask(url, "messages")
+    with (
+        Loopback(Reply([*FIRST, Pause(0.3), *REST])) as server,
+        route(server, heartbeat=0.05) as (url, _),
+    ):
+        response = ask(url, "messages")
     assert response.text.count("event: ping") >= 2
     assert result_of(response, "messages").text == "Hello"
 
 
 @pytest.mark.parametrize("deadline", ["idle_timeout", "total_timeout"])
 def test_a_deadline_fails_the_stream(deadline):
-    with Loopback(Reply(FIRST, end="stall")) as server:
-        with route(server, **{deadline: 0.3}) as (url, summaries):
-            assert result_of(ask(url, "messages"), "messages").state == "failed"
-            assert server.all_closed()
+    with (
+        Loopback(Reply(FIRST, end="stall")) as server,
+        route(server, **{deadline: 0.3}) as (url, summaries),
+    ):
+        assert result_of(ask(url, "messages"), "messages").state == "failed"
+        assert server.all_closed()
     assert summaries[0].error_code == deadline
 
 
 @pytest.mark.parametrize("send", [unsent, sent, by_aiohttp])
 def test_a_client_that_leaves_closes_the_upstream(send):
-    with Loopback(Reply([*FIRST, Pause(30), threading.Event()])) as server:
-        with route(server, send=send) as (url, summaries):
-            with asking(url, "messages") as response:
-                next(response.iter_bytes())
-            assert server.all_closed()
-            assert wait_for(lambda: summaries)[0].error_code == "client_left"
+    with (
+        Loopback(Reply([*FIRST, Pause(30), threading.Event()])) as server,
+        route(server, send=send) as (url, summaries),
+    ):
+        with asking(url, "messages") as response:
+            next(response.iter_bytes())
+        assert server.all_closed()
+        assert wait_for(lambda: summaries)[0].error_code == "client_left"
 
 
 def test_mistakes_are_named_at_once():

@@ -93,9 +93,11 @@ def test_a_stream_cut_anywhere_raises_in_the_sdk(client, upstream):
 @every_way
 def test_an_error_event_raises_with_its_message(client, upstream):
     spoken = upstream or client
-    with Loopback(Reply([*halves(spoken)[0], ERROR_FRAMES[spoken]])) as server:
-        with pytest.raises(SDK_ERRORS) as caught:
-            streamed_text(through(client, server, upstream), client)
+    with (
+        Loopback(Reply([*halves(spoken)[0], ERROR_FRAMES[spoken]])) as server,
+        pytest.raises(SDK_ERRORS) as caught,
+    ):
+        streamed_text(through(client, server, upstream), client)
     assert "it broke" in f"{caught.value} {caught.value.__cause__}"
 
 
@@ -103,9 +105,11 @@ def test_an_error_event_raises_with_its_message(client, upstream):
 @pytest.mark.parametrize("stream", [True, False])
 def test_an_error_status_becomes_the_sdks_own_class(client, upstream, stream):
     body = {"type": "error", "error": {"type": "rate_limit_error", "message": "slow down"}}
-    with Loopback(json_reply(body, 429, {"retry-after": "7"})) as server:
-        with pytest.raises((openai.RateLimitError, anthropic.RateLimitError)) as caught:
-            create(through(client, server, upstream), client, stream=stream)
+    with (
+        Loopback(json_reply(body, 429, {"retry-after": "7"})) as server,
+        pytest.raises((openai.RateLimitError, anthropic.RateLimitError)) as caught,
+    ):
+        create(through(client, server, upstream), client, stream=stream)
     assert "slow down" in str(caught.value)
     assert caught.value.response.headers["retry-after"] == "7"
 
@@ -113,9 +117,11 @@ def test_an_error_status_becomes_the_sdks_own_class(client, upstream, stream):
 @every_way
 @pytest.mark.parametrize("stream", [True, False])
 def test_an_error_under_a_status_of_200_raises(client, upstream, stream):
-    with Loopback(json_reply({"error": {"message": "it broke"}})) as server:
-        with pytest.raises(SDK_ERRORS) as caught:
-            list(create(through(client, server, upstream), client, stream=stream))
+    with (
+        Loopback(json_reply({"error": {"message": "it broke"}})) as server,
+        pytest.raises(SDK_ERRORS) as caught,
+    ):
+        list(create(through(client, server, upstream), client, stream=stream))
     assert "it broke" in f"{caught.value} {caught.value.__cause__}"
 
 

@@ -1,4 +1,4 @@
-"""`Transport`: the driver of an exchange for an SDK, in the place of its HTTP client's transport."""
+"""`Transport`: the driver of an exchange for an SDK, as its HTTP client's transport."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -105,7 +105,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         await self.aclose()
 
     def _client(self, request: Any, name: str) -> Any:
-        """A client, unlike a bare transport, also follows the proxies that the environment names."""
+        """A client, unlike a bare transport, also follows the environment's proxies."""
         library = library_of(request)
         kind = getattr(library, name)
         if kind not in self._clients:

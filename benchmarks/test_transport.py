@@ -1,0 +1,52 @@
+"""What `Transport` adds to an SDK's own cost, over a socket."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from benchmarks.streams import turn
+from tests.gateway.harness import PAIRS
+from tests.loopback import Loopback, Reply
+from tests.support import PROTOCOLS, frames, translate
+from tests.transport.sdk import client_for, create, through
+
+TARGET = {"SDK alone": 1 / 1.1}
+WAYS = [(protocol, None) for protocol in PROTOCOLS] + PAIRS
+
+
+def serving(stream):
+    # Each frame is an HTTP chunk, as on the real wire. One write keeps the server's cost out.
+    body = b"".join(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in [*stream, b""])
+    return Loopback(Reply(body, headers={"transfer-encoding": "chunked"}, framing=None))
+
+
+def read(sdk, protocol):
+    for _ in create(sdk, protocol, stream=True):
+        pass
+
+
+async def aread(sdk, protocol):
+    async for _ in await create(sdk, protocol, stream=True):
+        pass
+
+
+@pytest.mark.parametrize(("client", "upstream"), WAYS)
+@pytest.mark.parametrize(("deltas", "is_async"), [(1000, False), (1000, True), (20, False)])
+def test_transport(compare, client, upstream, deltas, is_async):
+    """The SDK alone reads the very frames that the transport would hand it."""
+    sent = turn(upstream or client, deltas=deltas)
+    same = upstream in (None, client)
+    received = sent if same else frames(translate(upstream, client, b"".join(sent))[0])
+    with serving(sent) as server, serving(received) as own, asyncio.Runner() as runner:
+        sdks = {
+            "deltawire": through(client, server, upstream, is_async),
+            "SDK alone": client_for(client, None, own.url, is_async),
+        }
+        run = (lambda sdk, protocol: runner.run(aread(sdk, protocol))) if is_async else read
+        way = f"{upstream} to {client}" if upstream else f"guarding {client}"
+        case = f"{way}, {deltas} deltas{', async' if is_async else ''}"
+        timed = {name: partial(run, sdk, client) for name, sdk in sdks.items()}
+        compare(case, timed, unit="stream", targets=TARGET)
+        for sdk in sdks.values():
+            runner.run(sdk.close()) if is_async else sdk.close()
