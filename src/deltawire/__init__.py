@@ -50,6 +50,8 @@ from deltawire._model.result import Result
 
 if TYPE_CHECKING:
     from deltawire._engine.conversion import Conversion, convert_request
+    from deltawire._engine.filters.base import CheckCalls, Filter, Rewriter
+    from deltawire._engine.filters.redact import Redact
     from deltawire._engine.translator import (
         Reply,
         Translator,
@@ -74,6 +76,7 @@ __all__ = [
     "AsyncStream",
     "AudioDelta",
     "ChatEncoder",
+    "CheckCalls",
     "ConfigError",
     "Conversion",
     "Decoder",
@@ -83,6 +86,7 @@ __all__ = [
     "ErrorInfo",
     "ErrorKind",
     "Event",
+    "Filter",
     "Frame",
     "LimitExceeded",
     "Limits",
@@ -100,10 +104,12 @@ __all__ = [
     "Profile",
     "ProtocolName",
     "ReasoningDelta",
+    "Redact",
     "RefusalDelta",
     "Reply",
     "ResponsesEncoder",
     "Result",
+    "Rewriter",
     "State",
     "StopReason",
     "Stream",
@@ -145,6 +151,8 @@ __all__ = [
 # These load on first use, so that a program which only decodes starts fast.
 _LAZY = {
     "_engine.conversion": ("Conversion", "convert_request"),
+    "_engine.filters.base": ("CheckCalls", "Filter", "Rewriter"),
+    "_engine.filters.redact": ("Redact",),
     "_engine.translator": (
         "Reply",
         "Translator",

@@ -1,8 +1,8 @@
 """Replies from one protocol to another: a decoder joined to an encoder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
 from deltawire._engine.decoder import Decoder, tag_keeping
@@ -17,6 +17,11 @@ from deltawire._model.replies.visibility import Visibility
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
+# Filters are imported only where some are given.
+if TYPE_CHECKING:
+    from deltawire._engine.filters.base import Filter
+    from deltawire._engine.filters.pipeline import Pipeline
+
 _STATUSES = {
     ErrorKind.RATE_LIMIT: 429,
     ErrorKind.OVERLOADED: 503,
@@ -28,7 +33,13 @@ _STATUSES = {
 }
 
 
-class TranslatorOptions(ReplyOptions, total=False):
+class FilteredOptions(ReplyOptions, total=False):
+    """The options that a `Translator` and `translate_response` share."""
+
+    filters: "Sequence[Filter] | None"
+
+
+class TranslatorOptions(FilteredOptions, total=False):
     """The options of a `Translator`."""
 
     limits: Limits | None
@@ -36,7 +47,7 @@ class TranslatorOptions(ReplyOptions, total=False):
     think_tags: bool
 
 
-class ResponseOptions(ReplyOptions, total=False):
+class ResponseOptions(FilteredOptions, total=False):
     """The options of `translate_response`."""
 
     status: int
@@ -52,7 +63,7 @@ class Translator(TranslatingEngine):
     A source of None is detected. With source equal to target, a bent stream comes out conforming.
     """
 
-    __slots__ = ("_encoder",)
+    __slots__ = ("_encoder", "_pipeline")
 
     def __init__(
         self,
@@ -62,17 +73,26 @@ class Translator(TranslatingEngine):
         limits: Limits | None = None,
         shape_cache: bool = True,
         think_tags: bool = True,
+        filters: "Sequence[Filter] | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
         decoder = DetectingDecoder if source is None else PROTOCOLS[source].decoder
         self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
-        self._connect(encoder._out, encoder._write)
+        self._pipeline: Pipeline | None = None
+        if not filters:
+            self._connect(encoder._out, encoder._write)
+            return
+        from deltawire._engine.filters import joints, pipeline
+
+        self._pipeline = pipeline.Pipeline(filters, encoder._context)
+        self._connect(encoder._out, joints.filtering_sink(self._pipeline, encoder))
 
     @property
     def result(self) -> Result:
-        """What the upstream has sent so far."""
-        return Result(*self._result_fields())
+        """What the upstream has sent so far, less what filters have removed or still hold."""
+        result = Result(*self._result_fields())
+        return result if self._pipeline is None else self._pipeline.result(result)
 
     @property
     def error(self) -> ErrorInfo | None:
@@ -123,12 +143,20 @@ class Reply:
 
 
 def write_response(
-    result: Result, protocol: ProtocolName, **options: Unpack[ReplyOptions]
+    result: Result,
+    protocol: ProtocolName,
+    *,
+    filters: "Sequence[Filter] | None" = None,
+    **options: Unpack[ReplyOptions],
 ) -> Reply:
     """Write a result as a protocol's JSON response. In its own, every native part is kept."""
     context = ReplyContext(
         result.protocol or protocol, PROTOCOLS[protocol].encoder().format, **options
     )
+    if filters and (result.text_kept or result.state is not State.COMPLETED):
+        from deltawire._engine.filters.joints import filter_result
+
+        result = filter_result(result, filters, context)
     if result.state is State.COMPLETED:
         if not result.text_kept:
             raise ValueError("this result has no text to write: decode with keep_text=True")
@@ -160,7 +188,7 @@ def translate_response(
     headers: Mapping[str, str] | None = None,
     limits: Limits | None = None,
     think_tags: bool = True,
-    **options: Unpack[ReplyOptions],
+    **options: Unpack[FilteredOptions],
 ) -> Reply:
     """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
     decoder = Decoder(source, limits=limits, think_tags=think_tags)

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from deltawire._core import Event, Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import Decoder
+from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._engine.translator import Translator, write_error
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection, rejection
@@ -343,6 +344,8 @@ class Exchange:
             self.reject(failure)
 
     def _falls_back(self, error: ErrorInfo) -> bool:
+        if error.code == FILTER_FAILED:
+            return False  # The upstream is not at fault.
         return bool(self._spares) and error.kind not in _REQUEST_AT_FAULT and not self._has_acted()
 
     def _has_acted(self) -> bool:

@@ -12,13 +12,13 @@ from deltawire._engine.conversion import (
     held_state,
     parse_body,
 )
+from deltawire._engine.translator import FilteredOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import NOT_ALLOWABLE, NotOwned, Unsupported
-from deltawire._model.replies.context import ReplyOptions
 from deltawire._model.requests.depth import too_deep
 from deltawire._model.requests.neutral import Json
 from deltawire._model.requests.policy import LossReport, quoted
@@ -36,7 +36,7 @@ class Attempt:
     upstream: Upstream
     conversion: Conversion
     request: HttpRequest
-    reply_options: ReplyOptions
+    reply_options: FilteredOptions
     untouched: bool  # the reply's bytes pass as they are
     stored: bool = False
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
@@ -97,7 +97,7 @@ class Plan:
     def attempt(self, upstream: Upstream, client_headers: Mapping[str, str]) -> Attempt:
         """Convert the request for one upstream."""
         same = upstream.protocol == self._protocol
-        untouched = same and len(self.route.upstreams) == 1
+        untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         try:
             conversion = self._convert(upstream, same, untouched)
         except Unsupported as error:
@@ -117,6 +117,8 @@ class Plan:
         }
         request = upstream.post(content, conversion.stream, features)
         attempt = Attempt(upstream, conversion, request, {"request": self._body}, untouched)
+        if self._routing.filters:
+            attempt.reply_options["filters"] = self._routing.filters
         self._name_reply(attempt, same)
         return attempt
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 
+from deltawire._engine.filters.base import Contained, Filter, checked
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ConfigError
@@ -45,6 +46,7 @@ class Routing:
     total_timeout: float = 3600.0
     max_body_bytes: int = 64 << 20
     limits: Limits | None = None
+    filters: Sequence[Filter] = ()
 
     def __post_init__(self) -> None:
         if not self.routes and type(self) is not Routing:
@@ -57,6 +59,10 @@ class Routing:
         check_table(
             {name: getattr(self, name) for name in NUMBERS}, dict.fromkeys(NUMBERS, POSITIVE)
         )
+        try:
+            self.filters = Contained(checked(self.filters or ()))
+        except TypeError as error:
+            raise ConfigError("filters", str(error)) from None
         self.has_store = False  # whether the driver can load and save conversations
         self.is_shared = False  # whether several client keys use the same upstreams
 

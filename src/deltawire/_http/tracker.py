@@ -1,8 +1,8 @@
 """What the sync and async drivers share: everything about a live stream but its I/O."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
 from deltawire._engine.decoder import Decoder
@@ -14,6 +14,10 @@ from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import Interrupted, StreamDisconnected, StreamFailed
 from deltawire._model.result import Result
 
+if TYPE_CHECKING:
+    from deltawire._engine.filters.base import Filter
+    from deltawire._engine.filters.joints import FilteredDecoder
+
 _OUTPUT = (Delta, AudioDelta, ToolCallStarted)
 
 
@@ -23,6 +27,7 @@ class Options(TypedDict, total=False):
     limits: Limits | None
     keep_text: bool
     think_tags: bool
+    filters: "Sequence[Filter] | None"
     started_at: float | None
     on_summary: Callable[[Summary], object] | None
 
@@ -58,11 +63,24 @@ class Tracker:
         limits: Limits | None = None,
         keep_text: bool | None = None,
         think_tags: bool = True,
+        filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
         on_summary: Callable[[Summary], object] | None = None,
     ) -> None:
         keep_text = not is_tap if keep_text is None else keep_text
-        self.decoder = Decoder(protocol, limits=limits, keep_text=keep_text, think_tags=think_tags)
+        if filters and (is_tap or not keep_text):
+            raise ValueError(
+                "a tap's bytes pass untouched, so it takes no filters: use a Translator"
+                if is_tap
+                else "filters compare whole texts, so they need keep_text=True"
+            )
+        self.decoder: Decoder | FilteredDecoder = Decoder(
+            protocol, limits=limits, keep_text=keep_text, think_tags=think_tags
+        )
+        if filters:
+            from deltawire._engine.filters import joints
+
+            self.decoder = joints.FilteredDecoder(self.decoder, filters)
         self.is_tap = is_tap
         self.body: Body | None = None
         self.first_delta: float | None = None

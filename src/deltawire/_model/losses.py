@@ -18,6 +18,7 @@ LossCode = Literal[
     "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
     "extra_arguments", "refusal_as_text", "native_event", "native_field", "usage_detail",
     "usage_unknown", "conflicting_text", "conflicting_field", "unread_line", "opaque_state",
+    "text_filtered", "call_refused",
 ]  # fmt: skip
 
 

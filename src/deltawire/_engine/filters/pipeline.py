@@ -76,7 +76,9 @@ class Pipeline:
         if isinstance(cause, LimitExceeded):
             error = replace(unreadable(cause, None), code=FILTER_FAILED)
         self._receiving.clear()
-        self.ending = StreamEnded(State.FAILED, error=error, losses=(*self._report.losses.values(),))
+        self.ending = StreamEnded(
+            State.FAILED, error=error, losses=(*self._report.losses.values(),)
+        )
         self._out += self._own.complete(self.ending)
         if isinstance(cause, LimitExceeded):
             return
@@ -114,7 +116,11 @@ class Pipeline:
         losses = (*upstream.losses, *self._report.losses.values())
         result = replace(upstream, parts=parts, native={}, native_events=[], losses=losses)
         if (ending := self.ending) is not None:
-            result.state, result.error, result.native = ending.state, ending.error, ending.native or {}
+            result.state, result.error, result.native = (
+                ending.state,
+                ending.error,
+                ending.native or {},
+            )
             result.stop_reason, result.raw_stop_reason = ending.stop_reason, ending.raw_stop_reason
             result.further_stops = ending.further_stops
         return result
