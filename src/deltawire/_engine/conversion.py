@@ -3,9 +3,9 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Unpack
 
-from deltawire._core import loads
+from deltawire._core import dumps, loads
 from deltawire._engine.translator import (
     Reply,
     ResponseOptions,
@@ -17,12 +17,12 @@ from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import MalformedRequest
 from deltawire._model.losses import Loss, LossCode
 from deltawire._model.replies.context import ReplyOptions
-from deltawire._model.requests.depth import check_depth
+from deltawire._model.requests.depth import check_depth, too_deep
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Json, Request
 from deltawire._model.requests.numbers import calls_may_hold_float, report_rounding
 from deltawire._model.requests.policy import LossReport, check_codes
-from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._protocols import PROTOCOLS
 
@@ -56,6 +56,14 @@ class Conversion:
     issuer: str
     _client_body: Json = field(repr=False)
     _names: Names = field(repr=False)
+
+    @property
+    def content(self) -> bytes:
+        """`body` as the bytes to send. Other JSON writers round a long decimal."""
+        try:
+            return dumps(self.body)
+        except RecursionError:
+            raise too_deep() from None
 
     @property
     def stream(self) -> bool:
@@ -97,7 +105,7 @@ def convert_request(
     target: ProtocolName,
     *,
     model: str | None = None,
-    profile: Profile | Mapping[str, Any] | None = None,
+    profile: ProfileLike | None = None,
     allow: Iterable[LossCode] = (),
     strict: bool = False,
     issuer: str | None = None,
@@ -113,7 +121,7 @@ def convert_request(
     """
     recipient = _recipient(target, issuer)
     rules = PROTOCOLS[source].requests()
-    profile, allowed, report = _profile(profile), check_codes(allow), LossReport()
+    profile, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
     recipient.owns_untagged = origin in (None, recipient.issuer)
     given = body
     body = client_body = parse_body(given)
@@ -145,14 +153,14 @@ def write_request(
     request: Request,
     target: ProtocolName,
     *,
-    profile: Profile | Mapping[str, Any] | None = None,
+    profile: ProfileLike | None = None,
     allow: Iterable[LossCode] = (),
     strict: bool = False,
     issuer: str | None = None,
 ) -> Conversion:
     """Write a neutral request in the protocol `target`, under the policy of `convert_request`."""
     recipient, report = _recipient(target, issuer), LossReport()
-    body, names = _write(request, recipient, _profile(profile), report)
+    body, names = _write(request, recipient, _profile(profile, target), report)
     losses = report.settle(target, check_codes(allow), strict)
     return Conversion(body, losses, target, target, recipient.issuer, body, names)
 
@@ -161,12 +169,12 @@ def fit_request(
     body: Json,
     protocol: ProtocolName,
     model: str | None,
-    profile: Profile,
+    profile: ProfileLike | None,
     allow: Iterable[LossCode],
 ) -> Conversion:
     """Apply a profile to a request that its caller wrote for this very upstream, state and all."""
     written, report = body | ({} if model is None else {"model": model}), LossReport()
-    _check_fields(written, None, protocol, profile, report)
+    _check_fields(written, None, protocol, _profile(profile, protocol), report)
     losses = report.settle(protocol, check_codes(allow), False)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names())
 
@@ -182,10 +190,8 @@ def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:
     return Recipient(protocol, issuer or protocol, PROTOCOLS[protocol].requests().is_state)
 
 
-def _profile(profile: Profile | Mapping[str, Any] | None) -> Profile:
-    if profile is None:
-        return _DEFAULT_PROFILE
-    return profile if isinstance(profile, Profile) else Profile.from_dict(profile)
+def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
+    return _DEFAULT_PROFILE if profile is None else resolve_profile(profile, protocol)
 
 
 def parse_body(body: object) -> Json:

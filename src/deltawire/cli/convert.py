@@ -3,14 +3,13 @@
 import argparse
 import json
 import sys
-import tomllib
 
 from deltawire._engine.conversion import parse_body
 from deltawire._model.requests.depth import check_depth
 from deltawire._protocols import PROTOCOLS
 from deltawire._protocols.common.request_detection import detect_protocol
 from deltawire.cli._io import UsageError, open_input, printable
-from deltawire.requests import Profile, Unsupported, convert_request
+from deltawire.requests import Unsupported, convert_request, load_profile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,14 +22,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable"
     )
     parser.add_argument("--strict", action="store_true", help="refuse every loss not allowed")
-    parser.add_argument("--profile", metavar="TOML", help="a file of the upstream's profile keys")
+    parser.add_argument("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     parser.add_argument("--model", help="the model to ask the upstream for")
     parser.add_argument("--issuer", help="the upstream's name in envelopes (default: its protocol)")
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        profile = _read_profile(args.profile) if args.profile else None
+        profile = load_profile(args.profile) if args.profile else None
         with open_input(args.file) as file:
             body = parse_body(file.read())
         conversion = convert_request(
@@ -57,11 +56,3 @@ def run(args: argparse.Namespace) -> int:
     # ASCII output keeps control characters in a prompt away from the terminal.
     print(json.dumps(conversion.body, indent=2))
     return 0
-
-
-def _read_profile(name: str) -> Profile:
-    with open_input(name) as file:
-        try:
-            return Profile.from_dict(tomllib.loads(file.read().decode("utf-8-sig")))
-        except ValueError as error:
-            raise UsageError(f"{name}: {error}") from None

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from deltawire.cli._io import UsageError
 from deltawire.probe import EndpointError, Finding, Target, as_markdown, as_table, probe
 from deltawire.probe._run import CHECKS, MAX_SECONDS, MAX_TOKENS, TIMEOUT
 from deltawire.probe._target import merged
-from deltawire.requests import Profile
+from deltawire.requests import Profile, load_profile
 
 KEY_VARIABLE = "DELTAWIRE_API_KEY"
 
@@ -43,9 +44,10 @@ def configure(parser: ArgumentParser) -> None:
     for flag, about in (
         ("--extra", "fields to merge into every request"),
         ("--call-extra", "fields to merge into the requests that force a tool call"),
-        ("--profile", "what the server is known to do differently"),
     ):
         add(flag, action="append", default=[], metavar="JSON", help=about)
+    about = "what the server is known to do differently; JSON keys apply on top"
+    add("--profile", action="append", default=[], metavar="NAME_OR_FILE_OR_JSON", help=about)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print everything as one JSON object")
     form.add_argument("--markdown", action="store_true", help="print the report as Markdown")
@@ -103,13 +105,23 @@ def _targets(args: Namespace) -> list[Target]:
             PROTOCOLS[protocol].name,
             model,
             _key(args.urls, position),
-            Profile.from_dict(_fields("--profile", args.profile, protocol)),
+            _profile(args.profile, protocol),
             _fields("--extra", args.extra, protocol),
             _fields("--call-extra", args.call_extra, protocol),
         )
         for position, (url, model) in enumerate(zip(args.urls, models, strict=True))
         for protocol in (PROTOCOLS if "all" in protocols else protocols)
     ]
+
+
+def _profile(values: list[str], protocol: str) -> Profile:
+    tables = [value for value in values if re.match(r"([\w, ]+=)?\s*[{\[]", value)]
+    keys = _fields("--profile", tables, protocol)
+    named = [value for value in values if value not in tables]
+    if len(named) > 1:
+        raise ValueError("give --profile one name or file")
+    base = asdict(load_profile(named[0]).for_protocol(protocol)) if named else {}
+    return Profile.from_dict(base | keys)
 
 
 def _key(urls: list[str], position: int) -> str | None:

@@ -120,7 +120,7 @@ def reasoning(session: Session) -> Finding:
     prompt = "If 391 is prime, get the temperature in Oslo. If not, get the one in Paris."
     # Messages refuses to force a call while the model thinks.
     request = replace(with_tool(prompt), effort="medium", max_tokens=4 * session.max_tokens)
-    if session.target.profile.thinking == "budget":
+    if session.target.upstream.profile.thinking == "budget":
         limit = MIN_THINKING_BUDGET + session.max_tokens
         request = replace(request, thinking_budget=MIN_THINKING_BUDGET, max_tokens=limit)
     what = "the request for reasoning"

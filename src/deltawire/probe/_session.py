@@ -43,13 +43,13 @@ class Session:
         self._deadline = monotonic() + max_seconds
         self.rules = PROTOCOLS[self.target.protocol].requests()
         self.conversation_field = self.rules.turns.HISTORY_FIELD
-        self._limit_field = self.rules.writer.limit_field(self.target.profile)
+        self._limit_field = self.rules.writer.limit_field(self.target.upstream.profile)
 
     def write(self, request: Request) -> Json:
         target, limit = self.target, request.max_tokens or self.max_tokens
         request = replace(request, model=target.model, max_tokens=limit, stream=True)
         try:
-            return write_request(request, target.protocol, profile=target.profile).body
+            return write_request(request, target.protocol, profile=target.upstream.profile).body
         except Unsupported as refusal:
             raise Concluded(
                 Verdict.UNSUPPORTED,

@@ -9,7 +9,7 @@ import httpx
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName
 from deltawire._model.redaction import bare_url
-from deltawire.requests import Profile
+from deltawire._model.requests.profile import ProfileLike
 
 MAX_QUOTE_LENGTH = 160
 
@@ -22,13 +22,15 @@ class Target:
     protocol: ProtocolName
     model: str
     api_key: str | None = field(default=None, repr=False)
-    profile: Profile = field(default_factory=Profile, repr=False)
+    profile: ProfileLike | None = field(default=None, repr=False)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     call_extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     upstream: Upstream = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        upstream = Upstream(self.base_url, self.protocol, api_key=self.api_key)
+        # Without a profile, a server is held to its protocol's own API.
+        profile = {} if self.profile is None else self.profile
+        upstream = Upstream(self.base_url, self.protocol, api_key=self.api_key, profile=profile)
         try:
             httpx.URL(upstream.endpoint)
         except httpx.InvalidURL:

@@ -16,7 +16,7 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.profile import Profile, load_profile
 from deltawire._model.requests.state import HeldState
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "capability",
     "convert_request",
     "held_state",
+    "load_profile",
     "matrix_table",
     "write_request",
 ]

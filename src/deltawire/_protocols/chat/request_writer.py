@@ -45,7 +45,7 @@ class ChatWriter(OpenAIWriter):
 
     @classmethod
     def limit_field(cls, profile: Profile) -> str:
-        return profile.max_tokens_field
+        return profile.max_tokens_field or "max_completion_tokens"
 
     def write(self) -> Json:
         request = self.request
@@ -53,7 +53,7 @@ class ChatWriter(OpenAIWriter):
         body["messages"] = self._messages()
         self.shared(body, ("verbosity",))
         if request.max_tokens is not None:
-            body[self.profile.max_tokens_field] = request.max_tokens
+            body[self.limit_field(self.profile)] = request.max_tokens
         if stop := self.stop(MAX_STOP_SEQUENCES):
             body["stop"] = stop
         if request.output:

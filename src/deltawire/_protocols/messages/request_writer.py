@@ -83,7 +83,7 @@ class MessagesWriter(RequestWriter):
 
     def _thinking(self, body: Json) -> Json:
         """Set `thinking`, and give the effort's share of `output_config`."""
-        request, mode = self.request, self.profile.thinking
+        request, mode = self.request, self.profile.thinking or "adaptive"
         effort, budget = self.effort(), request.thinking_budget
         thinking: Json | None = None
         if effort == "none":

@@ -1,0 +1,336 @@
+"""The built-in profiles: what is known of each server, and where each fact comes from.
+
+Nothing here depends on a model's name. What differs between one server's models, such as an output
+ceiling, is learnt from its refusals or set in a profile that extends one of these.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Fact(NamedTuple):
+    """Profile keys and their source. They hold in every protocol, unless one is named."""
+
+    source: str
+    keys: Mapping[str, Any]
+    protocol: str | None = None
+
+
+class Server(NamedTuple):
+    """A host that starts with a dot stands for its subdomains."""
+
+    facts: Sequence[Fact]
+    hosts: tuple[str, ...] = ()
+    roots: Mapping[str, str] = {}  # each protocol's root on those hosts, where it is not /v1
+
+    def table(self) -> dict[str, Any]:
+        """The facts as the keys of a profile. A later fact overrides an earlier one."""
+        table: dict[str, Any] = {"protocols": {}}
+        for fact in (_WEB_SEARCH, *self.facts):
+            keys = table["protocols"].setdefault(fact.protocol, {}) if fact.protocol else table
+            keys.update(fact.keys)
+        return table
+
+
+def _all(source: str, **keys: Any) -> Fact:
+    return Fact(source, keys)
+
+
+def _chat(source: str, **keys: Any) -> Fact:
+    return Fact(source, keys, "chat")
+
+
+def _responses(source: str, **keys: Any) -> Fact:
+    return Fact(source, keys, "responses")
+
+
+def _messages(source: str, **keys: Any) -> Fact:
+    return Fact(source, keys, "messages")
+
+
+def _openai_root(path: str) -> dict[str, str]:
+    return {"chat": path, "responses": path}
+
+
+_HINTS = ("prompt_cache_retention", "safety_identifier", "service_tier")
+_CHAT_HINTS = (*_HINTS, "metadata", "store", "verbosity")
+_THREE_EFFORTS = ("low", "medium", "high")
+_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+
+_WEB_SEARCH = _all(
+    "Codex 0.177 offers hosted web search beside its own tools in every request, and works "
+    "without it (run against a mock)",
+    drop_web_search=True,
+)
+_NOT_A_VENDOR = (
+    _all(
+        "Claude Code 2.1 opens its prompt with a line that changes in each request, which defeats "
+        "a prefix cache (run against a mock)",
+        drop_attribution=True,
+    ),
+    _all(
+        "Only OpenAI's own API is known to have `allowed_tools`, `custom` tools and "
+        "`prompt_cache_breakpoint` (the openai SDK's types, against each server's below)",
+        tool_choice="named",
+        freeform_tools=False,
+        cache_field="none",
+    ),
+    _messages(
+        "Not every Messages server takes a top-level `cache_control`, and only some Claude models "
+        "a later system message: platform.claude.com/docs/en/build-with-claude/prompt-caching, "
+        "/mid-conversation-system-messages",
+        cache_field="cache_control",
+        auto_cache="block",
+        mid_conversation_system=False,
+    ),
+)
+_TEMPLATES = (
+    *_NOT_A_VENDOR,
+    _all(
+        "Chat templates such as Qwen 3.5's know no developer role, and raise an error for any "
+        "system message but the first: github.com/ggml-org/llama.cpp/issues/27107, /issues/20733, "
+        "github.com/ollama/ollama/issues/18241",
+        developer_role=False,
+        mid_conversation_system=False,
+    ),
+)
+_OPENAI = (
+    _chat(
+        "`max_tokens` is deprecated, and reasoning models refuse it: the openai SDK, "
+        "types/chat/completion_create_params.py",
+        max_tokens_field="max_completion_tokens",
+    ),
+)
+_VLLM = "github.com/vllm-project/vllm, vllm/entrypoints/openai/chat_completion/protocol.py"
+_SGLANG = "github.com/sgl-project/sglang, python/sglang/srt/entrypoints/openai/protocol.py"
+_LLAMA = "github.com/ggml-org/llama.cpp"
+_OLLAMA = "github.com/ollama/ollama"
+_MISTRAL = "github.com/mistralai/client-python, models/chatcompletionrequest.py"
+_GROQ = "github.com/groq/groq-python, types/chat/completion_create_params.py"
+_OPEN_ENGINE: dict[str, Any] = {
+    "sampling": (*_SAMPLING, "top_k", "logit_bias"),
+    "reasoning_replay": True,
+    "files": False,
+    "max_tools": 1 << 16,  # none is known
+}
+
+SERVERS = {
+    "openai": Server(_OPENAI, ("api.openai.com", ".api.openai.com")),
+    "anthropic": Server((), ("api.anthropic.com",)),
+    # The roots: learn.microsoft.com/en-us/azure/foundry/openai/api-version-lifecycle
+    "azure": Server(
+        _OPENAI,
+        (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"),
+        _openai_root("/openai/v1") | {"messages": "/anthropic/v1"},
+    ),
+    "vllm": Server(
+        (
+            *_TEMPLATES,
+            _chat(
+                _VLLM,
+                **_OPEN_ENGINE,
+                max_tokens_field="max_tokens",
+                reasoning_field="reasoning",
+                prefill_field="continue_final_message",
+            ),
+        )
+    ),
+    "sglang": Server(
+        (
+            *_TEMPLATES,
+            _chat(
+                _SGLANG,
+                **_OPEN_ENGINE,
+                max_tokens_field="max_tokens",
+                prefill_field="continue_final_message",
+            ),
+        )
+    ),
+    "llama.cpp": Server(
+        (
+            *_TEMPLATES,
+            _chat(f"{_LLAMA}, tools/server/server-common.cpp", **_OPEN_ENGINE),
+            _chat(f"Older builds read no other: {_LLAMA}/pull/19831", max_tokens_field="max_tokens"),
+            _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
+        )
+    ),
+    "ollama": Server(
+        (
+            *_TEMPLATES,
+            _chat(
+                f"{_OLLAMA}, openai/openai.go",
+                **_OPEN_ENGINE | {"sampling": _SAMPLING},
+                max_tokens_field="max_tokens",
+                text_parts=False,
+                reasoning_field="reasoning",
+                efforts=("none", *_THREE_EFFORTS),
+                ignored_fields=("parallel_tool_calls", "n"),
+            ),
+            _all(
+                f"{_OLLAMA}, docs/api/openai-compatibility.mdx",
+                tool_choice="auto",
+                image_urls=False,
+            ),
+        ),
+        ("ollama.com",),
+    ),
+    "deepseek": Server(
+        (
+            *_NOT_A_VENDOR,
+            _all("github.com/earendil-works/pi/issues/1048", developer_role=False),
+            _all("github.com/earendil-works/pi/issues/3635", reasoning_replay=True),
+            _chat(
+                "The request's fields, as mirrored at docs.rs/deepseek-sdk",
+                max_tokens_field="max_tokens",
+                text_parts=False,
+                files=False,
+                ignored_fields=("parallel_tool_calls",),
+            ),
+            _chat(
+                "api-docs.deepseek.com/guides/thinking_mode; a forced call needs thinking off: "
+                "github.com/deepseek-ai/DeepSeek-V3/issues/1376",
+                thinking_field="thinking",
+                efforts=("none", "low", "high", "max"),
+            ),
+        ),
+        ("api.deepseek.com",),
+        {"messages": "/anthropic/v1"},
+    ),
+    "mistral": Server(
+        (
+            *_NOT_A_VENDOR,
+            _chat(
+                f"{_MISTRAL}; any other field gets 422: "
+                "github.com/editor-code-assistant/eca/issues/315",
+                max_tokens_field="max_tokens",
+                developer_role=False,
+                files=False,
+                sampling=_SAMPLING,
+                efforts=("none", "minimal", *_THREE_EFFORTS, "xhigh"),
+                prefill_field="prefix",
+                renamed_fields={"seed": "random_seed"},
+                rejected_fields=(*_HINTS, "store", "user", "verbosity"),
+            ),
+            _chat("github.com/charmbracelet/crush/issues/1590", reasoning_replay=False),
+            _chat(
+                "github.com/mistralai/mistral-common, protocol/instruct/validator.py",
+                mid_conversation_system=False,
+                user_after_tool=False,
+                id_characters="alphanumeric",
+                id_min_length=9,
+                id_max_length=9,
+            ),
+        ),
+        ("api.mistral.ai", "codestral.mistral.ai"),
+    ),
+    "groq": Server(
+        (
+            *_NOT_A_VENDOR,
+            _chat(
+                _GROQ,
+                text_parts=False,
+                files=False,
+                sampling=("temperature", "top_p", "seed"),
+                efforts=_THREE_EFFORTS,
+                reasoning_field="reasoning",
+                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key"),
+            ),
+        ),
+        ("api.groq.com",),
+        _openai_root("/openai/v1"),
+    ),
+    "gemini": Server(
+        (
+            *_NOT_A_VENDOR,
+            _chat(
+                "An unknown field gets 400: github.com/liliMozi/openhanako/issues/2494, "
+                "/issues/394, github.com/MinLL/SkyrimNet-GamePlugin/issues/77",
+                sampling=("temperature", "top_p"),
+                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key"),
+            ),
+            _chat(
+                "Gemini has one system instruction, and these levels: "
+                "ai.google.dev/gemini-api/docs/openai",
+                developer_role=False,
+                mid_conversation_system=False,
+                efforts=("none", "minimal", *_THREE_EFFORTS),
+            ),
+            _chat(
+                "A replayed call needs a signature: github.com/openai/openai-agents-python/issues/"
+                "2137. The placeholder is in the release notes of @ai-sdk/google 3.0.80",
+                unsigned_call_fields={
+                    "extra_content": {
+                        "google": {"thought_signature": "skip_thought_signature_validator"}
+                    }
+                },
+            ),
+        ),
+        ("generativelanguage.googleapis.com",),
+        {"chat": "/v1beta/openai"},
+    ),
+    "openrouter": Server(
+        (
+            *_NOT_A_VENDOR,
+            _chat(
+                "openrouter.ai/docs/use-cases/reasoning-tokens",
+                reasoning_field="reasoning",
+                thinking_field="reasoning",
+            ),
+            _chat(
+                "openrouter.ai/docs/client-sdks/typescript/models/anthropiccachecontroldirective",
+                cache_field="cache_control",
+                auto_cache="request",
+            ),
+        ),
+        ("openrouter.ai",),
+        _openai_root("/api/v1") | {"messages": "/api/v1"},
+    ),
+    "xai": Server(
+        (
+            *_NOT_A_VENDOR,
+            _chat(
+                "Its reasoning models refuse penalties: github.com/yym68686/uni-api/issues/105",
+                sampling=("temperature", "top_p", "seed"),
+            ),
+            _responses(
+                "github.com/can1357/oh-my-pi/pull/7454", rejected_fields=("reasoning.summary",)
+            ),
+            _chat(
+                "The forms of recorded requests that it accepted",
+                max_tokens_field="max_tokens",
+                developer_role=False,
+                reasoning_replay=True,
+            ),
+        ),
+        ("api.x.ai", ".api.x.ai"),
+    ),
+    "compatible": Server(
+        (
+            *_TEMPLATES,
+            _chat(
+                "What nearly all of the servers above honour",
+                max_tokens_field="max_tokens",
+                text_parts=False,
+                tool_choice="required",
+                efforts=("none", *_THREE_EFFORTS),
+                max_tools=1 << 16,  # few have a limit, and those say so
+                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key", "user"),
+            ),
+            _responses(
+                "The same, for their Responses endpoints",
+                tool_choice="required",
+                efforts=("none", *_THREE_EFFORTS),
+                rejected_fields=(*_HINTS, "text.verbosity"),
+            ),
+        )
+    ),
+}
+
+
+def server_at(host: str) -> str:
+    """The name of the built-in profile for a host."""
+    host = host.removesuffix(".")
+    for name, server in SERVERS.items():
+        if any(host.endswith(known) if known[0] == "." else host == known for known in server.hosts):
+            return name
+    return "compatible"
