@@ -133,16 +133,15 @@ class Plan:
 
     def _convert(self, upstream: Upstream, same: bool, untouched: bool) -> Conversion:
         body = self._onward
+        profile = upstream.profile if upstream.has_profile or not same else None
         if same and self._direct:
-            return fit_request(
-                body, self._protocol, upstream.model, upstream.profile, upstream.allow
-            )
+            return fit_request(body, self._protocol, upstream.model, profile, upstream.allow)
         conversion = convert_request(
             self._chaining.unlock_request(body, self._ids) if same and self._ids else body,
             self._protocol,
             upstream.protocol,
             model=upstream.model,
-            profile=upstream.profile,
+            profile=profile,
             allow=upstream.allow,
             issuer=upstream.issuer,
             origin=self._origin,

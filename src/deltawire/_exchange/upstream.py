@@ -5,14 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from hashlib import blake2s
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from deltawire._model.enums import ProtocolName
 from deltawire._model.losses import LossCode
 from deltawire._model.redaction import Secrets
 from deltawire._model.requests.policy import check_codes
-from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.profile import resolve_profile
+from deltawire._model.requests.servers import SERVERS, server_at
 from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 
@@ -45,6 +46,8 @@ class Upstream:
     """One server and account. `url` is the base URL as the vendor's SDK takes it.
 
     `model` replaces the client's. The key is `api_key`, or the variable that `key_env` names.
+    Without a `profile`, requests are converted under that of the host's vendor, or `compatible`,
+    and those in the upstream's own protocol pass untouched: `has_profile` is then false.
     """
 
     url: str = field(repr=False)
@@ -54,7 +57,7 @@ class Upstream:
     key_env: str | None = None
     api_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    profile: Profile = field(default_factory=Profile)
+    profile: Any = None  # given as a name, a table, a `Profile` or None, and kept as a `Profile`
     allow: Sequence[LossCode] = ()
     name: str | None = None
 
@@ -62,7 +65,13 @@ class Upstream:
         with blaming("protocol"):
             self._endpoint = PROTOCOLS[self.protocol].endpoint
         with blaming("url"):
+            server = server_at(urlsplit(self.url.strip()).hostname or "")
+            self._vendor_root = SERVERS[server].roots.get(self.protocol, "")
             self.endpoint = self.url_for(self._endpoint.path)
+        with blaming("profile"):
+            self.has_profile = self.profile is not None
+            given = self.profile if self.has_profile else server
+            self.profile = resolve_profile(given, self.protocol)
         with blaming("allow"):
             check_codes(self.allow)
         with blaming("api_key" if self.key_env is None else "key_env"):
@@ -94,6 +103,8 @@ class Upstream:
             raise ValueError("a base URL starts with http:// or https:// and a host")
         base = url.path.rstrip("/")
         root = base.removesuffix(own_path) if base.endswith(own_path) else self._endpoint.root(base)
+        if self._vendor_root and (base == "/v1" or f"{self._vendor_root}/".startswith(f"{base}/")):
+            root = self._vendor_root
         user, at, host = url.netloc.rpartition("@")
         return url._replace(
             netloc=user + at + (host.rpartition(":")[0] if is_default else host).lower(),

@@ -22,7 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable"
     )
     parser.add_argument("--strict", action="store_true", help="refuse every loss not allowed")
-    parser.add_argument("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
+    parser.add_argument(
+        "--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one"
+    )
     parser.add_argument("--model", help="the model to ask the upstream for")
     parser.add_argument("--issuer", help="the upstream's name in envelopes (default: its protocol)")
 

@@ -150,7 +150,9 @@ SERVERS = {
         (
             *_TEMPLATES,
             _chat(f"{_LLAMA}, tools/server/server-common.cpp", **_OPEN_ENGINE),
-            _chat(f"Older builds read no other: {_LLAMA}/pull/19831", max_tokens_field="max_tokens"),
+            _chat(
+                f"Older builds read no other: {_LLAMA}/pull/19831", max_tokens_field="max_tokens"
+            ),
             _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
         )
     ),
@@ -331,6 +333,8 @@ def server_at(host: str) -> str:
     """The name of the built-in profile for a host."""
     host = host.removesuffix(".")
     for name, server in SERVERS.items():
-        if any(host.endswith(known) if known[0] == "." else host == known for known in server.hosts):
+        if any(
+            host.endswith(known) if known[0] == "." else host == known for known in server.hosts
+        ):
             return name
     return "compatible"
