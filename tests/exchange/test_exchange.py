@@ -120,7 +120,7 @@ def test_history_is_saved_before_the_last_event_and_loaded_before_the_request():
     assert (type(save), b"response.completed" in last) == (Save, True)
     second = stored({"previous_response_id": save.response_id})
     assert (second.next_request(0), second.output.pop()) == (None, Load(save.response_id))
-    second.receive_history(json.dumps(save.items).encode())
+    second.receive_history(json.dumps(save.items()).encode())
     said = [
         message["content"] for message in json.loads(second.next_request(0).content)["messages"]
     ]

@@ -14,11 +14,11 @@ it calls `tick`.
 
 from collections import deque
 from collections.abc import Mapping
-from enum import Enum, auto
+from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
-from deltawire._core import Event, Tokenizer, dumps, loads
+from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.base import FILTER_FAILED
@@ -27,10 +27,12 @@ from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._exchange.decoding import Decoding
+from deltawire._exchange.packed import MAX_KEPT_BYTES
 from deltawire._exchange.passthrough import Passthrough
 from deltawire._exchange.plan import Attempt, Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
+from deltawire._exchange.steps import Head, Load, Output, Phase, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
 from deltawire._model.enums import Limits, PartKind, ProtocolName, State
@@ -44,45 +46,11 @@ from deltawire._model.errors import (
 from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
 
+__all__ = ["Exchange", "Head", "Load", "Output", "Phase", "Save"]
+
 # Another upstream would find the same fault, and the client must act on it.
 _REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
 _DEFAULT_LIMITS = Limits()
-
-
-class Phase(Enum):
-    """What an exchange is waiting for."""
-
-    UPLOADING = auto()  # the client's body
-    READY = auto()  # the driver's call of `next_request`
-    SENT = auto()  # the upstream's status
-    ERROR_BODY = auto()
-    WHOLE_BODY = auto()
-    STREAMING = auto()
-    LINGERING = auto()  # the end of a body whose last event has come
-    DONE = auto()
-
-
-class Head(NamedTuple):
-    """The start of the client's response. Its body follows as bytes, until the phase is DONE."""
-
-    status: int
-    headers: dict[str, str]
-
-
-class Load(NamedTuple):
-    """Read a conversation from the store, and pass it to `receive_history`."""
-
-    response_id: str
-
-
-class Save(NamedTuple):
-    """Store a conversation before the next output, and say in `record.stored` if that worked."""
-
-    response_id: str
-    items: list[Json]
-
-
-Output = Head | bytes | list[Event] | Load | Save
 
 
 class Exchange:
@@ -107,10 +75,10 @@ class Exchange:
         self._routing, self._protocol, self._headers = routing, protocol, headers
         self._decoded = decoded
         self._upload: list[bytes] = []
-        self._uploaded = 0
+        self._request_size = 0  # with any stored history
         self._spares: deque[Upstream] | None = None
         self._failure: Rejection | None = None  # the answer, unless a spare does better
-        self._may_have_acted = False  # a hosted tool may have run
+        self.may_have_acted = False  # a hosted tool may have run
         self._spoke = now
         self._is_adopted = False
         self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
@@ -124,12 +92,19 @@ class Exchange:
     @property
     def is_connected(self) -> bool:
         """Whether the latest request's response is still wanted."""
-        return self.phase not in (Phase.UPLOADING, Phase.READY, Phase.DONE)
+        return self.phase not in _UNCONNECTED
+
+    @property
+    def backlog(self) -> int:
+        """How many bytes `next_request` or `receive_end` would convert, were it called now."""
+        if self.phase is _WHOLE_BODY:
+            return len(self._body.data)
+        return self._request_size if self.phase is _READY else 0
 
     @property
     def due(self) -> float:
         """When `tick` may next have something to do."""
-        is_bounded = self.phase in (Phase.ERROR_BODY, Phase.LINGERING)
+        is_bounded = self.phase in _BOUNDED
         beat = self._spoke + self._routing.heartbeat
         return min(self.deadlines.due, self._body.due if is_bounded else beat)
 
@@ -139,9 +114,9 @@ class Exchange:
         """Take a piece of the client's body."""
         self.deadlines.heard = now
         self._upload.append(data)
-        self._uploaded += len(data)
+        self._request_size += len(data)
         limit, stated = self._routing.max_body_bytes, self._headers.get("content-length", "")
-        if self._uploaded > limit or (stated.isdecimal() and float(stated) > limit):
+        if self._request_size > limit or (stated.isdecimal() and float(stated) > limit):
             message = f"the request is larger than {limit} bytes"
             self.reject(rejection(413, "request_too_large", message))
         elif not more:
@@ -165,6 +140,7 @@ class Exchange:
         """Take the answer to a `Load`."""
         try:
             self._plan.take_history(stored)
+            self._request_size = self._plan.size
         except Rejection as failure:
             self.reject(failure)
 
@@ -243,9 +219,9 @@ class Exchange:
             if self._relay.ended:
                 self._end_stream(data, now, is_open=True)
             elif data:
-                if self.record.first_delta is None and self._relay.result.parts:
-                    self.record.first_delta = now
                 self._send(data, now)
+                if self.record.first_delta is None:
+                    self._note_opening(now)
         elif self._body.add(chunk, now):
             too_long = LimitExceeded("max_stream_bytes", self._body.limit)
             self.receive_end(now, too_long if self.phase is Phase.WHOLE_BODY else None)
@@ -254,7 +230,7 @@ class Exchange:
         self, now: float, cause: BaseException | None = None, sent: bool = True
     ) -> None:
         """The upstream's body ended, or broke with this cause. `sent` is false if no byte left."""
-        self._may_have_acted &= sent
+        self.may_have_acted &= sent
         self.cause = cause
         if self.phase is Phase.SENT and self._decoded:
             self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
@@ -280,14 +256,14 @@ class Exchange:
         """Act on whatever has fallen due: a deadline or a heartbeat."""
         if self.phase is Phase.DONE or now < self.due:
             return
-        if self.phase in (Phase.ERROR_BODY, Phase.LINGERING):
+        if self.phase in _BOUNDED:
             self.receive_end(now)
         elif now >= self.deadlines.due:
             self.interrupt(self.deadlines.reason(), now)
         else:
             self._spoke = now
             # A first heartbeat would rule out the next upstream.
-            is_last_try = self.record.status or self._may_have_acted or not self._spares
+            is_last_try = self.record.status or self.may_have_acted or not self._spares
             if self.phase is Phase.STREAMING and is_last_try and not self.output:
                 self._send(self._relay.heartbeat(), now)
 
@@ -329,7 +305,7 @@ class Exchange:
         body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
         self.record.begin(upstream, body.get("model"), attempt.conversion.losses)
         self.record.hides_id = bool(self._routing.is_shared and rules.chaining)
-        self._may_have_acted = rules.offers_hosted_tool(body)
+        self.may_have_acted = rules.offers_hosted_tool(body)
         self.phase, self.deadlines.heard = Phase.SENT, now
         return attempt.request
 
@@ -351,7 +327,7 @@ class Exchange:
     def _has_acted(self) -> bool:
         """Whether a hosted tool may have run: one that was offered, or one that the reply shows."""
         parts = self.record.result.parts if self.record.result else ()
-        return self._may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
+        return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
 
     # Replies.
 
@@ -361,14 +337,14 @@ class Exchange:
             self.record.error = read_error(body, self._status, headers)
             return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
-        self._may_have_acted &= not answers.was_turned_away(failure.error)
+        self.may_have_acted &= not answers.was_turned_away(failure.error)
         self._fail_attempt(failure)
 
     def _end_whole(self, content: bytes) -> None:
         attempt, record, limits = self._attempt, self.record, self._routing.limits
         protocol = attempt.upstream.protocol
         if self._spares and PROTOCOLS[protocol].requests().shows_hosted_call(content):
-            self._may_have_acted = True
+            self.may_have_acted = True
         if attempt.untouched and content.lstrip().startswith(b"{"):
             decoder = Decoder(protocol, limits=limits, keep_text=False)
             decoder.feed(content)
@@ -408,6 +384,14 @@ class Exchange:
         if is_open and record.result.state is State.COMPLETED and not error:
             self.phase, self._body = Phase.LINGERING, lingering(now)
 
+    def _note_opening(self, now: float) -> None:
+        record, so_far = self.record, self._relay.result
+        if so_far.parts:
+            record.first_delta = now
+        has_labels = so_far.parts or (so_far.id and so_far.model)
+        if has_labels and record.request and self._request_size > MAX_KEPT_BYTES:
+            record.forget_request(so_far)
+
     def _note_reply(self) -> None:
         record, relay = self.record, self._relay
         record.result, record.error, record.reply_losses = relay.result, relay.error, relay.losses
@@ -415,6 +399,9 @@ class Exchange:
     def _send(self, data: Any, now: float) -> None:
         if self.record.status is None:
             self._start(200, answers.STREAM_HEADERS | self._passed_headers())
+            if self._request_size > MAX_KEPT_BYTES:
+                self._plan.release(self._attempt)
+                self._failure = None  # Its traceback holds the request too.
         self._spoke = now
         self.output.append(self._attempt.ids.lock_frames(data) if self._attempt.ids else data)
 
@@ -429,10 +416,13 @@ class Exchange:
         return self.record.upstream.secrets.redact_bytes(error) if self.record.upstream else error
 
     def _save(self, response: Json) -> None:
-        self.output.append(Save(response["id"], self._plan.transcript(response)))
+        self.output.append(Save(response["id"], partial(self._plan.transcript, response)))
 
 
-_STREAMING = Phase.STREAMING  # looking a member up on its enum costs as much as a chunk's decoding
+# Looking a member up on its enum costs as much as a chunk's decoding.
+_READY, _WHOLE_BODY, _STREAMING = Phase.READY, Phase.WHOLE_BODY, Phase.STREAMING
+_UNCONNECTED = (Phase.UPLOADING, Phase.READY, Phase.DONE)
+_BOUNDED = (Phase.ERROR_BODY, Phase.LINGERING)
 
 
 def _is_stream(headers: Mapping[str, str]) -> bool:

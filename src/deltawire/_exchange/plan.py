@@ -15,6 +15,7 @@ from deltawire._engine.conversion import (
 from deltawire._engine.translator import FilteredOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
+from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.enums import ProtocolName
@@ -56,7 +57,9 @@ class Plan:
         self._rules = PROTOCOLS[protocol].requests()
         self._body = self._onward = parse_body(content)
         self._origin: str | None = None
+        self._stored: bytes | None = None  # the history, which is parsed along with the conversion
         self._history: list[Json] | None = None
+        self.size = len(content)
         self._ids: OwnedIds | None = None
         self.route = self._find_route()
         self._upstreams = list(self.route.upstreams)
@@ -74,11 +77,13 @@ class Plan:
         if len(stored) + len(self._content) > (limit := self._routing.max_body_bytes):
             message = f"the request and its stored history are larger than {limit} bytes"
             raise rejection(413, "request_too_large", message)
-        self._history = loads(stored)
+        self._stored, self.size = stored, self.size + len(stored)
 
     def upstreams(self) -> list[Upstream]:
         """Those that may be tried, in order."""
         upstreams, body = self._upstreams, self._body
+        if self._stored is not None:
+            self._history = loads(self._stored)
         if len(upstreams) == 1:
             return upstreams
         if self._history is not None:
@@ -116,7 +121,8 @@ class Plan:
             if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
         }
         request = upstream.post(content, conversion.stream, features)
-        attempt = Attempt(upstream, conversion, request, {"request": self._body}, untouched)
+        shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
+        attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched)
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
         self._name_reply(attempt, same)
@@ -124,7 +130,20 @@ class Plan:
 
     def transcript(self, response: Json) -> list[Json]:
         """All that a request which continues this response stands on."""
-        return self._chaining.transcript(self._body, self._history or (), response)
+        body = self._body or parse_body(self._content)
+        history = self._history or loads(self._stored or b"[]")
+        return self._chaining.transcript(body, history, response)
+
+    def release(self, attempt: Attempt) -> None:
+        """Free a large request, now that no other attempt can follow. A store needs its bytes."""
+        if isinstance(shown := attempt.reply_options.get("request"), PackedRequest):
+            unneeded = PROTOCOLS[self._protocol].endpoint.prompt_fields
+            shown.pack(list(shown) if attempt.untouched else unneeded)
+            attempt.request = attempt.request._replace(content=None)
+            del attempt.conversion
+            self._body, self._onward, self._history = {}, {}, None
+            if not attempt.stored:
+                self._content, self._stored = b"", None
 
     @property
     def _chaining(self) -> Chaining:

@@ -4,12 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from deltawire._exchange.summary import LABELS, Summary, summarize
+from deltawire._exchange.summary import (
+    LABELS,
+    Summary,
+    as_summary,
+    counts,
+    known_fields,
+    without_secrets,
+)
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName, State
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.labels import OMITTED, as_path, quotes
 from deltawire._model.losses import Loss
+from deltawire._model.redaction import bare_url
 from deltawire._model.result import Result
 
 MAX_PATHS_LOGGED = 5
@@ -34,7 +42,8 @@ class Record:
     corrections: list[str] = field(default_factory=list)  # the causes that were corrected
     stored: bool | None = None
     # The request and its model, only to keep quotes of it out of the summary.
-    request: bytes = field(default=b"", repr=False)
+    request: bytes | None = field(default=b"", repr=False)
+    cleared: tuple[str | None, ...] = ()  # the labels that passed before it was forgotten
     model: str = ""
     hides_id: bool = False  # since the upstream's id would let another key continue the response
 
@@ -52,54 +61,75 @@ class Record:
         entry = {"upstream": upstream.label, "status": error.status, "error_kind": error.kind.value}
         self.passed_over.append(entry)
 
+    def forget_request(self, so_far: Result) -> None:
+        """Check the labels that have come. Any other that could be a quote will be omitted."""
+        known = self._without_quotes(known_fields(so_far, self.status, self.headers))
+        self.cleared, self.request = tuple(map(known.get, LABELS)), None
+
     def as_summary(self, now: float) -> Summary:
         """How the request went. It holds no prompt, output or key."""
-        result = self.result or Result(State.COMPLETED)
-        if self.error:
-            is_cut = result.state not in (State.COMPLETED, State.FAILED)
-            state = State.DISCONNECTED if is_cut else State.FAILED
-            result = replace(result, state=state, error=self.error, stop_reason=None)
-        summary = summarize(
-            result,
-            endpoint=self.upstream and self.upstream.endpoint,
-            status=self.status,
-            headers=self.headers,
-            time_to_first_delta=self.first_delta and round(self.first_delta - self.started, 4),
-            duration=round(now - self.started, 4),
-        )
-        if self.error and self.upstream:
-            summary = summary._without(self.upstream.secrets)
-        changes: dict[str, Any] = {
-            name: OMITTED
-            for name in LABELS
-            if (label := getattr(summary, name)) and quotes(label, self.request, self.model)
-        }
-        if self.hides_id:
-            changes["response_id"] = None
+        result, first_reply_loss = self._outcome(), len(self.request_losses)
         losses = tuple(
-            Loss(as_path(loss.path, in_reply=index >= len(self.request_losses)), loss.code, "")
+            Loss(as_path(loss.path, in_reply=index >= first_reply_loss), loss.code)
             for index, loss in enumerate(self.losses)
         )
-        return replace(summary, losses=losses, **changes)
+        endpoint = self.upstream and bare_url(self.upstream.endpoint)
+        return as_summary(self._known(result, now), result.usage, endpoint=endpoint, losses=losses)
 
     def summary(self, now: float) -> dict[str, Any]:
-        """The fields of the log line."""
+        """The same as the fields of a log line, with the route and what else was tried."""
+        result = self._outcome()
         fields = {
             "client_protocol": self.protocol,
             "route": self.route,
             "upstream": self.upstream and self.upstream.label,
-            **self.as_summary(now).as_dict(),
-            "endpoint": None,
-            "losses": self._loss_paths() or None,
-            "passed_over": self.passed_over or None,
-            "corrections": self.corrections or None,
-            "stored": self.stored,
+            **self._known(result, now),
+            "usage": counts(result.usage),
         }
-        return {name: value for name, value in fields.items() if value is not None and value != ()}
+        if self.request_losses or self.reply_losses:
+            fields["losses"] = self._loss_paths()
+        if self.passed_over:
+            fields["passed_over"] = self.passed_over
+        if self.corrections:
+            fields["corrections"] = self.corrections
+        if self.stored is not None:
+            fields["stored"] = self.stored
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _outcome(self) -> Result:
+        """The result, with the failure that the client got."""
+        result = self.result or Result(State.COMPLETED)
+        if not self.error:
+            return result
+        is_cut = result.state not in (State.COMPLETED, State.FAILED)
+        state = State.DISCONNECTED if is_cut else State.FAILED
+        return replace(result, state=state, error=self.error, stop_reason=None)
+
+    def _known(self, result: Result, now: float) -> dict[str, Any]:
+        known = known_fields(result, self.status, self.headers)
+        if self.error and self.upstream:
+            known = without_secrets(known, self.upstream.secrets)
+        if self.hides_id:
+            known["response_id"] = None
+        known["time_to_first_delta"] = self.first_delta and self._since_start(self.first_delta)
+        known["duration"] = self._since_start(now)
+        return self._without_quotes(known)
+
+    def _since_start(self, moment: float) -> float:
+        # `round` with a number of digits goes through a decimal string.
+        return round((moment - self.started) * 10_000) / 10_000
+
+    def _without_quotes(self, known: dict[str, Any]) -> dict[str, Any]:
+        for name in LABELS:
+            label = known.get(name)
+            if label and label not in self.cleared and quotes(label, self.request, self.model):
+                known[name] = OMITTED
+        return known
 
     def _loss_paths(self) -> dict[str, list[str]]:
         by_code: dict[str, list[str]] = {}
-        for index, loss in enumerate(self.losses):
-            if len(paths := by_code.setdefault(loss.code, [])) < MAX_PATHS_LOGGED:
-                paths.append(as_path(loss.path, in_reply=index >= len(self.request_losses)))
+        for losses, in_reply in ((self.request_losses, False), (self.reply_losses, True)):
+            for loss in losses:
+                if len(paths := by_code.setdefault(loss.code, [])) < MAX_PATHS_LOGGED:
+                    paths.append(as_path(loss.path, in_reply))
         return by_code

@@ -16,13 +16,8 @@ from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.result import Result
 
 LABELS = ("model", "response_id", "request_id", "error_type", "error_code")
-_COUNTS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-)
+_UNKNOWN: dict[str, Any] = {"quirks": (), "unknown_events": ()}
+_UNKNOWN |= dict.fromkeys(("error_kind", "error_type", "error_code"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,15 +47,13 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         """The fields as values that any JSON logger can write."""
         record = {field.name: getattr(self, field.name) for field in fields(self)}
-        record["usage"] = {name: getattr(self.usage, name) for name in _COUNTS}
+        record["usage"] = counts(self.usage)
         record["losses"] = tuple({"path": loss.path, "code": loss.code} for loss in self.losses)
         return record
 
     def _without(self, secrets: Secrets, placeholders: bool = False) -> "Summary":
-        """The upstream chose its labels, and may have quoted its key in them."""
-        redact = partial(secrets.redact, placeholders=placeholders)
-        labels: Any = {name: (text := getattr(self, name)) and redact(text) for name in LABELS}
-        return replace(self, unknown_events=tuple(map(redact, self.unknown_events)), **labels)
+        known = {name: getattr(self, name) for name in (*LABELS, "unknown_events")}
+        return replace(self, **without_secrets(known, secrets, placeholders))
 
     def attributes(self) -> dict[str, Any]:
         """The known fields under OpenTelemetry's names, ready for `span.set_attributes`."""
@@ -104,28 +97,64 @@ def summarize(
     duration: float | None = None,
 ) -> Summary:
     """Summarize a result with what is known of its response. `endpoint` is any kind of URL."""
-    error = result.error
-    request = request_id({name.lower(): value for name, value in (headers or {}).items()})
-    return Summary(
-        protocol=result.protocol,
+    lowered = {name.lower(): value for name, value in (headers or {}).items()}
+    return as_summary(
+        known_fields(result, status, lowered),
         endpoint=None if endpoint is None else bare_url(str(endpoint)),
-        model=as_model(result.model),
-        response_id=as_id(result.id),
-        request_id=as_id(request or (error.request_id if error else None)),
-        status=status or (error.status if error else None),
-        state=result.state,
-        stop_reason=result.stop_reason,
-        error_kind=error.kind if error else None,
-        error_type=as_term(error.type) if error else None,
-        error_code=as_term(error.code) if error else None,
-        usage=replace(result.usage, native=None),
-        tool_calls=len(result.tool_calls),
-        dropped_calls=len(result.dropped_calls),
+        usage=result.usage,
         time_to_first_delta=time_to_first_delta,
         duration=duration,
-        quirks=tuple(result.quirks),
-        unknown_events=tuple(as_term(name) or OMITTED for name in result.unknown_events),
     )
+
+
+def known_fields(result: Result, status: int | None, headers: Mapping[str, str]) -> dict[str, Any]:
+    """What a result says of a summary's fields. It is a dict since a log line needs no more."""
+    error = result.error
+    known: dict[str, Any] = {
+        "protocol": result.protocol,
+        "model": as_model(result.model),
+        "response_id": as_id(result.id),
+        "request_id": as_id(request_id(headers) or (error.request_id if error else None)),
+        "status": status or (error.status if error else None),
+        "state": result.state,
+        "stop_reason": result.stop_reason,
+        "tool_calls": len(result.tool_calls),
+        "dropped_calls": len(result.dropped_calls),
+    }
+    if error:
+        known["error_kind"] = error.kind
+        known["error_type"], known["error_code"] = as_term(error.type), as_term(error.code)
+    if result.quirks:
+        known["quirks"] = tuple(result.quirks)
+    if result.unknown_events:
+        known["unknown_events"] = tuple(as_term(name) or OMITTED for name in result.unknown_events)
+    return known
+
+
+def as_summary(known: dict[str, Any], usage: Usage, **others: Any) -> Summary:
+    """A summary from `known_fields` and the rest of its fields."""
+    return Summary(**_UNKNOWN | known | others, usage=replace(usage, native=None))
+
+
+def without_secrets(
+    known: dict[str, Any], secrets: Secrets, placeholders: bool = False
+) -> dict[str, Any]:
+    """The upstream chose its labels, and may have quoted its key in them."""
+    redact = partial(secrets.redact, placeholders=placeholders)
+    labels: dict[str, Any] = {name: redact(known[name]) for name in LABELS if known.get(name)}
+    if events := known.get("unknown_events"):
+        labels["unknown_events"] = tuple(map(redact, events))
+    return known | labels
+
+
+def counts(usage: Usage) -> dict[str, int | None]:
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+    }
 
 
 def log_unknown_events(result: Result) -> None:

@@ -6,6 +6,7 @@ and model names cannot be listed, and are kept if they have the form of one.
 """
 
 import re
+from functools import lru_cache
 
 from deltawire._model.redaction import harmless
 
@@ -45,8 +46,13 @@ _WORDS = frozenset(
 )
 _STEP = r"""\[(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)\]|\.?[^.\[]+|.+"""
 _PLAIN_STEP = r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}"
-_SPELT = r"[A-Z]+|[A-Z]?[a-z]+"  # as a word is, and random letters seldom are
+# A whole run of letters that is spelt as a word is, and as random letters seldom are.
+_SPELT = r"(?<![A-Za-z0-9])(?:[A-Z]++|[A-Z]?[a-z]++)(?![A-Za-z0-9])"
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+"
+# Each request's log line uses these three.
+_find_spelt = re.compile(_SPELT).findall
+_find_runs = re.compile(r"[A-Za-z0-9]+").findall
+_is_id = re.compile(r"[A-Za-z0-9_.:=+/-]+").fullmatch
 
 
 def as_term(text: str | None) -> str | None:
@@ -64,40 +70,59 @@ def as_id(text: str | None) -> str | None:
     """An id: ASCII, with at most one word that is neither known nor hexadecimal."""
     if not text:
         return None
-    if not re.fullmatch(r"[\w.:=+/-]+", text, re.ASCII) or len(text) > MAX_LABEL_LENGTH:
+    if len(text) > MAX_LABEL_LENGTH or not _is_id(text):
         return OMITTED
-    runs = [run.lower() for run in re.split(r"[\W_]+", text) if re.fullmatch(_SPELT, run)]
-    words = [run for run in runs if run not in _WORDS and run.strip("abcdef")]
-    return harmless(text) if len(words) <= 1 else OMITTED
+    words = 0
+    for run in map(str.lower, _find_spelt(text)):
+        words += run not in _WORDS and run.strip("abcdef") != ""
+    return harmless(text) if words <= 1 else OMITTED
 
 
 def as_model(text: str | None) -> str | None:
     """A model's name or path. An `@` may open it or a version, but not make it an address."""
     if not text:
         return None
-    fits = len(text) <= MAX_LABEL_LENGTH and re.fullmatch(
-        r"@?[\w.:/\[\]+-]+(@[\w-]+)?", text, re.ASCII
-    )
+    return _as_model(text) if len(text) <= MAX_LABEL_LENGTH else OMITTED
+
+
+@lru_cache(maxsize=128)
+def _as_model(text: str) -> str:
+    fits = re.fullmatch(r"@?[\w.:/\[\]+-]+(@[\w-]+)?", text, re.ASCII)
     return harmless(text) if fits else OMITTED
 
 
-def quotes(label: str, request: bytes, model: str) -> bool:
-    """Whether a label, or a telling word in it, is taken from a request for `model`."""
+def quotes(label: str, request: bytes | None, model: str) -> bool:
+    """Whether a label, or a telling word in it, is taken from a request for `model`.
+
+    A request that is no longer held (None) may have had any word.
+    """
     if label in (OMITTED, model):
         return False
-    words = [word for word in re.findall(r"[A-Za-z0-9]+", label) if word.lower() not in _WORDS]
-    telling = [word for word in words if len(word) > 4 and word not in model]
-    if words and len(label) > 3:
-        # What holds a telling word is found by that word, which saves a search.
-        telling = telling or [label]
-    return any(word.encode() in request for word in telling)
+    has_foreign = has_telling = False
+    for word in _find_runs(label):
+        if word.lower() not in _WORDS:
+            has_foreign = True
+            if len(word) > 4 and word not in model:
+                has_telling = True
+                if request is None or word.encode() in request:
+                    return True
+    # What holds a telling word is found by that word, which saves a search.
+    if has_foreign and not has_telling and len(label) > 3:
+        return request is None or label.encode() in request
+    return False
 
 
 def as_path(path: str, in_reply: bool) -> str:
     """A field's name is a peer's text, so only one that looks like a protocol's is kept."""
+    return (_known_path if len(path) <= MAX_LABEL_LENGTH else _path)(path, in_reply)
 
+
+def _path(path: str, in_reply: bool) -> str:
     def shown(step: re.Match[str]) -> str:
         is_foreign = in_reply and step[0][0] not in "$[" and as_term(step[0]) == OMITTED
         return step[0] if re.fullmatch(_PLAIN_STEP, step[0], re.ASCII) and not is_foreign else "[?]"
 
     return re.sub(_STEP, shown, path, flags=re.DOTALL)
+
+
+_known_path = lru_cache(maxsize=512)(_path)  # A client tends to lose the same fields each time.

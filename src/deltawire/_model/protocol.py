@@ -27,6 +27,8 @@ class Endpoint(NamedTuple):
     # The only headers of a client that go upstream, and only to one of its own protocol.
     feature_headers: tuple[str, ...] = ()
     models_query: str = ""
+    # The fields of a request that the writer of its reply never reads, so they can be freed early.
+    prompt_fields: tuple[str, ...] = ()
 
 
 class WireProtocol(NamedTuple):

@@ -28,7 +28,7 @@ def _requests() -> "RequestRules":
 
 PROTOCOL = WireProtocol(
     "chat",
-    openai_endpoint("/chat/completions"),
+    openai_endpoint("/chat/completions", "messages"),
     ChatDecoder,
     _encoder,
     _requests,

@@ -32,5 +32,6 @@ _ENDPOINT = Endpoint(
     fixed_headers={"anthropic-version": "2023-06-01"},
     feature_headers=("anthropic-version", "anthropic-beta"),
     models_query="limit=1000",
+    prompt_fields=("messages", "system", "tools"),
 )
 PROTOCOL = WireProtocol("messages", _ENDPOINT, MessagesDecoder, _encoder, _requests)

@@ -27,5 +27,5 @@ def _requests() -> "RequestRules":
 
 
 PROTOCOL = WireProtocol(
-    "responses", openai_endpoint("/responses"), ResponsesDecoder, _encoder, _requests
+    "responses", openai_endpoint("/responses", "input"), ResponsesDecoder, _encoder, _requests
 )

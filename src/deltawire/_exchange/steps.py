@@ -1,0 +1,44 @@
+"""What an exchange and its driver say to each other: its phases, and the kinds of its output."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from deltawire._core import Event
+from deltawire._model.requests.neutral import Json
+
+
+class Phase(Enum):
+    """What an exchange is waiting for."""
+
+    UPLOADING = auto()  # the client's body
+    READY = auto()  # the driver's call of `next_request`
+    SENT = auto()  # the upstream's status
+    ERROR_BODY = auto()
+    WHOLE_BODY = auto()
+    STREAMING = auto()
+    LINGERING = auto()  # the end of a body whose last event has come
+    DONE = auto()
+
+
+class Head(NamedTuple):
+    """The start of the client's response. Its body follows as bytes, until the phase is DONE."""
+
+    status: int
+    headers: dict[str, str]
+
+
+class Load(NamedTuple):
+    """Read a conversation from the store, and pass it to `receive_history`."""
+
+    response_id: str
+
+
+class Save(NamedTuple):
+    """Store a conversation before the next output, and say in `record.stored` if that worked."""
+
+    response_id: str
+    items: Callable[[], list[Json]]  # This may take long, and can be called from any thread.
+
+
+Output = Head | bytes | list[Event] | Load | Save
