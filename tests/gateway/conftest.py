@@ -2,10 +2,17 @@ import logging
 
 import pytest
 
+from tests.gateway import harness
 from tests.gateway.harness import wait_for
 from tests.redis_server import redis_server, store_location
 
 __all__ = ["redis_server", "store_location"]
+
+
+@pytest.fixture(params=harness.WAYS)
+def both_ways(request, monkeypatch):
+    """Run a test against the direct way of serving, and against the ASGI app."""
+    monkeypatch.setattr(harness, "way", request.param)
 
 
 @pytest.fixture

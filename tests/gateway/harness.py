@@ -16,11 +16,21 @@ import uvicorn
 
 import deltawire
 from deltawire.gateway import Config, Gateway, Route, Upstream
+from deltawire.gateway._direct import DirectProtocol
 from tests import support
 from tests.loopback import PATIENCE, Reply, json_reply
 from tests.support import PATHS
 
 PAIRS = [(client, upstream) for client in support.PROTOCOLS for upstream in support.PROTOCOLS]
+# How `hosted` serves a gateway: as `deltawire serve` does, or as an ASGI app. A fixture sets it.
+WAYS = {"direct": DirectProtocol, "asgi": "httptools"}
+way = "direct"
+# The command, but with uvicorn's own protocol class.
+AS_ASGI = (
+    "import uvicorn; run = uvicorn.run;"
+    "uvicorn.run = lambda app, http, **options: run(app, **options);"
+    "import deltawire.__main__"
+)
 
 
 def wait_for(condition, seconds=PATIENCE):
@@ -34,7 +44,10 @@ def wait_for(condition, seconds=PATIENCE):
 @contextmanager
 def hosted(app):
     """Serve an ASGI app in a thread, and give its URL."""
-    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1, ws="none")
+    is_gateway = isinstance(app, Gateway)
+    protocol = WAYS[way if is_gateway else "asgi"]
+    options = {"log_config": None, "timeout_graceful_shutdown": 1, "ws": "none", "http": protocol}
+    config = uvicorn.Config(app, proxy_headers=False, **options)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -46,6 +59,7 @@ def hosted(app):
             server.should_exit = True
             # The shutdown itself is slow, but no request may log into the next test.
             wait_for(lambda: not server.server_state.tasks)
+            wait_for(lambda: not (is_gateway and app._service.drivers))
 
 
 def config_for(*upstreams, **settings):
@@ -65,7 +79,8 @@ class Command:
         folder.mkdir(exist_ok=True)
         self._out, self._err = folder / "stdout", folder / "stderr"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DELTAWIRE_")}
-        command = [sys.executable, "-m", "deltawire", "serve", "--port", "0", *map(str, arguments)]
+        program = ("-m", "deltawire") if way == "direct" else ("-c", AS_ASGI)
+        command = [sys.executable, *program, "serve", "--port", "0", *map(str, arguments)]
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.process = subprocess.Popen(
                 command, stdout=out, stderr=err, env=inherited | environment

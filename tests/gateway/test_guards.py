@@ -24,6 +24,8 @@ from tests.gateway.harness import (
 from tests.loopback import Loopback, Reply, json_reply
 from tests.support import PATHS, PROTOCOLS, sse
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 
 @pytest.fixture
 def server():

@@ -15,6 +15,8 @@ from tests.gateway.test_routing import BUSY, answering, follow_up, response_of
 from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PROTOCOLS
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 GZIP = {"content-encoding": "gzip"}
 HOSTED = {
     "chat": {"web_search_options": {}},
@@ -152,7 +154,7 @@ def test_no_label_carries_the_prompt_into_the_log(prompt, logged):
 
 
 @pytest.mark.parametrize(
-    "place", ["aiohttp.ClientSession.request", "deltawire.Conversion.translator"]
+    "place", ["deltawire.gateway._client.pool.Pool.connect", "deltawire.Conversion.translator"]
 )
 def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
     place, monkeypatch, caplog, logged

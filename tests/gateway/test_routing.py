@@ -26,6 +26,8 @@ from tests.gateway.harness import (
 from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PROTOCOLS
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 BUSY = json_reply({"error": {"message": "busy"}}, 503)
 SEARCH = [{"type": "web_search"}, {"type": "function", "name": "f"}]
 

@@ -28,7 +28,7 @@ def started(monkeypatch):
     """What the command would have served. Nothing is bound."""
     runs = []
     monkeypatch.setattr(uvicorn, "run", lambda app, **options: runs.append((app, options)))
-    monkeypatch.setattr(serve, "_prepare_process", lambda: None)
+    monkeypatch.setattr(serve, "_prepare_process", lambda gateway: None)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     for name in (serve.UPSTREAM_KEY, serve.CLIENT_KEYS, "ABSENT"):
         monkeypatch.delenv(name, raising=False)
@@ -55,6 +55,8 @@ def test_it_binds_loopback_unless_there_are_client_keys(started, monkeypatch, ca
         ([*FLAGS, "--allow", "hosted"], "--allow"),
         ([*FLAGS, "--idle-timeout", "0"], "--idle-timeout"),
         ([*FLAGS, "--heartbeat", "nan"], "--heartbeat"),
+        ([*FLAGS, "--ca-file", "absent.pem"], "ca_file: cannot read"),
+        ([*FLAGS, "--proxy", "socks5://me:secret@127.0.0.1:1"], "proxy: expected"),
         ([*FLAGS, "--workers", "0"], "--workers"),
         ([*FLAGS, "--store", "ftp://127.0.0.1"], "store"),
         ([*FLAGS, "--profile", "absent.toml"], "absent.toml"),
@@ -112,7 +114,7 @@ def test_the_example_loads_even_with_a_bom_and_crlf(tmp_path, monkeypatch):
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['aiohttp'] = None; import deltawire.__main__"
+    code = "import sys; sys.modules['httptools'] = None; import deltawire.__main__"
     done = subprocess.run([sys.executable, "-c", code, "serve", *FLAGS], capture_output=True)
     assert (done.returncode, b".[gateway]" in done.stderr) == (2, True)
 

@@ -108,7 +108,9 @@ def many_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-def test_a_thousand_streams_stay_apart_and_leave_nothing_behind(tmp_path, many_descriptors):
+def test_a_thousand_streams_stay_apart_and_leave_nothing_behind(
+    tmp_path, many_descriptors, both_ways
+):
     route = '[[routes]]\nmodel = "{0}"\nupstreams = [{{url = "{1}", protocol = "{0}"}}]\n'
     memory, fates = [], Counter()
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -28,6 +28,8 @@ from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PATHS, PROTOCOLS
 from tests.translation import sdks
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -3,11 +3,9 @@
 import argparse
 import gc
 import json
-import logging
 import os
 import signal
 import sys
-from asyncio import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -59,6 +57,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8080, help="(default: 8080)")
     add("--workers", type=int, default=1, help="the number of processes (default: 1)")
     add("--store", metavar="PATH_OR_URL", help="SQLite or Redis, for previous_response_id")
+    add("--ca-file", metavar="PEM", help="authorities to trust for upstreams, besides the system's")
+    add("--proxy", metavar="URL", help="an HTTP proxy to reach upstreams through, by CONNECT")
     for name, meaning in _SECONDS.items():
         add(_flag(name), type=float, metavar="SECONDS", help=meaning)
     add("--drain", type=int, default=30, metavar="SECONDS", help="grace on SIGTERM (default: 30)")
@@ -75,11 +75,13 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
     except (DeltawireError, ValueError) as error:
         raise UsageError(str(error)) from None
+    from deltawire.gateway._direct import DirectProtocol
+
     app: Any = gateway
     if args.workers > 1:
         os.environ[_ARGUMENTS] = json.dumps({k: v for k, v in vars(args).items() if k != "run"})
         app = f"{__name__}:worker_app"
-    _prepare_process()
+    _prepare_process(gateway)
     # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     uvicorn.run(
@@ -88,6 +90,7 @@ def run(args: argparse.Namespace) -> int:
         host=args.host,
         port=args.port,
         workers=args.workers,
+        http=DirectProtocol,
         ws="none",
         lifespan="on",
         access_log=False,
@@ -101,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
 
 def worker_app() -> "Gateway":
     gateway = _gateway(argparse.Namespace(**json.loads(os.environ[_ARGUMENTS])))
-    _prepare_process()
+    _prepare_process(gateway)
     return gateway
 
 
@@ -114,7 +117,7 @@ def _gateway(args: argparse.Namespace) -> "Gateway":
     from deltawire.gateway._access import is_loopback
     from deltawire.gateway._config import client_keys_in
 
-    given = {name: getattr(args, name) for name in (*_SECONDS, "store")}
+    given = {name: getattr(args, name) for name in (*_SECONDS, "store", "ca_file", "proxy")}
     settings = {name: value for name, value in given.items() if value is not None}
     try:
         config = _from_file(args) if args.config else _from_flags(args)
@@ -165,12 +168,10 @@ def _from_flags(args: argparse.Namespace) -> "Config":
     return Config([Route("*", [upstream])])
 
 
-def _prepare_process() -> None:
-    logger = logging.getLogger("deltawire.gateway")
-    logger.addHandler(logging.StreamHandler(sys.stdout))
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+def _prepare_process(gateway: "Gateway") -> None:
+    gateway._service.log_file = sys.stdout.buffer
+    # While a thread converts a large request, each of our callbacks waits this long for the GIL.
+    sys.setswitchinterval(0.0002)
     # A full collection would otherwise walk every imported module while all streams wait.
     gc.freeze()
     # Each stream takes two descriptors, and the usual soft limit is 1,024.
@@ -179,8 +180,3 @@ def _prepare_process() -> None:
 
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A request that is cut at the end of the drain has its own record, and needs no traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], CancelledError))

@@ -2,7 +2,8 @@
 
 from deltawire._model.extras import require
 
-require("aiohttp", "gateway")
+require("httptools", "gateway")
+require("aiohappyeyeballs", "gateway")
 
 from deltawire._exchange.routing import Route  # noqa: E402
 from deltawire._exchange.upstream import Upstream  # noqa: E402

@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from deltawire._exchange.answers import rejection
 from deltawire.gateway._config import Config
 
+MAX_HOST_LENGTH = 300
 _HOST = re.compile(r"\[([^]]+)\](?::[0-9]*)?|([^:]+)(?::[0-9]*)?").fullmatch
 
 
@@ -26,6 +27,15 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost"
 
 
+@lru_cache(maxsize=256)
+def _place(host_header: str, peer: str | None) -> tuple[str, bool]:
+    """The host that a request names, and whether both that and its sender are this machine."""
+    found = _HOST(host_header.lower()) if len(host_header) < MAX_HOST_LENGTH else None
+    host = (found[1] or found[2]) if found else ""
+    is_remote = peer is not None and _address(peer) is not None and not is_loopback(peer)
+    return host, is_loopback(host) and not is_remote
+
+
 class Access:
     """Raises `Rejection` for a request that may not be served."""
 
@@ -41,10 +51,8 @@ class Access:
         if "origin" in headers:
             message = "a gateway without client keys takes no requests from a browser"
             raise rejection(403, "origin_refused", message)
-        found = _HOST(headers.get("host", "").lower())
-        host = (found[1] or found[2]) if found else ""
-        remote = peer is not None and _address(peer) is not None and not is_loopback(peer)
-        if host not in self._hosts and (remote or not is_loopback(host)):
+        host, is_local = _place(headers.get("host", "")[:MAX_HOST_LENGTH], peer)
+        if not is_local and host not in self._hosts:
             message = "a gateway without client keys answers only to a loopback host"
             raise rejection(403, "host_refused", message)
 

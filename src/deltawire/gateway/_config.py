@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import read_secret
 from deltawire._model.errors import ConfigError
-from deltawire._model.settings import POSITIVE, TEXTS, check_table
+from deltawire._model.settings import POSITIVE, TEXT, TEXTS, check_table, optional
 
 _RULES = {"client_keys": TEXTS, "hosts": TEXTS, "store_ttl": POSITIVE}
+_RULES |= dict.fromkeys(("ca_file", "proxy"), optional(TEXT))
 
 
 def client_keys_in(variable: str) -> list[str]:
@@ -27,6 +28,8 @@ class Config(Routing):
     hosts: Sequence[str] = ()
     store: str | None = field(default=None, repr=False)
     store_ttl: float = 86400.0
+    ca_file: str | None = None
+    proxy: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,26 +1,25 @@
 """The list of models that the routes serve."""
 
 import asyncio
-from time import monotonic
+from collections.abc import Mapping
+from contextlib import closing
 
 from deltawire._core import dumps
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection
-from deltawire._exchange.deadlines import BoundedBody
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
-from deltawire._http.async_sources import async_body
-from deltawire._http.asynchronous import read_bounded
-from deltawire._http.sending import Sender, is_connection_fault
+from deltawire._http.callbacks import Connect
+from deltawire._model.errors import LimitExceeded
 from deltawire._protocols.common.model_list import read_model_list, write_model_list
 
 LIST_SECONDS = 10.0
 MAX_LIST_BYTES = 16 << 20
 
 
-async def list_models(routing: Routing, send: Sender) -> bytes:
+async def list_models(routing: Routing, connect: Connect) -> bytes:
     """Every name that has a route. A pattern stands for the upstream's names that it matches."""
-    found = await asyncio.gather(*[_names(route, send) for route in routing.routes])
+    found = await asyncio.gather(*[_names(route, connect) for route in routing.routes])
     names = list(dict.fromkeys(n for each in found if isinstance(each, list) for n in each))
     failures = [each for each in found if isinstance(each, Rejection)]
     if failures and not names:
@@ -28,12 +27,12 @@ async def list_models(routing: Routing, send: Sender) -> bytes:
     return dumps(write_model_list(names))
 
 
-async def _names(route: Route, send: Sender) -> list[str] | Rejection:
+async def _names(route: Route, connect: Connect) -> list[str] | Rejection:
     if not route.is_pattern:
         return [route.model]
     for upstream in route.upstreams:
         try:
-            names = [upstream.model] if upstream.model else await _ask(upstream, send)
+            names = [upstream.model] if upstream.model else await _ask(upstream, connect)
         except Rejection as error:
             failure = error
         else:
@@ -41,25 +40,48 @@ async def _names(route: Route, send: Sender) -> list[str] | Rejection:
     return failure
 
 
-async def _ask(upstream: Upstream, send: Sender) -> list[str]:
-    try:
-        async with asyncio.timeout(LIST_SECONDS), send(upstream.list_models()) as response:
-            body = async_body(response)
-            assert body is not None
-            content = await read_bounded(
-                body, BoundedBody(monotonic(), LIST_SECONDS, MAX_LIST_BYTES)
-            )
-    except Exception as error:
-        if not is_connection_fault(error):
-            raise
-        raise answers.broken(error) from None
-    if body.status and body.status != 200:
-        cause = answers.upstream_error(
-            upstream, upstream.protocol, body.status, body.headers, content
-        )
-        failure = Rejection(cause.error)
-        failure.headers = answers.passed_headers(body.headers, [], cause.error.retry_after)
+async def _ask(upstream: Upstream, connect: Connect) -> list[str]:
+    response = _WholeResponse()
+    with closing(connect(upstream.list_models(), response)):
+        await asyncio.wait([response.ending], timeout=LIST_SECONDS)
+    cause = response.ending.result() if response.ending.done() else TimeoutError()
+    status, headers, content = response.status, response.headers, bytes(response.content)
+    if status not in (0, 200):
+        error = answers.upstream_error(upstream, upstream.protocol, status, headers, content).error
+        failure = Rejection(error)
+        failure.headers = answers.passed_headers(headers, [], error.retry_after)
         raise failure
+    if cause:
+        raise answers.broken(cause)
     if (names := read_model_list(content)) is None:
         raise answers.rejection(502, "malformed_list", "the upstream sent no list of models")
     return names
+
+
+class _WholeResponse:
+    """A `Listener` that gathers a body. The value of `ending` is what broke it, if anything."""
+
+    may_resend = True
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self.content = bytearray()
+        self.ending: asyncio.Future[BaseException | None] = asyncio.Future()
+
+    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status, self.headers = status, headers
+
+    def on_data(self, chunk: bytes) -> None:
+        self.content += chunk
+        if len(self.content) > MAX_LIST_BYTES:
+            self.on_end(LimitExceeded("max_stream_bytes", MAX_LIST_BYTES))
+
+    def on_end(self, cause: BaseException | None, sent: bool = True, last: bytes = b"") -> None:
+        self.content += last
+        if not self.ending.done():
+            self.ending.set_result(cause)
+
+    def on_bug(self, error: Exception) -> None:
+        if not self.ending.done():
+            self.ending.set_exception(error)

@@ -14,7 +14,8 @@ from deltawire.gateway._config import Config, client_keys_in
 
 Table = dict[str, Any]
 
-_FILE = {"routes": TABLES, "client_keys_env": TEXT, "hosts": TEXTS, "store": TEXT}
+_FILE = {"routes": TABLES, "hosts": TEXTS}
+_FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
@@ -32,8 +33,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     if variable := table.pop("client_keys_env", None):
         with blaming("client_keys_env"):
             table["client_keys"] = client_keys_in(variable)
-    if "store" in table and "://" not in table["store"]:
-        table["store"] = str(Path(path).parent / os.path.expanduser(table["store"]))
+    for key in ("store", "ca_file"):
+        if key in table and "://" not in table[key]:
+            table[key] = str(Path(path).parent / os.path.expanduser(table[key]))
     return Config(routes, **table)
 
 

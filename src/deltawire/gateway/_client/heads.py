@@ -1,0 +1,62 @@
+"""Writing a request's head. Nothing that a caller supplies can end a line or frame the body."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
+
+# For a head with any 1xx heads before it, and for whatever else stands between a body's bytes.
+MAX_HEAD_BYTES = 1 << 16
+
+_DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
+# These describe the connection, or say where the request ends, so only this client sets them.
+_RESERVED = {"host", "content-length", "transfer-encoding", "connection", "keep-alive"}
+_RESERVED |= {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
+_HOST = re.compile(r"[\w.:%-]+", re.ASCII).fullmatch
+_PORTS = {"http": 80, "https": 443}
+
+
+class Origin(NamedTuple):
+    """What requests must have in common to share a connection."""
+
+    host: str
+    port: int
+    is_secure: bool
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def origin_of(url: str) -> Origin:
+    """Raises ValueError, which never quotes the URL."""
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna").decode()
+        if _HOST(host):
+            return Origin(host, parts.port or _PORTS[parts.scheme], _PORTS[parts.scheme] == 443)
+    except (KeyError, ValueError):
+        pass
+    raise ValueError("expected an http:// or https:// URL with a valid host and port")
+
+
+@lru_cache(maxsize=256)
+def request_head(
+    method: str, url: str, headers: tuple[tuple[str, str], ...]
+) -> tuple[Origin, bytes]:
+    """Where a request goes, and its head but for the body's length and the blank line."""
+    origin, parts = origin_of(url), urlsplit(url)
+    if not _TOKEN(method) or method == "CONNECT":
+        raise ValueError("the request's method is not valid")
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    host = origin.authority.removesuffix(f":{_PORTS[parts.scheme]}")
+    lines = [f"{method} {quote(target, safe='''/%:@!$&'()*+,;=?[]''')} HTTP/1.1", f"host: {host}"]
+    for name, value in (_DEFAULTS | {name.lower(): value for name, value in headers}).items():
+        if not _TOKEN(name) or _CONTROL(value):
+            # Neither is quoted, since either may hold a key.
+            raise ValueError("a header of the request holds a character that it cannot")
+        if name not in _RESERVED:
+            lines.append(f"{name}: {value}")
+    return origin, "\r\n".join([*lines, ""]).encode()

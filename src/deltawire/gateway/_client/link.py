@@ -1,0 +1,174 @@
+"""One connection to an upstream, and the reading of responses from it."""
+
+import asyncio
+from time import monotonic
+from typing import Any, Protocol
+
+import httptools
+
+from deltawire.gateway._client.heads import MAX_HEAD_BYTES
+
+# Routers forget a silent connection without telling either end.
+IDLE_SECONDS = 15.0
+
+
+class MalformedResponse(ConnectionError):
+    """The upstream broke HTTP's rules, or passed a bound."""
+
+
+class Reader(Protocol):
+    """Whoever has borrowed a link. Once `take_end` is called, the link is no longer theirs."""
+
+    def take_head(self, status: int, headers: dict[str, str]) -> None: ...
+
+    def take_data(self, chunk: bytes, /) -> None: ...
+
+    def take_end(self, cause: BaseException | None, last: bytes) -> None: ...
+
+    def take_bug(self, error: Exception) -> None: ...
+
+
+class Link(asyncio.Protocol):
+    """It puts itself in `idle` only after a response that was read to its very end.
+
+    The parser's callbacks only take notes. The reader is told once a whole read has been parsed, so
+    that it gets one piece for each read, and its exceptions do not pass through the parser.
+    """
+
+    transport: asyncio.Transport
+
+    def __init__(self, idle: dict["Link", None]) -> None:
+        self._idle = idle
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        self._parser: Any = httptools.HttpResponseParser(self)
+        self._timer: asyncio.TimerHandle | None = None
+        self._idle_since = 0.0
+        self._reader: Reader | None = None
+        self._headers: dict[str, str] = {}
+        self._head: tuple[int, dict[str, str]] | None = None  # parsed, and not yet handed on
+        self._status = self._head_bytes = self._bytes_without_body = 0
+        self._has_body = self._ends_with_close = self._is_whole = self._is_reusable = False
+        self.has_answered = False  # whether any byte has come since the latest request
+
+    def send(self, reader: Reader, head: bytes, body: bytes, has_body: bool) -> None:
+        """Write a request. `has_body` is false if its response cannot have one."""
+        self._reader, self._has_body = reader, has_body
+        self._status = self._head_bytes = self._bytes_without_body = 0
+        self._ends_with_close = self._is_whole = self.has_answered = False
+        self.transport.writelines((head, body) if body else (head,))
+
+    def abort(self) -> None:
+        """Close at once, and tell the reader nothing more."""
+        self._reader = None
+        self._idle.pop(self, None)
+        self.transport.abort()
+
+    # The transport's callbacks.
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        reader, pieces, fault = self._reader, self._pieces, None
+        if reader is None:
+            return self.abort()  # No request could have this for its answer.
+        self.has_answered = True
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._is_reusable = False
+            fault = MalformedResponse("the response is not valid HTTP, or its head is too long")
+        if pieces:
+            chunk, self._bytes_without_body = b"".join(pieces), 0
+            pieces.clear()
+        else:
+            # The parser gathers a header or a trailer for as long as it goes on.
+            chunk = b""
+            self._bytes_without_body += len(data)
+            if self._bytes_without_body > 2 * MAX_HEAD_BYTES:
+                fault = MalformedResponse("the response's head or trailer is too long")
+        try:
+            if self._head:
+                head, self._head = self._head, None
+                reader.take_head(*head)
+                if self._reader is not reader:
+                    return
+            if self._is_whole:
+                self._release()
+                reader.take_end(None, chunk if self._has_body else b"")
+            elif fault:
+                self.abort()
+                reader.take_end(fault, chunk)
+            elif chunk:
+                reader.take_data(chunk)
+        except Exception as error:
+            reader.take_bug(error)
+
+    def eof_received(self) -> None:
+        self._end(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end(error)
+        self._parser = None  # It refers back to this link.
+        if self._timer:
+            self._timer.cancel()
+
+    # The parser's callbacks.
+
+    def on_message_begin(self) -> None:
+        if self._is_whole:
+            raise MalformedResponse("bytes follow the response")
+        self._headers = {}
+
+    def on_header(self, raw_name: bytes, raw_value: bytes) -> None:
+        self._head_bytes += len(raw_name) + len(raw_value) + 4
+        if self._head_bytes > MAX_HEAD_BYTES:
+            raise MalformedResponse("the head is too long")
+        if not self._status:  # Otherwise it is a trailer.
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").rstrip()
+            headers = self._headers
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+
+    def on_headers_complete(self) -> None:
+        status, headers = self._parser.get_status_code(), self._headers
+        if status < 200:
+            return
+        coding = headers.get("transfer-encoding")
+        if coding is not None and coding.lower() != "chunked":
+            raise MalformedResponse("the transfer coding is not one that was asked for")
+        self._status, self._head = status, (status, headers)
+        self._ends_with_close = coding is None and "content-length" not in headers
+        # The parser cannot be told that a response to HEAD has no body, and would wait for one.
+        self._is_whole = not self._has_body
+        self._is_reusable = self._has_body and self._parser.should_keep_alive()
+
+    def on_message_complete(self) -> None:
+        self._is_whole = self._status > 0
+
+    def _end(self, cause: Exception | None) -> None:
+        reader = self._reader
+        self.abort()
+        if reader:
+            if cause is None and not self._ends_with_close:
+                cause = ConnectionResetError("the upstream hung up before the end of its response")
+            try:
+                reader.take_end(cause, b"")
+            except Exception as error:
+                reader.take_bug(error)
+
+    def _release(self) -> None:
+        # After an early answer, the rest of this request would be read as the start of the next.
+        if not self._is_reusable or self.transport.get_write_buffer_size():
+            return self.abort()
+        self._reader, self._idle[self], self._idle_since = None, None, monotonic()
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire)
+
+    def _expire(self) -> None:
+        # One timer serves many requests, which is cheaper than setting one after each.
+        self._timer, left = None, self._idle_since + IDLE_SECONDS - monotonic()
+        if self._reader is None and left > 0:
+            self._timer = asyncio.get_running_loop().call_later(left + 0.001, self._expire)
+        elif self._reader is None:
+            self.abort()

@@ -1,0 +1,187 @@
+"""Requests over kept connections: the one resend, decompression and flow control."""
+
+import asyncio
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+
+from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.callbacks import Listener
+from deltawire._http.inflate import ENCODINGS, Inflater
+from deltawire.gateway._client.dial import Dialer
+from deltawire.gateway._client.heads import Origin, request_head
+from deltawire.gateway._client.link import Link, MalformedResponse
+
+
+class Pool:
+    """The connections of one event loop. There is no limit on how many are open."""
+
+    def __init__(self, dialer: Dialer) -> None:
+        self.dialer = dialer
+        self.idle: defaultdict[Origin, dict[Link, None]] = defaultdict(dict)
+
+    def connect(self, request: HttpRequest, listener: Listener) -> "Call":
+        """Send a request. The listener is first called after this has returned."""
+        return Call(self, request, listener)
+
+    def close(self) -> None:
+        """Close the connections that no request is using."""
+        for links in self.idle.values():
+            for link in list(links):
+                link.abort()
+
+
+class Call:
+    """One request and its response, as a `Connection`. The body is handed on decompressed."""
+
+    _link: Link | None = None
+    _dialing: asyncio.Task[None] | None = None
+    _inflation: "_Inflation | None" = None
+    _is_reused = _was_sent = _is_paused = False
+
+    def __init__(self, pool: Pool, request: HttpRequest, listener: Listener) -> None:
+        method, content = request.method, request.content
+        self._origin, head = request_head(method, request.url, tuple(request.headers.items()))
+        head += b"\r\n" if content is None else b"content-length: %d\r\n\r\n" % len(content)
+        self._message = head, content or b"", method != "HEAD"
+        self._pool, self._listener = pool, listener
+        self.take_data: Callable[[bytes], None] = listener.on_data
+        if idle := pool.idle[self._origin]:
+            self._is_reused = True
+            self._send(idle.popitem()[0])  # The latest is the least likely to have been closed.
+        else:
+            self._dialing = asyncio.create_task(self._dial())
+
+    def pause(self) -> None:
+        if self._inflation:
+            self._inflation.is_paused = True
+        self.hold(True)
+
+    def resume(self) -> None:
+        if self._inflation:
+            self._inflation.resume()
+        else:
+            self.hold(False)
+
+    def close(self) -> None:
+        if self._dialing:
+            self._dialing.cancel()
+        if self._link:
+            self._link.abort()
+        if self._inflation:
+            self._inflation.close()
+        self._link = self._dialing = self._inflation = None
+
+    def hold(self, is_paused: bool) -> None:
+        """Stop or start reading from the socket."""
+        if self._link and is_paused != self._is_paused:
+            transport, self._is_paused = self._link.transport, is_paused
+            (transport.pause_reading if is_paused else transport.resume_reading)()
+
+    def take_head(self, status: int, headers: dict[str, str]) -> None:
+        self._message = b"", b"", self._message[2]  # It will not be sent again.
+        encoding = headers.get("content-encoding", "").lower()
+        if encoding in ENCODINGS:
+            del headers["content-encoding"]
+            headers.pop("content-length", None)
+            self._inflation = _Inflation(self, self._listener)
+            self.take_data = self._inflation.feed
+        self._listener.on_head(status, headers)
+        if encoding not in ("", "identity") and self._link and not self._inflation:
+            self.close()
+            self._listener.on_end(MalformedResponse("the body has an unknown content encoding"))
+
+    def take_end(self, cause: BaseException | None, last: bytes) -> None:
+        link = self._link
+        if self._is_paused and link and not link.transport.is_closing():
+            self.hold(False)
+        self._link, self._is_paused = None, False
+        if self._inflation:
+            self._inflation.end(cause, last)
+        elif link and not link.has_answered and self._is_reused and self._listener.may_resend:
+            # A server may close an idle connection just as a request is on its way.
+            self._is_reused = False
+            self._dialing = asyncio.create_task(self._dial())
+        else:
+            self._listener.on_end(cause, last=last)
+
+    def take_bug(self, error: Exception) -> None:
+        self.close()
+        self._listener.on_bug(error)
+
+    def _send(self, link: Link) -> None:
+        self._link, self._was_sent = link, True
+        link.send(self, *self._message)
+
+    async def _dial(self) -> None:
+        try:
+            try:
+                factory = partial(Link, self._pool.idle[self._origin])
+                link = await self._pool.dialer.dial(self._origin, factory)
+                if link.transport.is_closing():
+                    raise ConnectionResetError("the upstream hung up before the request")
+            except OSError as error:
+                self._dialing = None
+                self._listener.on_end(error, self._was_sent)
+            else:
+                self._dialing = None
+                self._send(link)
+        except Exception as error:
+            self.take_bug(error)
+
+
+class _Inflation:
+    """Hands on one bounded piece in each turn of the loop, and reads no more until all are gone."""
+
+    def __init__(self, call: Call, listener: Listener) -> None:
+        self._call, self._listener, self._inflater = call, listener, Inflater()
+        self._pieces: Iterator[bytes] = iter(())
+        self._next: asyncio.Handle | None = None
+        self._cause: BaseException | None = None
+        self._has_ended = self._is_closed = self.is_paused = False
+
+    def feed(self, chunk: bytes) -> None:
+        self._pieces = chain(self._pieces, self._inflater.feed(chunk))
+        self._call.hold(True)
+        self._schedule()
+
+    def end(self, cause: BaseException | None, last: bytes) -> None:
+        self._has_ended, self._cause = True, cause
+        self.feed(last)
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self._schedule()
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _schedule(self) -> None:
+        self._next = self._next or asyncio.get_running_loop().call_soon(self._step)
+
+    def _step(self) -> None:
+        self._next = None
+        if not (self.is_paused or self._is_closed):
+            try:
+                self._hand_on()
+            except Exception as error:
+                self._call.take_bug(error)
+
+    def _hand_on(self) -> None:
+        try:
+            piece = next(self._pieces, None)
+            if piece is None and self._has_ended and not self._cause:
+                self._inflater.close()
+        except (EOFError, zlib.error) as error:
+            piece, self._has_ended, self._cause = None, True, error
+        if piece is not None:
+            self._schedule()
+            self._listener.on_data(piece)
+        elif self._has_ended:
+            self._call.close()
+            self._listener.on_end(self._cause)
+        else:
+            self._pieces = iter(())
+            self._call.hold(False)

@@ -1,0 +1,265 @@
+"""How `deltawire serve` answers: from one socket's callback straight to the other socket.
+
+This is a protocol class for uvicorn's `http` setting. uvicorn still listens, runs the workers and
+drains, and the app must be a `Gateway`. No request takes a task, an ASGI scope or an ASGI message.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from functools import lru_cache
+from http import HTTPStatus
+from time import monotonic
+from typing import Any
+from urllib.parse import unquote
+
+import httptools
+
+from deltawire._exchange.exchange import Exchange, Head, Phase
+from deltawire._http.callbacks import CallbackDriver
+from deltawire.gateway._client.heads import MAX_HEAD_BYTES
+from deltawire.gateway._service import Service, admit_bug
+
+logger = logging.getLogger("uvicorn.error")
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_UNREADABLE = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\ncontent-length: 51\r\n"
+    b"connection: close\r\n\r\nThe request is not valid HTTP, or its head too long"
+)
+
+
+class _Request:
+    """What has been read of a request."""
+
+    __slots__ = ("body", "headers", "is_old", "is_whole", "keeps_alive", "method", "path", "url")
+
+    method: str
+    path: str
+    is_old: bool  # HTTP/1.0, which has no chunks
+    keeps_alive: bool
+
+    def __init__(self) -> None:
+        self.url, self.is_whole = b"", False
+        self.headers: dict[str, str] = {}
+        self.body: list[bytes] = []
+
+
+class DirectProtocol(asyncio.Protocol):
+    """One client's connection. The parser's callbacks only take notes, and `_serve` acts."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, config: Any, server_state: Any, app_state: Any, _loop: Any = None) -> None:
+        self.service: Service = config.loaded_app._service
+        self.server_state, self._keep_alive_seconds = server_state, config.timeout_keep_alive
+        self.connect = self.service.pool().connect
+        self._parser: Any = httptools.HttpRequestParser(self)
+        self._reading = _Request()
+        self._waiting: deque[_Request] = deque()  # those with a head, whose turn has not come
+        self._reply: _Reply | None = None
+        self._bytes_without_body = 0
+        self._is_in_head = self._is_read_paused = self.is_write_paused = self.is_draining = False
+
+    # The server's calls.
+
+    def shutdown(self) -> None:
+        """Close once the open request has been answered."""
+        self.is_draining = True
+        if self._reply is None:
+            self.transport.close()
+
+    # The transport's callbacks.
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        address = transport.get_extra_info("peername")
+        self._peer = address[0] if isinstance(address, tuple) else None
+        self.server_state.connections.add(self)
+        self._idle_since = monotonic()
+        self._expire()
+
+    def data_received(self, data: bytes) -> None:
+        self._bytes_without_body += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            return self._stop_reading()
+        # The parser gathers a header or a trailer for as long as it goes on.
+        if self._bytes_without_body > MAX_HEAD_BYTES:
+            return self._stop_reading()
+        self._serve()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.server_state.connections.discard(self)
+        self._timer.cancel()
+        self._parser = None  # It refers back to this protocol.
+        self._waiting.clear()
+        if self._reply:
+            self._reply.leave()
+
+    def pause_writing(self) -> None:
+        self.is_write_paused = True
+        if self._reply:
+            self._reply.is_blocked = True
+
+    def resume_writing(self) -> None:
+        self.is_write_paused = False
+        if self._reply:
+            self._reply.unblock()
+
+    # The parser's callbacks.
+
+    def on_message_begin(self) -> None:
+        self._reading, self._is_in_head = _Request(), True
+
+    def on_url(self, url: bytes) -> None:
+        self._reading.url += url
+
+    def on_header(self, raw_name: bytes, raw_value: bytes) -> None:
+        if self._is_in_head:  # Otherwise it is a trailer.
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
+            headers, value = self._reading.headers, value.rstrip(" \t")
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+
+    def on_headers_complete(self) -> None:
+        request, parser = self._reading, self._parser
+        request.method, request.path = parser.get_method().decode(), _path(request.url)
+        request.is_old = parser.get_http_version() != "1.1"
+        request.keeps_alive = parser.should_keep_alive() and not request.is_old
+        self._is_in_head, self._bytes_without_body = False, 0
+        self._waiting.append(request)
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_without_body = 0
+        self._reading.body.append(body)
+
+    def on_message_complete(self) -> None:
+        self._reading.is_whole = True
+
+    # Taking turns.
+
+    def end_reply(self, keeps_alive: bool) -> None:
+        """The open request has been answered."""
+        self._reply, self._idle_since = None, monotonic()
+        if not keeps_alive or self.is_draining:
+            self.transport.close()
+        elif self._waiting:
+            asyncio.get_running_loop().call_soon(self._serve)
+
+    def answer_bug(self, request: _Request, exchange: Exchange) -> None:
+        """Send the 500 that an exchange now holds."""
+        self._reply = _Reply(self, request, exchange)
+        self._reply.advance()
+
+    def _serve(self) -> None:
+        if self._reply:
+            self._reply.upload()
+        elif self._waiting and not self.transport.is_closing():
+            self._start(self._waiting.popleft())
+        else:
+            self._reading.body.clear()  # Its request was refused before all of it had come.
+        # A request that is sent ahead of its turn waits in the socket.
+        if bool(self._waiting) != self._is_read_paused and not self.transport.is_closing():
+            self._is_read_paused = not self._is_read_paused
+            (self.transport.pause_reading if self._waiting else self.transport.resume_reading)()
+
+    def _start(self, request: _Request) -> None:
+        headers = request.headers
+        exchange, work = self.service.admit(request.method, request.path, headers, self._peer)
+        self._reply = reply = _Reply(self, request, exchange)
+        if work:
+            reply.wait_for(work)
+        is_asking = not request.is_whole and headers.get("expect", "").lower() == "100-continue"
+        keeps_alive = request.keeps_alive
+        # If it is refused, there is no telling whether its body or another request comes next.
+        request.keeps_alive = keeps_alive and not is_asking
+        reply.upload()
+        if is_asking and exchange.phase is Phase.UPLOADING and not request.is_old:
+            request.keeps_alive = keeps_alive
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _stop_reading(self) -> None:
+        """Nothing more can be parsed. A request that was whole before that is still answered."""
+        self.is_draining = True
+        if self._reply or (self._waiting and self._waiting[0].is_whole):
+            self._serve()
+            if self._reply is None or self._reply.request.is_whole:
+                return
+        if not (self.transport.is_closing() or (self._reply and self._reply.has_begun)):
+            self.transport.write(_UNREADABLE)
+        self.transport.close()
+
+    def _expire(self) -> None:
+        # One timer serves many requests, which is cheaper than setting one after each.
+        left = self._keep_alive_seconds - (0 if self._reply else monotonic() - self._idle_since)
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._expire)
+        if left <= 0:
+            self.transport.abort()
+
+
+class _Reply(CallbackDriver):
+    """The response to one request."""
+
+    def __init__(self, client: DirectProtocol, request: _Request, exchange: Exchange) -> None:
+        super().__init__(exchange, client.connect, client.service.use_store)
+        self._client, self.request, self._transport = client, request, client.transport
+        self.is_blocked = client.is_write_paused
+        self.has_begun = self._is_chunked = False
+        client.service.drivers.add(self)
+
+    def upload(self) -> None:
+        """Hand the exchange what has come of the request's body."""
+        data = b"".join(self.request.body)
+        self.request.body.clear()
+        self.on_request(data, not self.request.is_whole)
+
+    def _write(self, head: Head | None, body: bytes, is_last: bool) -> None:
+        if self._transport.is_closing():
+            return self.leave()
+        if self._is_chunked and body and not is_last:
+            return self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+        data = self._head_bytes(head) if head else b""
+        if self._is_chunked:
+            data += b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            data += b"0\r\n\r\n" if is_last else b""
+        elif self.request.method != "HEAD":
+            data += body
+        self._transport.write(data)
+
+    def _head_bytes(self, head: Head) -> bytes:
+        (status, headers), request = head, self.request
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        if not lines.count("\r") == lines.count("\n") == len(headers):
+            raise ValueError("a header of the response holds a line break")
+        self.has_begun = True
+        if "content-length" not in headers and not request.is_old:
+            self._is_chunked = True
+            lines += "transfer-encoding: chunked\r\n"
+        if not request.keeps_alive or self._client.is_draining:
+            lines += "connection: close\r\n"
+        data = f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n{lines}".encode()
+        for pair in self._client.server_state.default_headers:  # the date
+            data += b"%b: %b\r\n" % pair
+        return data + b"\r\n"
+
+    def _finish(self, is_whole: bool, bug: Exception | None) -> None:
+        client, request, exchange = self._client, self.request, self.exchange
+        client.service.drivers.discard(self)
+        try:
+            if bug:
+                logger.error("Exception in the gateway", exc_info=bug)
+                was_refused = exchange.record.status == 500
+                if admit_bug(exchange) and not (was_refused or self.has_begun):
+                    is_whole = True
+                    return client.answer_bug(request, exchange)
+            client.end_reply(is_whole and request.keeps_alive)
+            client.service.report(exchange, request.path)
+        finally:
+            if not is_whole:
+                self._transport.abort()
+
+
+@lru_cache(maxsize=64)
+def _path(url: bytes) -> str:
+    return unquote((httptools.parse_url(url).path or b"").decode("ascii")).rstrip("/")
