@@ -176,6 +176,8 @@ def write_response(
 def write_error(error: ErrorInfo, protocol: ProtocolName) -> tuple[int, Json]:
     """The HTTP status and the body that tell a protocol's client of an error."""
     status = error.status if error.status and 400 <= error.status < 600 else _STATUSES[error.kind]
+    if status >= 500 and error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.INVALID_REQUEST):
+        status = 400  # agents read a 500 as a reason to send the same request again
     return status, PROTOCOLS[protocol].encoder().format.error_body(error)
 
 

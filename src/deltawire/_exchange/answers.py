@@ -7,7 +7,7 @@ from math import ceil
 
 from deltawire._engine.translator import write_error
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import read_error, request_id
+from deltawire._model.diagnosis import crowded_window, read_error, request_id
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import ErrorInfo, ErrorKind, Interrupted, LimitExceeded, unreadable
 from deltawire._model.losses import Loss
@@ -93,4 +93,5 @@ def _has_own_shape(error: ErrorInfo, protocol: ProtocolName) -> bool:
     if not (isinstance(theirs, dict) and isinstance(theirs.get("error"), dict)):
         return False
     # Agents compact on an overflow, but only if it is worded as their own vendor words it.
-    return theirs.get("type") == ours.get("type") and error.kind is not ErrorKind.CONTEXT_OVERFLOW
+    is_reworded = error.kind is ErrorKind.CONTEXT_OVERFLOW or crowded_window(error)
+    return theirs.get("type") == ours.get("type") and not is_reworded

@@ -4,11 +4,14 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deltawire._core import loads
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.redaction import harmless
+
+if TYPE_CHECKING:
+    from deltawire._model.refusals import Refusal, Window
 
 MAX_MESSAGE_LENGTH = 500
 
@@ -16,12 +19,24 @@ MAX_MESSAGE_LENGTH = 500
 _OVERFLOW = (
     r"context[ _-]?(length|window|size|limit)|prompt (is )?too long|too[ _]many[ _]prompt[ _]tokens"
     r"|input (is )?too long|exceeds the maximum number of tokens|maximum prompt length"
+    r"|maximum allowed (input )?length|exceeded model token limit|range of input length"
+    r"|more than max tokens allowed|prompt exceeds max length|length of all messages is too long"
+    r"|(input|prompt)( token count)? (\(\d+( tokens)?\) )?(is too long|exceeds the (limit|max))"
+    r"|longer than the maximum model length|reduce the length of the (messages|prompt)"
+    r"|input tokens exceed the configured limit|inputs. must have less than \d+ tokens"
 )
 _MISSING_MODEL = r"model not found|model_not_found|model .{0,200}does not exist"
 _EXHAUSTED = r"quota|billing|credit|insufficient[ _]balance"
 # Some servers report these two as a plain 400.
 _BAD_KEY = r"api[ _-]key (is )?(not valid|invalid|expired)|(incorrect|invalid) (x-)?api[ _-]key"
-_NO_CREDIT = r"credit balance is too low|insufficient (balance|credits)"
+_NO_CREDIT = (
+    r"credit balance is too low|insufficient (account )?(balance|credits|funds)"
+    r"|requires more credits|used all available credits"
+)
+# A limit that passes by itself, though servers also call it a quota and count it in tokens.
+_PASSING = r"per[ _-]?(min(ute)?|second|hour)\b|\b[rt]pm\b|(try again|retry) in \d|throttl"
+# One request is over a whole minute's allowance, so no wait helps (OpenAI, Groq).
+_OVER_ALLOWANCE = "request too large for"
 _KIND_BY_LABEL = (
     (r"overload|unavailable|capacity|slow_down|insufficient_system", ErrorKind.OVERLOADED),
     (r"rate_?limit|too_many_requests|resource_exhausted|" + _EXHAUSTED, ErrorKind.RATE_LIMIT),
@@ -79,14 +94,16 @@ def read_error(
     code = _label(fields.get("code"))
     stated = status if status and status >= 300 else _stated_status(fields)
     labels = f"{error_type or ''} {code or ''}".lower()
-    kind = _classify(stated, labels, message.lower())
-    exhausted = (
-        stated == 402 or re.search(_EXHAUSTED, labels) or re.search(_NO_CREDIT, message.lower())
-    )
+    words = message.lower()
+    kind = _classify(stated, labels, words)
+    is_final = _is_unpaid(stated, labels, words) or _OVER_ALLOWANCE in words
+    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _refusal(message)):
+        # A chat template's refusal comes as a 500. It stays one, as another upstream may do.
+        kind, is_final = ErrorKind.INVALID_REQUEST if found.blames_limit else kind, True
     error = ErrorInfo(
         kind,
         message or "the upstream reported an error and gave no reason",
-        retryable=kind in _RETRYABLE and not exhausted,
+        retryable=kind in _RETRYABLE and not is_final,
         status=status or stated,
         type=error_type,
         code=code,
@@ -96,6 +113,21 @@ def read_error(
     if headers:
         add_headers(error, headers)
     return error
+
+
+def is_exhausted(error: ErrorInfo) -> bool:
+    """Whether a balance or quota is used up, as against a limit that passes by itself."""
+    if error.kind is not ErrorKind.RATE_LIMIT or error.retryable:
+        return False
+    labels = f"{error.type} {error.code}".lower()
+    return error.native is None or _is_unpaid(error.status, labels, error.message.lower())
+
+
+def crowded_window(error: ErrorInfo) -> "Window | None":
+    """The exact counts, if the prompt fits its window and only the output limit does not."""
+    found = _refusal(error.message) if error.kind is ErrorKind.INVALID_REQUEST else None
+    window = found.window if found else None
+    return window if window and window.is_exact and window.has_room else None
 
 
 def add_headers(error: ErrorInfo, headers: Mapping[str, str]) -> None:
@@ -167,10 +199,22 @@ def _stated_status(fields: dict[str, Any]) -> int | None:
     return None
 
 
+def _refusal(message: str) -> "Refusal | None":
+    from deltawire._model.refusals import read_refusal  # only a failure pays for the table
+
+    return read_refusal(message)
+
+
+def _is_unpaid(status: int | None, labels: str, message: str) -> bool:
+    if status == 402 or re.search(_NO_CREDIT, message):
+        return True
+    return bool(re.search(_EXHAUSTED, labels)) and not re.search(_PASSING, f"{labels} {message}")
+
+
 def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
     by_status = _KIND_BY_STATUS.get(status or 0)
     if by_status not in (ErrorKind.AUTH, ErrorKind.RATE_LIMIT):
-        if re.search(_OVERFLOW, f"{labels} {message}"):
+        if re.search(_OVERFLOW, f"{labels} {message}") and not re.search(_PASSING, message):
             return ErrorKind.CONTEXT_OVERFLOW
         if re.search(_MISSING_MODEL, f"{labels} {message}"):
             return ErrorKind.NOT_FOUND
@@ -178,6 +222,8 @@ def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
             return ErrorKind.AUTH
         if re.search(_NO_CREDIT, message):
             return ErrorKind.RATE_LIMIT
+    if status == 403 and re.search(_NO_CREDIT, message):
+        return ErrorKind.RATE_LIMIT
     if status == 429 and "overload" in labels:
         return ErrorKind.OVERLOADED
     if by_status:
@@ -187,7 +233,7 @@ def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
         return by_label or ErrorKind.INVALID_REQUEST
     if by_label and not (status and by_label is ErrorKind.INVALID_REQUEST):
         return by_label
-    if re.search(r"rate[ -]limit|too many requests", message):
+    if re.search(r"rate[ -]limit|too many requests|(tokens|requests) per min", message):
         return ErrorKind.RATE_LIMIT
     return ErrorKind.OVERLOADED if "overloaded" in message else ErrorKind.SERVER
 

@@ -1,5 +1,6 @@
 """The error object, which both of OpenAI's protocols write alike."""
 
+from deltawire._model.diagnosis import is_exhausted
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.replies.decoder import Json
 
@@ -17,7 +18,7 @@ _LABELS = {
 
 def error_body(error: ErrorInfo) -> Json:
     error_type, code = _LABELS[error.kind]
-    if error.kind is ErrorKind.RATE_LIMIT and not error.retryable:
+    if is_exhausted(error):
         error_type = code = "insufficient_quota"
     fields = error.native.get("error", error.native) if isinstance(error.native, dict) else None
     param = fields.get("param") if isinstance(fields, dict) else None

@@ -1,5 +1,6 @@
 """The error object of Messages."""
 
+from deltawire._model.diagnosis import crowded_window, is_exhausted
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.replies.decoder import Json
 
@@ -14,13 +15,17 @@ _ERROR_TYPES = {
 }
 # The protocol has no type for an overflow, and its clients look for these words.
 _OVERFLOW = "prompt is too long"
+# On these words and the three counts, Claude Code lowers its output limit and tries again.
+_CROWDED = "input length and `max_tokens` exceed context limit"
 
 
 def error_body(error: ErrorInfo) -> Json:
     error_type, message = _ERROR_TYPES[error.kind], error.message
     if error.kind is ErrorKind.CONTEXT_OVERFLOW and _OVERFLOW not in message:
         message = f"{_OVERFLOW}: {message}"
-    elif error.kind is ErrorKind.RATE_LIMIT and not error.retryable:
+    elif (window := crowded_window(error)) and not message.startswith(_CROWDED):
+        message = f"{_CROWDED}: {window.prompt} + {window.asked} > {window.size}. {message}"
+    elif is_exhausted(error):
         error_type = "billing_error"
     elif error.status == 403:
         error_type = "permission_error"

@@ -1,5 +1,6 @@
 """The error of a failed response."""
 
+from deltawire._model.diagnosis import is_exhausted
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.replies.decoder import Json
 
@@ -12,4 +13,5 @@ _FAILURE_CODES = {
 
 def response_error(error: ErrorInfo) -> Json:
     """The `error` field, by whose code Codex decides what to do."""
-    return {"code": _FAILURE_CODES.get(error.kind, "server_error"), "message": error.message}
+    code = "insufficient_quota" if is_exhausted(error) else _FAILURE_CODES.get(error.kind)
+    return {"code": code or "server_error", "message": error.message}
