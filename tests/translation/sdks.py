@@ -38,8 +38,9 @@ def payloads(stream):
 
 
 def validate_events(protocol, stream):
-    # Codex knows an overflow by this code, which the SDK's list of codes lacks.
-    stream = stream.replace(b'"code":"context_length_exceeded"', b'"code":"invalid_prompt"')
+    # Codex knows an overflow and an empty balance by these codes, which the SDK's list lacks.
+    for code in (b"context_length_exceeded", b"insufficient_quota"):
+        stream = stream.replace(b'"code":"%b"' % code, b'"code":"invalid_prompt"')
     for payload in payloads(stream):
         is_error = "error" in payload and protocol != "responses"
         if not is_error and payload.get("type") != "ping":
