@@ -1,6 +1,5 @@
 """The parts that wait until they are whole: calls to be judged, and native parts."""
 
-from collections.abc import Sequence
 from inspect import isawaitable
 from typing import Any
 
@@ -18,7 +17,6 @@ from deltawire._core import (
     dumps,
     loads,
 )
-from deltawire._engine.filters.base import Filter
 from deltawire._engine.filters.report import Report
 from deltawire._model.enums import State, StopReason
 from deltawire._model.replies.client_calls import WRAPPED_FIELD
@@ -30,13 +28,9 @@ from deltawire._protocols.common.structure import as_call, is_fragment
 class Held:
     """`client` is the context of the reply's writer, if it has one."""
 
-    def __init__(
-        self, filters: Sequence[Filter], report: Report, client: ReplyContext | None
-    ) -> None:
-        self._judges = [f for f in filters if type(f).allows is not Filter.allows]
+    def __init__(self, report: Report, client: ReplyContext | None) -> None:
         self._report, self._client = report, client
         self._allowed: dict[int, int] = {}  # the choice of each call, by index
-        self.judges = bool(self._judges)
         self.refused: dict[int, ToolCall] = {}
         self.calls: dict[int, list[Any]] = {}
         self.natives: dict[int, list[Any]] = {}
@@ -93,12 +87,17 @@ class Held:
         if further := dict.fromkeys(emptied - {0}, (StopReason.CONTENT_FILTER, None)):
             ending.further_stops = {**(ending.further_stops or {}), **further}
 
+    def names_refused(self, value: object) -> bool:
+        """Whether native JSON holds the id of a refused call."""
+        text = dumps(value) if self.refused else b""
+        return any(dumps(call.id) in text for call in self.refused.values())
+
     def _is_runnable(self, part: Part) -> bool:
         source = self._report.source
         return source is not None and PROTOCOLS[source].encoder().format.is_native_call(part.native)
 
     def _allows(self, index: int, call: ToolCall) -> bool:
-        for judge in self._judges:
+        for judge in self._report.judges:
             if isawaitable(verdict := judge.allows(call)):
                 raise TypeError("a filter cannot await its verdict on a call")
             if not verdict:
@@ -144,7 +143,7 @@ class Held:
 
 def _blank(call: ToolCall) -> ToolCall:
     """A dropped call was never judged, so only the fact of it is passed on."""
-    place = {"index": call.index, "choice": call.choice, "state": call.state}
+    place: dict[str, Any] = {"index": call.index, "choice": call.choice, "state": call.state}
     return ToolCall("", "", None, raw_arguments="", reason=call.reason, **place)
 
 

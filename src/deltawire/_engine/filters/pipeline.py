@@ -8,6 +8,7 @@ from typing import Any
 
 from deltawire._core import (
     Event,
+    LogprobsAdded,
     NativeEvent,
     Part,
     PartEnded,
@@ -18,7 +19,6 @@ from deltawire._core import (
     ToolCallCompleted,
     ToolCallDropped,
     ToolCallStarted,
-    dumps,
 )
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._engine.filters.held import Held
@@ -89,8 +89,14 @@ class Pipeline:
 
     def take(self) -> list[Event]:
         """The events that may be shown by now."""
-        events = self._out[:]
-        self._out.clear()
+        count = len(self._out)
+        # A call's own signature can come just before it, in reasoning that names the call.
+        if count and self._report.judges and _has_state(self._out[-1]):
+            count -= 1
+        events = self._out[:count]
+        del self._out[:count]
+        if self._held.refused:
+            events = [self._disowned(e) if _has_state(e) else e for e in events]
         for event in events:
             if type(event) is PartStarted:
                 self._shown[event.index] = event
@@ -127,20 +133,28 @@ class Pipeline:
 
     def _prepare(self, filters: tuple[Filter, ...]) -> None:
         self._report = Report(filters)
-        self._held = Held(filters, self._report, self._client)
+        self._held = Held(self._report, self._client)
         self._own = OwnEvents(self._report)
+
+    def _disowned(self, event: Any) -> Any:
+        """The end of a part, without state that names a refused call."""
+        if not self._held.names_refused(event.part.opaque):
+            return event
+        self._report.lose(event.index, "opaque_state", "its call was refused")
+        return PartEnded(event.index, _changed(event.part, native=None, opaque=None))
 
     def _shown_part(self, index: int, part: Part) -> Part:
         shown = self._shown.get(index)
         if isinstance(shown, Part):
             return shown
-        if index in self._untouched and self.ending is None:
+        if index in self._untouched and self.ending is None and not part.has_logprobs:
             return part
-        if isinstance(part, ToolCall) and part.duplicate and not self._held.judges:
+        if isinstance(part, ToolCall) and part.duplicate and not self._report.judges:
             return part
         place: dict[str, Any] = {"index": index, "choice": part.choice, "state": State.RECEIVING}
         if shown is not None and self.ending is None:
-            return Part(part.kind, "".join(self._own.texts(index)), raw_kind=part.raw_kind, **place)
+            text = part.text if index in self._untouched else "".join(self._own.texts(index))
+            return Part(part.kind, text, raw_kind=part.raw_kind, **place)
         # An empty part keeps the place of one that is withheld, so that indexes hold. A native one
         # stays native: it is the sign that a hosted tool may have run.
         if part.kind is PartKind.NATIVE and index not in self._held.refused:
@@ -168,24 +182,33 @@ class Pipeline:
 
     def _hold_or_pass(self, event: Any) -> None:
         held, kind = self._held, type(event)
-        if held.judges and (kind is ToolCallCompleted or kind is ToolCallDropped):
-            self._out += held.end_call(event)
+        if kind is LogprobsAdded:
+            return  # Its part has them too, and they are decided at its end.
+        if self._report.judges and (kind is ToolCallCompleted or kind is ToolCallDropped):
+            self._pass(held.end_call(event))
         elif kind is PartEnded and event.index in held.natives:
-            self._out += held.end_native(event)
+            self._pass(held.end_native(event))
         elif waiting := held.calls.get(event.index) or held.natives.get(event.index):
             waiting.append(event)
         elif event.index in self._untouched or kind is ToolCallDropped:
+            self._pass([event])
+
+    def _pass(self, events: list[Any]) -> None:
+        """Show events of parts that no rewriter has, with each part's logprobs before its end."""
+        for event in events:
+            part = getattr(event, "part", None) or getattr(event, "call", None)
+            if part is not None and self._report.hides_logprobs(part):
+                event = type(event)(event.index, _changed(part, logprobs=()))
+            elif part is not None and part.has_logprobs:
+                self._out.append(LogprobsAdded(event.index, part.logprobs))
             self._out.append(event)
-        else:
-            # Only logprobs come before a call's start, or after its end.
-            self._report.lose(event.index, "logprobs", "they came outside their part")
 
     def _open(self, start: PartStarted | ToolCallStarted) -> None:
         kind = start.kind if isinstance(start, PartStarted) else PartKind.TOOL_CALL
         text = self._resting.pop((kind, start.choice), None)
         self._close_before(kind, start.choice)
         if isinstance(start, ToolCallStarted):
-            if self._held.judges:
+            if self._report.judges:
                 self._held.calls[start.index] = [start]
                 return
         elif kind is PartKind.NATIVE:
@@ -233,13 +256,22 @@ class Pipeline:
         if not (report.has_changed and report.source):
             return fields
         groups = PROTOCOLS[report.source].encoder().format.native.groups
-        call_ids = [dumps(call.id) for call in self._held.refused.values()]
         scrubbed = report.scrub(fields)
         kept = {}
         for name, value in fields.items():
             # A group gathers unknown fields of the deltas, which may be the text token by token.
-            if name not in groups and not any(map(dumps(value).__contains__, call_ids)):
+            if name not in groups and not self._held.names_refused(value):
                 kept[name] = scrubbed[name]
             if name not in kept or kept[name] != value:
                 report.lose(name[:64], "native_field", "it may repeat what was filtered")
         return kept
+
+
+def _has_state(event: Event) -> bool:
+    return type(event) is PartEnded and bool(event.part.opaque)
+
+
+def _changed(part: Any, **changes: object) -> Any:
+    """A copy of a part or call, made as a pickle's would be."""
+    rebuild, (part_type, fields) = part.__reduce__()
+    return rebuild(part_type, fields | changes)

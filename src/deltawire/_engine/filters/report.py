@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from deltawire._core import Part
 from deltawire._engine.filters.base import Filter, Rewriter
 from deltawire._model.enums import PartKind
 from deltawire._model.losses import Loss, LossCode
-from deltawire._protocols.common.structure import is_label
+from deltawire._protocols.common.structure import is_label, spelled
 
 # A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
 _SHORTEST_QUOTE = 4
@@ -20,7 +21,7 @@ class Report:
     def __init__(self, filters: Sequence[Filter]) -> None:
         self._filters = [f for f in filters if type(f).rewriter is not Filter.rewriter]
         self._used: list[Rewriter] = []
-        self.rewrites = bool(self._filters)
+        self.judges = [f for f in filters if type(f).allows is not Filter.allows]
         self.has_changed = False  # whether any text was changed, or any call refused
         self.source: str | None = None
         self.losses: dict[tuple[str, str], Loss] = {}
@@ -39,9 +40,28 @@ class Report:
         self._used += rewriters
         return rewriters
 
+    def hides_logprobs(self, part: Part) -> bool:
+        """Whether an ended part's logprobs must stay back, which is then reported.
+
+        Servers put the tokens of one part with another, so tokens beyond the part's own text may
+        be those of a call that is yet to be refused.
+        """
+        if not part.has_logprobs:
+            return False
+        tokens = spelled(part.logprobs)
+        text = tokens.decode(errors="replace")
+        is_hidden = (
+            self.has_changed
+            or (bool(self.judges) and len(tokens) > part.size)
+            or self.scrub(text, PartKind.TEXT) != text
+        )
+        if is_hidden:
+            self.lose(part.index, "logprobs", "they may spell out what was filtered")
+        return is_hidden
+
     def scrub(self, value: Any, kind: PartKind = PartKind.TEXT) -> Any:
         """Native JSON with each string of prose rewritten as a text of its own."""
-        if not (self.rewrites and value):
+        if not (self._filters and value):
             return value
         quotes = {old: new for used in self._used for old, new in used._replaced().items()}
         return self._scrub(value, kind, quotes)

@@ -24,7 +24,6 @@ from deltawire._core import (
 from deltawire._engine.filters.base import Rewriter
 from deltawire._engine.filters.report import Report
 from deltawire._model.enums import PartKind, State
-from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.own_events import OwnEvents
 from deltawire._protocols.common.structure import points_into_text, without_text
 
@@ -130,13 +129,11 @@ class Text:
 
     def _release_extras(self, section: Section, is_changed: bool) -> None:
         report, index = self._report, section.start.index
-        entries = [e for x in section.extras if type(x) is LogprobsAdded for e in x.logprobs]
-        tokens = "".join([str(as_object(entry).get("token")) for entry in entries])
-        # Servers may put the tokens of one part with another.
-        hides_tokens = report.has_changed or report.scrub(tokens, section.start.kind) != tokens
+        hides_logprobs = section.part is None or report.hides_logprobs(section.part)
         for event in section.extras:
-            if type(event) is LogprobsAdded and hides_tokens:
-                report.lose(index, "logprobs", "they would spell out filtered text")
+            if type(event) is LogprobsAdded:
+                if not hides_logprobs:
+                    self._emit(event)
             elif type(event) is AudioDelta and is_changed:
                 report.lose(index, "audio", "it speaks filtered text")
             elif type(event) is AnnotationAdded and self._is_spoiled(event.annotation):

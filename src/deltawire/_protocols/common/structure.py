@@ -32,6 +32,17 @@ def points_into_text(annotation: object) -> bool:
     )
 
 
+def spelled(logprobs: list[object]) -> bytes:
+    """The text that logprobs spell out. Only `bytes` is exact for a token within a character."""
+    pieces = []
+    for entry in map(as_object, logprobs):
+        try:
+            pieces.append(bytes(list(entry["bytes"])))
+        except (KeyError, TypeError, ValueError):
+            pieces.append(str(entry.get("token", entry)).encode(errors="replace"))
+    return b"".join(pieces)
+
+
 def is_fragment(event: object) -> bool:
     """Whether a native event holds a piece of a text, which cannot be judged alone."""
     return isinstance(as_object(event).get("delta"), str)

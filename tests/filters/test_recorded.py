@@ -1,0 +1,77 @@
+"""Filters on every quirk and recording."""
+
+import re
+from collections import Counter
+
+from deltawire import CheckCalls, PartKind, Redact, State, StreamError, stream, translate_response
+from tests.support import PROTOCOLS, decode, each_stream, frames, translate
+
+IDLE = [Redact("never matches [0-9]{30}", ""), CheckCalls(lambda call: True)]
+TEXTS = (PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL)
+
+
+def shown(source, body, filters):
+    """The events and the result of a wrapper, whether or not the stream completes."""
+    events = []
+    reader = stream(frames(body), source, filters=filters)
+    try:
+        events += reader
+    except StreamError as error:
+        return events, error.result
+    return events, reader.result
+
+
+def essence(result):
+    calls = [(call.name, call.arguments, call.opaque) for call in result.tool_calls]
+    parts = [(p.kind, p.text, p.annotations) for p in result.parts if p.kind in TEXTS and p.size]
+    joined = [(kind, "".join(t for k, t, _ in parts if k is kind)) for kind in TEXTS]
+    citations = [entry for _, _, entries in parts for entry in entries]
+    signed = sum(bool(part.opaque) for part in result.parts)
+    return result.state, result.stop_reason, joined, calls, citations, signed
+
+
+@each_stream
+def test_filters_that_find_nothing_change_nothing(path):
+    source, body = path.parent.name, path.read_bytes()
+    if decode(source, body)[1].state is not State.COMPLETED:
+        assert shown(source, body, IDLE)[1].state is not State.COMPLETED
+        return
+    for target in PROTOCOLS:
+        plain, filtered = (
+            decode(target, translate(source, target, frames(body), filters=filters)[0])[1]
+            for filters in ((), IDLE)
+        )
+        assert essence(filtered) == essence(plain)
+    plain, filtered = (translate_response(body, source, source, filters=f) for f in ((), IDLE))
+    assert essence(filtered.result) == essence(plain.result)
+    assert filtered.status == plain.status
+
+
+def outputs(source, body, filters):
+    events, result = shown(source, body, filters)
+    yield repr([events, result, result.native, [getattr(e, "native", None) for e in events]])
+    for target in PROTOCOLS:
+        yield translate(source, target, frames(body), filters=filters)[0].decode()
+        yield translate_response(body, source, target, filters=filters).content.decode()
+
+
+@each_stream
+def test_a_redacted_phrase_is_nowhere(path):
+    source, body = path.parent.name, path.read_bytes()
+    result = decode(source, body)[1]
+    arguments = repr([(p.text, p.native) for p in result.parts if p.kind is PartKind.TOOL_CALL])
+    phrases = re.findall("[A-Za-z]{3,} [a-z]{3,}", result.reasoning + "\n" + result.text)
+    phrases = [phrase for phrase in phrases if phrase not in arguments + repr(result.error)]
+    for phrase, _ in Counter(phrases).most_common(1):
+        filters = [Redact(phrase, "[gone]")]
+        assert not any(phrase in output for output in outputs(source, body, filters))
+        if result.state is State.COMPLETED:
+            assert shown(source, body, filters)[1].text == result.text.replace(phrase, "[gone]")
+
+
+@each_stream
+def test_a_refused_call_is_nowhere(path):
+    source, body = path.parent.name, path.read_bytes()
+    ids = [call.id for call in decode(source, body)[1].tool_calls if len(call.id) > 5]
+    for output in outputs(source, body, [CheckCalls(lambda call: False)]) if ids else ():
+        assert not any(re.search(rf"\b{re.escape(call_id)}", output) for call_id in ids)

@@ -1,0 +1,112 @@
+"""`Redact` is `re.sub`, however the text is cut, and holds back little."""
+
+import random
+import re
+from itertools import pairwise
+
+import pytest
+
+from deltawire import LimitExceeded, PartKind, Redact
+
+PATTERNS = [
+    *(r"[\w.]+@[\w.]+\w", "abc|a", "a|abc", "a+", "a*", "a*?", "a+?b", "a{2,3}", "(ab){2,}", ""),
+    *("^a", "a$", r"\Aa", r"a\Z", "$", "^", "(?m)^a.*$", r"\b", r"\B", r"\bab\b", r"\s+$"),
+    *("(?<=ab)c", "(?<!a)b", "a(?=bc)", "a(?!bc)", "(?=(a+))b?", "(?<=a(?=bc))b", "(?<=a$)"),
+    *(r"(\w+) \1", r"(a)?(?(1)b|c)", "(?s)a.*?c", "(?i)AB", "(?i:A)b", "a++b", "(?>ab|a)c"),
+    *("|a", "a|", r"(?a)\w+", r"\w+", "(?x) a b  # note", r"(?i:(a))\1", "a(?!)|b", r"(?<=^a)b"),
+]
+ALPHABET = "aaabbbc \n.@Aé\u0301"
+
+
+def random_pattern(rng, depth=3):
+    if not depth or rng.random() < 0.15:
+        return rng.choice([*"aabbc .^$", r"\w", r"\s", "[^a]", r"\b", r"\B", r"\Z", r"\n", r"\1"])
+    x, y = random_pattern(rng, depth - 1), random_pattern(rng, depth - 1)
+    repeat = rng.choice(["*", "+", "?", "{2}", "{1,3}"]) + rng.choice(["", "", "?"])
+    look = rng.choice(["=", "!", "<=", "<!", ">", "i:", "m:", "s:"])
+    forms = [x + y, x + y, f"(?:{x}|{y})", f"(?:{x}){repeat}", f"({x}){y}", f"(?{look}{x}){y}"]
+    return rng.choice(forms)
+
+
+def cut(text, rng):
+    count = rng.choice([0, 1, 3, len(text), 4 * len(text)])
+    marks = sorted({0, len(text), *(rng.randint(0, len(text)) for _ in range(count))})
+    return [text[start:stop] for start, stop in pairwise(marks)]
+
+
+def streamed(redact, pieces):
+    rewriter = redact.rewriter(PartKind.TEXT)
+    return "".join(map(rewriter.feed, pieces)) + rewriter.close()
+
+
+def compare(pattern, rng, texts):
+    groups = r"\1" if pattern.groups else ""
+    for replacement in ("", rf"<\g<0>{groups}>", lambda match: f"{match.groups()}{match[0]!r}"):
+        redact = Redact(pattern, replacement)
+        for _ in range(texts):
+            text = "".join(rng.choices(rng.choice([ALPHABET, "abc"]), k=rng.randint(1, 14)))
+            pieces = cut(text, rng)
+            assert streamed(redact, pieces) == pattern.sub(replacement, text), (pattern, pieces)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_equals_re_sub(pattern):
+    rng = random.Random(pattern)
+    for flags in (0, re.I | re.M | re.S):
+        compare(re.compile(pattern, flags), rng, 60)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_equals_re_sub_for_random_patterns(seed):
+    rng, tried = random.Random(seed), 0
+    while tried < 150:
+        try:
+            pattern = re.compile(random_pattern(rng), rng.choice([0, 0, re.I, re.M, re.S]))
+        except re.error:
+            continue
+        tried += 1
+        compare(pattern, rng, 10)
+
+
+@pytest.mark.parametrize("size", [1, 7, 700, 50_000])
+def test_long_texts_and_long_matches(size):
+    text = ("word " * 300 + "BEGIN" + "k\n" * 900 + "END") * 3 + " BEGIN never ends"
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    pattern = "(?s)BEGIN.*?END"
+    assert streamed(Redact(pattern, "[key]"), pieces) == re.sub(pattern, "[key]", text)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "shown"),
+    [
+        ("secret", "no match here", "no match here"),
+        ("secret", "a sec", "a "),
+        ("secret", "a secret!", "a #!"),
+        (r"[\w.]+@[\w.]+\w", "write to ada", "write to "),
+        ("(?s)<.*?>", "a <b> c", "a # c"),
+        (r"(\w+) \1", "one two, ", "one two, "),
+        (r"(?<=pin )\d+", "room 12", "room 12"),
+        (r"a(?=bc)", "xab", "x"),
+    ],
+)
+def test_holds_only_what_could_match(pattern, text, shown):
+    assert Redact(pattern, "#").rewriter(PartKind.TEXT).feed(text) == shown
+
+
+@pytest.mark.parametrize("limit", [10, 1000])
+def test_fails_past_the_bound(limit):
+    rewriter = Redact("<[^>]*>", "", max_held=limit).rewriter(PartKind.TEXT)
+    assert "".join(map(rewriter.feed, "ok <" + "x" * (limit - 1))) == "ok "
+    with pytest.raises(LimitExceeded, match=f"max_held={limit}"):
+        rewriter.feed("x")
+
+
+def test_mistakes_show_at_once():
+    with pytest.raises(re.error):
+        Redact("a", r"\2")
+    with pytest.raises(TypeError, match="bytes"):
+        Redact(b"a", "")
+    with pytest.raises(TypeError, match="replacement"):
+        Redact("a", None)
+    with pytest.raises(ValueError, match="max_held"):
+        Redact("a", "", max_held=0)
