@@ -95,6 +95,12 @@ class Translator(TranslatingEngine):
         return result if self._pipeline is None else self._pipeline.result(result)
 
     @property
+    def state(self) -> State:
+        """The stream's state, without the cost of building a result. A filter can fail it."""
+        ending = self._pipeline and self._pipeline.ending
+        return ending.state if ending else super().state
+
+    @property
     def error(self) -> ErrorInfo | None:
         """The failure that the client was sent: the upstream's, or the translation's own."""
         return self._encoder.error
