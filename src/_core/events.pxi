@@ -8,6 +8,16 @@ cdef class Event:
     def __reduce__(self):
         return reduce_record(self)
 
+    def as_dict(self):
+        """The fields as plain JSON values, with the class's name under "type"."""
+        return json_form(self)
+
+
+cdef object json_form(record):
+    # That module imports this one, and few programs need it.
+    from deltawire._model.json_form import as_dict
+    return as_dict(record)
+
 
 @cython.final
 @cython.trashcan(True)
@@ -169,6 +179,36 @@ cdef class ToolCallDropped(ToolCallEnded):
     @property
     def reason(self):
         return None if self.call is None else self.call.reason
+
+
+@cython.final
+@cython.no_gc
+@cython.dataclasses.dataclass
+cdef class FieldDelta(Event):
+    """More of the string at `path`, for display only. `index` is None outside a stream."""
+
+    path: tuple
+    text: str
+    index: int = None
+
+
+@cython.final
+@cython.trashcan(True)
+@cython.dataclasses.dataclass
+cdef class FieldCompleted(Event):
+    """The value at `path` is whole. It is for display only: its call may yet be dropped."""
+
+    path: tuple
+    value: object
+    index: int = None
+
+
+@cython.final
+@cython.dataclasses.dataclass
+cdef class FieldsDropped(Event):
+    """Take down every field of this part: its call was dropped, or its text is not whole JSON."""
+
+    index: cython.Py_ssize_t
 
 
 @cython.final

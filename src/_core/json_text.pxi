@@ -28,6 +28,16 @@ cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
     return p
 
 
+cdef inline const byte* skip_unescaped(const byte* p, const byte* end) noexcept:
+    """`skip_plain` for text known to be well formed, in which any other character passes too."""
+    while True:
+        p = skip_plain(p, end)
+        if p == end or p[0] < 0x80:
+            return p
+        while p < end and p[0] >= 0x80:
+            p += 1
+
+
 cdef inline int read_hex(const byte* p) noexcept:
     cdef int i, value = 0
     for i in range(4):
@@ -124,6 +134,34 @@ cdef const byte* check_float(const byte* p, const byte* end) noexcept:
     return p
 
 
+cdef object to_number(const byte* start, const byte* end):
+    """The value of a number of any length, as `json.loads` has it, or None if it is invalid."""
+    cdef const byte* digits = start + (start[0] == c'-')
+    cdef const byte* whole = skip_digits(digits, end, end - digits)
+    cdef const byte* p = whole
+    cdef long long small = 0
+    if p == NULL or (digits[0] == c'0' and p - digits > 1):
+        return None
+    if p == end and end - digits <= 18:
+        while digits < end:
+            small = small * 10 + (digits[0] - c'0')
+            digits += 1
+        return -small if start[0] == c'-' else small
+    if p < end and p[0] == c'.':
+        p = skip_digits(p + 1, end, end - p)
+    if p != NULL and end - p > 1 and p[0] | 0x20 == c'e':
+        p = skip_digits(p + (2 if p[1] in b"+-" else 1), end, end - p)
+    if p != end:
+        return None
+    literal = to_bytes(start, end - start)
+    if whole != end:
+        return float(literal)
+    try:
+        return int(literal)
+    except ValueError:  # Python limits an integer's digits, since converting them is quadratic
+        return None
+
+
 cdef inline byte* write_character(byte* out, int point) noexcept:
     cdef int trailing = 1 if point < 0x800 else 2 if point < 0x10000 else 3
     cdef int i
@@ -132,6 +170,16 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
         point >>= 6
     out[0] = <byte>(0xF80 >> trailing | point)
     return out + trailing + 1
+
+
+cdef inline int push_character(Buffer* buffer, int point) except -1:
+    reserve(buffer, 4)
+    if point < 0x80:
+        buffer.data[buffer.size] = <byte>point
+        buffer.size += 1
+    else:
+        buffer.size = write_character(buffer.data + buffer.size, point) - buffer.data
+    return 0
 
 
 cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) except -1:

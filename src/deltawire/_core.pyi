@@ -126,7 +126,8 @@ class Usage:
     @property
     def total_tokens(self) -> int | None: ...
 
-class Event: ...
+class Event:
+    def as_dict(self) -> dict[str, Any]: ...
 
 @final
 @dataclass
@@ -227,6 +228,25 @@ class ToolCallCompleted(ToolCallEnded):
 class ToolCallDropped(ToolCallEnded):
     @property
     def reason(self) -> DropReason: ...
+
+@final
+@dataclass
+class FieldDelta(Event):
+    path: tuple[str | int, ...]
+    text: str
+    index: int | None = None
+
+@final
+@dataclass
+class FieldCompleted(Event):
+    path: tuple[str | int, ...]
+    value: Any
+    index: int | None = None
+
+@final
+@dataclass
+class FieldsDropped(Event):
+    index: int
 
 @final
 @dataclass
@@ -396,3 +416,29 @@ class TranslatingEngine(Engine):
     def feed(self, chunk: Buffer, /) -> bytes: ...
     def close(self, error: BaseException | None = None) -> bytes: ...
     def fail(self, error: ErrorInfo, /) -> bytes: ...
+
+@final
+class PartialJSON(Exclusive):
+    def __new__(cls, *, limits: Limits | None = None) -> Self: ...
+    def feed(self, text: str, /) -> list[FieldDelta | FieldCompleted]: ...
+    def close(self) -> list[FieldDelta | FieldCompleted]: ...
+    @property
+    def value(self) -> Any: ...
+    @property
+    def state(self) -> State: ...
+    @property
+    def error(self) -> str | None: ...
+    @property
+    def offset(self) -> int | None: ...
+
+@final
+class PartView: ...
+
+@final
+class FieldViews(Exclusive):
+    def __new__(cls, limits: Limits | None, /) -> Self: ...
+    def follow(self, events: list[Event], /) -> list[Event]: ...
+
+@disjoint_base
+class FieldEngine(DecodingEngine):
+    def _show_fields(self, limits: Limits | None, /) -> None: ...

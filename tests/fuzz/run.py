@@ -26,6 +26,9 @@ def seed(folder):
     for number, (protocol, body) in enumerate(bodies):
         mode = PROTOCOLS.index(protocol) | number % 4 << 2
         (folder / f"seed-{number}").write_bytes(bytes([mode, 0]) + body)
+        (folder / f"seed-fields-{number}").write_bytes(bytes([mode | 0x40, 0]) + body)
+    text = r'{"a": [1, -2.5e3, true, null, "é\n\ud83d\ude00"], "a": {"b": false}}'
+    (folder / "seed-partial-json").write_bytes(b"\x50\x03" + text.encode())
     (folder / "seed-assembler").write_bytes(b'\x70\x000{"a\n1{}\n0{"a":1}\n1{"a":\n11}')
 
 

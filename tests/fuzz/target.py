@@ -2,6 +2,7 @@
 
 from deltawire import ArgumentsDelta, LimitExceeded, Limits, Tokenizer, ToolArgumentAssembler
 from tests.engine.invariants import check_decoding, check_translation
+from tests.fields.invariants import check_stream, check_text
 from tests.support import PROTOCOLS, frames, pieces
 
 TIGHT = Limits(
@@ -20,6 +21,10 @@ def run(data):
         check_assembler(body, limits)
     elif mode & 0x70 == 0x60:
         assert tokenize(chunks, limits) == tokenize([body], limits)
+    elif mode & 0x70 == 0x50:
+        check_text(pieces(body.decode(errors="surrogateescape"), size or 1), limits)
+    elif mode & 0x70 == 0x40:
+        check_stream(source, chunks, limits=limits)
     elif target < len(PROTOCOLS):
         check_translation(source, PROTOCOLS[target], chunks, limits=limits)
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from deltawire._core import Assembler, DecodingEngine, with_direct_feed
+from deltawire._core import Assembler, FieldEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.enums import Limits, ProtocolName
 from deltawire._model.replies.decoder import ProtocolDecoder
@@ -24,12 +24,13 @@ def _tag_keeping_detector(stream: Assembler) -> ProtocolDecoder:
 
 
 @with_direct_feed
-class Decoder(DecodingEngine):
+class Decoder(FieldEngine):
     """Decodes one stream, or one whole response. Omit the protocol to have it detected.
 
     With `keep_text=False` the result has calls, usage and the ending but no text, so memory stays
     constant. `shape_cache=False` sends every frame through Python and changes nothing but speed.
     `think_tags=False` leaves a `<think>` block that opens a Chat answer in its text.
+    `fields=True` adds the fields of each call's arguments, and of a JSON answer, as events.
     """
 
     __slots__ = ()
@@ -42,11 +43,14 @@ class Decoder(DecodingEngine):
         keep_text: bool = True,
         shape_cache: bool = True,
         think_tags: bool = True,
+        fields: bool = False,
     ) -> None:
         decoder = DetectingDecoder if protocol is None else PROTOCOLS[protocol].decoder
         self._attach(
             decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
         )
+        if fields:
+            self._show_fields(limits)
 
     @property
     def result(self) -> Result:

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     limits: Limits | None
     keep_text: bool
     think_tags: bool
+    fields: bool
     filters: "Sequence[Filter] | None"
     started_at: float | None
     on_summary: Callable[[Summary], object] | None
@@ -63,6 +64,7 @@ class Tracker:
         limits: Limits | None = None,
         keep_text: bool | None = None,
         think_tags: bool = True,
+        fields: bool = False,
         filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
         on_summary: Callable[[Summary], object] | None = None,
@@ -74,10 +76,20 @@ class Tracker:
                 if is_tap
                 else "filters compare whole texts, so they need keep_text=True"
             )
+        if fields and is_tap:
+            raise ValueError("a tap yields bytes, so it has no fields: use stream or astream")
         self.decoder: Decoder | FilteredDecoder = Decoder(
-            protocol, limits=limits, keep_text=keep_text, think_tags=think_tags
+            protocol,
+            limits=limits,
+            keep_text=keep_text,
+            think_tags=think_tags,
+            fields=fields and not filters,
         )
-        if filters:
+        if filters and fields:
+            from deltawire._engine.filters.fields import FilteredFieldDecoder
+
+            self.decoder = FilteredFieldDecoder(self.decoder, filters, limits)
+        elif filters:
             from deltawire._engine.filters import joints
 
             self.decoder = joints.FilteredDecoder(self.decoder, filters)

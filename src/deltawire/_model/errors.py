@@ -1,8 +1,9 @@
 """The whole exception tree, and the record that describes an upstream's failure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from deltawire._model.losses import Loss, LossCode
@@ -90,6 +91,25 @@ class StreamFailed(StreamError):
 
 class StreamDisconnected(StreamError):
     """The input ended, broke or timed out before the protocol's own end."""
+
+
+class InvalidAnswer(DeltawireError, ValueError):
+    """`result.parse` has no valid answer to give. For a mismatch, `problems` has each path."""
+
+    def __init__(
+        self,
+        reason: Literal["cut", "length", "refusal", "not_json", "mismatch"],
+        detail: str,
+        result: "Result",
+        problems: Sequence[str] = (),
+    ) -> None:
+        super().__init__(reason, detail, result, problems)
+        self.reason = reason
+        self.result = result
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        return f"the answer {self.args[1]}"
 
 
 class MalformedRequest(DeltawireError, ValueError):

@@ -1,12 +1,14 @@
 """Everything that a stream delivered."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from deltawire._core import Part, ToolCall, Usage
 from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.losses import Loss
+
+Model = TypeVar("Model")
 
 
 @dataclass(slots=True)
@@ -71,6 +73,25 @@ class Result:
     def dropped_calls(self) -> list[ToolCall]:
         """The calls that must not run, each with its `state`, `reason` and `raw_arguments`."""
         return [call for call in self._calls() if call.reason and not call.duplicate]
+
+    @overload
+    def parse(self, model: type[Model]) -> Model: ...
+    @overload
+    def parse(self, model: object) -> Any: ...
+    def parse(self, model: object) -> Any:
+        """The answer, validated against a JSON Schema or any type that pydantic takes.
+
+        Raises `InvalidAnswer` for a cut, a token limit, a refusal, other text or a mismatch.
+        """
+        from deltawire._model.answers import parse_answer
+
+        return parse_answer(self, model)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields and properties as plain JSON values, with "Result" under "type"."""
+        from deltawire._model.json_form import as_dict
+
+        return as_dict(self)
 
     def _joined(self, kind: PartKind) -> str:
         index = self.choice_index

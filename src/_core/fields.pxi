@@ -1,0 +1,139 @@
+# `fields=True`: a step over a stream's events that adds those of each part's JSON.
+#
+# It sees only events, so it can follow filters. The deltas of a call are never taken back: the
+# assembler holds a fragment while it may be a restatement, and drops a call that contradicts them.
+
+
+@cython.final
+cdef class PartView:
+    """The JSON of one part."""
+
+    cdef PartialJSON json
+    cdef bint shown  # some event of it has left
+
+
+@cython.final
+cdef class FieldViews(Exclusive):
+    """Follows the events of one stream."""
+
+    cdef object limits
+    cdef dict views  # by index; None for a part that is not JSON, or whose fields were dropped
+
+    def __cinit__(self, limits, /):
+        self.limits = limits
+        self.views = {}
+
+    def follow(self, list events not None, /):
+        """These events, with the field events that they bring among them."""
+        return self.extended(events)
+
+    cdef list extended(self, list events):
+        cdef list out = []
+        enter(self)
+        try:
+            for event in events:
+                if type(event) is ArgumentsDelta or type(event) is TextDelta:
+                    out.append(event)
+                    self.read(<Delta>event, out)
+                else:
+                    self.note(event, out)
+                    out.append(event)
+        finally:
+            leave(self)
+        return out
+
+    cdef inline int read(self, Delta delta, list out) except -1:
+        cdef PartView view
+        cdef Py_ssize_t known = len(out)
+        cdef object index = delta.index
+        cdef str text = delta.text
+        if text is None:
+            return 0
+        found = self.views.get(index, self)
+        view = self.begin(index, text) if found is self else <PartView>found
+        if view is None:
+            return 0
+        view.json.read(text, out)
+        if view.json.stage == FAILED:
+            del out[known:]
+            self.drop(index, out)
+        elif len(out) > known:
+            view.shown = True
+        return 0
+
+    cdef PartView begin(self, index, str text):
+        """Prose may well begin with a quote or a digit, so only an object or array is followed."""
+        cdef PartView view = None
+        opener = text.lstrip(" \t\r\n")[:1]
+        if not opener:
+            return None
+        if opener in "{[":
+            view = PartView.__new__(PartView)
+            view.json = PartialJSON(limits=self.limits)
+            view.json.index = index
+        self.views[index] = view
+        return view
+
+    cdef int note(self, event, list out) except -1:
+        if type(event) is ToolCallStarted:
+            if event.free_form:
+                self.views[event.index] = None
+        elif type(event) is ToolCallDropped:  # also after it had completed
+            self.drop(event.index, out)
+        elif type(event) is PartEnded:
+            self.drop_unless_whole(event.index, out)
+        elif type(event) is StreamEnded:
+            for index in list(self.views):
+                self.drop_unless_whole(index, out)
+            self.views.clear()
+        return 0
+
+    cdef int drop_unless_whole(self, index, list out) except -1:
+        cdef PartView view = self.views.get(index)
+        if view is not None and view.json.stage != COMPLETED:
+            self.drop(index, out)
+        return 0
+
+    cdef int drop(self, index, list out) except -1:
+        cdef PartView view = self.views.get(index)
+        self.views[index] = None
+        if view is not None and view.shown:
+            out.append(FieldsDropped(index))
+        return 0
+
+
+cdef class FieldEngine(DecodingEngine):
+    """A decoding engine that can add field events."""
+
+    cdef FieldViews views
+
+    def _show_fields(self, limits, /):
+        if self.views is None:
+            self.views = FieldViews(limits)
+
+    def feed(self, chunk, /):
+        """Return the events that this chunk brings. Nothing that an upstream sends can raise."""
+        # Calling the base's `feed` would cost every decoder a Python call for each chunk.
+        cdef bytes data = as_chunk(chunk)
+        self.enter()
+        try:
+            self.run(data)
+            return self.with_fields(self.assembler.take_events())
+        finally:
+            leave(self)
+
+    def close(self, error=None):
+        """End the input and return the last events. Pass the error if the transport broke."""
+        self.enter()
+        try:
+            self.finish(error)
+            return self.with_fields(self.assembler.take_events())
+        finally:
+            leave(self)
+
+    def fail(self, error, /):
+        """End the stream as failed for a cause outside its bytes, such as the HTTP status."""
+        return self.with_fields(DecodingEngine.fail(self, error))
+
+    cdef inline list with_fields(self, list events):
+        return events if self.views is None else self.views.extended(events)
