@@ -1,9 +1,13 @@
 """Reading a saved or piped response, with or without the headers that `curl -i` prints."""
 
 import re
+import sys
+from codecs import getincrementaldecoder
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from io import BufferedReader
+from itertools import chain
 
 from deltawire._model.diagnosis import read_error
 from deltawire._model.errors import ErrorInfo
@@ -33,9 +37,16 @@ class Recording:
             self._start = b"".join(body)
 
     def chunks(self) -> Iterator[bytes]:
-        """The body, each piece as soon as it can be read."""
-        yield self._start
-        while chunk := self.file.read1(1 << 16):
+        """The body, each piece as soon as it can be read. It says so if that is not UTF-8."""
+        check, is_text = getincrementaldecoder("utf-8")().decode, True
+        for chunk in chain([self._start], iter(partial(self.file.read1, 1 << 16), b"")):
+            try:
+                if is_text:
+                    check(chunk)
+            except UnicodeDecodeError:
+                # It is still read, since a server's one bad byte may be what is being looked for.
+                print("deltawire: the input is not UTF-8, which a stream must be", file=sys.stderr)
+                is_text = False
             yield chunk
 
     @property

@@ -2,58 +2,98 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from json import dumps
 from typing import Any
 
-from deltawire import Decoder, Part, PartKind, Result, State, ToolCall
+from deltawire import Decoder, Event, Part, PartKind, Result, State, StreamEnded, ToolCall
 from deltawire._core import Delta
 from deltawire._model.diagnosis import add_headers, request_id
 from deltawire._protocols import PROTOCOLS
-from deltawire.cli._io import open_input, printable
+from deltawire.cli._follow import LiveView
+from deltawire.cli._io import UsageError, open_input, printable
 from deltawire.cli._recording import Recording
 
 _PREVIEW_LENGTH = 400
 
+Row = tuple[str, str]
+
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a response body or `curl -i` output, or -")
-    parser.add_argument("--protocol", choices=PROTOCOLS, help="detected when omitted")
-    parser.add_argument("--json", action="store_true", help="print everything as one JSON object")
-    parser.add_argument("--full", action="store_true", help="do not shorten long text")
+    add = parser.add_argument
+    add("file", metavar="FILE", nargs="?", help="a response body or `curl -i` output, or -")
+    add("--protocol", choices=PROTOCOLS, help="detected when omitted")
+    add("--json", action="store_true", help="print everything as one JSON object")
+    add("--full", action="store_true", help="do not shorten long text")
+    add(
+        "--follow",
+        action="store_true",
+        help="show text and fields as they arrive, by default from standard input; "
+        "with --json, one event a line",
+    )
 
 
 def run(args: Namespace) -> int:
-    decoder = Decoder(args.protocol)
-    deltas: Counter[int] = Counter()
-    with open_input(args.file) as file:
+    if args.file is None and not args.follow:
+        raise UsageError("give a FILE, or - for standard input")
+    decoder = Decoder(args.protocol, fields=args.follow)
+    with open_input("-" if args.file is None else args.file) as file:
         recording = Recording(file)
-        if error := recording.http_error():
-            decoder.fail(error)
-        for chunk in recording.chunks():
-            deltas.update(event.index for event in decoder.feed(chunk) if isinstance(event, Delta))
-        deltas.update(event.index for event in decoder.close() if isinstance(event, Delta))
+        batches = _batches(decoder, recording)
+        if args.follow:
+            _follow(batches, args.json)
+        else:
+            deltas = Counter(e.index for batch in batches for e in batch if isinstance(e, Delta))
     result = decoder.result
-    if result.error:
-        add_headers(result.error, recording.headers)
-    if args.json:
+    if args.follow:
+        if not args.json:
+            _write_rows([*_opening(result, recording), *_ending(result)])
+    elif args.json:
         print(dumps(_report(result, recording, deltas), indent=2))
     else:
-        rows = _timeline(result, recording, deltas, None if args.full else _PREVIEW_LENGTH)
-        text = "".join(f"{label:<15} {printable(line)}\n" for label, line in rows)
-        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        parts = _parts(result, deltas, None if args.full else _PREVIEW_LENGTH)
+        _write_rows([*_opening(result, recording), *parts, *_ending(result)])
     return 0 if result.state is State.COMPLETED else 1
 
 
-def _timeline(
-    result: Result, recording: Recording, deltas: Counter[int], length: int | None
-) -> Iterator[tuple[str, str]]:
+def _batches(decoder: Decoder, recording: Recording) -> Iterator[list[Event]]:
+    def with_headers(events: list[Event]) -> list[Event]:
+        if events and isinstance(ending := events[-1], StreamEnded) and ending.error:
+            add_headers(ending.error, recording.headers)
+        return events
+
+    if error := recording.http_error():
+        yield with_headers(decoder.fail(error))
+    for chunk in recording.chunks():
+        yield with_headers(decoder.feed(chunk))
+    yield with_headers(decoder.close())
+
+
+def _follow(batches: Iterator[list[Event]], as_json: bool) -> None:
+    view = LiveView()
+    for events in batches:
+        _write("".join(dumps(e.as_dict()) + "\n" if as_json else view.show(e) for e in events))
+    _write(view.end_line())
+
+
+def _write_rows(rows: list[Row]) -> None:
+    _write("".join(f"{label:<15} {printable(line)}\n" for label, line in rows))
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def _opening(result: Result, recording: Recording) -> Iterator[Row]:
     if recording.status:
         yield "http", _facts(status=recording.status, request_id=request_id(recording.headers))
     yield "stream", _facts(protocol=result.protocol or "unknown", model=result.model, id=result.id)
+
+
+def _parts(result: Result, deltas: Counter[int], length: int | None) -> Iterator[Row]:
     for part in result.parts:
         text = part.text
         if length and len(text) > length:
@@ -61,6 +101,9 @@ def _timeline(
         yield f"[{part.index}] {part.kind}", _describe(part, deltas[part.index])
         if text:
             yield "", text
+
+
+def _ending(result: Result) -> Iterator[Row]:
     if usage := _facts(**_usage(result)):
         yield "usage", usage
     if result.quirks:
@@ -98,37 +141,7 @@ def _usage(result: Result) -> dict[str, Any]:
 
 
 def _report(result: Result, recording: Recording, deltas: Counter[int]) -> dict[str, Any]:
-    return {
-        "state": result.state,
-        "protocol": result.protocol,
-        "status": recording.status,
-        "request_id": request_id(recording.headers),
-        "id": result.id,
-        "model": result.model,
-        "text": result.text,
-        "reasoning": result.reasoning,
-        "refusal": result.refusal,
-        "tool_calls": [_call(call) for call in result.tool_calls],
-        "dropped_calls": [_call(call) for call in result.dropped_calls],
-        "stop_reason": result.stop_reason,
-        "raw_stop_reason": result.raw_stop_reason,
-        "usage": _usage(result),
-        "error": result.error and asdict(result.error),
-        "quirks": result.quirks,
-        "unknown_events": result.unknown_events,
-        "parts": [_part(part) | {"deltas": deltas[part.index]} for part in result.parts],
-        "native": result.native,
-    }
-
-
-def _call(call: ToolCall) -> dict[str, Any]:
-    names = ("id", "name", "namespace", "arguments", "raw_arguments", "state", "reason")
-    return {name: getattr(call, name) for name in names}
-
-
-def _part(part: Part) -> dict[str, Any]:
-    names = ("index", "kind", "raw_kind", "choice", "state", "text", "annotations", "logprobs")
-    fields = {name: getattr(part, name) for name in (*names, "native", "opaque")}
-    if part.audio:
-        fields["audio"] = b64encode(part.audio).decode()
-    return fields | _call(part) if isinstance(part, ToolCall) else fields
+    report = result.as_dict()
+    for part in report["parts"]:
+        part["deltas"] = deltas[part["index"]]
+    return report | {"status": recording.status, "request_id": request_id(recording.headers)}
