@@ -16,6 +16,7 @@ TYPES = [v for v in vars(_core).values() if isinstance(v, type) and v.__module__
 FUNCTIONS = [v for v in vars(_core).values() if type(v) is type(len)]
 DUNDERS = ("__init__", "__eq__", "__repr__", "__hash__", "__reduce__")
 TEXTS = ["", " ", "{}", '{"a":', '{"a":1}', "1}", "é🙂", "\ud83d", "\ude00", "text", "completed"]
+TEXTS += ['["a', '",[', "]", "\\ud8", "3d\\", "-1e", "tr"]
 FRAME = sse(chunk({"content": "a"}))
 
 
@@ -57,7 +58,9 @@ class Round:
         for call in calls[rng.randrange(2) :]:
             stream.identify(call, "c", "f")
         self.stream, self.parts = stream, [*calls, stream.open(deltawire.PartKind.TEXT, "text")]
+        self.json, self.views = _core.PartialJSON(), _core.FieldViews(None)
         self.objects = [
+            *(self.json, self.views, deltawire.Decoder(fields=True)),
             *self.parts,
             *(
                 stream,
@@ -90,7 +93,8 @@ class Round:
             return None
         self.depth += 1
         try:
-            return self.rng.choice([self.member, self.member, self.plausible, self.other])()
+            steps = [self.member, self.member, self.plausible, self.fields, self.other]
+            return self.rng.choice(steps)()
         except Exception:
             return None
         finally:
@@ -113,6 +117,18 @@ class Round:
         method = self.rng.choice([stream.append] * 6 + [stream.restate] * 2 + [stream.finish])
         return method(part, self.rng.choice(TEXTS))
 
+    def fields(self):
+        """Feeds JSON, and changes the live value under the reader."""
+        text = self.rng.choice(TEXTS)
+        if self.json.error:
+            self.json = _core.PartialJSON()
+        self.json.feed(self.rng.choice([text, Text(text)]))
+        self.views.follow([_core.TextDelta(self.rng.randrange(9), text), self.value()])
+        value = self.json.value
+        if isinstance(value, list | dict) and self.rng.random() < 0.3:
+            value.clear()
+            value[slice(0) if isinstance(value, list) else Reentrant(self.step)] = [self.value()]
+
     def other(self):
         pickled = lambda value: pickle.loads(pickle.dumps(value))  # noqa: E731
         target = self.rng.choice([*TYPES, *FUNCTIONS, pickled, copy.copy, copy.deepcopy])
@@ -134,6 +150,9 @@ def free_deep_nests():
         partial(_core.ToolCallStarted, 0, "", "", "", False, 0),
         partial(_core.Frame, "", b"", ""),
         lambda inner: _core.ToolCall("", "", inner, raw_arguments=""),
+        partial(_core.FieldCompleted, ()),
+        partial(_core.FieldDelta, (), ""),
+        lambda inner: _core.FieldDelta((inner,), ""),
         _core.StreamEnded,
         _core.Usage,
     ):
