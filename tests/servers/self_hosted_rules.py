@@ -129,7 +129,7 @@ LLAMA_CPP = Server(
     llama_error,
     (
         # Qwen 3.5's template: github.com/ggml-org/llama.cpp/issues/20733. The server reads
-        # `developer` as `system`.
+        # `developer` as `system`. Some builds, 9222 among them, answer 400 instead.
         Rule(
             r.later_system,
             "\n------------\nWhile executing CallExpression at line 85, column 32 in source:\n"
@@ -149,6 +149,9 @@ LLAMA_CPP = Server(
         Rule(
             r.when(lambda b: [m["role"] for m in b["messages"][-2:]] == ["assistant"] * 2),
             "Cannot have 2 or more assistant messages at the end of the list.",
+        ),
+        Rule(
+            r.each_call(r.has_broken_arguments), "Failed to parse tool call arguments as JSON", 500
         ),
         Rule(r.when(lambda body: body.get("tool_choice") == "any"), "Invalid tool_choice: any"),
         # github.com/ggml-org/llama.cpp/issues/26535
