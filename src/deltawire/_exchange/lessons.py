@@ -1,0 +1,59 @@
+"""Changes to a profile that refusals have called for, and the memory of those that worked."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from deltawire._model.requests.profile import Profile
+
+MAX_MODELS = 1024
+# Seconds. A server may be upgraded, or come to run another model under the same name.
+LIFETIME = 3600.0
+
+Changes = Mapping[str, Any]  # values for keys of `Profile`
+_NO_PROFILE = Profile()
+
+
+def combined(earlier: Changes, later: Changes) -> Changes:
+    """Both sets of changes. A ceiling only falls, and rejected fields add up."""
+    both = {**earlier, **later}
+    if ceiling := earlier.get("max_output_tokens"):
+        both["max_output_tokens"] = min(ceiling, both["max_output_tokens"])
+    if rejected := earlier.get("rejected_fields"):
+        both["rejected_fields"] = tuple(dict.fromkeys((*rejected, *both["rejected_fields"])))
+    if budgets := earlier.get("thinking_budgets"):
+        both["thinking_budgets"] = {**both["thinking_budgets"], **budgets}
+    return both
+
+
+def corrected(profile: Profile | None, changes: Changes) -> Profile:
+    """The profile with the changes made."""
+    profile = profile or _NO_PROFILE
+    return replace(profile, **combined({key: getattr(profile, key) for key in changes}, changes))
+
+
+class Lessons:
+    """What has been learned of each upstream's models.
+
+    Threads can share it with no lock: each step is one operation on a dict, and a race can only
+    lose a lesson, which the next refusal teaches again.
+    """
+
+    __slots__ = ("_known",)
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[Changes, float]] = {}
+
+    def recall(self, model: Hashable, now: float) -> Changes:
+        changes, expiry = self._known.get(model, ({}, now))
+        return changes if now < expiry else {}
+
+    def remember(self, model: Hashable, changes: Changes, now: float) -> None:
+        known = self._known
+        earlier, expiry = known.pop(model, ({}, now))
+        if now >= expiry:
+            earlier, expiry = {}, now + LIFETIME
+        known[model] = combined(earlier, changes), expiry
+        # Clients choose the names, so there is no end to them.
+        for oldest in list(known)[:-MAX_MODELS]:
+            known.pop(oldest, None)

@@ -1,0 +1,67 @@
+"""The fields of a request, in any of the protocols, that a correction may change."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from deltawire._model.enums import ProtocolName
+from deltawire._model.replies.decoder import as_object
+from deltawire._model.requests.neutral import Json
+
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+# For each of Chat's two names for the output limit, the other.
+OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+# Without these, the model is asked the same thing and may do the same things.
+_BOOKKEEPING = (
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    *("metadata", "client_metadata", "user", "safety_identifier", "service_tier"),
+    *("verbosity", "text.verbosity", "reasoning.summary", "prediction"),
+)
+_HINTS = (
+    *_BOOKKEEPING,
+    *("store", "stream_options", "parallel_tool_calls"),
+    *("reasoning_effort", "reasoning.effort", "reasoning", "output_config.effort", "thinking"),
+    *("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"),
+)
+
+# Whether a body has the server fetch something, so that a third party's words can be in an error.
+names_url = re.compile(rb'(?i)url":"\s*http').search
+
+
+def output_limit(body: Json) -> int | None:
+    """The most tokens that the body asks for."""
+    return max((body[name] for name in LIMIT_FIELDS if type(body.get(name)) is int), default=None)
+
+
+def needs_limit(protocol: ProtocolName) -> bool:
+    """Whether a request without an output limit is invalid."""
+    return protocol == "messages"
+
+
+def hints_called(word: str, body: Json) -> Iterator[str]:
+    """The body's hints that a server may mean by a word in lower case. xAI drops underscores."""
+    for name in _HINTS:
+        spellings = (name, name.replace("_", ""), name.partition(".")[2])
+        if word in spellings and (value := _value(body, name)) is not None:
+            # To forbid parallel calls is a demand, and no hint.
+            if name != "parallel_tool_calls" or value is True:
+                yield name
+
+
+def bookkeeping_in(body: Json) -> list[str]:
+    """The body's fields that matter least."""
+    return [name for name in _BOOKKEEPING if _value(body, name) is not None]
+
+
+def holds_for_all(name: str, body: Json) -> bool:
+    """Whether a server's refusal of this hint is a reason to take it from other requests too."""
+    if name == "store":
+        return body[name] is False  # One that only cannot store must still be told not to.
+    # OpenAI refuses the first two only together with reasoning.
+    return name not in ("temperature", "top_p", "parallel_tool_calls")
+
+
+def _value(body: Json, name: str) -> Any:
+    outer, _, inner = name.partition(".")
+    return as_object(body.get(outer)).get(inner) if inner else body.get(outer)
