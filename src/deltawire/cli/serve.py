@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--protocol", choices=PROTOCOLS, help="what --upstream speaks")
     add("--model", help="the model to ask --upstream for (default: the client's)")
-    add("--profile", metavar="TOML", help="a file of profile keys for --upstream")
+    add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     add("--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable")
     add(
         "--host",
@@ -150,13 +150,12 @@ def _from_file(args: argparse.Namespace) -> "Config":
 
 def _from_flags(args: argparse.Namespace) -> "Config":
     from deltawire.gateway import Config, Route, Upstream
-    from deltawire.gateway._toml import read_toml
-    from deltawire.requests import Profile
+    from deltawire.requests import load_profile
 
     if args.protocol is None:
         raise UsageError(f"--upstream needs --protocol, one of {', '.join(PROTOCOLS)}")
     with blaming("profile"):
-        profile = Profile.from_dict(read_toml(args.profile) if args.profile else {})
+        profile = load_profile(args.profile) if args.profile else None
     upstream = Upstream(
         args.upstream,
         args.protocol,

@@ -245,7 +245,6 @@ class _Reply(CallbackDriver):
 
     def _finish(self, is_whole: bool, bug: Exception | None) -> None:
         client, request, exchange = self._client, self.request, self.exchange
-        client.service.drivers.discard(self)
         try:
             if bug:
                 logger.error("Exception in the gateway", exc_info=bug)
@@ -256,6 +255,7 @@ class _Reply(CallbackDriver):
             client.end_reply(is_whole and request.keeps_alive)
             client.service.report(exchange, request.path)
         finally:
+            client.service.drivers.discard(self)
             if not is_whole:
                 self._transport.abort()
 

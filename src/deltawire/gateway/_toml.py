@@ -8,23 +8,23 @@ from typing import Any
 from deltawire._exchange.routing import NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.requests.policy import check_codes
-from deltawire._model.requests.profile import Profile
-from deltawire._model.settings import NUMBER, TABLE, TABLES, TEXT, TEXTS, blaming, check_table
+from deltawire._model.settings import NUMBER, TABLE, TABLES, TEXT, TEXTS, Rule, blaming, check_table
 from deltawire.gateway._config import Config, client_keys_in
 
 Table = dict[str, Any]
 
+_PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
 _FILE = {"routes": TABLES, "hosts": TEXTS}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
-_UPSTREAM |= {"profile": TABLE, "allow": TEXTS}
+_UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS}
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a file of routes. A mistake raises a ValueError that names its key or line."""
-    table = read_toml(path)
+    table = tomllib.loads(Path(path).read_text("utf-8-sig"))
     check_table(table, _FILE, "routes")
     routes = []
     for index, entry in enumerate(table.pop("routes")):
@@ -39,11 +39,6 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return Config(routes, **table)
 
 
-def read_toml(path: str | os.PathLike[str]) -> Table:
-    """A TOML file, with or without a BOM."""
-    return tomllib.loads(Path(path).read_text("utf-8-sig"))
-
-
 def _route(table: Table) -> Route:
     check_table(table, _ROUTE, "model", "upstreams")
     with blaming("allow"):
@@ -52,8 +47,6 @@ def _route(table: Table) -> Route:
     for index, entry in enumerate(table["upstreams"]):
         with blaming(f"upstreams[{index}]"):
             check_table(entry, _UPSTREAM, "url", "protocol")
-            with blaming("profile"):
-                entry["profile"] = Profile.from_dict(entry.get("profile", {}))
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             upstreams.append(Upstream(**entry))
     return Route(table["model"], upstreams)
