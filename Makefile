@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The peers pin versions of their own, so the benchmarks get a separate environment.
 BENCH := .venv-bench
-PEERS := llm-rosetta elkpi-oxa 'litellm[proxy]'
+PEERS := llm-rosetta elkpi-oxa 'litellm[proxy]' nemo-switchyard==0.3.0 tensorzero==2026.6.0
 REPORT ?= docs/benchmarks
 FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
@@ -25,7 +25,7 @@ lint: $(DEV)
 	PATH="$(BIN):$$PATH" cython-lint src/_core/*
 
 bench: $(BENCH)/.built $(BENCH)/.peers
-	$(BENCH)/bin/python -m pytest -q benchmarks --benchmark-quiet --report $(REPORT) $(ARGS)
+	scripts/loopback.sh $(BENCH)/bin/python -m pytest -q benchmarks --benchmark-quiet --report $(REPORT) $(ARGS)
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -O1 -g
 SANITIZED := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc

@@ -11,7 +11,15 @@ from pathlib import Path
 
 PACKAGES = (
     *("deltawire", "orjson", "httpx-sse", "openai", "anthropic", "llm-rosetta", "elkpi-oxa"),
-    *("litellm", "aiohttp", "uvicorn", "jsonschema", "jsonschema-rs"),
+    *(
+        "litellm",
+        "nemo-switchyard",
+        "tensorzero",
+        "aiohttp",
+        "uvicorn",
+        "jsonschema",
+        "jsonschema-rs",
+    ),
 )
 HEADLINES = (
     ("Framing", "httpx-sse", 10),
@@ -25,7 +33,9 @@ class Row:
     topic: str
     case: str
     unit: str
-    costs: dict  # seconds per unit for each contender; None for an absent peer
+    costs: (
+        dict  # each contender's seconds per unit, or bytes per open stream; None for an absent peer
+    )
     targets: dict
 
 
@@ -36,10 +46,14 @@ def duration(seconds):
     return f"{seconds * 1e9:.0f} ns"
 
 
+def size(count):
+    return f"{count / 1000:.0f} KB"
+
+
 def cells(row):
     """One line of the table for each baseline."""
-    ours = row.costs["deltawire"]
-    own = [row.case, f"{duration(ours)}/{row.unit}"]
+    ours, shown = row.costs["deltawire"], size if row.unit == "open stream" else duration
+    own = [row.case, f"{shown(ours)}/{row.unit}"]
     if len(row.costs) == 1:
         yield [*own, "", "", "", ""]
     for name, cost in row.costs.items():
@@ -50,7 +64,7 @@ def cells(row):
         else:
             ratio, target = cost / ours, row.targets.get(name)
             verdict = f"{target:.3g}x {'met' if ratio >= target else 'MISSED'}" if target else ""
-            yield [*own, name, duration(cost), f"{ratio:.{2 if ratio < 10 else 1}f}x", verdict]
+            yield [*own, name, shown(cost), f"{ratio:.{2 if ratio < 10 else 1}f}x", verdict]
         own = ["", ""]
 
 
