@@ -69,7 +69,9 @@ def test_a_call_is_run_and_answered(box, converse, protocol):
     replies = says(REFUND_A, protocol=protocol), says(text="Done.", protocol=protocol)
     transcript, (first, second) = converse(*replies, protocol=protocol, api_key="key")
     assert (transcript.text, paid, errors(transcript.outcomes)) == ("Done.", ["A"], [None])
-    assert first.json == REQUESTS[protocol] | {"stream": True, "tools": box.definitions(protocol)}
+    added = {"stream": True, "tools": box.definitions(protocol)}
+    added |= {"stream_options": {"include_usage": True}} if protocol == "chat" else {}
+    assert first.json == REQUESTS[protocol] | added
     assert (first.headers["x-api-key"] or first.headers["authorization"]) in ("key", "Bearer key")
     assert second.body.count(transcript.outcomes[0].id.encode()) == 2
     assert "Done." in json.dumps(transcript.request)

@@ -1,16 +1,16 @@
 """What became of one call, and of a whole tool loop, for the caller and for the model."""
 
-import json
-from collections.abc import Set
 from dataclasses import dataclass, field
-from decimal import Decimal
 from enum import StrEnum
-from pathlib import PurePath
 from typing import Any
 
-from deltawire._core import ToolCall, dumps, loads
+from deltawire._core import ToolCall, Usage, dumps
 from deltawire._model.enums import State, StopReason
+from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
+from deltawire._model.tool_values import as_parts, encode
+
+_COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
 class Failure(StrEnum):
@@ -59,33 +59,16 @@ class Outcome:
         return self.error is None
 
     @property
-    def content(self) -> str:
-        """The text for the model: a string value as it is, and anything else as JSON."""
+    def parts(self) -> list[str | Media]:
+        """What the model gets: a string or `Media` as it is, and anything else as JSON."""
         if self.error is not None:
-            return dumps({"error": {"code": self.error, "message": self.message}}).decode()
-        encoded = self._json or encode(self.value)
-        return str(loads(encoded)) if encoded.startswith(b'"') else encoded.decode()
+            return [dumps({"error": {"code": self.error, "message": self.message}}).decode()]
+        return as_parts(self._json or encode(self.value))
 
-
-def encode(value: object) -> bytes:
-    """A tool's value as JSON. Raises TypeError or ValueError for one that has no such form."""
-    try:
-        return dumps(value)
-    except TypeError:
-        return dumps(json.loads(json.dumps(value, default=_plain)))
-
-
-def _plain(value: Any) -> object:
-    # No fallback to repr(), which would hand the model whatever an object holds.
-    if isinstance(value, Decimal | PurePath):
-        return str(value)
-    if isinstance(value, Set):
-        return list(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__ if name[0] != "_"}
-    return loads(dumps(value))
+    @property
+    def content(self) -> str:
+        """The text of `parts`, in which media are only named."""
+        return "\n".join([p if isinstance(p, str) else f"[{p.kind}]" for p in self.parts])
 
 
 @dataclass(slots=True)
@@ -100,6 +83,15 @@ class Transcript:
     def result(self) -> Result:
         """The last response. `results` has them all, with those that were retried."""
         return self.results[-1]
+
+    @property
+    def usage(self) -> Usage:
+        """The sums over all responses, retried ones too. A count that none stated is None."""
+        sums: dict[str, Any] = {}
+        for name in (f"{count}_tokens" for count in _COUNTS):
+            if counts := [n for r in self.results if (n := getattr(r.usage, name)) is not None]:
+                sums[name] = sum(counts)
+        return Usage(**sums)
 
     @property
     def text(self) -> str:
@@ -120,4 +112,5 @@ class Halt(StrEnum):
     INCOMPLETE = "incomplete"
     DROPPED_CALLS = "dropped_calls"
     CLIENT_ITEM = "client_item"
+    FORCED_CALL_MISSING = "forced_call_missing"
     MAX_TURNS = "max_turns"

@@ -5,15 +5,23 @@ from typing import NamedTuple, Protocol
 
 from deltawire._core import Part
 from deltawire._model.replies.decoder import Json
+from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.policy import _spell
 
 
 class Answer(NamedTuple):
     """The result of one call, as the model is to see it."""
 
     call_id: str
-    content: str
+    content: str | list[Json]  # a list is in the protocol's own form
     is_error: bool
     free_form: bool
+    attachments: Sequence[Json] = ()  # messages to follow, with what a result cannot hold
+
+
+def not_strict(tool: str, at: Path, problem: str) -> ValueError:
+    """The error for a schema that a provider would refuse in a strict tool."""
+    return ValueError(f"{tool} cannot be strict, since {_spell(('schema', at))} {problem}")
 
 
 class Turns(Protocol):
@@ -30,8 +38,11 @@ class Turns(Protocol):
 
     def name_of(self, definition: Json, /) -> str | None: ...
 
-    def replayable(self, request: Json, /) -> Json:
-        """The fields that make the response to a request fit to be sent back."""
+    def for_loop(self, request: Json, /) -> Json:
+        """The fields that make a streamed response state its usage, and fit to be sent back."""
+
+    def results_in(self, history: list[Json], /) -> tuple[list[str | list[Json]], list[Json]]:
+        """The content of each result in a history of one turn's calls, and their attachments."""
 
     def follow(
         self, request: Json, response: Json, answers: Sequence[Answer], chain: bool, /

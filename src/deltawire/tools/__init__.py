@@ -2,6 +2,7 @@
 
 from deltawire._model.errors import LedgerError, LoopStopped, ToolError, TurnIncomplete
 from deltawire._model.outcome import Failure, Halt, Outcome, Transcript
+from deltawire._model.requests.neutral import Media
 from deltawire.stores import StoreError
 from deltawire.tools._ledger import Entry, Ledger, Status
 from deltawire.tools._loop import LoopEvent, ToolLoop
@@ -17,6 +18,7 @@ __all__ = [
     "LedgerError",
     "LoopEvent",
     "LoopStopped",
+    "Media",
     "Outcome",
     "Retrying",
     "Status",

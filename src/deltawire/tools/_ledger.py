@@ -13,7 +13,8 @@ from typing import Any
 
 from deltawire._core import dumps, loads
 from deltawire._model.errors import LedgerError
-from deltawire._model.outcome import Failure, encode
+from deltawire._model.outcome import Failure
+from deltawire._model.tool_values import decode, encode
 from deltawire.stores import Store, StoreError
 from deltawire.tools._execution import is_running
 
@@ -54,7 +55,7 @@ class Entry:
 
     @property
     def value(self) -> Any:
-        return None if self.result is None else loads(self.result)
+        return None if self.result is None else decode(self.result.encode())
 
     @property
     def settled(self) -> bool:

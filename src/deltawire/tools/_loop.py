@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -12,7 +12,7 @@ from contextlib import (
     nullcontext,
 )
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 import httpx
@@ -31,7 +31,7 @@ from deltawire._model.result import Result
 from deltawire._model.settings import POSITIVE, at_least, check, optional
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._run import Runner
-from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish
+from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish_each
 from deltawire.tools._toolbox import Toolbox
 from deltawire.tools._turns import check_chain, turns_of
 
@@ -39,6 +39,13 @@ LoopEvent = Event | Outcome | Retrying | Transcript
 Request = Mapping[str, Any]
 
 _TIMEOUT = httpx.Timeout(IDLE_TIMEOUT, connect=10.0)
+
+
+class HttpClient(Protocol):
+    """A client of httpx or httpx2, sync or async."""
+
+    @property
+    def stream(self) -> Callable[..., Any]: ...
 
 
 class ToolLoop:
@@ -58,7 +65,7 @@ class ToolLoop:
         *,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        client: httpx.Client | httpx.AsyncClient | None = None,
+        client: HttpClient | None = None,
         chain: bool = False,
         max_turns: int = 10,
         max_retries: int = 2,
@@ -109,14 +116,15 @@ class ToolLoop:
         return aclosing(self._async_events(self._begin(request, CONCURRENT, scope, context)))
 
     def _begin(self, request: Request, runtime: Runtime, scope: str, context: Any) -> LoopState:
-        wanted = httpx.Client if runtime is BLOCKING else httpx.AsyncClient
-        if not isinstance(self._client, wanted | None):
-            raise TypeError(f"this method needs the client to be an httpx.{wanted.__name__}")
+        wanted = "Client" if runtime is BLOCKING else "AsyncClient"
+        kinds = [kind.__name__ for kind in type(self._client).__mro__]
+        if self._client is not None and wanted not in kinds:
+            raise TypeError(f"this method needs the client to be an httpx.{wanted}, or httpx2's")
         if self._chain:
             check_chain(self._protocol, request)
         turns = turns_of(self._protocol)
         first = {**request, "stream": True}
-        first |= turns.replayable(first)
+        first |= turns.for_loop(first)
         given = list(request.get("tools") or ())
         names = {turns.name_of(definition) for definition in given}
         own = [
@@ -141,7 +149,7 @@ class ToolLoop:
                 with closing(drive(exchange, partial(send, client))) as outputs:
                     for output in outputs:
                         yield from output if isinstance(output, list) else ()
-                yield from finish(state.advance(_result(exchange)))
+                yield from finish_each(state.advance(_result(exchange)))
 
     async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
         given: Any = self._client
@@ -153,8 +161,9 @@ class ToolLoop:
                     async for output in outputs:
                         for event in output if isinstance(output, list) else ():
                             yield event
-                for notice in await state.advance(_result(exchange)):
-                    yield notice
+                async with aclosing(state.advance(_result(exchange))) as notices:
+                    async for notice in notices:
+                        yield notice
 
 
 def _result(exchange: Exchange) -> Result:

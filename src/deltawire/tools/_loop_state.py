@@ -1,8 +1,11 @@
 """What a tool loop does after each response. It sends nothing, so both drivers share it."""
 
 import random
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass
 
+from deltawire._core import Part
 from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._model.errors import LoopStopped
 from deltawire._model.outcome import Halt, Outcome, Transcript
@@ -40,33 +43,61 @@ class LoopState:
     turns: int = 0
     retries: int = 0
 
-    async def advance(self, result: Result) -> list[Outcome | Retrying | Transcript]:
-        """Act on a response, and return the events for the caller."""
-        transcript, turns = self.transcript, turns_of(self.protocol)
+    async def advance(
+        self, result: Result
+    ) -> AsyncGenerator[Outcome | Retrying | Transcript, None]:
+        """Act on a response, and yield the events for the caller."""
+        transcript, calls = self.transcript, result.tool_calls
         transcript.results.append(result)
-        if result.state is not State.COMPLETED:
-            return [self._retry(result, Halt.UPSTREAM, str(result.error))]
-        if result.stop_reason not in RUNNABLE_STOPS:
-            raise self._stopped(Halt.INCOMPLETE, f"the stop reason is {result.stop_reason}")
-        calls = result.tool_calls
-        if result.dropped_calls or (result.stop_reason is StopReason.TOOL_CALLS and not calls):
-            # The calls that did arrive may depend on the lost one, so none of them runs.
-            return [self._retry(result, Halt.DROPPED_CALLS, "a tool call was cut or invalid")]
-        if items := turns.client_items([p for p in result.parts if p.kind is PartKind.NATIVE]):
-            raise self._stopped(Halt.CLIENT_ITEM, f"it cannot act on an item of type {items[0]!r}")
+        if retrying := self._judge(result):
+            yield retrying
+            return
         self.turns += 1
         self.retries, self.delay = 0, 0.0
         self.finished = not calls and result.stop_reason is not StopReason.PAUSE
         if not self.finished and self.turns == self.bounds.max_turns:
             raise self._stopped(Halt.MAX_TURNS, f"the model was not done after {self.turns} turns")
-        outcomes = await self.runner.run(calls, self.protocol)
+        by_call: dict[int, Outcome] = {}
+        async with aclosing(self.runner.stream(calls, self.protocol)) as running:
+            async for outcome in running:
+                by_call[id(outcome.call)] = outcome
+                yield outcome
+        outcomes = [by_call[id(call)] for call in calls]
         transcript.outcomes += outcomes
         request = next_request(transcript.request, result, outcomes, chain=self.chain)
-        if calls and request.get("tool_choice"):
+        if request.get("tool_choice") and (calls or _native_parts(result)):
             # A choice that forces a call would force it again on every turn.
-            request["tool_choice"] = turns.unforced(request["tool_choice"])
+            request["tool_choice"] = turns_of(self.protocol).unforced(request["tool_choice"])
         transcript.request = request
-        return [transcript] if self.finished else [*outcomes]
+        if self.finished:
+            yield transcript
+
+    def _judge(self, result: Result) -> Retrying | None:
+        """None for a response to act on. Raises `LoopStopped` for one that ends the loop."""
+        if result.state is not State.COMPLETED:
+            return self._retry(result, Halt.UPSTREAM, str(result.error))
+        if result.stop_reason not in RUNNABLE_STOPS:
+            raise self._stopped(Halt.INCOMPLETE, f"the stop reason is {result.stop_reason}")
+        promises_calls = result.stop_reason is StopReason.TOOL_CALLS
+        if result.dropped_calls or (promises_calls and not result.tool_calls):
+            # The calls that did arrive may depend on the lost one, so none of them runs.
+            return self._retry(result, Halt.DROPPED_CALLS, "a tool call was cut or invalid")
+        if items := turns_of(self.protocol).client_items(_native_parts(result)):
+            raise self._stopped(Halt.CLIENT_ITEM, f"it cannot act on an item of type {items[0]!r}")
+        if self._lacks_forced_call(result):
+            raise self._stopped(
+                Halt.FORCED_CALL_MISSING, "the call that tool_choice forces did not come"
+            )
+        return None
+
+    def _lacks_forced_call(self, result: Result) -> bool:
+        turns, choice = turns_of(self.protocol), self.transcript.request.get("tool_choice")
+        if not choice or turns.unforced(choice) == choice or result.stop_reason is StopReason.PAUSE:
+            return False
+        name = turns.name_of(choice) if isinstance(choice, dict) else None
+        # A native part may be the call of a hosted tool that was forced.
+        came = any(name in (None, call.name) for call in result.tool_calls)
+        return not (came or _native_parts(result))
 
     def _retry(self, result: Result, reason: Halt, detail: str) -> Retrying:
         error, turns = result.error, turns_of(self.protocol)
@@ -90,3 +121,7 @@ class LoopState:
 
     def _stopped(self, reason: Halt, detail: str) -> LoopStopped:
         return LoopStopped(reason, detail, self.transcript)
+
+
+def _native_parts(result: Result) -> list[Part]:
+    return [part for part in result.parts if part.kind is PartKind.NATIVE]

@@ -1,43 +1,33 @@
 """Running the calls of one turn: check, authorise, claim, call and record."""
 
-import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
 from deltawire._core import ToolCall, dumps, rounded_loads
+from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import ToolError
-from deltawire._model.outcome import Failure, Outcome, encode
+from deltawire._model.outcome import Failure, Outcome
+from deltawire._model.tool_values import encode
 from deltawire.stores import StoreError
 from deltawire.tools._execution import Execution
+from deltawire.tools._failures import failed, logger, showable
 from deltawire.tools._ledger import Entry, Ledger, Status, arguments_digest, idempotency_key
 from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
 from deltawire.tools._tool import RegisteredTool
 
-logger = logging.getLogger("deltawire.tools")
+Report = Callable[[Outcome], None]
 
 RETRY_SECONDS = 0.1
 RECORD_ATTEMPTS = 3
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.002, 0.1
 MAX_OVERDUE_THREADS = 32
 
-_MESSAGES = {
-    Failure.UNKNOWN_TOOL: "There is no tool of this name.",
-    Failure.DENIED: "This call is not permitted.",
-    Failure.BUSY: "Not run: the tool is stuck on earlier calls.",
-    Failure.TIMEOUT: "The tool did not answer in time.",
-    Failure.EXCEPTION: "The tool failed.",
-    Failure.RESULT_WITHHELD: "The tool ran, but its result cannot be shown. Do not repeat it.",
-    Failure.KEY_CONFLICT: "Not run: this operation was already requested with other arguments.",
-    Failure.STORE_UNAVAILABLE: "Not run now: the record of calls is unavailable.",
-    Failure.IN_DOUBT: "It is in doubt whether this call took effect. Do not repeat it.",
-    Failure.SKIPPED: "Not run now: an earlier call in this turn is unsettled.",
-}
 _EDITED = "call.arguments was changed, but a tool gets only the arguments that the model wrote"
 # After these a later effect could overtake the earlier one, so it does not run.
 _UNSETTLED = (Failure.IN_DOUBT, Failure.STORE_UNAVAILABLE)
@@ -56,6 +46,13 @@ class Rules:
 
 
 @dataclass(slots=True)
+class _Turn:
+    protocol: ProtocolName | None
+    seen: Counter[tuple[str, str]] | None = None  # identical calls with side effects so far
+    is_halted: bool = False
+
+
+@dataclass(slots=True)
 class Runner:
     """Runs the turns of one scope."""
 
@@ -71,30 +68,62 @@ class Runner:
         if not isinstance(self.scope, str) or not self.scope:
             raise ValueError("scope must be a string that names one caller's one request")
 
-    async def run(self, calls: list[ToolCall], protocol: str | None) -> list[Outcome]:
-        limit = self.rules.max_calls
-        outcomes: list[Outcome] = []
-        reads: list[ToolCall] = []
-        occurrences = None
-        halted = False
-        for call in calls[:limit]:
-            tool = self._tool(call)
-            if tool is None or tool.read_only:
-                reads.append(call)
+    async def run(self, calls: list[ToolCall], protocol: ProtocolName | None) -> list[Outcome]:
+        """One outcome for each call, in the model's order."""
+        turn, outcomes = _Turn(protocol), []
+        for batch in self._batches(calls):
+            outcomes += await self._run_batch(batch, turn, _ignore)
+        return outcomes + self._surplus(calls)
+
+    async def stream(
+        self, calls: list[ToolCall], protocol: ProtocolName
+    ) -> AsyncGenerator[Outcome, None]:
+        """The same outcomes, each as soon as it exists."""
+        turn = _Turn(protocol)
+        for batch in self._batches(calls):
+            if len(batch) == 1:
+                yield (await self._run_batch(batch, turn, _ignore))[0]
                 continue
-            outcomes += await self._read_all(reads)
-            reads = []
-            occurrences = occurrences or Counter(self.concluded)
-            if halted:
-                outcomes.append(_failed(call, Failure.SKIPPED))
+            async with aclosing(self.runtime.watch(partial(self._run_batch, batch, turn))) as ends:
+                async for outcome in ends:
+                    yield outcome
+        for outcome in self._surplus(calls):
+            yield outcome
+
+    def _batches(self, calls: list[ToolCall]) -> list[list[ToolCall]]:
+        """Neighbouring reads run together, and a call with side effects runs alone."""
+        batches: list[list[ToolCall]] = []
+        is_open = False
+        for call in calls[: self.rules.max_calls]:
+            tool = self._tool(call)
+            shares = (tool is None or tool.read_only) and self.rules.max_concurrency > 1
+            if shares and is_open:
+                batches[-1].append(call)
             else:
-                outcomes.append(await self._write(tool, call, protocol, occurrences))
-                halted = outcomes[-1].error in _UNSETTLED
-        outcomes += await self._read_all(reads)
-        for call in calls[limit:]:
-            message = f"Not run: a turn may make at most {limit} calls."
-            outcomes.append(_failed(call, Failure.TOO_MANY_CALLS, message))
-        return outcomes
+                batches.append([call])
+            is_open = shares
+        return batches
+
+    def _surplus(self, calls: list[ToolCall]) -> list[Outcome]:
+        limit = self.rules.max_calls
+        return [
+            failed(call, Failure.TOO_MANY_CALLS, f"Not run: a turn may make at most {limit} calls.")
+            for call in calls[limit:]
+        ]
+
+    async def _run_batch(self, batch: list[ToolCall], turn: _Turn, report: Report) -> list[Outcome]:
+        if len(batch) > 1:
+            return await self._read_all(batch, turn, report)
+        tool = self._tool(call := batch[0])
+        if tool is None or tool.read_only:
+            outcome = await self._read(call)
+        elif turn.is_halted:
+            outcome = failed(call, Failure.SKIPPED)
+        else:
+            turn.seen = turn.seen or Counter(self.concluded)
+            outcome = await self._write(tool, call, turn.protocol, turn.seen)
+            turn.is_halted = outcome.error in _UNSETTLED
+        return [showable(outcome, turn.protocol)]
 
     def _tool(self, call: ToolCall) -> RegisteredTool | None:
         return self.rules.tools.get(call.name) if call.namespace in (None, "functions") else None
@@ -103,11 +132,12 @@ class Runner:
         raw, limit = call.raw_arguments, self.rules.max_argument_bytes
         if len(raw) * 4 > limit and len(raw.encode(errors="replace")) > limit:
             message = f"The arguments may take at most {limit} bytes."
-            return _failed(call, Failure.ARGUMENTS_TOO_LARGE, message)
-        problems = (
-            ["$: must be a JSON object"] if call.free_form else tool.problems(rounded_loads(raw))
-        )
-        return _failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
+            return failed(call, Failure.ARGUMENTS_TOO_LARGE, message)
+        try:
+            problems = ["$: must be a JSON object"] if call.free_form else tool.problems(raw)
+        except Exception as error:  # from a validator of one of the tool's types
+            return failed(call, Failure.INVALID_ARGUMENTS, "$: could not be checked", error)
+        return failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
 
     async def _authorize(self, call: ToolCall) -> Outcome | None:
         # Whoever edits the arguments, before the hook or in it, has approved some other call.
@@ -121,30 +151,28 @@ class Runner:
                 _check_unedited(shown)
                 return None
         except Exception as error:
-            return _failed(call, Failure.DENIED, exception=error)
-        return _failed(call, Failure.DENIED)
+            return failed(call, Failure.DENIED, exception=error)
+        return failed(call, Failure.DENIED)
 
     async def _ask(self, hook: Callable[..., Any], *arguments: object) -> Any:
         return await self.runtime.call(partial(hook, *arguments), None, iscoroutinefunction(hook))
 
-    async def _read_all(self, calls: list[ToolCall]) -> list[Outcome]:
-        workers = min(len(calls), self.rules.max_concurrency)
-        if workers < 2:
-            return [await self._read(call) for call in calls]
+    async def _read_all(self, calls: list[ToolCall], turn: _Turn, report: Report) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         positions = iter(list(range(len(calls))))
 
         async def worker() -> None:
             for position in positions:
-                outcomes[position] = await self._read(calls[position])
+                outcomes[position] = showable(await self._read(calls[position]), turn.protocol)
+                report(outcomes[position])
 
-        await self.runtime.in_parallel(worker, workers)
+        await self.runtime.in_parallel(worker, min(len(calls), self.rules.max_concurrency))
         return [outcomes[position] for position in range(len(calls))]
 
     async def _read(self, call: ToolCall) -> Outcome:
         tool = self._tool(call)
         if tool is None:
-            return _failed(call, Failure.UNKNOWN_TOOL)
+            return failed(call, Failure.UNKNOWN_TOOL)
         if refusal := self._check(tool, call) or await self._authorize(call) or _stuck(tool, call):
             return refusal
         outcome = await self._invoke(tool, call, None)
@@ -172,7 +200,7 @@ class Runner:
         try:
             key = self._key(tool, call, digest, occurrence)
         except Exception as error:
-            return denial or _failed(call, Failure.EXCEPTION, exception=error)
+            return denial or failed(call, Failure.EXCEPTION, exception=error)
         ledger = self.rules.ledger
         assert ledger is not None
         if denial:
@@ -234,7 +262,7 @@ class Runner:
                 return await use_store(ledger.get, entry.key) or refusal
             claim = await use_store(ledger._claim, entry)
         except StoreError as error:
-            return _failed(call, Failure.STORE_UNAVAILABLE, exception=error)
+            return failed(call, Failure.STORE_UNAVAILABLE, exception=error)
         if isinstance(claim, Entry):
             return claim
         execution = Execution(entry.token)
@@ -264,7 +292,7 @@ class Runner:
                 await self.runtime.use_store(ledger._record, claim, entry)
             raise
         if outcome.error is Failure.TIMEOUT:
-            entry.status, outcome = Status.IN_DOUBT, _failed(call, Failure.IN_DOUBT)
+            entry.status, outcome = Status.IN_DOUBT, failed(call, Failure.IN_DOUBT)
         elif outcome._json is not None:
             entry.status, entry.result = Status.SUCCEEDED, outcome._json.decode()
         else:
@@ -296,13 +324,13 @@ class Runner:
                 failure = error
             else:
                 return outcome
-        unrecorded = _failed(outcome.call, Failure.IN_DOUBT, exception=failure)
+        unrecorded = failed(outcome.call, Failure.IN_DOUBT, exception=failure)
         unrecorded.value = outcome.value
         return unrecorded
 
     async def _replay(self, ledger: Ledger, call: ToolCall, wanted: Entry, entry: Entry) -> Outcome:
         if entry.digest != wanted.digest:
-            return _failed(call, Failure.KEY_CONFLICT)
+            return failed(call, Failure.KEY_CONFLICT)
         give_up = time.monotonic() + self.rules.wait
         pause = FIRST_POLL_SECONDS
         while entry.may_be_running and (left := give_up - time.monotonic()) > 0:
@@ -314,8 +342,9 @@ class Runner:
                     break
                 entry = latest
         if not entry.settled:
-            return _failed(call, Failure.IN_DOUBT)
-        return Outcome(call, entry.value, entry.error, entry.message, replayed=True)
+            return failed(call, Failure.IN_DOUBT)
+        stored = None if entry.result is None else entry.result.encode()
+        return Outcome(call, entry.value, entry.error, entry.message, replayed=True, _json=stored)
 
     async def _invoke(
         self,
@@ -324,11 +353,10 @@ class Runner:
         key: str | None,
         execution: Execution | None = None,
     ) -> Outcome:
-        # Parsed afresh, so that a tool that changes its arguments cannot change the call.
-        arguments = rounded_loads(call.raw_arguments)
-        for name in tool.supplied:
-            arguments[name] = self.context if name == "context" else key
         try:
+            arguments = tool.arguments(call.raw_arguments)
+            for name in tool.supplied:
+                arguments[name] = self.context if name == "context" else key
             function = partial(tool.function, **arguments)
             if execution is not None:
                 function = partial(execution.call, function)
@@ -336,11 +364,11 @@ class Runner:
         except Overdue as overdue:
             if overdue.job is not None:
                 tool.overdue.append(overdue.job)
-            return _failed(call, Failure.TIMEOUT)
+            return failed(call, Failure.TIMEOUT)
         except ToolError as error:
-            return _failed(call, Failure.TOOL_ERROR, exception=error)
+            return failed(call, Failure.TOOL_ERROR, exception=error)
         except (Exception, SystemExit) as error:
-            return _failed(call, Failure.EXCEPTION, exception=error)
+            return failed(call, Failure.EXCEPTION, exception=error)
         return await self._present(call, value)
 
     async def _present(self, call: ToolCall, value: object) -> Outcome:
@@ -349,7 +377,7 @@ class Runner:
                 value = await self._ask(self.rules.redact, _copy(call), value)
             return Outcome(call, value, _json=encode(value))
         except Exception as error:
-            return _failed(call, Failure.RESULT_WITHHELD, exception=error)
+            return failed(call, Failure.RESULT_WITHHELD, exception=error)
 
 
 def _copy(call: ToolCall) -> ToolCall:
@@ -379,19 +407,8 @@ def _stuck(tool: RegisteredTool, call: ToolCall) -> Outcome | None:
     """Threads cannot be stopped, so a tool that hangs must not be given ever more of them."""
     if tool.overdue:
         tool.overdue = [job for job in tool.overdue if job.running]
-    return _failed(call, Failure.BUSY) if len(tool.overdue) >= MAX_OVERDUE_THREADS else None
+    return failed(call, Failure.BUSY) if len(tool.overdue) >= MAX_OVERDUE_THREADS else None
 
 
-def _failed(
-    call: ToolCall,
-    failure: Failure,
-    message: str | None = None,
-    exception: BaseException | None = None,
-) -> Outcome:
-    if isinstance(exception, ToolError):
-        message = str(exception) or "The tool refused."
-    elif exception is not None:
-        # Only the store's errors are known to hold neither arguments nor secrets.
-        cause = exception if isinstance(exception, StoreError) else type(exception).__name__
-        logger.warning("a call of %s ended as %s: %s", call.name, failure, cause)
-    return Outcome(call, None, failure, message or _MESSAGES[failure], exception=exception)
+def _ignore(outcome: Outcome) -> None:
+    pass

@@ -5,14 +5,16 @@ No coroutine of `Blocking` ever suspends, and `finish` runs one to its end witho
 
 import asyncio
 import os
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import wait
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable
+from math import inf
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -22,6 +24,8 @@ import anyio.to_thread
 
 T = TypeVar("T")
 Worker = Callable[[], Coroutine[Any, Any, None]]
+# Takes a function to call with each thing that it has to report.
+Reporter = Callable[[Callable[[T], None]], Coroutine[Any, Any, object]]
 
 MAX_IDLE_THREADS = 16
 
@@ -132,6 +136,16 @@ def finish(awaitable: Awaitable[T]) -> T:
     raise AssertionError("a blocking coroutine suspended")
 
 
+def finish_each(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """The same for a generator."""
+    try:
+        with suppress(StopAsyncIteration):
+            while True:
+                yield finish(anext(items))
+    finally:
+        finish(items.aclose())
+
+
 class Blocking:
     async def call(self, function: Callable[[], Any], timeout: float | None, is_async: bool) -> Any:
         """Call the user's function, and await what it returns if that can be awaited."""
@@ -161,6 +175,22 @@ class Blocking:
             job.done.acquire()
             job.result()
 
+    async def watch(self, work: Reporter[T]) -> AsyncGenerator[T, None]:
+        """Yield what the work reports, while it goes on."""
+        reports: SimpleQueue[T | None] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                finish(work(reports.put))
+            finally:
+                reports.put(None)
+
+        job = _background.start(run)
+        while (report := reports.get()) is not None:
+            yield report
+        job.done.acquire()
+        job.result()
+
 
 class Concurrent:
     """The same methods for asyncio and Trio."""
@@ -186,10 +216,7 @@ class Concurrent:
         await anyio.lowlevel.checkpoint()
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
             # A cancel scope is no shield against `Task.cancel`, so the work gets its own task.
-            task = asyncio.create_task(work())
-            _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
-            return await asyncio.shield(task)
+            return await asyncio.shield(_task(work()))
         with anyio.CancelScope(shield=True):
             value = await work()
         return value
@@ -201,6 +228,42 @@ class Concurrent:
         async with anyio.create_task_group() as group:
             for _ in range(count):
                 group.start_soon(worker)
+
+    async def watch(self, work: Reporter[T]) -> AsyncGenerator[T, None]:
+        sender, reports = anyio.create_memory_object_stream[T](inf)
+        scope, errors = anyio.CancelScope(), list[BaseException]()
+
+        async def run() -> None:
+            with sender:
+                try:
+                    with scope:
+                        await work(sender.send_nowait)
+                except BaseException as error:
+                    errors.append(error)
+
+        # A generator must not yield inside a task group, so the task stands outside of any.
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            _task(run())
+        else:
+            sys.modules["trio"].lowlevel.spawn_system_task(run, context=copy_context())
+        with reports:
+            try:
+                async for report in reports:
+                    yield report
+            finally:
+                scope.cancel()
+                with anyio.CancelScope(shield=True):
+                    async for _ in reports:
+                        pass
+        if errors:
+            raise errors[0]
+
+
+def _task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    task = asyncio.create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
 
 
 Runtime = Blocking | Concurrent

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Set
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import partial
 from inspect import (
     Parameter,
@@ -12,10 +12,16 @@ from inspect import (
     isgeneratorfunction,
     signature,
 )
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from deltawire._core import rounded_loads
+from deltawire._model.turns import not_strict
 from deltawire.tools._runtime import Job
 from deltawire.tools._schema import Schema
+from deltawire.tools._strict import closed
+
+if TYPE_CHECKING:
+    from deltawire.tools._annotations import TypedArguments
 
 Json = dict[str, Any]
 KeyFunction = Callable[[Json, Any], str | int]
@@ -24,6 +30,7 @@ MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
 
 _SUPPLIED = frozenset({"context", "idempotency_key"})
+_BY_KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 @dataclass(slots=True)
@@ -31,36 +38,61 @@ class RegisteredTool:
     function: Callable[..., Any]
     name: str
     description: str | None
-    schema: Json
+    given_schema: InitVar[Json | None]  # None stands for what the annotations describe
     read_only: bool
     timeout: float | None
     retries: int
     key: KeyFunction | None
     strict: bool
+    schema: Json = field(init=False)
     is_async: bool = field(init=False)
     supplied: frozenset[str] = field(init=False)
     overdue: list[Job] = field(init=False, default_factory=list)
+    _typed: "TypedArguments | None" = field(init=False, default=None)
     _schema: Schema = field(init=False)
     _required: frozenset[str] = field(init=False)
     _accepted: frozenset[str] | None = field(init=False)
     _hidden: frozenset[str] = field(init=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, given_schema: Json | None) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ValueError(f"{self.name!r} is no tool name: give name=, of 1 to 64 [A-Za-z0-9_-]")
         if isgeneratorfunction(self.function) or isasyncgenfunction(self.function):
             raise TypeError(f"{self.name} is a generator, so calling it would not run it")
-        self.schema = deepcopy(self.schema)
+        parameters = signature(self.function).parameters.values()
+        self.schema = self._derived(parameters) if given_schema is None else deepcopy(given_schema)
         self._schema = Schema(self.name, self.schema)
+        if self.strict:
+            self.schema = closed(self.name, self.schema)
+            self._schema = Schema(self.name, self.schema)
         self.is_async = iscoroutinefunction(self.function)
-        self._read_signature(signature(self.function).parameters.values())
+        self._read_signature(parameters)
+        if self.strict and (absent := self._required - self.schema["properties"].keys()):
+            raise not_strict(self.name, (), f"lacks the parameter {min(absent)}")
 
-    def problems(self, arguments: Json) -> list[str]:
+    def problems(self, raw_arguments: str) -> list[str]:
         """What is wrong with a call's arguments, in words for the model."""
+        arguments = rounded_loads(raw_arguments)
         problems = self._schema.problems(arguments, MAX_PROBLEMS) or self._mismatches(
             arguments.keys()
         )
+        if self._typed and not problems:
+            problems = self._typed.problems(raw_arguments)
         return [_shortened(problem) for problem in problems[:MAX_PROBLEMS]]
+
+    def arguments(self, raw_arguments: str) -> Json:
+        """Parsed afresh each time, so that a tool that changes them cannot change its call."""
+        parse = self._typed.convert if self._typed else rounded_loads
+        arguments: Json = parse(raw_arguments)
+        return arguments
+
+    def _derived(self, parameters: Iterable[Parameter]) -> Json:
+        from deltawire.tools._annotations import TypedArguments
+
+        ours = _SUPPLIED | _bound_keywords(self.function)
+        theirs = [p for p in parameters if p.kind in _BY_KEYWORD and p.name not in ours]
+        self._typed = TypedArguments(self.name, self.function, theirs)
+        return self._typed.schema
 
     def _mismatches(self, names: Set[str]) -> list[str]:
         """What the schema lets through but the function cannot, or must not, be given."""
@@ -79,7 +111,7 @@ class RegisteredTool:
                 takes_any = True
             elif parameter.kind is Parameter.POSITIONAL_ONLY and not has_default:
                 raise TypeError(f"{self.name} must take {parameter.name!r} by keyword")
-            elif parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+            elif parameter.kind in _BY_KEYWORD:
                 named.add(parameter.name)
                 if not has_default:
                     required.add(parameter.name)

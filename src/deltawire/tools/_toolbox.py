@@ -71,7 +71,7 @@ class Toolbox:
     def add(
         self,
         function: Function,
-        schema: Json,
+        schema: Json | None = None,
         *,
         name: str | None = None,
         description: str | None = None,
@@ -83,6 +83,7 @@ class Toolbox:
     ) -> Function:
         """Allow a function, which is called with keyword arguments that satisfy `schema`.
 
+        With no schema, its annotations give one, and it gets arguments of those types.
         It is taken to have side effects unless `read_only`. `key(arguments, context)` gives a
         business key, under which the tool runs once in all scopes together.
         """

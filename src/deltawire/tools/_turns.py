@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from deltawire._core import ToolCall
+from deltawire._engine.conversion import write_request
 from deltawire._engine.translator import write_response
 from deltawire._model.enums import ProtocolName, State, StopReason
 from deltawire._model.errors import StreamDisconnected, StreamFailed, TurnIncomplete
 from deltawire._model.outcome import Outcome
 from deltawire._model.replies.decoder import Json
+from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
 from deltawire._model.result import Result
 from deltawire._model.turns import Answer, Turns
 from deltawire._protocols import PROTOCOLS
@@ -58,7 +60,7 @@ def next_request(
         if not result.id or result.dropped_calls:
             # The server would wait for the answer to a call that it stored and we dropped.
             raise ValueError("chain=True needs a response that has an id and no dropped call")
-    answers = _answers(result.tool_calls, list(outcomes))
+    answers = _answers(result.tool_calls, list(outcomes), protocol)
     response = _response(result, protocol)
     return turns_of(protocol).follow(dict(request), response, answers, chain)
 
@@ -70,14 +72,37 @@ def _check_completed(result: Result) -> None:
         raise _ERRORS.get(result.state, TurnIncomplete)(result)
 
 
-def _answers(calls: list[ToolCall], outcomes: list[Outcome]) -> list[Answer]:
+def _answers(
+    calls: list[ToolCall], outcomes: list[Outcome], protocol: ProtocolName
+) -> list[Answer]:
     by_id = {outcome.id: outcome for outcome in outcomes}
     if len(by_id) != len(outcomes) or by_id.keys() != {call.id for call in calls}:
         raise ValueError(
             f"each call needs exactly one outcome: the calls are {[call.id for call in calls]}, "
             f"and the outcomes are for {[outcome.id for outcome in outcomes]}"
         )
-    return [Answer(c.id, by_id[c.id].content, not by_id[c.id].ok, c.free_form) for c in calls]
+    contents, attachments = written_results([by_id[call.id] for call in calls], protocol)
+    return [
+        Answer(call.id, content, not by_id[call.id].ok, call.free_form, () if at else attachments)
+        for at, (call, content) in enumerate(zip(calls, contents, strict=True))
+    ]
+
+
+def written_results(
+    outcomes: list[Outcome], protocol: ProtocolName
+) -> tuple[list[Any], list[Json]]:
+    """The content of each result, and their attachments. Raises `Unsupported` for some media."""
+    contents: list[Any] = [outcome.parts for outcome in outcomes]
+    with_media = [at for at, parts in enumerate(contents) if Media in map(type, parts)]
+    if not with_media:
+        return [parts[0] for parts in contents], []
+    # The protocol's request writer knows its forms of media, so it writes a turn of just these.
+    items: list[Item] = [Call(f"call_{at}", "tool", "{}") for at in with_media]
+    items += [CallResult(f"call_{at}", contents[at]) for at in with_media]
+    turns, body = turns_of(protocol), write_request(Request("model", items), protocol).body
+    written, attachments = turns.results_in(body[turns.HISTORY_FIELD])
+    by_position = dict(zip(with_media, written, strict=True))
+    return [by_position.get(at, parts[0]) for at, parts in enumerate(contents)], attachments
 
 
 def _response(result: Result, protocol: ProtocolName) -> Json:

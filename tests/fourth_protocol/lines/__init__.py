@@ -142,7 +142,7 @@ class LinesTurns:
     def name_of(self, definition):
         return definition["name"]
 
-    def replayable(self, request):
+    def for_loop(self, request):
         return {}
 
     def follow(self, request, response, answers, chain):

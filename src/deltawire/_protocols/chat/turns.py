@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from deltawire._core import Part
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.turns import Answer
+from deltawire._protocols.common.strict_tools import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
 REMOTE_CALLS: frozenset[str] = frozenset()
@@ -14,7 +15,9 @@ _REPORTS = frozenset({"annotations", "executed_tools", "provider_metadata", "con
 
 
 def define(labels: Json, schema: Json, strict: bool) -> Json:
-    function = {**labels, "parameters": schema} | ({"strict": True} if strict else {})
+    function = {**labels, "parameters": schema}
+    if strict:
+        function |= {"parameters": for_openai(labels["name"], schema), "strict": True}
     return {"type": "function", "function": function}
 
 
@@ -22,8 +25,15 @@ def name_of(definition: Json) -> str | None:
     return as_object(definition.get("function") or definition.get("custom")).get("name")
 
 
-def replayable(request: Json) -> Json:
-    return {}
+def for_loop(request: Json) -> Json:
+    return {"stream_options": {"include_usage": True} | as_object(request.get("stream_options"))}
+
+
+def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
+    contents = [message["content"] for message in history if message["role"] == "tool"]
+    # Many servers take only a string in a tool message.
+    texts = [c if isinstance(c, str) else "\n".join(part["text"] for part in c) for c in contents]
+    return [*texts], [message for message in history if message["role"] == "user"]
 
 
 def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
@@ -35,6 +45,7 @@ def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool
     elif message["content"] is None and not answers:
         message["content"] = ""
     results = [{"role": "tool", "tool_call_id": a.call_id, "content": a.content} for a in answers]
+    results += [attachment for answer in answers for attachment in answer.attachments]
     return request | {"messages": [*request.get("messages", ()), message, *results]}
 
 

@@ -5,21 +5,28 @@ from collections.abc import Sequence
 from deltawire._core import Part
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.turns import Answer
+from deltawire._protocols.common.strict_tools import for_anthropic
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
 REMOTE_CALLS = frozenset({"mcp_tool_use"})
 
 
 def define(labels: Json, schema: Json, strict: bool) -> Json:
-    return {**labels, "input_schema": schema} | ({"strict": True} if strict else {})
+    if strict:
+        return {**labels, "input_schema": for_anthropic(labels["name"], schema), "strict": True}
+    return {**labels, "input_schema": schema}
 
 
 def name_of(definition: Json) -> str | None:
     return definition.get("name")
 
 
-def replayable(request: Json) -> Json:
+def for_loop(request: Json) -> Json:
     return {}
+
+
+def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
+    return [block.get("content", "") for block in history[-1]["content"]], []
 
 
 def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from deltawire._core import Part
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.turns import Answer
+from deltawire._protocols.common.strict_tools import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "input", "conversation"
 REMOTE_CALLS = frozenset({"mcp_call"})
@@ -17,6 +18,7 @@ _HOSTED_CALLS = frozenset(
 
 
 def define(labels: Json, schema: Json, strict: bool) -> Json:
+    schema = for_openai(labels["name"], schema) if strict else schema
     # Without `strict`, this protocol is strict, and the model fills every optional field.
     return {"type": "function", **labels, "parameters": schema, "strict": strict}
 
@@ -25,13 +27,17 @@ def name_of(definition: Json) -> str | None:
     return definition.get("name")
 
 
-def replayable(request: Json) -> Json:
+def for_loop(request: Json) -> Json:
     # A server that stores nothing can only take back reasoning that comes with its content.
     include = request.get("include") or []
     wanted = (
         request.get("store") is False and request.get("reasoning") and _ENCRYPTED not in include
     )
     return {"include": [*include, _ENCRYPTED]} if wanted else {}
+
+
+def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
+    return [item["output"] for item in history if "output" in item], []
 
 
 def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:

@@ -1,0 +1,107 @@
+"""A tool's value as it is stored, and as the model is shown it."""
+
+import json
+from base64 import b64encode
+from collections.abc import Set
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+from deltawire._core import dumps, loads
+from deltawire._model.requests.neutral import Media
+
+# No JSON starts so. Data that a tool merely passes on can therefore never pose as media.
+_WITH_MEDIA = b"media:"
+_MEDIA_FIELDS = ("kind", "url", "data", "media_type", "file_id", "filename", "detail")
+
+Place = list[str | int]
+
+
+def encode(value: object) -> bytes:
+    """Raises TypeError or ValueError for a value that has no JSON form."""
+    with suppress(TypeError):
+        if b'"media_type":' not in (encoded := _as_json(value)):
+            return encoded
+    places: list[Place] = []
+    plain = _lower(value, [], places)
+    return _WITH_MEDIA + _as_json([plain, places]) if places else _as_json(value)
+
+
+def decode(encoded: bytes) -> Any:
+    """The value, after its trip through JSON. Only a `Media` keeps its class."""
+    if not has_media(encoded):
+        return loads(encoded)
+    value, places = loads(encoded.removeprefix(_WITH_MEDIA))
+    root = [value]
+    for place in places:
+        holder, step = root, 0
+        for inner in place:
+            holder, step = holder[step], inner
+        holder[step] = Media(**holder[step])
+    return root[0]
+
+
+def has_media(encoded: bytes) -> bool:
+    return encoded.startswith(_WITH_MEDIA)
+
+
+def as_parts(encoded: bytes) -> list[str | Media]:
+    """Strings and media stay as they are. Anything else is JSON, followed by its media."""
+    if not has_media(encoded):
+        return [str(loads(encoded)) if encoded.startswith(b'"') else encoded.decode()]
+    value, parts = decode(encoded), list[str | Media]()
+    is_sequence = isinstance(value, list) and Media in map(type, value)
+    for element in value if is_sequence else [value]:
+        if isinstance(element, str | Media):
+            parts.append(element)
+        else:
+            attached: list[Media] = []
+            parts += [dumps(_marked(element, attached)).decode(), *attached]
+    return parts
+
+
+def _as_json(value: object) -> bytes:
+    try:
+        return dumps(value)
+    except TypeError:
+        return dumps(json.loads(json.dumps(value, default=_plain)))
+
+
+def _plain(value: Any) -> object:
+    # No fallback to repr(), which would hand the model whatever an object holds.
+    if isinstance(value, Decimal | PurePath):
+        return str(value)
+    if isinstance(value, Set):
+        return list(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__ if name[0] != "_"}
+    return loads(dumps(value))
+
+
+def _lower(value: Any, place: Place, places: list[Place]) -> object:
+    """The value with each `Media` as a dict, whose place is noted."""
+    if isinstance(value, Media):
+        places.append(place)
+        fields = {name: getattr(value, name) for name in _MEDIA_FIELDS}
+        if isinstance(fields["data"], bytes):
+            fields["data"] = b64encode(fields["data"]).decode()
+        return fields
+    if hasattr(value, "__dataclass_fields__"):
+        value = _plain(value)
+    if isinstance(value, dict):
+        return {str(k): _lower(inner, [*place, str(k)], places) for k, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_lower(inner, [*place, index], places) for index, inner in enumerate(value)]
+    return value
+
+
+def _marked(value: object, attached: list[Media]) -> object:
+    if isinstance(value, Media):
+        attached.append(value)
+        return f"[attachment {len(attached)} below]"
+    if isinstance(value, dict):
+        return {key: _marked(inner, attached) for key, inner in value.items()}
+    return [_marked(inner, attached) for inner in value] if isinstance(value, list) else value
