@@ -349,6 +349,16 @@ def test_one_filter_serves_many_streams():
         assert list(pool.map(text_of, range(16))) == [f"{n} [email] {n}" * 50 for n in range(16)]
 
 
+def test_the_result_can_be_read_at_any_time():
+    thinking, text = thinking_block(0, "Hm.", "sig"), text_block(2, "to ada", "@b.org")
+    body = messages(*thinking, *tool_block(1, "c", "wipe", "{}"), *text)
+    translator = Translator("messages", "chat", filters=[EMAIL, NO_RM])
+    for frame in frames(body):
+        translator.feed(frame)
+        assert not re.search("ada|wipe", repr(translator.result))
+    assert (translator.result.reasoning, translator.result.text) == ("Hm.", "to [email]")
+
+
 def test_async_wrappers():
     async def source():
         for frame in frames(saying("chat", names=["wipe"])):

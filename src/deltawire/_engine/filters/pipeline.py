@@ -153,7 +153,9 @@ class Pipeline:
             return part
         place: dict[str, Any] = {"index": index, "choice": part.choice, "state": State.RECEIVING}
         if shown is not None and self.ending is None:
-            text = part.text if index in self._untouched else "".join(self._own.texts(index))
+            ends = [e for e in self._out if type(e) is PartEnded and e.index == index]
+            whole = ends[0].part if ends else part if index in self._untouched else None
+            text = whole.text if whole else "".join(self._own.texts(index))
             return Part(part.kind, text, raw_kind=part.raw_kind, **place)
         # An empty part keeps the place of one that is withheld, so that indexes hold. A native one
         # stays native: it is the sign that a hosted tool may have run.
