@@ -4,7 +4,8 @@ Every step of the pattern gains the alternative `\Z`. Once an attempt has reache
 text, all its remaining steps therefore succeed. The order in which `re` tries things is kept, so:
 
 - a match that ends before the end of the text is the pattern's own, whatever follows;
-- a match that ends at the end begins where the first undecided attempt does.
+- a match that ends at the end begins where the first undecided attempt does;
+- with no match, nothing is undecided.
 
 The partial matching of the `regex` package cannot say this. It prefers a whole match to an earlier
 undecided attempt (`abc|a` on "ab"), and its classes are not those of `re`. So the pattern is
@@ -38,7 +39,7 @@ class PartialPattern:
         self._has_references = any(op in _REFERENCES for op, _ in self._nodes)
         # One more character serves `\b`, and keeps `^` from taking a window's start for the text's.
         self.behind = 1 + _reach(self._nodes, -1)
-        self.pattern: re.Pattern[str] = _compiler.compile(self._rewrite(tree), pattern.flags)
+        self.pattern: re.Pattern[str] = _compiler.compile(self._opening(tree), pattern.flags)
 
     def _sequence(self, *nodes: Node) -> Any:
         return _parser.SubPattern(self._state, list(nodes))
@@ -51,6 +52,31 @@ class PartialPattern:
         return (
             [(_parser.MAX_REPEAT, (0, most, self._sequence(character))), _END] if most else [_END]
         )
+
+    def _opening(self, tree: Any) -> Any:
+        """Rewrite steps that no character comes before, and so start before the text's end.
+
+        Leaving the first as it is lets `re` skip quickly to where a match could begin.
+        """
+        nodes = list(tree)
+        if not nodes:
+            return tree
+        (op, argument), rest = nodes[0], self._sequence(*nodes[1:])
+        if op is _parser.AT and argument is not _parser.AT_END:
+            return self._sequence(nodes[0], *self._opening(rest))
+        if op in _CHARACTERS:
+            first = [nodes[0]]
+        elif op in _REPEATS and argument[0] and _is_character(argument[2]):
+            least, most, body = argument
+            more = most if most is _parser.MAXREPEAT else most - 1
+            first = [body[0], self._repeat(op, least - 1, more, body)]
+        elif op is _parser.BRANCH:
+            first = [(op, (None, [self._opening(option) for option in argument[1]]))]
+        elif op is _parser.SUBPATTERN and not (argument[1] or argument[2]):
+            first = [(op, (*argument[:3], self._opening(argument[3])))]
+        else:
+            return self._rewrite(tree)
+        return self._sequence(*first, *self._rewrite(rest))
 
     def _rewrite(self, tree: Any) -> Any:
         return self._sequence(*(self._step(op, argument) for op, argument in tree))
@@ -78,7 +104,7 @@ class PartialPattern:
         return self._either([node], [_END])
 
     def _repeat(self, op: Any, least: int, most: int, body: Any) -> Node:
-        if len(body) != 1 or body[0][0] not in _CHARACTERS:
+        if not _is_character(body):
             return op, (least, most, self._rewrite(body))
         # `re` is far quicker at repeating one character than a choice.
         node = (op, (least, most, body))
@@ -101,6 +127,10 @@ class PartialPattern:
         is_known = characters and not (has_local_flags or any(op in _REFERENCES for op, _ in nodes))
         character = self._either(*characters) if is_known else _ANY
         return self._run_to_end(character, body.getwidth()[1])
+
+
+def _is_character(body: Any) -> bool:
+    return len(body) == 1 and body[0][0] in _CHARACTERS
 
 
 def _walk(value: Any) -> Iterator[Node]:

@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from deltawire._engine.filters.base import Filter, Rewriter
 from deltawire._engine.filters.partial import PartialPattern
@@ -65,8 +64,7 @@ class _Scanner(Rewriter):
 
     def __init__(self, redact: Redact) -> None:
         self._redact = redact
-        # It always finds something: at worst, nothing at the very end.
-        self._search: Callable[[str, int], Any] = redact._partial.pattern.search
+        self._search = redact._partial.pattern.search
         self._behind = redact._partial.behind
         self._short = min(_SHORT, redact._max_held)
         self._window = ""
@@ -79,9 +77,13 @@ class _Scanner(Rewriter):
         # Nearly every delta takes this way, so `_advance` is written out.
         window = self._window + text
         start = self._start
-        cut, end = self._search(window, start).span() if len(window) < self._short else _NO_SPAN
-        if end != len(window):
+        cut = len(window)
+        if cut >= self._short:
             return self._feed_parts([text], False)[0]
+        if attempt := self._search(window, start):
+            if attempt.end() != cut:
+                return self._feed_parts([text], False)[0]
+            cut = attempt.start()
         if cut > (behind := self._behind):
             self._window = window[cut - behind :]
             self._start = behind
@@ -113,7 +115,7 @@ class _Scanner(Rewriter):
     def _scan(self, shown: list[list[str]]) -> None:
         size, limit = len(self._window), self._redact._max_held
         attempts = self._redact._partial.pattern.finditer(self._window, self._start)
-        cut = next(attempt.start() for attempt in attempts if attempt.end() == size)
+        cut = next((attempt.start() for attempt in attempts if attempt.end() == size), size)
         held = size - cut
         if held > limit:
             raise LimitExceeded("max_held", limit)
@@ -149,6 +151,3 @@ class _Scanner(Rewriter):
         self._window = self._window[count:]
         self._start -= count
         self._ends = deque([end - count for end in self._ends])
-
-
-_NO_SPAN = (0, -1)

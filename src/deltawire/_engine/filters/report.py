@@ -53,30 +53,30 @@ class Report:
         is_hidden = (
             self.has_changed
             or (bool(self.judges) and len(tokens) > part.size)
-            or self.scrub(text, PartKind.TEXT) != text
+            or self.scrub(text, PartKind.TEXT, part.text) != text
         )
         if is_hidden:
             self.lose(part.index, "logprobs", "they may spell out what was filtered")
         return is_hidden
 
-    def scrub(self, value: Any, kind: PartKind = PartKind.TEXT) -> Any:
-        """Native JSON with each string of prose rewritten as a text of its own."""
+    def scrub(self, value: Any, kind: PartKind = PartKind.TEXT, passed: str = "") -> Any:
+        """Native JSON with each string of prose rewritten as a text of its own, but `passed`."""
         if not (self._filters and value):
             return value
         quotes = {old: new for used in self._used for old, new in used._replaced().items()}
-        return self._scrub(value, kind, quotes)
+        return self._scrub(value, kind, passed, quotes)
 
-    def _scrub(self, value: Any, kind: PartKind, quotes: dict[str, str]) -> Any:
+    def _scrub(self, value: Any, kind: PartKind, passed: str, quotes: dict[str, str]) -> Any:
         if isinstance(value, dict):
             return {
                 key: child
                 if isinstance(child, str) and is_label(key)
-                else self._scrub(child, kind, quotes)
+                else self._scrub(child, kind, passed, quotes)
                 for key, child in value.items()
             }
         if isinstance(value, list):
-            return [self._scrub(child, kind, quotes) for child in value]
-        if not (value and isinstance(value, str)) or _is_base64(value):
+            return [self._scrub(child, kind, passed, quotes) for child in value]
+        if not (value and isinstance(value, str)) or value == passed or _is_base64(value):
             return value
         text = value
         for rewriter in self._new_rewriters(kind):

@@ -74,7 +74,7 @@ class Text:
         elif isinstance(event, PartEnded):
             section.part = event.part
             self._is_empty &= not event.part.size
-        else:
+        elif isinstance(event, AnnotationAdded | LogprobsAdded | AudioDelta):
             section.extras.append(event)
 
     def close(self, state: State) -> None:
@@ -152,7 +152,9 @@ class Text:
         # The item of a part that goes on, or was cut, may hold text that is still undecided.
         is_unsure = self._item_changed or part.continued or part.state is not State.COMPLETED
         copies = [native] if opaque is native else [native, opaque]
-        if not (native or opaque) or not (is_unsure or report.scrub(copies, part.kind) != copies):
+        if not (native or opaque):
+            return part
+        if not is_unsure and report.scrub(copies, part.kind, part.text) == copies:
             return part
         if opaque:
             report.lose(index, "opaque_state", "it holds or signs filtered text")
