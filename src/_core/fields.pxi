@@ -9,7 +9,12 @@ cdef class PartView:
     """The JSON of one part."""
 
     cdef PartialJSON json
+    cdef Py_ssize_t index
     cdef bint shown  # some event of it has left
+
+
+cdef inline bint may_hold_json(event) noexcept:
+    return type(event) is ArgumentsDelta or type(event) is TextDelta
 
 
 @cython.final
@@ -18,6 +23,7 @@ cdef class FieldViews(Exclusive):
 
     cdef object limits
     cdef dict views  # by index; None for a part that is not JSON, or whose fields were dropped
+    cdef PartView latest  # the one that last got text, which spares the next delta a look-up
 
     def __cinit__(self, limits, /):
         self.limits = limits
@@ -25,38 +31,44 @@ cdef class FieldViews(Exclusive):
 
     def follow(self, list events not None, /):
         """These events, with the field events that they bring among them."""
-        return self.extended(events)
-
-    cdef list extended(self, list events):
-        cdef list out = []
         enter(self)
         try:
-            for event in events:
-                if type(event) is ArgumentsDelta or type(event) is TextDelta:
-                    out.append(event)
-                    self.read(<Delta>event, out)
-                else:
-                    self.note(event, out)
-                    out.append(event)
+            return self.extended(events[:])
         finally:
             leave(self)
+
+    cdef inline list extended(self, list events):
+        """It may change the list. The caller keeps other threads out."""
+        cdef list out
+        if len(events) == 1 and may_hold_json(events[0]):  # most chunks bring just that
+            self.read(<Delta>events[0], events)
+            return events
+        out = []
+        for event in events:
+            if may_hold_json(event):
+                out.append(event)
+                self.read(<Delta>event, out)
+            else:
+                self.note(event, out)
+                out.append(event)
         return out
 
     cdef inline int read(self, Delta delta, list out) except -1:
-        cdef PartView view
+        cdef PartView view = self.latest
         cdef Py_ssize_t known = len(out)
-        cdef object index = delta.index
         cdef str text = delta.text
         if text is None:
             return 0
-        found = self.views.get(index, self)
-        view = self.begin(index, text) if found is self else <PartView>found
-        if view is None:
-            return 0
+        if view is None or view.index != delta.index:
+            index = <object>delta.index
+            view = self.views[index] if index in self.views else self.begin(index, text)
+            if view is None:
+                return 0
+            self.latest = view
         view.json.read(text, out)
         if view.json.stage == FAILED:
             del out[known:]
-            self.drop(index, out)
+            self.drop(view.index, out)
         elif len(out) > known:
             view.shown = True
         return 0
@@ -70,7 +82,7 @@ cdef class FieldViews(Exclusive):
         if opener in "{[":
             view = PartView.__new__(PartView)
             view.json = PartialJSON(limits=self.limits)
-            view.json.index = index
+            view.index = view.json.index = index
         self.views[index] = view
         return view
 
@@ -86,6 +98,7 @@ cdef class FieldViews(Exclusive):
             for index in list(self.views):
                 self.drop_unless_whole(index, out)
             self.views.clear()
+            self.latest = None
         return 0
 
     cdef int drop_unless_whole(self, index, list out) except -1:
@@ -96,7 +109,7 @@ cdef class FieldViews(Exclusive):
 
     cdef int drop(self, index, list out) except -1:
         cdef PartView view = self.views.get(index)
-        self.views[index] = None
+        self.views[index] = self.latest = None
         if view is not None and view.shown:
             out.append(FieldsDropped(index))
         return 0
@@ -133,7 +146,12 @@ cdef class FieldEngine(DecodingEngine):
 
     def fail(self, error, /):
         """End the stream as failed for a cause outside its bytes, such as the HTTP status."""
-        return self.with_fields(DecodingEngine.fail(self, error))
+        self.enter()
+        try:
+            self.abandon(error)
+            return self.with_fields(self.assembler.take_events())
+        finally:
+            leave(self)
 
     cdef inline list with_fields(self, list events):
         return events if self.views is None else self.views.extended(events)

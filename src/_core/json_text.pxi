@@ -134,6 +134,10 @@ cdef const byte* check_float(const byte* p, const byte* end) noexcept:
     return p
 
 
+cdef double[16] POWERS_OF_TEN
+POWERS_OF_TEN = [float(10 ** <object>power) for power in range(16)]
+
+
 cdef object to_number(const byte* start, const byte* end):
     """The value of a number of any length, as `json.loads` has it, or None if it is invalid."""
     cdef const byte* digits = start + (start[0] == c'-')
@@ -142,13 +146,17 @@ cdef object to_number(const byte* start, const byte* end):
     cdef long long small = 0
     if p == NULL or (digits[0] == c'0' and p - digits > 1):
         return None
-    if p == end and end - digits <= 18:
-        while digits < end:
-            small = small * 10 + (digits[0] - c'0')
-            digits += 1
-        return -small if start[0] == c'-' else small
     if p < end and p[0] == c'.':
         p = skip_digits(p + 1, end, end - p)
+    if p == end and end - digits <= 16:
+        while digits < end:
+            if digits != whole:
+                small = small * 10 + (digits[0] - c'0')
+            digits += 1
+        if whole == end:
+            return -small if start[0] == c'-' else small
+        # Fifteen digits and their power of ten are exact doubles, so the quotient rounds rightly.
+        return <double>small / POWERS_OF_TEN[end - whole - 1] * (-1 if start[0] == c'-' else 1)
     if p != NULL and end - p > 1 and p[0] | 0x20 == c'e':
         p = skip_digits(p + (2 if p[1] in b"+-" else 1), end, end - p)
     if p != end:
@@ -170,6 +178,20 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
         point >>= 6
     out[0] = <byte>(0xF80 >> trailing | point)
     return out + trailing + 1
+
+
+cdef inline str short_text(const byte* data, Py_ssize_t size):
+    """`to_text`, without the decoder's set-up for a few ASCII characters."""
+    cdef Py_ssize_t i
+    cdef byte seen = 0
+    if 1 < size <= 16:
+        for i in range(size):
+            seen |= data[i]
+        if seen < 0x80:
+            text = PyUnicode_New(size, 127)
+            memcpy(PyUnicode_DATA(text), data, size)
+            return <str>text
+    return to_text(data, size)
 
 
 cdef inline int push_character(Buffer* buffer, int point) except -1:

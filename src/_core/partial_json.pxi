@@ -4,6 +4,12 @@ from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_SetItem
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
+cdef extern from "Python.h":
+    bint is_ascii_text "PyUnicode_IS_ASCII" (object text)
+
+cdef enum:
+    KEY_SLOTS = 32
+
 cdef enum Expect:
     # Inside a token.
     IN_STRING
@@ -42,6 +48,7 @@ cdef class PartialJSON(Exclusive):
     cdef tuple container_path
     cdef list outer  # the container and path of each level around it
     cdef str key
+    cdef list recent_keys  # rows repeat their keys, which are then made and hashed only once
     # The token being read.
     cdef Buffer token  # a string's value so far, or a number's text
     cdef tuple string_path  # None unless it is a string other than a key
@@ -61,6 +68,7 @@ cdef class PartialJSON(Exclusive):
         self.expect = A_VALUE
         self.container_path = ()
         self.outer = []
+        self.recent_keys = [""] * KEY_SLOTS
 
     def __dealloc__(self):
         release(&self.token)
@@ -115,11 +123,14 @@ cdef class PartialJSON(Exclusive):
         cdef const byte* p
         if self.expect == NOTHING:
             return 0
-        try:
-            start = <const byte*>PyUnicode_AsUTF8AndSize(text, &size)
-        except UnicodeEncodeError:
-            encoded = from_text(str.__str__(text))
-            start, size = encoded, len(encoded)
+        if is_ascii_text(text):
+            start, size = <const byte*>PyUnicode_DATA(text), len(<str>text)
+        else:
+            try:
+                start = <const byte*>PyUnicode_AsUTF8AndSize(text, &size)
+            except UnicodeEncodeError:
+                encoded = from_text(str.__str__(text))
+                start, size = encoded, len(encoded)
         if not size:
             return 0
         if self.stage == CREATED:
@@ -154,14 +165,14 @@ cdef class PartialJSON(Exclusive):
         if p < end or type(text) is not str:
             text = None  # otherwise the fragment is its own delta
         while p < end and self.expect != NOTHING:
-            if self.expect == IN_STRING:
+            if self.expect >= A_VALUE:
+                p += is_space(p[0]) or self.read_mark(p[0])
+            elif self.expect == IN_STRING:
                 p = self.read_string(p, end)
             elif self.expect == IN_NUMBER:
                 p = self.read_number(p, end)
-            elif self.expect < A_VALUE:
-                p += self.read_letter(p[0])
             else:
-                p += is_space(p[0]) or self.read_mark(p[0])
+                p += self.read_letter(p[0])
         if self.string_path is not None and self.token.size > self.sent:
             self.send(<str>text)
         return p
@@ -285,11 +296,11 @@ cdef class PartialJSON(Exclusive):
         return p + 1
 
     cdef inline int end_string(self) except -1:
-        cdef str text = to_text(self.token.data, self.token.size)
         cdef tuple path = self.string_path
         if path is None:
-            self.key, self.expect = text, A_COLON
+            self.key, self.expect = self.known_key(self.token.data, self.token.size), A_COLON
         else:
+            text = short_text(self.token.data, self.token.size)
             if self.token.size > self.sent:
                 self.send(None if self.sent else text)
             self.place(text, self.partial is not None)
@@ -298,6 +309,13 @@ cdef class PartialJSON(Exclusive):
             self.complete(path, text)
         recycle(&self.token)
         return 0
+
+    cdef inline str known_key(self, const byte* data, Py_ssize_t size):
+        cdef size_t slot = (size + 3 * data[0] + 5 * data[size - 1]) % KEY_SLOTS if size else 0
+        cdef str key = self.recent_keys[slot]
+        if not (len(key) == size and is_ascii_text(key) and same(data, PyUnicode_DATA(key), size)):
+            self.recent_keys[slot] = key = short_text(data, size)
+        return key
 
     cdef inline const byte* read_number(self, const byte* start, const byte* end) except NULL:
         cdef const byte* p = start
@@ -355,7 +373,7 @@ cdef class PartialJSON(Exclusive):
         if not again:
             text = to_text(self.token.data, self.token.size)
         elif self.token.size > self.placed:
-            more = to_text(self.token.data + self.placed, self.token.size - self.placed)
+            more = short_text(self.token.data + self.placed, self.token.size - self.placed)
             # A string with one reference grows in place, so no read copies what came before.
             self.place(None, True)
             self.partial = None
@@ -367,7 +385,7 @@ cdef class PartialJSON(Exclusive):
     cdef inline int send(self, str text) except -1:
         cdef FieldDelta event = FieldDelta.__new__(FieldDelta)
         if text is None:
-            text = to_text(self.token.data + self.sent, self.token.size - self.sent)
+            text = short_text(self.token.data + self.sent, self.token.size - self.sent)
         event.path, event.text, event.index = self.string_path, text, self.index
         self.sent = self.token.size
         self.changes.append(event)

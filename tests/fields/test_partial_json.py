@@ -70,6 +70,13 @@ def test_damaged_text_and_limits_stop_at_one_place_for_every_chunking(seed):
         check_text(pieces(text, rng.randint(1, 9)), limits)
 
 
+def test_numbers_of_every_length_are_rounded_as_json_loads_does():
+    rng = random.Random(0)
+    digits = [str(rng.randrange(10 ** rng.randint(1, 11))) for _ in range(10_000)]
+    numbers = [f"{rng.choice('- ')}{a}.{b[::-1]},{a}{b}0" for a, b in pieces(digits, 2) if a != "0"]
+    check_text(pieces(f"[{','.join(numbers)},-0.0]", 8))
+
+
 def test_only_strings_are_shown_before_they_are_whole():
     view = PartialJSON()
     assert (view.state, view.value) == ("created", None)
