@@ -3,11 +3,13 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import httpx
 import pytest
 
 import deltawire
+from tests.gateway.harness import ask, calls, result_of, says
 from tests.live.turns import CALL_START, FRAMES, TEXT, WHOLE
 from tests.loopback import Loopback, Reply, json_reply
 from tests.support import ROOT, decode
@@ -42,21 +44,40 @@ def test_sdk_stream():
     assert json.loads(record)["state"] == "completed"
 
 
-@pytest.fixture
-def gateway():
+@contextmanager
+def serving(app):
     with Loopback() as upstream, socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "fastapi_tap:app"]
+        command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, app]
         with subprocess.Popen(
             [*command, "--fd", str(listener.fileno()), "--log-level", "critical"],
             env=environment(upstream),
             pass_fds=[listener.fileno()],
             stdout=subprocess.PIPE,
         ) as process:
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1/chat/completions"
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             try:
                 yield upstream, url, lambda: json.loads(process.stdout.readline())
             finally:
                 process.kill()
+
+
+@pytest.fixture
+def gateway():
+    with serving("fastapi_tap:app") as (upstream, url, next_record):
+        yield upstream, f"{url}/v1/chat/completions", next_record
+
+
+def test_fastapi_relay():
+    with serving("fastapi_relay:app") as (upstream, url, _):
+        upstream.replies += [
+            Reply(says("chat", "Ask ada@exa", "mple.com.")),
+            Reply(calls("chat", "rm", {})),
+        ]
+        masked, refused = (result_of(ask(url, "messages"), "messages") for _ in range(2))
+        assert ask(url, "messages", messages=1).status_code == 400
+    assert masked.text == "Ask [email]."
+    assert (refused.tool_calls, refused.state) == ([], "completed")
+    assert upstream.requests[0].headers["authorization"] == "Bearer test"
 
 
 def test_fastapi_tap(gateway):

@@ -127,8 +127,9 @@ class Exchange:
     ) -> None:
         """In place of a client's body, take the one request that the driver has ready to send."""
         request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
-        untouched = conversion.source == conversion.target
-        self._attempt = Attempt(upstream, conversion, request, {}, untouched)
+        filters = self._routing.filters
+        untouched = conversion.source == conversion.target and not filters
+        self._attempt = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
         self._is_adopted, self.is_verbatim, self._spares = True, verbatim, deque()
         self.record.request, self.phase = content, Phase.READY
 

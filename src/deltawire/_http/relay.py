@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from deltawire._engine.conversion import Conversion
+from deltawire._engine.filters.base import Filter
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.summary import Summary
@@ -18,7 +19,7 @@ def relay(
     source: object,
     conversion: Conversion,
     *,
-    filters: Sequence[Any] = (),
+    filters: Sequence[Filter] = (),
     on_summary: Callable[[Summary], object] | None = None,
     heartbeat: float = Routing.heartbeat,
     idle_timeout: float = Routing.idle_timeout,
@@ -40,6 +41,7 @@ def relay(
         idle_timeout=idle_timeout,
         total_timeout=total_timeout,
         limits=limits,
+        filters=filters,
     )
     exchange = Exchange(routing, conversion.source, monotonic())
     return RelayResponse(exchange, source, conversion, on_summary)

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from deltawire._engine.conversion import fit_request, parse_body
+from deltawire._engine.filters.base import Filter
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
@@ -38,7 +39,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     def __init__(
         self,
         *upstreams: Upstream,
-        filters: Sequence[Any] = (),
+        filters: Sequence[Filter] = (),
         on_summary: Callable[[Summary], object] | None = None,
         limits: Limits | None = None,
         proxy: Any = None,
@@ -59,6 +60,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             total_timeout=_NEVER,
             max_body_bytes=sys.maxsize,
             limits=limits,
+            filters=filters,
         )
         self._options = {"proxy": proxy, "verify": verify, "trust_env": trust_env}
         self._options |= {"http2": http2, "transport": transport}
@@ -147,9 +149,12 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         except MalformedRequest:
             # It may be compressed. The response will show whether it asked for a stream.
             body = {}
-        if isinstance(protocol.requests().relay_obstacle(body, False), str):
-            return False
+        if isinstance(obstacle := protocol.requests().relay_obstacle(body, False), str):
+            # Its reply comes later, by a way that no filter would see.
+            if self._routing.filters:
+                exchange.reject(rejection(400, "unsupported", obstacle))
+            return bool(self._routing.filters)
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
-        conversion = fit_request(body, protocol.name, None, upstream.profile, ())
+        conversion = fit_request(body, protocol.name, None, None, ())
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return True

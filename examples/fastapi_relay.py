@@ -1,0 +1,29 @@
+"""A Messages endpoint over a Chat server. It masks e-mail addresses, and refuses the tool `rm`.
+
+Run `uvicorn --app-dir examples fastapi_relay:app`, with OPENAI_BASE_URL and OPENAI_API_KEY set.
+"""
+
+import os
+
+import httpx
+from fastapi import FastAPI, HTTPException, Request, Response
+
+import deltawire
+
+key = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+client = httpx.AsyncClient(base_url=os.environ["OPENAI_BASE_URL"], headers=key, timeout=None)
+filters = [
+    deltawire.Redact(r"[\w.+-]+@[\w.-]+\w", "[email]"),
+    deltawire.CheckCalls(lambda call: call.name != "rm"),
+]
+app = FastAPI()
+
+
+@app.post("/v1/messages")
+async def messages(request: Request) -> Response:
+    try:
+        conversion = deltawire.convert_request(await request.body(), "messages", "chat")
+    except deltawire.DeltawireError as error:
+        raise HTTPException(400, str(error)) from error
+    upstream = client.stream("POST", "chat/completions", json=conversion.body)
+    return deltawire.relay(upstream, conversion, filters=filters)
