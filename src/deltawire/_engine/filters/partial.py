@@ -69,7 +69,7 @@ class PartialPattern:
         elif op in _REPEATS and argument[0] and _is_character(argument[2]):
             least, most, body = argument
             more = most if most is _parser.MAXREPEAT else most - 1
-            first = [body[0], self._repeat(op, least - 1, more, body)]
+            first, rest = [body[0]], [(op, (least - 1, more, body)), *rest]
         elif op is _parser.BRANCH:
             first = [(op, (None, [self._opening(option) for option in argument[1]]))]
         elif op is _parser.SUBPATTERN and not (argument[1] or argument[2]):
@@ -79,7 +79,18 @@ class PartialPattern:
         return self._sequence(*first, *self._rewrite(rest))
 
     def _rewrite(self, tree: Any) -> Any:
-        return self._sequence(*(self._step(op, argument) for op, argument in tree))
+        nodes, steps = list(tree)[::-1], []
+        while nodes:
+            op, argument = node = nodes.pop()
+            is_run = op is _parser.MAX_REPEAT and _is_character(argument[2])
+            if is_run and nodes and nodes[-1][0] is _parser.LITERAL:
+                # A run that stops short of the end leaves the character after it decided, and
+                # `re` backtracks much faster to a plain one.
+                to_end = [(_parser.POSSESSIVE_REPEAT, (0, *argument[1:])), _END]
+                steps.append(self._either(to_end, [node, nodes.pop()]))
+            else:
+                steps.append(self._step(op, argument))
+        return self._sequence(*steps)
 
     def _step(self, op: Any, argument: Any) -> Node:
         node = (op, argument)
