@@ -19,7 +19,7 @@ def test_streamed_and_whole_replies_are_filtered(client, upstream):
         sdk = through(client, server, upstream, filters=[EMAIL], on_summary=summaries.append)
         assert streamed_text(sdk, client) == "Ask [email]."
         assert whole_text(client, create(sdk, client)) == "Ask [email]."
-    assert all("redacted" in str(summary.losses) for summary in summaries)
+    assert all("text_filtered" in str(summary.losses) for summary in summaries)
 
 
 @every_way
