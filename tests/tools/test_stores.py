@@ -144,7 +144,7 @@ def test_sqlite_files_are_private(tmp_path, exists):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("user_version = 2", "has format 2"), ("application_id = 0", "another program's")],
+    [("user_version = 3", "has format 3"), ("application_id = 0", "another program's")],
 )
 def test_sqlite_refuses_a_foreign_format(tmp_path, change, message):
     open_store(tmp_path / "s.db").close()

@@ -1,6 +1,7 @@
 """The interface of a store."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 
@@ -33,6 +34,22 @@ class Store(ABC):
     @abstractmethod
     def lasting(self, namespace: str) -> dict[str, bytes]:
         """The entries that have no expiry. Unlike the other methods, this is not atomic."""
+
+    def get_many(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
+        """The value of each key. Override it to save round trips."""
+        return [self.get(namespace, key) for key in keys]
+
+    def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
+        """Have each key last for `ttl` at least. One that exists already has this value.
+
+        The last key becomes visible no sooner than the others.
+        """
+        for key, value in values.items():
+            self.put(namespace, key, value, ttl)
+
+    def sweep(self) -> None:
+        """Erase what has expired, if the store does not do so by itself."""
+        return
 
     def containing(self, namespace: str, text: bytes) -> list[bytes]:
         """The lasting values that contain `text`. Override it to avoid holding all the others."""

@@ -1,7 +1,7 @@
 """A store in Redis, for several machines."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -31,6 +31,15 @@ for index, key in ipairs(KEYS) do
 end
 return values
 """
+_RENEW = """
+local absent = {}
+for _, key in ipairs(KEYS) do
+    local left = redis.call('PTTL', key)
+    if left == -2 then absent[#absent + 1] = key
+    elseif left >= 0 and left < tonumber(ARGV[1]) then redis.call('PEXPIRE', key, ARGV[1]) end
+end
+return absent
+"""
 _PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end"
 
 
@@ -57,6 +66,7 @@ class RedisStore(Store):
         self._swap = self._client.register_script(_SWAP)
         self._delete = self._client.register_script(_DELETE)
         self._lasting = self._client.register_script(_LASTING)
+        self._renew = self._client.register_script(_RENEW)
         self._persist = self._client.register_script(_PERSIST)
 
     def get(self, namespace: str, key: str) -> bytes | None:
@@ -79,6 +89,17 @@ class RedisStore(Store):
 
     def lasting(self, namespace: str) -> dict[str, bytes]:
         return dict(self._lasting_items(namespace))
+
+    def get_many(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
+        return list(self._ask(self._client.mget, [_name(namespace, key) for key in keys]))
+
+    def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
+        # Only the values that are absent are sent.
+        named = {_name(namespace, key): value for key, value in values.items()}
+        writes = self._client.pipeline()
+        for name in self._ask(self._renew, list(named), _expiry(ttl)[1:]):
+            writes.execute_command("SET", name, named[name.decode()], "NX", *_expiry(ttl))
+        self._ask(writes.execute)
 
     def containing(self, namespace: str, text: bytes) -> list[bytes]:
         # A scan may give one key twice.

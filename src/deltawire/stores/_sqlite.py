@@ -4,7 +4,8 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from deltawire._model.errors import StoreError
 from deltawire.stores._base import Store
 
 APPLICATION_ID = int.from_bytes(b"dwir")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 10.0
 SWEEP_SECONDS = 60.0
 SWEEP_ROWS = 1000
@@ -27,6 +28,7 @@ _SCHEMA = (
 _LIVE = "namespace = ? AND key = ? AND (expires IS NULL OR expires > ?)"
 _PUT = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
           DO UPDATE SET expires = excluded.expires, value = excluded.value"""
+_RENEW = f"UPDATE entries SET expires = max(expires, ?) WHERE {_LIVE}"
 _SWEEP = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE expires <= ? LIMIT ?)"
 
 
@@ -40,6 +42,7 @@ class SQLiteStore(Store):
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._next_sweep = 0.0
+        self._log_holds_erased = True  # An earlier process may have left it so.
         with _registry_lock:
             _stores.add(self)
         self._execute("SELECT 1", ())
@@ -71,6 +74,31 @@ class SQLiteStore(Store):
         query = "SELECT key, value FROM entries WHERE expires IS NULL AND +namespace = ?"
         return dict(self._execute(query, (namespace,))[0])
 
+    def get_many(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
+        query, now = f"SELECT value FROM entries WHERE {_LIVE}", time.time()
+        with self._connected() as connection, connection:
+            connection.execute("BEGIN")
+            rows = [connection.execute(query, (namespace, key, now)).fetchone() for key in keys]
+        return [row and row[0] for row in rows]
+
+    def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
+        with self._connected() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            now = time.time()
+            for key, value in values.items():
+                if not connection.execute(_RENEW, (now + ttl, namespace, key, now)).rowcount:
+                    connection.execute(_PUT, (namespace, key, now + ttl, value))
+
+    def sweep(self) -> None:
+        now = time.time()
+        if self._execute("SELECT 1 FROM entries WHERE expires <= ? LIMIT 1", (now,))[0]:
+            self._log_holds_erased = True
+            while self._execute(_SWEEP, (now, SWEEP_ROWS))[1] == SWEEP_ROWS:
+                pass
+        if self._log_holds_erased:
+            with self._connected() as connection:
+                self._log_holds_erased = not _empty_log(connection)
+
     def containing(self, namespace: str, text: bytes) -> list[bytes]:
         query = """SELECT value FROM entries
                    WHERE expires IS NULL AND +namespace = ? AND instr(value, ?)"""
@@ -88,17 +116,23 @@ class SQLiteStore(Store):
         now = time.time()
         if now >= self._next_sweep:
             _, swept = self._execute(_SWEEP, (now, SWEEP_ROWS))
+            self._log_holds_erased |= swept > 0
             if swept < SWEEP_ROWS:
                 self._next_sweep = now + SWEEP_SECONDS
         return self._execute(query, parameters)[1] == 1
 
     def _execute(self, query: str, parameters: tuple[object, ...]) -> tuple[list[Any], int]:
+        with self._connected() as connection:
+            cursor = connection.execute(query, parameters)
+            return cursor.fetchall(), cursor.rowcount
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
                 if self._connection is None:
                     self._connection = _connect(self._path)
-                cursor = self._connection.execute(query, parameters)
-                return cursor.fetchall(), cursor.rowcount
+                yield self._connection
             except (sqlite3.Error, OSError) as error:
                 raise StoreError(f"cannot use the store {self._path}: {error}") from error
 
@@ -121,7 +155,9 @@ def _connect(path: str) -> sqlite3.Connection:
         path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
     try:
-        _check_format(connection, path)
+        connection.execute("PRAGMA secure_delete = ON")
+        if _check_format(connection, path) == 1:
+            _migrate_from_1(connection)
         _use_wal(connection)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
@@ -131,7 +167,8 @@ def _connect(path: str) -> sqlite3.Connection:
     return connection
 
 
-def _check_format(connection: sqlite3.Connection, path: str) -> None:
+def _check_format(connection: sqlite3.Connection, path: str) -> int:
+    """Return the file's format, or 0 for a file that is set up here."""
     connection.execute("BEGIN IMMEDIATE")
     application, version, tables = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
@@ -143,9 +180,27 @@ def _check_format(connection: sqlite3.Connection, path: str) -> None:
             connection.execute(statement)
     elif application != APPLICATION_ID:
         raise StoreError(f"{path} is another program's database: give the store its own file")
-    elif version != FORMAT_VERSION:
+    elif not 1 <= version <= FORMAT_VERSION:
         raise StoreError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
     connection.execute("COMMIT")
+    return int(version)
+
+
+def _migrate_from_1(connection: sqlite3.Connection) -> None:
+    """Its entries stay as they are, but its free pages still hold the prompts that it removed."""
+    connection.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
+    connection.execute("VACUUM")
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    _empty_log(connection)
+
+
+def _empty_log(connection: sqlite3.Connection) -> bool:
+    """The write-ahead log keeps old copies of pages. False means that someone is using it."""
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {int(BUSY_SECONDS * 1000)}")
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
