@@ -1,0 +1,227 @@
+"""A client's connection, as h11 sees it, and what one request may cost the others."""
+
+import gc
+import json
+import random
+import socket
+import threading
+import tracemalloc
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import h11
+import pytest
+
+from benchmarks.agent_requests import agent_request
+from deltawire import State
+from deltawire._exchange.exchange import Exchange
+from tests import support
+from tests.gateway import harness
+from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
+from tests.gateway.test_routing import BUSY, response_of
+from tests.loopback import PATIENCE, Loopback, Reply
+from tests.support import PATHS
+
+pytestmark = pytest.mark.usefixtures("both_ways")
+
+HEALTH = b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n"
+LARGE = "word " * 60_000
+
+
+def post(body, *headers, protocol="messages"):
+    head = [f"POST /v1{PATHS[protocol]}?beta=true HTTP/1.1", "host: localhost", *headers]
+    return "\r\n".join([*head, f"content-length: {len(body)}", "", ""]).encode() + body
+
+
+def asked(**fields):
+    return json.dumps(question("messages", **fields)).encode()
+
+
+class Wire:
+    def __init__(self, url):
+        self.socket = socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE)
+        self.send, self._unread = self.socket.sendall, b""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.socket.close()
+
+    def response(self, method="GET"):
+        parser, body = h11.Connection(h11.CLIENT), b""
+        parser.send(h11.Request(method=method, target="/", headers=[("host", "localhost")]))
+        if self._unread:
+            parser.receive_data(self._unread)
+        while not isinstance(event := parser.next_event(), h11.EndOfMessage):
+            if event is h11.NEED_DATA:
+                parser.receive_data(self.socket.recv(1 << 16))
+            elif isinstance(event, h11.Data):
+                body += event.data
+            else:
+                status = event.status_code
+                if status < 200:
+                    break
+        self._unread = parser.trailing_data[0]
+        return status, body
+
+
+@pytest.fixture
+def url():
+    def echo(request):
+        return model("chat", says("chat", request.json["messages"][0]["content"]))(request)
+
+    with Loopback(echo) as server, gateway((server, "chat")) as url:
+        yield url
+
+
+def text_of(response):
+    assert response[0] == 200
+    return support.decode("messages", response[1])[1].text
+
+
+def test_requests_that_are_sent_ahead_are_answered_in_order(url):
+    with Wire(url) as wire:
+        for _ in range(2):
+            head = HEALTH.replace(b"GET", b"HEAD")
+            wire.send(post(asked(text="a")) + head + post(asked(text="b", stream=False)) + HEALTH)
+            assert text_of(wire.response()) == "a"
+            assert wire.response("HEAD") == (200, b"")
+            assert text_of(wire.response()) == "b"
+            assert wire.response() == (200, b'{"status":"ok"}')
+
+
+def test_a_chunked_request_may_come_byte_by_byte(url):
+    body = asked(text="a")
+    head = b"POST /v1/messages HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with Wire(url) as wire:
+        wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in head + b"%x\r\n%b\r\n0\r\nx: y\r\n\r\n" % (len(body), body):
+            wire.send(bytes([byte]))
+        assert text_of(wire.response()) == "a"
+
+
+def test_a_client_that_asks_first_is_told_to_go_on(url):
+    body = asked(text="a")
+    with Wire(url) as wire:
+        for _ in range(2):
+            wire.send(post(body, "Expect: 100-continue").removesuffix(body))
+            assert wire.response()[0] == 100
+            wire.send(body)
+            assert text_of(wire.response()) == "a"
+
+
+def test_the_body_of_a_refused_request_is_never_taken_for_a_request(url):
+    with Wire(url) as wire:
+        wire.send(post(HEALTH * 5000, "origin: null") + post(asked(text="a")))
+        assert wire.response()[0] == 403
+        assert text_of(wire.response()) == "a"
+
+
+@pytest.mark.parametrize(
+    "data", [b"\x16\x03\x01 hello", post(b"{}", "transfer-encoding: chunked"), post(b"", "a b: c")]
+)
+def test_what_is_not_http_gets_a_400_and_the_connection_ends(url, data):
+    with Wire(url) as wire:
+        wire.send(data)
+        assert (wire.response()[0], wire.socket.recv(1)) == (400, b"")
+
+
+def test_a_head_that_never_ends_is_refused(url):
+    if harness.way == "asgi":
+        pytest.skip("the server that hosts the app reads the head")
+    with Wire(url) as wire:
+        wire.send(HEALTH[:-2] + b"x: " + b"y" * 66_000)
+        assert wire.response()[0] == 400
+
+
+def test_a_large_conversion_holds_up_nobody_and_its_client_may_leave(monkeypatch, logged):
+    begun, go_on, convert = threading.Event(), threading.Event(), Exchange.next_request
+
+    def slowly(exchange, now):
+        if exchange.backlog > len(LARGE):
+            begun.set()
+            assert go_on.wait(PATIENCE)
+        return convert(exchange, now)
+
+    monkeypatch.setattr(Exchange, "next_request", slowly)
+    with Loopback(model("chat", says("chat", "hi"))) as server, gateway((server, "chat")) as url:
+        with Wire(url) as wire:
+            wire.send(post(asked(text=LARGE)))
+            assert begun.wait(PATIENCE)
+        assert ask(url, "messages").is_success
+        go_on.set()
+        assert {record.get("error_code") for record in logged(2)} == {None, "client_left"}
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_large_bodies_fall_back_and_are_stored_like_small_ones(stream, tmp_path):
+    answer = model("chat", says("chat", LARGE.upper()))
+    with (
+        Loopback(BUSY) as one,
+        Loopback(answer) as two,
+        gateway((one, "chat"), (two, "chat"), store=str(tmp_path / "store.db")) as url,
+    ):
+        previous = None
+        for text in (LARGE, "second", "third"):
+            reply = ask(url, "responses", text=text, stream=stream, previous_response_id=previous)
+            previous = response_of(reply)["id"]
+    said = [message["content"] for message in two.requests[2].json["messages"]]
+    assert said == [LARGE, LARGE.upper(), "second", LARGE.upper(), "third"]
+
+
+@pytest.mark.parametrize("words", [500, 50_000])
+def test_the_last_event_echoes_the_settings_of_a_request_that_was_freed(words):
+    text = " ".join(map(str, random.Random(0).choices(range(999), k=words)))
+    settings = {"instructions": text, "metadata": {"a": "b"}, "temperature": 0.5}
+    settings["tools"] = [{"type": "function", "name": "f", "description": text, "strict": False}]
+    with Loopback(model("chat", says("chat", "hi"))) as server, gateway((server, "chat")) as url:
+        reply = ask(url, "responses", text=LARGE, **settings)
+    last = json.loads(support.frames(reply.content)[-1].partition(b"data: ")[2])["response"]
+    assert {name: last[name] for name in settings} == settings
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_request_that_was_freed_is_still_never_quoted(is_early, logged):
+    labels = {"id": "swordfish" if is_early else "chatcmpl-9Zk3Qw7", "model": "served-v2"}
+    error = {"error": {"type": "server_error", "code": "48151", "request_id": "swordfish"}}
+    resume = threading.Event()
+    steps = [support.sse(support.chunk({"content": "hi"}) | labels), resume, support.sse(error)]
+    with Loopback(Reply(steps)) as server, gateway((server, "chat")) as url:
+        with harness.asking(url, "messages", text=f"{LARGE} swordfish 48151") as response:
+            resume.set()
+            response.read()
+        (record,) = logged()
+    assert "swordfish" not in str(record)
+    assert (record["error_type"], record["error_code"]) == ("server_error", "(omitted)")
+    assert record["model"] == "served-v2"
+    assert record["response_id"] == ("(omitted)" if is_early else labels["id"])
+
+
+@pytest.mark.parametrize(("client", "upstream"), PAIRS)
+def test_an_open_stream_holds_little_of_its_request(client, upstream):
+    before, after = up_to(says(upstream, "one", "two"), "one")
+    body = json.dumps(json.loads(agent_request(client, 200_000)) | {"stream": True}).encode()
+    resume, count = threading.Event(), 3
+    with (
+        Loopback(Reply([*before, *after]), Reply([*before, resume, *after])) as server,
+        gateway((server, upstream)) as url,
+        ExitStack() as stack,
+    ):
+        warm = http().post(f"{url}/v1{PATHS[client]}", content=body)
+        assert harness.result_of(warm, client).state is State.COMPLETED
+        gc.disable()  # Nothing may wait for the collector.
+        tracemalloc.start()
+        stack.callback(gc.enable)
+        stack.callback(tracemalloc.stop)
+        stack.callback(resume.set)
+        for _ in range(count):
+            wire, got = stack.enter_context(Wire(url)), b""
+            wire.send(post(body, protocol=client))
+            while b'"one"' not in got:
+                got += wire.socket.recv(1 << 16)
+        wait_for(lambda: http().get(f"{url}/health").is_success)
+        traces = tracemalloc.take_snapshot().statistics("filename")
+    held = sum(each.size for each in traces if "loopback.py" not in each.traceback[0].filename)
+    assert held / count < 120_000
