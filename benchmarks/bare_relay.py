@@ -1,4 +1,4 @@
-"""The least that a gateway can do on deltawire's stack: copy bytes, and look at none of them.
+"""The least that a gateway can do on uvicorn and aiohttp: copy bytes, and look at none of them.
 
 Usage: python bare_relay.py UPSTREAM_URL PORT
 """

@@ -1,17 +1,24 @@
-"""What a stream costs a gateway's worker, and how much later its deltas arrive.
+"""What a request costs a gateway's worker in CPU and memory, and how much later its deltas arrive.
 
 This process is both the upstream and the clients. The upstream writes one frame at a time, as a
 model does, and every reply is decoded and checked, so a gateway cannot win by failing.
+
+`-k` selects rows by their ids. BENCH_QUICK=1 shrinks every count, to check that the rows run.
 """
 
 import asyncio
 import json
+import os
 import random
 import re
 import socket
+import ssl
+import subprocess
 import sys
+from contextlib import ExitStack
 from statistics import median, quantiles
 from time import perf_counter
+from typing import NamedTuple
 
 import aiohttp
 import pytest
@@ -20,143 +27,319 @@ from aiohttp import web
 import deltawire
 from benchmarks import gateways, streams
 from benchmarks.agent_requests import agent_request, encoded
+from benchmarks.gateways import COMPILED, IN_PYTHON, RELAY, RUST, UNTRANSLATING
 from tests.support import PATHS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
 
+IS_QUICK = bool(os.environ.get("BENCH_QUICK"))
 FRAME_GAP = 0.005
-CONCURRENCY = 8
-ROUNDS = 3
-LATENCY_ROUNDS, LATENCY_STREAMS, LATENCY_DELTAS = 5, 30, 5
-TARGETS = {gateways.RELAY: 1 / 1.25, "llm-rosetta": 2, "LiteLLM": 10}
+LATENCY_ROUNDS, LATENCY_STREAMS, LATENCY_DELTAS = (1, 3, 5) if IS_QUICK else (4, 25, 5)
+OPEN_STREAMS, CROWD = (10, 50) if IS_QUICK else (200, 5000)
+PYTHON_ROUNDS = 3  # The peers in Python take the longest, and are the furthest behind.
+CHEAPER = "the cheaper Rust gateway"
+TARGETS = {RELAY: 1 / 1.25, "llm-rosetta": 2, "LiteLLM": 10}
 # The upstream replaces this with the time at which it writes the frame.
 STAMP = "@now@"
 
 
+class Case(NamedTuple):
+    """A row of CPU time. With no deltas, the reply is not streamed."""
+
+    client: str
+    upstream: str
+    size: int
+    deltas: int
+    rounds: int
+    target: float | None = None  # against the cheaper Rust gateway
+    clients: int = 8
+    repeats: int = 1
+    peers: tuple[str, ...] = COMPILED
+    tls: bool = False
+
+    def __str__(self):
+        asked = f"{self.size // 1000} KB request" if self.size else "short request"
+        reply = f"{self.deltas} deltas" if self.deltas else "not streamed"
+        load = f"{self.clients} clients{', TLS upstream' if self.tls else ''}"
+        return f"CPU, {self.upstream} to {self.client}, {asked}, {reply}, {load}"
+
+
+EVERY = (*COMPILED, *IN_PYTHON)
+CASES = {
+    "long": Case("chat", "messages", 0, 300, 3, 1.5, peers=EVERY),
+    "busy": Case("chat", "messages", 0, 300, 3, 1.5, clients=200),
+    "brief": Case("chat", "messages", 0, 20, 7, 1, repeats=4, peers=EVERY),
+    "small": Case("chat", "messages", 0, 0, 9, 0.9, repeats=80),
+    "large": Case("chat", "messages", 200_000, 20, 7, 1.25, repeats=3),
+    "tls": Case("chat", "messages", 0, 300, 3, tls=True),
+    "responses": Case("responses", "chat", 60_000, 300, 3, peers=EVERY),
+    "messages": Case("messages", "chat", 60_000, 300, 3, peers=EVERY),
+}
+
+
 class Bench:
-    def __init__(self):
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self.listener.getsockname()[1]
-        self.frames = []
-        self.workers = {}
+    """The upstream, which answers as `answer` says, and the gateways in front of it."""
+
+    def __init__(self, folders, stack):
+        self._folders, self._stack, self._workers = folders, stack, {}
+        self._listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+        self.port, self._tls_port = (each.getsockname()[1] for each in self._listeners)
+        self.answer = None
 
     async def start(self):
+        async def handle(request):
+            body = await request.read()
+            self.asked_at = perf_counter()
+            return await self.answer(request, body)
+
+        self._ca_file, tls = certificates(self._folders.mktemp("tls"))
         app = web.Application()
-        app.router.add_post("/{path:.*}", self._answer)
-        self.server = web.AppRunner(app, access_log=None)
+        app.router.add_post("/{path:.*}", handle)
+        self.server = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self.server.setup()
-        await web.SockSite(self.server, self.listener).start()
+        for listener, context in zip(self._listeners, (None, tls), strict=True):
+            await web.SockSite(self.server, listener, ssl_context=context, backlog=4096).start()
         self.session = aiohttp.ClientSession(
             headers={"authorization": f"Bearer {gateways.KEY}", "content-type": "application/json"},
-            connector=aiohttp.TCPConnector(keepalive_timeout=2),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         )
 
     async def stop(self):
         await self.session.close()
         await self.server.cleanup()
 
-    async def _answer(self, request):
-        await request.read()
-        self.asked_at = perf_counter()
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        for number, frame in enumerate(self.frames):
-            if number:
-                await asyncio.sleep(FRAME_GAP)
-            await response.write(frame.replace(STAMP.encode(), b"@%.7f@" % perf_counter()))
-        await response.write_eof()
-        return response
+    def fresh(self, names, tls=False):
+        """New workers, for as long as the `with` block lasts."""
+        upstream = f"https://localhost:{self._tls_port}" if tls else f"http://127.0.0.1:{self.port}"
+        folder = self._folders.mktemp("gateways")
+        return gateways.running(folder, upstream, names, self._ca_file if tls else None)
 
-    async def stream(self, port, protocol, body):
+    def workers(self, peers, client, tls=False):
+        """Ours and the peers that serve this client. Each starts when first needed, and stays."""
+        names = ["deltawire", *(n for n in peers if n != "TensorZero" or client == "chat")]
+        started = self._workers.setdefault(tls, {})
+        started |= self._stack.enter_context(
+            self.fresh([n for n in names if n not in started], tls)
+        )
+        return {name: started[name] for name in names}
+
+    async def ask(self, url, body):
         """Each chunk, with the time of its arrival."""
-        url = f"http://127.0.0.1:{port}/v1{PATHS[protocol]}"
         async with self.session.post(url, data=body) as response:
             assert response.status == 200, await response.text()
             return [(perf_counter(), chunk) async for chunk in response.content.iter_any()]
 
-    @property
-    def present(self):
-        return {name: worker for name, worker in self.workers.items() if worker}
+
+def certificates(folder):
+    """The file of a new authority, and a server's context with a certificate from it."""
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for options in (
+        "-keyout ca.key -out ca.pem -subj /CN=ca -addext keyUsage=keyCertSign",
+        "-keyout own.key -out own.pem -subj /CN=localhost -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run(f"{new} {options}".split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "own.pem", folder / "own.key")
+    return folder / "ca.pem", context
 
 
 @pytest.fixture(scope="module")
 def loop():
-    with asyncio.Runner() as runner:
+    import resource
+
+    import uvloop
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         yield runner
 
 
 @pytest.fixture(scope="module")
 def bench(loop, tmp_path_factory):
-    bench, folder = Bench(), tmp_path_factory.mktemp("gateways")
-    loop.run(bench.start())
-    with gateways.running(folder, f"http://127.0.0.1:{bench.port}") as bench.workers:
+    with ExitStack() as stack:
+        bench = Bench(tmp_path_factory, stack)
+        loop.run(bench.start())
         yield bench
     loop.run(bench.stop())
 
 
-def request_for(name, client, upstream, size):
+async def write_frames(request, frames, hold=None):
+    """Stream a reply. With `hold`, its second half waits for that event."""
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    for number, frame in enumerate(frames):
+        if number:
+            await asyncio.sleep(FRAME_GAP)
+        if hold and number == len(frames) // 2:
+            await hold.wait()
+        await response.write(frame.replace(STAMP.encode(), b"@%.7f@" % perf_counter()))
+    await response.write_eof()
+    return response
+
+
+def answering(protocol, deltas):
+    """The upstream's way to answer, and the text of that answer."""
+    frames = streams.turn(protocol, "text", deltas or 20)
+    whole = deltawire.translate_response(b"".join(frames), protocol, protocol).content
+
+    async def answer(request, body):
+        if deltas:
+            return await write_frames(request, frames)
+        return web.Response(body=whole, content_type="application/json")
+
+    return answer, "".join(streams.tokens(deltas or 20))
+
+
+def request_for(name, client, upstream, size=0, stream=True, text="Tell me a story."):
     """The protocol and the body. What cannot translate is asked in the upstream's protocol."""
-    protocol = upstream if name in (gateways.RELAY, "direct") else client
+    protocol, model = (
+        upstream if name in UNTRANSLATING else client,
+        gateways.model_for(name, upstream),
+    )
     if size:
-        body = json.loads(agent_request(protocol, size, model=upstream))
+        body = json.loads(agent_request(protocol, size, model=model))
     else:
         turns = "input" if protocol == "responses" else "messages"
-        body = {"model": upstream, turns: [{"role": "user", "content": "Tell me a story."}]}
-        body |= {"max_tokens": 4096} if protocol == "messages" else {}
-    return protocol, encoded(body | {"stream": True})
+        body = {"model": model, turns: [{"role": "user", "content": text}]}
+        body |= {} if protocol == "responses" else {"max_tokens": 4096}
+    return protocol, encoded(body | {"stream": stream})
 
 
 def text_of(protocol, chunks):
     return deltawire.collect([chunk for _, chunk in chunks], protocol).text
 
 
-async def cpu_per_stream(bench, worker, protocol, body, repeats):
+def present(workers):
+    return {name: worker for name, worker in workers.items() if worker}
+
+
+async def cpu_per_request(bench, worker, case):
+    protocol, body = request_for(
+        worker.name, case.client, case.upstream, case.size, case.deltas > 0
+    )
+
     async def client(number):
         # Clients that moved in step would let one wake-up of the worker serve them all.
-        await asyncio.sleep(number * FRAME_GAP * (1 + 1 / CONCURRENCY))
-        return [await bench.stream(worker.port, protocol, body) for _ in range(repeats)]
+        await asyncio.sleep(FRAME_GAP * (number % 8 + number / case.clients))
+        return [await bench.ask(worker.url(protocol), body) for _ in range(case.repeats)]
 
+    bench.answer, text = answering(case.upstream, case.deltas)
     before = worker.cpu_seconds()
-    replies = await asyncio.gather(*map(client, range(CONCURRENCY)))
-    await asyncio.sleep(0.1)  # for what a gateway does after its last byte, such as logging
+    replies = await asyncio.gather(*map(client, range(case.clients)))
+    await asyncio.sleep(0.05)  # for what a gateway does after its last byte, such as logging
     spent = worker.cpu_seconds() - before
-    texts = {text_of(protocol, chunks) for own in replies for chunks in own}
-    return spent / (CONCURRENCY * repeats), texts
+    assert {text_of(protocol, chunks) for own in replies for chunks in own} == {text}, worker.name
+    return spent / (case.clients * case.repeats)
 
 
-@pytest.mark.parametrize(
-    ("client", "upstream", "size", "deltas"),
-    [
-        ("messages", "chat", 60_000, 300),
-        ("responses", "chat", 60_000, 300),
-        ("chat", "messages", 0, 300),
-        ("messages", "chat", 0, 20),
-    ],
-)
-def test_cpu_per_stream(bench, loop, benchmark, record, client, upstream, size, deltas):
-    samples = {name: [] for name in bench.present}
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_cpu(bench, loop, benchmark, record, case):
+    workers = bench.workers(case.peers, case.client, case.tls)
+    samples = {name: [] for name in present(workers)}
+    warming = case._replace(deltas=min(case.deltas, 5), repeats=2)
+    if IS_QUICK:
+        warming = case = warming._replace(clients=2, rounds=1)
 
-    def one_round(count=deltas, repeats=1 if deltas > 100 else 5):
-        bench.frames = streams.turn(upstream, "text", count)
-        for name, worker in bench.present.items():
-            protocol, body = request_for(name, client, upstream, size)
-            cost, texts = loop.run(cpu_per_stream(bench, worker, protocol, body, repeats))
-            assert texts == {"".join(streams.tokens(count))}, name
-            samples[name].append(cost)
+    def one_round():
+        for name, own in samples.items():
+            if name not in IN_PYTHON or len(own) < PYTHON_ROUNDS:
+                own.append(loop.run(cpu_per_request(bench, workers[name], case)))
 
-    one_round(20, 2)  # warms imports, caches and connections
-    benchmark.pedantic(one_round, rounds=ROUNDS)
+    for name in samples:  # imports, caches and connections
+        loop.run(cpu_per_request(bench, workers[name], warming))
+    benchmark.pedantic(one_round, rounds=case.rounds)
     if not benchmark.disabled:
-        costs = dict.fromkeys(bench.workers) | {name: median(s[1:]) for name, s in samples.items()}
-        asked = f"{size // 1000} KB request" if size else "short request"
-        case = f"CPU, {upstream} to {client}, {asked}, {deltas} deltas"
-        record(case, costs, unit="stream", targets=TARGETS)
+        costs = dict.fromkeys(workers) | {name: median(own) for name, own in samples.items()}
+        if case.target and all(map(costs.get, RUST)):
+            costs[CHEAPER] = min(map(costs.get, RUST))
+        record(str(case), costs, unit="request", targets=TARGETS | {CHEAPER: case.target})
 
 
-async def delays(bench, port, protocol, body):
+async def open_stream(bench, url, body):
+    """A task that reads the whole reply, once its first bytes have come."""
+    response = await bench.session.post(url, data=body)
+    assert response.status == 200, await response.text()
+    first = await response.content.readany()
+
+    async def rest():
+        async with response:
+            return [(0, first + await response.read())]
+
+    return asyncio.create_task(rest())
+
+
+async def bytes_per_open_stream(bench, worker, client, upstream):
+    protocol, body = request_for(worker.name, client, upstream, 200_000)
+    frames, hold = streams.turn(upstream, "text", 10), asyncio.Event()
+    bench.answer = lambda request, body: write_frames(request, frames, hold)
+    replies, resident = [], []
+    # The first few bring the heap to the size that a conversion needs.
+    for count in (OPEN_STREAMS // 10, OPEN_STREAMS):
+        replies += [await open_stream(bench, worker.url(protocol), body) for _ in range(count)]
+        await asyncio.sleep(0.1)
+        resident.append(worker.resident_bytes())
+    hold.set()
+    texts = {text_of(protocol, chunks) for chunks in await asyncio.gather(*replies)}
+    assert texts == {"".join(streams.tokens(10))}, worker.name
+    return max(1, resident[1] - resident[0]) / OPEN_STREAMS
+
+
+@pytest.mark.parametrize(("client", "upstream"), [("chat", "messages"), ("responses", "chat")])
+def test_memory(bench, loop, benchmark, record, client, upstream):
+    # A worker that has served other rows has spare heap, in which streams would seem to be free.
+    with bench.fresh(["deltawire", *(RUST if client == "chat" else RUST[:1])]) as workers:
+        held = benchmark.pedantic(
+            lambda: {
+                name: loop.run(bytes_per_open_stream(bench, worker, client, upstream))
+                for name, worker in present(workers).items()
+            }
+        )
+    if not benchmark.disabled:
+        costs = dict.fromkeys(workers) | held | {"our bound": 120_000}
+        case = f"resident memory, {upstream} to {client}, 200 KB request"
+        record(case, costs, unit="open stream", targets={"our bound": 1})
+
+
+async def cpu_in_a_crowd(bench, worker):
+    """Each stream has a text of its own, and none ends before all are open."""
+    hold, doors = asyncio.Event(), asyncio.Semaphore(200)
+    script = streams.WRITERS["messages"](
+        [f"NAME.{n} " for n in range(10)], "text", random.Random(0)
+    )
+
+    def answer(request, body):
+        name = re.search(rb"stream-\d+", body)[0]
+        return write_frames(request, [frame.replace(b"NAME", name) for frame in script], hold)
+
+    async def enter(number):
+        _, body = request_for(worker.name, "chat", "messages", text=f"stream-{number}")
+        async with doors:
+            return await open_stream(bench, worker.url("chat"), body)
+
+    bench.answer, before = answer, worker.cpu_seconds()
+    replies = await asyncio.gather(*map(enter, range(CROWD)))
+    hold.set()
+    for number, chunks in enumerate(await asyncio.gather(*replies)):
+        assert text_of("chat", chunks) == "".join(f"stream-{number}.{n} " for n in range(10))
+    return (worker.cpu_seconds() - before) / CROWD
+
+
+def test_crowd(bench, loop, benchmark, record):
+    with bench.fresh(["deltawire", *RUST]) as workers:
+        costs = benchmark.pedantic(
+            lambda: {n: loop.run(cpu_in_a_crowd(bench, w)) for n, w in present(workers).items()}
+        )
+    if not benchmark.disabled:
+        case = f"CPU, {CROWD:,} streams open at once, 10 deltas, every reply checked"
+        record(case, dict.fromkeys(workers) | costs, unit="request")
+
+
+async def delays(bench, url, protocol, body):
     """For each delta, how long it spent outside the upstream. The first also bears the request."""
     start = perf_counter()
-    chunks = await bench.stream(port, protocol, body)
+    chunks = await bench.ask(url, body)
     decoder, found = deltawire.Decoder(protocol), []
     for arrival, chunk in chunks:
         for event in decoder.feed(chunk):
@@ -168,18 +351,22 @@ async def delays(bench, port, protocol, body):
     return found
 
 
-def test_added_latency(bench, loop, benchmark, record):
-    client, upstream = "messages", "chat"
-    bench.frames = streams.WRITERS[upstream]([STAMP] * LATENCY_DELTAS, "text", random.Random(0))
-    ports = {"direct": bench.port} | {name: worker.port for name, worker in bench.present.items()}
-    samples = {kind: {name: [] for name in ports} for kind in ("first delta", "later deltas")}
+def test_latency(bench, loop, benchmark, record):
+    client, upstream = "chat", "messages"
+    frames = streams.WRITERS[upstream]([STAMP] * LATENCY_DELTAS, "text", random.Random(0))
+    bench.answer = lambda request, body: write_frames(request, frames)
+    workers = bench.workers(EVERY, client)
+    names = ["direct", *present(workers)]
+    samples = {kind: {name: [] for name in names} for kind in ("first delta", "later deltas")}
 
     def one_round():
-        for name, port in ports.items():
-            protocol, body = request_for(name, client, upstream, 0)
-            loop.run(delays(bench, port, protocol, body))  # opens the connections
+        for name in names:
+            protocol, body = request_for(name, client, upstream)
+            direct = f"http://127.0.0.1:{bench.port}/v1{PATHS[protocol]}"
+            url = direct if name == "direct" else workers[name].url(protocol)
+            loop.run(delays(bench, url, protocol, body))  # opens the connections
             for _ in range(LATENCY_STREAMS):
-                first, *later = loop.run(delays(bench, port, protocol, body))
+                first, *later = loop.run(delays(bench, url, protocol, body))
                 samples["first delta"][name].append(first)
                 samples["later deltas"][name] += later
 
@@ -188,6 +375,6 @@ def test_added_latency(bench, loop, benchmark, record):
         for kind, by_name in samples.items():
             for rank in (50, 99):
                 at = {name: quantiles(s, n=100)[rank - 1] for name, s in by_name.items()}
-                added = {name: at[name] - at["direct"] for name in bench.present}
+                added = {name: at[name] - at["direct"] for name in present(workers)}
                 case = f"added latency, {kind}, p{rank}"
-                record(case, dict.fromkeys(bench.workers) | added, unit="delta")
+                record(case, dict.fromkeys(workers) | added, unit="delta")

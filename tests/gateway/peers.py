@@ -87,7 +87,7 @@ def nginx_config(servers):
     """One process in the foreground, which writes only under its prefix."""
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    return f"""daemon off; master_process off; pid nginx.pid; error_log stderr;
+    return f"""daemon off; master_process off; user root; pid nginx.pid; error_log stderr;
         events {{ worker_connections 16384; }}
         http {{ {folders} access_log off; proxy_buffering off; proxy_http_version 1.1; {servers} }}
         """

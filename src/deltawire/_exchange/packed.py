@@ -2,15 +2,23 @@
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from deltawire._core import dumps, loads
+from deltawire._model.requests.names import Names
 
 # A smaller request is kept as it is, since packing would cost more than it frees.
 MAX_KEPT_BYTES = 1 << 14
 _MAX_PLAIN_BYTES = 1 << 10
 _MAX_UNCOMPRESSED_BYTES = 48 << 10
 _MAX_FIELDS = 256
+
+
+def shed_definitions(names: Names) -> None:
+    """Naming a reply's calls takes nothing of a tool but its name and kind."""
+    for name, tool in names.tools.items():
+        names.tools[name] = replace(tool, description=None, schema=None, grammar=None)
 
 
 class _Packed(NamedTuple):
