@@ -15,7 +15,7 @@ from deltawire._engine.conversion import (
 from deltawire._engine.translator import FilteredOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
-from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest
+from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.enums import ProtocolName
@@ -140,6 +140,7 @@ class Plan:
             unneeded = PROTOCOLS[self._protocol].endpoint.prompt_fields
             shown.pack(list(shown) if attempt.untouched else unneeded)
             attempt.request = attempt.request._replace(content=None)
+            shed_definitions(attempt.conversion._names)
             del attempt.conversion
             self._body, self._onward, self._history = {}, {}, None
             if not attempt.stored:

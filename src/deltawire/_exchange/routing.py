@@ -1,8 +1,9 @@
 """Routes, and the settings that every exchange over them follows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from deltawire._engine.filters.base import Contained, Filter, checked
 from deltawire._exchange.upstream import Upstream
@@ -27,10 +28,10 @@ class Route:
             raise ConfigError("upstreams", "expected at least one upstream")
         self.is_pattern = "*" in self.model or "?" in self.model
         # Brackets occur in model names, so they stand for themselves.
-        self._pattern = self.model.replace("[", "[[]")
+        self._pattern = re.compile(translate(self.model.replace("[", "[[]")))
 
     def matches(self, model: str) -> bool:
-        return fnmatchcase(model, self._pattern)
+        return self._pattern.match(model) is not None
 
 
 @dataclass
@@ -67,4 +68,7 @@ class Routing:
         self.is_shared = False  # whether several client keys use the same upstreams
 
     def route_for(self, model: str) -> Route | None:
-        return next((route for route in self.routes if route.matches(model)), None)
+        for route in self.routes:
+            if route.matches(model):
+                return route
+        return None
