@@ -47,6 +47,7 @@ class LiveView:
                 # The rest has been shown already, as deltas or member by member.
                 if path and not (value and isinstance(value, str | list | dict)):
                     return self._row(f"{self._heading(index, path)} = {dumps(value)}")
+                return self.end_line()
             case FieldsDropped(index) if index in self._json_calls:
                 return self._row(f"{self._names[index]}: disregard its fields")
             case ToolCallCompleted(index, call) | ToolCallDropped(index, call):
