@@ -243,6 +243,7 @@ def _unsupported(error: Unsupported) -> Rejection:
     if (more := len(error.causes) - MAX_CAUSES_SHOWN) > 0:
         causes += f"; and {more} more"
     advice = (
+        f"{error.if_allowed}. "
         f"To send it anyway, start the gateway with --allow {','.join(error.codes)}, "
         f"or give its route or Upstream allow = {dumps(error.codes).decode()}"
     )

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
+from deltawire._model.losses import IF_ALLOWED, Loss, LossCode
+
 if TYPE_CHECKING:
-    from deltawire._model.losses import Loss, LossCode
     from deltawire._model.outcome import Halt, Transcript
     from deltawire._model.result import Result
 
@@ -142,9 +143,15 @@ class Unsupported(DeltawireError):
         """What to pass as `allow=` to convert the request anyway."""
         return sorted({cause.code for cause in self.causes})
 
+    @property
+    def if_allowed(self) -> str:
+        """What the model would then not see, or not be held to, in words."""
+        effects = [f"With {c}, {IF_ALLOWED.get(c, 'it is changed or dropped')}" for c in self.codes]
+        return ". ".join(effects)
+
     def __str__(self) -> str:
         causes = "; ".join(map(str, self.causes))
-        advice = f"To convert it anyway, allow {', '.join(self.codes)}"
+        advice = f"{self.if_allowed}. To convert it anyway, allow {', '.join(self.codes)}"
         advice = advice if self.allowable else NOT_ALLOWABLE
         return f"cannot convert the request to {self.target}: {causes}. {advice}"
 

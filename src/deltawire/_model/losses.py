@@ -12,7 +12,7 @@ LossCode = Literal[
     "schema_changed", "number_rounded", "hosted_tool", "native_item", "state_handle", "file_id",
     "media", "multiple_choices", "stop_sequences", "schema_not_enforced", "instruction_role",
     "unpaired_call", "unpaired_result", "ambiguous_call_id", "invalid_arguments", "thinking_budget",
-    "legacy_functions", "constraint",
+    "legacy_functions", "constraint", "limit_changed", "relabelled",
     # Of a reply.
     "native_part", "citations", "logprobs", "audio", "phase", "caller", "further_choice",
     "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
@@ -20,6 +20,25 @@ LossCode = Literal[
     "usage_unknown", "conflicting_text", "conflicting_field", "unread_line", "opaque_state",
     "text_filtered", "call_refused",
 ]  # fmt: skip
+
+# What comes of allowing each code that is refused. A refusal says this beside its advice.
+IF_ALLOWED: dict[LossCode, str] = {
+    "hosted_tool": "the model never sees that tool, or its earlier calls and results",
+    "native_item": "the model never sees that item",
+    "state_handle": "the model never sees the history or state that it stands for",
+    "file_id": "the model never sees the file, only a marker",
+    "media": "the model never sees the media, only a marker",
+    "multiple_choices": "only one answer is asked for",
+    "stop_sequences": "the model never sees those stop sequences, and writes past them",
+    "schema_not_enforced": "the model may never see that part of the schema, and is not held to it",
+    "unpaired_call": "the model sees an error as the call's result",
+    "unpaired_result": "the model never sees that result",
+    "ambiguous_call_id": "results are paired with calls in order",
+    "invalid_arguments": "the model sees them as the string field invalid_arguments",
+    "thinking_budget": "thinking is left off",
+    "legacy_functions": "they are sent as tools, and the reply has tool_calls",
+    "constraint": "the model never sees that demand, and is not held to it",
+}
 
 
 @dataclass(frozen=True, slots=True)
