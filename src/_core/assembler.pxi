@@ -33,8 +33,13 @@ cdef class Assembler:
     cdef readonly StreamEnded ending
     cdef ToolCall latest_call  # the one that most recently got a fragment
     cdef readonly bint started
+    cdef public str suspicion  # what the error adds if the stream never starts
     cdef Stage stage
     cdef list events
+    cdef bint events_lent  # the caller has been given that list
+    # The last two deltas. A caller's loop still holds the later one when it feeds again.
+    cdef Delta later_delta
+    cdef Delta earlier_delta
     cdef dict calls_by_id
     cdef Output output
     cdef readonly bint keep_text
@@ -42,9 +47,10 @@ cdef class Assembler:
     cdef Py_ssize_t kept
     cdef Py_ssize_t announced_parts  # no call before this index still waits to be announced
     # About the frame being read.
-    cdef bytes frame
+    cdef readonly bytes frame
     cdef Py_ssize_t offset
     cdef Py_ssize_t appends
+    cdef Py_ssize_t attachments  # of logprobs, which only a rule with `attached` can repeat
     cdef Part appended_to
     cdef Effect effect
     cdef object counted  # the usage object that it brought
@@ -62,6 +68,7 @@ cdef class Assembler:
         self.native = {}
         self.usage = NO_USAGE
         self.frame = b""
+        self.suspicion = ""
 
     @property
     def last_call(self):
@@ -186,7 +193,8 @@ cdef class Assembler:
             self.charge(part.logprob_json.size - known)
         event.index = part.index
         event.logprobs = logprobs
-        self.report(event)
+        self.attachments += 1
+        self.events.append(event)
 
     def add_audio(self, Part part not None, bytes data not None, /):
         self.retain(part, &part.audio_bytes, data)
@@ -258,16 +266,23 @@ cdef class Assembler:
         """Update the usage. The latest value of each field wins, but no zero replaces a count."""
         cdef Usage known = self.usage
         cdef Usage usage = Usage.__new__(Usage)
-        usage.input_tokens = latest_count(input, known.input_tokens)
-        usage.output_tokens = latest_count(output, known.output_tokens)
-        usage.cache_read_tokens = latest_count(cache_read, known.cache_read_tokens)
-        usage.cache_write_tokens = latest_count(cache_write, known.cache_write_tokens)
-        usage.reasoning_tokens = latest_count(reasoning, known.reasoning_tokens)
+        usage.input_tokens = self.latest_count(input, known.input_tokens)
+        usage.output_tokens = self.latest_count(output, known.output_tokens)
+        usage.cache_read_tokens = self.latest_count(cache_read, known.cache_read_tokens)
+        usage.cache_write_tokens = self.latest_count(cache_write, known.cache_write_tokens)
+        usage.reasoning_tokens = self.latest_count(reasoning, known.reasoning_tokens)
         usage.native = native if known.native is None else merged(known.native, native, 256)
         if self.counted is not None and self.counted is not native:
             self.note(CHANGED)
         self.counted = native
         self.usage = usage
+
+    cdef inline object latest_count(self, value, known):
+        count = as_count(value)
+        if count is None and value:
+            self.lose("usage", "usage_detail", "a count is not a whole number")
+        # Some servers end with a usage object that has zeros for what they stated at the start.
+        return known if value is None or (known and count == 0) else count
 
     def complete(self, stop_reason, str raw_stop_reason, dict further_stops=None, /):
         """End the stream as the protocol says it should. Calls still open are dropped."""
@@ -303,14 +318,35 @@ cdef class Assembler:
         self.events.append(event)
         return 0
 
-    cdef inline list take_events(self):
+    cdef inline list detach_events(self):
         cdef list events = self.events
         self.events = []
         return events
 
-    cdef int abort(self, Stage stage, error) except -1:
+    cdef inline list take_events(self):
+        """The events for a caller, who has usually dropped the list when `reclaim_events` runs."""
+        if len(self.events) > 1:
+            return self.detach_events()
+        self.events_lent = True
+        return self.events
+
+    cdef inline int reclaim_events(self) except -1:
+        self.events_lent = False
+        if not is_unshared(<PyObject*>self.events) or len(self.events) > 1:
+            self.events = []
+        elif self.events:
+            first = PyList_GET_ITEM(self.events, 0)
+            # Emptied in place, since `clear` would free the storage that the next event needs.
+            Py_SET_SIZE(<PyVarObject*>self.events, 0)
+            Py_XDECREF(first)
+        return 0
+
+    cdef inline void lift_limits(self) noexcept:
         # The last events must get out even when a limit is what ends the stream.
-        self.limits.stream_bytes = self.limits.argument_bytes = 1 << 62
+        self.limits.stream_bytes = self.limits.argument_bytes = self.limits.parts = 1 << 62
+
+    cdef int abort(self, Stage stage, error) except -1:
+        self.lift_limits()
         self.end_parts(stage, "stream_failed" if stage == FAILED else "stream_disconnected")
         self.end(stage)
         self.ending.error = error
@@ -420,8 +456,14 @@ cdef class Assembler:
         return self.emit_event(part, data, size, text)
 
     cdef inline int emit_event(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
-        cdef Delta event
-        event = <Delta>part.delta_type.tp_new(<type>part.delta_type, <PyObject*>NO_ARGUMENTS, NULL)
+        cdef PyTypeObject* kind = part.delta_type
+        cdef bint is_free = is_unshared(<PyObject*>self.earlier_delta)
+        cdef Delta event = self.earlier_delta
+        if not is_free or (<PyObject*>event).ob_type != kind or size > SCRATCH_BYTES:
+            event = <Delta>kind.tp_new(<type>kind, <PyObject*>NO_ARGUMENTS, NULL)
+        if size <= SCRATCH_BYTES:
+            self.earlier_delta = self.later_delta
+            self.later_delta = event
         event.index = part.index
         event.choice = part.choice
         event.text = to_text(data, size) if text is None or text is PLAIN else <str>text
@@ -459,10 +501,9 @@ cdef tuple NO_ARGUMENTS = ()
 cdef object PLAIN = object()
 
 
-cdef inline object latest_count(value, known):
-    # Some servers end with a usage object that has zeros for what they stated at the start.
-    count = as_count(value)
-    return known if value is None or (known and count == 0) else count
+cdef inline bint is_unshared(PyObject* value) noexcept:
+    """Whether only we hold an object, so that it can be used again, as `zip` does its tuple."""
+    return not CYTHON_COMPILING_IN_CPYTHON_FREETHREADING and Py_REFCNT(value) == 1
 
 
 cpdef object as_count(value):

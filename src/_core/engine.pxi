@@ -19,11 +19,22 @@ cdef bint is_inert(ShapeRule rule, payload, event) except -1:
     return payload is None or is_heartbeat(payload, event)
 
 
+cdef inline str event_name(Span name):
+    cdef const byte* end = name.data + name.size
+    if not name.size:
+        return ""
+    if name.size <= MAX_NAME_BYTES and skip_plain(name.data, end) == end:
+        return shared_name(name.data, name.size)
+    return field_text(name.data, name.size)
+
+
 @cython.trashcan(True)
 cdef class Engine(Exclusive):
     cdef Assembler assembler
     cdef object reader
     cdef object read
+    cdef EventTable table  # stands in for `read`, if the reader has one
+    cdef PayloadBuilder builder  # None when the cache is off
     cdef object sink
     cdef Framing framing
     cdef Body body
@@ -43,7 +54,9 @@ cdef class Engine(Exclusive):
         self.assembler = Assembler.__new__(Assembler, limits, keep_text)
         self.framing.max_frame_bytes = self.assembler.limits.frame_bytes
         self.framing.tolerant = True
-        self.shapes = [] if use_shapes else None
+        if use_shapes:
+            self.shapes = []
+            self.builder = PayloadBuilder.__new__(PayloadBuilder)
         self.use_reader(reader_type(self.assembler))
 
     def _result_fields(self):
@@ -71,7 +84,11 @@ cdef class Engine(Exclusive):
 
     cdef inline int use_reader(self, reader) except -1:
         self.reader = reader
-        self.read = reader.read
+        table = getattr(reader, "event_table", None)
+        self.table = table if type(table) is EventTable else None
+        self.read = reader.read if self.table is None else None
+        if self.builder is not None:
+            self.builder.table = self.table
         self.assembler.protocol = reader.protocol
         # A detected protocol is known only once its reader has read the first frame.
         for event in self.assembler.events:
@@ -82,7 +99,10 @@ cdef class Engine(Exclusive):
     cdef inline int enter(self) except -1:
         if self.assembler is None:
             raise TypeError(f"this {type(self).__name__} was not initialised")
-        return enter(self)
+        enter(self)
+        if self.assembler.events_lent:
+            self.assembler.reclaim_events()
+        return 0
 
     cdef inline int run(self, bytes chunk) except -1:
         cdef Framing* framing = &self.framing
@@ -115,7 +135,7 @@ cdef class Engine(Exclusive):
 
     cdef int drain(self) except -1:
         try:
-            self.sink(self.assembler.take_events(), self.reader.protocol)
+            self.sink(self.assembler.detach_events(), self.reader.protocol)
         except BaseException as error:
             self.interrupt(error)
             raise
@@ -131,7 +151,9 @@ cdef class Engine(Exclusive):
             end = framing.cursor + framing.max_frame_bytes
         for i in range(len(self.shapes)):
             stop = (<Shape>self.shapes[i]).match_wire(framing.cursor, end, &found)
-            if stop != NULL and (<Shape>self.shapes[i]).applies(self.assembler):
+            if stop == NULL:
+                continue
+            if (<Shape>self.shapes[i]).applies(self.assembler, &found, framing.cursor, stop):
                 framing.frame_offset = position(framing)
                 framing.cursor = stop
                 self.replay(i, &found)
@@ -157,11 +179,13 @@ cdef class Engine(Exclusive):
             unescape(&self.scratch, text.data, text.data + text.size, &found.flags)
             text = Span(self.scratch.data, self.scratch.size)
         string = None if found.flags & HAS_ESCAPES else PLAIN
-        if not found.flags & HAS_NON_ASCII and self.sink is None and text.size > 1:
-            string = PyUnicode_New(text.size, 127)
-            memcpy(PyUnicode_DATA(string), text.data, text.size)
+        if self.sink is None:
+            string = checked_text(text.data, text.size, found.flags)
         self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
+        if found.attached.size:
+            value = fast_loads(to_bytes(found.attached.data, found.attached.size))
+            self.reader.read_attached(shape.part, value)
         if self.assembler.effect > TOLERATED:
             self.drop_shapes()
         return 0
@@ -212,20 +236,26 @@ cdef class Engine(Exclusive):
             for i in range(len(self.shapes)):
                 shape = <Shape>self.shapes[i]
                 if shape.match_frame(framing.event.value, data, &found):
-                    if shape.applies(assembler):
+                    if shape.applies(assembler, &found, data.data, data.data + data.size):
                         return self.replay(i, &found)
         self.flush_captures()
-        check_depth(data.data, data.size, assembler.limits.json_depth)
         assembler.frame = to_bytes(data.data, data.size)
-        assembler.appends = 0
+        assembler.appends = assembler.attachments = 0
         assembler.effect = NO_EFFECT
         assembler.asked_last_call = False
         assembler.counted = None
         last_call = assembler.latest_call
-        payload = self.parse_object()
-        event = field_text(framing.event.value.data, framing.event.value.size)
+        payload = None
+        if self.builder is not None:
+            payload = self.builder.build(assembler.frame, assembler.limits.json_depth)
+        if payload is None:
+            check_depth(data.data, data.size, assembler.limits.json_depth)
+            payload = self.parse_object()
+        event = event_name(framing.event.value)
         if payload is None:
             outcome = self.reader.read_text(assembler.frame.strip(), event)
+        elif self.table is not None:
+            outcome = self.table.read(self.reader, <dict>payload, event)
         else:
             outcome = self.read(payload, event)
         assembler.frame = b""
@@ -255,6 +285,8 @@ cdef class Engine(Exclusive):
         cdef Shape shape
         if assembler.effect == CHANGED or assembler.appends > 1:
             return self.drop_shapes()
+        if assembler.attachments and not (assembler.appends and rule and rule.attached_depth):
+            return self.drop_shapes()
         if assembler.counted is not None:
             if not (assembler.appends and rule and rule.captures(payload, assembler.counted)):
                 return self.drop_shapes()
@@ -268,10 +300,16 @@ cdef class Engine(Exclusive):
             return 0
         if assembler.asked_last_call and assembler.appended_to is not last_call:
             return 0
+        if rule.attached_depth >= assembler.limits.json_depth:
+            return 0
         part = assembler.appended_to
         shape = learn_shape(&self.framing, rule, part, assembler.counted is not None)
         if shape is not None:
+            self.builder.forget()  # a long run of deltas should not keep an earlier frame alive
             shape.follows_last_call = assembler.asked_last_call
+            if rule.attached_depth:
+                room = assembler.limits.json_depth - rule.attached_depth
+                shape.attached_room = min(room, <Py_ssize_t>MAX_WALK_DEPTH)
             self.shapes.insert(0, shape)
             if len(self.shapes) > MAX_SHAPES:
                 self.shapes.pop()
@@ -348,13 +386,16 @@ cdef class Engine(Exclusive):
                 elif self.framing.in_frame:
                     clean &= self.end_frames()
                 self.flush_captures()
-                if clean and not is_final(assembler.stage):
-                    self.reader.read_end()
+                if not is_final(assembler.stage):
+                    (self.reader.read_end if clean else self.reader.read_cut)()
             except BaseException as failure:
                 self.reject(failure)
         if not is_final(assembler.stage):
             only_text = self.saw_stray_lines and not assembler.started
-            assembler.abort(DISCONNECTED, disconnected(error, position(&self.framing), only_text))
+            cause = disconnected(error, position(&self.framing), only_text)
+            if assembler.suspicion and not assembler.started:
+                cause.message += assembler.suspicion
+            assembler.abort(DISCONNECTED, cause)
         self.release()
         return 0
 
@@ -363,6 +404,8 @@ cdef class Engine(Exclusive):
             raise TypeError(f"fail() takes an ErrorInfo, not {type(error).__name__}")
         self.flush_or_reject()
         if not is_final(self.assembler.stage):
+            self.assembler.lift_limits()
+            self.reader.read_cut()
             self.assembler.abort(FAILED, error)
         self.release()
         return 0
@@ -399,7 +442,7 @@ cdef class Engine(Exclusive):
     cdef void release(self) noexcept:
         release_framing(&self.framing)
         release(&self.scratch)
-        self.shapes = None
+        self.shapes = self.builder = None
         self.captures = 0
         self.assembler.frame = b""
 

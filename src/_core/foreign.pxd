@@ -2,9 +2,11 @@ from cpython.buffer cimport PyBUF_READ
 from cpython.bytes cimport (
     PyBytes_AS_STRING, PyBytes_CheckExact, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 )
+from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memset
 
@@ -12,15 +14,25 @@ from libc.string cimport memchr, memcmp, memcpy, memset
 ctypedef unsigned char byte
 
 cdef extern from "Python.h":
+    ctypedef struct PyVarObject:
+        pass
     ctypedef struct PyMethodDef:
         pass
     ctypedef struct PyMethodDescrObject:
         PyMethodDef* d_method
 
     bint PY_LITTLE_ENDIAN
+    bint CYTHON_COMPILING_IN_CPYTHON_FREETHREADING
+    Py_ssize_t Py_REFCNT(PyObject* value)
+    void Py_SET_SIZE(PyVarObject* value, Py_ssize_t size)
+    int Py_EnterRecursiveCall(const char* where) except *
+    void Py_LeaveRecursiveCall()
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
     bint PyType_IsSubtype(PyTypeObject* subtype, PyTypeObject* base)
     void* PyUnicode_DATA(object text)
+    Py_ssize_t PyUnicode_GET_LENGTH(object text)
+    object PyUnicode_FromOrdinal(int point)
+    object PyUnicode_FromKindAndData(int kind, const void* data, Py_ssize_t size)
     object PyUnicode_New(Py_ssize_t size, Py_UCS4 largest)
     object PyUnicode_DecodeUTF8(const char* data, Py_ssize_t size, const char* errors)
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL

@@ -60,6 +60,7 @@ cdef inline int copy_from_chunk(Field* field) except -1:
         reserve(&field.storage, field.value.size)
         push(&field.storage, field.value.data, field.value.size)
         field.value.data = field.storage.data
+        field.storage.data[field.storage.size] = 0  # as a chunk ends, for `check_value`
     return 0
 
 
@@ -100,6 +101,7 @@ cdef inline bint read_line(Framing* framing, const byte* line, Py_ssize_t size) 
             copy_from_chunk(&framing.data)
             push(&framing.data.storage, b"\n", 1)
             push(&framing.data.storage, value.data, value.size)
+            framing.data.storage.data[framing.data.storage.size] = 0
             value = Span(framing.data.storage.data, framing.data.storage.size)
         framing.data.value = value
         framing.data.present = True

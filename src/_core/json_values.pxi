@@ -28,7 +28,7 @@ cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
             at = stop
             if stop - start >= LONG_DECIMAL and (not start or data[start - 1] in b":,[- \t\r\n"):
                 if has_logprobs < 0:
-                    has_logprobs = b'logprob"' in to_bytes(data, size)
+                    has_logprobs = mentions_logprobs(data, size)
                     memset(&nesting, 0, sizeof(nesting))
                 # Logprobs are printed from doubles, and are too many to convert twice.
                 if not has_logprobs or count_digits(data + start, data + stop) > DOUBLE_DIGITS:
@@ -37,6 +37,17 @@ cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
                         return True
         at += LONG_DECIMAL
     return False
+
+
+cdef bint mentions_logprobs(const byte* p, Py_ssize_t size) noexcept:
+    cdef const byte* end = p + size
+    while True:
+        p = <const byte*>memchr(p, c'g', end - p)
+        if p == NULL or end - p < 6:
+            return False
+        if p - (end - size) >= 2 and same(p - 2, b'logprob"', 8):
+            return True
+        p += 1
 
 
 cdef inline Py_ssize_t count_digits(const byte* p, const byte* stop) noexcept:
@@ -113,11 +124,30 @@ cdef object parse_arguments(const byte* data, Py_ssize_t size, slow_loads):
 
 cdef bint same_value(left, right) except -1:
     """Equality as JSON has it, where true is not 1 and every digit counts."""
+    if left is right:
+        return True
     if left != right:
         return False
-    if type(left) is str or left is right or dumps(left) == dumps(right):
-        return True
-    return exact_dumps(left, True) == exact_dumps(right, True)
+    return same_types(left, right, MAX_WALK_DEPTH) or (
+        exact_dumps(left, True) == exact_dumps(right, True)
+    )
+
+
+cdef bint same_types(left, right, int depth) except -1:
+    """Whether two equal values have the same plain type in each place, and so are the same."""
+    if type(left) is not type(right) or not depth:
+        return False
+    if type(left) is dict:
+        for name, value in (<dict>left).items():
+            if not same_types(value, (<dict>right).get(name), depth - 1):
+                return False
+    elif type(left) is list:
+        for value, other in zip(left, right):
+            if not same_types(value, other, depth - 1):
+                return False
+    else:
+        return left is None or type(left) in (str, int, float, bool)
+    return True
 
 
 cdef bint stops_short(bytes data) except -1:

@@ -8,6 +8,7 @@ cdef enum Role:
     TEXT
     IGNORED
     CAPTURED
+    ATTACHED
 
 cdef enum Hole:
     TEXT_HOLE
@@ -17,6 +18,7 @@ cdef enum Hole:
     COUNT_HOLE  # an integer with no sign, in a captured object
     FLOAT_HOLE
     SPACE_HOLE
+    VALUE_HOLE  # any JSON value, which goes to the reader
     CAPTURE_START
     CAPTURE_END
 
@@ -35,15 +37,20 @@ cdef class ShapeRule:
     `text` paths all hold the appended string. Values under `ignored` have no effect. The last
     value seen under `captured` goes to the reader's `read_captured` before anything else happens.
     A rule with no `text` says that its frame did nothing at all, so the learned shapes still hold.
+
+    The value under `attached` goes to the reader's `read_attached`, with the part, after the text.
+    A text that holds the ASCII character `unless` is left to the reader.
     """
 
     cdef Role role
     cdef Py_ssize_t text_paths
     cdef tuple captured_path
+    cdef Py_ssize_t attached_depth  # 0 if nothing is attached
+    cdef byte unless
     cdef list keys  # bytes for an object's member, int for an array's
     cdef list children
 
-    def __cinit__(self, text=(), ignored=(), captured=None):
+    def __cinit__(self, text=(), ignored=(), captured=None, attached=(), str unless=None):
         self.keys = []
         self.children = []
         self.text_paths = len(text)
@@ -54,6 +61,11 @@ cdef class ShapeRule:
         if captured:
             self.descend(captured).role = CAPTURED
             self.captured_path = tuple(captured)
+        if attached:
+            self.descend(attached).role = ATTACHED
+            self.attached_depth = len(attached)
+        if unless:
+            (self.unless,) = unless.encode("ascii")
 
     cdef bint captures(self, payload, value) except -1:
         """Whether `value` is what this rule would capture from `payload`."""
@@ -107,6 +119,7 @@ cdef struct Holes:
 cdef struct Match:
     Span text
     Span captured
+    Span attached
     uint64_t zeros  # which of the steps are counts of zero
     int flags
 
@@ -137,6 +150,8 @@ cdef const byte* scan_value(
             p = scan_members(holes, p, None, False, depth)
             holes.capturing = False
         return add_hole(holes, CAPTURE_END, p, p)
+    if role == ATTACHED:
+        return add_hole(holes, VALUE_HOLE, p, check_value(p, holes.end, MAX_WALK_DEPTH))
     varies |= role == IGNORED
     if p[0] | 0x20 == c'{':
         return scan_members(holes, p, rule, varies, depth)
@@ -208,6 +223,18 @@ cdef const byte* scan_members(
     return p + 1
 
 
+cdef inline const byte* skip_padding(const byte* p, const byte* end) noexcept:
+    while end - p >= 4 and memcmp(p, b"    ", 4) == 0:
+        p += 4
+    while p < end and p[0] == c' ':
+        p += 1
+    return p
+
+
+cdef inline bint breaks_line(const byte* p, Py_ssize_t size) noexcept:
+    return memchr(p, c'\n', size) != NULL or memchr(p, c'\r', size) != NULL
+
+
 @cython.final
 @cython.no_gc
 @cython.internal
@@ -224,18 +251,40 @@ cdef class Shape:
     cdef Py_ssize_t captured_at
     cdef uint64_t captured_zeros
     cdef bint follows_last_call
+    cdef byte unless
+    cdef Py_ssize_t attached_room  # how deep an attached value may nest; 0 if there is none
 
     def __dealloc__(self):
         PyMem_Free(self.steps)
         release(&self.captured)
 
-    cdef inline bint applies(self, Assembler assembler) noexcept:
+    cdef inline bint applies(
+        self, Assembler assembler, Match* found, const byte* start, const byte* stop
+    ) except -1:
+        if (self.unless or self.attached_room) and not self.admits(found, start, stop):
+            return False
         if not self.part.is_call:
             return True
         if self.follows_last_call and self.part is not assembler.latest_call:
             return False
         # What follows a finished object may start another call, and only the reader can say.
         return not (<ToolCall>self.part).is_closed()
+
+    cdef bint admits(self, Match* found, const byte* start, const byte* stop) except -1:
+        """The further tests of a rule with `unless` or `attached`, for a frame that has matched."""
+        cdef Buffer text = Buffer(NULL, 0, 0)
+        cdef int flags = 0
+        cdef bint is_excepted
+        if found.attached.size and holds_long_number(start, stop - start):
+            return False  # how a number is parsed then depends on the whole frame
+        if not self.unless:
+            return True
+        if not found.flags & HAS_ESCAPES:
+            return memchr(found.text.data, self.unless, found.text.size) == NULL
+        unescape(&text, found.text.data, found.text.data + found.text.size, &flags)
+        is_excepted = memchr(text.data, self.unless, text.size) != NULL
+        release(&text)
+        return not is_excepted
 
     cdef inline const byte* match(
         self, const byte* p, const byte* end, Py_ssize_t skipped, Match* found
@@ -246,7 +295,7 @@ cdef class Shape:
         cdef Py_ssize_t i, size = self.head_size - skipped
         cdef int flags = 0
         found.flags = 0
-        found.captured.size = 0
+        found.captured.size = found.attached.size = 0
         for i in range(self.count):
             size += self.steps[i].literal_size
             if end - p < size or not same(p, literal, size):
@@ -260,8 +309,7 @@ cdef class Shape:
                     return NULL
                 found.text = Span(start, p - start)
             elif self.steps[i].hole == SPACE_HOLE:
-                while p < end and p[0] == c' ':
-                    p += 1
+                p = skip_padding(p, end)
             elif self.steps[i].hole == STRING_HOLE:
                 p = check_string(p, end, &flags)
             elif self.steps[i].hole == INTEGER_HOLE:
@@ -278,6 +326,11 @@ cdef class Shape:
                 if end - p < found.text.size or not same(p, found.text.data, found.text.size):
                     return NULL
                 p += found.text.size
+            elif self.steps[i].hole == VALUE_HOLE:
+                p = check_value(p, end, self.attached_room)
+                if p == NULL or p > end or breaks_line(start, p - start):
+                    return NULL
+                found.attached = Span(start, p - start)
             elif self.steps[i].hole == CAPTURE_START:
                 found.captured.data = p
                 found.zeros = 0
@@ -338,6 +391,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
     if shape.steps == NULL:
         raise MemoryError()
     shape.part = part
+    shape.unless = rule.unless
     shape.count = holes.count
     shape.event_size = event.size
     shape.line_end_size = 2 if framing.uses_cr else 1

@@ -43,7 +43,7 @@ cdef class ToolArgumentAssembler(Exclusive):
             identify(self.assembler, call, id, name)
             if call.size:
                 send_arguments(self.assembler, call, None, 0)
-            return self.assembler.take_events()
+            return self.assembler.detach_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -59,7 +59,7 @@ cdef class ToolArgumentAssembler(Exclusive):
             if call is None:
                 call = self.by_key[key] = open_call(self.assembler, 0, False)
             self.assembler.append(call, fragment)
-            return self.assembler.take_events()
+            return self.assembler.detach_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -69,10 +69,19 @@ cdef class ToolArgumentAssembler(Exclusive):
         """The call's end has arrived. An empty call still waits for `close` to vouch for it."""
         enter(self)
         try:
-            settle(self.assembler, <ToolCall?>self.by_key[key], UNSURE)
-            return self.assembler.take_events()
+            settle(self.assembler, self.call_at(key, "finish"), UNSURE)
+            return self.assembler.detach_events()
         except LimitExceeded as error:
             self.refuse(error)
+        finally:
+            leave(self)
+
+    def discard(self, key, /):
+        """Drop the call under this key, unless it has already ended."""
+        enter(self)
+        try:
+            drop(self.assembler, self.call_at(key, "discard"), FAILED, "discarded")
+            return self.assembler.detach_events()
         finally:
             leave(self)
 
@@ -90,11 +99,16 @@ cdef class ToolArgumentAssembler(Exclusive):
                         settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
                 self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
                 advance(&self.assembler.stage, stage)
-            return self.assembler.take_events()
+            return self.assembler.detach_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
             leave(self)
+
+    cdef ToolCall call_at(self, key, str method):
+        if key not in self.by_key:
+            raise KeyError(f"{method}() got the key {key!r}, under which no call was started")
+        return self.by_key[key]
 
     cdef int refuse(self, error) except -1:
         self.assembler.end_parts(FAILED, "stream_failed")

@@ -1,7 +1,7 @@
 """Choosing a decoder from the first frame that tells the protocols apart."""
 
 from deltawire._core import Assembler, ShapeRule
-from deltawire._model.replies.decoder import Json, ProtocolDecoder
+from deltawire._model.replies.decoder import Json, ProtocolDecoder, decoder_for
 from deltawire._protocols import PROTOCOLS
 
 
@@ -42,8 +42,6 @@ class DetectingDecoder(ProtocolDecoder):
         return self.default
 
     def _decoder_for(self, kind: str, payload: Json) -> ProtocolDecoder | None:
-        for protocol in PROTOCOLS.values():
-            candidate = protocol.decoder
-            if kind.startswith(candidate.event_prefixes) or candidate.is_response(payload):
-                return self.default if type(self.default) is candidate else candidate(self.stream)
-        return None
+        if (candidate := decoder_for(kind, payload)) is None:
+            return None
+        return self.default if type(self.default) is candidate else candidate(self.stream)

@@ -4,12 +4,21 @@ import re
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from deltawire._core import Assembler, ShapeRule, loads
+from deltawire._core import (
+    Assembler,
+    EventTable,
+    Part,
+    ShapeRule,
+    loads,
+    name_of,
+    report_unread,
+)
+from deltawire._core import as_object as as_object
 from deltawire._model.diagnosis import error_in_event, is_error
 from deltawire._model.enums import ProtocolName, StopReason
 from deltawire._model.errors import MalformedReply
 from deltawire._model.heartbeats import HEARTBEAT_FIELDS, HEARTBEATS
-from deltawire._model.replies.values import name_of, report_unread
+from deltawire._model.protocol import PROTOCOLS
 
 Json = dict[str, Any]
 
@@ -23,14 +32,19 @@ _FAILURE = r"(?i)error|fail|abort|cancel|malformed|insufficient_system_resource"
 NO_EFFECT = ShapeRule()
 
 
-def as_object(value: Any) -> Json:
-    """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
-    return value if type(value) is dict else {}
-
-
 def names_failure(reason: str) -> bool:
     """Whether a stop reason says that the server broke down, and not that the model stopped."""
     return re.search(_FAILURE, reason) is not None
+
+
+def decoder_for(kind: str, payload: Json) -> "type[ProtocolDecoder] | None":
+    """The decoder of the protocol that a frame or a whole response is evidently in."""
+    for protocol in PROTOCOLS.values():
+        if kind.startswith(protocol.decoder.event_prefixes) or protocol.decoder.is_response(
+            payload
+        ):
+            return protocol.decoder
+    return None
 
 
 class ProtocolDecoder:
@@ -44,6 +58,8 @@ class ProtocolDecoder:
 
     protocol: ClassVar[ProtocolName | None] = None
     event_prefixes: ClassVar[tuple[str, ...]] = ()
+    # If there is one, the core calls its handlers in place of `read`.
+    event_table: ClassVar[EventTable | None] = None
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -53,7 +69,17 @@ class ProtocolDecoder:
 
         Return a rule if this frame, sent again with another string, would only append that string.
         """
-        raise NotImplementedError
+        if self.event_table is None:
+            raise NotImplementedError
+        return self.event_table.read(self, payload, event)
+
+    def read_extra_fields(self, payload: Json, known: frozenset[str]) -> bool:
+        """Read the fields that an event's handler does not. False means that one is an error."""
+        if payload.get("error") and "error" not in known:
+            self.fail(loads(self.stream.frame) | {"type": "error"})
+            return False
+        report_unread(self.stream, payload, known, "events[]")
+        return True
 
     def read_response(self, response: Json) -> "ProtocolDecoder | None":
         """Read a whole response, sent in place of events."""
@@ -63,12 +89,19 @@ class ProtocolDecoder:
         """Apply a usage object."""
         raise NotImplementedError
 
+    def read_attached(self, part: Part, logprobs: Any) -> None:
+        """Apply the value that a rule calls `attached`, whose frame has appended to `part`."""
+        raise NotImplementedError
+
     def read_done(self) -> "ProtocolDecoder | None":
         """Read `[DONE]`, which ends only the Chat protocol."""
         return None
 
     def read_end(self) -> None:
         """The input ended between frames. Unless this completes the stream, it is disconnected."""
+
+    def read_cut(self) -> None:
+        """The stream will not complete, so hand on whatever was held back."""
 
     def has_event(self, name: str) -> bool:
         """Whether an event's name is of the protocol's own kind."""
@@ -135,7 +168,9 @@ class ProtocolDecoder:
 
     def refuse_document(self, document: Json) -> None:
         if "message" not in document:
-            raise MalformedReply(f"the body is JSON, but not a {self.protocol or 'known'} response")
+            self._suspect("", document)
+            problem = f"the body is JSON, but not a {self.protocol or 'known'} response"
+            raise MalformedReply(problem + self.stream.suspicion)
         self.fail(document)
 
     def read_foreign(self, kind: str, payload: Json, event: str) -> None:
@@ -148,9 +183,19 @@ class ProtocolDecoder:
             self.stream.quirk("response_in_frame")
             self.read_response(payload)
         elif payload and name_of(kind, "type") not in HEARTBEATS:
+            self._suspect(kind or "", payload)
             self.stream.add_unknown_event(None, kind or "unnamed", payload)
         else:
             report_unread(self.stream, payload, HEARTBEAT_FIELDS, "events[]")
+
+    def _suspect(self, kind: str, payload: Json) -> None:
+        """Note that the caller may have named the wrong protocol, for the error to say so."""
+        if not (self.stream.started or self.stream.suspicion):
+            other = decoder_for(kind, payload)
+            if other is not None and other.protocol != self.protocol:
+                self.stream.suspicion = (
+                    f": it seems to be in the protocol {other.protocol!r}, not {self.protocol!r}"
+                )
 
     def fail(self, body: Any) -> None:
         self.stream.fail(error_in_event(body))

@@ -2,16 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from deltawire._core import Assembler, ToolCall, dumps
+from deltawire._core import Assembler, ToolCall, dumps, unread
 from deltawire._model.enums import State, StopReason
 from deltawire._model.errors import wrong_type
 from deltawire._model.replies.decoder import WHOLE_STOPS, Json
-from deltawire._protocols.chat.values import UNLEARNABLE, Paths, as_text, is_blank, unread
+from deltawire._protocols.chat.values import UNLEARNABLE, Paths, as_text, is_blank
 
 _PATH = "choices[].delta.tool_calls[]"
 _FRAGMENT_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
 _FUNCTION = ("function", "arguments")
 _CUSTOM = ("custom", "input")
+_CONTENT_FILTER, _COMPLETED = StopReason.CONTENT_FILTER, State.COMPLETED
 _BODY_FIELDS = {field: frozenset({"name", field[1]}) for field in (_FUNCTION, _CUSTOM)}
 
 
@@ -133,10 +134,11 @@ class CallRouter:
         """Settle every call, and say whether any completed."""
         self._settle_header()
         last, cut = self.last(), stop not in WHOLE_STOPS
+        completed = False
         for call in self.calls:
             if call.index in self.contradicted:
                 self.stream.drop(call, "conflicting_arguments")
-            elif stop is StopReason.CONTENT_FILTER:
+            elif stop is _CONTENT_FILTER:
                 # A filter or refusal revokes the whole turn, and not only what came last.
                 self.stream.drop(call, "cut")
             elif cut and call.index in self.parsed and (call is last or call is self.calls[-1]):
@@ -146,7 +148,8 @@ class CallRouter:
                 # With no finish reason, only its syntax can vouch for the last call.
                 is_bare = call.free_form or not call.size
                 self.stream.finish(call, cut or (unexplained and is_bare and call is last))
-        return any(call.state is State.COMPLETED for call in self.calls)
+            completed |= call.state is _COMPLETED
+        return completed
 
     def _find(self, piece: _Fragment) -> ToolCall | None:
         """The call that a fragment continues, or None if it opens one."""

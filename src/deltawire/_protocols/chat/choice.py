@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
-from deltawire._core import Assembler, Part, dumps
+from deltawire._core import Assembler, Part, dumps, report_conflict
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import wrong_type
 from deltawire._model.replies.decoder import WHOLE_STOPS, Json
-from deltawire._model.replies.values import report_conflict
 from deltawire._protocols.chat.content import TEXT_FIELDS, Content, filled_fields
 from deltawire._protocols.chat.stops import (
     MATCH_FIELDS,
@@ -30,7 +29,8 @@ class Phase(Enum):
     REOPENED = auto()  # content followed a finish reason, so another one proves nothing
 
 
-_FINISHED = Phase.FINISHED
+_OPEN, _FINISHED = Phase.OPEN, Phase.FINISHED
+_STOP, _TOOL_CALLS, _REFUSAL = StopReason.STOP, StopReason.TOOL_CALLS, PartKind.REFUSAL
 # An unknown word says nothing against the finish reason that the relay made of it.
 _NO_CUT = WHOLE_STOPS | {StopReason.OTHER}
 
@@ -45,8 +45,8 @@ class Choice:
         self.content = Content(stream, index, think_tags)
         self.seen: set[str] = set()  # the fields that have brought something
         self.held: Json = {}  # a message that came beside a delta, and waits for the end
-        self.phase = Phase.OPEN
-        self.stop = StopReason.STOP
+        self.phase = _OPEN
+        self.stop = _STOP
         self.raw_stop: str | None = None
         self.failure: str | None = None  # a finish reason that names a failure
 
@@ -94,7 +94,7 @@ class Choice:
         if reason != "null":
             self._release()
             self._stop(reason if type(reason) is str else dumps(reason).decode())
-            if self.phase is Phase.OPEN:
+            if self.phase is _OPEN:
                 self.phase = _FINISHED
 
     def read_stops(self, fields: Json) -> None:
@@ -119,23 +119,23 @@ class Choice:
             content.release()
         content.close_current()
         if content.calls is None or not content.calls.calls:
-            return StopReason.STOP if stop is StopReason.TOOL_CALLS else stop, self.raw_stop
-        if stop in WHOLE_STOPS and PartKind.REFUSAL in content.texts:
+            return _STOP if stop is _TOOL_CALLS else stop, self.raw_stop
+        if stop in WHOLE_STOPS and _REFUSAL in content.texts:
             # A refusal revokes the turn's calls, whatever the finish reason says.
             stop = StopReason.CONTENT_FILTER
         completed = content.calls.settle(stop, self.raw_stop is None)
-        if completed and stop is StopReason.STOP:
+        if completed and stop is _STOP:
             if self.raw_stop:
                 self.stream.quirk("stop_with_tool_calls")
-            stop = StopReason.TOOL_CALLS
+            stop = _TOOL_CALLS
         return stop, self.raw_stop
 
     def _stop(self, word: str) -> None:
-        stop = stop_for(word)
+        stop = STOP_REASONS.get(word) or stop_for(word)
         if stop is None:
             self.failure = word
             return
-        if stop is not StopReason.OTHER and word.lower() not in STOP_REASONS:
+        if word.lower() not in STOP_REASONS and stop is not StopReason.OTHER:
             self.stream.lose("stop_reason", "stop_reason", f"an unknown reason is shown as {stop}")
         if self.stop in WHOLE_STOPS or stop is StopReason.CONTENT_FILTER:
             self.stop, self.raw_stop = stop, word

@@ -3,7 +3,7 @@
 from binascii import a2b_base64
 from typing import Any
 
-from deltawire._core import Assembler, Part, dumps
+from deltawire._core import Assembler, Part, dumps, unread
 from deltawire._model.enums import PartKind
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import Json, as_object
@@ -13,16 +13,17 @@ from deltawire._protocols.chat.values import (
     DELTA_EXTRAS,
     DETAIL_EXTRAS,
     UNLEARNABLE,
+    UNLESS_TAG,
     Paths,
     as_text,
     is_blank,
     objects,
-    unread,
 )
 from deltawire._protocols.common.bookkeeping import CHAT_DELTA, CHAT_DETAIL, CHAT_PART
 
 _TEXT, _REASONING, _REFUSAL = PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL
 _CONTENT: Paths = (("content",),)
+_THINKING: Paths = (*_CONTENT, UNLESS_TAG)
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 TEXT_FIELDS = {
     **dict.fromkeys(_REASONING_FIELDS, _REASONING),
@@ -176,7 +177,7 @@ class Content:
         return None
 
     def _read_tagged(self, text: str) -> bool:
-        """Take text that may hold a tag, which no shape could see. False leaves it unread."""
+        """Take text that may hold a tag. False leaves it unread."""
         if (tags := self.tags) is None:
             if text[0] not in FIRST_CHARACTERS:
                 self.seeks_tag = False
@@ -202,7 +203,8 @@ class Content:
     def _read_content(self, content: Any) -> Paths | None:
         if type(content) is str:
             if self.seeks_tag and self._read_tagged(content):
-                return UNLEARNABLE
+                is_inside = self.tags and self.tags.place is Place.INSIDE and not self.tags.held
+                return _THINKING if is_inside else UNLEARNABLE
             self.stream.append(self._part(_TEXT), content)
             return _CONTENT
         entries = content if type(content) is list else [content]

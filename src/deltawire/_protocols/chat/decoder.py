@@ -1,21 +1,24 @@
 """Chat Completions chunks, as OpenAI and its many imitators write them."""
 
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
-from deltawire._core import Assembler, ShapeRule
+from deltawire._core import Assembler, Part, ShapeRule, covers, report_conflict, stated
 from deltawire._model.diagnosis import is_error
 from deltawire._model.enums import StopReason
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import NO_EFFECT, Json, ProtocolDecoder, as_object
-from deltawire._model.replies.values import covers, report_conflict
 from deltawire._protocols.chat.choice import Choice, Phase
 from deltawire._protocols.chat.stops import STOP_FIELDS
 from deltawire._protocols.chat.usage import read_usage, remainder
 from deltawire._protocols.chat.values import (
     CHOICE_EXTRAS,
     EXTRAS,
+    MIRROR,
+    SCORED,
     UNLEARNABLE,
+    UNLESS_TAG,
     Paths,
     objects,
 )
@@ -24,20 +27,23 @@ from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHA
 _CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
 _PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
 _CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
-# Together copies each delta's text to the choice. This path leads there from the delta.
-_MIRROR = ("..", "text")
+_NO_STOP = (StopReason.STOP, None)
+_raw_stop = attrgetter("raw_stop")
 
 
 @cache
 def _rule(paths: Paths) -> ShapeRule:
+    texts = [path for path in paths if path not in (SCORED, UNLESS_TAG)]
     return ShapeRule(
-        [("choices", 0, *(("text",) if path == _MIRROR else ("delta", *path))) for path in paths],
+        [("choices", 0, *(("text",) if path == MIRROR else ("delta", *path))) for path in texts],
         [
             *[(name,) for name in CHAT_CHUNK],
             *[("choices", 0, name) for name in CHAT_CHOICE],
             ("choices", 0, "delta", "token_id"),
         ],
         ("usage",),
+        ("choices", 0, "logprobs") if SCORED in paths else (),
+        "<" if UNLESS_TAG in paths else None,
     )
 
 
@@ -77,7 +83,8 @@ class ChatDecoder(ProtocolDecoder):
             raise wrong_type("choices", entries)
         for entry in entries:
             paths = self._read_choice(entry)
-        if not STOP_FIELDS.isdisjoint(payload):
+        # Any such field of the chunk has just been kept, and there are fewer of those to look at.
+        if not STOP_FIELDS.isdisjoint(stream.native):
             repeatable = not self._read_stops(payload) and repeatable
         if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
@@ -98,15 +105,19 @@ class ChatDecoder(ProtocolDecoder):
         else:
             self.stream.lose("usage", "usage_detail", "it is not an object")
 
+    def read_attached(self, part: Part, logprobs: Any) -> None:
+        if logprobs:
+            self.choices[part.choice].content.read_logprobs(logprobs)
+
     def read_fields(self, lines: bytes) -> None:
         self.stray_text = lines[:1024]
         super().read_fields(lines)
 
     def read_done(self) -> None:
         if not self.choices and (unknown := self.stream.unknown_events):
-            raise MalformedReply(f"no Chat chunk came, only events such as {unknown[0]}")
-        stops = [choice.raw_stop for choice in self.choices.values()]
-        if self.stray_text and not (stops and all(stops)):
+            problem = f"no Chat chunk came, only events such as {unknown[0]}"
+            raise MalformedReply(problem + self.stream.suspicion)
+        if self.stray_text and not (self.choices and all(map(_raw_stop, self.choices.values()))):
             # A proxy that loses its upstream may write its error as a bare line, and then [DONE].
             self.fail({"error": {"message": self.stray_text.decode(errors="replace").strip()}})
         else:
@@ -137,16 +148,15 @@ class ChatDecoder(ProtocolDecoder):
         choice = self.choices.get(index) or self._add_choice(index)
         delta = entry.get("delta")
         paths = None if delta is None else choice.read_delta(delta)
-        rest = entry.keys() - _PLAIN_CHOICE
-        is_plain = not rest or [*map(entry.get, rest)].count(None) == len(rest)
-        if not is_plain and ("message" in rest or "text" in rest):
+        rest = stated(entry, _PLAIN_CHOICE)
+        if rest and ("message" in rest or "text" in rest):
             paths = self._read_beside_delta(choice, entry, paths)
         if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
-            paths = UNLEARNABLE
+            paths = (*paths, SCORED) if paths else UNLEARNABLE
         if reason := entry.get("finish_reason"):
             choice.finish(reason)
             paths = UNLEARNABLE
-        if not is_plain and self._read_choice_fields(choice, entry):
+        if rest and self._read_choice_fields(choice, entry):
             paths = UNLEARNABLE
         if choice.failure:
             self._note_failure(choice.failure)
@@ -174,7 +184,7 @@ class ChatDecoder(ProtocolDecoder):
             extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
             self.stream.keep_fields({"text": text}, frozenset(), extras)
         elif paths and delta[paths[0][0]] == text:
-            return (*paths, _MIRROR)
+            return (*paths, MIRROR)
         return UNLEARNABLE
 
     def _read_choice_fields(self, choice: Choice, entry: Json) -> bool:
@@ -218,7 +228,11 @@ class ChatDecoder(ProtocolDecoder):
                 self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
             if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native):
                 self._report_replaced(replaced)
-            if not STOP_FIELDS.isdisjoint(payload) and self._read_stops(payload) and self.error:
+            if (
+                not STOP_FIELDS.isdisjoint(self.stream.native)
+                and self._read_stops(payload)
+                and self.error
+            ):
                 self._fail(payload)
         else:
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
@@ -244,7 +258,7 @@ class ChatDecoder(ProtocolDecoder):
             if choice.failure:
                 self._note_failure(choice.failure)
                 return self._fail({})
-        stop, raw_stop = stops.pop(0, (StopReason.STOP, None))
+        stop, raw_stop = stops.pop(0, _NO_STOP)
         if raw_stop is None or (stops and not all(raw for _, raw in stops.values())):
             stream.quirk("finish_reason_missing")
             stream.lose(

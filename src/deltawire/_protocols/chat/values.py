@@ -10,6 +10,10 @@ from deltawire._model.replies.decoder import Json
 Paths = tuple[tuple[str | int, ...], ...]
 # A delta that did something, but not only an append that a shape could repeat.
 UNLEARNABLE: Paths = ()
+# These may follow a delta's own paths.
+MIRROR = ("..", "text")  # Together copies each delta's text to the choice
+SCORED = ("..", "logprobs")  # the choice has logprobs, which differ in every frame
+UNLESS_TAG = ("..", "<")  # a text that may begin a tag would do more than append
 
 # Where `result.native` keeps the unknown fields of choices, deltas and reasoning details.
 EXTRAS = ("choices[]", "choices[].delta", "choices[].delta.reasoning_details[]")
@@ -37,10 +41,3 @@ def objects(field: str, value: Any) -> list[Json]:
 def is_blank(value: Any) -> bool:
     """Servers written in Go fill each unused field, and each field of it, with a zero value."""
     return not (any(value.values()) if type(value) is dict else value)
-
-
-def unread(fields: Json, known: frozenset[str]) -> Json:
-    """The fields that hold something and are not `known`."""
-    if known.issuperset(fields):
-        return {}
-    return {name: value for name, value in fields.items() if value and name not in known}

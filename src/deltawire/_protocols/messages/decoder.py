@@ -2,7 +2,25 @@
 
 from typing import Any
 
-from deltawire._core import Assembler, Part, ShapeRule, ToolCall, as_count, dumps, loads
+from deltawire._core import (
+    Assembler,
+    EventHandler,
+    EventTable,
+    Part,
+    ShapeRule,
+    ToolCall,
+    as_count,
+    covers,
+    dumps,
+    label_of,
+    list_of,
+    loads,
+    name_of,
+    object_of,
+    report_conflict,
+    report_unread,
+    text_of,
+)
 from deltawire._model.enums import PartKind, State, StopReason
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import (
@@ -11,21 +29,12 @@ from deltawire._model.replies.decoder import (
     ProtocolDecoder,
     as_object,
 )
-from deltawire._model.replies.values import (
-    covers,
-    label_of,
-    list_of,
-    name_of,
-    object_of,
-    report_conflict,
-    report_unread,
-    text_of,
-)
 from deltawire._protocols.common.bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
 from deltawire._protocols.messages.stops import STOP_REASONS, Damage, damage_of
 
 _TEXT, _REASONING, _NATIVE = PartKind.TEXT, PartKind.REASONING, PartKind.NATIVE
-_RECEIVING = State.RECEIVING
+_RECEIVING, _OTHER_STOP = State.RECEIVING, StopReason.OTHER
+_UNDAMAGED, _REVOKED, _FAILED = Damage.NONE, Damage.REVOKED, Damage.FAILED
 
 
 def _fields(*names: str) -> frozenset[str]:
@@ -51,14 +60,6 @@ _BLOCK_FIELDS = {
     "text": _fields("text", "citations"),
     "thinking": _fields("thinking", "signature"),
 }
-_EVENT_FIELDS = {
-    "content_block_delta": _fields("delta", *MESSAGES_EVENT),
-    "content_block_start": _fields("content_block", *MESSAGES_EVENT),
-    "content_block_stop": _fields(*MESSAGES_EVENT),
-    "message_start": _fields("message", "usage"),
-    "message_delta": _fields("delta", "usage", "stop_reason", "context_management"),
-    "message_stop": _fields("usage", "stop_reason"),
-}
 _CITATION_FIELDS, _SIGNATURE_FIELDS = _fields("citation"), _fields("signature")
 _STOP_FIELDS = _fields("stop_reason", "usage")
 # The service tier is bookkeeping too, but a client of this protocol is shown it.
@@ -80,40 +81,11 @@ class MessagesDecoder(ProtocolDecoder):
         self.ended_calls: dict[int, ToolCall] = {}
         self.signatures: dict[int, list[str]] = {}  # by part index, the pieces so far
         self.raw_stop: str | None = None
-        self.damage = Damage.NONE
+        self.damage = _UNDAMAGED
 
     @staticmethod
     def is_response(document: Json) -> bool:
         return document.get("type", "message") == "message" and "content" in document
-
-    def read(self, payload: Json, event: str) -> ShapeRule | None:
-        kind = payload.get("type") or event
-        if type(kind) is not str or (fields := _EVENT_FIELDS.get(kind)) is None:
-            self.read_foreign(kind, payload, event)
-            return None
-        if not fields.issuperset(payload):
-            if payload.get("error"):
-                self.fail(payload | {"type": "error"})
-                return None
-            report_unread(self.stream, payload, fields, "events[]")
-        if type(index := payload.get("index", 0)) is not int:
-            label_of(index, "index")
-        if kind == "content_block_delta":
-            return self._read_delta(payload, index)
-        if kind == "content_block_start":
-            self._start_block(index, object_of(payload.get("content_block"), "content_block"))
-        elif kind == "content_block_stop":
-            if part := self.blocks.get(index):
-                self._stop_block(part)
-        elif kind == "message_start":
-            self._read_stop(payload)
-            self._start_message(object_of(payload.get("message") or {}, "message"))
-        elif kind == "message_delta":
-            self._read_message_delta(payload)
-        else:
-            self._read_stop(payload)
-            self._complete()
-        return None
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response) and not response.get("error"):
@@ -144,6 +116,11 @@ class MessagesDecoder(ProtocolDecoder):
             fresh or get("prompt_tokens", fresh), made, read, written, thinking, usage
         )
 
+    def _read_message_start(self, payload: Json) -> None:
+        if "usage" in payload or "stop_reason" in payload:
+            self._read_stop(payload)
+        self._start_message(object_of(payload.get("message") or {}, "message"))
+
     def _start_message(self, message: Json) -> None:
         stream = self.stream
         if stream.parts:
@@ -153,7 +130,7 @@ class MessagesDecoder(ProtocolDecoder):
         self._read_stop(message)
         stream.start(message.get("id"), message.get("model"), None)
         stream.keep_fields(message, _MESSAGE_FIELDS, stream.native)
-        if (content := message.get("content")) is not None:
+        if (content := message.get("content")) is not None and content != []:
             self._read_whole_blocks(content if type(content) is list else [content])
 
     def _read_whole_blocks(self, blocks: list[Any]) -> None:
@@ -163,7 +140,7 @@ class MessagesDecoder(ProtocolDecoder):
                 continue
             # Some servers write the content as bare text, as a request may.
             part = self._start_block(index, block if type(block) is dict else {"text": block})
-            is_doubtful = self.damage >= Damage.REVOKED or (cut and index == len(blocks) - 1)
+            is_doubtful = self.damage >= _REVOKED or (cut and index == len(blocks) - 1)
             if isinstance(part, ToolCall):
                 self._add_input(part)
                 if is_doubtful:
@@ -187,8 +164,9 @@ class MessagesDecoder(ProtocolDecoder):
         part: Part
         if kind == "text":
             part = stream.open(_TEXT, kind)
-            for citation in list_of(block.get("citations")):
-                stream.annotate(part, citation)
+            if "citations" in block:
+                for citation in list_of(block["citations"]):
+                    stream.annotate(part, citation)
         elif kind == "tool_use":
             part = stream.open_call()
             part.native = block
@@ -206,7 +184,16 @@ class MessagesDecoder(ProtocolDecoder):
         self.blocks[index] = part
         return part
 
-    def _read_delta(self, payload: Json, index: Any) -> ShapeRule | None:
+    def _read_block_start(self, payload: Json) -> None:
+        index = label_of(payload.get("index", 0), "index")
+        self._start_block(index, object_of(payload.get("content_block"), "content_block"))
+
+    def _read_block_stop(self, payload: Json) -> None:
+        if part := self.blocks.get(label_of(payload.get("index", 0), "index")):
+            self._stop_block(part)
+
+    def _read_delta(self, payload: Json) -> ShapeRule | None:
+        index = label_of(payload.get("index", 0), "index")
         if type(delta := payload.get("delta")) is not dict:
             raise wrong_type("delta", delta)
         kind, part = delta.get("type"), self.blocks.get(index)
@@ -325,16 +312,21 @@ class MessagesDecoder(ProtocolDecoder):
         delta = object_of(payload.get("delta") or {}, "delta")
         if edits := payload.get("context_management"):
             delta = delta | {"context_management": edits}
-        for name, value in delta.items() if native else ():
-            if value and name in native and not covers(value, native[name]):
-                report_conflict(self.stream, name)
-        self.stream.keep_fields(delta, _MESSAGE_FIELDS, native)
+        if replaced := self.stream.keep_fields(delta, _MESSAGE_FIELDS, native):
+            for name, earlier in replaced.items():
+                if native[name] and not covers(native[name], earlier):
+                    report_conflict(self.stream, name)
         if "content" in delta:
             report_unread(self.stream, {"content": delta["content"]}, _STOP_FIELDS, "delta")
         self._read_stop(delta)
         self._read_stop(payload)
         if delta.get("error"):
             self.fail(delta)
+
+    def _read_message_stop(self, payload: Json) -> None:
+        if "usage" in payload or "stop_reason" in payload:
+            self._read_stop(payload)
+        self._complete()
 
     def _read_stop(self, fields: Json) -> None:
         """Read the usage and the stop reason, which servers put in any of the message's events."""
@@ -358,9 +350,9 @@ class MessagesDecoder(ProtocolDecoder):
     def _complete(self) -> None:
         stream, raw = self.stream, self.raw_stop
         cut = bool(self.damage)
-        if self.damage is Damage.FAILED:
+        if self.damage is _FAILED:
             return self.fail({"message": f"the stop reason is {raw}", "code": raw})
-        if self.damage is Damage.REVOKED:
+        if self.damage is _REVOKED:
             for call in stream.parts:
                 if isinstance(call, ToolCall):
                     stream.drop(call, "cut")
@@ -375,7 +367,23 @@ class MessagesDecoder(ProtocolDecoder):
         if raw is None:
             stream.quirk("stop_reason_missing")
             stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
-        stream.complete(STOP_REASONS.get(raw, StopReason.OTHER), raw)
+        stream.complete(STOP_REASONS.get(raw, _OTHER_STOP), raw)
+
+    event_table = EventTable(
+        "type",
+        {
+            "content_block_start": EventHandler(
+                _read_block_start, _fields("content_block", *MESSAGES_EVENT)
+            ),
+            "content_block_delta": EventHandler(_read_delta, _fields("delta", *MESSAGES_EVENT)),
+            "content_block_stop": EventHandler(_read_block_stop, _fields(*MESSAGES_EVENT)),
+            "message_start": EventHandler(_read_message_start, _fields("message", "usage")),
+            "message_delta": EventHandler(
+                _read_message_delta, _STOP_FIELDS | {"delta", "context_management"}
+            ),
+            "message_stop": EventHandler(_read_message_stop, _STOP_FIELDS),
+        },
+    )
 
 
 def _parsed(text: str) -> Any:

@@ -18,6 +18,7 @@ STOP_REASONS = {
     "compaction": StopReason.PAUSE,
     "schema_enforcement_failed": StopReason.OTHER,
 }
+_WHOLE = frozenset(reason for reason, stop in STOP_REASONS.items() if stop in WHOLE_STOPS)
 # After these the response is to be discarded, and none of its calls may run.
 _REVOKING = ("refusal", "content_filter", "schema_enforcement_failed")
 
@@ -31,10 +32,13 @@ class Damage(IntEnum):
     FAILED = 3
 
 
+_UNDAMAGED = Damage.NONE
+
+
 def damage_of(reason: str | None) -> Damage:
     """An unknown reason counts as a limit, unless it names a failure."""
-    if reason is None or STOP_REASONS.get(reason) in WHOLE_STOPS:
-        return Damage.NONE
+    if reason is None or reason in _WHOLE:
+        return _UNDAMAGED
     if reason in _REVOKING:
         return Damage.REVOKED
     return Damage.FAILED if reason not in STOP_REASONS and names_failure(reason) else Damage.CUT

@@ -3,7 +3,25 @@
 from binascii import a2b_base64
 from typing import Any
 
-from deltawire._core import Assembler, Part, ShapeRule, as_count
+from deltawire._core import (
+    Assembler,
+    EventHandler,
+    EventTable,
+    Part,
+    ShapeRule,
+    Synonyms,
+    as_count,
+    covers,
+    label_of,
+    list_of,
+    loads,
+    name_of,
+    object_of,
+    report_conflict,
+    report_unread,
+    text_of,
+    unread,
+)
 from deltawire._model.enums import PartKind, State, StopReason
 from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import (
@@ -12,16 +30,6 @@ from deltawire._model.replies.decoder import (
     ProtocolDecoder,
     as_object,
     names_failure,
-)
-from deltawire._model.replies.values import (
-    covers,
-    label_of,
-    list_of,
-    name_of,
-    object_of,
-    report_conflict,
-    report_unread,
-    text_of,
 )
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
 from deltawire._protocols.responses.items import (
@@ -45,6 +53,7 @@ STOP_REASONS = {
 
 _NOISE = [(name,) for name in PADDING]
 _RULE = ShapeRule([("delta",)], _NOISE)
+_SCORED_RULE = ShapeRule([("delta",)], _NOISE, attached=("logprobs",))
 _DRIFTING_RULE = ShapeRule([("delta",)], [*_NOISE, ("item_id",)])
 # For each family of text events: the item's type, the section's type and its index field.
 _SECTIONS = {
@@ -71,6 +80,23 @@ _NO_WORSE = ("in_progress", "completed")
 _LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
 _READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
+# The opening events echo the request, tools and all. Only the final snapshot's copy is kept.
+_UNREAD_AT_START = ("response", {*RESPONSES_RESPONSE} - {"id", "model", "created_at"})
+_STOP, _CONTENT_FILTER, _RECEIVING = StopReason.STOP, StopReason.CONTENT_FILTER, State.RECEIVING
+# Servers that wrap a Chat backend may keep its names.
+_COUNTS = Synonyms(
+    "usage",
+    ("input_tokens", "prompt_tokens"),
+    ("output_tokens", "completion_tokens"),
+    ("input_tokens_details.cached_tokens", "prompt_tokens_details.cached_tokens", "cached_tokens"),
+    ("input_tokens_details.cache_write_tokens", "prompt_tokens_details.cache_write_tokens"),
+    (
+        "output_tokens_details.reasoning_tokens",
+        "completion_tokens_details.reasoning_tokens",
+        "reasoning_tokens",
+    ),
+    ("total_tokens",),
+)
 
 
 class ResponsesDecoder(ProtocolDecoder):
@@ -92,20 +118,6 @@ class ResponsesDecoder(ProtocolDecoder):
     def is_response(document: Json) -> bool:
         return document.get("object") == "response" or type(document.get("output")) is list
 
-    def read(self, payload: Json, event: str) -> ShapeRule | None:
-        kind = payload.get("type") or event
-        if type(kind) is not str or (entry := _HANDLERS.get(kind)) is None:
-            self._read_other(name_of(kind, "type") or "", payload, event)
-            return None
-        handler, argument, fields = entry
-        if not fields.issuperset(payload):
-            if payload.get("error") and "error" not in fields:
-                self.fail(payload | {"type": "error"})
-                return None
-            report_unread(self.stream, payload, fields, "events[]")
-        rule: ShapeRule | None = handler(self, payload, argument)
-        return rule
-
     def read_response(self, response: Json) -> None:
         if not self.is_response(response):
             return self.refuse_document(response)
@@ -116,31 +128,22 @@ class ResponsesDecoder(ProtocolDecoder):
     def read_captured(self, usage: Json) -> None:
         if type(usage) is not dict:
             return self.stream.lose("usage", "usage_detail", "it is not an object")
-        # Servers that wrap a Chat backend may keep its names.
-        get = usage.get
-        cache = as_object(get("input_tokens_details") or get("prompt_tokens_details"))
-        details = as_object(get("output_tokens_details") or get("completion_tokens_details"))
-        given = as_count(get("input_tokens") or get("prompt_tokens", get("input_tokens")))
-        made = as_count(get("output_tokens") or get("completion_tokens", get("output_tokens")))
-        reasoning = as_count(details.get("reasoning_tokens") or get("reasoning_tokens"))
-        total = as_count(get("total_tokens"))
+        given, made, cached, written, reasoning, total = _COUNTS.pick(self.stream, usage)
+        given, made, total = as_count(given), as_count(made), as_count(total)
         if total and given is not None and made is not None and total != given + made:
-            if total - given - made == reasoning:
+            if total - given - made == as_count(reasoning):
                 # xAI counts reasoning beside the output, and only its total shows that.
                 self.stream.quirk("reasoning_outside_output")
                 made = total - given
             else:
                 self.stream.lose("usage.total_tokens", "usage_detail", "it is not the counts' sum")
-        self.stream.count(
-            given,
-            made,
-            cache.get("cached_tokens") or get("cached_tokens", cache.get("cached_tokens")),
-            cache.get("cache_write_tokens"),
-            reasoning or details.get("reasoning_tokens"),
-            usage,
-        )
+        self.stream.count(given, made, cached, written, reasoning, usage)
 
-    def _start(self, payload: Json, _: None) -> None:
+    def read_attached(self, part: Part, logprobs: Any) -> None:
+        if logprobs:
+            self.stream.add_logprobs(part, list_of(logprobs))
+
+    def _start(self, payload: Json) -> None:
         stream = self.stream
         response = object_of(payload.get("response") or {}, "response")
         if response == self.opening:
@@ -150,13 +153,13 @@ class ResponsesDecoder(ProtocolDecoder):
             self.read_captured(usage)
         if stream.model is None:
             stream.start(response.get("id"), response.get("model"), response.get("created_at"))
-        for name in sorted(response.keys() - _READ_AT_START):
-            if value := response[name]:
-                if not covers(value, self.early_fields.get(name)):
+        if fields := unread(response, _READ_AT_START):
+            replaced = stream.keep_fields(fields, _READ_AT_START, self.early_fields) or {}
+            for name, earlier in replaced.items():
+                if not covers(fields[name], earlier):
                     report_conflict(stream, name)
-                stream.keep_fields({name: value}, _READ_AT_START, self.early_fields)
         if response.get("error"):
-            self.fail(payload)
+            self.fail(loads(stream.frame))
 
     def _owner(self, payload: Json, item_type: str) -> Item:
         """The item that an event belongs to, opened here if nothing announced it."""
@@ -167,11 +170,11 @@ class ResponsesDecoder(ProtocolDecoder):
             item = self.output.add({"type": item_type, "id": item_id}, index)
         return item
 
-    def _item_added(self, payload: Json, _: None) -> None:
-        self.opening = None  # it echoes the request's tools, which are too large to hold on to
+    def _item_added(self, payload: Json) -> None:
+        self.opening = None  # it may have the request's tools, which are too large to hold on to
         self.output.announce(checked_item(payload.get("item")), payload.get("output_index"))
 
-    def _item_done(self, payload: Json, _: None) -> None:
+    def _item_done(self, payload: Json) -> None:
         self.output.conclude(checked_item(payload.get("item")), payload.get("output_index"))
 
     def _text_delta(self, payload: Json, section: tuple[str, str, str]) -> ShapeRule | None:
@@ -184,16 +187,14 @@ class ResponsesDecoder(ProtocolDecoder):
         part = item.sections.open(section[1], label_of(payload.get(section[2]) or 0, section[2]))
         self.stream.append(part, text)
         if logprobs:
-            self.stream.add_logprobs(part, list_of(logprobs))
-            return None
-        return self._rule(item, payload)
+            self.read_attached(part, logprobs)
+            return _SCORED_RULE
+        return self._drifting_rule(item, payload) if item.drifting else _RULE
 
-    def _rule(self, item: Item, payload: Json) -> ShapeRule:
+    def _drifting_rule(self, item: Item, payload: Json) -> ShapeRule:
         """The item's id may vary only where the index alone has routed the delta."""
-        if item.drifting and not payload.get("call_id"):
-            by_index = self.output.matcher.by_index.get(payload.get("output_index"))
-            return _DRIFTING_RULE if by_index is item else _RULE
-        return _RULE
+        by_index = self.output.matcher.by_index.get(payload.get("output_index"))
+        return _DRIFTING_RULE if by_index is item and not payload.get("call_id") else _RULE
 
     def _text_done(self, payload: Json, section: tuple[str, str, str]) -> None:
         for field in ("text", "refusal"):
@@ -222,7 +223,7 @@ class ResponsesDecoder(ProtocolDecoder):
             raw_kind = SECTION_FIELDS[item.type].get(family[1], "output_text")
             item.sections.restate_section(raw_kind, position, section, item_is_done=True)
 
-    def _annotation(self, payload: Json, _: None) -> None:
+    def _annotation(self, payload: Json) -> None:
         item = self._owner(payload, "message")
         if item.stage is not REPLAYING and payload.get("annotation") is not None:
             position = label_of(payload.get("content_index") or 0, "content_index")
@@ -235,10 +236,10 @@ class ResponsesDecoder(ProtocolDecoder):
         item = self._owner(payload, item_type)
         if item.stage is REPLAYING:
             return None
-        if item.part is None or item.part.state is not State.RECEIVING:
+        if item.part is None or item.part.state is not _RECEIVING:
             raise MalformedReply("arguments arrived for a call that had already ended")
         self.stream.append(item.part, text)
-        return self._rule(item, payload)
+        return self._drifting_rule(item, payload) if item.drifting else _RULE
 
     def _arguments_done(self, payload: Json, item_type: str) -> None:
         self._owner(payload, item_type).end_arguments(payload)
@@ -256,14 +257,15 @@ class ResponsesDecoder(ProtocolDecoder):
             raise MalformedReply("a frame's audio is not base64") from None
         self.stream.add_audio(self.audio, data)
 
-    def _read_other(self, kind: str, payload: Json, event: str) -> None:
+    def read_foreign(self, kind: str, payload: Json, event: str) -> None:
+        kind = name_of(kind, "type") or ""
         item = self.output.matcher.labelled(payload.get("output_index"), payload.get("item_id"))
         part = item.part if item else None
         is_hosted = kind.startswith("response.") and kind != "response.error"
         if part and part.kind is PartKind.NATIVE and is_hosted:
             self.stream.add_native_event(part.index, kind, payload)
         else:
-            self.read_foreign(kind, payload, event)
+            super().read_foreign(kind, payload, event)
 
     def _end(self, payload: Json, named: str | None) -> None:
         """`named` is the status in the event's name, or None for a whole response."""
@@ -271,23 +273,26 @@ class ResponsesDecoder(ProtocolDecoder):
         response = object_of(payload.get("response") or {}, "response")
         self._read_fields(response, payload.get("usage"))
         status = _status(named, name_of(response.get("status"), "status"))
-        reason = self._limit(response.get("incomplete_details"))
+        reason = self._limit(details) if (details := response.get("incomplete_details")) else None
         error = response.get("error") or payload.get("error")
         if error or status not in ("completed", "incomplete", "done"):
             return self.fail({"error": error or {"message": f"the response ended as {status}"}})
         if reason and reason not in STOP_REASONS and names_failure(reason):
             return self.fail({"message": f"the response ended with {reason}", "code": reason})
-        stop = StopReason.STOP
+        stop = _STOP
         if reason or status == "incomplete":
             stop = STOP_REASONS.get(reason, StopReason.OTHER)
-        output = [checked_item(native) for native in list_of(response.get("output"))]
-        if stop is StopReason.STOP and self.output.refuses_calls(output):
-            stop = StopReason.CONTENT_FILTER
-        revoked = stop is StopReason.CONTENT_FILTER or reason == "schema_enforcement_failed"
+        output = list_of(response.get("output"))
+        if not (is_restated := self.output.is_restated_by(output)):
+            output = [*map(checked_item, output)]
+        if stop is _STOP and self.output.refuses_calls(output):
+            stop = _CONTENT_FILTER
+        revoked = stop is _CONTENT_FILTER or reason == "schema_enforcement_failed"
         # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
         if (thought := response.get("reasoning")) and type(thought) is not dict:
             self._read_stray_text("reasoning", thought, PartKind.REASONING, output)
-        self.output.end(output, stop is not StopReason.STOP, revoked, streamed=named is not None)
+        if stop is not _STOP or not is_restated:
+            self.output.end(output, stop is not _STOP, revoked, streamed=named is not None)
         if text := response.get("output_text"):
             self._read_stray_text("output_text", text, PartKind.TEXT, [])
         if not reason and status != "completed":
@@ -296,9 +301,10 @@ class ResponsesDecoder(ProtocolDecoder):
 
     def _read_fields(self, response: Json, usage_beside: Any) -> None:
         stream = self.stream
-        for usage in (usage_beside, response.get("usage")):
-            if usage:
-                self.read_captured(usage)
+        if usage_beside:
+            self.read_captured(usage_beside)
+        if usage := response.get("usage"):
+            self.read_captured(usage)
         stream.start(response.get("id"), response.get("model"), response.get("created_at"))
         for name, value in self.early_fields.items():
             if not covers(response.get(name), value) and not (name == "output" and stream.parts):
@@ -376,7 +382,15 @@ _EVENTS: dict[str, tuple[Any, ...]] = {
         for status in ("completed", "incomplete", "failed", "cancelled", "done")
     },
 }
-_HANDLERS = {
-    f"response.{name}": (handler, key, frozenset({"type", *PADDING, *RESPONSES_ADDRESS, *fields}))
-    for name, (handler, key, *fields) in _EVENTS.items()
-}
+_R.event_table = EventTable(
+    "type",
+    {
+        f"response.{name}": EventHandler(
+            method,
+            {"type", *PADDING, *RESPONSES_ADDRESS, *fields},
+            argument,
+            _UNREAD_AT_START if method is _R._start else None,
+        )
+        for name, (method, argument, *fields) in _EVENTS.items()
+    },
+)

@@ -3,17 +3,23 @@
 from enum import Enum, auto
 from typing import Any
 
-from deltawire._core import Assembler, Part, ToolCall, dumps, loads
-from deltawire._model.enums import PartKind, State
-from deltawire._model.errors import wrong_type
-from deltawire._model.replies.decoder import Json
-from deltawire._model.replies.values import (
+from deltawire._core import (
+    Assembler,
+    Part,
+    ToolCall,
     covers,
+    dumps,
     is_blank,
+    label_of,
+    loads,
     name_of,
+    object_of,
     report_conflict,
     report_unread,
+    unread,
 )
+from deltawire._model.enums import PartKind, State
+from deltawire._model.replies.decoder import Json
 from deltawire._protocols.common.bookkeeping import RESPONSES_ITEM, RESPONSES_RESTATED
 from deltawire._protocols.responses.sections import Sections, holds
 
@@ -31,10 +37,15 @@ _READ = {
         "reasoning": ("summary", "content", "encrypted_content"),
     }.items()
 }
-_MAY_DIFFER = frozenset({"type", *RESPONSES_ITEM, *RESPONSES_RESTATED})
+# The fields in which two forms of an item may differ, or that are compared as text.
+_LABELS = frozenset({"type", *RESPONSES_ITEM, *RESPONSES_RESTATED})
+_MAY_DIFFER = {
+    **{item_type: _LABELS.union(fields) for item_type, fields in SECTION_FIELDS.items()},
+    **{item_type: _LABELS | {field} for item_type, field in ARGUMENT_FIELDS.items()},
+}
 # What an item's opening form says in these fields is outdated by its deltas.
 _OUTDATED = ("arguments", "input", "content", "summary", "status")
-_RECEIVING = State.RECEIVING
+_RECEIVING, _COMPLETED = State.RECEIVING, State.COMPLETED
 
 
 class Stage(Enum):
@@ -56,19 +67,18 @@ def type_of(native: Json) -> str:
 
 def checked_item(native: Any) -> Json:
     """An item whose type and ids can be used as keys."""
-    if type(native) is not dict:
-        raise wrong_type("item", native)
-    name_of(native.get("type"), "item's type")
-    for label in (native.get("id"), native.get("call_id")):
-        if type(label) is dict or type(label) is list:
-            raise wrong_type("item's id", label)
-    return native
+    item = object_of(native, "item")
+    name_of(item.get("type"), "item's type")
+    label_of(item.get("id"), "item's id")
+    label_of(item.get("call_id"), "item's id")
+    return item
 
 
 class Item:
     """A message or reasoning item has `sections`; any other item has one `part`."""
 
     __slots__ = (
+        "done",
         "drafts",
         "drifting",
         "index",
@@ -85,6 +95,7 @@ class Item:
         self.type = type_of(native)
         self.native = native
         self.stage = _OPEN
+        self.done = False  # its final form has arrived, though a replay may have begun since
         self.index: Any = None
         self.drifting = False  # its id differs from one event to the next
         self.drafts: list[tuple[str, Any, Any]] = []  # field, position and section of part events
@@ -95,11 +106,6 @@ class Item:
             self.identify(native)
         elif self.type not in SECTION_FIELDS:
             self.part = stream.open(PartKind.NATIVE, self.type, native)
-
-    @property
-    def done(self) -> bool:
-        """Whether its final form has arrived."""
-        return self.stage is _DONE or self.stage is REPLAYING
 
     @property
     def is_runnable(self) -> bool:
@@ -191,13 +197,13 @@ class Item:
         if call.state is _RECEIVING:
             if not stream.restate(call, arguments):
                 stream.drop(call, "conflicting_arguments")
-        elif call.state is State.COMPLETED and not _are_arguments_of(call, arguments):
+        elif call.state is _COMPLETED and not _are_arguments_of(call, arguments):
             report_conflict(stream, f"output[].{ARGUMENT_FIELDS[self.type]}")
 
     def finish(self, native: Json) -> None:
         """Apply the item's final form. A runnable item stays open until `settle` or `abandon`."""
         opening, stream = self.native, self.stream
-        self.stage = _DONE
+        self.stage, self.done = _DONE, True
         self.describe(native)
         if self.part is None:
             self._finish_sections(opening)
@@ -210,7 +216,7 @@ class Item:
                 report_conflict(stream, f"output[].{field}")
         else:
             self.part.native = native
-        self._compare(opening, field)
+        self._compare(opening)
 
     def settle(self, cut: bool | None) -> bool:
         """End a finished item's one part. With `cut` unknown, False means that it must wait."""
@@ -226,7 +232,7 @@ class Item:
 
     def abandon(self) -> None:
         """End a runnable item that was cut, so that no client acts on it."""
-        self.stage = _DONE
+        self.stage, self.done = _DONE, True
         if isinstance(self.part, ToolCall):
             self.stream.drop(self.part, "cut")
         elif self.part is not None and self.part.state is _RECEIVING:
@@ -240,7 +246,7 @@ class Item:
         if not stream.keep_text or restated == self.native:
             return
         field = ARGUMENT_FIELDS.get(self.type)
-        self._compare(restated, field)
+        self._compare(restated)
         if field:
             self.restate_arguments(restated.get(field))
         for name, raw_kind in SECTION_FIELDS.get(self.type, {}).items():
@@ -253,12 +259,10 @@ class Item:
             last.opaque = restated
             stream.close(last)
 
-    def _compare(self, other: Json, arguments_field: str | None) -> None:
+    def _compare(self, other: Json) -> None:
         """Report the fields, apart from text and arguments, that only another form has."""
-        native, listed = self.native, SECTION_FIELDS.get(self.type, (arguments_field,))
-        for name in sorted(other.keys() - _MAY_DIFFER):
-            value = other[name]
-            if value and name not in listed and not covers(native.get(name), value):
+        for name, value in unread(other, _MAY_DIFFER.get(self.type, _LABELS)).items():
+            if not covers(self.native.get(name), value):
                 report_conflict(self.stream, f"output[].{name}")
 
     def _finish_sections(self, opening: Json) -> None:
@@ -277,7 +281,7 @@ class Item:
             if not (is_listed and covers(final[position], section)):  # type: ignore[index]
                 sections.restate_section(fields.get(field, "output_text"), position, section)
         self.drafts.clear()
-        self._compare(opening, None)
+        self._compare(opening)
         if not (self.type == "reasoning" and native.get("encrypted_content")):
             # State travels as the whole item, so only an item without any can lose a field.
             report_unread(self.stream, native, _READ[self.type], "output[]")

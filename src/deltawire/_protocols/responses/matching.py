@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from deltawire._core import Assembler, ToolCall
+from deltawire._core import Assembler, ToolCall, label_of, name_of
 from deltawire._model.replies.decoder import Json
-from deltawire._model.replies.values import label_of, name_of
 from deltawire._protocols.responses.items import ARGUMENT_FIELDS, Item, type_of
 
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from deltawire._core import Assembler
+from deltawire._core import Assembler, list_of
 from deltawire._model.enums import PartKind, State
 from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import Json, as_object
-from deltawire._model.replies.values import list_of
 from deltawire._protocols.responses.items import ARGUMENT_FIELDS, REPLAYING, Item, Stage, type_of
 from deltawire._protocols.responses.matching import Matcher
 
 _UNFINISHED = ("incomplete", "in_progress")
+_TOOL_CALL, _REFUSAL, _COMPLETED = PartKind.TOOL_CALL, PartKind.REFUSAL, State.COMPLETED
 
 
 class OutputItems:
@@ -64,16 +64,26 @@ class OutputItems:
         self.stream.keep_frame()
         self._finish(item or self.add(native, index), native)
 
+    def is_restated_by(self, snapshot: list[Any]) -> bool:
+        """Whether every item is settled, and the snapshot only repeats their final forms."""
+        items = self.matcher.items
+        if self.waiting or self.unfinished or len(snapshot) != len(items):
+            return False
+        return snapshot == [item.native for item in items if item.done]
+
     def refuses_calls(self, snapshot: list[Json]) -> bool:
         """Whether the turn has both calls and a refusal, which revokes them."""
-        kinds = {part.kind for part in self.stream.parts}
-        if PartKind.TOOL_CALL not in kinds and not any("call_id" in item for item in snapshot):
-            return False
-        return PartKind.REFUSAL in kinds or any(
-            as_object(section).get("refusal")
-            for native in snapshot
-            for section in list_of(native.get("content"))
-        )
+        has_call = has_refusal = False
+        for part in self.stream.parts:
+            has_call |= part.kind is _TOOL_CALL
+            has_refusal |= part.kind is _REFUSAL
+        for native in snapshot:
+            has_call |= "call_id" in native
+        if has_call and not has_refusal:
+            for native in snapshot:
+                for section in list_of(native.get("content")):
+                    has_refusal |= bool(as_object(section).get("refusal"))
+        return has_call and has_refusal
 
     def end(self, snapshot: list[Json], cut: bool, revoked: bool, streamed: bool) -> None:
         """Settle every item. A limit may have `cut` the last; a filter has `revoked` them all."""
@@ -87,7 +97,7 @@ class OutputItems:
                 item = self.add(native, None)
             elif not item.done:
                 self.stream.quirk("item_done_missing")
-            if item.part is not None and item.part.state is State.COMPLETED:
+            if item.part is not None and item.part.state is _COMPLETED:
                 self._confirm(item, native, cut and not revoked and native is snapshot[-1])
             elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
                 item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from deltawire._core import Assembler, Part
+from deltawire._core import Assembler, Part, covers, label_of, list_of, report_unread, text_of
 from deltawire._model.enums import PartKind, State
 from deltawire._model.replies.decoder import Json
-from deltawire._model.replies.values import covers, label_of, list_of, report_unread, text_of
 
 SECTION_KINDS = {
     "output_text": PartKind.TEXT,

@@ -1,0 +1,257 @@
+# A short cut from an ordinary frame to its payload, for what a general parser cannot know: that
+# names recur, that a stream restates long values, and that a reader leaves some members unread.
+#
+# Like the shapes it is only a cache. It declines all that is invalid or unusual, and `parse` then
+# decides. A frame ends in a zero byte, so looking at the next byte is always safe.
+
+cdef enum:
+    MAX_BUILT_BYTES = 262144
+    MAX_DECLINED_FRAMES = 4  # a stream with this many would only pay twice for the rest
+    NAME_SLOTS = 2048
+    MAX_NAME_BYTES = 48
+    LONG_VALUE_BYTES = 128
+    SHORT_TEXT_BYTES = 64
+
+cdef list NAMES = [""] * NAME_SLOTS
+# An interned name is found fastest in a dict, but some versions of Python never free one.
+cdef Py_ssize_t names_to_intern = NAME_SLOTS
+
+
+cdef inline str ascii_text(const byte* data, Py_ssize_t size):
+    if size == 1:
+        return <str>PyUnicode_FromOrdinal(data[0])
+    text = PyUnicode_New(size, 127)
+    memcpy(PyUnicode_DATA(text), data, size)
+    return <str>text
+
+
+cdef inline str checked_text(const byte* p, Py_ssize_t size, int flags):
+    """The text of bytes that `check_string` has passed, which need no second check."""
+    cdef Py_UCS4[SHORT_TEXT_BYTES] points
+    cdef const byte* end = p + size
+    cdef Py_ssize_t count = 0
+    cdef uint32_t point
+    if not flags & HAS_NON_ASCII:
+        return ascii_text(p, size)
+    if size > SHORT_TEXT_BYTES:
+        return to_text(p, size)
+    while p < end:
+        point = p[0]
+        p += 1
+        if point >= 0x80:
+            point &= 0x1F if point < 0xE0 else 0x0F if point < 0xF0 else 0x07
+            while p < end and p[0] & 0xC0 == 0x80:
+                point = point << 6 | p[0] & 0x3F
+                p += 1
+        points[count] = <Py_UCS4>point
+        count += 1
+    return <str>PyUnicode_FromKindAndData(4, points, count)
+
+
+cdef inline str shared_name(const byte* data, Py_ssize_t size):
+    """An ASCII name, as the object that the last frame with that name had."""
+    global names_to_intern
+    cdef uint64_t digest = size
+    cdef Py_ssize_t i
+    if size >= 8:
+        digest += load_word(data) * 31 + load_word(data + size - 8)
+    else:
+        for i in range(size):
+            digest = digest << 8 | data[i]
+    i = (digest * <uint64_t>0x9E3779B97F4A7C15 >> 48) % NAME_SLOTS
+    with cython.critical_section(NAMES):
+        name = NAMES[i]
+    if PyUnicode_GET_LENGTH(name) != size or not same(data, PyUnicode_DATA(name), size):
+        name = ascii_text(data, size)
+        with cython.critical_section(NAMES):
+            if names_to_intern:
+                names_to_intern -= 1
+                name = intern(name)
+            NAMES[i] = name
+    return <str>name
+
+
+@cython.final
+@cython.internal
+cdef class PayloadBuilder:
+    """Each method reads at `p` and moves it on. To decline the frame, it sets `p` to NULL."""
+
+    cdef const byte* p
+    cdef const byte* end
+    cdef bytes frame
+    cdef EventTable table
+    cdef Buffer scratch
+    cdef int declined
+    # The latest long string or trimmed object: its bytes, its value, and what was left out of it.
+    cdef bytes seen_bytes
+    cdef object seen_value
+    cdef frozenset seen_without
+
+    def __dealloc__(self):
+        release(&self.scratch)
+
+    cdef inline object build(self, bytes frame, Py_ssize_t max_depth):
+        """The frame's object, or None."""
+        self.end = <const byte*>PyBytes_AS_STRING(frame) + PyBytes_GET_SIZE(frame)
+        self.p = <const byte*>PyBytes_AS_STRING(frame)
+        if self.p[0] != c'{' or len(frame) > MAX_BUILT_BYTES:
+            return None
+        if self.declined == MAX_DECLINED_FRAMES:
+            return None
+        self.frame = frame
+        payload = self.members(min(max_depth, <Py_ssize_t>MAX_WALK_DEPTH), None, self.table)
+        self.frame = None
+        recycle(&self.scratch)
+        if self.p != NULL and skip_blanks(self.p) == self.end:
+            return payload
+        self.declined += 1
+        return None
+
+    cdef inline void forget(self) noexcept:
+        self.seen_bytes = self.seen_value = self.seen_without = None
+
+    cdef inline object decline(self):
+        self.p = NULL
+
+    cdef inline object value(self, Py_ssize_t depth):
+        cdef const byte* start = self.p
+        if start[0] == c'"':
+            return self.string()
+        if start[0] == c'{':
+            return self.members(depth, None, None)
+        if start[0] == c'[':
+            return self.entries(depth)
+        self.p = check_scalar(start, self.end)
+        if self.p == NULL or start[0] == c'n':
+            return None
+        if start[0] == c't' or start[0] == c'f':
+            return start[0] == c't'
+        return self.number(start, self.p)
+
+    cdef inline object string(self):
+        cdef const byte* start = self.p
+        cdef int flags = 0
+        if self.seen_bytes is not None and self.repeats(None):
+            return self.seen_value
+        cdef const byte* stop = check_string(start + 1, self.end, &flags)
+        if stop == NULL:
+            return self.decline()
+        self.p = stop + 1
+        if flags & HAS_ESCAPES:
+            self.scratch.size = 0
+            unescape(&self.scratch, start + 1, stop, &flags)
+            text = checked_text(self.scratch.data, self.scratch.size, flags)
+        else:
+            text = checked_text(start + 1, stop - start - 1, flags)
+        if stop - start > LONG_VALUE_BYTES:
+            self.remember(start, text, None)
+        return text
+
+    cdef inline object name(self):
+        cdef const byte* start = self.p + 1
+        if self.p[0] != c'"':
+            return self.decline()
+        cdef const byte* stop = skip_plain(start, self.end)
+        if stop[0] != c'"' or stop - start > MAX_NAME_BYTES:
+            return self.string()
+        self.p = stop + 1
+        return shared_name(start, stop - start)
+
+    cdef inline object number(self, const byte* start, const byte* stop):
+        cdef const byte* p = start + (start[0] == c'-')
+        cdef long long digits = 0
+        cdef double scale = 1
+        while p < stop and is_digit(p[0]):
+            digits = digits * 10 + (p[0] - c'0')
+            p += 1
+        if p == stop and start[0] != c'-':
+            return digits
+        if stop - start >= LONG_DECIMAL:
+            if mentions_logprobs(self.frame, len(self.frame)):
+                return self.decline()  # `parse` reads long numbers beside those in its own way
+        elif p[0] == c'.':
+            p += 1
+            while p < stop and is_digit(p[0]):
+                digits = digits * 10 + (p[0] - c'0')
+                scale *= 10
+                p += 1
+            if p == stop:  # both are exact, so the one division rounds correctly
+                return digits / (-scale if start[0] == c'-' else scale)
+        return parse(to_bytes(start, stop - start))
+
+    cdef object entries(self, Py_ssize_t depth):
+        cdef list entries = []
+        cdef bint more = self.open(depth, c']')
+        while more:
+            entries.append(self.value(depth - 1))
+            more = self.proceed(c']')
+        return entries
+
+    cdef object members(self, Py_ssize_t depth, frozenset without, EventTable table):
+        """`table` is given for the outermost object, whose type says what goes unread."""
+        cdef dict members = {}
+        cdef str name
+        cdef EventHandler handler = None
+        cdef object kind = None
+        cdef bint more = self.open(depth, c'}')
+        while more:
+            name = <str>self.name()
+            self.p = self.p if self.p == NULL else pass_colon(self.p)
+            if self.p == NULL:
+                break
+            if without is not None and name in without:
+                self.p = check_value(self.p, self.end, depth - 1)
+            elif self.table is not None and self.p[0] == c'"' and name == self.table.tag:
+                value = members[name] = self.name()
+                if table is not None and kind is None:
+                    kind = value
+                    handler = <EventHandler>table.trimming_handlers.get(kind)
+            elif handler is not None and self.p[0] == c'{' and name == handler.trimmed_field:
+                members[name] = self.trimmed(depth - 1, handler.unread_members)
+            else:
+                members[name] = self.value(depth - 1)
+            more = self.proceed(c'}')
+        if handler is not None and members[table.tag] is not kind:
+            return self.decline()  # the type was stated twice
+        return members
+
+    cdef inline object trimmed(self, Py_ssize_t depth, frozenset without):
+        cdef const byte* start = self.p
+        if self.seen_bytes is not None and self.repeats(without):
+            return self.seen_value
+        members = self.members(depth, without, None)
+        if self.p != NULL:
+            self.remember(start, members, without)
+        return members
+
+    cdef inline bint open(self, Py_ssize_t depth, byte closer) noexcept:
+        """Enter an object or array, and say whether it holds anything."""
+        self.p = skip_blanks(self.p + 1) if depth else NULL
+        if self.p != NULL and self.p[0] == closer:
+            self.p += 1
+            return False
+        return self.p != NULL
+
+    cdef inline bint proceed(self, byte closer) noexcept:
+        """Pass what follows a value, and say whether another comes."""
+        if self.p == NULL:
+            return False
+        cdef const byte* p = skip_blanks(self.p)
+        self.p = skip_blanks(p + 1) if p[0] == c',' else p + 1 if p[0] == closer else NULL
+        return p[0] == c','
+
+    cdef inline bint repeats(self, frozenset without) noexcept:
+        cdef Py_ssize_t size = PyBytes_GET_SIZE(self.seen_bytes)
+        cdef const byte* seen = <const byte*>PyBytes_AS_STRING(self.seen_bytes)
+        if self.end - self.p < size or without is not self.seen_without:
+            return False
+        if not same(self.p, seen, size):
+            return False
+        self.p += size
+        return True
+
+    cdef int remember(self, const byte* start, value, frozenset without) except -1:
+        self.seen_bytes = to_bytes(start, self.p - start)
+        self.seen_value = value
+        self.seen_without = without
+        return 0

@@ -1,0 +1,161 @@
+# Reading an upstream's JSON values, which may have any type. Every reader does this in every frame.
+
+def as_object(value, /):
+    """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
+    return value if type(value) is dict else {}
+
+
+def object_of(value, field, /):
+    """An object that its frame cannot be read without."""
+    if type(value) is not dict:
+        raise wrong_type(field, value)
+    return value
+
+
+def list_of(value, /):
+    """A list, also from nothing or from a lone entry."""
+    return value if type(value) is list else [value] if value else []
+
+
+def name_of(value, field, /):
+    """A type, name or reason. Blank means absent."""
+    if not value:
+        return None
+    if type(value) is not str:
+        raise wrong_type(field, value)
+    return value
+
+
+def label_of(value, field, /):
+    """An id or index. It is only ever a key, so any scalar will do."""
+    if type(value) is dict or type(value) is list:
+        raise wrong_type(field, value)
+    return value
+
+
+def text_of(Assembler stream not None, value, /):
+    """Text. Some servers parse what the model wrote, and send 4 for "4"."""
+    if type(value) is str:
+        return value
+    if value is None or (type(value) in (dict, list) and not value):
+        return ""
+    stream.quirk("content_as_json")
+    return dumps(value).decode()
+
+
+cpdef bint is_blank(value) except -1:
+    """Whether a value is a placeholder: nothing, or only zeros and empty values."""
+    if not value:
+        return True
+    if type(value) is not dict and type(value) is not list:
+        return False
+    Py_EnterRecursiveCall("")
+    try:
+        for child in (<dict>value).values() if type(value) is dict else value:
+            if not is_blank(child):
+                return False
+        return True
+    finally:
+        Py_LeaveRecursiveCall()
+
+
+cpdef bint covers(later, earlier) except -1:
+    """Whether one form of a thing holds all that another, perhaps unfinished, form does."""
+    if later is earlier or later == earlier:
+        return True
+    if type(later) is not type(earlier) or type(later) not in (dict, list, str):
+        return is_blank(earlier)
+    if type(later) is str:
+        return (<str>later).startswith(earlier)
+    Py_EnterRecursiveCall("")
+    try:
+        if type(later) is dict:
+            for name, value in (<dict>earlier).items():
+                if not covers((<dict>later).get(name), value):
+                    return False
+            return True
+        for entry, value in zip(later, earlier):
+            if not covers(entry, value):
+                return False
+        return len(later) >= len(earlier)
+    finally:
+        Py_LeaveRecursiveCall()
+
+
+def unread(dict fields not None, frozenset known not None, /):
+    """The fields that hold something and are not `known`."""
+    return {name: value for name, value in fields.items() if value and name not in known}
+
+
+def stated(dict fields not None, frozenset known not None, /):
+    """The fields that are neither null nor `known`."""
+    return {
+        name: value for name, value in fields.items() if value is not None and name not in known
+    }
+
+
+def report_unread(Assembler stream not None, dict fields not None, frozenset read, str path, /):
+    """Report each field that is not among those `read`."""
+    for name, value in fields.items():
+        if name not in read and not is_blank(value):
+            stream.lose(f"{path}.{name}", "native_field", "the field has no known form")
+
+
+def report_conflict(Assembler stream not None, str path not None, /):
+    """Report a field that was stated twice, with values that do not agree."""
+    stream.lose(path, "conflicting_field", "it was stated twice, and only one value stands")
+
+
+cdef enum:
+    MAX_SYNONYM_ROWS = 8
+
+
+@cython.final
+cdef class Synonyms:
+    """Values in the object called `name`, each with the dotted paths where servers put it."""
+
+    cdef dict tree  # for each name, its row and rank, or the tree of its own members
+    cdef list labels
+
+    def __cinit__(self, str name not None, *rows):
+        if len(rows) > MAX_SYNONYM_ROWS:
+            raise ValueError("a table of synonyms has too many rows")
+        self.tree = {}
+        self.labels = [f"{name}.{next(iter(paths)).rpartition('.')[2]}" for paths in rows]
+        for row, paths in enumerate(rows):
+            for rank, path in enumerate(paths):
+                *parents, last = [intern(step) for step in path.split(".")]
+                node = self.tree
+                for parent in parents:
+                    node = node.setdefault(parent, {})
+                node.setdefault(last, (row, rank))
+
+    def pick(self, Assembler stream not None, dict fields not None, /):
+        """Each row's first value that is not zero, since servers put zeros under unused names.
+
+        Any other that is neither zero nor the same is reported.
+        """
+        cdef Py_ssize_t[MAX_SYNONYM_ROWS] ranks
+        cdef list values = [None] * len(self.labels)
+        self.gather(stream, fields, self.tree, values, ranks)
+        return values
+
+    cdef int gather(
+        self, Assembler stream, dict fields, dict tree, list values, Py_ssize_t* ranks
+    ) except -1:
+        cdef Py_ssize_t row, rank
+        for name, value in fields.items():
+            if value is None or (node := tree.get(name)) is None:
+                continue
+            if type(node) is dict:
+                if type(value) is dict:
+                    self.gather(stream, <dict>value, <dict>node, values, ranks)
+                continue
+            row, rank = <tuple>node
+            known = values[row]
+            if known and value and known != value:
+                report_conflict(stream, self.labels[row])
+            if known is None or (value and (not known or rank < ranks[row])):
+                values[row] = value
+                ranks[row] = rank
+        return 0
