@@ -46,11 +46,11 @@ class Corrector:
 
     def first_attempt(self, now: float) -> Attempt:
         """Raises `Rejection` if the request cannot go to this upstream."""
-        if known := self._lessons.recall(self._model, now):
-            # What was learned from others must not get this request refused on our side.
-            if attempt := self._attempt(known, ()):
-                self._changes = known
-                return attempt
+        known = self._lessons.recall(self._model, now)
+        # What was learned from others must not get this request refused on our side.
+        if known and (attempt := self._attempt(known, ())):
+            self._changes = known
+            return attempt
         return self._plan.attempt(self._upstream, self._features)
 
     def read(self, error: ErrorInfo) -> Refusal | None:

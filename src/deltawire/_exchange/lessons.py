@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from deltawire._model.requests.profile import Profile
@@ -11,6 +12,7 @@ MAX_MODELS = 1024
 LIFETIME = 3600.0
 
 Changes = Mapping[str, Any]  # values for keys of `Profile`
+NO_CHANGES: Changes = MappingProxyType({})
 _NO_PROFILE = Profile()
 
 

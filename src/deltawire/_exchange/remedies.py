@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from deltawire._exchange.lessons import Changes
+from deltawire._exchange.lessons import NO_CHANGES, Changes
 from deltawire._model.enums import ProtocolName
 from deltawire._model.refusals import Cause, Refusal, Window
 from deltawire._model.requests.neutral import Json
@@ -22,8 +22,8 @@ class Remedy(NamedTuple):
     """`general` holds for the model, and `own` only for this request."""
 
     cause: Cause
-    general: Changes = {}
-    own: Changes = {}
+    general: Changes = NO_CHANGES
+    own: Changes = NO_CHANGES
     omitted: tuple[str, ...] = ()  # fields to take out of this request's body
 
 
@@ -88,11 +88,12 @@ def _fit_window(window: Window, protocol: ProtocolName) -> Remedy:
 
 def _mend_fields(refusal: Refusal, body: Json, last: bool) -> Remedy | None:
     words = [word for found in refusal.matches for word in found["field"].split(", ")]
-    renamed = {
-        "max_tokens_field": other
-        for word in words
-        if word in body and (other := correctable.OTHER_LIMIT_FIELD.get(word))
-    }
+    limits = [
+        other
+        for name, other in correctable.OTHER_LIMIT_FIELD.items()
+        if name in words and name in body
+    ]
+    renamed = {"max_tokens_field": limits[0]} if limits else {}
     hints = [name for word in words for name in correctable.hints_called(word, body)]
     if not hints:
         return Remedy(Cause.LIMIT_FIELD, renamed) if renamed else None

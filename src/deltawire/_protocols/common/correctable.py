@@ -43,10 +43,10 @@ def hints_called(word: str, body: Json) -> Iterator[str]:
     """The body's hints that a server may mean by a word in lower case. xAI drops underscores."""
     for name in _HINTS:
         spellings = (name, name.replace("_", ""), name.partition(".")[2])
-        if word in spellings and (value := _value(body, name)) is not None:
-            # To forbid parallel calls is a demand, and no hint.
-            if name != "parallel_tool_calls" or value is True:
-                yield name
+        value = _value(body, name) if word in spellings else None
+        # To forbid parallel calls is a demand, and no hint.
+        if value is not None and (name != "parallel_tool_calls" or value is True):
+            yield name
 
 
 def bookkeeping_in(body: Json) -> list[str]:
