@@ -37,6 +37,7 @@ class FilteredOptions(ReplyOptions, total=False):
     """The options that a `Translator` and `translate_response` share."""
 
     filters: "Sequence[Filter] | None"
+    think_tags: bool
 
 
 class TranslatorOptions(FilteredOptions, total=False):
@@ -44,7 +45,6 @@ class TranslatorOptions(FilteredOptions, total=False):
 
     limits: Limits | None
     shape_cache: bool
-    think_tags: bool
 
 
 class ResponseOptions(FilteredOptions, total=False):
@@ -53,7 +53,6 @@ class ResponseOptions(FilteredOptions, total=False):
     status: int
     headers: Mapping[str, str] | None
     limits: Limits | None
-    think_tags: bool
 
 
 @with_direct_feed

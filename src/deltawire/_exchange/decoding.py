@@ -15,9 +15,14 @@ class Decoding:
     """Decodes a reply for the tool loop. `headers` are the response's, and complete its error."""
 
     def __init__(
-        self, protocol: ProtocolName, limits: Limits | None, headers: Mapping[str, str]
+        self,
+        protocol: ProtocolName,
+        limits: Limits | None,
+        headers: Mapping[str, str],
+        think_tags: bool = True,
     ) -> None:
-        self._decoder, self._headers = Decoder(protocol, limits=limits), headers
+        self._decoder = Decoder(protocol, limits=limits, think_tags=think_tags)
+        self._headers = headers
         self.losses: list[Loss] = []
         self.ended = False
         self.error: ErrorInfo | None = None

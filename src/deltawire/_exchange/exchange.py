@@ -4,7 +4,7 @@ As h11 does for a connection, this owns every decision and does no I/O. A driver
 arrived and what time it is, and carries out what it asks for:
 
     UPLOADING -> READY -> SENT -> ERROR_BODY | WHOLE_BODY | STREAMING -> LINGERING -> DONE
-                   ^                   |  (a failure that another upstream may make good)
+                   ^                   |  (a failure that a correction or a spare may make good)
                    +-------------------+
 
 In READY the driver calls `next_request` and sends the result. It keeps that connection only for as
@@ -25,6 +25,7 @@ from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._engine.translator import Translator, write_error
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.corrector import Corrector, precedes_work
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._exchange.decoding import Decoding
 from deltawire._exchange.packed import MAX_KEPT_BYTES
@@ -43,6 +44,7 @@ from deltawire._model.errors import (
     LimitExceeded,
     MalformedRequest,
 )
+from deltawire._model.refusals import Cause, Refusal
 from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
 
@@ -78,6 +80,8 @@ class Exchange:
         self._request_size = 0  # with any stored history
         self._spares: deque[Upstream] | None = None
         self._failure: Rejection | None = None  # the answer, unless a spare does better
+        self._corrector: Corrector | None = None
+        self._refusal: Refusal | None = None  # what that failure says is wrong with the request
         self.may_have_acted = False  # a hosted tool may have run
         self._spoke = now
         self._is_adopted = False
@@ -162,7 +166,7 @@ class Exchange:
             return
         status, fields = write_error(failure.error, self._protocol)
         body = failure.body or dumps(fields)
-        if self._has_acted():
+        if not failure.error.retryable or self._has_acted():
             # Both vendors' SDKs would otherwise send the request again by themselves.
             failure.headers["x-should-retry"] = "false"
         self.answer(status, self._redacted(body), failure.headers)
@@ -203,7 +207,9 @@ class Exchange:
             self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
         else:
             if self._decoded:
-                self._relay = Decoding(self._protocol, limits, headers)
+                self._relay = Decoding(
+                    self._protocol, limits, headers, attempt.upstream.profile.think_tags
+                )
             elif attempt.untouched:
                 self._relay = Passthrough(self._protocol, limits)
             else:
@@ -249,7 +255,7 @@ class Exchange:
         elif cause or self.phase is Phase.SENT:
             self._fail_attempt(answers.broken(cause or EOFError()))
         else:
-            self._end_whole(bytes(self._body.data))
+            self._end_whole(bytes(self._body.data), now)
 
     # Time.
 
@@ -271,7 +277,7 @@ class Exchange:
     def interrupt(self, cause: Interrupted, now: float) -> None:
         """Stop waiting. Only after an idle upstream is there time for another."""
         if cause.code != "idle_timeout":
-            self._spares = deque()
+            self._spares, self._corrector = deque(), None
         if self.is_connected:
             self.receive_end(now, cause)
         elif self.phase is not Phase.DONE:
@@ -289,10 +295,13 @@ class Exchange:
     def _next_attempt(self, now: float) -> HttpRequest:
         if self._spares is None:
             self._spares = deque(self._plan.upstreams())
+        if self._refusal and (attempt := self._corrected(self._refusal)):
+            return self._begin(attempt, now)
         while self._spares:
             upstream = self._spares.popleft()
+            self._corrector = Corrector(self._plan, upstream, self._headers, self._routing.lessons)
             try:
-                attempt = self._plan.attempt(upstream, self._headers)
+                attempt = self._corrector.first_attempt(now)
             except Rejection as failure:
                 self.record.pass_over(upstream, failure.error)
                 self._failure = self._failure or failure
@@ -300,6 +309,18 @@ class Exchange:
             return self._begin(attempt, now)
         assert self._failure is not None
         raise self._failure
+
+    def _corrected(self, refusal: Refusal) -> Attempt | None:
+        """The refused request, corrected. If it cannot be, the failure is treated as any other."""
+        assert self._corrector is not None and self._failure is not None
+        self._refusal = None
+        if attempt := self._corrector.next_attempt(self._attempt, refusal):
+            self.record.corrections.append(self._corrector.causes[-1].value)
+        elif self._falls_back(self._failure.error):
+            self.record.pass_over(self._attempt.upstream, self._failure.error)
+        else:
+            raise self._failure
+        return attempt
 
     def _begin(self, attempt: Attempt, now: float) -> HttpRequest:
         self._attempt, upstream, self.cause = attempt, attempt.upstream, None
@@ -311,14 +332,31 @@ class Exchange:
         return attempt.request
 
     def _fail_attempt(self, failure: Rejection) -> None:
-        """The client has been sent nothing, so another upstream may yet serve it."""
+        """The client has been sent nothing, so a correction or a spare may yet serve it."""
         record = self.record
         failure.headers = self._passed_headers(failure.error.retry_after)
-        if self._falls_back(failure.error):
+        self._refusal = self._correctable(failure.error)
+        if self._refusal:
+            self._failure, self.phase = failure, Phase.READY
+        elif self._falls_back(failure.error):
             record.pass_over(self._attempt.upstream, failure.error)
             self._failure, self.phase = failure, Phase.READY
         else:
             self.reject(failure)
+
+    def _correctable(self, error: ErrorInfo) -> Refusal | None:
+        result = self.record.result
+        if not (self._corrector and self._routing.corrections) or (result and result.parts):
+            return None
+        refusal = self._corrector.read(error)
+        if refusal is None or (self.may_have_acted and not precedes_work(refusal, error)):
+            return None
+        # A spare that may see the images is better than an answer without them.
+        return None if refusal.cause is Cause.IMAGES and self._falls_back(error) else refusal
+
+    def _succeeded(self, now: float) -> None:
+        if self._corrector:
+            self._corrector.succeeded(now)
 
     def _falls_back(self, error: ErrorInfo) -> bool:
         if error.code == FILTER_FAILED:
@@ -341,13 +379,12 @@ class Exchange:
         self.may_have_acted &= not answers.was_turned_away(failure.error)
         self._fail_attempt(failure)
 
-    def _end_whole(self, content: bytes) -> None:
+    def _end_whole(self, content: bytes, now: float) -> None:
         attempt, record, limits = self._attempt, self.record, self._routing.limits
         protocol = attempt.upstream.protocol
-        if self._spares and PROTOCOLS[protocol].requests().shows_hosted_call(content):
-            self.may_have_acted = True
+        received = content
         if attempt.untouched and content.lstrip().startswith(b"{"):
-            decoder = Decoder(protocol, limits=limits, keep_text=False)
+            decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
             decoder.feed(content)
             decoder.close()
             record.result = decoder.result
@@ -359,10 +396,12 @@ class Exchange:
             if attempt.stored and not error:
                 self._save(reply.body)
         if error:
+            self.may_have_acted |= bool(PROTOCOLS[protocol].requests().shows_hosted_call(received))
             self._fail_attempt(Rejection(error))
         else:
             content = attempt.ids.lock_reply(content) if attempt.ids else content
             self.answer(200, content, self._passed_headers())
+            self._succeeded(now)
 
     def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
         """Send the last bytes or events. `is_open` says that the upstream's body goes on."""
@@ -371,8 +410,9 @@ class Exchange:
         assert record.result is not None
         if record.first_delta is None and record.result.parts:
             record.first_delta = now
-        is_unseen = record.status is None and not self._decoded
-        if error and is_unseen and (self._falls_back(error) or not record.result.parts):
+        if not error:
+            self._succeeded(now)
+        elif record.status is None and self._is_failed_attempt(error):
             record.reply_losses = []
             return self._fail_attempt(Rejection(error))
         if error and not self._decoded:
@@ -384,6 +424,12 @@ class Exchange:
         self.phase = Phase.DONE
         if is_open and record.result.state is State.COMPLETED and not error:
             self.phase, self._body = Phase.LINGERING, lingering(now)
+
+    def _is_failed_attempt(self, error: ErrorInfo) -> bool:
+        """Whether a stream that failed unseen counts as a failed attempt, and not as a reply."""
+        if self._decoded:
+            return self._correctable(error) is not None
+        return self._falls_back(error) or not self._relay.result.parts
 
     def _note_opening(self, now: float) -> None:
         record, so_far = self.record, self._relay.result

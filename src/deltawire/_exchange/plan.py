@@ -1,6 +1,6 @@
 """Which upstreams a request may go to, and what each of them is sent."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +14,7 @@ from deltawire._engine.conversion import (
 )
 from deltawire._engine.translator import FilteredOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
+from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.routing import Route, Routing
@@ -62,6 +63,7 @@ class Plan:
         self.size = len(content)
         self._ids: OwnedIds | None = None
         self.route = self._find_route()
+        self.model: str | None = self._body.get("model")
         self._upstreams = list(self.route.upstreams)
         self.wanted_history: str | None = None  # the id of a response to load from the store
         if (chaining := self._rules.chaining) and not direct:
@@ -99,32 +101,46 @@ class Plan:
         self._origin = first.issuer
         return upstreams
 
-    def attempt(self, upstream: Upstream, client_headers: Mapping[str, str]) -> Attempt:
-        """Convert the request for one upstream."""
+    def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
+        """The client's headers that go along to an upstream."""
+        same = upstream.protocol == self._protocol
+        return {
+            name: value
+            for name in (PROTOCOLS[self._protocol].endpoint.feature_headers if same else ())
+            if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
+        }
+
+    def attempt(
+        self,
+        upstream: Upstream,
+        features: Mapping[str, str],
+        changes: Changes = NO_CHANGES,
+        omitted: Collection[str] = (),
+    ) -> Attempt:
+        """Convert the request for one upstream, with changes to its profile and fields left out."""
         same = upstream.protocol == self._protocol
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         try:
-            conversion = self._convert(upstream, same, untouched)
+            conversion = self._convert(upstream, same, untouched, changes)
         except Unsupported as error:
             raise _unsupported(error) from None
         except NotOwned as error:
             raise rejection(400, "item_not_found", str(error)) from None
+        if omitted:
+            conversion.body = {k: v for k, v in conversion.body.items() if k not in omitted}
         unchanged = same and conversion.body == self._body and self._content.startswith(b"{")
         try:
             content = self._content if unchanged else dumps(conversion.body)
         except RecursionError:
             # Arguments and envelopes are JSON inside strings, which conversion may have opened.
             raise too_deep() from None
-        features = {
-            name: value
-            for name in (PROTOCOLS[self._protocol].endpoint.feature_headers if same else ())
-            if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
-        }
         request = upstream.post(content, conversion.stream, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched)
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
+        if not upstream.profile.think_tags:
+            attempt.reply_options["think_tags"] = False
         self._name_reply(attempt, same)
         return attempt
 
@@ -151,9 +167,13 @@ class Plan:
         assert self._rules.chaining is not None
         return self._rules.chaining
 
-    def _convert(self, upstream: Upstream, same: bool, untouched: bool) -> Conversion:
+    def _convert(
+        self, upstream: Upstream, same: bool, untouched: bool, changes: Changes
+    ) -> Conversion:
         body = self._onward
         profile = upstream.profile if upstream.has_profile or not same else None
+        if changes:
+            profile = corrected(profile, changes)
         if same and self._direct:
             return fit_request(body, self._protocol, upstream.model, profile, upstream.allow)
         conversion = convert_request(

@@ -6,10 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from fnmatch import translate
 
 from deltawire._engine.filters.base import Contained, Filter, checked
+from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ConfigError
-from deltawire._model.settings import POSITIVE, check_table
+from deltawire._model.settings import FLAG, POSITIVE, check_table
 
 NUMBERS = ("heartbeat", "connect_timeout", "idle_timeout", "total_timeout", "max_body_bytes")
 
@@ -48,6 +49,7 @@ class Routing:
     max_body_bytes: int = 64 << 20
     limits: Limits | None = None
     filters: Sequence[Filter] = ()
+    corrections: bool = True  # whether a refused request may be changed and sent again
 
     def __post_init__(self) -> None:
         if not self.routes and type(self) is not Routing:
@@ -64,6 +66,8 @@ class Routing:
             self.filters = Contained(checked(self.filters or ()))
         except TypeError as error:
             raise ConfigError("filters", str(error)) from None
+        check_table({"corrections": self.corrections}, {"corrections": FLAG})
+        self.lessons = Lessons()
         self.has_store = False  # whether the driver can load and save conversations
         self.is_shared = False  # whether several client keys use the same upstreams
 

@@ -13,6 +13,8 @@ LossCode = Literal[
     "media", "multiple_choices", "stop_sequences", "schema_not_enforced", "instruction_role",
     "unpaired_call", "unpaired_result", "ambiguous_call_id", "invalid_arguments", "thinking_budget",
     "legacy_functions", "constraint", "limit_changed", "relabelled",
+    # Of a request that its upstream refused, and that was changed and sent again.
+    "corrected",
     # Of a reply.
     "native_part", "citations", "logprobs", "audio", "phase", "caller", "further_choice",
     "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
