@@ -81,3 +81,18 @@ def test_a_passed_limit_drops_the_open_calls():
     with pytest.raises(LimitExceeded, match="max_argument_bytes"):
         assembler.feed(0, "  ")
     assert (assembler.calls, len(assembler.dropped_calls)) == ([], 1)
+
+
+def test_a_discarded_call_is_dropped_and_the_next_one_goes_on():
+    assembler = ToolArgumentAssembler()
+    for key in "ab":
+        assembler.start(key, id=key, name="f")
+        assembler.feed(key, '{"n": 1}')
+    (dropped,) = assembler.discard("a")
+    assert (dropped.id, dropped.reason, dropped.raw_arguments) == ("a", "discarded", '{"n": 1}')
+    assembler.finish("b")
+    assert assembler.discard("a") == assembler.discard("b") == []
+    assembler.close("completed")
+    assert [call.id for call in (*assembler.calls, *assembler.dropped_calls)] == ["b", "a"]
+    with pytest.raises(KeyError, match="discard.. got the key 'c'"):
+        assembler.discard("c")
