@@ -37,17 +37,22 @@ class FilteredOptions(ReplyOptions, total=False):
     """The options that a `Translator` and `translate_response` share."""
 
     filters: "Sequence[Filter] | None"
+
+
+class ReadingOptions(FilteredOptions, total=False):
+    """Those, and the one that both hand to their decoder."""
+
     think_tags: bool
 
 
-class TranslatorOptions(FilteredOptions, total=False):
+class TranslatorOptions(ReadingOptions, total=False):
     """The options of a `Translator`."""
 
     limits: Limits | None
     shape_cache: bool
 
 
-class ResponseOptions(FilteredOptions, total=False):
+class ResponseOptions(ReadingOptions, total=False):
     """The options of `translate_response`."""
 
     status: int

@@ -12,7 +12,7 @@ from deltawire._engine.conversion import (
     held_state,
     parse_body,
 )
-from deltawire._engine.translator import FilteredOptions
+from deltawire._engine.translator import ReadingOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
@@ -38,7 +38,7 @@ class Attempt:
     upstream: Upstream
     conversion: Conversion
     request: HttpRequest
-    reply_options: FilteredOptions
+    reply_options: ReadingOptions
     untouched: bool  # the reply's bytes pass as they are
     stored: bool = False
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
