@@ -17,29 +17,17 @@ from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import MalformedRequest
 from deltawire._model.losses import Loss, LossCode
 from deltawire._model.replies.context import ReplyOptions
-from deltawire._model.requests.depth import check_depth, too_deep
+from deltawire._model.requests.depth import as_plain, too_deep
 from deltawire._model.requests.names import Calls, Names
-from deltawire._model.requests.neutral import Json, Request
-from deltawire._model.requests.numbers import calls_may_hold_float, report_rounding
+from deltawire._model.requests.neutral import Call, Json, Request
+from deltawire._model.requests.numbers import report_rounding
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._protocols import PROTOCOLS
+from deltawire._protocols.common.request_detection import detect_protocol
 
 _DEFAULT_PROFILE = Profile()
-# Settings whose loss changes what the model is asked or may do, each with its code.
-_BINDING: dict[str, LossCode] = {
-    "items": "constraint",
-    "tools": "constraint",
-    "tool_choice": "constraint",
-    "parallel_calls": "constraint",
-    "max_tokens": "constraint",
-    "moderation": "constraint",
-    "output": "schema_not_enforced",
-    "stop": "stop_sequences",
-    "handle": "state_handle",
-    "choices": "multiple_choices",
-}
 
 
 @dataclass(slots=True)
@@ -101,7 +89,7 @@ class Conversion:
 
 def convert_request(
     body: Json | bytes | str,
-    source: ProtocolName,
+    source: ProtocolName | None,
     target: ProtocolName,
     *,
     model: str | None = None,
@@ -117,30 +105,36 @@ def convert_request(
     Raises `MalformedRequest` for a bad body, and `Unsupported` for a change of meaning (with
     `strict`, for any loss) whose code is not in `allow`. `issuer` names the upstream, and `origin`
     the one that issued the request's handles and untagged state, if that is another. `history`
-    holds the Responses items that the request's state handles stand for.
+    holds the Responses items that the request's state handles stand for. With None for `source`,
+    the body tells it. The body and the history may hold the SDKs' own objects.
     """
     recipient = _recipient(target, issuer)
-    rules = PROTOCOLS[source].requests()
-    profile, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
+    fitted, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
     recipient.owns_untagged = origin in (None, recipient.issuer)
     given = body
-    body = client_body = parse_body(given)
-    check_depth(body)
+    client_body, has_floats = as_plain(parse_body(given))
+    body, source = client_body, source or detect_protocol(client_body)
+    rules = PROTOCOLS[source].requests()
     if history is not None:
+        history = as_plain(history)[0]
         if rules.chaining is None:
             raise ValueError(f"history stands in for state handles, which {source} lacks")
-        body = rules.chaining.with_history(body, history, report)
+        body = rules.chaining.with_history(client_body, history or (), report)
     if source == target:
-        state_filter = StateFilter(recipient, report, profile.reasoning_replay is not False)
+        state_filter = StateFilter(recipient, report, fitted.reasoning_replay is not False)
         written = rules.filter_state(body, state_filter)
         names = Names(upstream_ids=state_filter.call_ids)
-        _check_fields(written, None, target, profile, report)
+        _fit(written, None, target, fitted, report)
     else:
+        report.cache_fields = PROTOCOLS[target].requests().writer.carried_breakpoints(fitted)
         reader = rules.reader(report)
         request = reader.read(body)
         report.indispensable = reader.indispensable_tools()
-        written, names = _write(request, recipient, profile, report)
-    if isinstance(given, bytes | str) and (source == target or calls_may_hold_float(request)):
+        if fitted.drop_web_search:
+            report.excused.update(report.web_searches)
+        written, names = _write(request, recipient, fitted, report)
+        has_floats = has_floats and any(map(_has_parsed_arguments, request.items))
+    if has_floats and isinstance(given, bytes | str):
         report.spliced = None  # These paths are those of the body as it was given.
         report_rounding(given, report)
     if model is not None:
@@ -174,7 +168,7 @@ def fit_request(
 ) -> Conversion:
     """Apply a profile to a request that its caller wrote for this very upstream, state and all."""
     written, report = body | ({} if model is None else {"model": model}), LossReport()
-    _check_fields(written, None, protocol, _profile(profile, protocol), report)
+    _fit(written, None, protocol, _profile(profile, protocol), report)
     losses = report.settle(protocol, check_codes(allow), False)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names())
 
@@ -182,7 +176,7 @@ def fit_request(
 def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
     """Learn, without converting it, which upstreams a request's state belongs to."""
     state_filter = StateFilter(_recipient(protocol, None), LossReport())
-    PROTOCOLS[protocol].requests().filter_state(parse_body(body), state_filter)
+    PROTOCOLS[protocol].requests().filter_state(as_plain(parse_body(body))[0], state_filter)
     return state_filter.held
 
 
@@ -210,33 +204,17 @@ def _write(
 ) -> tuple[Json, Names]:
     writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
     body = writer.write()
-    _check_fields(body, request, recipient.protocol, profile, report)
+    _fit(body, request, recipient.protocol, profile, report)
     return body, writer.names
 
 
-def _check_fields(
+def _fit(
     body: Json, request: Request | None, target: ProtocolName, profile: Profile, report: LossReport
 ) -> None:
-    """Account for the fields that this server ignores, and remove those that it rejects."""
-    for name in (*profile.ignored_fields, *profile.rejected_fields):
-        outer, _, inner = name.partition(".")
-        value = body.get(outer)
-        if inner:
-            value = value.get(inner) if isinstance(value, dict) else None
-        if value is None:
-            continue
-        rejected = name in profile.rejected_fields
-        setting = PROTOCOLS[target].requests().writer.settings.get(name, name)
-        # Losing these values changes nothing, since they are what servers do anyway.
-        idle = value in ("auto", {"type": "auto"}, {"type": "text"}) or (
-            value == 1 and setting in ("parallel_calls", "choices")
-        )
-        report.note(
-            request.path_of(setting) if request else tuple(name.split(".")),
-            "hint_dropped" if idle else _BINDING.get(setting, "hint_dropped"),
-            f"the server {'rejects' if rejected else 'ignores'} {name}",
-        )
-        if rejected and inner and len(body[outer]) > 1:
-            body[outer] = {key: kept for key, kept in body[outer].items() if key != inner}
-        elif rejected:
-            del body[outer]
+    if profile is not _DEFAULT_PROFILE:
+        rules = PROTOCOLS[target].requests()
+        rules.fitter(body, rules.reader, rules.writer, profile, report, request).fit()
+
+
+def _has_parsed_arguments(item: object) -> bool:
+    return type(item) is Call and isinstance(item.arguments, dict)

@@ -1,9 +1,15 @@
-"""What becomes of each feature in each direction, under the default profile and policy."""
+"""What becomes of each feature in each direction, found by converting an example."""
 
 from enum import StrEnum
 from itertools import permutations
 
+from deltawire._engine.conversion import convert_request, write_request
 from deltawire._model.enums import ProtocolName
+from deltawire._model.envelopes import seal
+from deltawire._model.errors import Unsupported
+from deltawire._model.requests.neutral import Message, Request
+from deltawire._model.requests.policy import REFUSED
+from deltawire._model.requests.profile import ProfileLike
 from deltawire._protocols import PROTOCOLS
 
 
@@ -25,33 +31,35 @@ FEATURES = (
     *("effort", "thinking_budget", "reasoning_text", "own_reasoning_state"),
     *("foreign_reasoning_state", "state_handle", "cache_breakpoint", "user_id", "metadata"),
 )
-# These fare alike between any two protocols.
-_NEVER_CROSS = ("hosted_tool", "state_handle")
-_ALWAYS_LOSSY = ("reasoning_text", "foreign_reasoning_state", "cache_breakpoint")
 
 
-def capability(feature: str, source: ProtocolName, target: ProtocolName) -> Support | None:
+def capability(
+    feature: str, source: ProtocolName, target: ProtocolName, *, profile: ProfileLike | None = None
+) -> Support | None:
     """What converting does to one of `FEATURES`; None if `source` has no such feature."""
     if feature not in FEATURES:
         raise ValueError(f"unknown feature {feature!r}: the features are {', '.join(FEATURES)}")
-    given, taken = (PROTOCOLS[name].requests().capabilities for name in (source, target))
-    if feature in given.absent.split():
+    state = dict(PROTOCOLS[target].requests().example_state)
+    own, foreign = (seal(issuer, target, state) for issuer in (target, "another"))
+    plain = write_request(Request("m", [Message("user", "a")]), source).body
+    examples = {"text": plain, **PROTOCOLS[source].requests().examples(own, foreign)}
+    if feature not in examples:
         return None
-    if source == target:
-        return Support.LOSSY if feature == "foreign_reasoning_state" else Support.KEPT
-    if feature in (*_NEVER_CROSS, *given.unsupported_from.split(), *taken.unsupported_to.split()):
+    # What any request loses, such as a missing token limit, is not the feature's doing.
+    usual = convert_request(plain, source, target, profile=profile, allow=REFUSED).losses
+    try:
+        lost = convert_request(plain | examples[feature], source, target, profile=profile).losses
+    except Unsupported:
         return Support.UNSUPPORTED
-    if feature in (*_ALWAYS_LOSSY, *given.lossy_from.split(), *taken.lossy_to.split()):
-        return Support.LOSSY
-    return Support.KEPT
+    return Support.LOSSY if set(lost) - set(usual) else Support.KEPT
 
 
-def matrix_table() -> str:
+def matrix_table(profile: ProfileLike | None = None) -> str:
     """The whole matrix in Markdown."""
     directions = list(permutations([protocol.name for protocol in PROTOCOLS.values()], 2))
     rows = [["Feature", *(f"{source} → {target}" for source, target in directions)]]
     rows.append(["---"] * len(rows[0]))
     for feature in FEATURES:
-        cells = [capability(feature, *direction) or "" for direction in directions]
+        cells = [capability(feature, *direction, profile=profile) or "" for direction in directions]
         rows.append([f"`{feature}`", *cells])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

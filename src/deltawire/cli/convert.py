@@ -4,10 +4,9 @@ import argparse
 import json
 import sys
 
-from deltawire._engine.conversion import parse_body
-from deltawire._model.requests.depth import check_depth
+from deltawire._model.errors import NOT_ALLOWABLE
+from deltawire._model.requests.depth import as_plain
 from deltawire._protocols import PROTOCOLS
-from deltawire._protocols.common.request_detection import detect_protocol
 from deltawire.cli._io import UsageError, open_input, printable
 from deltawire.requests import Unsupported, convert_request, load_profile
 
@@ -33,10 +32,10 @@ def run(args: argparse.Namespace) -> int:
     try:
         profile = load_profile(args.profile) if args.profile else None
         with open_input(args.file) as file:
-            body = parse_body(file.read())
+            body = file.read()
         conversion = convert_request(
             body,
-            args.source or detect_protocol(body),
+            args.source,
             args.to,
             model=args.model,
             profile=profile,
@@ -45,13 +44,14 @@ def run(args: argparse.Namespace) -> int:
             issuer=args.issuer,
         )
         # Arguments and envelopes are JSON inside strings, which conversion may have opened.
-        check_depth(conversion.body)
+        as_plain(conversion.body)
     except ValueError as error:
         raise UsageError(str(error)) from None
     except Unsupported as error:
         for cause in error.causes:
             print(printable(f"refused: {cause}"), file=sys.stderr)
-        print(f"to convert anyway, add --allow {','.join(error.codes)}", file=sys.stderr)
+        advice = f"{error.if_allowed}.\nto convert anyway, add --allow {','.join(error.codes)}"
+        print(advice if error.allowable else NOT_ALLOWABLE, file=sys.stderr)
         return 1
     for loss in conversion.losses:
         print(printable(f"loss: {loss}"), file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Collection
 from typing import TypeAlias, final
 
 from deltawire._model.requests.names import Names, substitute
@@ -10,12 +11,14 @@ from deltawire._model.requests.neutral import (
     CallResult,
     Instruction,
     Item,
+    Media,
     Message,
     Reasoning,
     Scope,
+    as_parts,
 )
 from deltawire._model.requests.policy import LossReport, quoted
-from deltawire._model.requests.profile import ID_CHARACTERS, Profile
+from deltawire._model.requests.profile import ID_CHARACTERS
 
 NO_RESULT = "No result was recorded for this call."
 
@@ -36,24 +39,41 @@ Entry: TypeAlias = Instruction | Message | Turn
 _Waiting: TypeAlias = tuple[Turn, Call, str]
 
 
+class IdRule:
+    """The call ids that a server takes."""
+
+    def __init__(self, characters: str, least: int, most: int) -> None:
+        self.least, self.most = least, most
+        refused = ID_CHARACTERS[characters]
+        self.find_refused = re.compile(refused).search if refused else None
+        self._length = max(min(most, 29), least)
+        self._stem = "call_" if characters != "alphanumeric" and self._length > 20 else ""
+
+    def fitted(self, call_id: str, used: Collection[str]) -> str:
+        """The same id if it fits and is new, and else a hash of it."""
+        if (
+            call_id in used
+            or not self.least <= len(call_id) <= self.most
+            or (self.find_refused and self.find_refused(call_id))
+        ):
+            return substitute(call_id, self._stem, self._length, used, len(used))
+        return call_id
+
+
 class History:
     """Each decision rests only on earlier items, so a longer history extends a shorter one."""
 
-    def __init__(
-        self, names: Names, profile: Profile, characters: str, max_length: int, report: LossReport
-    ) -> None:
+    def __init__(self, names: Names, id_rule: IdRule, report: LossReport) -> None:
         self.prompt: list[Instruction] = []
         self.entries: list[Entry] = []
         self._names = names
         self._report = report
-        self._least = least = profile.id_min_length
-        self._most = max_length
-        refused = ID_CHARACTERS[characters]
-        self._find_refused = re.compile(refused).search if refused else None
-        self._id_length = max(min(max_length, 29), least)
-        self._id_stem = "call_" if characters != "alphanumeric" and self._id_length > 20 else ""
+        self._fitted_id = id_rule.fitted
         self._waiting: dict[str, _Waiting] = {}
         self._duplicates: dict[str, deque[_Waiting]] = {}
+        self._called: dict[str, _Waiting] = {}  # the latest call with each of the client's ids
+        # Further outputs for answered calls, by the upstream's id.
+        self._further: dict[str, list[CallResult]] = {}
 
     def arrange(self, items: list[Item]) -> None:
         entries, waiting = self.entries, self._waiting
@@ -84,6 +104,8 @@ class History:
                 elif type(item) is Reasoning:
                     turn.reasons = True
                 turn.items.append(item)
+        if self._further:
+            self._join_further_outputs()
         unanswered = [*self._waiting.values()]
         for duplicates in self._duplicates.values():
             unanswered += duplicates
@@ -94,13 +116,9 @@ class History:
     def _open(self, call: Call, turn: Turn) -> Call:
         names = self._names
         used = names.upstream_ids
-        upstream_id = client_id = call.id
-        if (
-            client_id in used
-            or not self._least <= len(client_id) <= self._most
-            or (self._find_refused and self._find_refused(client_id))
-        ):
-            upstream_id = substitute(client_id, self._id_stem, self._id_length, used, len(used))
+        client_id = call.id
+        upstream_id = self._fitted_id(client_id, used)
+        if upstream_id is not client_id:
             names.client_ids[upstream_id] = client_id
             self._report.note(call.path, "renamed", f"the call's id is now {upstream_id}")
         used.add(upstream_id)
@@ -110,7 +128,7 @@ class History:
             )
             self._duplicates.setdefault(client_id, deque()).append((turn, call, upstream_id))
         else:
-            self._waiting[client_id] = (turn, call, upstream_id)
+            self._waiting[client_id] = self._called[client_id] = (turn, call, upstream_id)
         name = call.name
         if call.namespace or name not in names.unchanged:
             defined = len(names.tools)
@@ -126,6 +144,9 @@ class History:
     def _answer(self, result: CallResult, waiting: _Waiting | None) -> None:
         """Place a result that may be late, renamed or without a call."""
         client_id = result.call_id
+        if waiting is None and client_id in self._called:
+            self._add_further_output(result)
+            return
         if waiting is None:
             self._report.note(
                 result.path, "unpaired_result", f"no open call has the id {quoted(client_id)}"
@@ -139,3 +160,26 @@ class History:
         if upstream_id != client_id:
             result = CallResult(upstream_id, result.content, result.is_error, result.path)
         turn.results.append(result)
+
+    def _add_further_output(self, result: CallResult) -> None:
+        """Codex reports a call's progress and then its result, but a call has one result here."""
+        turn, call, upstream_id = self._called[result.call_id]
+        if turn is self.entries[-1]:
+            self._report.note(result.path, "reordered", "it joined its call's first result")
+            self._further.setdefault(upstream_id, []).append(result)
+        else:
+            # The model has answered the first result, so that stays as it was.
+            self._report.note(result.path, "content_as_text", "a later output of an answered call")
+            heading = f"[Further output of {call.name}, call {upstream_id}]"
+            self.entries.append(Message("user", [heading, *as_parts(result.content)], result.path))
+
+    def _join_further_outputs(self) -> None:
+        for turn in self.entries:
+            if type(turn) is not Turn:
+                continue
+            for index, first in enumerate(turn.results):
+                if further := self._further.get(first.call_id):
+                    outputs = [first, *further]
+                    parts: list[str | Media] = [p for o in outputs for p in as_parts(o.content)]
+                    is_error = any(output.is_error for output in outputs)
+                    turn.results[index] = CallResult(first.call_id, parts, is_error, first.path)

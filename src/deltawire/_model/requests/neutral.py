@@ -48,6 +48,11 @@ class Media:
 Content: TypeAlias = str | Sequence[str | Media]
 
 
+def as_parts(content: Content) -> Sequence[str | Media]:
+    """Content as a sequence, also where it is one text."""
+    return [content] if isinstance(content, str) else content
+
+
 class Scope(StrEnum):
     """How long an instruction holds. One that opens the conversation holds for all of it."""
 
@@ -167,6 +172,7 @@ class Request:
     thinking_budget: int | None = None
     reasoning_summary: str | None = None
     stream: bool = False
+    expects_cache: bool = False  # its client counts on a prompt cache without asking for one
     hints: Json = field(default_factory=dict)  # optional fields, under OpenAI's names
     vendor: str | None = None  # whose file ids and schema rules the request follows
     paths: dict[str, Path] = field(default_factory=dict)  # where each setting came from

@@ -3,23 +3,11 @@
 import json
 from typing import Any
 
-from deltawire._model.requests.neutral import Call, Json, Path, Request
+from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
 _AS_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
 _ROUNDED = object()
-_EXACT = frozenset([str, int, bool, type(None)])
-
-
-def may_hold_float(arguments: Json) -> bool:
-    """Most arguments are flat and have none, which spares a search of their text."""
-    return not _EXACT.issuperset(map(type, arguments.values()))
-
-
-def calls_may_hold_float(request: Request) -> bool:
-    """The same for all of a request's calls whose arguments were parsed with its body."""
-    given = [item.arguments for item in request.items if type(item) is Call]
-    return any(map(may_hold_float, [each for each in given if isinstance(each, dict)]))
 
 
 def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> None:
@@ -47,7 +35,7 @@ def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> N
                     (inner, at if is_content else (at, step), is_content or opens_content)
                 )
     for at in reversed(places):
-        report.note(at, "number_rounded", "a decimal has more digits than a float")
+        report.note(at, "number_rounded", "a decimal has more digits than a float holds")
 
 
 def _mark(literal: str) -> object:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from deltawire._model.errors import MalformedRequest, Unsupported
 from deltawire._model.losses import Loss, LossCode
@@ -11,12 +13,15 @@ from deltawire._model.requests.neutral import Json, Path
 REPORTED: dict[LossCode, str] = {
     "unknown_field": "A field that no protocol defines was dropped.",
     "hint_dropped": "Metadata, or a preference that the target has no field for, was dropped.",
-    "cache_breakpoint": "A cache breakpoint was dropped.",
+    "cache_breakpoint": "A cache breakpoint was dropped, or has another lifetime.",
     "sampling": "A sampling field that the profile does not accept was dropped.",
     "default_added": "The target needs a value that the request lacks, such as `max_tokens`.",
     "reasoning_dropped": "Reasoning text, or another issuer's state, was not replayed.",
     "reasoning_setting": "An effort, budget or summary setting was changed or dropped.",
-    "role_changed": "A developer message became a system message.",
+    "role_changed": "A developer message became a system message, or a lone prompt the user's.",
+    "instruction_role": "A later system message is sent in its place as marked user text.",
+    "limit_changed": "The token limit was moved into the range that the server takes.",
+    "relabelled": "Media goes under the type that its bytes have.",
     "instruction_expired": "An instruction for one earlier turn was left out.",
     "attribution_dropped": "The client's attribution line was left out, as the profile asks.",
     "prefill": "The request ends on the assistant's turn, which only Messages continues.",
@@ -33,39 +38,26 @@ REPORTED: dict[LossCode, str] = {
     "number_rounded": "A decimal with more digits than a float holds was rounded.",
 }
 
-# Each code with what it means, and what happens once the caller allows it.
-REFUSED: dict[LossCode, tuple[str, str]] = {
-    "hosted_tool": (
-        "A tool that the provider defines or runs, or its history.",
-        "Dropped, unless it is the only or the forced tool.",
-    ),
-    "native_item": ("An item or block that only the source protocol has.", "Dropped."),
-    "state_handle": ("A reference to state that another server holds.", "Dropped."),
-    "file_id": ("A file stored with another vendor.", "Replaced by a marker."),
-    "media": ("Media that the target cannot take in that form.", "Replaced by a marker."),
-    "multiple_choices": ("`n` above 1.", "One answer is asked for."),
-    "stop_sequences": ("More stop sequences than the target takes.", "The rest are dropped."),
-    "schema_not_enforced": ("A schema that the target cannot enforce.", "Enforced less, or not."),
-    "instruction_role": (
-        "A later system message, where the profile takes none.",
-        "Sent in its place as marked user text.",
-    ),
-    "unpaired_call": ("A call without a result.", "An error result is added."),
-    "unpaired_result": ("A result without a call.", "Dropped."),
-    "ambiguous_call_id": ("Two unanswered calls with one id.", "Paired in order."),
-    "invalid_arguments": (
-        "Arguments that are no JSON object, going to Messages.",
-        "Sent as the string field `invalid_arguments`.",
-    ),
-    "thinking_budget": ("A budget that does not fit the token limit.", "Thinking is left off."),
-    "legacy_functions": ("Chat's `functions`.", "Sent as tools; the reply has `tool_calls`."),
-    "constraint": (
-        "Any other demand that would not be met, such as moderation, a region or audio output.",
-        "Dropped.",
-    ),
+# Each code with its cause. `losses.IF_ALLOWED` says what comes of allowing it.
+REFUSED: dict[LossCode, str] = {
+    "hosted_tool": "A tool that the provider defines or runs, or its history.",
+    "native_item": "An item or block that only the source protocol has.",
+    "state_handle": "A reference to state that another server holds.",
+    "file_id": "A file stored with another vendor.",
+    "media": "Media that the target cannot take in that form.",
+    "multiple_choices": "`n` above 1.",
+    "stop_sequences": "Stop sequences that the target does not take.",
+    "schema_not_enforced": "A schema that the target cannot enforce.",
+    "unpaired_call": "A call without a result.",
+    "unpaired_result": "A result without a call.",
+    "ambiguous_call_id": "Two unanswered calls with one id.",
+    "invalid_arguments": "Arguments that are no JSON object, going to Messages.",
+    "thinking_budget": "A budget that does not fit the token limit.",
+    "legacy_functions": "Chat's `functions`.",
+    "constraint": "Any other demand that would not be met, such as moderation or audio output.",
 }
 
-_CACHE_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 _JSON_TYPES = {
     dict: "an object",
     list: "an array",
@@ -105,19 +97,40 @@ def _spell(path: Path) -> str:
     return f"[{quoted(path)}]"
 
 
+class Breakpoint(NamedTuple):
+    """A cache breakpoint as the client wrote it, with the place of its loss in the report."""
+
+    field: str
+    ttl: object
+    loss: Loss | None
+
+
 class LossReport:
     """The losses of one conversion, in the order in which they were met."""
-
-    __slots__ = ("indispensable", "losses", "spliced")
 
     def __init__(self) -> None:
         self.losses: list[Loss] = []
         self.indispensable: Collection[str] = ()  # paths whose loss nothing can allow
         # The field that history was put in front of, and how many items that was.
         self.spliced: tuple[str, int] | None = None
+        # The kinds of breakpoint that the target can carry, and those met, by what they mark.
+        self.cache_fields: Collection[str] = ()
+        self.breakpoints: dict[Path, Breakpoint] = {}
+        self.web_searches: list[Loss] = []  # the losses that are offers of a hosted web search
+        self.excused: set[Loss] = set()  # those that the profile asks for, which need no `allow`
 
     def note(self, path: Path, code: LossCode, detail: str = "") -> None:
         self.losses.append(Loss(self._locate(path), code, detail))
+
+    def mend(self, path: Path, code: LossCode, detail: str) -> None:
+        """Report a change that the profile asks for."""
+        self.note(path, code, detail)
+        self.excused.add(self.losses[-1])
+
+    def amend(self, loss: Loss, detail: str | None) -> None:
+        """Reword a loss, or with None withdraw it."""
+        at = self.losses.index(loss)
+        self.losses[at : at + 1] = [] if detail is None else [replace(loss, detail=detail)]
 
     def unread(
         self, source: Json, known: Collection[str], path: Path, hints: Collection[str] = ()
@@ -125,8 +138,10 @@ class LossReport:
         """Report each field of `source` that holds something and that its reader does not use."""
         for key in source:
             if key not in known and source[key] not in (None, [], {}):
-                if key in _CACHE_FIELDS:
+                if key in CACHE_FIELDS:
                     self.note((path, key), "cache_breakpoint")
+                    if key in self.cache_fields and isinstance(mark := source[key], dict):
+                        self.breakpoints[path] = Breakpoint(key, mark.get("ttl"), self.losses[-1])
                 else:
                     self.note((path, key), "hint_dropped" if key in hints else "unknown_field")
 
@@ -142,7 +157,10 @@ class LossReport:
             loss
             for loss in self.losses
             if loss.path in self.indispensable
-            or ((strict or loss.code in REFUSED) and loss.code not in allow)
+            or (
+                (strict or (loss.code in REFUSED and loss not in self.excused))
+                and loss.code not in allow
+            )
         ]
         if causes:
             raise Unsupported(target, causes, allowable=not self.indispensable)

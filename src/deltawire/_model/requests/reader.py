@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from deltawire._model.envelopes import Envelope, is_sealed
 from deltawire._model.losses import LossCode
+from deltawire._model.requests.caching import MarkedText
+from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import (
     Content,
     Instruction,
@@ -88,8 +90,16 @@ class RequestReader:
                 return text
         parts: list[str | Media] = []
         for source, at in self.objects(value, path, "a string or an array"):
-            self.part(source, at, parts)
+            self.add_part(source, at, parts)
         return parts
+
+    def add_part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
+        """`part`, which also lets a text that ends at a cache breakpoint remember its path."""
+        self.part(source, path, parts)
+        marked = self.report.breakpoints
+        if marked and path in marked and parts and type(parts[-1]) is str:
+            parts[-1] = text = MarkedText(parts[-1])
+            text.path = path
 
     def part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
         """Add what one content part holds to `parts`."""
@@ -119,6 +129,12 @@ class RequestReader:
     def foreign(self, source: Json, path: Path, code: LossCode = "native_item") -> None:
         """Refuse a tool, item or block whose type no other protocol has."""
         self.report.note(path, code, f"the type {quoted(self.need(source, 'type', str, path))}")
+
+    def hosted_tool(self, source: Json, path: Path) -> None:
+        """Refuse the offer of a tool that the provider defines."""
+        self.foreign(source, path, "hosted_tool")
+        if source["type"].startswith("web_search"):
+            self.report.web_searches.append(self.report.losses[-1])
 
     def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
         value = self.maybe(source, key, kind, path)
@@ -173,8 +189,3 @@ class RequestReader:
             elif value not in (False, [], ""):
                 self.report.note(key, refused[key])
         self.report.unread(rest, (), (), hints)
-
-
-def marker(media: Media) -> str:
-    """What the model reads in place of media, so that it knows what it has not seen."""
-    return f"[{media.kind} omitted]"

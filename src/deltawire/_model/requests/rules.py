@@ -1,9 +1,10 @@
 """The half of a protocol's record that concerns requests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from deltawire._model.losses import Loss
+from deltawire._model.requests.fitter import RequestFitter
 from deltawire._model.requests.neutral import Json
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.reader import RequestReader
@@ -39,23 +40,17 @@ class Chaining(NamedTuple):
     unlock_request: Callable[[Json, IdLock], Json]
 
 
-class Capabilities(NamedTuple):
-    """The features of the capability matrix that do not simply cross, separated by spaces."""
-
-    absent: str = ""
-    lossy_from: str = ""
-    unsupported_from: str = ""
-    lossy_to: str = ""
-    unsupported_to: str = ""
-
-
 class RequestRules(NamedTuple):
     """How a protocol's requests are read, written, continued and relayed."""
 
     reader: type[RequestReader]
     writer: type[RequestWriter]
     turns: Turns
-    capabilities: Capabilities = Capabilities()
+    fitter: type[RequestFitter] = RequestFitter
+    # A small request for each feature of the capability matrix that the protocol has, given an
+    # envelope of the target's own state and one of another's.
+    examples: Callable[[str, str], Mapping[str, Json]] = lambda own, foreign: {}
+    example_state: Mapping[str, object] = {}
     # For a body that stays in its protocol: a shallow copy without other issuers' state.
     filter_state: Callable[[Json, StateFilter], Json] = lambda body, _: body.copy()
     # A client can forge an envelope, so its content must have the shape of reasoning.

@@ -1,8 +1,10 @@
 """JSON Schemas: what each vendor can enforce, and rewrites that copy only what they change."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
+from deltawire._core import dumps
 from deltawire._model.losses import LossCode
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.policy import LossReport
@@ -13,6 +15,8 @@ _SCHEMA_TABLES = frozenset(["properties", "patternProperties", "$defs", "definit
 _SCHEMA_HOLDERS = frozenset(
     ["items", "prefixItems", "additionalProperties", "contains", "propertyNames", "not"]
 ) | {"anyOf", "oneOf", "allOf", "if", "then", "else"}
+
+ROOT_COMBINATORS = frozenset(["anyOf", "oneOf", "allOf"])
 
 # The keywords of one schema that a server cannot enforce.
 Unenforced = Callable[[Json], list[str]]
@@ -102,6 +106,48 @@ def without(schema: Json, path: Path, keywords: Collection[str], report: LossRep
 
     result: Json = rewrite(schema, path, visit, report)
     return result
+
+
+def flattened(schema: Json, path: Path, report: LossReport) -> Json:
+    """A tool's schema without a combinator at its root, which both vendors refuse.
+
+    It lists every branch's properties, and its description keeps the rule that chose among them.
+    """
+    removed = {key: schema[key] for key in schema if key in ROOT_COMBINATORS}
+    forms: dict[str, dict[bytes, Any]] = {}
+    required = _names(schema.get("required"))
+    for key, listed in removed.items():
+        report.note((path, key), "schema_changed", "its branches are merged and described")
+        branches = [_resolved(each, schema) for each in (listed if type(listed) is list else ())]
+        for branch in branches:
+            for name, form in _table(branch.get("properties")).items():
+                forms.setdefault(name, {})[dumps(form)] = form
+        wanted = [_names(branch.get("required")) for branch in branches]
+        counts = Counter(name for names in wanted for name in names)
+        required += [name for name in counts if key == "allOf" or counts[name] == len(wanted)]
+    properties = {
+        name: {"anyOf": [*found.values()]} if len(found) > 1 else next(iter(found.values()))
+        for name, found in forms.items()
+    }
+    rule = f"The arguments must also match {dumps(removed).decode()}"
+    return {key: schema[key] for key in schema if key not in removed} | {
+        "properties": properties | _table(schema.get("properties")),
+        "required": [*dict.fromkeys(required)],
+        "description": f"{schema.get('description', '')}\n{rule}".lstrip(),
+    }
+
+
+def _resolved(branch: Any, root: Json) -> Json:
+    steps = str(_table(branch).get("$ref", "")).split("/")
+    return _table(_table(root.get(steps[1])).get(steps[2]) if len(steps) == 3 else branch)
+
+
+def _table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _names(value: Any) -> list[str]:
+    return [*dict.fromkeys(map(str, value))] if isinstance(value, list) else []
 
 
 def as_parameters(schema: Json | None) -> Json:

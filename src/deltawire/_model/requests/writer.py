@@ -7,11 +7,14 @@ from typing import Any, ClassVar
 from deltawire._core import dumps
 from deltawire._model.losses import LossCode
 from deltawire._model.requests import schemas
-from deltawire._model.requests.history import Entry, History, Turn
+from deltawire._model.requests.caching import Breakpoints
+from deltawire._model.requests.history import Entry, History, IdRule, Turn
+from deltawire._model.requests.media import marker
 from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import (
     Call,
     Instruction,
+    Item,
     Json,
     Media,
     Message,
@@ -22,9 +25,8 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import EFFORTS, Profile
-from deltawire._model.requests.reader import marker
 from deltawire._model.requests.state import Recipient
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
@@ -41,6 +43,8 @@ class RequestWriter:
     efforts: ClassVar[Sequence[str]] = EFFORTS
     freeform_tools: ClassVar[bool | None] = False  # None: no server of the protocol has them
     turn_instructions: ClassVar[bool] = False
+    cache_field: ClassVar[str] = "none"
+    auto_cache: ClassVar[str] = "none"
     settings: ClassVar[Mapping[str, str]]  # the neutral name behind each wire field
 
     def __init__(
@@ -56,6 +60,22 @@ class RequestWriter:
         self.names = Names(wraps_freeform=not freeform)
         self.names.define(request.tools)
         self.crosses_vendors = request.vendor not in (None, self.vendor)
+        self.breakpoints = Breakpoints(profile.cache_field or self.cache_field, report)
+
+    @classmethod
+    def carried_breakpoints(cls, profile: Profile) -> Collection[str]:
+        """The fields of a client's cache breakpoints that the server has a form for."""
+        field = profile.cache_field or cls.cache_field
+        if field == "none" or field in profile.rejected_fields:
+            return ()
+        # Most OpenAI models refuse a breakpoint, and all cache without one. So they get one only
+        # from a client that wrote it in their form, or under a profile that asks for it.
+        return CACHE_FIELDS if profile.cache_field or field == "cache_control" else (field,)
+
+    @classmethod
+    def id_rule(cls, profile: Profile) -> IdRule:
+        characters = profile.id_characters or cls.id_characters
+        return IdRule(characters, profile.id_min_length, profile.id_max_length or cls.id_max_length)
 
     @staticmethod
     def unenforced(schema: Json) -> list[str]:
@@ -79,23 +99,53 @@ class RequestWriter:
     def history(self) -> tuple[list[Instruction], list[Entry]]:
         """The opening instructions, and the conversation that follows them."""
         profile = self.profile
-        history = History(
-            self.names,
-            profile,
-            profile.id_characters or self.id_characters,
-            profile.id_max_length or self.id_max_length,
-            self.report,
-        )
+        history = History(self.names, self.id_rule(profile), self.report)
         history.arrange(self.request.items)
         prompt, entries = history.prompt, history.entries
         if prompt and profile.drop_attribution:
             prompt[:1] = self._without_attribution(prompt[0])
         if Instruction in map(type, entries):
             entries = self._with_instructions_placed(entries)
+        if not prompt and not entries:
+            self.note("items", "constraint", "the target needs at least one message")
         last = entries[-1] if entries else None
         if self.crosses_vendors and type(last) is Turn and not last.results:
             self.report.note(last.items[-1].path, "prefill")
         return prompt, entries
+
+    def one_prompt(self, prompt: list[Instruction]) -> list[Instruction]:
+        """To a server that takes no later instruction, the second is already one."""
+        if len(prompt) < 2 or self.profile.mid_conversation_system:
+            return prompt
+        roles = [self.role(item, has_developer=False) for item in prompt]
+        texts = [
+            text
+            for item in prompt
+            for text in ([item.content] if isinstance(item.content, str) else item.content)
+        ]
+        return [Instruction(texts, roles[0], Scope.GLOBAL, prompt[-1].path)]
+
+    def set_breakpoints(self, body: Json) -> None:
+        """Write the client's cache breakpoints, and one at the end of a conversation."""
+        request, claims = self.request, self.breakpoints.claims
+        place = self.profile.auto_cache or self.auto_cache
+        if not self.carried_breakpoints(self.profile):
+            return
+        # Writing to the cache costs extra, which a one-off request would never earn back.
+        is_expected = (
+            request.expects_cache
+            and place != "none"
+            and ("prompt_cache_key" in request.hints or any(map(_is_reply, request.items)))
+        )
+        if mark := self.breakpoints.automatic(is_expected):
+            last = self.last_block(body) if claims or place == "block" else body
+            if last is not None and not (claims and claims[-1][0] is last):
+                claims.append((last, mark))
+        self.breakpoints.write()
+
+    def last_block(self, body: Json) -> Json | None:
+        """The last block of the prompt that can bear a breakpoint."""
+        return None
 
     def _without_attribution(self, first: Instruction) -> list[Instruction]:
         texts = [first.content] if isinstance(first.content, str) else first.content
@@ -118,12 +168,15 @@ class RequestWriter:
                     self.report.note(entry.path, "instruction_expired")
                     continue
                 if not takes_system:
-                    self.report.note(entry.path, "instruction_role", "the profile takes none here")
-                    text = entry.content
-                    text = text if isinstance(text, str) else "\n\n".join(text)
-                    entry = Message("user", f"<system>\n{text}\n</system>", entry.path)
+                    entry = self.as_user(entry, "the profile takes none here")
             placed.append(entry)
         return placed
+
+    def as_user(self, instruction: Instruction, why: str) -> Message:
+        self.report.note(instruction.path, "instruction_role", why)
+        text = instruction.content
+        text = text if isinstance(text, str) else "\n\n".join(text)
+        return Message("user", as_user_text(text), instruction.path)
 
     def role(self, instruction: Instruction, has_developer: bool) -> str:
         if instruction.role == "system" or has_developer:
@@ -216,14 +269,30 @@ class RequestWriter:
             if name != tool.name:
                 self.report.note(tool.path, "renamed", f"the tool is now {name}")
             if not tool.freeform:
-                schema = self.schema(tool.schema, (tool.path, tool.schema_key))
-                strict = tool.strict is not False and self._stays_strict(tool, schema)
-                fitted.append(Tool(name, tool.description, schemas.as_parameters(schema), strict))
+                schema, strict = self._parameters(tool)
+                fitted.append(Tool(name, tool.description, schema, strict, tool.path))
             elif self.names.wraps_freeform:
-                fitted.append(Tool(name, tool.description, self._wrapper(tool)))
+                fitted.append(Tool(name, tool.description, self._wrapper(tool), False, tool.path))
             else:
                 fitted.append(replace(tool, name=name))
         return fitted
+
+    def _parameters(self, tool: Tool) -> tuple[Json, bool]:
+        path = (tool.path, tool.schema_key)
+        schema = self.schema(tool.schema, path)
+        if schema and not schemas.ROOT_COMBINATORS.isdisjoint(schema):
+            if tool.strict:
+                self.report.note(path, "schema_not_enforced", "a combinator at its root")
+            return schemas.as_parameters(schemas.flattened(schema, path, self.report)), False
+        parameters = schemas.as_parameters(schema)
+        if tool.strict is False or not self._stays_strict(tool, schema):
+            return parameters, False
+        # Both vendors' strict modes take only closed objects.
+        if not parameters.get("properties") and "$ref" not in parameters:
+            return {**parameters, "additionalProperties": False}, True
+        if self.crosses_vendors:
+            parameters = schemas.enforceable(parameters, path, self.unenforced, self.report)
+        return parameters, True
 
     def schema(self, schema: Json | None, path: Path) -> Json | None:
         if schema and self.profile.rejected_keywords:
@@ -287,19 +356,12 @@ class RequestWriter:
 
     def effort(self) -> str | None:
         """The effort, or the nearest one that the server has."""
-        effort = self.request.effort
-        levels = self.efforts if self.profile.efforts is None else self.profile.efforts
-        if effort is None or (effort in levels and self.profile.thinking != "none"):
-            return effort
-        # Asking for a little reasoning must not switch it off.
-        levels = [level for level in levels if level != "none"]
-        if self.profile.thinking == "none" or effort not in EFFORTS or not levels:
-            self.note("effort", "reasoning_setting", "the target takes no such effort")
+        if self.request.effort is None:
             return None
-        rank = EFFORTS.index(effort)
-        nearest = min(levels, key=lambda level: abs(EFFORTS.index(level) - rank))
-        self.note("effort", "reasoning_setting", f"{effort} became {nearest}")
-        return nearest
+        effort, why = nearest_effort(self.request.effort, self.efforts, self.profile)
+        if effort != self.request.effort:
+            self.note("effort", "reasoning_setting", why)
+        return effort
 
     def sampling(self) -> Json:
         accepted = self.sampling_fields if self.profile.sampling is None else self.profile.sampling
@@ -321,6 +383,29 @@ class RequestWriter:
         if len(self.request.stop) > most:
             self.note("stop", "stop_sequences", f"the target takes {most or 'none'}")
         return list(self.request.stop[:most])
+
+
+def as_user_text(instruction: str) -> str:
+    """An instruction, marked as one, for a place where only the user may speak."""
+    return f"<system>\n{instruction}\n</system>"
+
+
+def nearest_effort(effort: str, usual: Sequence[str], profile: Profile) -> tuple[str | None, str]:
+    """The effort to send, and what to report if that is another. `usual` are the API's levels."""
+    levels = usual if profile.efforts is None else profile.efforts
+    if effort in levels and profile.thinking != "none":
+        return effort, ""
+    # Asking for a little reasoning must not switch it off.
+    levels = [level for level in levels if level != "none"]
+    if profile.thinking == "none" or effort not in EFFORTS or not levels:
+        return None, "the target takes no such effort"
+    rank = EFFORTS.index(effort)
+    nearest = min(levels, key=lambda level: abs(EFFORTS.index(level) - rank))
+    return nearest, f"{effort} became {nearest}"
+
+
+def _is_reply(item: Item) -> bool:
+    return type(item) is Call or (type(item) is Message and item.role == "assistant")
 
 
 def _has_user_side(entry: Entry) -> bool:

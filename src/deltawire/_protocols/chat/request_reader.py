@@ -93,7 +93,7 @@ class ChatReader(OpenAIReader):
             if kind in TOOL_KINDS:
                 tools.append(self.tool(*self.details(source, kind, path), kind == "custom", False))
             else:
-                self.foreign(source, path, "hosted_tool")
+                self.hosted_tool(source, path)
         if functions := self.maybe(body, "functions", list, ()):
             self.report.note("functions", "legacy_functions", "the reply would hold tool_calls")
             for source, path in self.objects(functions, "functions"):
@@ -217,7 +217,7 @@ class ChatReader(OpenAIReader):
         if kind == "text":
             parts.append(self.need(source, "text", str, path))
         elif kind == "image_url":
-            parts.append(self._image(source, path))
+            parts.append(self.image(self._image(source, path)))
         elif kind == "file":
             parts.append(self.file(self.need(source, "file", dict, path), (path, "file")))
         elif kind == "input_audio":

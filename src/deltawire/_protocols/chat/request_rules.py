@@ -3,8 +3,10 @@
 from deltawire._model.losses import Loss
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.neutral import Json
-from deltawire._model.requests.rules import Capabilities, RequestRules
+from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.chat import turns
+from deltawire._protocols.chat.request_examples import STATE, examples
+from deltawire._protocols.chat.request_fitter import ChatFitter
 from deltawire._protocols.chat.request_reader import ChatReader
 from deltawire._protocols.chat.request_state import filter_state, is_state
 from deltawire._protocols.chat.request_writer import ChatWriter
@@ -21,14 +23,9 @@ RULES = RequestRules(
     ChatReader,
     ChatWriter,
     turns,
-    Capabilities(
-        absent="file_url image_in_result error_result expired_turn_instruction assistant_prefill "
-        "tool_namespace additional_tools deferred_tool client_tool_search thinking_budget",
-        lossy_from="seed",
-        unsupported_from="audio multiple_choices",
-        lossy_to="image_in_result freeform_tool",
-        unsupported_to="file_url",
-    ),
+    ChatFitter,
+    examples,
+    example_state=STATE,
     wants_usage=lambda body: bool(as_object(body.get("stream_options")).get("include_usage")),
     relay_obstacle=_relay_obstacle,
     filter_state=filter_state,

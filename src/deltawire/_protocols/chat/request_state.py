@@ -7,6 +7,7 @@ from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.state import StateFilter
 
 _CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
+OPAQUE_DETAIL = "reasoning_opaque"  # the type of a detail that stands for that field
 _TEXT_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -14,6 +15,17 @@ def is_state(state: Json) -> bool:
     if "reasoning_details" in state:
         return isinstance(state["reasoning_details"], list)
     return isinstance(state.get("call_id"), str) and isinstance(state.get("fields"), dict)
+
+
+def restore_details(details: list[Any], message: Json) -> None:
+    """Put reasoning state back on its message. Copilot's has fields of its own there."""
+    for detail in details:
+        if isinstance(detail, dict) and detail.get("type") == OPAQUE_DETAIL:
+            message["reasoning_opaque"] = detail.get("signature")
+            if detail.get("text"):
+                message["reasoning_text"] = detail["text"]
+        else:
+            message.setdefault("reasoning_details", []).append(detail)
 
 
 def filter_state(body: Json, state_filter: StateFilter) -> Json:
@@ -42,9 +54,9 @@ def _assistant(message: Json, path: Path, state_filter: StateFilter) -> Json:
     if message.get("audio") and not state_filter.keeps_handle((path, "audio")):
         del message["audio"]
     if isinstance(details := message.get("reasoning_details"), list) and details:
-        message["reasoning_details"] = _details(message, (path, "reasoning_details"), state_filter)
-        if not message["reasoning_details"]:
-            del message["reasoning_details"]
+        kept = _details(message, (path, "reasoning_details"), state_filter)
+        del message["reasoning_details"]
+        restore_details(kept, message)
     return message
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from deltawire._model.requests.history import Turn
+from deltawire._model.requests.media import as_text, stand_in
 from deltawire._model.requests.neutral import (
     Call,
     Content,
@@ -11,9 +12,12 @@ from deltawire._model.requests.neutral import (
     Json,
     Media,
     Message,
+    Path,
     Reasoning,
+    as_parts,
 )
 from deltawire._model.requests.profile import Profile
+from deltawire._protocols.chat.request_state import restore_details
 from deltawire._protocols.common.openai_requests import OpenAIWriter
 
 MAX_STOP_SEQUENCES = 4
@@ -29,6 +33,7 @@ class ChatWriter(OpenAIWriter):
         "presence_penalty",
         "logit_bias",
     )
+    max_tools = 128
     settings: ClassVar[Mapping[str, str]] = {
         "messages": "items",
         "max_completion_tokens": "max_tokens",
@@ -51,7 +56,10 @@ class ChatWriter(OpenAIWriter):
         request = self.request
         body = self.opening()
         body["messages"] = self._messages()
-        self.shared(body, ("verbosity",))
+        self.shared(body, ("verbosity", "store"))
+        # OpenAI takes metadata only for a completion that it stores.
+        if not body.get("store") and body.pop("metadata", None):
+            self.note("metadata", "hint_dropped", "it needs store")
         if request.max_tokens is not None:
             body[self.limit_field(self.profile)] = request.max_tokens
         if stop := self.stop(MAX_STOP_SEQUENCES):
@@ -64,31 +72,42 @@ class ChatWriter(OpenAIWriter):
             self.note("reasoning_summary", "reasoning_setting", "the target has no summaries")
         if request.stream:
             body["stream_options"] = {"include_usage": True}
+        self.set_breakpoints(body)
         return body
+
+    def takes_budget(self) -> bool:
+        # OpenRouter takes an effort or a budget, but not both.
+        takes = self.profile.thinking_field == "reasoning" and self.profile.thinking != "none"
+        return takes and self.request.effort is None
+
+    def last_block(self, body: Json) -> Json | None:
+        last = body["messages"][-1] if body["messages"] else {}
+        if not last.get("content"):
+            return None
+        if isinstance(last["content"], str):
+            last["content"] = [_text(last["content"])]
+        block: Json = last["content"][-1]
+        return block
 
     def _messages(self) -> list[Json]:
         prompt, entries = self.history()
-        if len(prompt) > 1 and not self.profile.mid_conversation_system:
-            # To such a server, the second instruction is already in mid-conversation.
-            roles = [self.role(item, has_developer=False) for item in prompt]
-            texts = [text for item in prompt for text in _parts(item.content)]
-            messages = [{"role": roles[0], "content": self._content(texts)}]
-        else:
-            messages = [self._instruction(item) for item in prompt]
+        prompt = self.one_prompt(prompt + self.json_reminder())
+        messages = [self._instruction(item) for item in prompt]
         for entry in entries:
             if type(entry) is Turn:
                 self._assistant(entry, messages)
                 if entry.results:
                     self._results(entry, messages)
             elif type(entry) is Message:
-                messages.append({"role": "user", "content": self._content(entry.content)})
+                content = self._content(entry.content, entry.path)
+                messages.append({"role": "user", "content": content})
             else:
                 messages.append(self._instruction(entry))
         return messages
 
     def _instruction(self, item: Instruction) -> Json:
         role = self.role(item, self.profile.developer_role)
-        return {"role": role, "content": self._content(item.content)}
+        return {"role": role, "content": self._content(item.content, item.path)}
 
     def _assistant(self, turn: Turn, messages: list[Json]) -> None:
         texts: list[str] = []
@@ -103,7 +122,11 @@ class ChatWriter(OpenAIWriter):
                 texts += self.assistant_texts(item)
             else:
                 thoughts.append(item)
-        content = texts[0] if len(texts) == 1 else self._content(texts) if texts else None
+        content: str | list[Json] | None = None
+        if texts:
+            content = (
+                texts[0] if len(texts) == 1 and type(texts[0]) is str else self._content(texts)
+            )
         message: Json = {"role": "assistant", "content": content}
         if calls:
             message["tool_calls"] = calls
@@ -137,7 +160,7 @@ class ChatWriter(OpenAIWriter):
                 shown.append(item)
                 continue
             if "reasoning_details" in state:
-                message.setdefault("reasoning_details", []).extend(state["reasoning_details"])
+                restore_details(state["reasoning_details"], message)
             elif call := calls.get(state["call_id"]):
                 call |= state["fields"] | call
             else:
@@ -149,15 +172,17 @@ class ChatWriter(OpenAIWriter):
 
     def _results(self, turn: Turn, messages: list[Json]) -> None:
         attachments: list[Json] = []
+        marks = self.breakpoints.asked
         for result in turn.results:
             content: Content | list[Json] = result.content
-            if result.is_error or type(content) is not str:
-                parts = _parts(self.marked(result) if result.is_error else result.content)
+            if result.is_error or marks or type(content) is not str:
+                parts = as_parts(self.marked(result) if result.is_error else result.content)
                 content = self._content(
                     [
                         part if isinstance(part, str) else self._attach(part, attachments)
                         for part in parts
-                    ]
+                    ],
+                    result.path,
                 )
             messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
         if attachments:
@@ -173,11 +198,13 @@ class ChatWriter(OpenAIWriter):
         attachments += [_text(f"[{label}, from the tool results above]"), part]
         return f"[{label} follows in the next user message]"
 
-    def _content(self, content: Content) -> str | list[Json]:
+    def _content(self, content: Content, path: Path = ()) -> str | list[Json]:
+        if self.breakpoints.asked and (blocks := self.marked_parts(content, path)):
+            return blocks
         if isinstance(content, str):
             return content
         if len(content) == 1 and isinstance(content[0], str):
-            return content[0]
+            return str(content[0])
         parts = [part if isinstance(part, str) else self._media(part) for part in content if part]
         if not parts or not self.profile.text_parts:
             texts = [part for part in parts if isinstance(part, str)]
@@ -185,7 +212,14 @@ class ChatWriter(OpenAIWriter):
                 return "\n\n".join(texts)
         return [_text(part) if isinstance(part, str) else part for part in parts]
 
+    def part(self, part: str | Media) -> Json:
+        written = part if isinstance(part, str) else self._media(part)
+        return _text(written) if isinstance(written, str) else written
+
     def _media(self, media: Media) -> Json | str:
+        # The only file that OpenAI reads here is a PDF.
+        if text := stand_in(media, self.profile, self.report) or as_text(media, self.report):
+            return text
         if media.kind == "image":
             if url := media.as_url():
                 detail = {"detail": media.detail} if media.detail not in (None, "auto") else {}
@@ -202,8 +236,4 @@ class ChatWriter(OpenAIWriter):
 
 
 def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _parts(content: Content) -> Content:
-    return [content] if isinstance(content, str) else content
+    return {"type": "text", "text": str(text)}

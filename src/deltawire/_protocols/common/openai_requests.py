@@ -1,16 +1,23 @@
 """What Chat Completions and Responses spell alike, apart from their nesting."""
 
 from collections.abc import Callable
+from functools import cached_property
 
+from deltawire._core import dumps
+from deltawire._model.requests import schemas
+from deltawire._model.requests.media import PDF, sniffed_type
 from deltawire._model.requests.neutral import (
     CallResult,
     Content,
+    Instruction,
     Json,
     Media,
+    Message,
     OutputFormat,
     Path,
     Tool,
     ToolChoice,
+    as_parts,
 )
 from deltawire._model.requests.writer import RequestWriter
 from deltawire._protocols.common.schema_rules import unenforced_by_openai
@@ -48,9 +55,16 @@ class OpenAIReader(VendorReader):
         if self.maybe(body, "store", bool, ()):
             self.hint("store", body, "store")
         self.setting("parallel_calls", body, "parallel_tool_calls", bool)
+        options = body.get("prompt_cache_options")
+        is_explicit = isinstance(options, dict) and options.get("mode") == "explicit"
+        self.request.expects_cache = not is_explicit
         choice = body.get("tool_choice")
         if isinstance(choice, dict):
-            self.set("tool_choice", self._narrow_choice(choice), "tool_choice")
+            # Hugging Face's clients leave the type out.
+            typed = {"type": "function"} | choice if "function" in choice else choice
+            self.set("tool_choice", self._narrow_choice(typed), "tool_choice")
+        elif choice == "any":  # Mistral's word
+            self.set("tool_choice", ToolChoice("required"), "tool_choice")
         elif choice is not None:
             mode = self.one_of(body, "tool_choice", ("auto", "none", "required"), ())
             self.set("tool_choice", ToolChoice(mode), "tool_choice")
@@ -155,6 +169,10 @@ class OpenAIReader(VendorReader):
 
     def audio(self, source: Json, path: Path) -> Media:
         self.report.unread(source, ("type", "input_audio"), path)
+        if isinstance(given := source.get("input_audio"), str):  # Mistral's form: data or a URL
+            if ":" in given[:8]:
+                return Media("audio", url=given, path=path)
+            return Media("audio", data=given, media_type=sniffed_type(given), path=path)
         audio = self.need(source, "input_audio", dict, path)
         at = (path, "input_audio")
         self.report.unread(audio, ("data", "format"), at)
@@ -162,6 +180,14 @@ class OpenAIReader(VendorReader):
         media_type = "audio/mpeg" if form == "mp3" else f"audio/{form}"
         data = self.need(audio, "data", str, at)
         return Media("audio", data=data, media_type=media_type, path=path)
+
+    def image(self, media: Media) -> Media:
+        """What an image part holds, which for some clients is a PDF."""
+        media_type, data = media.inline() or ("", "")
+        if (sniffed_type(data) or media_type) != PDF:
+            return media
+        self.report.note(media.path, "relabelled", "the image part holds a PDF")
+        return Media("file", data=data, media_type=PDF, path=media.path)
 
     def refusal(self, source: Json, path: Path) -> str:
         self.report.note((path, "refusal"), "content_as_text", "a refusal")
@@ -171,12 +197,19 @@ class OpenAIReader(VendorReader):
 class OpenAIWriter(RequestWriter):
     vendor = "openai"
     unenforced = staticmethod(unenforced_by_openai)
+    cache_field = "prompt_cache_breakpoint"
+    max_tools: int | None = None
     nest: Callable[[str, Json], Json]  # the inverse of the reader's `details`
 
     def shared(self, body: Json, hints: tuple[str, ...]) -> None:
         request = self.request
         if request.tools:
             body["tools"] = [self._tool(tool) for tool in self.tools()]
+            most = self.profile.max_tools or self.max_tools
+            if most and len(request.tools) > most:
+                why = f"the target takes {most} tools, so the rest would be left out"
+                self.report.note(request.tools[most].path, "constraint", why)
+                del body["tools"][most:]
             if request.parallel_calls is not None:
                 body["parallel_tool_calls"] = request.parallel_calls
         if choice := self.tool_choice():
@@ -186,12 +219,80 @@ class OpenAIWriter(RequestWriter):
         if len(str(body.get("safety_identifier"))) > MAX_SAFETY_IDENTIFIER:
             del body["safety_identifier"]
             self.note("safety_identifier", "hint_dropped", "too long for the target")
-        if request.thinking_budget is not None:
+        if request.thinking_budget is not None and self.takes_budget():
+            body["reasoning"] = {"max_tokens": request.thinking_budget}
+        elif request.thinking_budget is not None:
             self.note("thinking_budget", "reasoning_setting", "no effort equals a token budget")
         elif request.thinking and request.effort is None:
             self.note("thinking", "reasoning_setting", "the server's default effort applies")
         if request.stream:
             body["stream"] = True
+
+    def part(self, part: str | Media) -> Json:
+        """One part of a message's content."""
+        raise NotImplementedError
+
+    def is_marked(self, content: Content, path: Path) -> bool:
+        """Whether content has a cache breakpoint."""
+        asked = self.breakpoints.asked
+        paths = [getattr(part, "path", ()) for part in as_parts(content)]
+        return any(self.breakpoints.find(at) is not None for at in (path, *paths) if asked)
+
+    def marked_parts(self, content: Content, path: Path) -> list[Json] | None:
+        """Content that has a cache breakpoint, as the parts that can bear one."""
+        if not self.is_marked(content, path):
+            return None
+        blocks = []
+        for part in filter(None, as_parts(content)):
+            blocks.append(self.part(part))
+            self.breakpoints.claim(blocks[-1], getattr(part, "path", ()))
+        if blocks:
+            self.breakpoints.claim(blocks[-1], path)
+        return blocks
+
+    def takes_budget(self) -> bool:
+        """Whether the thinking budget can be sent as it is."""
+        return False
+
+    def json_reminder(self) -> list[Instruction]:
+        """JSON mode is refused unless a message has that word, so one is added if none does."""
+        output = self.request.output
+        if output is None or output.schema is not None:
+            return []
+        for item in self.request.items:
+            if isinstance(item, Instruction | Message) and any(
+                isinstance(part, str) and "json" in part.lower() for part in as_parts(item.content)
+            ):
+                return []
+        self.note("output", "default_added", "an instruction asks for JSON")
+        return [Instruction("Answer in JSON.")]
+
+    @cached_property
+    def _may_hold_unicode_class(self) -> bool:
+        """One search of all the schemas' text spares walking each of them."""
+        output = self.request.output
+        try:
+            text = dumps([output and output.schema, *[tool.schema for tool in self.request.tools]])
+        except (TypeError, ValueError):
+            return True
+        return b"\\p{" in text or b"\\P{" in text
+
+    def schema(self, schema: Json | None, path: Path) -> Json | None:
+        """OpenAI refuses a pattern with a Unicode class, so the model is only told of it."""
+        schema = super().schema(schema, path)
+        if not self._may_hold_unicode_class:
+            return schema
+
+        def visit(node: Json, at: Path) -> Json:
+            pattern = node.get("pattern")
+            if not isinstance(pattern, str) or "\\p{" not in pattern.lower():
+                return node
+            self.report.note((at, "pattern"), "schema_changed", "it is described, not enforced")
+            described = f"{node.get('description', '')}\nIt must match {pattern}".lstrip()
+            return {key: node[key] for key in node if key != "pattern"} | {"description": described}
+
+        fitted: Json | None = schemas.rewrite(schema, path, visit, self.report)
+        return fitted
 
     def _tool(self, tool: Tool) -> Json:
         fields: Json = {"name": tool.name}
@@ -251,7 +352,7 @@ class OpenAIWriter(RequestWriter):
     def marked(self, result: CallResult) -> Content:
         """The content of a failed result, since neither protocol has a flag for it."""
         self.report.note(result.path, "error_flag")
-        parts = [result.content] if isinstance(result.content, str) else result.content
+        parts = as_parts(result.content)
         if parts and isinstance(parts[0], str):
             return [f"{ERROR_MARKER} {parts[0]}", *parts[1:]]
         return [ERROR_MARKER, *parts]

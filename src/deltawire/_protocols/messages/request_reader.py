@@ -46,7 +46,7 @@ _TOOL_HINTS = ("input_examples", "eager_input_streaming")
 _RESULT_FIELDS = frozenset(["type", "tool_use_id", "content", "is_error", "status"])
 _BLOCK_HINTS = ("citations", "transformations")
 _HOSTED_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing", "container_upload")
-_MODES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
+MODES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 
 
 class MessagesReader(VendorReader):
@@ -132,8 +132,8 @@ class MessagesReader(VendorReader):
         choice = self.maybe(body, "tool_choice", dict, ())
         if not choice:
             return
-        kind = self.one_of(choice, "type", tuple(_MODES), "tool_choice")
-        chosen = ToolChoice(_MODES[kind])
+        kind = self.one_of(choice, "type", tuple(MODES), "tool_choice")
+        chosen = ToolChoice(MODES[kind])
         if kind == "tool":
             chosen.names = [self.need(choice, "name", str, "tool_choice")]
             if chosen.names[0] not in self._tools:
@@ -149,7 +149,7 @@ class MessagesReader(VendorReader):
 
     def _define(self, source: Json, path: Path) -> None:
         if source.get("type") not in (None, "custom"):
-            self.foreign(source, path, "hosted_tool")
+            self.hosted_tool(source, path)
             return
         name = self.need(source, "name", str, path)
         self._withdrawn.discard(name)
@@ -209,7 +209,7 @@ class MessagesReader(VendorReader):
                 if kind == "text" and len(block) == 2 and type(block.get("text")) is str:
                     parts.append(block["text"])
                 else:
-                    self.part(block, at, parts)
+                    self.add_part(block, at, parts)
                 if opens_run and parts:
                     items.append(Message(role, parts, at))
                 continue

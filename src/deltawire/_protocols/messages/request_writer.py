@@ -1,12 +1,15 @@
 """Write the neutral request as a Messages request."""
 
-from base64 import b64decode
+import re
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import ClassVar
 
 from deltawire._core import loads
-from deltawire._model.requests.depth import check_depth
+from deltawire._model.losses import LossCode
+from deltawire._model.requests.depth import as_plain
 from deltawire._model.requests.history import Turn
+from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
 from deltawire._model.requests.neutral import (
     Call,
     Content,
@@ -19,17 +22,22 @@ from deltawire._model.requests.neutral import (
     Scope,
     Tool,
 )
-from deltawire._model.requests.numbers import may_hold_float, report_rounding
+from deltawire._model.requests.numbers import report_rounding
 from deltawire._model.requests.policy import quoted
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._model.requests.schemas import enforceable
 from deltawire._model.requests.writer import RequestWriter
 from deltawire._protocols.common.schema_rules import unenforced_by_anthropic
+from deltawire._protocols.messages.request_schemas import StrictBudget
 
 _MEDIA_TYPES = {
     "image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
     "file": ("application/pdf",),
 }
+MAX_USER_ID = 256
+EMPTY_MESSAGE = "[empty message]"
+# Anthropic refuses a user id that looks like an e-mail address or a telephone number.
+_IS_PERSONAL = re.compile(r".*@.*|\+[\d ()-]{7,}", re.DOTALL).fullmatch
 
 
 class MessagesWriter(RequestWriter):
@@ -41,6 +49,8 @@ class MessagesWriter(RequestWriter):
     efforts = ("none", "low", "medium", "high", "xhigh", "max")
     turn_instructions = True
     freeform_tools = None
+    cache_field = "cache_control"
+    auto_cache = "request"
     settings: ClassVar[Mapping[str, str]] = {
         "messages": "items",
         "system": "items",
@@ -59,27 +69,53 @@ class MessagesWriter(RequestWriter):
         body = self.opening()
         body["max_tokens"] = request.max_tokens
         if request.max_tokens is None:
-            body["max_tokens"] = default = self.profile.default_max_tokens
+            default = self.profile.default_max_tokens
+            body["max_tokens"] = default = min(default, self.profile.max_output_tokens or default)
             self.note("max_tokens", "default_added", f"max_tokens is {default}")
         self._conversation(body)
-        self._tools(body)
-        if request.stop:
-            body["stop_sequences"] = list(request.stop)
-        body |= self.sampling()
-        if body.get("temperature", 0) > 1:
-            body["temperature"] = 1
-            self.note("temperature", "sampling", "lowered to 1, the target's highest")
-        user_hint = "safety_identifier" if "safety_identifier" in request.hints else "user"
-        if hints := self.hints((user_hint,)):
-            body["metadata"] = {"user_id": hints[user_hint]}
+        strict_budget = StrictBudget(self.report)
+        form = request.output and self._output_format(request.output, strict_budget)
+        self._tools(body, strict_budget)
+        if stop := [sequence for sequence in request.stop if sequence.strip()]:
+            body["stop_sequences"] = stop
+        if len(stop) < len(request.stop):
+            self.note("stop", "stop_sequences", "the target takes none that is only white space")
+        self._user(body)
         config = self._thinking(body)
-        if request.output and (form := self._output_format(request.output)):
+        self._sampling(body)
+        if form:
             config["format"] = form
         if config:
             body["output_config"] = config
         if request.stream:
             body["stream"] = True
+        self.set_breakpoints(body)
         return body
+
+    def last_block(self, body: Json) -> Json | None:
+        blocks = body["messages"][-1]["content"] if body["messages"] else ()
+        return next((b for b in reversed(blocks) if "thinking" not in b["type"]), None)
+
+    def _user(self, body: Json) -> None:
+        hint = "safety_identifier" if "safety_identifier" in self.request.hints else "user"
+        if hints := self.hints((hint,)):
+            user = str(hints[hint])
+            if len(user) > MAX_USER_ID or _IS_PERSONAL(user):
+                user = sha256(user.encode(errors="replace")).hexdigest()
+                self.note(hint, "renamed", "the user's id is sent as a hash")
+            body["metadata"] = {"user_id": user}
+
+    def _sampling(self, body: Json) -> None:
+        thinks = body.get("thinking", {}).get("type") in ("adaptive", "enabled")
+        for name, value in self.sampling().items():
+            if name == "temperature" and value > 1:
+                value = 1
+                self.note(name, "sampling", "lowered to 1, the target's highest")
+            least = {"temperature": 1, "top_p": 0.95}.get(name)
+            if thinks and (name == "top_k" or (least and value < least)):
+                self.note(name, "sampling", "thinking rules it out")
+            else:
+                body[name] = value
 
     def _thinking(self, body: Json) -> Json:
         """Set `thinking`, and give the effort's share of `output_config`."""
@@ -89,14 +125,16 @@ class MessagesWriter(RequestWriter):
         if effort == "none":
             body["thinking"] = {"type": "disabled"}
         elif effort or request.thinking or budget is not None:
-            if mode == "adaptive":
+            setting = "effort" if effort else "thinking" if budget is None else "thinking_budget"
+            if body["messages"] and body["messages"][-1]["role"] == "assistant":
+                self.note(setting, "reasoning_setting", "a prefill rules out thinking")
+            elif mode == "adaptive":
                 thinking = {"type": "adaptive"}
                 if budget is not None:
                     self.note("thinking_budget", "reasoning_setting", "thinking is adaptive")
             elif mode == "budget":
                 thinking = self._budget(effort, body)
             else:
-                setting = "thinking" if budget is None else "thinking_budget"
                 self.note(setting, "reasoning_setting", "the profile has no thinking")
         if thinking:
             body["thinking"] = thinking
@@ -111,8 +149,14 @@ class MessagesWriter(RequestWriter):
         if budget is None:
             budget = self.profile.thinking_budgets.get(effort or "")
             setting = "effort" if effort else "thinking"
+            if (
+                budget
+                and budget >= body["max_tokens"]
+                and (budget := fitted_budget(body["max_tokens"]))
+            ):
+                self.note(setting, "reasoning_setting", f"the budget is lowered to {budget}")
         if budget is None:
-            self.note(setting, "reasoning_setting", "the profile gives no budget for it")
+            self.note(setting, "reasoning_setting", "the profile gives no budget that fits")
         elif not MIN_THINKING_BUDGET <= budget < body["max_tokens"]:
             bounds = f"from {MIN_THINKING_BUDGET} and below max_tokens ({body['max_tokens']})"
             self.note(setting, "thinking_budget", f"the budget of {budget} must be {bounds}")
@@ -122,7 +166,7 @@ class MessagesWriter(RequestWriter):
             return {"type": "enabled", "budget_tokens": budget}
         return None
 
-    def _output_format(self, output: OutputFormat) -> Json | None:
+    def _output_format(self, output: OutputFormat, strict_budget: StrictBudget) -> Json | None:
         path = (self.request.path_of("output"), "schema")
         schema = self.schema(output.schema, path)
         if schema is None:
@@ -132,9 +176,12 @@ class MessagesWriter(RequestWriter):
             if value:
                 self.report.note((path[0], key), "hint_dropped")
         schema = enforceable(schema, path, self.unenforced, self.report)
+        if why := strict_budget.admit(schema, path, is_tool=False):
+            self.report.note(path, "schema_not_enforced", why)
+            return None
         return {"type": "json_schema", "schema": schema}
 
-    def _tools(self, body: Json) -> None:
+    def _tools(self, body: Json, strict_budget: StrictBudget) -> None:
         tools, choice = self.tools(), self.tool_choice()
         written: Json = {"type": "auto"}
         if choice and choice.mode == "required" and len(choice.names) == 1:
@@ -147,34 +194,92 @@ class MessagesWriter(RequestWriter):
                 self.note("tool_choice", "tool_list_changed", "only the allowed tools are sent")
         if not tools:
             return
+        self._limit_strict([tool for tool in tools if tool.strict], strict_budget)
         body["tools"] = [_tool(tool) for tool in tools]
+        if self.breakpoints.asked:
+            # The tools open the prompt, so their breakpoints come first.
+            claims, later = self.breakpoints.claims, self.breakpoints.claims.copy()
+            claims.clear()
+            for tool, block in zip(tools, body["tools"], strict=True):
+                self.breakpoints.claim(block, tool.path)
+            claims += later
         serial = self.request.parallel_calls is False and written["type"] != "none"
         if serial:
             written["disable_parallel_tool_use"] = True
         if choice or serial:
             body["tool_choice"] = written
 
+    def _limit_strict(self, tools: list[Tool], strict_budget: StrictBudget) -> None:
+        """Tools that asked to be strict come before those that are so only by default."""
+        if not tools:
+            return
+        asked = {tool.path for tool in self.request.tools if tool.strict}
+        for tool in sorted(tools, key=lambda tool: tool.path not in asked):
+            if why := strict_budget.admit(tool.schema or {}, tool.path, is_tool=True):
+                tool.strict = False
+                code: LossCode = "schema_not_enforced" if tool.path in asked else "schema_changed"
+                self.report.note(tool.path, code, why)
+
     def _conversation(self, body: Json) -> None:
         prompt, entries = self.history()
+        if prompt and not entries:
+            last = prompt.pop()
+            self.report.note(last.path, "role_changed", "the target needs a user's message")
+            entries = [Message("user", last.content, last.path)]
         system = [block for item in prompt for block in self._instruction(item)]
         if system:
-            body["system"] = system[0]["text"] if len(system) == 1 else system
+            is_plain = len(system) == 1 and not self.breakpoints.claims
+            body["system"] = system[0]["text"] if is_plain else system
         messages: list[Json] = []
+        # What waits for the end of the user's turn: instructions, and blank messages.
+        held: list[Instruction | Message] = []
+        passed = 0  # how many of them a user's message has overtaken
         for entry in entries:
             if type(entry) is Turn:
+                if held:
+                    self._end_user_turn(held, messages)
+                    passed = 0
                 _add(messages, "assistant", self._assistant(entry))
                 if entry.results:
                     messages.append({"role": "user", "content": self._results(entry)})
-            elif type(entry) is Message:
-                blocks = self._blocks(entry.content, entry.path)
-                if not blocks:
-                    self.report.note(entry.path, "empty_content")
+            elif type(entry) is not Message:
+                held.append(entry)
+            elif blocks := self._blocks(entry.content, entry.path):
+                for item in held[passed:]:
+                    if type(item) is Instruction:
+                        self.report.note(item.path, "reordered", "it follows the user's message")
+                passed = len(held)
                 _add(messages, "user", blocks)
-            elif blocks := self._instruction(entry):
-                messages.append({"role": "system", "content": blocks})
-                if entry.scope == Scope.TURN:
-                    messages[-1]["clear_at"] = "next_user_message"
+            else:
+                self.report.note(entry.path, "empty_content")
+                held.append(entry)
+        self._end_user_turn(held, messages)
+        if messages and messages[-1]["role"] == "assistant":
+            self._trim_prefill(messages[-1]["content"][-1])
         body["messages"] = messages
+
+    def _end_user_turn(self, held: list[Instruction | Message], messages: list[Json]) -> None:
+        """A system message must follow a user's turn, and precede the assistant's or the end."""
+        follows_user = bool(messages) and messages[-1]["role"] == "user"
+        instructions = [item for item in held if type(item) is Instruction]
+        if held and not follows_user and not instructions:
+            # Left out, it would make the assistant's last turn a prefill.
+            self.report.note(held[0].path, "default_added", "a marker stands for the blank message")
+            _add(messages, "user", self._blocks(EMPTY_MESSAGE, ()))
+        held.clear()
+        if not follows_user:
+            for item in instructions:
+                message = self.as_user(item, "the target takes one only after a user's turn")
+                _add(messages, "user", self._blocks(message.content, message.path))
+        elif blocks := [block for item in instructions for block in self._instruction(item)]:
+            messages.append({"role": "system", "content": blocks})
+            if all(item.scope == Scope.TURN for item in instructions):
+                messages[-1]["clear_at"] = "next_user_message"
+
+    def _trim_prefill(self, block: Json) -> None:
+        if block["type"] == "text" and block["text"][-1].isspace():
+            block["text"] = block["text"].rstrip()
+            self.note("items", "empty_content", "the target refuses white space after a prefill")
 
     def _instruction(self, item: Instruction) -> list[Json]:
         self.role(item, has_developer=False)
@@ -188,8 +293,14 @@ class MessagesWriter(RequestWriter):
                 blocks.append(
                     {"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}
                 )
+                if self.breakpoints.asked:
+                    self.breakpoints.claim(blocks[-1], item.path)
             elif type(item) is Message:
-                blocks += self._blocks(self.assistant_texts(item), item.path)
+                text = item.content
+                if type(text) is str and text and not text.isspace() and not self.breakpoints.asked:
+                    blocks.append({"type": "text", "text": text})
+                else:
+                    blocks += self._blocks(self.assistant_texts(item), item.path)
             elif isinstance(item, str):
                 blocks.append({"type": "thinking", "thinking": item, "signature": ""})
             else:
@@ -205,8 +316,7 @@ class MessagesWriter(RequestWriter):
         except ValueError:
             arguments = text.strip() or None
         if isinstance(arguments, dict):
-            if may_hold_float(arguments):
-                check_depth(arguments)
+            if as_plain(arguments)[1]:
                 report_rounding(text, self.report, call.path or "items")
             return arguments
         if arguments is None:
@@ -218,17 +328,21 @@ class MessagesWriter(RequestWriter):
     def _results(self, turn: Turn) -> list[Json]:
         blocks = []
         for result in turn.results:
-            content: Content | list[Json] = result.content
-            if not isinstance(content, str):
-                content = self._blocks(result.content, result.path) or ""
+            content = result.content
             block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+            if not isinstance(content, str):
+                # A breakpoint is refused inside a result, so the result itself bears it.
+                block["content"] = self._blocks(content, result.path, block) or ""
+            elif self.breakpoints.asked:
+                self.breakpoints.claim(block, result.path)
             if result.is_error:
                 block["is_error"] = True
             blocks.append(block)
         return blocks
 
-    def _blocks(self, content: Content, path: Path) -> list[Json]:
-        blocks = []
+    def _blocks(self, content: Content, path: Path, bearer: Json | None = None) -> list[Json]:
+        blocks: list[Json] = []
+        breakpoints = self.breakpoints
         for part in (content,) if isinstance(content, str) else content:
             written = part if isinstance(part, str) else self._media(part)
             if not isinstance(written, str):
@@ -236,16 +350,22 @@ class MessagesWriter(RequestWriter):
             elif written.isspace():
                 self.report.note(path, "empty_content", "the target refuses blank text")
             elif written:
-                blocks.append({"type": "text", "text": written})
+                blocks.append({"type": "text", "text": str(written)})
+            if breakpoints.asked and blocks:
+                breakpoints.claim(bearer or blocks[-1], getattr(part, "path", ()))
+        if breakpoints.asked and blocks:
+            breakpoints.claim(bearer or blocks[-1], path)
         return blocks
 
     def _media(self, media: Media) -> Json | str:
+        if text := stand_in(media, self.profile, self.report):
+            return text
         source = None if media.kind == "audio" else self._source(media)
         if source is None:
             return self.omitted(media, "the target takes JPEG, PNG, GIF, WebP, PDF and plain text")
         if media.detail not in (None, "auto"):
             self.report.note(media.path, "hint_dropped", "the level of detail")
-        if media.kind == "image":
+        if media.kind == "image" or source.get("media_type") in _MEDIA_TYPES["image"]:
             return {"type": "image", "source": source}
         title = {"title": media.filename} if media.filename else {}
         return {"type": "document", "source": source, **title}
@@ -254,19 +374,24 @@ class MessagesWriter(RequestWriter):
         if inline := media.inline():
             media_type, data = inline
             media_type = "image/jpeg" if media_type == "image/jpg" else media_type
-            if media_type in _MEDIA_TYPES[media.kind]:
+            # Anthropic refuses a label that is not the bytes' own.
+            if (found := sniffed_type(data)) and found != media_type and plain_text(media) is None:
+                self.report.note(media.path, "relabelled", f"its bytes are {found}")
+                media_type = found
+            if media_type in _MEDIA_TYPES["image"] + _MEDIA_TYPES[media.kind]:
                 return {"type": "base64", "media_type": media_type, "data": data}
-            if media.kind == "file" and media_type.startswith(("text/", "application/json")):
-                try:
-                    text = b64decode(data).decode()
-                except ValueError:
-                    return None
+            if (text := plain_text(media)) is not None:
                 return {"type": "text", "media_type": "text/plain", "data": text}
         elif media.url and not media.url.startswith("data:"):
             return {"type": "url", "url": media.url}
         elif file_id := self.file_id(media):
             return {"type": "file", "file_id": file_id}
         return None
+
+
+def fitted_budget(max_tokens: int) -> int | None:
+    """A thinking budget for a token limit that the wanted one does not fit. It leaves half."""
+    return max(max_tokens // 2, MIN_THINKING_BUDGET) if max_tokens > MIN_THINKING_BUDGET else None
 
 
 def _tool(tool: Tool) -> Json:

@@ -6,6 +6,7 @@ from deltawire._model.losses import LossCode
 from deltawire._model.requests.neutral import (
     Call,
     CallResult,
+    Content,
     Json,
     Media,
     Message,
@@ -13,6 +14,7 @@ from deltawire._model.requests.neutral import (
     Request,
     Scope,
     Tool,
+    as_parts,
 )
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols.common.openai_requests import SHARED_FIELDS, TOOL_KINDS, OpenAIReader
@@ -50,6 +52,8 @@ _RESULT_FIELDS = _ITEM_FIELDS | {"call_id", "name", "namespace", "output"}
 _REASONING_FIELDS = _ITEM_FIELDS | {"summary", "content", "encrypted_content"}
 _HOSTED_ENDINGS = ("_call", "_output", "_list_tools", "_approval_request", "_approval_response")
 _SEARCH = "tool_search"
+# How OpenAI's encrypted values begin. Behind any other model, such a part holds plain text.
+_CIPHERTEXT = "gAAAAA"
 
 
 class ResponsesReader(OpenAIReader):
@@ -119,7 +123,7 @@ class ResponsesReader(OpenAIReader):
                 tools += self._namespace(source, at)
                 continue
             else:
-                self.foreign(source, at, "hosted_tool")
+                self.hosted_tool(source, at)
                 continue
             tool.namespace = namespace
             if earlier := self._tools.get((namespace, tool.name)):
@@ -150,6 +154,8 @@ class ResponsesReader(OpenAIReader):
             self.report.note(path, "state_handle", "a history that only its issuer can read")
         elif kind is None:
             self._message(item, path)
+        elif kind == "agent_message":
+            self._agent_message(item, path)
         elif kind == "additional_tools":
             self._define(item.get("tools"), (path, "tools"))
             self.report.unread(item, _ITEM_FIELDS | {"role", "tools"}, path)
@@ -175,6 +181,18 @@ class ResponsesReader(OpenAIReader):
         if len(item) > 2 + ("type" in item) and not _MESSAGE_FIELDS.issuperset(item):
             self.report.unread(item, _MESSAGE_FIELDS, path, ("phase",))
 
+    def _agent_message(self, item: Json, path: Path) -> None:
+        """Codex hands a task or a result from one agent to another in this item."""
+        author, recipient = (self.maybe(item, key, str, path) for key in ("author", "recipient"))
+        heading = f"[Message from the agent {author or 'unnamed'} to {recipient or 'you'}]"
+        self._as_user_text(heading, self.content(item.get("content"), (path, "content")), path)
+        known = _ITEM_FIELDS | {"author", "recipient", "content"}
+        self.report.unread(item, known, path, ("agent",))
+
+    def _as_user_text(self, heading: str, content: Content, path: Path) -> None:
+        self.report.note(path, "content_as_text")
+        self.items.append(Message("user", [heading, *as_parts(content)], path))
+
     def _call(self, item: Json, path: Path, freeform: bool) -> None:
         key = "input" if freeform else "arguments"
         if not type(item.get("call_id")) is type(item.get("name")) is type(item.get(key)) is str:
@@ -189,9 +207,13 @@ class ResponsesReader(OpenAIReader):
     def _result(self, item: Json, path: Path) -> None:
         call_id, output = item.get("call_id"), item.get("output")
         if type(call_id) is not str or type(output) is not str:
-            call_id = self.need(item, "call_id", str, path)
+            call_id = self.maybe(item, "call_id", str, path)
             output = self.content(output, (path, "output"))
-        self.items.append(CallResult(call_id, output, False, path))
+        if call_id is None:  # Codex's automations report so, with no call before them.
+            name = self.maybe(item, "name", str, path) or "a tool"
+            self._as_user_text(f"[Output of {name}]", output, path)
+        else:
+            self.items.append(CallResult(call_id, output, False, path))
         if len(item) > 3 and not _RESULT_FIELDS.issuperset(item):
             self.call_extras(item, _RESULT_FIELDS, path)
 
@@ -238,7 +260,7 @@ class ResponsesReader(OpenAIReader):
         elif kind == "input_image":
             image = self._linked(Media("image", path=path), source, "image_url", "detail")
             image.detail = self.maybe(source, "detail", str, path)
-            parts.append(image)
+            parts.append(self.image(image))
         elif kind == "input_file":
             parts.append(self.file(source, path))
         elif kind == "input_audio" and "input_audio" in source:
@@ -247,6 +269,12 @@ class ResponsesReader(OpenAIReader):
             parts.append(self._linked(Media("audio", path=path), source, "audio_url"))
         elif kind == "refusal":
             parts.append(self.refusal(source, path))
+        elif kind == "encrypted_content":
+            if (text := self.need(source, kind, str, path)).startswith(_CIPHERTEXT):
+                self.report.note(path, "state_handle", "words that only their issuer can read")
+            else:
+                parts.append(text)
+            self.report.unread(source, ("type", kind), path)
         else:
             self.foreign(source, path)
 

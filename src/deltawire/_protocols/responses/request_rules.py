@@ -1,10 +1,12 @@
 """The request half of the protocol's record."""
 
 from deltawire._model.requests.neutral import Json
-from deltawire._model.requests.rules import Capabilities, RequestRules
+from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.common.hosted import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.responses import turns
 from deltawire._protocols.responses.chaining import CHAINING
+from deltawire._protocols.responses.request_examples import STATE, examples
+from deltawire._protocols.responses.request_fitter import ResponsesFitter
 from deltawire._protocols.responses.request_reader import ResponsesReader
 from deltawire._protocols.responses.request_state import filter_state, is_state
 from deltawire._protocols.responses.request_writer import ResponsesWriter
@@ -20,12 +22,9 @@ RULES = RequestRules(
     ResponsesReader,
     ResponsesWriter,
     turns,
-    Capabilities(
-        absent="audio error_result expired_turn_instruction assistant_prefill seed stop_sequences "
-        "multiple_choices thinking_budget",
-        lossy_from="tool_namespace deferred_tool",
-        unsupported_to="stop_sequences",
-    ),
+    ResponsesFitter,
+    examples,
+    example_state=STATE,
     relay_obstacle=_relay_obstacle,
     chaining=CHAINING,
     filter_state=filter_state,

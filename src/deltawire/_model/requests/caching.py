@@ -1,0 +1,70 @@
+"""Cache breakpoints, from where a reader met them to the blocks that a writer made of that."""
+
+from typing import final
+
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.policy import Breakpoint, LossReport
+
+MAX_BREAKPOINTS = 4  # both vendors' limit
+# Each field's lifetimes. The shorter is its default.
+_LIFETIMES = {"cache_control": ("5m", "1h"), "prompt_cache_breakpoint": ("30m", "12h")}
+_WRAPPERS = ("function", "custom", "file")
+
+
+@final
+class MarkedText(str):
+    """A text that ends at a breakpoint. Plain texts have no path, which keeps them cheap."""
+
+    path: Path
+
+
+class Breakpoints:
+    """Each breakpoint is reported as lost when it is read, and that is withdrawn once it is set."""
+
+    def __init__(self, field: str, report: LossReport) -> None:
+        self.asked = report.breakpoints
+        self.claims: list[tuple[Json, Breakpoint]] = []
+        self._field, self._report = field, report
+
+    def find(self, path: Path) -> "Path | None":
+        """The key in `asked` for what stood at `path`. Chat marks the wrapper of a tool or file."""
+        if not path:
+            return None
+        if path not in self.asked and isinstance(path, tuple) and path[-1] in _WRAPPERS:
+            path = path[0]
+        return path if path in self.asked else None
+
+    def claim(self, block: Json, path: Path) -> None:
+        """Mark `block` if what stood at `path` was marked. Blocks come in the prompt's order."""
+        if (key := self.find(path)) is not None:
+            self.claims.append((block, self.asked.pop(key)))
+
+    def automatic(self, is_expected: bool) -> Breakpoint | None:
+        """The breakpoint for the prompt's end, if the client set one or counts on one."""
+        if self._field != "cache_control":
+            return None
+        if stated := self.asked.pop((), None):
+            return stated
+        # A client that writes `cache_control` places every breakpoint itself.
+        placed = any(mark.field == self._field for _, mark in self.claims)
+        return Breakpoint(self._field, None, None) if is_expected and not placed else None
+
+    def write(self) -> None:
+        """Set the latest breakpoints, which cover the most."""
+        short, long = _LIFETIMES.get(self._field, ("", ""))
+        may_be_long = True
+        for block, mark in self.claims[-MAX_BREAKPOINTS:]:
+            if self._field == "cache_control":
+                # Anthropic refuses a long lifetime after a short one.
+                may_be_long = may_be_long and mark.ttl not in (None, short)
+                lifetime = long if may_be_long else short
+                block[self._field] = {"type": "ephemeral"} | ({"ttl": long} if may_be_long else {})
+            else:
+                lifetime = long if mark.ttl == long else short
+                stated = {"ttl": lifetime} if mark.ttl == lifetime else {}
+                block[self._field] = {"mode": "explicit"} | stated
+            if mark.loss:
+                changed = mark.ttl not in (None, lifetime)
+                self._report.amend(
+                    mark.loss, f"its lifetime is now {lifetime}" if changed else None
+                )

@@ -1,0 +1,67 @@
+"""What media really holds, and the text that stands for it where it cannot be sent."""
+
+from base64 import b64decode
+
+from deltawire._model.requests.neutral import Media
+from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.profile import Profile
+
+PDF = "application/pdf"
+# How each format's first bytes read in base64.
+_SIGNATURES = {
+    "/9j/": "image/jpeg",
+    "iVBORw0KGg": "image/png",
+    "R0lGOD": "image/gif",
+    "JVBERi": PDF,
+    "SUQz": "audio/mpeg",
+}
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+
+
+def sniffed_type(data: str) -> str | None:
+    """The media type that base64 data shows by its first bytes."""
+    if data.startswith("UklGR"):  # RIFF, whose ninth to twelfth bytes name the format
+        return {"RUJQ": "image/webp", "QVZF": "audio/wav"}.get(data[12:16])
+    return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+
+
+def plain_text(media: Media) -> str | None:
+    """The text of an inline text file."""
+    media_type, data = media.inline() or ("", "")
+    if media.kind != "file" or not media_type.startswith(_TEXT_TYPES):
+        return None
+    try:
+        return b64decode(data).decode()
+    except ValueError:
+        return None
+
+
+def as_text(media: Media, report: LossReport) -> str | None:
+    """A text file as a text under its name."""
+    if (text := plain_text(media)) is None:
+        return None
+    report.note(media.path, "content_as_text", "a text file")
+    return f"{media.filename}\n{text}" if media.filename else text
+
+
+def marker(media: Media) -> str:
+    """What the model reads in place of media, so that it knows what it has not seen."""
+    return f"[{media.kind} omitted]"
+
+
+def stand_in(media: Media, profile: Profile, report: LossReport) -> str | None:
+    """The text for media that the profile rules out; None for any other."""
+    if media.kind == "file" and not profile.files:
+        if (text := as_text(media, report)) is not None:
+            return text
+        lacked = "files"
+    elif media.kind != "image":
+        return None
+    elif not profile.images:
+        lacked = "images"
+    elif not profile.image_urls and media.url and not media.url.startswith("data:"):
+        lacked = "image URLs"
+    else:
+        return None
+    report.mend(media.path, "media", f"the server takes no {lacked}")
+    return marker(media)

@@ -1,0 +1,121 @@
+"""Apply a profile to a Chat Completions body."""
+
+from copy import deepcopy
+from typing import Any
+
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._protocols.common.openai_fitter import OpenAIFitter
+
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+AFTER_RESULTS = "[tool results received]"
+
+
+class ChatFitter(OpenAIFitter):
+    media_types = ("image_url", "file")
+    effort_field = "reasoning_effort"
+    schema_fields = ("response_format.json_schema.schema",)
+    tool_schema_field = "function.parameters"
+
+    def fit_history(self) -> None:
+        messages = self.each(self.body.get("messages"), "messages", self._message)
+        if isinstance(messages, list):
+            self.body["messages"] = self.with_instructions_fitted(messages, "messages")
+
+    def _message(self, message: Json, path: Path) -> Json:
+        message = self.with_id(self.unmarked(message, path), "tool_call_id", path).copy()
+        if isinstance(message.get("content"), list):
+            message["content"] = parts = self.each(message["content"], (path, "content"), self.part)
+            if not self.profile.text_parts and all(map(_is_text, parts)):
+                message["content"] = self.text_of(parts, (path, "content"))
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = self.each(
+                calls, (path, "tool_calls"), lambda call, at: self.with_id(call, "id", at)
+            )
+        if message.get("role") == "assistant":
+            self._reasoning(message, path)
+        return message
+
+    def _reasoning(self, message: Json, path: Path) -> None:
+        replay, field = self.profile.reasoning_replay, self.profile.reasoning_field
+        if replay is None and field == _REASONING_FIELDS[0]:
+            return
+        texts = {key: message.pop(key) for key in _REASONING_FIELDS if key in message}
+        kept = (
+            None if replay is False else texts.get(field) or next(filter(None, texts.values()), "")
+        )
+        for key, text in texts.items():
+            if text and text != kept:
+                self.report.note((path, key), "reasoning_dropped", "the profile does not replay it")
+        if kept or (replay and message.get("tool_calls")):
+            message[field] = kept
+
+    def fit_limit(self) -> None:
+        body, wanted = self.body, self.profile.max_tokens_field
+        stated = [field for field in _LIMIT_FIELDS if body.get(field) is not None]
+        if ceiling := self.profile.max_output_tokens:
+            for field in stated:
+                self.cap(field, ceiling)
+        if wanted and stated and stated != [wanted]:
+            limit = body[stated[-1]]
+            if body[stated[0]] != limit:
+                self.note(stated[0], "hint_dropped", "another field overrides it")
+            for field in _LIMIT_FIELDS:
+                body.pop(field, None)
+            body[wanted] = limit
+
+    def fit_dialect(self) -> None:
+        profile, messages = self.profile, self.body.get("messages")
+        if profile.thinking_field == "thinking":
+            self._switch_thinking()
+        if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
+            return
+        if profile.unsigned_call_fields:
+            self.body["messages"] = messages = [self._signed(message) for message in messages]
+        if not profile.user_after_tool:
+            self.body["messages"] = messages = self._bridged(messages)
+        if profile.prefill_field and messages and messages[-1].get("role") == "assistant":
+            self._prefill(messages)
+
+    def _switch_thinking(self) -> None:
+        """Thinking is on until it is switched off, and rules out a forced call."""
+        is_off = self.body.get("reasoning_effort") == "none"
+        if not is_off and (self.choice() or ("auto",))[0] != "required":
+            return
+        if not is_off and self.get("thinking.type") != "disabled":
+            self.note("tool_choice", "reasoning_setting", "a forced call rules out thinking")
+        self.body.pop("reasoning_effort", None)
+        self.body["thinking"] = {"type": "disabled"}
+
+    def _signed(self, message: Json) -> Json:
+        """The server signs only the first call of a turn, and checks only that one."""
+        calls, fields = message.get("tool_calls"), self.profile.unsigned_call_fields
+        if not (isinstance(calls, list) and calls and isinstance(calls[0], dict)):
+            return message
+        if all(map(calls[0].get, fields)):
+            return message
+        self.note("messages", "default_added", "an unsigned call was given a placeholder")
+        return message | {"tool_calls": [calls[0] | deepcopy(dict(fields)), *calls[1:]]}
+
+    def _bridged(self, messages: list[Json]) -> list[Json]:
+        """Put inside a result, the user's words would count as a tool's, so a turn goes between."""
+        bridged: list[Json] = []
+        for message in messages:
+            if message.get("role") == "user" and bridged and bridged[-1].get("role") == "tool":
+                self.note("messages", "default_added", "an assistant's note follows tool results")
+                bridged.append({"role": "assistant", "content": AFTER_RESULTS})
+            bridged.append(message)
+        return bridged
+
+    def _prefill(self, messages: list[Json]) -> None:
+        if self.profile.prefill_field == "prefix":
+            # Such a server refuses a last assistant message without it, whatever was meant.
+            if not messages[-1].get("prefix"):
+                self.note("messages", "prefill", "the server continues the last message")
+            self.body["messages"] = [*messages[:-1], messages[-1] | {"prefix": True}]
+        elif self.request and self.request.vendor == "anthropic":
+            self.body |= {"continue_final_message": True, "add_generation_prompt": False}
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and type(part.get("text")) is str

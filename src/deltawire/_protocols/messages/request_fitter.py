@@ -1,0 +1,150 @@
+"""Apply a profile to a Messages body."""
+
+from typing import Any
+
+from deltawire._model.requests.fitter import RequestFitter, tool_name
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.profile import MIN_THINKING_BUDGET
+from deltawire._protocols.messages.request_reader import MODES
+from deltawire._protocols.messages.request_writer import fitted_budget
+
+_DEFAULT_EFFORT = "high"
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+
+
+class MessagesFitter(RequestFitter):
+    media_types = ("image", "document")
+    effort_field = "output_config.effort"
+    schema_fields = ("output_config.format.schema",)
+    tool_schema_field = "input_schema"
+
+    def choice(self) -> tuple[str, list[str]] | None:
+        mode, name = MODES.get(str(self.get("tool_choice.type"))), self.get("tool_choice.name")
+        return (mode, [name] if isinstance(name, str) else []) if mode else None
+
+    def set_choice(self, mode: str) -> None:
+        self.put("tool_choice.name", None)
+        self.put("tool_choice.type", "any" if mode == "required" else mode)
+
+    def fit_history(self) -> None:
+        body = self.body
+        if self.profile.drop_attribution and body.get("system"):
+            self.put("system", self.without_attribution(body["system"], "system") or None)
+        for key, fit in (("system", self.part), ("tools", self.unmarked)):
+            if key in body:
+                body[key] = self.each(body[key], key, fit)
+        if isinstance(body.get("messages"), list):
+            body["messages"] = self.each(body["messages"], "messages", self._block)
+            if not self.profile.mid_conversation_system:
+                body["messages"] = self._without_system(body["messages"])
+
+    def _block(self, block: Json, path: Path) -> Json:
+        """A message, or a block at any depth."""
+        kind = block.get("type")
+        if kind in ("tool_use", "tool_result"):
+            block = self.with_id(block, "id" if kind == "tool_use" else "tool_use_id", path)
+        if kind in (None, "tool_result") and isinstance(block.get("content"), list):
+            block = block | {"content": self.each(block["content"], (path, "content"), self._block)}
+        return self.part(block, path)
+
+    def _without_system(self, messages: list[Any]) -> list[Any]:
+        roles = [m.get("role") if isinstance(m, dict) else None for m in messages]
+        last_user = max([index for index, role in enumerate(roles) if role == "user"], default=-1)
+        kept = []
+        for index, message in enumerate(messages):
+            path = ("messages", index)
+            if roles[index] != "system":
+                kept.append(message)
+            elif message.get("clear_at") == "next_user_message" and index < last_user:
+                self.report.note(path, "instruction_expired")
+            elif content := self._hoisted(message, path):
+                kept.append(self.as_user({"content": content}, path))
+        return kept
+
+    def _hoisted(self, message: Json, path: Path) -> Any:
+        """Move a system message's effort and tool changes to the request, and give the rest."""
+        config = message.get("output_config")
+        effort = config.get("effort") if isinstance(config, dict) else None
+        if effort not in (None, self.get(self.effort_field)):
+            self.report.note(
+                (path, "output_config"), "reasoning_setting", "now the whole request's"
+            )
+            self.put(self.effort_field, effort)
+        self.report.unread(message, ("role", "content", "clear_at", "output_config"), path)
+        content = message.get("content")
+        if not isinstance(content, list):
+            return content
+        rest = []
+        for index, block in enumerate(content):
+            if isinstance(block, dict) and block.get("type") in _TOOL_CHANGES:
+                self._change_tools(block, (path, "content", index))
+            else:
+                rest.append(block)
+        return rest
+
+    def _change_tools(self, block: Json, path: Path) -> None:
+        given, tools = block.get("tool"), self.body.get("tools") or []
+        definition = given.get("definition") if isinstance(given, dict) else None
+        if (name := tool_name(definition or given)) is None or not isinstance(tools, list):
+            self.report.note(path, "native_item", "a change of tools that names none")
+            return
+        self.report.note(path, "tool_list_changed", "it holds from the start")
+        known = next((tool for tool in tools if tool_name(tool) == name), None)
+        self.body["tools"] = [tool for tool in tools if tool is not known]
+        if (tool := definition or known) and block["type"] == "tool_addition":
+            self.body["tools"].append({key: tool[key] for key in tool if key != "defer_loading"})
+
+    def fit_reasoning(self) -> None:
+        super().fit_reasoning()
+        profile, kind = self.profile, self.get("thinking.type")
+        lacks_off = profile.efforts is not None and "none" not in profile.efforts
+        if kind and (profile.thinking == "none" or (kind == "disabled" and lacks_off)):
+            self._drop_thinking("the profile has no such thinking")
+        elif profile.thinking == "adaptive" and kind == "enabled":
+            self.note("thinking", "reasoning_setting", "thinking is adaptive")
+            self.put("thinking.budget_tokens", None)
+            self.put("thinking.type", "adaptive")
+        elif profile.thinking == "budget":
+            effort = self.get(self.effort_field)
+            if effort is not None:
+                self.note(self.effort_field, "reasoning_setting", "thinking has a budget")
+                self.put(self.effort_field, None)
+            if kind == "adaptive":
+                self._give_budget(profile.thinking_budgets.get(str(effort or _DEFAULT_EFFORT)))
+
+    def _give_budget(self, budget: int | None) -> None:
+        if budget is None:
+            self._drop_thinking("the profile gives no budget for it")
+        elif (self.choice() or ("auto",))[0] == "required":
+            self._drop_thinking("a forced call rules out a thinking budget")
+        else:
+            self.note("thinking", "reasoning_setting", f"the budget is {budget}")
+            self.body["thinking"] = self.body["thinking"] | {"type": "enabled"}
+            self.put("thinking.budget_tokens", budget)
+            self._fit_budget()
+
+    def fit_limit(self) -> None:
+        limit = self.body.get("max_tokens")
+        super().fit_limit()
+        if self.body.get("max_tokens") != limit:
+            self._fit_budget()
+
+    def _fit_budget(self) -> None:
+        budget, limit = self.get("thinking.budget_tokens"), self.body.get("max_tokens")
+        if type(budget) is not int or type(limit) is not int or budget < limit:
+            return
+        if (fitted := fitted_budget(limit)) is None:
+            self._drop_thinking(f"no budget of {MIN_THINKING_BUDGET} fits the token limit")
+        else:
+            self.note("thinking", "reasoning_setting", f"the budget is lowered to {fitted}")
+            self.put("thinking.budget_tokens", fitted)
+
+    def _drop_thinking(self, why: str) -> None:
+        self.note("thinking", "reasoning_setting", why)
+        del self.body["thinking"]
+        # An edit that clears thinking is refused without it.
+        if isinstance(edits := self.get("context_management.edits"), list):
+            kept = [
+                e for e in edits if not (isinstance(e, dict) and "thinking" in str(e.get("type")))
+            ]
+            self.put("context_management.edits", kept or None)

@@ -1,0 +1,37 @@
+"""Apply a profile to a Responses body."""
+
+from deltawire._model.requests.neutral import Json, Path
+from deltawire._protocols.common.openai_fitter import OpenAIFitter
+
+
+class ResponsesFitter(OpenAIFitter):
+    text_type = "input_text"
+    media_types = ("input_image", "input_file")
+    effort_field = "reasoning.effort"
+    schema_fields = ("text.format.schema",)
+    tool_schema_field = "parameters"
+
+    def fit_history(self) -> None:
+        items = self.each(self.body.get("input"), "input", self._item)
+        if isinstance(items, list):
+            self.body["input"] = self.with_instructions_fitted(items, "input")
+
+    def _item(self, item: Json, path: Path) -> Json:
+        # With a handle, a result may answer a call that the server holds under the client's id.
+        if not (self.body.get("previous_response_id") or self.body.get("conversation")):
+            item = self.with_id(item, "call_id", path)
+        for key in ("content", "output"):
+            if isinstance(item.get(key), list):
+                item = item | {key: self.each(item[key], (path, key), self.part)}
+        return item
+
+    def fit_reasoning(self) -> None:
+        if self.profile.thinking != "none":
+            super().fit_reasoning()
+            return
+        if self.body.pop("reasoning", None):
+            self.note("reasoning", "reasoning_setting", "the profile has no thinking")
+        if isinstance(include := self.body.get("include"), list):
+            self.body["include"] = [
+                name for name in include if name != "reasoning.encrypted_content"
+            ]
