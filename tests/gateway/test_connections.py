@@ -19,7 +19,7 @@ from tests import support
 from tests.gateway import harness
 from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
 from tests.gateway.test_routing import BUSY, response_of
-from tests.loopback import PATIENCE, Loopback, Reply
+from tests.loopback import PATIENCE, Loopback, Pause, Reply
 from tests.support import PATHS
 
 pytestmark = pytest.mark.usefixtures("both_ways")
@@ -182,6 +182,26 @@ def test_the_last_event_echoes_the_settings_of_a_request_that_was_freed(words):
     assert {name: last[name] for name in settings} == settings
 
 
+def test_tools_keep_their_names_and_kinds_after_the_request_was_freed():
+    def answer(request):
+        name = request.json["tools"][int(request.json["model"])]["function"]["name"]
+        return model("chat", harness.calls("chat", name, {"input": "text"}))(request)
+
+    plain = {"type": "function", "name": "plain", "strict": False}
+    tools = [plain, plain | {"name": "a.b"}, {"type": "custom", "name": "free"}]
+    with Loopback(answer) as server, gateway((server, "chat")) as url:
+        replies = [ask(url, "responses", text=LARGE, tools=tools, model=n) for n in "012"]
+    called = [response_of(reply)["output"][0] for reply in replies]
+    assert [item["name"] for item in called] == ["plain", "a.b", "free"]
+    assert [item["type"] for item in called] == ["function_call"] * 2 + ["custom_tool_call"]
+
+
+def test_a_late_list_of_models_does_not_follow_its_timeout():
+    late = Reply([Pause(0.2), b'{"data":[{"id":"m"}]}'])
+    with Loopback(late) as server, gateway((server, "chat"), total_timeout=0.05) as url:
+        assert http().get(f"{url}/v1/models").status_code == 504
+
+
 @pytest.mark.parametrize("is_early", [True, False])
 def test_a_request_that_was_freed_is_still_never_quoted(is_early, logged):
     labels = {"id": "swordfish" if is_early else "chatcmpl-9Zk3Qw7", "model": "served-v2"}
@@ -203,7 +223,7 @@ def test_a_request_that_was_freed_is_still_never_quoted(is_early, logged):
 def test_an_open_stream_holds_little_of_its_request(client, upstream):
     before, after = up_to(says(upstream, "one", "two"), "one")
     body = json.dumps(json.loads(agent_request(client, 200_000)) | {"stream": True}).encode()
-    resume, count = threading.Event(), 3
+    resume, count = threading.Event(), 8
     with (
         Loopback(Reply([*before, *after]), Reply([*before, resume, *after])) as server,
         gateway((server, upstream)) as url,
@@ -223,5 +243,6 @@ def test_an_open_stream_holds_little_of_its_request(client, upstream):
                 got += wire.socket.recv(1 << 16)
         wait_for(lambda: http().get(f"{url}/health").is_success)
         traces = tracemalloc.take_snapshot().statistics("filename")
-    held = sum(each.size for each in traces if "loopback.py" not in each.traceback[0].filename)
+    mocks = ("loopback.py", "socket.py", __file__)
+    held = sum(each.size for each in traces if not each.traceback[0].filename.endswith(mocks))
     assert held / count < 120_000

@@ -13,7 +13,7 @@ import uvicorn
 
 from deltawire import State
 from deltawire.cli import main, serve
-from deltawire.gateway import load_config
+from deltawire.gateway import Upstream, load_config
 from tests import support
 from tests.gateway.harness import Command, ask, asking, model, result_of, says, up_to, wait_for
 from tests.loopback import Loopback, Reply
@@ -111,6 +111,29 @@ def test_the_example_loads_even_with_a_bom_and_crlf(tmp_path, monkeypatch):
     assert [u.protocol for u in config.route_for("claude-x").upstreams] == ["messages", "chat"]
     assert config.route_for("anything").upstreams[0].allow == ["hosted_tool"]
     assert config.store == str(tmp_path / "responses.db")
+
+
+def test_a_profile_is_a_name_a_table_a_file_or_the_hosts(tmp_path, started):
+    path, profile = tmp_path / "routes.toml", tmp_path / "profile.toml"
+    profile.write_text('max_tokens_field = "max_tokens"')
+    for line in ("", 'profile = "vllm"', 'profile.max_tokens_field = "max_tokens"'):
+        path.write_text(ROUTE + line)
+        assert main(["serve", "--config", str(path)]) == 0
+    for flags in ([], ["--profile", "vllm"], ["--profile", str(profile)]):
+        assert main(["serve", *FLAGS, *flags]) == 0
+    given = [None, "vllm", {"max_tokens_field": "max_tokens"}]
+    expected = [Upstream(URL, "chat", profile=each) for each in given * 2]
+    served = [app.config.routes[0].upstreams[0] for app, _ in started]
+    assert [(u.profile, u.has_profile) for u in served] == [
+        (u.profile, u.has_profile) for u in expected
+    ]
+
+
+def test_corrections_can_be_turned_off_in_either_place(tmp_path, started):
+    (tmp_path / "routes.toml").write_text("corrections = false\n" + ROUTE)
+    for flags in (FLAGS, [*FLAGS, "--no-corrections"], ["--config", str(tmp_path / "routes.toml")]):
+        assert main(["serve", *flags]) == 0
+    assert [app.config.corrections for app, _ in started] == [True, False, False]
 
 
 def test_a_missing_extra_is_named():

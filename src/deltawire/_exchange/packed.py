@@ -16,9 +16,13 @@ _MAX_FIELDS = 256
 
 
 def shed_definitions(names: Names) -> None:
-    """Naming a reply's calls takes nothing of a tool but its name and kind."""
-    for name, tool in names.tools.items():
-        names.tools[name] = replace(tool, description=None, schema=None, grammar=None)
+    """A reply needs only the tools that were renamed or recast, and only their names and kinds."""
+    names.tools = {
+        name: replace(tool, description=None, schema=None, grammar=None)
+        for name, tool in names.tools.items()
+        if name != tool.name or tool.namespace or tool.freeform or tool.call_item
+    }
+    names.upstream_names, names.unchanged = {}, set()
 
 
 class _Packed(NamedTuple):

@@ -29,7 +29,7 @@ class Responder(CallbackDriver):
         send: Send,
         use_store: UseStore | None = None,
     ) -> None:
-        super().__init__(exchange, connect, use_store)
+        super().__init__(exchange, connect, use_store, asyncio.get_running_loop())
         self._receive, self._send = receive, send
         self._messages: deque[Message] = deque()
         self._wakeup: asyncio.Future[None] | None = None

@@ -59,9 +59,15 @@ UseStore = Callable[[Exchange, Load | Save], Awaitable[None]]
 class CallbackDriver:
     """A `Listener` that answers one client. A subclass says how bytes reach that client."""
 
-    def __init__(self, exchange: Exchange, connect: Connect, use_store: UseStore | None) -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        connect: Connect,
+        use_store: UseStore | None,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         self.exchange, self._connect, self._use_store = exchange, connect, use_store
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._connection: Connection | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -84,10 +90,9 @@ class CallbackDriver:
 
     def on_request(self, data: bytes, more: bool) -> None:
         """Take a piece of the client's body."""
-        if self._job is None:
-            if self.exchange.phase is _UPLOADING:
-                self.exchange.receive_request(data, more, monotonic())
-            self.advance()
+        if self._job is None and self.exchange.phase is _UPLOADING:
+            self.exchange.receive_request(data, more, monotonic())
+        self.advance()
 
     def unblock(self) -> None:
         """The client has caught up."""

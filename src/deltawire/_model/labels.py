@@ -96,20 +96,20 @@ def quotes(label: str, request: bytes | None, model: str) -> bool:
 
     A request that is no longer held (None) may have had any word.
     """
-    if label in (OMITTED, model):
-        return False
-    has_foreign = has_telling = False
-    for word in _find_runs(label):
-        if word.lower() not in _WORDS:
-            has_foreign = True
-            if len(word) > 4 and word not in model:
-                has_telling = True
-                if request is None or word.encode() in request:
-                    return True
-    # What holds a telling word is found by that word, which saves a search.
-    if has_foreign and not has_telling and len(label) > 3:
-        return request is None or label.encode() in request
+    for word in _telling(label, model):  # noqa: SIM110 (a generator costs more than the search)
+        if request is None or word in request:
+            return True
     return False
+
+
+@lru_cache(maxsize=128)
+def _telling(label: str, model: str) -> list[bytes]:
+    if label in (OMITTED, model):
+        return []
+    words = [word for word in _find_runs(label) if word.lower() not in _WORDS]
+    telling = [word.encode() for word in words if len(word) > 4 and word not in model]
+    # What holds a telling word is found by that word, which saves a search.
+    return telling or ([label.encode()] if words and len(label) > 3 else [])
 
 
 def as_path(path: str, in_reply: bool) -> str:

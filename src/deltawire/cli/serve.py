@@ -57,6 +57,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8080, help="(default: 8080)")
     add("--workers", type=int, default=1, help="the number of processes (default: 1)")
     add("--store", metavar="PATH_OR_URL", help="SQLite or Redis, for previous_response_id")
+    add(
+        "--no-corrections",
+        dest="corrections",
+        action="store_false",
+        default=None,
+        help="never change a request that an upstream refused and send it again",
+    )
     add("--ca-file", metavar="PEM", help="authorities to trust for upstreams, besides the system's")
     add("--proxy", metavar="URL", help="an HTTP proxy to reach upstreams through, by CONNECT")
     for name, meaning in _SECONDS.items():
@@ -117,7 +124,10 @@ def _gateway(args: argparse.Namespace) -> "Gateway":
     from deltawire.gateway._access import is_loopback
     from deltawire.gateway._config import client_keys_in
 
-    given = {name: getattr(args, name) for name in (*_SECONDS, "store", "ca_file", "proxy")}
+    given = {
+        name: getattr(args, name)
+        for name in (*_SECONDS, "store", "ca_file", "proxy", "corrections")
+    }
     settings = {name: value for name, value in given.items() if value is not None}
     try:
         config = _from_file(args) if args.config else _from_flags(args)
@@ -173,6 +183,8 @@ def _prepare_process(gateway: "Gateway") -> None:
     sys.setswitchinterval(0.0002)
     # A full collection would otherwise walk every imported module while all streams wait.
     gc.freeze()
+    # Requests leave no cycles, and at the usual threshold a large one sets off several collections.
+    gc.set_threshold(20_000)
     # Each stream takes two descriptors, and the usual soft limit is 1,024.
     with suppress(ImportError, OSError, ValueError):
         import resource

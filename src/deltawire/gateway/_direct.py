@@ -17,7 +17,7 @@ import httptools
 
 from deltawire._exchange.exchange import Exchange, Head, Phase
 from deltawire._http.callbacks import CallbackDriver
-from deltawire.gateway._client.heads import MAX_HEAD_BYTES
+from deltawire.gateway._client.heads import MAX_HEAD_BYTES, as_headers
 from deltawire.gateway._service import Service, admit_bug
 
 logger = logging.getLogger("uvicorn.error")
@@ -36,12 +36,12 @@ class _Request:
 
     method: str
     path: str
+    headers: dict[str, str]
     is_old: bool  # HTTP/1.0, which has no chunks
     keeps_alive: bool
 
     def __init__(self) -> None:
         self.url, self.is_whole = b"", False
-        self.headers: dict[str, str] = {}
         self.body: list[bytes] = []
 
 
@@ -53,13 +53,15 @@ class DirectProtocol(asyncio.Protocol):
     def __init__(self, config: Any, server_state: Any, app_state: Any, _loop: Any = None) -> None:
         self.service: Service = config.loaded_app._service
         self.server_state, self._keep_alive_seconds = server_state, config.timeout_keep_alive
+        self.loop = asyncio.get_running_loop()
         self.connect = self.service.pool().connect
         self._parser: Any = httptools.HttpRequestParser(self)
         self._reading = _Request()
         self._waiting: deque[_Request] = deque()  # those with a head, whose turn has not come
         self._reply: _Reply | None = None
+        self._fields: list[bytes] = []
         self._bytes_without_body = 0
-        self._is_in_head = self._is_read_paused = self.is_write_paused = self.is_draining = False
+        self._is_unreadable = self._is_read_paused = self.is_write_paused = self.is_draining = False
 
     # The server's calls.
 
@@ -80,6 +82,8 @@ class DirectProtocol(asyncio.Protocol):
         self._expire()
 
     def data_received(self, data: bytes) -> None:
+        if self._is_unreadable:
+            return
         self._bytes_without_body += len(data)
         try:
             self._parser.feed_data(data)
@@ -111,23 +115,21 @@ class DirectProtocol(asyncio.Protocol):
     # The parser's callbacks.
 
     def on_message_begin(self) -> None:
-        self._reading, self._is_in_head = _Request(), True
+        self._reading, self._fields = _Request(), []
 
     def on_url(self, url: bytes) -> None:
         self._reading.url += url
 
-    def on_header(self, raw_name: bytes, raw_value: bytes) -> None:
-        if self._is_in_head:  # Otherwise it is a trailer.
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
-            headers, value = self._reading.headers, value.rstrip(" \t")
-            headers[name] = f"{headers[name]},{value}" if name in headers else value
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields += name, value
 
     def on_headers_complete(self) -> None:
         request, parser = self._reading, self._parser
         request.method, request.path = parser.get_method().decode(), _path(request.url)
         request.is_old = parser.get_http_version() != "1.1"
         request.keeps_alive = parser.should_keep_alive() and not request.is_old
-        self._is_in_head, self._bytes_without_body = False, 0
+        request.headers = as_headers(self._fields)
+        self._bytes_without_body = 0
         self._waiting.append(request)
 
     def on_body(self, body: bytes) -> None:
@@ -145,7 +147,7 @@ class DirectProtocol(asyncio.Protocol):
         if not keeps_alive or self.is_draining:
             self.transport.close()
         elif self._waiting:
-            asyncio.get_running_loop().call_soon(self._serve)
+            self.loop.call_soon(self._serve)
 
     def answer_bug(self, request: _Request, exchange: Exchange) -> None:
         """Send the 500 that an exchange now holds."""
@@ -181,7 +183,7 @@ class DirectProtocol(asyncio.Protocol):
 
     def _stop_reading(self) -> None:
         """Nothing more can be parsed. A request that was whole before that is still answered."""
-        self.is_draining = True
+        self._is_unreadable = self.is_draining = True
         if self._reply or (self._waiting and self._waiting[0].is_whole):
             self._serve()
             if self._reply is None or self._reply.request.is_whole:
@@ -193,7 +195,7 @@ class DirectProtocol(asyncio.Protocol):
     def _expire(self) -> None:
         # One timer serves many requests, which is cheaper than setting one after each.
         left = self._keep_alive_seconds - (0 if self._reply else monotonic() - self._idle_since)
-        self._timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._expire)
+        self._timer = self.loop.call_later(max(left, 0.01), self._expire)
         if left <= 0:
             self.transport.abort()
 
@@ -202,7 +204,7 @@ class _Reply(CallbackDriver):
     """The response to one request."""
 
     def __init__(self, client: DirectProtocol, request: _Request, exchange: Exchange) -> None:
-        super().__init__(exchange, client.connect, client.service.use_store)
+        super().__init__(exchange, client.connect, client.service.use_store, client.loop)
         self._client, self.request, self._transport = client, request, client.transport
         self.is_blocked = client.is_write_paused
         self.has_begun = self._is_chunked = False

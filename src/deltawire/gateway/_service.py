@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.exchange import Exchange, Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import ConfigError
@@ -108,9 +108,13 @@ class Service:
 
     async def _list_models(self, exchange: Exchange) -> None:
         try:
-            exchange.answer(200, await list_models(self._config, self.pool().connect))
+            listed = await list_models(self._config, self.pool().connect)
         except Rejection as failure:
-            exchange.reject(failure)
+            if exchange.phase is not Phase.DONE:  # as it is after a deadline
+                exchange.reject(failure)
+        else:
+            if exchange.phase is not Phase.DONE:
+                exchange.answer(200, listed)
 
 
 def admit_bug(exchange: Exchange) -> bool:

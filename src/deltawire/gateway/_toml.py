@@ -8,13 +8,23 @@ from typing import Any
 from deltawire._exchange.routing import NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.requests.policy import check_codes
-from deltawire._model.settings import NUMBER, TABLE, TABLES, TEXT, TEXTS, Rule, blaming, check_table
+from deltawire._model.settings import (
+    FLAG,
+    NUMBER,
+    TABLE,
+    TABLES,
+    TEXT,
+    TEXTS,
+    Rule,
+    blaming,
+    check_table,
+)
 from deltawire.gateway._config import Config, client_keys_in
 
 Table = dict[str, Any]
 
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
-_FILE = {"routes": TABLES, "hosts": TEXTS}
+_FILE = {"routes": TABLES, "hosts": TEXTS, "corrections": FLAG}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}

@@ -1,11 +1,10 @@
-"""Writing a request's head. Nothing that a caller supplies can end a line or frame the body."""
+"""The heads of messages. Nothing that a caller supplies can end a line or frame a body."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-# For a head with any 1xx heads before it, and for whatever else stands between a body's bytes.
 MAX_HEAD_BYTES = 1 << 16
 
 _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
@@ -40,6 +39,22 @@ def origin_of(url: str) -> Origin:
     except (KeyError, ValueError):
         pass
     raise ValueError("expected an http:// or https:// URL with a valid host and port")
+
+
+def as_headers(fields: list[bytes]) -> dict[str, str]:
+    """Headers under lower-case names, from a parser's names and values in turn."""
+    if not fields:
+        return {}
+    # Decoding all at once is several times faster, and the parser lets no line break through.
+    texts = b"\n".join(fields).decode("latin-1").split("\n")
+    names, values = list(map(str.lower, texts[::2])), texts[1::2]
+    headers = dict(zip(names, map(str.strip, values)))  # noqa: B905 (a keyword slows the call)
+    if len(headers) < len(names):
+        lists: dict[str, list[str]] = {name: [] for name in headers}
+        for name, value in zip(names, values, strict=True):
+            lists[name].append(value.strip())
+        headers = {name: ",".join(listed) for name, listed in lists.items()}
+    return headers
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import httptools
 
-from deltawire.gateway._client.heads import MAX_HEAD_BYTES
+from deltawire.gateway._client.heads import MAX_HEAD_BYTES, as_headers
 
 # Routers forget a silent connection without telling either end.
 IDLE_SECONDS = 15.0
@@ -45,16 +45,16 @@ class Link(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
         self._idle_since = 0.0
         self._reader: Reader | None = None
-        self._headers: dict[str, str] = {}
+        self._fields: list[bytes] = []
         self._head: tuple[int, dict[str, str]] | None = None  # parsed, and not yet handed on
-        self._status = self._head_bytes = self._bytes_without_body = 0
+        self._status = self._bytes_without_body = 0
         self._has_body = self._ends_with_close = self._is_whole = self._is_reusable = False
         self.has_answered = False  # whether any byte has come since the latest request
 
     def send(self, reader: Reader, head: bytes, body: bytes, has_body: bool) -> None:
         """Write a request. `has_body` is false if its response cannot have one."""
         self._reader, self._has_body = reader, has_body
-        self._status = self._head_bytes = self._bytes_without_body = 0
+        self._status = self._bytes_without_body = 0
         self._ends_with_close = self._is_whole = self.has_answered = False
         self.transport.writelines((head, body) if body else (head,))
 
@@ -62,7 +62,8 @@ class Link(asyncio.Protocol):
         """Close at once, and tell the reader nothing more."""
         self._reader = None
         self._idle.pop(self, None)
-        self.transport.abort()
+        if not self.transport.is_closing():
+            self.transport.abort()
 
     # The transport's callbacks.
 
@@ -119,21 +120,19 @@ class Link(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self._is_whole:
             raise MalformedResponse("bytes follow the response")
-        self._headers = {}
+        self._fields = []
 
-    def on_header(self, raw_name: bytes, raw_value: bytes) -> None:
-        self._head_bytes += len(raw_name) + len(raw_value) + 4
-        if self._head_bytes > MAX_HEAD_BYTES:
-            raise MalformedResponse("the head is too long")
-        if not self._status:  # Otherwise it is a trailer.
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").rstrip()
-            headers = self._headers
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields += name, value
 
     def on_headers_complete(self) -> None:
-        status, headers = self._parser.get_status_code(), self._headers
+        status = self._parser.get_status_code()
         if status < 200:
             return
+        if sum(map(len, self._fields)) + 2 * len(self._fields) > MAX_HEAD_BYTES:
+            raise MalformedResponse("the head is too long")
+        headers = as_headers(self._fields)
+        self._fields = []  # Trailers go here, and are ignored.
         coding = headers.get("transfer-encoding")
         if coding is not None and coding.lower() != "chunked":
             raise MalformedResponse("the transfer coding is not one that was asked for")
