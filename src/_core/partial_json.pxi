@@ -43,6 +43,9 @@ cdef class PartialJSON(Exclusive):
     cdef Py_ssize_t max_bytes, max_depth, bytes_read, characters_read
     cdef object index  # for the events
     cdef list changes  # where the events go during a read
+    # The last two events of each type, to use again. A caller's loop still holds the later one.
+    cdef FieldDelta earlier_delta, later_delta
+    cdef FieldCompleted earlier_end, later_end
     cdef object root
     cdef object container  # the innermost open list or dict, or None
     cdef tuple container_path
@@ -383,7 +386,11 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef inline int send(self, str text) except -1:
-        cdef FieldDelta event = FieldDelta.__new__(FieldDelta)
+        cdef bint is_free = is_unshared(<PyObject*>self.earlier_delta)
+        cdef FieldDelta event = self.earlier_delta
+        if not is_free or event is None:
+            event = FieldDelta.__new__(FieldDelta)
+        self.earlier_delta, self.later_delta = self.later_delta, event
         if text is None:
             text = short_text(self.token.data + self.sent, self.token.size - self.sent)
         event.path, event.text, event.index = self.string_path, text, self.index
@@ -392,7 +399,11 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef inline int complete(self, tuple path, value) except -1:
-        cdef FieldCompleted event = FieldCompleted.__new__(FieldCompleted)
+        cdef bint is_free = is_unshared(<PyObject*>self.earlier_end)
+        cdef FieldCompleted event = self.earlier_end
+        if not is_free or event is None:
+            event = FieldCompleted.__new__(FieldCompleted)
+        self.earlier_end, self.later_end = self.later_end, event
         event.path, event.value, event.index = path, value, self.index
         self.changes.append(event)
         if self.container is None:

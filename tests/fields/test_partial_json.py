@@ -158,6 +158,16 @@ def test_a_string_that_was_handed_out_never_changes():
     assert (view.value, held) == (["abcd"], "ab")
 
 
+def test_an_event_that_is_kept_never_changes():
+    view, kept = PartialJSON(), []
+    view.feed("[")
+    for n in range(20):
+        changes = view.feed(f'"{n}",')
+        kept += changes if n % 3 == 0 else []
+    kinds = (FieldDelta, FieldCompleted)
+    assert kept == [kind((n,), str(n)) for n in range(0, 20, 3) for kind in kinds]
+
+
 def test_it_takes_only_text():
     with pytest.raises(TypeError, match="takes str, not bytes"):
         PartialJSON().feed(b"{}")
