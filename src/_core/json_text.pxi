@@ -180,17 +180,22 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
     return out + trailing + 1
 
 
-cdef inline str short_text(const byte* data, Py_ssize_t size):
-    """`to_text`, without the decoder's set-up for a few ASCII characters."""
+cdef inline int text_flags(const byte* data, Py_ssize_t size) noexcept:
     cdef Py_ssize_t i
-    cdef byte seen = 0
-    if 1 < size <= 16:
-        for i in range(size):
-            seen |= data[i]
-        if seen < 0x80:
-            text = PyUnicode_New(size, 127)
-            memcpy(PyUnicode_DATA(text), data, size)
-            return <str>text
+    for i in range(size):
+        if data[i] >= 0x80:
+            return HAS_NON_ASCII
+    return 0
+
+
+cdef inline str token_text(const byte* data, Py_ssize_t size):
+    return checked_text(data, size, text_flags(data, size)) if size else ""
+
+
+cdef inline str key_text(const byte* data, Py_ssize_t size):
+    """Rows repeat their keys, which are then made and hashed only once."""
+    if 0 < size <= MAX_NAME_BYTES and not text_flags(data, size):
+        return shared_name(data, size)
     return to_text(data, size)
 
 

@@ -7,9 +7,6 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 cdef extern from "Python.h":
     bint is_ascii_text "PyUnicode_IS_ASCII" (object text)
 
-cdef enum:
-    KEY_SLOTS = 32
-
 cdef enum Expect:
     # Inside a token.
     IN_STRING
@@ -51,7 +48,6 @@ cdef class PartialJSON(Exclusive):
     cdef tuple container_path
     cdef list outer  # the container and path of each level around it
     cdef str key
-    cdef list recent_keys  # rows repeat their keys, which are then made and hashed only once
     # The token being read.
     cdef Buffer token  # a string's value so far, or a number's text
     cdef tuple string_path  # None unless it is a string other than a key
@@ -71,7 +67,6 @@ cdef class PartialJSON(Exclusive):
         self.expect = A_VALUE
         self.container_path = ()
         self.outer = []
-        self.recent_keys = [""] * KEY_SLOTS
 
     def __dealloc__(self):
         release(&self.token)
@@ -301,9 +296,9 @@ cdef class PartialJSON(Exclusive):
     cdef inline int end_string(self) except -1:
         cdef tuple path = self.string_path
         if path is None:
-            self.key, self.expect = self.known_key(self.token.data, self.token.size), A_COLON
+            self.key, self.expect = key_text(self.token.data, self.token.size), A_COLON
         else:
-            text = short_text(self.token.data, self.token.size)
+            text = token_text(self.token.data, self.token.size)
             if self.token.size > self.sent:
                 self.send(None if self.sent else text)
             self.place(text, self.partial is not None)
@@ -312,13 +307,6 @@ cdef class PartialJSON(Exclusive):
             self.complete(path, text)
         recycle(&self.token)
         return 0
-
-    cdef inline str known_key(self, const byte* data, Py_ssize_t size):
-        cdef size_t slot = (size + 3 * data[0] + 5 * data[size - 1]) % KEY_SLOTS if size else 0
-        cdef str key = self.recent_keys[slot]
-        if not (len(key) == size and is_ascii_text(key) and same(data, PyUnicode_DATA(key), size)):
-            self.recent_keys[slot] = key = short_text(data, size)
-        return key
 
     cdef inline const byte* read_number(self, const byte* start, const byte* end) except NULL:
         cdef const byte* p = start
@@ -376,7 +364,7 @@ cdef class PartialJSON(Exclusive):
         if not again:
             text = to_text(self.token.data, self.token.size)
         elif self.token.size > self.placed:
-            more = short_text(self.token.data + self.placed, self.token.size - self.placed)
+            more = token_text(self.token.data + self.placed, self.token.size - self.placed)
             # A string with one reference grows in place, so no read copies what came before.
             self.place(None, True)
             self.partial = None
@@ -392,7 +380,7 @@ cdef class PartialJSON(Exclusive):
             event = FieldDelta.__new__(FieldDelta)
         self.earlier_delta, self.later_delta = self.later_delta, event
         if text is None:
-            text = short_text(self.token.data + self.sent, self.token.size - self.sent)
+            text = token_text(self.token.data + self.sent, self.token.size - self.sent)
         event.path, event.text, event.index = self.string_path, text, self.index
         self.sent = self.token.size
         self.changes.append(event)
