@@ -20,7 +20,7 @@ _NO_FAULT_OF_THE_BODY = (ErrorKind.AUTH, ErrorKind.RATE_LIMIT, ErrorKind.OVERLOA
 # A hosted tool's results can bring these about. The rest are found before any work begins.
 _FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES)
 # After these words a server quotes what the model wrote, which a client can dictate.
-_QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call|generated"
+_QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call(?! id)|generated"
 
 
 def precedes_work(refusal: Refusal, error: ErrorInfo) -> bool:

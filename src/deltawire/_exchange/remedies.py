@@ -32,6 +32,11 @@ _FIXED = {
     for remedy in (
         Remedy(Cause.DEVELOPER_ROLE, {"developer_role": False}),
         Remedy(Cause.SYSTEM_PLACE, {"mid_conversation_system": False}),
+        Remedy(Cause.USER_AFTER_TOOL, {"user_after_tool": False}),
+        Remedy(
+            Cause.CALL_IDS,
+            {"id_characters": "alphanumeric", "id_min_length": 9, "id_max_length": 9},
+        ),
         Remedy(Cause.ADAPTIVE_THINKING, {"thinking": "budget", "thinking_budgets": _BUDGETS}),
         Remedy(Cause.THINKING_BUDGET, {"thinking": "adaptive"}),
         Remedy(Cause.THINKING_OFF, {"efforts": EFFORTS[1:]}),
@@ -46,17 +51,13 @@ _FIXED = {
         Remedy(Cause.IMAGES, own={"images": False}),
     )
 }
-# These may leave no room for the request's thinking budget.
-_TIGHTENING = (Cause.OUTPUT_CEILING, Cause.WINDOW_REMAINDER, Cause.ADAPTIVE_THINKING)
 
 
 def remedies(refusal: Refusal, body: Json, protocol: ProtocolName, last: bool) -> Iterator[Remedy]:
     """What to try for the body that was refused, the mildest first. `last` says no try follows."""
     if remedy := _remedy(refusal, body, protocol, last):
         yield remedy
-        if remedy.cause in _TIGHTENING:
-            yield remedy._replace(own={**remedy.own, **_NO_THINKING})
-        elif remedy.cause is Cause.REASONING_FIELD:
+        if remedy.cause is Cause.REASONING_FIELD:
             yield _FIXED[Cause.REASONING_REFUSED]
 
 

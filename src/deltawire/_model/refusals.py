@@ -21,6 +21,8 @@ class Cause(StrEnum):
     UNKNOWN_FIELD = "unknown_field"
     DEVELOPER_ROLE = "developer_role"
     SYSTEM_PLACE = "system_place"
+    USER_AFTER_TOOL = "user_after_tool"
+    CALL_IDS = "call_ids"
     ADAPTIVE_THINKING = "adaptive_thinking"
     THINKING_BUDGET = "thinking_budget"
     THINKING_OFF = "thinking_off"
@@ -69,7 +71,7 @@ WORDINGS: dict[Cause, tuple[Wording, ...]] = {
         ),
         Wording(
             "OpenAI, DeepSeek, vLLM, SGLang, OpenRouter",
-            rf"{_IS}.{{1,40}} {_number('total')} tokens.{{1,120}}? {_ASKED} "
+            rf"{_IS}.{{1,40}}? {_number('total')} tokens.{{1,120}}? {_ASKED} "
             r"(?:tokens )?(?:in|for) the (?:completion|output)",
         ),
         Wording("TGI", rf"must be <= {_WINDOW}. given: {_PROMPT} inputs tokens and {_ASKED}"),
@@ -106,6 +108,11 @@ WORDINGS: dict[Cause, tuple[Wording, ...]] = {
         Wording("Anthropic", r"role system must (?:follow|precede)", False),
         Wording("Mistral", r"unexpected role system after role", False),
         Wording("Gemma's and Mistral's templates", r"conversation roles must alternate", False),
+    ),
+    Cause.USER_AFTER_TOOL: (Wording("Mistral", r"unexpected role user after role tool"),),
+    Cause.CALL_IDS: (
+        Wording("Mistral", r"must be a-z, a-z, 0-9, with a length of 9"),
+        Wording("Mistral's template", r"ids should be alphanumeric strings with length 9"),
     ),
     Cause.ADAPTIVE_THINKING: (
         Wording("Anthropic", r"adaptive thinking is not supported|input tag adaptive found"),
