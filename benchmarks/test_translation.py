@@ -44,20 +44,28 @@ def test_long_turn(compare, source, target, content):
     compare(f"{source} to {target}, {content}", timed, len(frames), targets={"llm-rosetta": 20})
 
 
-def compare_on(compare, case, inputs, ours, peers, unit):
+def compare_on(compare, case, inputs, ours, peers, unit, target):
     """Each peer fails on some recordings, so all are timed on those that every one can take."""
     inputs = readable_by(inputs, *filter(None, peers.values()))
     timed = {
         name: over(inputs, function) for name, function in {"deltawire": ours, **peers}.items()
     }
-    compare(f"{case} ({len(inputs)})", timed, len(inputs), unit, dict.fromkeys(peers, 2))
+    compare(
+        f"{case} ({len(inputs)})",
+        timed,
+        len(inputs),
+        unit,
+        dict.fromkeys(peers, 2) | {"llm-rosetta": target},
+    )
 
 
 @each_direction
 def test_short_recorded_streams(compare, source, target):
     streams = [stream for stream in recorded(source) if len(stream) <= 30]
     ours, peers = partial(translate, source, target), translators(source, target)
-    compare_on(compare, f"{source} to {target}, short recordings", streams, ours, peers, "stream")
+    compare_on(
+        compare, f"{source} to {target}, short recordings", streams, ours, peers, "stream", 1.5
+    )
 
 
 @each_direction
@@ -69,4 +77,6 @@ def test_whole_responses(compare, source, target):
     def ours(body):
         return translate_response(body, source, target).content
 
-    compare_on(compare, f"{source} to {target}, whole responses", bodies, ours, peers, "response")
+    compare_on(
+        compare, f"{source} to {target}, whole responses", bodies, ours, peers, "response", 2
+    )

@@ -1,4 +1,11 @@
-# Where an encoder writes. A template is its template for the deltas of one part.
+# Where an encoder writes.
+#
+# A pattern is constant bytes with holes, which costs far less than building and dumping a dict:
+#
+#     %j  the next value, as JSON          %n  the stream's next sequence number
+#     %b  the next value, which is bytes   %t  a delta's text, inside a JSON string
+#
+# Only the pattern is searched for holes, so no value can make one.
 
 @cython.final
 cdef class Output:
@@ -17,7 +24,7 @@ cdef class Output:
     def __dealloc__(self):
         release(&self.pending)
 
-    def route(self, Py_ssize_t index, DeltaTemplate template, /):
+    cpdef route(self, Py_ssize_t index, DeltaTemplate template):
         """Give a part its template. With None, its deltas go back to the encoder as events."""
         self.reroutes += 1
         if template is None:
@@ -46,6 +53,30 @@ cdef class Output:
                 push(&self.pending, b"data: ", 6)
                 push_bytes(&self.pending, data)
                 push(&self.pending, b"\n\n", 2)
+
+    def fill(self, bytes pattern not None, /, *values):
+        """Write a pattern with its holes filled, or else nothing."""
+        cdef Filling filling = begin_filling(pattern)
+        cdef Py_ssize_t size, sequence
+        with cython.critical_section(self):
+            if self.closed:
+                return
+            size, sequence = self.pending.size, self.sequence
+            try:
+                while fill_up_to(c'n', &self.pending, &filling, values):
+                    push_number(&self.pending, self.sequence)
+                    self.sequence += 1
+            except BaseException:
+                self.pending.size, self.sequence = min(size, self.pending.size), sequence
+                raise
+
+    def template(self, bytes pattern not None, /, *values):
+        """The template for a part's deltas, from a pattern with `%t` and perhaps a later `%n`."""
+        cdef Filling filling = begin_filling(pattern)
+        cdef bytes before = filled_up_to(c't', &filling, values)
+        cdef bytes after = filled_up_to(c'n', &filling, values)
+        cdef bytes tail = None if filling.cursor == NULL else filled_up_to(0, &filling, values)
+        return DeltaTemplate.__new__(DeltaTemplate, self, before, after, tail)
 
     cpdef bytes take(self):
         cdef bytes data
@@ -87,10 +118,15 @@ cdef class DeltaTemplate:
     def __dealloc__(self):
         release(&self.collected)
 
-    def write(self, str text not None, /):
+    cpdef write(self, str text):
+        if text is None:
+            raise TypeError("a delta's text must be a str")
         cdef bytes data = from_text(text)
         if data:
             self.send(data, len(data), False)
+
+    def hold(self):
+        self.held = True
 
     def release(self):
         with cython.critical_section(self.output):
@@ -123,6 +159,83 @@ cdef class DeltaTemplate:
             self.output.sequence += 1
             push_bytes(pending, self.tail)
         return 0
+
+
+def filled(bytes pattern not None, /, *values):
+    """A piece of a frame, for a `%b` hole of several."""
+    cdef Filling filling = begin_filling(pattern)
+    return filled_up_to(0, &filling, values)
+
+
+cdef struct Filling:
+    const byte* cursor  # NULL once the whole pattern has been written
+    const byte* end
+    Py_ssize_t used  # of the values
+
+
+cdef inline Filling begin_filling(bytes pattern) noexcept:
+    cdef const byte* start = <const byte*>PyBytes_AS_STRING(pattern)
+    return Filling(start, start + PyBytes_GET_SIZE(pattern), 0)
+
+
+cdef bytes filled_up_to(byte stop, Filling* filling, tuple values):
+    cdef Buffer buffer = Buffer(NULL, 0, 0)
+    try:
+        fill_up_to(stop, &buffer, filling, values)
+        return to_bytes(buffer.data, buffer.size)
+    finally:
+        release(&buffer)
+
+
+cdef bint fill_up_to(byte stop, Buffer* buffer, Filling* filling, tuple values) except -1:
+    """Write up to the hole with the letter `stop`. False means that the end came first."""
+    cdef const byte* hole
+    if filling.cursor == NULL:
+        raise ValueError("a delta's pattern has no hole for its text")
+    reserve(buffer, filling.end - filling.cursor + 128)
+    while True:
+        hole = <const byte*>memchr(filling.cursor, c'%', filling.end - filling.cursor)
+        if hole == NULL:
+            break
+        push(buffer, filling.cursor, hole - filling.cursor)
+        # Bytes always end in a zero, so there is a letter to read.
+        if stop and hole[1] == stop:
+            filling.cursor = hole + 2
+            return True
+        if hole[1] not in b"jb" or filling.used == len(values):
+            raise ValueError("a pattern has a hole that nothing fills")
+        value = values[filling.used]
+        if hole[1] == c'j':
+            push_json(buffer, value)
+        elif PyBytes_CheckExact(value):
+            push_bytes(buffer, <bytes>value)
+        else:
+            raise TypeError(f"%b takes bytes, not {type(value).__name__}")
+        filling.used += 1
+        filling.cursor = hole + 2
+    if filling.used < len(values):
+        raise ValueError("a pattern has fewer holes than values")
+    push(buffer, filling.cursor, filling.end - filling.cursor)
+    filling.cursor = NULL
+    return False
+
+
+cdef inline int push_json(Buffer* buffer, value) except -1:
+    """Most holes take a count or a short label, which are not worth a call of the library."""
+    cdef const byte* text
+    cdef Py_ssize_t size
+    if type(value) is int and 0 <= value < 0x3FFFFFFF:
+        return push_number(buffer, value)
+    if isinstance(value, str) and PyUnicode_IS_ASCII(value):
+        text = <const byte*>PyUnicode_AsUTF8AndSize(value, &size)
+        push(buffer, b'"', 1)
+        escape(buffer, text, text + size)
+        return push(buffer, b'"', 1)
+    return push_bytes(buffer, dumps(value))
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
 
 
 cdef inline int push_number(Buffer* buffer, size_t number) except -1:

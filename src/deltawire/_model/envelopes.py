@@ -8,7 +8,8 @@ The state is the native JSON that its issuer wants back, whole:
                 fields of one call, such as a thought signature
 """
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from base64 import urlsafe_b64decode
+from binascii import b2a_base64
 from typing import Any, NamedTuple
 
 from deltawire._core import dumps, loads
@@ -23,7 +24,9 @@ class Envelope(NamedTuple):
 
 
 def seal(issuer: str, protocol: str, state: dict[str, Any]) -> str:
-    return MARK + urlsafe_b64encode(dumps([issuer, protocol, state])).decode()
+    # This is `urlsafe_b64encode`, whose table takes nearly as long as the encoding itself.
+    encoded = b2a_base64(dumps([issuer, protocol, state]), newline=False)
+    return MARK + encoded.replace(b"+", b"-").replace(b"/", b"_").decode()
 
 
 def is_sealed(value: object) -> bool:

@@ -1,6 +1,7 @@
 """A tool call as the client declared it, whatever form the upstream knew it in."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from deltawire._core import ToolCall, ToolCallStarted, dumps
 from deltawire._model.exact_json import exact_loads
@@ -12,7 +13,8 @@ WRAPPED_FIELD = "input"
 UpstreamCall = ToolCall | ToolCallStarted
 
 
-class ClientCall(NamedTuple):
+@dataclass(slots=True)
+class ClientCall:
     """A call as the client is to see it."""
 
     id: str
@@ -68,6 +70,9 @@ def exact_arguments(call: ToolCall) -> Any:
 
 
 def _has_float(value: Any) -> bool:
-    if type(value) is dict or type(value) is list:
-        return any(map(_has_float, value.values() if type(value) is dict else value))
-    return type(value) is float
+    if type(value) is not dict and type(value) is not list:
+        return type(value) is float
+    for child in value.values() if type(value) is dict else value:
+        if type(child) is not str and _has_float(child):
+            return True
+    return False

@@ -1,7 +1,7 @@
 """How an issuer's opaque state is handed to a client, which must bring it back."""
 
 from deltawire._core import Part
-from deltawire._model.envelopes import is_sealed, seal, unseal
+from deltawire._model.envelopes import MARK, seal, unseal
 from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.decoder import Json
 
@@ -44,8 +44,11 @@ def carry(context: ReplyContext, part: Part, call_id: str | None = None) -> Json
     return seal(context.issuer or source, source, state)
 
 
-def _envelope_in(state: object) -> str | None:
-    if isinstance(state, str):
-        return state if is_sealed(state) else None
-    children = state.values() if isinstance(state, dict) else state if type(state) is list else ()
-    return next(filter(None, map(_envelope_in, children)), None)
+def _envelope_in(state: Json | list[object]) -> str | None:
+    for child in state.values() if isinstance(state, dict) else state:
+        if type(child) is str:
+            if child.startswith(MARK):
+                return child
+        elif child and isinstance(child, (dict, list)) and (found := _envelope_in(child)):
+            return found
+    return None

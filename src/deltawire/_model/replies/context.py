@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 from typing import NamedTuple, Protocol, TypedDict
 
 from deltawire._core import Part, Usage
@@ -15,6 +16,9 @@ from deltawire._model.result import Result
 
 # How each choice ends for the client.
 Stops = dict[int, StopReason]
+
+# An upstream's replies lose the same few things, and a frozen record is slow to make.
+_loss = lru_cache(maxsize=512)(Loss)
 
 
 class CallNames(Protocol):
@@ -89,7 +93,6 @@ class ReplyContext:
         self,
         source: str | None,
         format: ReplyFormat,
-        *,
         issuer: str | None = None,
         calls: CallNames | None = None,
         model: str | None = None,
@@ -103,7 +106,8 @@ class ReplyContext:
             raise TypeError("response_id must be a function of the upstream's id")
         self.format = format
         self.target = format.name
-        self.set_source(source)
+        self.source = source
+        self.is_native = source == self.target  # the source's native data suits the client
         self.issuer = issuer
         self.calls = calls
         self.model = model
@@ -115,12 +119,12 @@ class ReplyContext:
 
     def set_source(self, source: str | None) -> None:
         self.source = source
-        self.is_native = source == self.target  # the source's native data suits the client
+        self.is_native = source == self.target
 
     @property
     def source_fields(self) -> NativeFields:
         """What the upstream's native data holds."""
-        return PROTOCOLS[self.source or self.target].encoder().format.native
+        return _native_fields(self.source or self.target)
 
     def reply_id(self, upstream_id: str | None, prefix: str) -> str:
         if self.response_id is not None:
@@ -131,7 +135,7 @@ class ReplyContext:
         """Report a loss once. A number stands for the part with that index."""
         path = f"parts[{where}]" if isinstance(where, int) else where
         if (path, code) not in self.losses:
-            self.losses[path, code] = Loss(path, code, detail)
+            self.losses[path, code] = _loss(path, code, detail)
 
     def lose_form(self, index: int, code: LossCode) -> None:
         self.lose(index, code, f"{self.target} has no form for this {self.source} data")
@@ -143,18 +147,25 @@ class ReplyContext:
 
     def required_counts(self, usage: Usage) -> tuple[int, int]:
         """The input and output counts, for a place where the protocol cannot leave them out."""
-        if usage.input_tokens is None or usage.output_tokens is None:
+        input_tokens, output_tokens = usage.input_tokens, usage.output_tokens
+        if input_tokens is None or output_tokens is None:
             self.lose("usage", "usage_unknown", "a count that never came is shown as 0")
-        return usage.input_tokens or 0, usage.output_tokens or 0
+        return input_tokens or 0, output_tokens or 0
 
     def all_losses(self, decoded: Iterable[Loss], native: Json | None, usage: Usage) -> list[Loss]:
         """Add the response's own fields and counts, which are only worth finding when asked for."""
         losses = [*self.losses.values(), *decoded]
-        detail = f"{self.target} has no such field"
-        fields = self.source_fields
-        for name in fields.in_response(native or {}, self.is_native):
-            if name not in self.shown_fields:
-                losses.append(Loss(name[:64], fields.codes.get(name, "native_field"), detail))
+        fields, detail = self.source_fields, f"{self.target} has no such field"
+        if native:
+            for name in fields.in_response(native, self.is_native):
+                if name not in self.shown_fields:
+                    losses.append(_loss(name[:64], fields.codes.get(name, "native_field"), detail))
         if not self.is_native:
-            losses += [Loss(path, "usage_detail", detail) for path in fields.unshown_usage(usage)]
+            for path in fields.unshown_usage(usage):
+                losses.append(_loss(path, "usage_detail", detail))
         return losses
+
+
+@cache
+def _native_fields(protocol: str) -> NativeFields:
+    return PROTOCOLS[protocol].encoder().format.native

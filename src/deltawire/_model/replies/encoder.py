@@ -1,35 +1,30 @@
-"""What the three encoders share: following parts and calls, and deciding how a stream ends."""
+"""What the three encoders share: the decisions about parts and calls, and how a stream ends.
+
+The core's `EventWriter` follows the events, and calls the methods here.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
 from deltawire._core import (
     AnnotationAdded,
-    ArgumentsDelta,
     AudioDelta,
-    Delta,
     DeltaTemplate,
     Event,
+    EventWriter,
     LogprobsAdded,
-    NativeDelta,
     NativeEvent,
-    Output,
     Part,
-    PartEnded,
     PartStarted,
-    ReasoningDelta,
-    RefusalDelta,
+    Slot,
     StreamEnded,
     StreamStarted,
-    TextDelta,
     ToolCall,
-    ToolCallCompleted,
     ToolCallDropped,
     ToolCallStarted,
-    TranscriptDelta,
     dumps,
 )
-from deltawire._model.enums import PartKind, ProtocolName, State
+from deltawire._model.enums import ProtocolName, State
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.losses import Loss
 from deltawire._model.protocol import PROTOCOLS
@@ -55,75 +50,33 @@ COMMENT = b": keep-alive\n\n"
 Place = TypeVar("Place")
 
 
-class Slot(Generic[Place]):
-    """An open part. `place` is where the protocol has put it, once it has had to."""
+def json_pattern(value: object) -> bytes:
+    """JSON as a pattern for `Output.fill`, in which each string "%j" or "%b" becomes that hole.
 
-    __slots__ = (
-        "call",
-        "choice",
-        "index",
-        "kind",
-        "native",
-        "place",
-        "raw_kind",
-        "start",
-        "template",
-    )
-
-    call: ClientCall
-    start: ToolCallStarted
-
-    def __init__(
-        self, index: int, kind: PartKind, choice: int, raw_kind: str | None, native: Any
-    ) -> None:
-        self.index = index
-        self.kind = kind
-        self.choice = choice
-        self.raw_kind = raw_kind
-        self.native = native
-        self.template: DeltaTemplate | None = None
-        self.place: Place | None = None
+    A stream's pattern can so come from the function that builds the same JSON for a whole response.
+    """
+    return dumps(value).replace(b'"%j"', b"%j").replace(b'"%b"', b"%b")
 
 
-class Encoder(Generic[Place]):
+class Encoder(EventWriter, Generic[Place]):
     """Writes neutral events as one protocol's stream.
 
     A decoder's events say which protocol they come from. For others `source` does, and it defaults
     to this one.
     """
 
-    __slots__ = (
-        "_context",
-        "_ending",
-        "_held",
-        "_out",
-        "_own",
-        "_slots",
-        "_speakers",
-        "_started",
-        "_unsettled",
-        "_visibility",
-        "error",
-    )
+    __slots__ = ("_context", "_ending", "_out", "_own", "_visibility")
 
     format: ClassVar[ReplyFormat]
 
     def __init__(self, source: ProtocolName | None = None, **options: Unpack[ReplyOptions]) -> None:
-        source = self.format.name if source is None else PROTOCOLS[source].name
-        self._context = ReplyContext(source, self.format, **options)
-        self._visibility = Visibility(self._context)
-        self._out = Output()
-        self._slots: dict[int, Slot[Place]] = {}
-        # The events of parts that wait. Two open parts of one kind would be shuffled together, so
-        # the later waits for the earlier. A call in a further choice waits for the stream's end.
-        self._held: dict[int | None, list[Any]] = {}
-        self._speakers: dict[tuple[PartKind, int], int] = {}
-        # Clients run a call as it closes, so a completed one stays open until the turn stands.
-        self._unsettled: dict[int, Slot[Place]] = {}
-        self._started = False
+        format = self.format
+        source = format.name if source is None else PROTOCOLS[source].name
+        self._context = context = ReplyContext(source, format, **options)
+        self._visibility = visibility = Visibility(context)
+        self._out = self._attach(context, visibility)
         self._ending: StreamEnded | None = None
         self._own: OwnEvents | None = None
-        self.error: ErrorInfo | None = None
 
     def encode(self, events: Event | Iterable[Event]) -> bytes:
         """Return the bytes for these events. Starts and ends of parts may be left out."""
@@ -151,86 +104,41 @@ class Encoder(Generic[Place]):
         ending = self._ending or StreamEnded()
         return self._context.all_losses(ending.losses, ending.native, ending.usage)
 
-    def _write(self, events: list[Event], source: str | None) -> None:
-        if source != self._context.source:
-            self._context.set_source(source)
-        if self.error:
-            events = [event for event in events if isinstance(event, StreamEnded)]
-        events.reverse()
-        try:
-            while events and not self._out.closed:
-                event = events.pop()
-                if self._held and (held := self._held.get(getattr(event, "index", None))):
-                    held.append(event)
-                elif released := _HANDLERS[type(event)](self, event):
-                    events += reversed(released)
-        except Untranslatable as failure:
+    def _recover(self, failure: BaseException) -> bool:
+        """Take an exception that stopped the writing. False passes it on to the caller."""
+        if isinstance(failure, Untranslatable):
             self._end_with(failure.error)
-        except BaseException:
-            # The remaining events are lost, so a caller who goes on can only get a failure.
-            self.error = ErrorInfo(ErrorKind.SERVER, "the reply could not be written")
-            raise
+            return True
+        # The remaining events are lost, so a caller who goes on can only get a failure.
+        self.error = ErrorInfo(ErrorKind.SERVER, "the reply could not be written")
+        return False
 
-    def _on_start(self, event: StreamStarted) -> None:
-        if not self._started:
-            self._begin(event)
-            self._started = True
+    def _on_other(self, event: Event) -> None:
+        # Events that are only for display repeat what the deltas say, and have no handler.
+        if handler := _HANDLERS.get(type(event)):
+            handler(self, event)
 
-    def _on_part_start(self, event: PartStarted) -> None:
-        if not self._visibility.shows_part(event):
-            return
-        kind = event.kind
-        slot: Slot[Place] = Slot(event.index, kind, event.choice, event.raw_kind, event.native)
-        if kind is _NATIVE or kind is _AUDIO:
-            if not self._open_native(slot):
-                lose_part(self._context, event.index, kind, event.raw_kind)
-                return
-        elif slot.index != self._speakers.setdefault((kind, slot.choice), slot.index):
-            self._held[slot.index] = [event]
-            return
-        self._slots[event.index] = slot
+    def _start_native(self, slot: Slot[Place]) -> bool:
+        return self._open_native(slot) or lose_part(
+            self._context, slot.index, slot.kind, slot.raw_kind
+        )
 
-    def _on_delta(self, event: Delta) -> None:
-        if slot := self._slots.get(event.index):
-            if slot.template is None:
-                slot.template = self._open_text(slot)
-                self._out.route(slot.index, slot.template)
-            slot.template.write(event.text)
-
-    def _on_part_end(self, event: PartEnded) -> list[Event] | None:
-        """Return the events of the part that was waiting for this one."""
-        slot, part = self._slots.pop(event.index, None), event.part
-        if slot is None:
-            return None
-        if slot.kind is _NATIVE and part.state is not State.COMPLETED:
+    def _end_native(self, slot: Slot[Place], part: Part) -> None:
+        if part.state is not _COMPLETED:
             self._visibility.cut_part(part)
-        elif slot.kind is _NATIVE and self._visibility.is_runnable(part):
+        elif self._visibility.is_runnable(part):
             self._unsettled[slot.index] = slot
-        self._visibility.end_part(part)
-        self._close_part(slot, part)
-        self._out.route(slot.index, None)
-        self._speakers.pop((slot.kind, slot.choice), None)
+
+    def _next_speaker(self, ended: Slot[Place]) -> list[Event] | None:
+        """The events of the part that was waiting for this one."""
         for index, held in self._held.items():
-            if type(held[0]) is PartStarted and (held[0].kind, held[0].choice) == (
-                slot.kind,
-                slot.choice,
+            start = held[0]
+            if type(start) is PartStarted and (start.kind, start.choice) == (
+                ended.kind,
+                ended.choice,
             ):
                 return self._held.pop(index)
         return None
-
-    def _on_call_start(self, event: ToolCallStarted) -> None:
-        if event.choice and self._waits(event.choice, event):
-            return
-        choice = event.choice if self._visibility.takes_choices else 0
-        slot: Slot[Place] = Slot(event.index, PartKind.TOOL_CALL, choice, None, event.native)
-        slot.start = event
-        slot.call = self._client_call(self._context, event)
-        self._slots[event.index] = slot
-        slot.template = self._open_call(slot)
-        if slot.call.free_form == event.free_form:
-            self._out.route(slot.index, slot.template)
-        elif event.free_form:
-            slot.template.write(f'{{"{WRAPPED_FIELD}":"')
 
     def _waits(self, choice: int, event: ToolCallStarted | ToolCallDropped) -> bool:
         """Hold a further choice's call, until it is known whether the first choice has none."""
@@ -239,32 +147,27 @@ class Encoder(Generic[Place]):
         self._held[event.index] = [event]
         return True
 
-    def _on_arguments(self, event: ArgumentsDelta) -> None:
-        slot = self._slots.get(event.index)
-        if slot is None or slot.template is None:
-            return
-        if slot.call.free_form == slot.start.free_form:
-            slot.template.write(event.text)
-        elif slot.start.free_form:
-            slot.template.write(dumps(event.text)[1:-1].decode())
+    def _begin_reshaping(self, slot: Slot[Place]) -> None:
+        """Free-form text streams inside a function's one field. The reverse waits for the end."""
+        if slot.template and slot.start.free_form:
+            slot.template.write(f'{{"{WRAPPED_FIELD}":"')
 
-    def _on_call_end(self, event: ToolCallCompleted) -> None:
-        slot, call = self._slots.pop(event.index, None), event.call
-        if slot is None or slot.template is None:
-            return
+    def _reshape_arguments(self, slot: Slot[Place], text: str) -> None:
+        if slot.template and slot.start.free_form:
+            slot.template.write(dumps(text)[1:-1].decode())
+
+    def _amend_call(self, slot: Slot[Place], call: ToolCall) -> None:
+        """Take the end of a call that is reshaped, or that differs from its announcement."""
+        assert slot.template is not None
         if call.name != slot.start.name:
             raise Untranslatable("tool_name_changed", "a call's name changed after it was sent")
         if call.namespace and not slot.call.namespace:
-            slot.call = slot.call._replace(namespace=call.namespace)
+            slot.call.namespace = call.namespace
             self._add_namespace(slot)
         if slot.call.free_form and not call.free_form:
             slot.template.write(arguments_text(self._context, call, slot.call))
         elif call.free_form and not slot.call.free_form:
             slot.template.write('"}')
-        self._visibility.complete_call(call)
-        self._unsettled[slot.index] = slot
-        self._finish_call(slot, call)
-        self._out.route(slot.index, None)
 
     def _on_call_drop(self, event: ToolCallDropped) -> None:
         if event.call.choice and self._waits(event.call.choice, event):
@@ -298,7 +201,8 @@ class Encoder(Generic[Place]):
             context.lose_event(event.type)
 
     def _on_end(self, event: StreamEnded) -> list[Event] | None:
-        if self.error or event.state != State.COMPLETED:
+        self._ending = event
+        if self.error or event.state != _COMPLETED:
             error = self.error or event.error
             message = f"the stream ended as {event.state}"
             self._end_with(error or ErrorInfo(ErrorKind.SERVER, message), event)
@@ -344,6 +248,7 @@ class Encoder(Generic[Place]):
         raise NotImplementedError
 
     def _begin(self, start: StreamStarted) -> None:
+        """Open the stream, and set up any state. Only `_fail` and `_beat` can come sooner."""
         raise NotImplementedError
 
     def _open_text(self, slot: Slot[Place]) -> DeltaTemplate:
@@ -373,6 +278,9 @@ class Encoder(Generic[Place]):
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
         raise NotImplementedError
 
+    def _begin_late(self, start: StreamStarted) -> None:
+        """The upstream's start has come after the client's stream was opened."""
+
     def _add_namespace(self, slot: Slot[Place]) -> None:
         """A call's namespace has come only with its end."""
         without_namespace(self._context, slot.index, slot.call)
@@ -396,21 +304,11 @@ class Encoder(Generic[Place]):
         self._out.write(COMMENT)
 
 
-_NATIVE, _AUDIO = PartKind.NATIVE, PartKind.AUDIO
-_HANDLERS: dict[type, Callable[[Any, Any], list[Event] | None]] = {
-    StreamStarted: Encoder._on_start,
-    PartStarted: Encoder._on_part_start,
-    **dict.fromkeys(
-        (TextDelta, RefusalDelta, ReasoningDelta, TranscriptDelta, NativeDelta), Encoder._on_delta
-    ),
-    PartEnded: Encoder._on_part_end,
-    ToolCallStarted: Encoder._on_call_start,
-    ArgumentsDelta: Encoder._on_arguments,
-    ToolCallCompleted: Encoder._on_call_end,
+_COMPLETED = State.COMPLETED  # looking a member up on its enum costs as much as a call
+_HANDLERS: dict[type, Callable[[Any, Any], None]] = {
     ToolCallDropped: Encoder._on_call_drop,
     AnnotationAdded: Encoder._on_annotation,
     LogprobsAdded: Encoder._on_logprobs,
     AudioDelta: Encoder._on_audio,
     NativeEvent: Encoder._on_native_event,
-    StreamEnded: Encoder._on_end,
 }

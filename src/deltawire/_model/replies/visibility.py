@@ -18,30 +18,42 @@ Ending = StreamEnded | Result
 # A stop reason that withdraws the turn's calls without being a refusal. Proxies pass it on.
 SCHEMA_FAILURE = "schema_enforcement_failed"
 _NO_STOP = (None, None)
-_NATIVE, _AUDIO = PartKind.NATIVE, PartKind.AUDIO
+# Looking a member up on its enum costs as much as a call.
+_NATIVE, _AUDIO, _COMPLETED = PartKind.NATIVE, PartKind.AUDIO, State.COMPLETED
+_STOP, _TOOL_CALLS = StopReason.STOP, StopReason.TOOL_CALLS
 
 
 class Visibility:
     """Follows one reply's parts and calls."""
 
-    __slots__ = ("_completed", "_context", "_dropped", "adopted", "revoked", "takes_choices")
+    __slots__ = ("_branched", "_completed", "_context", "_dropped", "adopted", "revoked")
 
     def __init__(self, context: ReplyContext) -> None:
         self._context = context
         self._completed: set[int] = set()  # the choices that have such a call
         self._dropped: set[int] = set()
-        self.takes_choices = context.format.takes_choices(context.request)
+        self._branched = False  # whether any part was in a further choice
         self.adopted = 0  # the choice whose calls a client of one answer is shown
         self.revoked: tuple[int, ...] = ()  # the choices whose stop has withdrawn their calls
 
+    @property
+    def takes_choices(self) -> bool:
+        """Whether the client takes several answers."""
+        return self._context.format.takes_choices(self._context.request)
+
     def shows_choice(self, choice: int) -> bool:
-        if choice and not self.takes_choices:
+        """Whether the client can be shown a choice after the first."""
+        self._branched = True
+        if not self.takes_choices:
             self._context.lose(f"choices[{choice}]", "further_choice", "the client takes only one")
             return False
         return True
 
     def shows_part(self, part: Part | PartStarted) -> bool:
-        """Whether the client can be shown a part that is no call."""
+        """Whether the client can be shown a part that is no call.
+
+        One of the first choice that has text and no native data always is, and nobody need ask.
+        """
         context, kind = self._context, part.kind
         if part.choice and not self.shows_choice(part.choice):
             return False
@@ -50,8 +62,12 @@ class Visibility:
         if kind is _NATIVE or kind is _AUDIO:
             return lose_part(context, part.index, kind, part.raw_kind)
         request = context.request
-        is_aside = request and part.native and context.source_fields.is_commentary(part.native)
-        if request and is_aside and context.format.wants_json(request):
+        if (
+            request
+            and part.native
+            and context.source_fields.is_commentary(part.native)
+            and context.format.wants_json(request)
+        ):
             context.lose(part.index, "commentary", "it would spoil the structured answer")
             return False
         return True
@@ -101,7 +117,7 @@ class Visibility:
         if self.adopted and (reason is None or reason in WHOLE_STOPS):
             reason, raw = (further or {}).get(self.adopted, _NO_STOP)
         stops = {0: self._stop(self.adopted, reason, raw)}
-        if further or self.takes_choices:
+        if further or self._branched:
             for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
                 if self.shows_choice(choice):
                     stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
@@ -114,7 +130,7 @@ class Visibility:
             if choice in self._dropped:
                 message = "the upstream sent a tool call that is cut or invalid"
                 raise Untranslatable("broken_tool_call", message)
-            return StopReason.TOOL_CALLS if choice in self._completed else StopReason.STOP
+            return _TOOL_CALLS if choice in self._completed else _STOP
         breaks_schema = (raw or "").lower() == SCHEMA_FAILURE
         # A token limit revokes nothing: it cut what came last, and an earlier call is whole.
         if reason is StopReason.CONTENT_FILTER or breaks_schema:
@@ -137,7 +153,10 @@ class Visibility:
         """The parts of a completed result that the client is shown, and its stops."""
         if result.further_stops and not self.takes_choices:
             self.adopt(part.choice for part in result.parts if isinstance(part, ToolCall))
-        parts = list(filter(self._shows_whole, result.parts))
+        parts = []
+        for part in result.parts:
+            if self._shows_whole(part):
+                parts.append(part)
         for name in result.unknown_events:
             self._context.lose_event(name)
         stops = self.settle(result)
@@ -165,7 +184,7 @@ class Visibility:
             self.complete_call(part)
         elif not self.shows_part(part):
             return False
-        elif part.state is not State.COMPLETED:
+        elif part.state is not _COMPLETED:
             self.cut_part(part)
             return False
         elif part.native:

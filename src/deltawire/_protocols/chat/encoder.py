@@ -1,26 +1,71 @@
 """Neutral events as Chat Completions chunks."""
 
-import time
 from base64 import b64encode
-from typing import Any, Unpack
+from typing import Any
 
-from deltawire._core import DeltaTemplate, Part, StreamEnded, StreamStarted, ToolCall, dumps
-from deltawire._model.enums import PartKind, ProtocolName, StopReason
+from deltawire._core import (
+    DeltaTemplate,
+    Part,
+    Slot,
+    StreamEnded,
+    StreamStarted,
+    ToolCall,
+    dumps,
+    filled,
+    loads,
+)
+from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import ErrorInfo
-from deltawire._model.replies.context import ReplyOptions, Stops
+from deltawire._model.replies.client_calls import ClientCall
+from deltawire._model.replies.context import Stops
 from deltawire._model.replies.decoder import Json
-from deltawire._model.replies.encoder import Encoder, Slot
+from deltawire._model.replies.encoder import Encoder, json_pattern
 from deltawire._protocols.chat import reply
 
-_TEXT_FIELDS = {PartKind.TEXT: b"content", PartKind.REFUSAL: b"refusal"}
-_CHOICE_END = b',"logprobs":null,"finish_reason":null}]}\n\n'
+
+def _chunk(delta: bytes, logprobs: bytes = b"null", reason: bytes = b"null") -> bytes:
+    """The pattern of a chunk. Its first two holes take the head and the choice's index."""
+    choice = b'{"index":%%j,"delta":%b,"logprobs":%b,"finish_reason":%b}' % (
+        delta,
+        logprobs,
+        reason,
+    )
+    return b'data: %b,"choices":[' + choice + b"]}\n\n"
+
+
+def _call_opening(free_form: bool) -> bytes:
+    entry = {"index": "%j", **reply.call_entry(ClientCall("%j", "%j", None, free_form), "")}
+    return _chunk(json_pattern({"tool_calls": [entry]}))
+
+
+_DELTA = _chunk(b"%j")
+_ROLE = _chunk(b'{"role":"assistant"}')
+_TEXTS = {
+    PartKind.TEXT: _chunk(b'{"content":"%t"}'),
+    PartKind.REFUSAL: _chunk(b'{"refusal":"%t"}'),
+    PartKind.AUDIO: _chunk(b'{"audio":{"transcript":"%t"}}'),
+}
+_REASONING_TEXT = _chunk(b'{%j:"%t"}')
+# By whether the call is free-form: its opening, and its deltas.
+_CALLS = {
+    False: (
+        _call_opening(False),
+        _chunk(b'{"tool_calls":[{"index":%j,"function":{"arguments":"%t"}}]}'),
+    ),
+    True: (_call_opening(True), _chunk(b'{"tool_calls":[{"index":%j,"custom":{"input":"%t"}}]}')),
+}
+_LOGPROBS = _chunk(b"{}", logprobs=b"{%j:%j}")
+_FINISH = _chunk(b"{}", reason=b"%j")
+_USAGE = b'data: %b,"choices":[],"usage":%j}\n\n'
+_HEAD = json_pattern(reply.head("%j", "chat.completion.chunk", "%j", "%j"))[:-1]
+_REASONING, _AUDIO, _NATIVE = PartKind.REASONING, PartKind.AUDIO, PartKind.NATIVE
+_STOP = StopReason.STOP
 
 
 class _Choice:
-    __slots__ = ("call_numbers", "deferred", "details", "opening", "unsigned")
+    __slots__ = ("call_numbers", "deferred", "details", "unsigned")
 
-    def __init__(self, opening: bytes) -> None:
-        self.opening = opening  # a chunk, up to its delta
+    def __init__(self) -> None:
         self.call_numbers: dict[str, int] = {}
         self.details = 0
         self.unsigned: tuple[Json, int] | None = None  # the last entry sent, and its index
@@ -36,47 +81,34 @@ class ChatEncoder(Encoder[int]):
     format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
 
-    def __init__(self, source: ProtocolName | None = None, **options: Unpack[ReplyOptions]) -> None:
-        super().__init__(source, **options)
-        self._choices: dict[int, _Choice] = {}
-        self._head: Json = {}
-        self._gap = ""  # what goes before the next reasoning text
-
     def _begin(self, start: StreamStarted) -> None:
-        self._head = {
-            "id": self._context.reply_id(start.id, "chatcmpl-"),
-            "object": "chat.completion.chunk",
-            "created": int(time.time()) if start.created is None else start.created,
-            "model": start.model or self._context.model or "",
-        }
-        self._choice(0)
+        # A chunk, up to its choices.
+        self._head = filled(_HEAD, *reply.labels(self._context, start))
+        self._choices = {0: _Choice()}
+        self._gap = ""  # what goes before the next reasoning text
+        self._out.fill(_ROLE, self._head, 0)
 
     def _choice(self, index: int) -> _Choice:
-        choice = self._choices.get(index)
-        if choice is None:
+        choices = self._choices
+        if index not in choices:
             # The SDK places a choice by its order of arrival, so earlier ones must come first.
-            for earlier in range(len(self._choices), min(index, 128)):
+            for earlier in range(len(choices), min(index, 128)):
                 self._choice(earlier)
-            opening = b'data: %b,"choices":[{"index":%d,"delta":' % (dumps(self._head)[:-1], index)
-            choice = self._choices[index] = _Choice(opening)
-            self._out.write(opening + b'{"role":"assistant"}' + _CHOICE_END)
-        return choice
+            choices[index] = _Choice()
+            self._out.fill(_ROLE, self._head, index)
+        return choices[index]
 
     def _delta(self, index: int, delta: Json) -> None:
-        self._out.write(self._choice(index).opening + dumps(delta) + _CHOICE_END)
-
-    def _template(self, slot: Slot[int], before: bytes, after: bytes) -> DeltaTemplate:
-        return DeltaTemplate(
-            self._out, self._choice(slot.choice).opening + before, after + _CHOICE_END
-        )
+        self._choice(index)
+        self._out.fill(_DELTA, self._head, index, delta)
 
     def _open_text(self, slot: Slot[int]) -> DeltaTemplate:
-        if slot.kind is PartKind.AUDIO:
-            return self._template(slot, b'{"audio":{"transcript":"', b'"}}')
-        if field := _TEXT_FIELDS.get(slot.kind):
-            return self._template(slot, b'{"%b":"' % field, b'"}')
-        field = reply.reasoning_field(self._context, slot.raw_kind).encode()
-        template = self._template(slot, b'{"%b":"' % field, b'"}')
+        if index := slot.choice:
+            self._choice(index)
+        if pattern := _TEXTS.get(slot.kind):
+            return self._out.template(pattern, self._head, index)
+        field = reply.reasoning_field(self._context, slot.raw_kind)
+        template = self._out.template(_REASONING_TEXT, self._head, index, field)
         template.write(self._gap)
         return template
 
@@ -84,21 +116,22 @@ class ChatEncoder(Encoder[int]):
         return True
 
     def _close_part(self, slot: Slot[int], part: Part) -> None:
-        if part.kind is PartKind.REASONING:
+        kind = part.kind
+        if kind is _REASONING:
             self._gap = reply.gap_after(part, self._gap)
             self._send_state(slot, part, None)
-        elif part.kind is PartKind.AUDIO and part.native:
+        elif kind is _AUDIO and part.native:
             self._delta(slot.choice, {"audio": part.native})
-        elif part.kind is PartKind.NATIVE:
+        elif kind is _NATIVE:
             reply.add_native(self._context, self._choice(slot.choice).deferred, part)
 
     def _open_call(self, slot: Slot[int]) -> DeltaTemplate:
-        numbers = self._choice(slot.choice).call_numbers
-        number = numbers[slot.call.id] = len(numbers)
-        entry = {"index": number, **reply.call_entry(slot.call, "")}
-        self._delta(slot.choice, {"tool_calls": [entry]})
-        field = b'"custom":{"input"' if slot.call.free_form else b'"function":{"arguments"'
-        return self._template(slot, b'{"tool_calls":[{"index":%d,%b:"' % (number, field), b'"}}]}')
+        call, index = slot.call, slot.choice
+        numbers = self._choice(index).call_numbers
+        number = numbers[call.id] = len(numbers)
+        opening, deltas = _CALLS[call.free_form]
+        self._out.fill(opening, self._head, index, number, call.id, call.name)
+        return self._out.template(deltas, self._head, index, number)
 
     def _finish_call(self, slot: Slot[int], call: ToolCall) -> None:
         if call.opaque:
@@ -135,26 +168,25 @@ class ChatEncoder(Encoder[int]):
     def _add_logprobs(self, slot: Slot[int], logprobs: list[Any]) -> bool:
         if not reply.are_logprobs(logprobs):
             return False
-        field = b"refusal" if slot.kind is PartKind.REFUSAL else b"content"
-        rest = b'{},"logprobs":{"%b":%b},"finish_reason":null}]}\n\n' % (field, dumps(logprobs))
-        self._out.write(self._choice(slot.choice).opening + rest)
+        field = "refusal" if slot.kind is PartKind.REFUSAL else "content"
+        self._choice(slot.choice)
+        self._out.fill(_LOGPROBS, self._head, slot.choice, field, logprobs)
         return True
 
     def _add_audio(self, slot: Slot[int], data: bytes) -> None:
         self._delta(slot.choice, {"audio": {"data": b64encode(data).decode()}})
 
     def _complete(self, ending: StreamEnded, stops: Stops) -> None:
-        context = self._context
-        head = reply.native_fields(context, ending.native) | self._head
-        for index in sorted({*self._choices, *stops}):
-            reason = stops.get(index, StopReason.STOP)
+        context, out, head = self._context, self._out, self._head
+        if context.is_native and (fields := reply.native_fields(context, ending.native)):
+            head = dumps(fields | loads(head + b"}"))[:-1]
+        for index in sorted(self._choices | stops):
             if deferred := self._choice(index).deferred:
                 self._delta(index, deferred)
-            entry = {"index": index, "delta": {}, "logprobs": None, "finish_reason": reason}
-            self._out.frame("", head | {"choices": [entry]})
+            out.fill(_FINISH, head, index, stops.get(index, _STOP))
         if context.include_usage and (usage := reply.usage_object(context, ending.usage)):
-            self._out.frame("", head | {"choices": [], "usage": usage})
-        self._out.write(b"data: [DONE]\n\n")
+            out.fill(_USAGE, head, usage)
+        out.write(b"data: [DONE]\n\n")
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
         self._out.frame("", self.format.error_body(error))

@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable
 from typing import Any
 
-from deltawire._core import Part, ToolCall, Usage
+from deltawire._core import Part, StreamStarted, ToolCall, Usage
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.replies.client_calls import (
     ClientCall,
@@ -21,17 +21,39 @@ from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.result import Result
 from deltawire._protocols.chat.values import EXTRAS
 from deltawire._protocols.common import bookkeeping
-from deltawire._protocols.common.native_data import LOSS_CODES, unshown_usage
+from deltawire._protocols.common.native_data import LOSS_CODES, unshown_usage, with_own_counts
 from deltawire._protocols.common.openai_replies import error_body
+
+# Looking a member up on its enum costs as much as a call.
+_TEXT, _REFUSAL, _REASONING = PartKind.TEXT, PartKind.REFUSAL, PartKind.REASONING
+_STOP = StopReason.STOP
+
+
+def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str, int, str]:
+    """The reply's id, time and model."""
+    created = upstream.created
+    return (
+        context.reply_id(upstream.id, "chatcmpl-"),
+        int(time.time()) if created is None else created,
+        upstream.model or context.model or "",
+    )
+
+
+def head(reply_id: str, kind: str, created: object, model: str) -> Json:
+    return {"id": reply_id, "object": kind, "created": created, "model": model}
 
 
 def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    call = restore_call(context, upstream, upstream.free_form and _takes_custom_calls(context))
+    return without_namespace(context, upstream.index, call) if call.namespace else call
+
+
+def _takes_custom_calls(context: ReplyContext) -> bool:
     # The SDK's stream helper breaks on a custom call, so only a client that has one gets one.
-    tools = (context.request or {}).get("tools") if upstream.free_form else None
-    expected = context.is_native or (
+    tools = (context.request or {}).get("tools")
+    return context.is_native or (
         isinstance(tools, list) and any(as_object(tool).get("custom") for tool in tools)
     )
-    return without_namespace(context, upstream.index, restore_call(context, upstream, expected))
 
 
 def call_entry(call: ClientCall, text: str) -> Json:
@@ -54,7 +76,7 @@ def reasoning_details(
         return [_carrier(state)], {}
     if state is not None:
         return ([], state) if _is_call_state(state) else (state["reasoning_details"], {})
-    if part.kind is not PartKind.REASONING:
+    if part.kind is not _REASONING:
         return [], {}
     native = as_object(part.native) if context.is_native else {}
     details = native["reasoning_details"] if _has_details(native) else []
@@ -85,24 +107,31 @@ def gap_after(part: Part, earlier: str) -> str:
 def usage_object(context: ReplyContext, usage: Usage) -> Json | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    fields = dict(usage.native) if context.is_native and usage.native else {}
     prompt, completion = context.required_counts(usage)
-    fields["prompt_tokens"], fields["completion_tokens"] = prompt, completion
-    if type(fields.get("total_tokens")) is not int:
-        fields["total_tokens"] = prompt + completion
-    for group, name, count in (
-        ("prompt_tokens_details", "cached_tokens", usage.cache_read_tokens),
-        ("prompt_tokens_details", "cache_write_tokens", usage.cache_write_tokens),
-        ("completion_tokens_details", "reasoning_tokens", usage.reasoning_tokens),
-    ):
-        if count is not None:
-            fields[group] = as_object(fields.get(group)) | {name: count}
-    return fields
+    fields: Json = {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
+    cached = {}
+    if (count := usage.cache_read_tokens) is not None:
+        cached["cached_tokens"] = count
+    if (count := usage.cache_write_tokens) is not None:
+        cached["cache_write_tokens"] = count
+    if cached:
+        fields["prompt_tokens_details"] = cached
+    if (count := usage.reasoning_tokens) is not None:
+        fields["completion_tokens_details"] = {"reasoning_tokens": count}
+    if not (context.is_native and (own := usage.native)):
+        return fields
+    if type(own.get("total_tokens")) is int:
+        del fields["total_tokens"]
+    return with_own_counts(own, fields)
 
 
 def native_fields(context: ReplyContext, native: Json | None) -> Json:
-    """The upstream's own top-level fields, such as citations or timings."""
-    if not (context.is_native and native):
+    """The upstream's own top-level fields, such as citations or timings, for its own protocol."""
+    if not native:
         return {}
     fields = {name: value for name, value in native.items() if name not in EXTRAS}
     if "stop_sequence" in fields and "choices[]" in native:
@@ -122,22 +151,19 @@ def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
     """The whole response."""
-    messages = {index: _Message(context) for index in stops}
-    is_single = not _takes_choices(context.request)
+    messages = {}
+    for index in stops:
+        messages[index] = _Message(context)
     for part in parts:
-        index = 0 if is_single else part.choice
+        index = part.choice and (part.choice if _takes_choices(context.request) else 0)
         (messages.get(index) or messages.setdefault(index, _Message(context))).add(part)
-    body = {
-        **native_fields(context, result.native),
-        "id": context.reply_id(result.id, "chatcmpl-"),
-        "object": "chat.completion",
-        "created": int(time.time()) if result.created is None else result.created,
-        "model": result.model or context.model or "",
-        "choices": [
-            messages[index].choice(index, stops.get(index, StopReason.STOP))
-            for index in sorted(messages)
-        ],
-    }
+    reply_id, created, model = labels(context, result)
+    body = head(reply_id, "chat.completion", created, model)
+    if context.is_native:
+        body = native_fields(context, result.native) | body
+    body["choices"] = choices = []
+    for index in sorted(messages):
+        choices.append(messages[index].choice(index, stops.get(index, _STOP)))
     if usage := usage_object(context, result.usage):
         body["usage"] = usage
     return body
@@ -159,16 +185,19 @@ class _Message:
 
     def add(self, part: Part) -> None:
         context, kind = self.context, part.kind
-        field = "refusal" if kind is PartKind.REFUSAL else "content"
+        field = "refusal" if kind is _REFUSAL else "content"
         if context.is_native:
             self._add_own_data(part, field)
-        if isinstance(part, ToolCall):
+        if kind is _TEXT or kind is _REFUSAL:
+            if text := part.text:
+                self.texts.setdefault(field, []).append(text)
+        elif isinstance(part, ToolCall):
             call = client_call(context, part)
             entry = call_entry(call, arguments_text(context, part, call))
             self.lists.setdefault("tool_calls", []).append(entry)
             if part.opaque:
                 self._add_state(part, call.id)
-        elif kind is PartKind.REASONING:
+        elif kind is _REASONING:
             if part.size:
                 field = reasoning_field(context, part.raw_kind)
                 self.texts.setdefault(field, []).append(self.gap + part.text)
@@ -177,10 +206,8 @@ class _Message:
         elif kind is PartKind.AUDIO:
             audio = {"data": b64encode(part.audio).decode(), "transcript": part.text}
             self.fields["audio"] = as_object(part.native) | audio
-        elif kind is PartKind.NATIVE:
+        else:
             add_native(context, self.fields, part)
-        elif part.size:
-            self.texts.setdefault(field, []).append(part.text)
 
     def _add_own_data(self, part: Part, field: str) -> None:
         if entries := part.logprobs:
@@ -267,7 +294,9 @@ def _nested_fields(native: Json, is_native: bool) -> list[str]:
     if is_native:
         # The SDK joins the fields of a call's function, so unknown ones are never written.
         return ["function"] if "function" in native else []
-    details = native["reasoning_details"] if _has_details(native) else ()
+    if not _has_details(native):
+        return []
+    details = native["reasoning_details"]
     return [name for detail in details for name in detail.keys() - {"type", "text", "summary"}]
 
 

@@ -1,10 +1,8 @@
 """Native data of replies that the protocols name alike."""
 
-from collections.abc import Iterator
-
-from deltawire._core import Usage
+from deltawire._core import Usage, unlisted
 from deltawire._model.losses import LossCode
-from deltawire._model.replies.decoder import Json
+from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.replies.native_fields import EMPTY
 from deltawire._protocols.common import bookkeeping
 
@@ -23,28 +21,50 @@ _KNOWN_COUNTS = frozenset(
     )
 )
 _CACHE_HITS = "prompt_cache_hit_tokens"  # DeepSeek's second name for the cached count
-_COUNT_GROUPS = [f"{side}_tokens_details" for side in ("input", "output", "prompt", "completion")]
+_COUNT_GROUPS = {f"{side}_tokens_details" for side in ("input", "output", "prompt", "completion")}
+_LABELS = frozenset((*bookkeeping.USAGE, *bookkeeping.TAGS))
+_NOTHING: frozenset[str] = frozenset()
+_DIRECT_CALLERS = (*EMPTY, {"type": "direct"})
 
 
 def indirect_caller(native: Json, is_native: bool) -> list[str]:
     """A call's `caller`, unless that is the model itself, as in every other protocol."""
-    return [] if is_native or native.get("caller") in (*EMPTY, {"type": "direct"}) else ["caller"]
+    return [] if is_native or native.get("caller") in _DIRECT_CALLERS else ["caller"]
 
 
-def unshown_usage(usage: Usage) -> Iterator[str]:
+def with_own_counts(own: Json, counts: Json) -> Json:
+    """Within a protocol, the upstream's other counts stand beside ours, in each group too."""
+    return own | {
+        name: as_object(own.get(name)) | value if type(value) is dict else value
+        for name, value in counts.items()
+    }
+
+
+def unshown_usage(usage: Usage) -> list[str]:
     """The paths of the counts and labels that only their own protocol can show."""
-    for name, value in (usage.native or {}).items():
-        if name in _COUNT_GROUPS and isinstance(value, dict):
-            others = {key: count for key, count in value.items() if key not in _KNOWN_COUNTS}
-            yield from _filled_paths("usage", name, others)
-        elif name not in _KNOWN_COUNTS and (name, value) != (_CACHE_HITS, usage.cache_read_tokens):
-            yield from _filled_paths("usage", name, value)
+    paths: list[str] = []
+    native = usage.native or {}
+    for name in unlisted(native, _KNOWN_COUNTS):
+        value = native[name]
+        if type(value) is dict:
+            known = _KNOWN_COUNTS if name in _COUNT_GROUPS else _NOTHING
+            _add_filled(paths, "usage", name, value, known)
+        elif (
+            value
+            and name not in _LABELS
+            and (name, value) != (_CACHE_HITS, usage.cache_read_tokens)
+        ):
+            paths.append(f"usage.{name[:64]}")
+    return paths
 
 
-def _filled_paths(parent: str, name: str, value: object) -> Iterator[str]:
-    path = f"{parent}.{name[:64]}"
-    if isinstance(value, dict):
-        for key, child in value.items():
-            yield from _filled_paths(path, key, child)
-    elif value and name not in bookkeeping.USAGE and name not in bookkeeping.TAGS:
-        yield path
+def _add_filled(
+    paths: list[str], parent: str, name: str, group: Json, known: frozenset[str]
+) -> None:
+    for key, value in group.items():
+        if not value or key in known:
+            continue
+        if type(value) is dict:
+            _add_filled(paths, f"{parent}.{name[:64]}", key, value, _NOTHING)
+        elif key not in _LABELS:
+            paths.append(f"{parent}.{name[:64]}.{key[:64]}")

@@ -2,25 +2,50 @@
 
 from collections import deque
 from enum import Enum, auto
-from typing import Any, Unpack
+from typing import Any
 
-from deltawire._core import DeltaTemplate, NativeEvent, Part, StreamEnded, StreamStarted, ToolCall
-from deltawire._model.enums import PartKind, ProtocolName, State
+from deltawire._core import (
+    DeltaTemplate,
+    NativeEvent,
+    Part,
+    Slot,
+    StreamEnded,
+    StreamStarted,
+    ToolCall,
+    dumps,
+    filled,
+    loads,
+)
+from deltawire._model.enums import PartKind, State
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.replies.client_state import carry, names_upstream, unsigned_tag
-from deltawire._model.replies.context import ReplyOptions, Stops
+from deltawire._model.replies.context import Stops
 from deltawire._model.replies.decoder import Json, as_object
-from deltawire._model.replies.encoder import Encoder, Slot
+from deltawire._model.replies.encoder import Encoder, json_pattern
 from deltawire._protocols.messages import reply
 
-_DELTA = (
-    b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
-    b'"delta":{"type":%b:"'
-)
-_DELTA_END = b'"}}\n\n'
-_STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n'
-_TEXT, _THINKING = b'"text_delta","text"', b'"thinking_delta","thinking"'
-_INPUT = b'"input_json_delta","partial_json"'
+
+def _event(kind: str, **fields: object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), json_pattern({"type": kind, **fields}))
+
+
+def _deltas(kind: str, field: str) -> bytes:
+    return _event("content_block_delta", index="%j", delta={"type": kind, field: "%t"})
+
+
+_MESSAGE_START = _event("message_start", message=reply.message_object("%j", "%j") | {"usage": "%j"})
+_START = _event("content_block_start", index="%j", content_block="%b")
+_DELTA = _event("content_block_delta", index="%j", delta="%j")
+_TEXT, _THINKING = _deltas("text_delta", "text"), _deltas("thinking_delta", "thinking")
+_INPUT = _deltas("input_json_delta", "partial_json")
+_STOP = _event("content_block_stop", index="%j")
+_MESSAGE_DELTA = _event("message_delta", delta="%j", usage="%j")
+_MANAGED_DELTA = _event("message_delta", delta="%j", context_management="%j", usage="%j")
+_MESSAGE_STOP, _PING = _event("message_stop"), _event("ping")
+
+_TEXT_BLOCK = json_pattern({"type": "text", "text": ""})
+_THINKING_BLOCK = json_pattern({"type": "thinking", "thinking": "", "signature": ""})
+_TOOL_BLOCK = json_pattern(reply.tool_block("%j", "%j", {}))
 
 
 class _Stage(Enum):
@@ -30,18 +55,24 @@ class _Stage(Enum):
     ABANDONED = auto()
 
 
+# Looking a member up on its enum costs as much as a call.
+_OPEN, _YIELDING, _CLOSED, _ABANDONED = _Stage
+_REASONING, _REFUSAL, _NATIVE = PartKind.REASONING, PartKind.REFUSAL, PartKind.NATIVE
+
+
 class _Block:
     __slots__ = ("number", "opening", "slot", "stage", "template", "trailing")
 
     def __init__(
-        self, number: int, slot: "Slot[_Block]", opening: Json, template: DeltaTemplate
+        self, number: int, slot: "Slot[_Block]", stage: _Stage, template: DeltaTemplate
     ) -> None:
         self.number = number
         self.slot = slot
-        self.opening: Json | None = opening  # None once it has been sent
+        self.stage = stage
         self.template = template
-        self.stage = _Stage.OPEN
-        self.trailing: list[Json] = []  # deltas other than text, while the block is queued
+        # While the block waits behind another: its opening, and its deltas other than text.
+        self.opening: bytes | None = None
+        self.trailing: list[Json] = []
 
 
 class MessagesEncoder(Encoder[_Block]):
@@ -52,55 +83,58 @@ class MessagesEncoder(Encoder[_Block]):
     format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
 
-    def __init__(self, source: ProtocolName | None = None, **options: Unpack[ReplyOptions]) -> None:
-        super().__init__(source, **options)
-        self._queue: deque[_Block] = deque()
+    def _begin(self, start: StreamStarted) -> None:
+        self._queue: deque[_Block] = deque()  # the first is open, and the others wait
         self._count = 0
         self._refused = False
+        reply_id, model = reply.labels(self._context, start)
+        usage = {"input_tokens": 0} | reply.usage_object(self._context, start.usage)
+        self._out.fill(_MESSAGE_START, reply_id, model, usage)
 
-    def _send(self, payload: Json) -> None:
-        self._out.frame(payload["type"], payload)
-
-    def _begin(self, start: StreamStarted) -> None:
-        message = reply.message_object(self._context, start.id, start.model)
-        message["usage"] = {"input_tokens": 0} | reply.usage_object(self._context, start.usage)
-        self._send({"type": "message_start", "message": message})
-
-    def _add_block(self, slot: Slot[_Block], opening: Json, delta: bytes, stage: _Stage) -> _Block:
-        template = DeltaTemplate(self._out, _DELTA % (self._count, delta), _DELTA_END, None, True)
-        block = slot.place = _Block(self._count, slot, opening, template)
-        block.stage = stage
+    def _add_block(
+        self, slot: Slot[_Block], opening: bytes, deltas: bytes, stage: _Stage
+    ) -> DeltaTemplate:
+        if self._context.is_native and slot.native and slot.kind is not _NATIVE:
+            opening = dumps(reply.with_own_fields(self._context, slot.native, loads(opening)))
+        number, queue = self._count, self._queue
         self._count += 1
-        self._queue.append(block)
-        self._advance()
-        return block
+        template = self._out.template(deltas, number)
+        slot.place = block = _Block(number, slot, stage, template)
+        queue.append(block)
+        if len(queue) == 1 and stage is not _CLOSED:
+            self._out.fill(_START, number, opening)
+        else:
+            block.opening = opening
+            template.hold()
+            self._advance()
+        return template
 
     def _advance(self) -> None:
         """Send as much of the queue as one open block allows."""
-        queue = self._queue
+        queue, out = self._queue, self._out
         while queue:
             block = queue[0]
+            slot, stage = block.slot, block.stage
             if block.opening is not None:
-                start = {"type": "content_block_start", "index": block.number}
-                self._send(start | {"content_block": block.opening})
+                out.fill(_START, block.number, block.opening)
                 block.opening = None
                 block.template.release()
                 for delta in block.trailing:
                     self._send_delta(block, delta)
-            if block.stage is _Stage.OPEN or (block.stage is _Stage.YIELDING and len(queue) == 1):
+            if stage is _OPEN or (stage is _YIELDING and len(queue) == 1):
                 return
-            if block.stage is _Stage.YIELDING and block.slot.kind is PartKind.REASONING:
+            if stage is _YIELDING and slot.kind is _REASONING:
                 self._sign(block, unsigned_tag(self._context))
-            if block.stage is not _Stage.ABANDONED:
-                self._out.write(_STOP % block.number)
-            if block.slot.place is block:
-                block.slot.place = block.slot.template = None
-                self._out.route(block.slot.index, None)
+            if stage is not _ABANDONED:
+                out.fill(_STOP, block.number)
+            if slot.place is block:
+                slot.place = slot.template = None
+                out.route(slot.index, None)
             queue.popleft()
 
     def _send_delta(self, block: _Block, delta: Json) -> None:
         if block.opening is None:
-            self._send({"type": "content_block_delta", "index": block.number, "delta": delta})
+            self._out.fill(_DELTA, block.number, delta)
         else:
             block.trailing.append(delta)
 
@@ -110,50 +144,55 @@ class MessagesEncoder(Encoder[_Block]):
 
     def _add_state(self, opening: Json) -> None:
         """Send a whole block after the part's own, which keeps its place."""
-        self._add_block(Slot(-1, PartKind.NATIVE, 0, None, None), opening, _TEXT, _Stage.CLOSED)
+        self._add_block(Slot(-1, _NATIVE), dumps(opening), _TEXT, _CLOSED)
 
     def _end_block(self, slot: Slot[_Block], stage: _Stage) -> None:
-        if slot.place is not None:
-            slot.place.stage = stage
+        if block := slot.place:
+            block.stage = stage
             self._advance()
 
     def _open_text(self, slot: Slot[_Block]) -> DeltaTemplate:
         if slot.place is not None:
             return slot.place.template
-        if slot.kind is PartKind.REASONING:
+        kind = slot.kind
+        if kind is _REASONING:
             # A signature vouches for the whole text of its block, which therefore cannot be split.
-            stage = _Stage.OPEN if self._context.is_native else _Stage.YIELDING
-            opening = {"type": "thinking", "thinking": "", "signature": ""}
-            opening = reply.with_own_fields(self._context, slot.native, opening)
-            return self._add_block(slot, opening, _THINKING, stage).template
-        if slot.kind is PartKind.REFUSAL:
+            stage = _OPEN if self._context.is_native else _YIELDING
+            return self._add_block(slot, _THINKING_BLOCK, _THINKING, stage)
+        if kind is _REFUSAL:
             self._refused = True
             reply.note_refusal(self._context, slot.index)
-        opening = reply.with_own_fields(self._context, slot.native, {"type": "text", "text": ""})
-        return self._add_block(slot, opening, _TEXT, _Stage.YIELDING).template
+        return self._add_block(slot, _TEXT_BLOCK, _TEXT, _YIELDING)
 
     def _is_sealed(self, slot: Slot[_Block]) -> bool:
         """Whether it is a compaction, which leaves whole at its end, inside its envelope."""
         return slot.raw_kind == "compaction" and names_upstream(self._context)
 
     def _open_native(self, slot: Slot[_Block]) -> bool:
-        if slot.kind is PartKind.NATIVE:
+        if slot.kind is _NATIVE:
             opening = as_object(slot.native)
             if self._is_sealed(slot):
                 opening = opening | {"content": None, "encrypted_content": None}
-            self._add_block(slot, opening, _INPUT, _Stage.OPEN)
-        return slot.kind is PartKind.NATIVE
+            self._add_block(slot, dumps(opening), _INPUT, _OPEN)
+        return slot.kind is _NATIVE
 
     def _close_part(self, slot: Slot[_Block], part: Part) -> None:
-        if part.kind is PartKind.REASONING:
-            return self._close_reasoning(slot, part)
-        if part.kind is PartKind.NATIVE and part.state is not State.COMPLETED:
-            return self._end_block(slot, _Stage.ABANDONED)
+        kind = part.kind
+        if kind is _REASONING:
+            self._close_reasoning(slot, part)
+        elif kind is _NATIVE:
+            self._close_native(slot, part)
+        else:
+            self._end_block(slot, _CLOSED)
+
+    def _close_native(self, slot: Slot[_Block], part: Part) -> None:
+        if part.state is not State.COMPLETED:
+            return self._end_block(slot, _ABANDONED)
         if slot.place is not None and self._is_sealed(slot):
             block = reply.native_block(self._context, as_object(part.native))
             fields = {name: block.get(name) for name in ("content", "encrypted_content")}
             self._send_delta(slot.place, {"type": "compaction_delta", **fields})
-        self._end_block(slot, _Stage.CLOSED)
+        self._end_block(slot, _CLOSED)
 
     def _close_reasoning(self, slot: Slot[_Block], part: Part) -> None:
         state = carry(self._context, part)
@@ -164,23 +203,23 @@ class MessagesEncoder(Encoder[_Block]):
         if slot.place is not None:
             signature = block.get("signature") if is_signed else unsigned_tag(self._context)
             self._sign(slot.place, signature)
-        self._end_block(slot, _Stage.CLOSED)
+        self._end_block(slot, _CLOSED)
         if block and not is_signed:
             self._add_state(block)
 
     def _open_call(self, slot: Slot[_Block]) -> DeltaTemplate:
-        opening = reply.tool_block(self._context, slot.call, slot.native, {})
-        return self._add_block(slot, opening, _INPUT, _Stage.OPEN).template
+        call = slot.call
+        return self._add_block(slot, filled(_TOOL_BLOCK, call.id, call.name), _INPUT, _OPEN)
 
     def _finish_call(self, slot: Slot[_Block], call: ToolCall) -> None:
-        if state := carry(self._context, call, slot.call.id):
+        if call.opaque and (state := carry(self._context, call, slot.call.id)):
             self._add_state(reply.state_block(state, ""))
 
     def _close_call(self, slot: Slot[_Block]) -> None:
-        self._end_block(slot, _Stage.CLOSED)
+        self._end_block(slot, _CLOSED)
 
     def _abandon_call(self, slot: Slot[_Block]) -> None:
-        self._end_block(slot, _Stage.ABANDONED)
+        self._end_block(slot, _ABANDONED)
 
     def _annotate(self, slot: Slot[_Block], annotation: Any) -> None:
         self._open_text(slot)
@@ -196,17 +235,19 @@ class MessagesEncoder(Encoder[_Block]):
         return True
 
     def _complete(self, ending: StreamEnded, stops: Stops) -> None:
-        context, raw = self._context, ending.raw_stop_reason
-        context.required_counts(ending.usage)
+        context, raw, usage = self._context, ending.raw_stop_reason, ending.usage
+        context.required_counts(usage)
         delta = reply.stop_fields(context, stops[0], raw, ending.native, self._refused)
-        event = {"type": "message_delta", "delta": delta}
+        counts = reply.usage_object(context, usage)
         if "context_management" in delta:
-            event["context_management"] = delta.pop("context_management")
-        self._send(event | {"usage": reply.usage_object(context, ending.usage)})
-        self._out.write(b'event: message_stop\ndata: {"type":"message_stop"}\n\n')
+            edits = delta.pop("context_management")
+            self._out.fill(_MANAGED_DELTA, delta, edits, counts)
+        else:
+            self._out.fill(_MESSAGE_DELTA, delta, counts)
+        self._out.write(_MESSAGE_STOP)
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
-        self._send(self.format.error_body(error))
+        self._out.frame("error", self.format.error_body(error))
 
     def _beat(self) -> None:
-        self._out.write(b'event: ping\ndata: {"type":"ping"}\n\n')
+        self._out.write(_PING)

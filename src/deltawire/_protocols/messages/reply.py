@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from deltawire._core import Part, ToolCall, Usage
+from deltawire._core import Part, StreamStarted, ToolCall, Usage
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.replies.client_calls import (
     WRAPPED_FIELD,
@@ -18,7 +18,12 @@ from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.result import Result
 from deltawire._protocols.common import bookkeeping
-from deltawire._protocols.common.native_data import LOSS_CODES, indirect_caller, unshown_usage
+from deltawire._protocols.common.native_data import (
+    LOSS_CODES,
+    indirect_caller,
+    unshown_usage,
+    with_own_counts,
+)
 from deltawire._protocols.messages.errors import error_body
 
 _STOP_REASONS = {
@@ -27,10 +32,13 @@ _STOP_REASONS = {
     StopReason.LENGTH: "max_tokens",
     StopReason.CONTENT_FILTER: "refusal",
 }
+# Looking a member up on its enum costs as much as a call.
+_REASONING, _NATIVE_PART, _REFUSAL = PartKind.REASONING, PartKind.NATIVE, PartKind.REFUSAL
 
 
 def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
-    return without_namespace(context, upstream.index, restore_call(context, upstream, False))
+    call = restore_call(context, upstream, False)
+    return without_namespace(context, upstream.index, call) if call.namespace else call
 
 
 def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:
@@ -40,9 +48,8 @@ def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:
     return {k: v for k, v in as_object(native).items() if k != "citations"} | block
 
 
-def tool_block(context: ReplyContext, call: ClientCall, native: object, arguments: Json) -> Json:
-    block = {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
-    return with_own_fields(context, native, block)
+def tool_block(call_id: str, name: str, arguments: Json) -> Json:
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
 
 def native_block(context: ReplyContext, block: Json) -> Json:
@@ -66,20 +73,22 @@ def state_block(state: Json | str, text: str) -> Json:
 
 def usage_object(context: ReplyContext, usage: Usage) -> Json:
     """The counts that are known. Messages counts the cache beside the input, not within it."""
-    fields = dict(usage.native) if context.is_native and usage.native else {}
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    if usage.input_tokens is not None:
-        fields["input_tokens"] = max(0, usage.input_tokens - (read or 0) - (written or 0))
+    fields: Json = {}
+    total, read, written = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    if total is not None:
+        uncached = total - (read or 0) - (written or 0)
+        fields["input_tokens"] = uncached if uncached > 0 else 0
     if read is not None:
         fields["cache_read_input_tokens"] = read
     if written is not None:
         fields["cache_creation_input_tokens"] = written
-    if hosted := as_object(fields.get("server_tool_use")):
-        fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
     fields["output_tokens"] = usage.output_tokens or 0
-    if usage.reasoning_tokens is not None:
-        details = as_object(fields.get("output_tokens_details"))
-        fields["output_tokens_details"] = details | {"thinking_tokens": usage.reasoning_tokens}
+    if (thinking := usage.reasoning_tokens) is not None:
+        fields["output_tokens_details"] = {"thinking_tokens": thinking}
+    if context.is_native and usage.native:
+        fields = with_own_counts(usage.native, fields)
+        if hosted := as_object(fields.get("server_tool_use")):
+            fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
     return fields
 
 
@@ -106,12 +115,17 @@ def stop_fields(
     return fields
 
 
-def message_object(context: ReplyContext, upstream_id: str | None, model: str | None) -> Json:
+def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str, str]:
+    """The reply's id and model."""
+    return context.reply_id(upstream.id, "msg_"), upstream.model or context.model or ""
+
+
+def message_object(reply_id: str, model: str) -> Json:
     return {
-        "id": context.reply_id(upstream_id, "msg_"),
+        "id": reply_id,
         "type": "message",
         "role": "assistant",
-        "model": model or context.model or "",
+        "model": model,
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
@@ -122,18 +136,20 @@ def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
     """The whole response."""
-    body = message_object(context, result.id, result.model)
-    content: list[Json] = []
+    reply_id, model = labels(context, result)
+    body = message_object(reply_id, model)
+    content: list[Json] = body["content"]
     refused = False
     for part in parts:
+        kind = part.kind
         if isinstance(part, ToolCall):
             content += _call_blocks(context, part)
-        elif part.kind is PartKind.REASONING:
+        elif kind is _REASONING:
             content += _reasoning_blocks(context, part)
-        elif part.kind is PartKind.NATIVE:
+        elif kind is _NATIVE_PART:
             content.append(native_block(context, as_object(part.native)))
         elif part.size:
-            if part.kind is PartKind.REFUSAL:
+            if kind is _REFUSAL:
                 refused = True
                 note_refusal(context, part.index)
             content.append(
@@ -151,7 +167,7 @@ def response_body(
 def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
     call = client_call(context, part)
     arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else exact_arguments(part)
-    block = tool_block(context, call, part.native, arguments)
+    block = with_own_fields(context, part.native, tool_block(call.id, call.name, arguments))
     state = part.opaque and carry(context, part, call.id)
     return [block, state_block(state, "")] if state else [block]
 

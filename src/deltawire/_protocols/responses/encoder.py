@@ -1,38 +1,31 @@
 """Neutral events as Responses events, with the whole lifecycle of each item."""
 
-from itertools import count
-from typing import Any, NamedTuple, Unpack
+from typing import Any
 
 from deltawire._core import (
     DeltaTemplate,
     NativeEvent,
     Part,
+    Slot,
     StreamEnded,
     StreamStarted,
     ToolCall,
-    dumps,
+    filled,
+    loads,
 )
-from deltawire._model.enums import PartKind, ProtocolName, State
+from deltawire._model.enums import PartKind, State
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.replies.client_state import carry
-from deltawire._model.replies.context import ReplyOptions, Stops
+from deltawire._model.replies.context import Stops
 from deltawire._model.replies.decoder import Json, as_object
-from deltawire._model.replies.encoder import Encoder, Slot
-from deltawire._protocols.responses import reply
+from deltawire._model.replies.encoder import Encoder
+from deltawire._protocols.responses import echo, frames, reply
 from deltawire._protocols.responses.errors import response_error
 
-# For each type of section: the family of its part events, of its text events, and its index.
-_SECTIONS = {
-    "output_text": ("response.content_part", "response.output_text", "content_index"),
-    "refusal": ("response.content_part", "response.refusal", "content_index"),
-    "reasoning_text": ("response.content_part", "response.reasoning_text", "content_index"),
-    "summary_text": (
-        "response.reasoning_summary_part",
-        "response.reasoning_summary_text",
-        "summary_index",
-    ),
-}
-_CALL_EVENTS = {False: "response.function_call_arguments", True: "response.custom_tool_call_input"}
+# Looking a member up on its enum costs as much as a call.
+_NATIVE, _COMPLETED = PartKind.NATIVE, State.COMPLETED
+_DEFAULT_SETTINGS = frames.members(echo.SETTINGS)
+_DEFAULT_PROMPT = frames.members(echo.PROMPT)
 _HOSTED_EVENTS = tuple(
     f"response.{family}"
     for family in (
@@ -47,99 +40,105 @@ _HOSTED_EVENTS = tuple(
 )
 
 
-class _Place(NamedTuple):
-    position: int
-    address: Json  # the fields by which events point at it
-    annotation_numbers: "count[int]"
+class _Place:
+    __slots__ = ("address", "annotations", "position")
+
+    def __init__(self, position: int, address: bytes) -> None:
+        self.position = position
+        self.address = address  # the fields by which events point at it
+        self.annotations = 0
 
 
 class ResponsesEncoder(Encoder[_Place]):
     """Writes events as a Responses stream."""
 
-    __slots__ = ("_done", "_draft")
+    __slots__ = ("_done", "_draft", "_head", "_prompt", "_settings")
 
     format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
-    _draft: reply.Draft
 
-    def __init__(self, source: ProtocolName | None = None, **options: Unpack[ReplyOptions]) -> None:
-        super().__init__(source, **options)
+    def _begin(self, start: StreamStarted) -> None:
+        self._draft = draft = reply.Draft(self._context, start)
         # Finished items whose done event waits, each with its call if it is one.
         self._done: dict[int, Slot[_Place] | None] = {}
+        # The pieces that each snapshot of the response repeats.
+        self._head = head = filled(frames.HEAD, *draft.labels)
+        settings, prompt = _DEFAULT_SETTINGS, _DEFAULT_PROMPT
+        if request := self._context.request:
+            settings = frames.members(echo.SETTINGS | echo.settings(request))
+            prompt = frames.members(echo.PROMPT | echo.prompt(request))
+        self._settings, self._prompt = settings, prompt
+        self._out.fill(frames.CREATED, head, settings, prompt)
+        self._send_progress()
+
+    def _begin_late(self, start: StreamStarted) -> None:
+        """The id has been sent and must stay, but later snapshots can name the real model."""
+        reply_id, created, model = self._draft.labels
+        self._draft.labels = reply_id, created, start.model or model
+        self._head = filled(frames.HEAD, *self._draft.labels)
+
+    def _send_progress(self) -> None:
+        # An agent's tools take tens of kilobytes, which are not worth echoing in a mere notice.
+        self._out.fill(frames.IN_PROGRESS, self._head, self._settings, _DEFAULT_PROMPT)
 
     def _send(self, kind: str, fields: Json) -> None:
+        """Write an event that is too rare to have a pattern."""
         out = self._out
         out.frame(kind, {"type": kind, **fields, "sequence_number": out.sequence})
         out.sequence += 1
 
-    def _send_item(self, moment: str, position: int) -> None:
-        item = self._draft.output[position]
-        self._send(f"response.output_item.{moment}", {"output_index": position, "item": item})
+    def _announce(self, position: int) -> None:
+        self._out.fill(frames.ITEM_ADDED, position, self._draft.output[position])
 
     def _end_item(self, position: int) -> None:
         """Codex keeps items in the order of their done events, so none overtakes a waiting call."""
         if self._unsettled or self._done:
             self._done[position] = None
         else:
-            self._send_item("done", position)
+            self._out.fill(frames.ITEM_DONE, position, self._draft.output[position])
 
     def _send_waiting(self) -> None:
-        for position, call in self._done.items():
+        for position, slot in self._done.items():
             if position not in self._draft.unfinished:
-                if call is not None and call.place is not None and not call.call.item:
-                    field = reply.call_form(call.call)[1]
-                    fields = call.place.address | {field: self._draft.output[position][field]}
-                    if not call.call.free_form:
-                        fields["name"] = call.call.name
-                    self._send(f"{_CALL_EVENTS[call.call.free_form]}.done", fields)
-                self._send_item("done", position)
+                item = self._draft.output[position]
+                if slot and (place := slot.place) and not (call := slot.call).item:
+                    if call.free_form:
+                        self._out.fill(frames.INPUT_DONE, place.address, item["input"])
+                    else:
+                        self._out.fill(
+                            frames.ARGUMENTS_DONE, place.address, item["arguments"], call.name
+                        )
+                self._out.fill(frames.ITEM_DONE, position, item)
 
-    def _template(self, family: str, address: Json, extra: bytes = b"") -> DeltaTemplate:
-        kind = f"{family}.delta"
-        head = dumps({"type": kind, **address})[:-1]
-        before = b'event: %b\ndata: %b,"delta":"' % (kind.encode(), head)
-        return DeltaTemplate(self._out, before, b'"%b,"sequence_number":' % extra, b"}\n\n")
-
-    def _place(self, slot: Slot[_Place], position: int, **index: int) -> _Place:
+    def _place_item(self, slot: Slot[_Place], position: int) -> _Place:
         item_id = self._draft.output[position].get("id")
-        address = {"item_id": item_id, "output_index": position, **index}
-        slot.place = _Place(position, address, count())
-        return slot.place
-
-    def _begin(self, start: StreamStarted) -> None:
-        self._draft = reply.Draft(self._context, start.id, start.model, start.created)
-        self._send("response.created", {"response": self._draft.snapshot("in_progress")})
-        self._send_progress()
-
-    def _send_progress(self) -> None:
-        # An agent's tools take tens of kilobytes, which are not worth echoing in a mere notice.
-        notice = self._draft.snapshot("in_progress", echo=False)
-        self._send("response.in_progress", {"response": notice})
+        slot.place = place = _Place(position, filled(frames.ITEM_ADDRESS, item_id, position))
+        self._announce(position)
+        return place
 
     def _item_for(self, slot: Slot[_Place]) -> int:
-        position = self._draft.continued.pop(reply.item_type_of(slot.kind), None)
-        if position is None:
-            position = self._draft.add_sectioned(slot.kind, slot.native)
-            self._send_item("added", position)
+        draft, item_type = self._draft, reply.item_type_of(slot.kind)
+        if item_type in draft.continued:
+            return draft.continued.pop(item_type)
+        position = draft.add_sectioned(item_type, slot.native)
+        self._announce(position)
         return position
 
-    def _open_section(self, slot: Slot[_Place]) -> _Place:
-        if slot.place is None:
-            position = self._item_for(slot)
-            section_type, field = self._draft.section_type(slot.kind, slot.raw_kind)
-            part_family, _, index_field = _SECTIONS[section_type]
-            sections = self._draft.output[position].setdefault(field, [])
-            address = self._place(slot, position, **{index_field: len(sections)}).address
-            sections.append(self._draft.section(section_type, None))
-            self._send(f"{part_family}.added", address | {"part": sections[-1]})
-        assert slot.place is not None
-        return slot.place
+    def _open_section(self, slot: Slot[_Place], form: reply.SectionForm) -> _Place:
+        position, events = self._item_for(slot), frames.SECTIONS[form[0]]
+        item = self._draft.output[position]
+        address = filled(events.address, item["id"], position, len(item.get(form[1], ())))
+        slot.place = place = _Place(position, address)
+        self._out.fill(events.added, address)
+        return place
+
+    def _section_of(self, slot: Slot[_Place]) -> _Place:
+        return slot.place or self._open_section(slot, self._draft.section_form(slot))
 
     def _open_text(self, slot: Slot[_Place]) -> DeltaTemplate:
-        address = self._open_section(slot).address
-        section_type = self._draft.section_type(slot.kind, slot.raw_kind)[0]
-        extra = b',"logprobs":[]' if section_type == "output_text" else b""
-        return self._template(_SECTIONS[section_type][1], address, extra)
+        form = self._draft.section_form(slot)
+        place = slot.place or self._open_section(slot, form)
+        return self._out.template(frames.SECTIONS[form[0]].deltas, place.address)
 
     def _open_native(self, slot: Slot[_Place]) -> bool:
         if not reply.is_item(slot.kind, slot.raw_kind):
@@ -151,30 +150,27 @@ class ResponsesEncoder(Encoder[_Place]):
 
     def _announce_native(self, slot: Slot[_Place], item: Json) -> _Place:
         self._draft.output.append(self._draft.native_item(item))
-        place = self._place(slot, len(self._draft.output) - 1)
-        self._send_item("added", place.position)
-        return place
+        return self._place_item(slot, len(self._draft.output) - 1)
 
     def _close_native(self, slot: Slot[_Place], part: Part) -> None:
-        place = slot.place or self._announce_native(slot, part.native)
-        item_id = place.address["item_id"]
-        self._draft.output[place.position] = self._draft.native_item(part.native) | (
-            {"id": item_id} if item_id else {}
-        )
-        self._end_item(place.position)
+        position = (slot.place or self._announce_native(slot, part.native)).position
+        item_id = self._draft.output[position].get("id")
+        item = self._draft.native_item(part.native)
+        self._draft.output[position] = item | {"id": item_id} if item_id else item
+        self._end_item(position)
 
     def _close_part(self, slot: Slot[_Place], part: Part) -> None:
-        if part.state is not State.COMPLETED:
-            if slot.place is not None:
-                self._draft.unfinished.add(slot.place.position)
+        draft, place, kind = self._draft, slot.place, slot.kind
+        if part.state is not _COMPLETED:
+            if place is not None:
+                draft.unfinished.add(place.position)
             return
-        if slot.kind is PartKind.NATIVE:
+        if kind is _NATIVE:
             return self._close_native(slot, part)
-        draft, item_type = self._draft, reply.item_type_of(slot.kind)
-        state = draft.state_of(part)
-        if slot.place is not None:
-            position = slot.place.position
-            self._close_section(slot, slot.place, part)
+        item_type, state = reply.item_type_of(kind), draft.state_of(part)
+        if place is not None:
+            position = place.position
+            self._close_section(slot, place, part)
         elif item_type not in draft.continued and (earlier := draft.earlier_item(part)) is not None:
             return self._send_state(draft.finish_sectioned(earlier, part, state))
         elif item_type in draft.continued or draft.shows_empty(item_type):
@@ -187,37 +183,41 @@ class ResponsesEncoder(Encoder[_Place]):
             return
         state = draft.finish_sectioned(position, part, state)
         self._end_item(position)
-        self._send_state(state)
+        if state:
+            self._send_state(state)
 
     def _close_section(self, slot: Slot[_Place], place: _Place, part: Part) -> None:
-        section_type, field = self._draft.section_type(slot.kind, slot.raw_kind)
-        part_family, text_family, index_field = _SECTIONS[section_type]
-        section = self._draft.section(section_type, part)
-        self._draft.output[place.position][field][place.address[index_field]] = section
-        text = {key: section[key] for key in ("text", "refusal", "logprobs") if key in section}
-        self._send(f"{text_family}.done", place.address | text)
-        self._send(f"{part_family}.done", place.address | {"part": section})
+        form = self._draft.section_form(slot)
+        section = self._draft.add_section(place.position, form, part)
+        events, address = frames.SECTIONS[form[0]], place.address
+        if "logprobs" in section:
+            self._out.fill(events.text_done, address, section["text"], section["logprobs"])
+        else:
+            self._out.fill(events.text_done, address, part.text)
+        self._out.fill(events.done, address, section)
 
     def _send_state(self, state: Json | str | None) -> None:
         if state:
             position = self._draft.add_state(state)
-            self._send_item("added", position)
+            self._announce(position)
             self._end_item(position)
 
     def _open_call(self, slot: Slot[_Place]) -> DeltaTemplate:
-        position = self._draft.add_call(slot.call, slot.native)
-        self._send_item("added", position)
-        address = self._place(slot, position).address
-        if slot.call.item:
+        call = slot.call
+        place = self._place_item(slot, self._draft.add_call(call, slot.native))
+        if call.item:
             # Its arguments are an object, which has no deltas, so the template is never released.
             return DeltaTemplate(self._out, b"", b"", None, True)
-        return self._template(_CALL_EVENTS[slot.call.free_form], address)
+        deltas = frames.INPUT_DELTAS if call.free_form else frames.ARGUMENT_DELTAS
+        return self._out.template(deltas, place.address)
 
     def _finish_call(self, slot: Slot[_Place], call: ToolCall) -> None:
-        assert slot.place is not None
-        self._draft.finish_call(slot.place.position, slot.call, call)
-        self._done[slot.place.position] = slot
-        self._send_state(carry(self._context, call, slot.call.id))
+        place = slot.place
+        assert place is not None
+        self._draft.finish_call(place.position, slot.call, call)
+        self._done[place.position] = slot
+        if call.opaque is not None:
+            self._send_state(carry(self._context, call, slot.call.id))
 
     def _abandon_call(self, slot: Slot[_Place]) -> None:
         if slot.place is not None:
@@ -227,14 +227,13 @@ class ResponsesEncoder(Encoder[_Place]):
         """The finished item has it."""
 
     def _annotate(self, slot: Slot[_Place], annotation: Any) -> None:
-        place = self._open_section(slot)
-        fields = {"annotation_index": next(place.annotation_numbers), "annotation": annotation}
-        self._send("response.output_text.annotation.added", place.address | fields)
+        place = self._section_of(slot)
+        self._out.fill(frames.ANNOTATION, place.address, place.annotations, annotation)
+        place.annotations += 1
 
     def _add_logprobs(self, slot: Slot[_Place], logprobs: list[Any]) -> bool:
         if fits := slot.kind is PartKind.TEXT and reply.are_logprobs(logprobs):
-            fields = self._open_section(slot).address | {"delta": "", "logprobs": logprobs}
-            self._send("response.output_text.delta", fields)
+            self._out.fill(frames.LOGPROBS, self._section_of(slot).address, logprobs)
         return fits
 
     def _forward(self, slot: Slot[_Place], event: NativeEvent) -> bool:
@@ -242,30 +241,43 @@ class ResponsesEncoder(Encoder[_Place]):
         is_known = event.type.startswith(_HOSTED_EVENTS) and event.type.isprintable()
         if slot.place is None or not is_known:
             return False
-        address = {name: v for name, v in slot.place.address.items() if v is not None}
+        fields = loads(b"{%b}" % slot.place.address)
+        address = {name: value for name, value in fields.items() if value is not None}
         self._send(event.type, as_object(event.data) | address)
         return True
 
     def _complete(self, ending: StreamEnded, stops: Stops) -> None:
-        self._send_waiting()
-        response = self._draft.final(stops[0], ending.raw_stop_reason, ending.usage, ending.native)
-        self._send(f"response.{response['status']}", {"response": response})
+        if self._done:
+            self._send_waiting()
+        outcome = self._draft.final_outcome(stops[0], ending.raw_stop_reason, ending.usage)
+        self._send_outcome(outcome, ending.native)
+
+    def _send_outcome(self, outcome: Json, native: Json | None) -> None:
+        status = outcome["status"]
+        if self._context.is_native and native:
+            self._send(f"response.{status}", {"response": self._draft.response(outcome, native)})
+        else:
+            pieces = self._head, self._settings, self._prompt, frames.members(outcome)
+            self._out.fill(frames.ENDINGS[status], *pieces)
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
-        self._on_start(StreamStarted())
+        self._start(StreamStarted())
         self._send_waiting()
         # The SDK raises only for a nested error, and Codex reads only `response.failed`.
         nested = self.format.error_body(error)
         flat = {name: nested["error"][name] for name in ("code", "message", "param")}
         self._send("error", flat | nested)
         self._draft.unfinished.update(s.place.position for s in self._slots.values() if s.place)
-        response = self._draft.snapshot("failed", ending.usage)
-        response["error"] = response_error(error)
-        self._send("response.failed", {"response": response})
+        outcome = self._draft.outcome("failed", ending.usage)
+        self._send_outcome(outcome | {"error": response_error(error)}, None)
 
     def _beat(self) -> None:
-        # Codex times out on events, and a comment is none.
+        # Codex times out on events, and a comment is none. But the SDK takes no event before
+        # `response.created`, nor another id after it, and an upstream of this protocol continues
+        # a response only under the id that it has yet to send.
         if self._started:
             self._send_progress()
-        else:
+        elif self._context.is_native:
             super()._beat()
+        else:
+            self._start(StreamStarted())

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterable
 from hashlib import blake2s
+from typing import Any
 
-from deltawire._core import Part, ToolCall, Usage
+from deltawire._core import Part, Slot, StreamStarted, ToolCall, Usage
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.replies.client_calls import (
     ClientCall,
@@ -20,78 +21,69 @@ from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.replies.visibility import lose_part
 from deltawire._model.result import Result
 from deltawire._protocols.common import bookkeeping
-from deltawire._protocols.common.native_data import LOSS_CODES, indirect_caller, unshown_usage
-from deltawire._protocols.common.openai_replies import error_body
-
-_ECHOED = (
-    "instructions",
-    "max_output_tokens",
-    "metadata",
-    "parallel_tool_calls",
-    "previous_response_id",
-    "reasoning",
-    "store",
-    "temperature",
-    "text",
-    "tool_choice",
-    "tools",
-    "top_p",
+from deltawire._protocols.common.native_data import (
+    LOSS_CODES,
+    indirect_caller,
+    unshown_usage,
+    with_own_counts,
 )
+from deltawire._protocols.common.openai_replies import error_body
+from deltawire._protocols.responses import echo
+
+# Looking a member up on its enum costs as much as a call.
+_REASONING, _REFUSAL = PartKind.REASONING, PartKind.REFUSAL
+_NATIVE, _AUDIO = PartKind.NATIVE, PartKind.AUDIO
 _INCOMPLETE = {StopReason.LENGTH: "max_output_tokens", StopReason.CONTENT_FILTER: "content_filter"}
-_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
 # The fields of a message or reasoning item that are written from its parts.
 _WRITTEN_FIELDS = ("id", "type", "role", "status", "content", "summary", "encrypted_content")
 _CALL_FIELDS = ("name", "namespace", "arguments", "input", "caller")
 _OWN_FIELDS = ("status", "error", "incomplete_details")
 
+# A section's type, and the item's field that lists it.
+SectionForm = tuple[str, str]
+
 
 class Draft:
     """One response, and the items of its output as they take shape."""
 
-    __slots__ = ("context", "continued", "head", "ids", "output", "stem", "unfinished")
+    __slots__ = ("context", "continued", "ids", "labels", "output", "stem", "unfinished")
 
-    def __init__(
-        self, context: ReplyContext, upstream_id: str | None, model: str | None, created: int | None
-    ) -> None:
+    def __init__(self, context: ReplyContext, upstream: StreamStarted | Result) -> None:
         self.context = context
-        self.head: Json = {
-            "id": context.reply_id(upstream_id, "resp_"),
-            "object": "response",
-            "created_at": int(time.time()) if created is None else created,
-            "model": model or context.model or "",
-        }
-        self.stem = blake2s(self.head["id"].encode(errors="replace"), digest_size=12).hexdigest()
+        reply_id, created = context.reply_id(upstream.id, "resp_"), upstream.created
+        created = int(time.time()) if created is None else created
+        self.labels = reply_id, created, upstream.model or context.model or ""
+        self.stem = blake2s(reply_id.encode("utf-8", "replace"), digest_size=12).hexdigest()
         self.output: list[Json] = []
         # Positions left out of the final output, since some clients run all that is listed.
         self.unfinished: set[int] = set()
-        self.ids: dict[str, int] = {}  # the position of the item that has each
+        self.ids: dict[str, int] = {}  # the position of the item that has each, in its own protocol
         self.continued: dict[str, int] = {}  # by type, the item that the next section joins
 
-    def add(self, item_type: str, native: object, **fields: object) -> int:
-        """Start an item and return its position."""
-        own = as_object(native) if self.context.is_native else {}
-        item_id = own.get("id")
-        if not (item_id and isinstance(item_id, str)) or item_id in self.ids:
-            item_id = f"{_ID_PREFIXES.get(item_type, 'fc')}_{self.stem}{len(self.output):02x}"
-        self.ids[item_id] = len(self.output)
-        self.output.append({**own, "id": item_id, "type": item_type, **fields})
-        return len(self.output) - 1
+    def add(self, prefix: str, item: Json, native: object) -> int:
+        """Give an item its id, and return its position."""
+        position = len(self.output)
+        item["id"] = f"{prefix}_{self.stem}{position:02x}"
+        if self.context.is_native:
+            own = as_object(native)
+            own_id = own.get("id")
+            if own_id and isinstance(own_id, str) and own_id not in self.ids:
+                item["id"] = own_id
+            self.ids[item["id"]] = position
+            item = own | item
+        self.output.append(item)
+        return position
 
     def add_call(self, call: ClientCall, native: object) -> int:
-        if call.item:
-            return self.add(
-                call.item,
-                None,
-                status="in_progress",
-                call_id=call.id,
-                execution="client",
-                arguments={},
-            )
         item_type, field = call_form(call)
-        fields = {"status": "in_progress", "call_id": call.id, "name": call.name, field: ""}
+        item: Json = {"id": "", "type": item_type, "status": "in_progress", "call_id": call.id}
+        if call.item:
+            item |= {"type": call.item, "execution": "client", "arguments": {}}
+            return self.add("fc", item, None)
+        item["name"], item[field] = call.name, ""
         if call.namespace:
-            fields["namespace"] = call.namespace
-        return self.add(item_type, native, **fields)
+            item["namespace"] = call.namespace
+        return self.add("ctc" if call.free_form else "fc", item, native)
 
     def finish_call(self, position: int, call: ClientCall, part: ToolCall) -> Json:
         item = self.output[position]
@@ -104,21 +96,23 @@ class Draft:
         item["status"] = "completed"
         return item
 
-    def add_sectioned(self, kind: PartKind, native: object) -> int:
-        if kind is not PartKind.REASONING:
-            return self.add("message", native, status="in_progress", role="assistant", content=[])
-        position = self.add("reasoning", native, summary=[])
-        for name in ("content", "encrypted_content", "status"):
-            self.output[position].pop(name, None)
+    def add_sectioned(self, item_type: str, native: object) -> int:
+        if item_type == "message":
+            return self.add("msg", new_message(), native)
+        position = self.add("rs", {"id": "", "type": "reasoning", "summary": []}, native)
+        if self.context.is_native:
+            for name in ("content", "encrypted_content", "status"):
+                self.output[position].pop(name, None)
         return position
 
     def state_of(self, part: Part) -> Json | str | None:
-        state = carry(self.context, part)
-        is_item_end = part.kind is PartKind.REASONING and not part.continued
-        if state is None and is_item_end and (native := as_object(part.native)).get("id"):
+        if part.opaque is not None:
+            return carry(self.context, part)
+        is_item_end = part.kind is _REASONING and not part.continued
+        if is_item_end and (native := as_object(part.native)).get("id"):
             # Even without encrypted content, the id means something to its issuer alone.
             return tag(self.context, native)
-        return state
+        return None
 
     def native_item(self, native: object) -> Json:
         """A compaction or other encrypted item may return to its issuer alone."""
@@ -141,28 +135,24 @@ class Draft:
         """OpenAI wants a reasoning item back with the call after it, even one with no text."""
         return item_type == "reasoning" and self.context.is_native
 
-    def section_type(self, kind: PartKind, raw_kind: str | None) -> tuple[str, str]:
-        """A section's type, and the item's field that lists it."""
-        if kind is not PartKind.REASONING:
-            return "refusal" if kind is PartKind.REFUSAL else "output_text", "content"
-        if raw_kind == "reasoning_text" and self.context.is_native:
-            return raw_kind, "content"
+    def section_form(self, part: Part | Slot[Any]) -> SectionForm:
+        kind = part.kind
+        if kind is not _REASONING:
+            return ("refusal", "content") if kind is _REFUSAL else ("output_text", "content")
+        if part.raw_kind == "reasoning_text" and self.context.is_native:
+            return "reasoning_text", "content"
         return "summary_text", "summary"
 
-    def section(self, section_type: str, part: Part | None) -> Json:
-        text = part.text if part else ""
-        if section_type == "refusal":
-            return {"type": "refusal", "refusal": text}
-        section: Json = {"type": section_type, "text": text}
-        if section_type == "output_text":
-            own = part if self.context.is_native else None
-            section["annotations"] = own.annotations if own else []
-            section["logprobs"] = []
-            if own and own.has_logprobs:
-                if are_logprobs(entries := own.logprobs):
-                    section["logprobs"] = [_logprob(entry) for entry in entries]
-                else:
-                    self.context.lose_form(own.index, "logprobs")
+    def add_section(self, position: int, form: SectionForm, part: Part) -> Json:
+        section_type, field = form
+        section = new_section(section_type, part.text)
+        if self.context.is_native and section_type == "output_text":
+            section["annotations"] = part.annotations
+            if are_logprobs(entries := part.logprobs):
+                section["logprobs"] = [_logprob(entry) for entry in entries]
+            else:
+                self.context.lose_form(part.index, "logprobs")
+        self.output[position].setdefault(field, []).append(section)
         return section
 
     def finish_sectioned(self, position: int, part: Part, state: Json | str | None) -> Json | None:
@@ -172,11 +162,12 @@ class Draft:
             for name, value in as_object(part.native).items():
                 if value is not None and name not in _WRITTEN_FIELDS:
                     item[name] = value
-        if state is None and item["type"] == "reasoning":
-            state = unsigned_tag(self.context)
         if item["type"] == "message":
             item["status"] = "completed"
-        elif isinstance(state, str):
+            return None
+        if state is None:
+            state = unsigned_tag(self.context)
+        if isinstance(state, str):
             item["encrypted_content"] = state
         elif state is not None and state.get("id") in (item["id"], None):
             # The id and the encrypted content are one unit, and go back as they came.
@@ -189,48 +180,74 @@ class Draft:
 
     def add_state(self, state: Json | str) -> int:
         if isinstance(state, str):
-            return self.add("reasoning", None, summary=[], encrypted_content=state)
+            item = {"id": "", "type": "reasoning", "summary": [], "encrypted_content": state}
+            return self.add("rs", item, None)
         self.output.append(state | {"summary": state.get("summary") or []})
         return len(self.output) - 1
 
-    def snapshot(
-        self, status: str, usage: Usage | None = None, native: Json | None = None, echo: bool = True
-    ) -> Json:
-        context = self.context
-        response: Json = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    def response(self, outcome: Json, native: Json | None) -> Json:
+        """The whole response: its labels, the request's settings and how it ended."""
+        context, response = self.context, echo.own_copy(_BLANK_RESPONSE)
         if context.is_native and native:
-            response |= {k: v for k, v in native.items() if v is not None and k not in _OWN_FIELDS}
-        if echo and (request := context.request):
-            response |= {name: request[name] for name in _ECHOED if request.get(name) is not None}
-        return {
-            **self.head,
-            "status": status,
-            "error": None,
-            "incomplete_details": None,
-            **response,
-            **self.head,
-            "output": [] if usage is None else self._finished(),
-            "usage": None if usage is None else _usage_object(context, usage),
-        }
+            response |= {name: value for name, value in native.items() if value is not None}
+            outcome["completed_at"] = native.get("completed_at")
+        if request := context.request:
+            response |= echo.settings(request) | echo.prompt(request)
+        response |= new_head(*self.labels)
+        response |= outcome
+        return response
 
-    def _finished(self) -> list[Json]:
-        if not self.unfinished:
-            return self.output
-        return [
-            item for position, item in enumerate(self.output) if position not in self.unfinished
-        ]
+    def outcome(self, status: str, usage: Usage) -> Json:
+        output = self.output
+        if self.unfinished:
+            output = [item for at, item in enumerate(output) if at not in self.unfinished]
+        return new_outcome(status, output, _usage_object(self.context, usage))
 
-    def final(self, stop: StopReason, raw: str | None, usage: Usage, native: Json | None) -> Json:
+    def final_outcome(self, stop: StopReason, raw: str | None, usage: Usage) -> Json:
         if stop not in _INCOMPLETE:
-            return self.snapshot("completed", usage, native)
+            return self.outcome("completed", usage)
         reason = _INCOMPLETE[stop]
         if self.context.is_native and raw in _OTHER_LIMITS:
             reason = raw
         elif self.context.is_native and stop is StopReason.LENGTH and raw not in _TOKEN_LIMITS:
             self.context.lose("stop_reason", "stop_reason", "it is shown as a token limit")
-        response = self.snapshot("incomplete", usage, native)
-        response["incomplete_details"] = {"reason": reason}
-        return response
+        return self.outcome("incomplete", usage) | {"incomplete_details": {"reason": reason}}
+
+
+def new_head(reply_id: str, created: object, model: str) -> Json:
+    return {"id": reply_id, "object": "response", "created_at": created, "model": model}
+
+
+def new_outcome(status: str, output: object, usage: object) -> Json:
+    """The fields of a response that change as it is written."""
+    return {
+        "status": status,
+        "completed_at": None,  # no other protocol tells it, and a recording may be years old
+        "error": None,
+        "incomplete_details": None,
+        "output": output,
+        "usage": usage,
+    }
+
+
+# Copying a dict that has every key is several times cheaper than growing one.
+_BLANK_RESPONSE = new_head("", 0, "") | new_outcome("", None, None) | echo.SETTINGS | echo.PROMPT
+
+
+def new_message() -> Json:
+    return {
+        "id": "",
+        "type": "message",
+        "status": "in_progress",
+        "role": "assistant",
+        "content": [],
+    }
+
+
+def new_section(section_type: str, text: str) -> Json:
+    if section_type == "output_text":
+        return {"type": section_type, "text": text, "annotations": [], "logprobs": []}
+    return {"type": section_type, "refusal" if section_type == "refusal" else "text": text}
 
 
 _OTHER_LIMITS = ("max_messages", "steered", "reasoning_deadline_exceeded")
@@ -263,67 +280,65 @@ def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
 
 
 def item_type_of(kind: PartKind) -> str:
-    return "reasoning" if kind is PartKind.REASONING else "message"
+    return "reasoning" if kind is _REASONING else "message"
 
 
 def is_item(kind: PartKind, raw_kind: str | None) -> bool:
     """Whether a native or audio part of a Responses stream can stand in `output`."""
-    return kind is PartKind.NATIVE and raw_kind != "content_part"
+    return kind is _NATIVE and raw_kind != "content_part"
 
 
 def _usage_object(context: ReplyContext, usage: Usage) -> Json | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    own = usage.native if context.is_native and usage.native else {}
     input_tokens, output_tokens = context.required_counts(usage)
-    return own | {
+    counts = {
         "input_tokens": input_tokens,
-        "input_tokens_details": as_object(own.get("input_tokens_details"))
-        | {
+        "input_tokens_details": {
             "cached_tokens": usage.cache_read_tokens or 0,
             "cache_write_tokens": usage.cache_write_tokens or 0,
         },
         "output_tokens": output_tokens,
-        "output_tokens_details": as_object(own.get("output_tokens_details"))
-        | {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
         "total_tokens": input_tokens + output_tokens,
     }
+    return with_own_counts(usage.native, counts) if context.is_native and usage.native else counts
 
 
 def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
     """The whole response."""
-    draft = Draft(context, result.id, result.model, result.created)
+    draft = Draft(context, result)
     for part in parts:
-        state = None
+        kind, state = part.kind, None
         if isinstance(part, ToolCall):
             call = client_call(context, part)
             draft.finish_call(draft.add_call(call, part.native), call, part)
-            state = carry(context, part, call.id)
-        elif part.kind is not PartKind.NATIVE and part.kind is not PartKind.AUDIO:
+            state = part.opaque and carry(context, part, call.id)
+        elif kind is not _NATIVE and kind is not _AUDIO:
             state = _add_section(draft, part)
-        elif is_item(part.kind, part.raw_kind):
+        elif is_item(kind, part.raw_kind):
             draft.output.append(draft.native_item(part.native))
         else:
-            lose_part(context, part.index, part.kind, part.raw_kind)
+            lose_part(context, part.index, kind, part.raw_kind)
         if state:
             draft.add_state(state)
-    return draft.final(stops[0], result.raw_stop_reason, result.usage, result.native)
+    outcome = draft.final_outcome(stops[0], result.raw_stop_reason, result.usage)
+    return draft.response(outcome, result.native)
 
 
 def _add_section(draft: Draft, part: Part) -> Json | str | None:
     item_type, state = item_type_of(part.kind), draft.state_of(part)
     position = draft.continued.pop(item_type, None)
-    if position is None:
+    if position is None and state:
         position = draft.earlier_item(part)
     if position is None:
         if not (part.size or draft.shows_empty(item_type)):
             return state
-        position = draft.add_sectioned(part.kind, part.native)
+        position = draft.add_sectioned(item_type, part.native)
     if part.size:
-        section_type, field = draft.section_type(part.kind, part.raw_kind)
-        draft.output[position].setdefault(field, []).append(draft.section(section_type, part))
+        draft.add_section(position, draft.section_form(part), part)
     if part.continued:
         draft.continued[item_type] = position
         return None
