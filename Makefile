@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo test lint bench sanitize fuzz interop arm package clean
+.PHONY: demo test lint bench sanitize fuzz interop llama arm package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -47,6 +47,9 @@ fuzz: $(DEV)
 
 interop: $(DEV)
 	tests/interop/run.sh $(BIN)/python
+
+llama: $(DEV)
+	LLAMA_SERVER="$(LLAMA_SERVER)" LLAMA_MODEL="$(LLAMA_MODEL)" $(BIN)/python -m pytest tests/interop/real_llama.py
 
 arm: $(DEV)
 	scripts/arm.sh $(BIN)/python

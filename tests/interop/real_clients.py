@@ -5,89 +5,18 @@ gateway and at the upstream.
 """
 
 import json
-import os
-import shutil
-import socket
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.gateway.harness import Command, calls, model, says, wait_for
+from tests.interop.agents import CLIENT_KEY, COMMAND, OUTPUT, claude, codex
 from tests.loopback import Loopback, Pause, Reply
 from tests.support import PROTOCOLS, frames
 
-BIN = Path(__file__).parent.resolve() / "node_modules" / ".bin"
-# The output differs from the command, so only a real run can put it in the second request.
-COMMAND, OUTPUT = "echo ran-'the'-tool", b"ran-the-tool"
 ANSWER = ("All ", "done ", "✓")
+# Codex then offers OpenAI's own web search, which the manual turns off.
+UNKNOWN_MODEL = ("-m", "my-model", "-c", "web_search=cached")
 SIGNATURE = "b3BhcXVlIHN0YXRl"
-
-CODEX_CONFIG = """\
-model_provider = "mock"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features = {plugins=false, apps=false, daemon_auto_start=false, unbounded_connection_retries=false}
-[model_providers.mock]
-name = "mock"
-base_url = "URL/v1"
-env_key = "MOCK_KEY"
-wire_api = "responses"
-request_max_retries = 0
-stream_max_retries = 0
-"""
-
-
-@pytest.fixture(autouse=True)
-def only_loopback():
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        pytest.fail("the clients run only in a namespace without a network: use `make interop`")
-
-
-@pytest.fixture
-def home(tmp_path):
-    (tmp_path / "home").mkdir()
-    return tmp_path / "home"
-
-
-def run(home, program, *arguments, **variables):
-    path = os.pathsep.join([str(Path(shutil.which("node")).parent), "/usr/bin", "/bin"])
-    return subprocess.run(
-        [BIN / program, *arguments],
-        cwd=home,
-        env={"PATH": path, "HOME": str(home), **variables},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-
-
-def claude(home, url):
-    """The finished process, and the final answer if the turn succeeded."""
-    done = run(
-        home,
-        *("claude", "-p", "say hi", "--output-format", "json"),
-        *("--permission-mode", "dontAsk", "--allowedTools", "Bash(echo *)"),
-        ANTHROPIC_API_KEY="dummy",
-        ANTHROPIC_BASE_URL=url,
-        DISABLE_AUTOUPDATER="1",
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-        CLAUDE_CODE_MAX_RETRIES="0",
-    )
-    report = json.loads(done.stdout)
-    return done, None if report["is_error"] else report["result"]
-
-
-def codex(home, url, *options):
-    (home / ".codex").mkdir()
-    (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.replace("URL", url))
-    flags = ("--strict-config", "--skip-git-repo-check", "--json", *options)
-    done = run(home, "codex", "exec", *flags, "say hi", MOCK_KEY="dummy")
-    events = [json.loads(line) for line in done.stdout.splitlines()]
-    said = [e["item"]["text"] for e in events if e.get("item", {}).get("type") == "agent_message"]
-    return done, said[-1] if said and events[-1]["type"] == "turn.completed" else None
 
 
 def codex_call(upstream, known_model):
@@ -128,7 +57,7 @@ def check_loop(gateway, server, done, answer):
     assert OUTPUT not in first.body
     assert OUTPUT in second.body
     assert SIGNATURE.encode() in second.body
-    assert "dummy" not in str(second.headers)
+    assert CLIENT_KEY not in str(second.headers)
 
 
 def routes(own):
@@ -146,7 +75,7 @@ def test_claude_code_completes_a_tool_loop(upstream, copies, tmp_path, home):
     check_loop(gateway, server, *outcome)
 
 
-@pytest.mark.parametrize("options", [(), ("-m", "my-model")], ids=["default", "unknown"])
+@pytest.mark.parametrize("options", [(), UNKNOWN_MODEL], ids=["default", "unknown"])
 @pytest.mark.parametrize(("upstream", "copies"), routes("responses"))
 def test_codex_completes_a_tool_loop(upstream, copies, options, tmp_path, home):
     # For a model that it does not know, Codex offers OpenAI's own web search.
@@ -171,7 +100,7 @@ def test_heartbeats_do_not_disturb_the_clients(client, upstream, tmp_path, home)
 
 def test_codex_shows_how_to_allow_its_web_search(tmp_path, home):
     with Loopback(Reply()) as server, serve(tmp_path, server, "chat") as gateway:
-        done, answer = codex(home, gateway.url, "-m", "my-model")
+        done, answer = codex(home, gateway.url, *UNKNOWN_MODEL)
     assert answer is None
     assert "--allow hosted_tool" in done.stdout
     assert not server.requests
@@ -189,7 +118,7 @@ def test_a_cut_call_fails_the_turn_and_never_runs(client, upstream, tmp_path, ho
         if client == "claude":
             done, answer = claude(home, gateway.url)
         else:
-            done, answer = codex(home, gateway.url, "-m", "my-model")
+            done, answer = codex(home, gateway.url, *UNKNOWN_MODEL)
         wait_for(lambda: len(gateway.records) == len(server.requests) > 0)
     assert (done.returncode, answer) == (1, None)
     assert "completed" not in [record["state"] for record in gateway.records]

@@ -11,4 +11,4 @@ npm install --prefix "$here" --no-package-lock --no-audit --no-fund --loglevel=e
 isolate=(unshare --net)
 [ "$(id -u)" = 0 ] || isolate+=(--map-root-user)
 exec "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
-  "$python" -m pytest "$here/real_clients.py" "$@"
+  "$python" -m pytest -n 2 "$here/real_clients.py" "$here/strict_servers.py" "$@"

@@ -99,7 +99,9 @@ def _question(rng, protocol):
 
 
 def _tool_step(rng, protocol, number):
-    form = rng.choice(IDS).replace(".read:", "_" if protocol == "messages" else ".read:")
+    form = rng.choice(IDS)
+    if protocol == "messages":
+        form = form.replace(".read:", "_")
     ids = [form.format(number + offset) for offset in range(rng.randint(1, 2))]
     outputs = ["rain", "", [b.text(protocol, "rain"), b.text(protocol, "wind")]]
     outputs += [[b.IMAGE[protocol]]] * (protocol != "chat" and rng.random() < 0.4)

@@ -12,6 +12,7 @@ from tests.servers.rules import IGNORED, Rule, Server
 from tests.servers.self_hosted_rules import only_new_limit
 
 UNREADABLE = "Failed to deserialize the JSON body into the target type: "
+UNKNOWN_PART = UNREADABLE + "messages[{index}]: unknown variant `{type}`, expected `text`"
 
 
 def deepseek_thinks(body):
@@ -47,10 +48,7 @@ DEEPSEEK = Server(
             "This response_format type is unavailable now",
         ),
         # Reported, for the rest.
-        Rule(
-            r.parts_outside("text"),
-            UNREADABLE + "messages[{index}]: unknown variant `{type}`, expected `text`",
-        ),
+        Rule(r.parts_outside("text image_url"), UNKNOWN_PART),
         Rule(
             r.other_tool_types,
             UNREADABLE + "tools[{index}].type: unknown variant `{type}`, expected `function`",
@@ -68,7 +66,9 @@ DEEPSEEK = Server(
             IGNORED,
         ),
     ),
-    base_path="",
+    # Reported. Some of its models take images, and this one does not.
+    (Rule(r.images, UNKNOWN_PART),),
+    "",
 )
 
 
@@ -249,13 +249,14 @@ GEMINI = Server(
             "Function call is missing a thought_signature in functionCall parts. This is required "
             "for tools to work correctly.",
         ),
+        # The documentation has only functions here. The wording is not known.
+        Rule(r.other_tool_types, "Request contains an invalid argument."),
         # Reported, for the rest.
         Rule(
             r.value_outside("reasoning_effort", "none minimal low medium high"),
             "Invalid reasoning_effort: {value}. Valid values are: high, low, medium, minimal, none",
         ),
         Rule(r.parts_outside("text image_url input_audio"), "Invalid content part type: {type}"),
-        Rule(r.other_tool_types, "Invalid tool type: {type}"),
         Rule(
             r.unanswered_calls,
             "Please ensure that the number of function response parts is equal to the number of "

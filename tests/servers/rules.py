@@ -1,8 +1,9 @@
 """What a mock server is made of, and the checks that several servers share.
 
 A check takes a request body and yields a dict for each place that breaks it. The dict fills in the
-rule's message, which is the real server's wording. Nothing here comes from deltawire's profiles:
-the mocks are the independent check on them.
+rule's message, which is the real server's wording. Where a rule cites no link, recording or source
+file, that wording may be from memory, and errors of schema validation are shortened. Nothing here
+comes from deltawire's profiles: the mocks are the independent check on them.
 """
 
 import base64

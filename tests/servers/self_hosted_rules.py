@@ -47,10 +47,11 @@ VLLM = Server(
             ),
             "Cannot set both `continue_final_message` and `add_generation_prompt` to True.",
         ),
-        # vllm/entrypoints/chat_utils.py, from memory.
+        # Reported, with this status, for PDF files.
         Rule(
             r.parts_outside("text image_url input_audio audio_url video_url", "text image_url"),
             "Unknown part type: {type}",
+            501,
         ),
     ),
     # github.com/vllm-project/vllm/issues/20409, in the newer wording. Its count of the prompt is
