@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from deltawire._engine.filters.base import Filter
     from deltawire._engine.filters.pipeline import Pipeline
 
+_COMPLETED = State.COMPLETED  # looking a member up on its enum costs as much as a call
 _STATUSES = {
     ErrorKind.RATE_LIMIT: 429,
     ErrorKind.OVERLOADED: 503,
@@ -112,6 +113,8 @@ class Translator(TranslatingEngine):
     @property
     def losses(self) -> list[Loss]:
         """All that the client has not been shown so far."""
+        if self._encoder._ending and self._pipeline is None:
+            return self._encoder.losses  # which spares building a result
         result = self.result
         return self._encoder._context.all_losses(result.losses, result.native, result.usage)
 
@@ -167,7 +170,7 @@ def write_response(
         from deltawire._engine.filters.joints import filter_result
 
         result = filter_result(result, filters, context)
-    if result.state is State.COMPLETED:
+    if result.state is _COMPLETED:
         if not result.text_kept:
             raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
