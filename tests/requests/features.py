@@ -127,8 +127,8 @@ EXAMPLES = {
         messages={"output_config": {"format": {"type": "json_schema", "schema": b.SCHEMA}}},
     ),
     "json_object": fields(
-        chat={"response_format": {"type": "json_object"}},
-        responses={"text": {"format": {"type": "json_object"}}},
+        chat={"response_format": {"type": "json_object"}, "messages": [b.user("JSON")]},
+        responses={"text": {"format": {"type": "json_object"}}, "input": "JSON"},
     ),
     "token_limit": same({}, PROTOCOLS),
     "temperature": same({"temperature": 0.5}, PROTOCOLS),

@@ -147,10 +147,11 @@ def test_a_later_instruction_is_never_hoisted(source, target):
 
 
 @b.each_direction
-def test_a_later_instruction_is_refused_or_degraded_in_place(source, target):
+def test_a_later_instruction_is_degraded_in_place_and_reported(source, target):
     body, profile = b.request(source, *LATER), Profile(mid_conversation_system=False)
-    assert b.refusal(body, source, target, profile=profile).codes == ["instruction_role"]
-    written = b.convert(body, source, target, profile=profile, allow=["instruction_role"]).body
+    conversion = b.convert(body, source, target, profile=profile)
+    assert "instruction_role" in b.codes(conversion)
+    written = conversion.body
     before_answer = b.turns(written)[:-2]
     assert {message["role"] for message in before_answer} == {"user"}
     assert "<system>\\nBe brief.\\n</system>" in str(before_answer[-1])

@@ -32,11 +32,11 @@ def test_an_unpaired_call_is_refused_by_id_or_given_an_error(source, target):
 
 
 @b.each_direction
-def test_an_unpaired_or_second_result_is_refused_by_id(source, target):
-    items = b.call(source), b.result(source), b.result(source), b.result(source, "stray")
+def test_an_unpaired_result_is_refused_by_id(source, target):
+    items = b.call(source), b.result(source), b.result(source, "stray")
     error = b.refusal(b.request(source, *items), source, target)
-    assert [cause.code for cause in error.causes] == ["unpaired_result"] * 2
-    assert '"c1"' in str(error) and '"stray"' in str(error)
+    assert [cause.code for cause in error.causes] == ["unpaired_result"]
+    assert "never sees that result" in str(error) and '"stray"' in str(error)
     written = b.convert(b.request(source, *items), source, target, allow=error.codes).body
     assert b.results(written) == [("c1", "rain")]
 

@@ -178,7 +178,11 @@ def test_a_stated_budget_is_checked_against_the_limit():
     written = b.convert(low, "chat", "messages", profile=profile, strict=True).body
     assert written["thinking"] == {"type": "enabled", "budget_tokens": 2048}
     assert "output_config" not in written
-    assert b.refusal(high, "chat", "messages", profile=profile).codes == ["thinking_budget"]
+    lowered = b.convert(high, "chat", "messages", profile=profile)
+    assert lowered.body["thinking"]["budget_tokens"] == 2048
+    assert b.losses(lowered) == [("reasoning_setting", "reasoning_effort")]
+    stated = b.request("chat", reasoning={"max_tokens": 4096})
+    assert b.refusal(stated, "chat", "messages", profile=profile).codes == ["thinking_budget"]
 
 
 @pytest.mark.parametrize("target", PROTOCOLS)

@@ -245,7 +245,7 @@ def test_legacy_functions_need_allowing():
 def test_schemas_lose_only_what_the_profile_rejects():
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "anyOf": [{"properties": {"format": {"type": "string", "format": "uri"}}}, {"$ref": "#/x"}],
+        "items": [{"properties": {"format": {"type": "string", "format": "uri"}}}, {"$ref": "#/x"}],
     }
     body = b.request("messages", tools=[b.tool("messages", schema=schema)])
     kept = b.convert(body, "messages", "responses", strict=True).body["tools"][0]["parameters"]
@@ -253,10 +253,10 @@ def test_schemas_lose_only_what_the_profile_rejects():
     profile = {"rejected_keywords": ["$schema", "format"]}
     conversion = b.convert(body, "messages", "responses", profile=profile)
     cut = conversion.body["tools"][0]["parameters"]
-    assert cut["anyOf"][0] == {"properties": {"format": {"type": "string"}}}
+    assert cut["items"][0] == {"properties": {"format": {"type": "string"}}}
     assert [loss.path for loss in conversion.losses] == [
         'tools[0].input_schema["$schema"]',
-        "tools[0].input_schema.anyOf[0].properties.format.format",
+        "tools[0].input_schema.items[0].properties.format.format",
     ]
 
 

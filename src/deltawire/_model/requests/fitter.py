@@ -32,6 +32,7 @@ _BINDING: dict[str, LossCode] = {
     "output": "schema_not_enforced",
     "stop": "stop_sequences",
     "handle": "state_handle",
+    "hosted_tool": "hosted_tool",
     "choices": "multiple_choices",
 }
 # Without these the reply may hold more than was asked for, but it answers the same question.
@@ -71,6 +72,7 @@ class RequestFitter:
             self.fit_reasoning()
             self._fit_sampling()
             self._fit_schemas()
+            self._fit_tools()
         if self.profile.tool_choice != "allowed_tools":
             self._fit_choice()
         self.fit_limit()
@@ -116,7 +118,7 @@ class RequestFitter:
             part = self.unmarked(part, path)
         if part.get("type") not in self.media_types:
             return part
-        if profile.images and profile.image_urls and profile.files:
+        if profile.images and profile.image_urls and profile.files and profile.audio:
             return part
         read: list[str | Media] = []
         self._reader(LossReport()).part(part, path, read)
@@ -223,6 +225,22 @@ class RequestFitter:
             self.body |= fitted(self.body, (), field)
         if "tools" in self.body:
             self.body["tools"] = self.each(self.body["tools"], "tools", fitted)
+
+    def _fit_tools(self) -> None:
+        """A hosted tool that the server lacks may go, unless it is the only or the forced one."""
+        tools, rejected = self.body.get("tools"), self.profile.rejected_tools
+        if not rejected or not isinstance(tools, list):
+            return
+        lost = {
+            i: t for i, t in enumerate(tools) if isinstance(t, dict) and t.get("type") in rejected
+        }
+        for index in lost:
+            self.report.mend(("tools", index), "hosted_tool", "the server has no such tool")
+        forced = self.get("tool_choice.name") or self.get("tool_choice.type")
+        is_forced = forced and any(forced in (t.get("name"), t["type"]) for t in lost.values())
+        if lost and (len(lost) == len(tools) or is_forced):
+            self.report.indispensable = {f"tools[{index}]" for index in lost}
+        self.body["tools"] = [tool for index, tool in enumerate(tools) if index not in lost]
 
     def _fit_choice(self) -> None:
         """Where a choice cannot name tools, offering only those tools asks the same."""

@@ -55,6 +55,8 @@ def stand_in(media: Media, profile: Profile, report: LossReport) -> str | None:
         if (text := as_text(media, report)) is not None:
             return text
         lacked = "files"
+    elif media.kind == "audio" and not profile.audio:
+        lacked = "audio"
     elif media.kind != "image":
         return None
     elif not profile.images:

@@ -49,6 +49,11 @@ class Profile:
     images: bool = True
     image_urls: bool = True
     files: bool = True
+    file_part: str | None = None
+    audio: bool = True
+    result_media: bool = True
+    thinking_parts: bool = True
+    json_schema: bool = True
     drop_attribution: bool = False
     drop_web_search: bool = False
     prefill_field: str | None = None
@@ -76,6 +81,7 @@ class Profile:
     rejected_fields: Sequence[str] = ()
     renamed_fields: Mapping[str, str] = field(default_factory=dict)
     extra_fields: Mapping[str, Any] = field(default_factory=dict)
+    rejected_tools: Sequence[str] = ()
     rejected_keywords: Sequence[str] = ()
     protocols: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
@@ -177,6 +183,7 @@ def _is_json(value: Any) -> bool:
 
 
 _RULES = {
+    "file_part": one_of("file", "document_url", "image_url"),
     "prefill_field": one_of("prefix", "continue_final_message"),
     "max_tokens_field": one_of("max_completion_tokens", "max_tokens"),
     "sampling": list_of(one_of(*SAMPLING_FIELDS), ", ".join(SAMPLING_FIELDS)),
@@ -197,7 +204,9 @@ _RULES = {
     **dict.fromkeys(
         ("max_output_tokens", "default_max_tokens", "max_tools", "id_min_length"), at_least(1)
     ),
-    **dict.fromkeys(("ignored_fields", "rejected_fields", "rejected_keywords"), TEXTS),
+    **dict.fromkeys(
+        ("ignored_fields", "rejected_fields", "rejected_tools", "rejected_keywords"), TEXTS
+    ),
     **dict.fromkeys(
         ("extra_fields", "unsigned_call_fields"), _table_of(Rule("", _is_json), "JSON values")
     ),

@@ -54,6 +54,16 @@ def _openai_root(path: str) -> dict[str, str]:
 
 _HINTS = ("prompt_cache_retention", "safety_identifier", "service_tier")
 _CHAT_HINTS = (*_HINTS, "metadata", "store", "verbosity")
+# Other servers' extensions, as their recorded requests show them. A closed list of a vendor's own
+# fields would instead drop each new one that it adds.
+_EXTENSIONS = (
+    *("chat_template_args", "chat_template_kwargs", "enable_thinking", "cache_prompt"),
+    *("provider", "usage", "reasoning", "thinking"),
+)
+_NOT_IN_SDK = (
+    *(*_EXTENSIONS, "web_search_options"),
+    *("messages.annotations", "messages.audio", "messages.refusal", "messages.reasoning_details"),
+)
 _THREE_EFFORTS = ("low", "medium", "high")
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
@@ -74,6 +84,14 @@ _NOT_A_VENDOR = (
         tool_choice="named",
         freeform_tools=False,
         cache_field="none",
+    ),
+    _chat(
+        "Mistral's `thinking` and `document_url` parts and Xiaomi's `web_search` tool are in no "
+        "other server's request types, and few take media in a tool message",
+        thinking_parts=False,
+        file_part="file",
+        result_media=False,
+        rejected_tools=("web_search",),
     ),
     _messages(
         "Not every Messages server takes a top-level `cache_control`, and only some Claude models "
@@ -100,6 +118,21 @@ _OPENAI = (
         "types/chat/completion_create_params.py",
         max_tokens_field="max_completion_tokens",
     ),
+    _chat(
+        "The same file's fields, parts and roles. An unknown parameter gets 400",
+        thinking_parts=False,
+        file_part="file",
+        result_media=False,
+        rejected_fields=_EXTENSIONS,
+    ),
+)
+_ANTHROPIC = (
+    _messages(
+        "A thinking block needs its signature, and the version is a header: the anthropic SDK, "
+        "types/thinking_block_param.py, types/message_create_params.py",
+        reasoning_replay=False,
+        rejected_fields=("anthropic_version",),
+    ),
 )
 _VLLM = "github.com/vllm-project/vllm, vllm/entrypoints/openai/chat_completion/protocol.py"
 _SGLANG = "github.com/sgl-project/sglang, python/sglang/srt/entrypoints/openai/protocol.py"
@@ -116,10 +149,10 @@ _OPEN_ENGINE: dict[str, Any] = {
 
 SERVERS = {
     "openai": Server(_OPENAI, ("api.openai.com", ".api.openai.com")),
-    "anthropic": Server((), ("api.anthropic.com",)),
+    "anthropic": Server(_ANTHROPIC, ("api.anthropic.com",)),
     # The roots: learn.microsoft.com/en-us/azure/foundry/openai/api-version-lifecycle
     "azure": Server(
-        _OPENAI,
+        (*_OPENAI, *_ANTHROPIC),
         (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"),
         _openai_root("/openai/v1") | {"messages": "/anthropic/v1"},
     ),
@@ -186,8 +219,11 @@ SERVERS = {
                 max_tokens_field="max_tokens",
                 text_parts=False,
                 files=False,
+                images=False,
+                audio=False,
                 ignored_fields=("parallel_tool_calls",),
             ),
+            _chat("api-docs.deepseek.com/guides/json_mode", json_schema=False),
             _chat(
                 "api-docs.deepseek.com/guides/thinking_mode; a forced call needs thinking off: "
                 "github.com/deepseek-ai/DeepSeek-V3/issues/1376",
@@ -206,12 +242,14 @@ SERVERS = {
                 "github.com/editor-code-assistant/eca/issues/315",
                 max_tokens_field="max_tokens",
                 developer_role=False,
-                files=False,
+                file_part="document_url",
+                thinking_parts=True,
+                result_media=True,
                 sampling=_SAMPLING,
                 efforts=("none", "minimal", *_THREE_EFFORTS, "xhigh"),
                 prefill_field="prefix",
                 renamed_fields={"seed": "random_seed"},
-                rejected_fields=(*_HINTS, "store", "user", "verbosity"),
+                rejected_fields=(*_HINTS, *_NOT_IN_SDK, "store", "user", "verbosity"),
             ),
             _chat("github.com/charmbracelet/crush/issues/1590", reasoning_replay=False),
             _chat(
@@ -235,7 +273,8 @@ SERVERS = {
                 sampling=("temperature", "top_p", "seed"),
                 efforts=_THREE_EFFORTS,
                 reasoning_field="reasoning",
-                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key"),
+                audio=False,
+                rejected_fields=(*_CHAT_HINTS, *_NOT_IN_SDK, "prompt_cache_key", "messages.prefix"),
             ),
         ),
         ("api.groq.com",),
@@ -248,7 +287,12 @@ SERVERS = {
                 "An unknown field gets 400: github.com/liliMozi/openhanako/issues/2494, "
                 "/issues/394, github.com/MinLL/SkyrimNet-GamePlugin/issues/77",
                 sampling=("temperature", "top_p"),
-                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key"),
+                rejected_fields=(
+                    *_CHAT_HINTS,
+                    *_EXTENSIONS,
+                    "prompt_cache_key",
+                    "web_search_options",
+                ),
             ),
             _chat(
                 "Gemini has one system instruction, and these levels: "
@@ -256,6 +300,10 @@ SERVERS = {
                 developer_role=False,
                 mid_conversation_system=False,
                 efforts=("none", "minimal", *_THREE_EFFORTS),
+            ),
+            _chat(
+                "Reported: it refuses a `file` part, and reads a PDF as an image",
+                file_part="image_url",
             ),
             _chat(
                 "A replayed call needs a signature: github.com/openai/openai-agents-python/issues/"
@@ -277,6 +325,7 @@ SERVERS = {
                 "openrouter.ai/docs/use-cases/reasoning-tokens",
                 reasoning_field="reasoning",
                 thinking_field="reasoning",
+                result_media=True,
             ),
             _chat(
                 "openrouter.ai/docs/client-sdks/typescript/models/anthropiccachecontroldirective",

@@ -3,31 +3,89 @@
 from copy import deepcopy
 from typing import Any
 
-from deltawire._model.requests.neutral import Json, Path
+from deltawire._core import dumps
+from deltawire._model.requests.media import marker
+from deltawire._model.requests.neutral import Json, Media, Path
+from deltawire._protocols.chat.request_writer import as_file_part, attach
 from deltawire._protocols.common.openai_fitter import OpenAIFitter
 
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_NO_FILE = {"type": "text", "text": marker(Media("file"))}
 AFTER_RESULTS = "[tool results received]"
 
 
 class ChatFitter(OpenAIFitter):
-    media_types = ("image_url", "file")
+    media_types = ("image_url", "file", "document_url", "input_audio")
     effort_field = "reasoning_effort"
     schema_fields = ("response_format.json_schema.schema",)
     tool_schema_field = "function.parameters"
 
     def fit_history(self) -> None:
+        self._moved: list[Json] = []  # the media of the current run of results
+        self._attachments: dict[int, tuple[Json, list[Json]]] = {}  # each run's last, and media
         messages = self.each(self.body.get("messages"), "messages", self._message)
         if isinstance(messages, list):
-            self.body["messages"] = self.with_instructions_fitted(messages, "messages")
+            messages = self.with_instructions_fitted(messages, "messages")
+            self.body["messages"] = self._with_attachments(messages)
+
+    def _with_attachments(self, messages: list[Any]) -> list[Any]:
+        """Put the media that was taken from a run of results into a user message after it."""
+        after = {id(result): moved for result, moved in self._attachments.values()}
+        placed: list[Any] = []
+        for message in messages:
+            placed.append(message)
+            if id(message) in after:
+                placed.append({"role": "user", "content": after[id(message)]})
+        return placed
+
+    def part(self, part: Json, path: Path) -> Json:
+        part, form = super().part(part, path), self.profile.file_part
+        if part.get("type") == "file" and isinstance(file := part.get("file"), dict):
+            if file.get("file_id") and not file.get("file_data") and form not in (None, "file"):
+                self.report.note(path, "file_id", "the file is stored with another vendor")
+                return _NO_FILE.copy()
+            return as_file_part(file, self.profile) or part
+        if part.get("type") != "document_url" or form in (None, "document_url"):
+            return part
+        url = str(part.get("document_url"))
+        file = {"filename": part.get("document_name") or "document.pdf", "file_data": url}
+        if form == "file" and not url.startswith("data:"):
+            self.report.note(path, "media", "the target takes no file by URL")
+            return _NO_FILE.copy()
+        return as_file_part(file, self.profile) or {"type": "file", "file": file}
+
+    def _parts(self, message: Json, path: Path) -> str | list[Any]:
+        profile, parts = self.profile, []
+        for index, part in enumerate(self.each(message["content"], path, self.part)):
+            kind = part.get("type") if isinstance(part, dict) else None
+            if kind == "thinking" and not profile.thinking_parts:
+                self.report.note((path, index), "reasoning_dropped", "the server has no such part")
+                continue
+            if (
+                kind in self.media_types
+                and message.get("role") == "tool"
+                and not profile.result_media
+            ):
+                self.report.note((path, index), "media_moved", "a tool message holds only text")
+                part = {"type": "text", "text": attach(part, "attachment", self._moved)}
+            parts.append(part)
+        if not parts or (not profile.text_parts and all(map(_is_text, parts))):
+            return self.text_of(parts, path)
+        return parts
 
     def _message(self, message: Json, path: Path) -> Json:
         message = self.with_id(self.unmarked(message, path), "tool_call_id", path).copy()
+        if message.get("role") != "tool":
+            self._moved = []
         if isinstance(message.get("content"), list):
-            message["content"] = parts = self.each(message["content"], (path, "content"), self.part)
-            if not self.profile.text_parts and all(map(_is_text, parts)):
-                message["content"] = self.text_of(parts, (path, "content"))
+            message["content"] = self._parts(message, (path, "content"))
+        if self._moved:
+            self._attachments[id(self._moved)] = (message, self._moved)
+        for field in self.profile.rejected_fields:
+            key = field.removeprefix("messages.")
+            if key != field and message.pop(key, None):
+                self.report.note((path, key), "hint_dropped", f"the server rejects {field}")
         if calls := message.get("tool_calls"):
             message["tool_calls"] = self.each(
                 calls, (path, "tool_calls"), lambda call, at: self.with_id(call, "id", at)
@@ -70,12 +128,26 @@ class ChatFitter(OpenAIFitter):
             self._switch_thinking()
         if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
             return
+        if not profile.json_schema and self.get("response_format.type") == "json_schema":
+            self.body["messages"] = messages = self._with_schema_described(messages)
         if profile.unsigned_call_fields:
             self.body["messages"] = messages = [self._signed(message) for message in messages]
         if not profile.user_after_tool:
             self.body["messages"] = messages = self._bridged(messages)
         if profile.prefill_field and messages and messages[-1].get("role") == "assistant":
             self._prefill(messages)
+
+    def _with_schema_described(self, messages: list[Json]) -> list[Json]:
+        self.note(
+            "response_format", "schema_not_enforced", "JSON mode, with the schema in the prompt"
+        )
+        schema = dumps(self.get(self.schema_fields[0]) or {}).decode()
+        text = f"Answer in JSON that matches this schema: {schema}"
+        self.body["response_format"] = {"type": "json_object"}
+        if not messages or messages[0].get("role") != "system":
+            return [{"role": "system", "content": text}, *messages]
+        prompt = self.text_of(messages[0].get("content"), ("messages", 0, "content"))
+        return [messages[0] | {"content": f"{prompt}\n\n{text}"}, *messages[1:]]
 
     def _switch_thinking(self) -> None:
         """Thinking is on until it is switched off, and rules out a forced call."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from deltawire._model.requests.history import Turn
-from deltawire._model.requests.media import as_text, stand_in
+from deltawire._model.requests.media import as_text, marker, stand_in
 from deltawire._model.requests.neutral import (
     Call,
     Content,
@@ -42,6 +42,7 @@ class ChatWriter(OpenAIWriter):
         "reasoning_effort": "effort",
         "response_format": "output",
         "stream_options": "stream",
+        "web_search_options": "hosted_tool",
     }
 
     @staticmethod
@@ -189,14 +190,11 @@ class ChatWriter(OpenAIWriter):
             messages.append({"role": "user", "content": attachments})
 
     def _attach(self, media: Media, attachments: list[Json]) -> str:
-        """Move media to the user message after the results, and give the marker left behind."""
         part = self._media(media)
         if isinstance(part, str):
             return part
         self.report.note(media.path, "media_moved", "a tool message holds only text")
-        label = f"{media.kind} {len(attachments) // 2 + 1}"
-        attachments += [_text(f"[{label}, from the tool results above]"), part]
-        return f"[{label} follows in the next user message]"
+        return attach(part, media.kind, attachments)
 
     def _content(self, content: Content, path: Path = ()) -> str | list[Json]:
         if self.breakpoints.asked and (blocks := self.marked_parts(content, path)):
@@ -226,13 +224,36 @@ class ChatWriter(OpenAIWriter):
                 return self.nest("image_url", {"url": url} | detail)
             return self.omitted(media, "the target takes no image by file id")
         if media.kind == "file":
+            if media.file_id and self.profile.file_part not in (None, "file"):
+                self.report.note(media.path, "file_id", "the file is stored with another vendor")
+                return marker(media)
             if file := self.inline_file(media):
-                return self.nest("file", file)
+                return as_file_part(file, self.profile) or self.nest("file", file)
+            if media.url and (linked := as_file_part({"file_data": media.url}, self.profile)):
+                return linked
             return self.omitted(media, "the target takes no file by URL")
         media_type, data = media.inline() or ("", "")
         if media_type in _AUDIO_FORMATS:
             return self.nest("input_audio", {"data": data, "format": _AUDIO_FORMATS[media_type]})
         return self.omitted(media, "the target takes only inline WAV or MP3 audio")
+
+
+def as_file_part(file: Json, profile: Profile) -> Json | None:
+    """The fields of a `file` part as the other part that this server reads a document from."""
+    url = file.get("file_data")
+    if isinstance(url, str) and profile.file_part == "document_url":
+        name = {"document_name": file["filename"]} if file.get("filename") else {}
+        return {"type": "document_url", "document_url": url, **name}
+    if isinstance(url, str) and profile.file_part == "image_url":
+        return {"type": "image_url", "image_url": {"url": url}}
+    return None
+
+
+def attach(part: Json, kind: str, attachments: list[Json]) -> str:
+    """Add a result's media to the user message after the results, and give the marker it leaves."""
+    label = f"{kind} {len(attachments) // 2 + 1}"
+    attachments += [_text(f"[{label}, from the tool results above]"), part]
+    return f"[{label} follows in the next user message]"
 
 
 def _text(text: str) -> Json:

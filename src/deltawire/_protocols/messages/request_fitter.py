@@ -45,7 +45,22 @@ class MessagesFitter(RequestFitter):
             block = self.with_id(block, "id" if kind == "tool_use" else "tool_use_id", path)
         if kind in (None, "tool_result") and isinstance(block.get("content"), list):
             block = block | {"content": self.each(block["content"], (path, "content"), self._block)}
+            if self.profile.reasoning_replay is False:
+                block["content"] = self._signed_only(block["content"], (path, "content"))
         return self.part(block, path)
+
+    def _signed_only(self, blocks: list[Any], path: Path) -> list[Any]:
+        kept = []
+        for index, block in enumerate(blocks):
+            if (
+                isinstance(block, dict)
+                and block.get("type") == "thinking"
+                and not block.get("signature")
+            ):
+                self.report.note((path, index), "reasoning_dropped", "it has no signature")
+            else:
+                kept.append(block)
+        return kept
 
     def _without_system(self, messages: list[Any]) -> list[Any]:
         roles = [m.get("role") if isinstance(m, dict) else None for m in messages]

@@ -14,7 +14,19 @@ class ResponsesFitter(OpenAIFitter):
     def fit_history(self) -> None:
         items = self.each(self.body.get("input"), "input", self._item)
         if isinstance(items, list):
+            if self.profile.reasoning_replay is False:
+                items = [item for at, item in enumerate(items) if self._keeps(item, ("input", at))]
             self.body["input"] = self.with_instructions_fitted(items, "input")
+
+    def _keeps(self, item: object, path: Path) -> bool:
+        if (
+            isinstance(item, dict)
+            and item.get("type") == "reasoning"
+            and not item.get("encrypted_content")
+        ):
+            self.report.note(path, "reasoning_dropped", "the profile replays no reasoning text")
+            return False
+        return True
 
     def _item(self, item: Json, path: Path) -> Json:
         # With a handle, a result may answer a call that the server holds under the client's id.
