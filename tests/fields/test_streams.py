@@ -145,3 +145,12 @@ def test_fields_never_show_what_a_filter_removed():
 def test_a_tap_has_no_fields():
     with pytest.raises(ValueError, match="no fields"):
         deltawire.tap(CALL, fields=True)
+
+
+@pytest.mark.parametrize("name", ["ChatEncoder", "ResponsesEncoder", "MessagesEncoder"])
+@pytest.mark.parametrize("body", [CALL, answer("[1]", " See")])
+def test_encoders_ignore_field_events(name, body):
+    def encoded(**options):
+        return getattr(deltawire, name)().encode(decode("chat", body, **options)[0])
+
+    assert encoded(fields=True) == encoded()

@@ -41,6 +41,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         *upstreams: Upstream,
         filters: Sequence[Filter] = (),
         on_summary: Callable[[Summary], object] | None = None,
+        corrections: bool = True,
         limits: Limits | None = None,
         proxy: Any = None,
         verify: "ssl.SSLContext | bool" = True,
@@ -61,6 +62,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             max_body_bytes=sys.maxsize,
             limits=limits,
             filters=filters,
+            corrections=corrections,
         )
         self._options = {"proxy": proxy, "verify": verify, "trust_env": trust_env}
         self._options |= {"http2": http2, "transport": transport}

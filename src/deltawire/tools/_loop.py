@@ -71,6 +71,7 @@ class ToolLoop:
         max_retries: int = 2,
         max_retry_wait: float = 60.0,
         limits: Limits | None = None,
+        corrections: bool = True,
     ) -> None:
         check(at_least(1), max_turns=max_turns)
         check(at_least(0), max_retries=max_retries)
@@ -81,7 +82,11 @@ class ToolLoop:
             raise TypeError("an Upstream brings its own URL, key and headers")
         routes = [Route("*", [upstream])]
         self._routing = Routing(
-            routes, idle_timeout=IDLE_TIMEOUT, max_body_bytes=sys.maxsize, limits=limits
+            routes,
+            idle_timeout=IDLE_TIMEOUT,
+            max_body_bytes=sys.maxsize,
+            limits=limits,
+            corrections=corrections,
         )
         self._toolbox, self._protocol, self._client = toolbox, upstream.protocol, client
         self._chain = chain

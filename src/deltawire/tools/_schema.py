@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
 from deltawire._model.replies.decoder import Json
-from deltawire.tools._problems import OPTIONS, Explainer, json_path
+from deltawire._model.schema_problems import Validator
 
 _REFERENCES = ("$ref", "$dynamicRef")
 _ROOT = "json-schema:///"  # the base URI that jsonschema-rs gives a schema with no `$id`
@@ -28,21 +27,13 @@ class Declared:
         )
 
 
-class Schema:
+class Schema(Validator):
     """The schema of the tool `name`. Raises ValueError if it is invalid or refers outside."""
 
     def __init__(self, name: str, schema: Json) -> None:
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
             raise ValueError(f"the schema of {name} must be a dict that describes an object")
-        self._source = schema
-        try:
-            self._validator = jsonschema_rs.validator_for(schema, **OPTIONS)
-        except jsonschema_rs.ValidationError as error:
-            if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
-                fault = "refers to something which is not in it"
-            else:
-                fault = f"is invalid at {json_path(error.instance_path)}"
-            raise ValueError(f"the schema of {name} {fault}: {error.message}") from None
+        super().__init__(f"the schema of {name}", schema)
 
     def declared(self) -> Declared:
         """The names that the schema gives to the arguments themselves, at any of its branches."""
@@ -56,21 +47,6 @@ class Schema:
                 if isinstance(names, list | tuple):
                     declared.names.update(names)
         return declared
-
-    def problems(self, arguments: Json, limit: int) -> list[str]:
-        """Up to `limit` ways in which the arguments break the schema, in words for the model."""
-        try:
-            if self._validator.is_valid(arguments):
-                return []
-            return self._explainer.explain(arguments, limit)
-        except UnicodeEncodeError:
-            return ["$: a string has half of a surrogate pair, which is not text"]
-        except (RecursionError, ValueError):
-            return ["$: too deep or too large to check"]
-
-    @cached_property
-    def _explainer(self) -> Explainer:
-        return Explainer(self._source)
 
 
 def _refuse(uri: str) -> NoReturn:

@@ -13,6 +13,9 @@ from deltawire._core import (
     AudioDelta,
     Delta,
     Event,
+    FieldCompleted,
+    FieldDelta,
+    FieldsDropped,
     LogprobsAdded,
     Part,
     PartEnded,
@@ -74,6 +77,8 @@ class OwnEvents:
         """The events to write for this one."""
         if not isinstance(event, Event):
             raise TypeError(f"expected an event, not {type(event).__name__}")
+        if isinstance(event, FieldDelta | FieldCompleted | FieldsDropped):
+            return []  # they only repeat the deltas
         is_first, self._started = not self._started, True
         if isinstance(event, StreamStarted):
             if event.protocol:
