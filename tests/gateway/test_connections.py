@@ -15,6 +15,7 @@ import pytest
 from benchmarks.agent_requests import agent_request
 from deltawire import State
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.packed import PackedRequest
 from tests import support
 from tests.gateway import harness
 from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
@@ -171,15 +172,29 @@ def test_large_bodies_fall_back_and_are_stored_like_small_ones(stream, tmp_path)
     assert said == [LARGE, LARGE.upper(), "second", LARGE.upper(), "third"]
 
 
-@pytest.mark.parametrize("words", [500, 50_000])
-def test_the_last_event_echoes_the_settings_of_a_request_that_was_freed(words):
-    text = " ".join(map(str, random.Random(0).choices(range(999), k=words)))
-    settings = {"instructions": text, "metadata": {"a": "b"}, "temperature": 0.5}
-    settings["tools"] = [{"type": "function", "name": "f", "description": text, "strict": False}]
-    with Loopback(model("chat", says("chat", "hi"))) as server, gateway((server, "chat")) as url:
+@pytest.mark.parametrize("silence", [0, 0.1], ids=["at once", "after a heartbeat"])
+def test_the_last_event_echoes_the_settings_of_a_request_that_was_freed(silence):
+    text = "prose " * 500
+    settings = {"instructions": text, "metadata": {"a": text}, "temperature": 0.5}
+    tool = {"type": "function", "name": "f", "description": text, "parameters": {}, "strict": False}
+    settings["tools"] = [tool]
+    with (
+        Loopback(Reply([Pause(silence), says("chat", "hi")])) as server,
+        gateway((server, "chat"), heartbeat=0.02) as url,
+    ):
         reply = ask(url, "responses", text=LARGE, **settings)
     last = json.loads(support.frames(reply.content)[-1].partition(b"data: ")[2])["response"]
     assert {name: last[name] for name in settings} == settings
+
+
+@pytest.mark.parametrize("words", [5, 500, 50_000])
+def test_a_packed_request_reads_as_it_did(words):
+    text = " ".join(map(str, random.Random(0).choices(range(999), k=words)))
+    kept = {"tools": [{"description": text, "maximum": 2**70}], "user": text, "n": 2}
+    request = PackedRequest(kept | {"messages": [text]})
+    request.pack(["messages"])
+    assert {name: request.get(name) for name in kept} == dict(request.items()) == kept
+    assert request.get("messages") is None
 
 
 def test_tools_keep_their_names_and_kinds_after_the_request_was_freed():

@@ -172,7 +172,8 @@ def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
 
 @pytest.mark.parametrize("upstream", ["messages", "chat"])
 def test_a_long_decimal_is_kept(upstream):
-    body = b'{"model":"m","messages":[],"temperature":0.100000000000000000001}'
+    turn = b'{"role":"user","content":"hi"}'
+    body = b'{"model":"m","messages":[%b],"temperature":0.100000000000000000001}' % turn
     with Loopback(answering(upstream)) as server, gateway((server, upstream)) as url:
         response = http().post(f"{url}/v1/messages", content=body)
     assert b'"temperature":0.100000000000000000001' in server.requests[0].body

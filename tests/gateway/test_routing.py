@@ -29,7 +29,7 @@ from tests.support import PROTOCOLS
 pytestmark = pytest.mark.usefixtures("both_ways")
 
 BUSY = json_reply({"error": {"message": "busy"}}, 503)
-SEARCH = [{"type": "web_search"}, {"type": "function", "name": "f"}]
+SEARCH = [{"type": "file_search"}, {"type": "function", "name": "f"}]
 
 
 def answering(protocol, text="hi", signature=None):

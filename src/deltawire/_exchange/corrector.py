@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection
+from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.lessons import Changes, Lessons, combined
-from deltawire._exchange.plan import Attempt, Plan
+from deltawire._exchange.plan import Plan
 from deltawire._exchange.remedies import Remedy, remedies
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.errors import ErrorInfo, ErrorKind

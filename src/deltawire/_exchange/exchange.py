@@ -20,17 +20,16 @@ from typing import Any
 
 from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.base import FILTER_FAILED
-from deltawire._engine.translator import Translator, write_error
+from deltawire._engine.translator import write_error
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.attempt import Attempt, Relay
 from deltawire._exchange.corrector import Corrector, precedes_work
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._exchange.decoding import Decoding
 from deltawire._exchange.packed import MAX_KEPT_BYTES
-from deltawire._exchange.passthrough import Passthrough
-from deltawire._exchange.plan import Attempt, Plan
+from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import Head, Load, Output, Phase, Save
@@ -63,7 +62,7 @@ class Exchange:
     _attempt: Attempt
     _status: int
     _body: BoundedBody
-    _relay: Translator | Passthrough | Decoding
+    _relay: Relay
 
     def __init__(
         self,
@@ -206,15 +205,7 @@ class Exchange:
             limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
         else:
-            if self._decoded:
-                self._relay = Decoding(
-                    self._protocol, limits, headers, attempt.upstream.profile.think_tags
-                )
-            elif attempt.untouched:
-                self._relay = Passthrough(self._protocol, limits)
-            else:
-                self._relay = attempt.conversion.translator(limits=limits, **attempt.reply_options)
-            self.phase = Phase.STREAMING
+            self.phase, self._relay = _STREAMING, attempt.relay(limits, headers, self._decoded)
             if self.is_verbatim:
                 self._start(status, {})
 
@@ -379,29 +370,18 @@ class Exchange:
         self.may_have_acted &= not answers.was_turned_away(failure.error)
         self._fail_attempt(failure)
 
-    def _end_whole(self, content: bytes, now: float) -> None:
-        attempt, record, limits = self._attempt, self.record, self._routing.limits
-        protocol = attempt.upstream.protocol
-        received = content
-        if attempt.untouched and content.lstrip().startswith(b"{"):
-            decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
-            decoder.feed(content)
-            decoder.close()
-            record.result = decoder.result
-            error = record.result.error
-        else:
-            reply = attempt.conversion.response(content, limits=limits, **attempt.reply_options)
-            record.result, record.reply_losses = reply.result, reply.losses
-            error, content = reply.error, reply.content
-            if attempt.stored and not error:
-                self._save(reply.body)
+    def _end_whole(self, received: bytes, now: float) -> None:
+        attempt = self._attempt
+        error, content, to_store = attempt.read_whole(received, self._routing.limits, self.record)
         if error:
-            self.may_have_acted |= bool(PROTOCOLS[protocol].requests().shows_hosted_call(received))
-            self._fail_attempt(Rejection(error))
-        else:
-            content = attempt.ids.lock_reply(content) if attempt.ids else content
-            self.answer(200, content, self._passed_headers())
-            self._succeeded(now)
+            rules = PROTOCOLS[attempt.upstream.protocol].requests()
+            self.may_have_acted |= bool(rules.shows_hosted_call(received))
+            return self._fail_attempt(Rejection(error))
+        if to_store:
+            self._save(to_store)
+        content = attempt.ids.lock_reply(content) if attempt.ids else content
+        self.answer(200, content, self._passed_headers())
+        self._succeeded(now)
 
     def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
         """Send the last bytes or events. `is_open` says that the upstream's body goes on."""

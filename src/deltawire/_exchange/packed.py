@@ -31,10 +31,10 @@ class _Packed(NamedTuple):
 
 
 class PackedRequest(dict[str, Any]):
-    """A copy of the client's body for the writer of its reply, which only looks fields up by name.
+    """A copy of the client's body for the writer of its reply.
 
-    That writer needs some settings until the end, such as the tools that a last event echoes. As
-    JSON they take a fraction of the room that they do as objects.
+    That writer needs some settings until the end, such as the tools that tell a call's form. As
+    JSON they take a fraction of the room that they do as objects. Reading one unpacks it.
     """
 
     __slots__ = ()
@@ -44,7 +44,7 @@ class PackedRequest(dict[str, Any]):
             self.pop(name, None)
         if len(self) > _MAX_FIELDS:
             return  # No real request has so many, and going through them would hold up others.
-        for name, value in self.items():
+        for name, value in super().items():
             if (
                 isinstance(value, dict | list | str)
                 and len(data := dumps(value)) > _MAX_PLAIN_BYTES
@@ -62,3 +62,6 @@ class PackedRequest(dict[str, Any]):
 
     def get(self, name: str, default: Any = None, /) -> Any:
         return self[name] if name in self else default  # noqa: SIM401 (this is `get`)
+
+    def items(self) -> Any:
+        return [(name, self[name]) for name in self]

@@ -1,7 +1,6 @@
 """Which upstreams a request may go to, and what each of them is sent."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from deltawire._core import dumps, loads
@@ -12,13 +11,13 @@ from deltawire._engine.conversion import (
     held_state,
     parse_body,
 )
-from deltawire._engine.translator import ReadingOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
+from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.routing import Route, Routing
-from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import NOT_ALLOWABLE, NotOwned, Unsupported
 from deltawire._model.requests.depth import too_deep
@@ -29,19 +28,6 @@ from deltawire._protocols import PROTOCOLS
 
 MAX_MODEL_LENGTH = 512
 MAX_CAUSES_SHOWN = 8
-
-
-@dataclass(slots=True)
-class Attempt:
-    """A request as one upstream is to get it, and how its reply is to be treated."""
-
-    upstream: Upstream
-    conversion: Conversion
-    request: HttpRequest
-    reply_options: ReadingOptions
-    untouched: bool  # the reply's bytes pass as they are
-    stored: bool = False
-    ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
 
 
 class Plan:

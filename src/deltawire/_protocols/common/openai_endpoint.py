@@ -3,7 +3,7 @@
 from deltawire._model.protocol import Endpoint
 
 
-def openai_endpoint(path: str, prompt_field: str) -> Endpoint:
+def openai_endpoint(path: str, *prompt_fields: str) -> Endpoint:
     """OpenAI's SDK adds no version, and imitators have roots such as /v1beta/openai."""
     return Endpoint(
         path,
@@ -11,5 +11,5 @@ def openai_endpoint(path: str, prompt_field: str) -> Endpoint:
         key_header=lambda key: {"authorization": f"Bearer {key}"},
         # Routers take Anthropic's too, for the Claude models behind them.
         feature_headers=("openai-beta", "anthropic-version", "anthropic-beta"),
-        prompt_fields=(prompt_field,),
+        prompt_fields=prompt_fields,
     )

@@ -26,6 +26,6 @@ def _requests() -> "RequestRules":
     return RULES
 
 
-PROTOCOL = WireProtocol(
-    "responses", openai_endpoint("/responses", "input"), ResponsesDecoder, _encoder, _requests
-)
+# The encoder writes out its echo of the last two as it begins, and keeps that.
+_ENDPOINT = openai_endpoint("/responses", "input", "instructions", "tools")
+PROTOCOL = WireProtocol("responses", _ENDPOINT, ResponsesDecoder, _encoder, _requests)
