@@ -14,8 +14,8 @@ from tests.loopback import Loopback, Pause, Reply
 from tests.support import PROTOCOLS, frames
 
 ANSWER = ("All ", "done ", "✓")
-# Codex then offers OpenAI's own web search, which the manual turns off.
-UNKNOWN_MODEL = ("-m", "my-model", "-c", "web_search=cached")
+# For a model that it does not know, Codex offers OpenAI's own web search.
+UNKNOWN_MODEL = ("-m", "my-model")
 SIGNATURE = "b3BhcXVlIHN0YXRl"
 
 
@@ -38,13 +38,12 @@ def codex_call(upstream, known_model):
     return reply
 
 
-def serve(folder, server, upstream, copies=1, allow=()):
+def serve(folder, server, upstream, copies=1):
     """With two copies of the upstream, even its own protocol is translated, to tag its state."""
     if copies == 1:
-        allowed = [f"--allow={code}" for code in allow]
-        return Command(folder, "--upstream", server.url, "--protocol", upstream, *allowed)
+        return Command(folder, "--upstream", server.url, "--protocol", upstream)
     entry = f'{{url = "{server.url}", protocol = "{upstream}"}}'
-    routes = f'[[routes]]\nmodel = "*"\nallow = {list(allow)}\nupstreams = [{entry}, {entry}]'
+    routes = f'[[routes]]\nmodel = "*"\nupstreams = [{entry}, {entry}]'
     (folder / "routes.toml").write_text(routes)
     return Command(folder, "--config", folder / "routes.toml")
 
@@ -78,12 +77,12 @@ def test_claude_code_completes_a_tool_loop(upstream, copies, tmp_path, home):
 @pytest.mark.parametrize("options", [(), UNKNOWN_MODEL], ids=["default", "unknown"])
 @pytest.mark.parametrize(("upstream", "copies"), routes("responses"))
 def test_codex_completes_a_tool_loop(upstream, copies, options, tmp_path, home):
-    # For a model that it does not know, Codex offers OpenAI's own web search.
-    allow = ["hosted_tool"] if options and upstream != "responses" else []
     replies = codex_call(upstream, not options), model(upstream, says(upstream, *ANSWER))
-    with Loopback(*replies) as server, serve(tmp_path, server, upstream, copies, allow) as gateway:
+    with Loopback(*replies) as server, serve(tmp_path, server, upstream, copies) as gateway:
         outcome = codex(home, gateway.url, *options)
     check_loop(gateway, server, *outcome)
+    loses_search = bool(options) and upstream != "responses"
+    assert ("hosted_tool" in str(gateway.records)) == loses_search
 
 
 @pytest.mark.parametrize("upstream", PROTOCOLS)
@@ -98,8 +97,13 @@ def test_heartbeats_do_not_disturb_the_clients(client, upstream, tmp_path, home)
     assert len(gateway.records) == len(server.requests) == 1
 
 
-def test_codex_shows_how_to_allow_its_web_search(tmp_path, home):
-    with Loopback(Reply()) as server, serve(tmp_path, server, "chat") as gateway:
+def test_codex_shows_how_to_allow_a_web_search_that_the_profile_keeps(tmp_path, home):
+    (tmp_path / "profile.toml").write_text("drop_web_search = false")
+    flags = "--protocol", "chat", "--profile", tmp_path / "profile.toml"
+    with (
+        Loopback(Reply()) as server,
+        Command(tmp_path, "--upstream", server.url, *flags) as gateway,
+    ):
         done, answer = codex(home, gateway.url, *UNKNOWN_MODEL)
     assert answer is None
     assert "--allow hosted_tool" in done.stdout
@@ -114,7 +118,7 @@ def test_a_cut_call_fails_the_turn_and_never_runs(client, upstream, tmp_path, ho
     name, field = ("Bash", "command") if client == "claude" else ("exec_command", "cmd")
     whole = calls(upstream, name, {field: COMMAND})
     cut = Reply(frames(whole[: whole.index(b"-tool")]), end="close")
-    with Loopback(cut) as server, serve(tmp_path, server, upstream, 1, ["hosted_tool"]) as gateway:
+    with Loopback(cut) as server, serve(tmp_path, server, upstream) as gateway:
         if client == "claude":
             done, answer = claude(home, gateway.url)
         else:

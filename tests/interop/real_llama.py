@@ -21,6 +21,7 @@ from tests.requests.clients import claude_code, codex
 from tests.servers.mocks import SERVERS
 from tests.support import PATHS, decode
 
+LIMIT = 48  # Enough for one whole call.
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")
 pytestmark = pytest.mark.skipif(not (SERVER and MODEL), reason="set LLAMA_SERVER and LLAMA_MODEL")
 
@@ -52,14 +53,14 @@ def llama():
 
 def claude_code_request():
     """A turn after two calls, with a later system message and an image in a result."""
-    return claude_code(adaptive=True) | {"max_tokens": 16}
+    return claude_code(adaptive=True) | {"max_tokens": LIMIT}
 
 
 def codex_request():
     """Developer messages at the start, and another after a sandbox change."""
     body = codex("default")
     later = [b.assistant("Done."), {"role": "developer", "content": "Read only."}, b.user("Hello?")]
-    return body | {"input": body["input"] + later, "max_output_tokens": 16}
+    return body | {"input": body["input"] + later, "max_output_tokens": LIMIT}
 
 
 def test_the_server_refuses_a_later_system_message_as_its_mock_does(llama):
@@ -83,4 +84,4 @@ def test_a_request_in_an_agents_shape_is_answered(protocol, request_of, profile,
     result = decode(protocol, response.content)[1]
     assert result.state == "completed"
     assert result.text or result.tool_calls
-    assert 0 < result.usage.output_tokens <= 16
+    assert 0 < result.usage.output_tokens <= LIMIT
