@@ -75,6 +75,7 @@ class Round:
             *(_core.ToolArgumentAssembler(), _core.Part("text", state="receiving")),
             _core.ToolCall("c", "f", {}, state="receiving", index=rng.choice([0, -1, 99])),
         ]
+        self.objects += [_core.Slot(0, deltawire.PartKind.TEXT), deltawire.ChatEncoder()]
         for cls in TYPES:
             with suppress(TypeError):
                 self.objects.append(cls.__new__(cls))

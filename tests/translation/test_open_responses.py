@@ -109,3 +109,10 @@ def test_an_early_heartbeat_keeps_the_id_that_the_upstream_can_continue(source):
     body = translated(upstream(), response_id=lambda _: "resp_theirs")
     stream = translator.heartbeat() + translator.feed(body)
     assert sdks.read("responses", stream).final.id == "resp_theirs"
+
+
+@pytest.mark.parametrize(("asked", "stored"), [(True, False), (None, True)])
+def test_store_says_what_the_caller_does(asked, stored):
+    options = {"request": {"store": asked}, "stored": stored}
+    assert {r["store"] for r in snapshots(translated(upstream(), **options))} == {stored}
+    assert translate_response(upstream(), "chat", "responses", **options).body["store"] is stored

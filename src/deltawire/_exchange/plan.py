@@ -191,6 +191,7 @@ class Plan:
         elif self._ids:
             options["response_id"] = lambda upstream_id: mint_id()
             attempt.stored = routing.has_store and self._chaining.is_stored(self._body)
+            options["stored"] = attempt.stored
         elif routing.is_shared and (
             theirs := PROTOCOLS[attempt.upstream.protocol].requests().chaining
         ):

@@ -40,6 +40,7 @@ class ReplyOptions(TypedDict, total=False):
     include_usage: bool
     request: Json | None
     response_id: Callable[[str | None], str] | None
+    stored: bool | None
 
 
 class ReplyFormat(NamedTuple):
@@ -86,6 +87,7 @@ class ReplyContext:
         "response_id",
         "shown_fields",
         "source",
+        "stored",
         "target",
     )
 
@@ -99,6 +101,7 @@ class ReplyContext:
         include_usage: bool = True,
         request: Json | None = None,
         response_id: Callable[[str | None], str] | None = None,
+        stored: bool | None = None,
     ) -> None:
         if request is not None and not isinstance(request, dict):
             raise TypeError(f"request must be a dict, not {type(request).__name__}")
@@ -114,6 +117,7 @@ class ReplyContext:
         self.include_usage = include_usage
         self.request = request
         self.response_id = response_id
+        self.stored = stored  # whether the caller keeps the reply, if it says
         self.losses: dict[tuple[str, str], Loss] = {}
         self.shown_fields: tuple[str, ...] = ()  # of a foreign response's native ones
 

@@ -38,9 +38,11 @@ def own_copy(response: Json) -> Json:
     return copy
 
 
-def settings(request: Json) -> Json:
+def settings(request: Json, stored: bool | None) -> Json:
     """The settings that a request has, with the fields that only a response requires of each."""
     given = {name: v for name, v in request.items() if name in _ASKED and v is not None}
+    if stored is not None:
+        given["store"] = stored
     if isinstance(reasoning := given.get("reasoning"), dict):
         given["reasoning"] = {"effort": None, "summary": None} | reasoning
     if isinstance(text := given.get("text"), dict):

@@ -65,7 +65,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._head = head = filled(frames.HEAD, *draft.labels)
         settings, prompt = _DEFAULT_SETTINGS, _DEFAULT_PROMPT
         if request := self._context.request:
-            settings = frames.members(echo.SETTINGS | echo.settings(request))
+            settings = frames.members(echo.SETTINGS | echo.settings(request, self._context.stored))
             prompt = frames.members(echo.PROMPT | echo.prompt(request))
         self._settings, self._prompt = settings, prompt
         self._out.fill(frames.CREATED, head, settings, prompt)

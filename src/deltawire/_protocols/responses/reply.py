@@ -192,7 +192,7 @@ class Draft:
             response |= {name: value for name, value in native.items() if value is not None}
             outcome["completed_at"] = native.get("completed_at")
         if request := context.request:
-            response |= echo.settings(request) | echo.prompt(request)
+            response |= echo.settings(request, context.stored) | echo.prompt(request)
         response |= new_head(*self.labels)
         response |= outcome
         return response
