@@ -1,13 +1,25 @@
 """Built-in profiles, their choice by host, and what they do within one protocol."""
 
+import contextlib
+import copy
+import random
+
 import pytest
 
 from deltawire._engine.conversion import fit_request
 from deltawire._model.requests.servers import SERVERS
 from deltawire.gateway import Upstream
-from deltawire.requests import Profile, capability, convert_request, load_profile
+from deltawire.requests import (
+    MalformedRequest,
+    Profile,
+    Unsupported,
+    capability,
+    convert_request,
+    load_profile,
+)
 from tests.requests import bodies as b
 from tests.requests.clients import claude_code, codex
+from tests.requests.features import EXAMPLES
 from tests.support import PROTOCOLS
 
 each_protocol = pytest.mark.parametrize("p", PROTOCOLS)
@@ -59,9 +71,9 @@ def test_an_upstream_knows_its_host(url, endpoint, name):
 
 
 def test_a_file_extends_a_built_in_profile(tmp_path):
-    (file := tmp_path / "p.toml").write_text('extends = "deepseek"\nimages = true')
+    (file := tmp_path / "p.toml").write_text('extends = "deepseek"\nfiles = true')
     profile = load_profile(file).for_protocol("chat")
-    assert (profile.images, profile.max_tokens_field) == (True, "max_tokens")
+    assert (profile.files, profile.max_tokens_field) == (True, "max_tokens")
     for bad in ("deepsek", {"extends": "deepsek"}):
         with pytest.raises(ValueError, match="deepseek"):
             convert_request(b.request("chat"), "chat", "chat", profile=bad)
@@ -152,7 +164,23 @@ def test_a_forced_tool_is_sent_alone_or_refused():
     assert written["thinking"] == {"type": "disabled"}
 
 
+@each_protocol
+def test_a_damaged_body_raises_only_our_own_errors(p):
+    rng = random.Random(p)
+    bodies = [examples[p] for examples in EXAMPLES.values() if p in examples]
+    bodies += {"messages": [claude_code(True)] * 20, "responses": [codex("older")] * 20}.get(p, [])
+    picky = {"images": False, "thinking": "budget", "max_output_tokens": 2000}
+    picky |= {"rejected_keywords": ["type"], "thinking_budgets": {"high": 4000}, "id_max_length": 9}
+    for _ in range(400):
+        body = copy.deepcopy(rng.choice(bodies))
+        holder = rng.choice([found for found in b.objects(body) if found])
+        holder[rng.choice([*holder])] = rng.choice([None, 7, "", "x", [], [7], [{}], {}, {"a": []}])
+        profile = {"extends": rng.choice([*SERVERS]), **rng.choice([{}, picky])}
+        with contextlib.suppress(MalformedRequest, Unsupported):
+            b.convert(body, p, rng.choice([p, *PROTOCOLS]), fits_sdk=False, profile=profile)
+
+
 def test_a_capability_follows_the_profile():
-    assert capability("image", "messages", "chat", profile="deepseek") == "lossy"
+    assert capability("inline_pdf", "messages", "chat", profile="deepseek") == "lossy"
     assert capability("tool_choice", "messages", "chat", profile="ollama") == "unsupported"
     assert capability("cache_breakpoint", "messages", "chat", profile="openrouter") == "kept"

@@ -112,7 +112,8 @@ class Profile:
         for protocol, keys in base["protocols"].items():
             inherited = {key: keys[key] for key in keys if key not in own}
             protocols[protocol] = {**inherited, **protocols.get(protocol, {})}
-        return cls(**base | own | {"protocols": protocols})
+        base.update(own, protocols=protocols)
+        return cls(**base)
 
     def for_protocol(self, protocol: str) -> Self:
         """The profile with that protocol's entry of `protocols` applied."""

@@ -219,7 +219,6 @@ SERVERS = {
                 max_tokens_field="max_tokens",
                 text_parts=False,
                 files=False,
-                images=False,
                 audio=False,
                 ignored_fields=("parallel_tool_calls",),
             ),

@@ -106,8 +106,8 @@ class RequestWriter:
             prompt[:1] = self._without_attribution(prompt[0])
         if Instruction in map(type, entries):
             entries = self._with_instructions_placed(entries)
-        if not prompt and not entries:
-            self.note("items", "constraint", "the target needs at least one message")
+        if self.request.items and not prompt and not entries:
+            self.note("items", "constraint", "no message is left to send")
         last = entries[-1] if entries else None
         if self.crosses_vendors and type(last) is Turn and not last.results:
             self.report.note(last.items[-1].path, "prefill")
