@@ -20,12 +20,11 @@ from typing import Any
 
 from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._engine.translator import write_error
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt, Relay
-from deltawire._exchange.corrector import Corrector, precedes_work
+from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._exchange.decoding import Decoding
 from deltawire._exchange.packed import MAX_KEPT_BYTES
@@ -35,22 +34,13 @@ from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import Head, Load, Output, Phase, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
-from deltawire._model.enums import Limits, PartKind, ProtocolName, State
-from deltawire._model.errors import (
-    ErrorInfo,
-    ErrorKind,
-    Interrupted,
-    LimitExceeded,
-    MalformedRequest,
-)
-from deltawire._model.refusals import Cause, Refusal
+from deltawire._model.enums import Limits, ProtocolName, State
+from deltawire._model.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
 from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
 
 __all__ = ["Exchange", "Head", "Load", "Output", "Phase", "Save"]
 
-# Another upstream would find the same fault, and the client must act on it.
-_REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
 _DEFAULT_LIMITS = Limits()
 
 
@@ -77,11 +67,6 @@ class Exchange:
         self._decoded = decoded
         self._upload: list[bytes] = []
         self._request_size = 0  # with any stored history
-        self._spares: deque[Upstream] | None = None
-        self._failure: Rejection | None = None  # the answer, unless a spare does better
-        self._corrector: Corrector | None = None
-        self._refusal: Refusal | None = None  # what that failure says is wrong with the request
-        self.may_have_acted = False  # a hosted tool may have run
         self._spoke = now
         self._is_adopted = False
         self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
@@ -91,11 +76,17 @@ class Exchange:
         self.output: deque[Output] = deque()
         self.deadlines = Deadlines(now, routing.idle_timeout, routing.total_timeout)
         self.record = Record(protocol, now)
+        self.attempts = Attempts(routing, headers, self.record)
 
     @property
     def is_connected(self) -> bool:
         """Whether the latest request's response is still wanted."""
         return self.phase not in _UNCONNECTED
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether the latest request may have set off a hosted tool."""
+        return self.attempts.may_have_acted
 
     @property
     def backlog(self) -> int:
@@ -133,7 +124,7 @@ class Exchange:
         filters = self._routing.filters
         untouched = conversion.source == conversion.target and not filters
         self._attempt = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
-        self._is_adopted, self.is_verbatim, self._spares = True, verbatim, deque()
+        self._is_adopted, self.is_verbatim = True, verbatim
         self.record.request, self.phase = content, Phase.READY
 
     def locate(self, upstream: Upstream) -> None:
@@ -165,7 +156,7 @@ class Exchange:
             return
         status, fields = write_error(failure.error, self._protocol)
         body = failure.body or dumps(fields)
-        if not failure.error.retryable or self._has_acted():
+        if not failure.error.retryable or self.attempts.has_acted():
             # Both vendors' SDKs would otherwise send the request again by themselves.
             failure.headers["x-should-retry"] = "false"
         self.answer(status, self._redacted(body), failure.headers)
@@ -188,7 +179,7 @@ class Exchange:
         try:
             if self._upload:
                 self._make_plan()
-            return None if self.output else self._next_attempt(now)
+            return None if self.output else self._begin(self.attempts.choose(self._plan, now), now)
         except MalformedRequest as error:
             self.reject(rejection(400, "malformed_request", str(error)))
         except Rejection as failure:
@@ -228,7 +219,7 @@ class Exchange:
         self, now: float, cause: BaseException | None = None, sent: bool = True
     ) -> None:
         """The upstream's body ended, or broke with this cause. `sent` is false if no byte left."""
-        self.may_have_acted &= sent
+        self.attempts.may_have_acted &= sent
         self.cause = cause
         if self.phase is Phase.SENT and self._decoded:
             self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
@@ -261,14 +252,14 @@ class Exchange:
         else:
             self._spoke = now
             # A first heartbeat would rule out the next upstream.
-            is_last_try = self.record.status or self.may_have_acted or not self._spares
+            is_last_try = self.record.status or self.attempts.is_last
             if self.phase is Phase.STREAMING and is_last_try and not self.output:
                 self._send(self._relay.heartbeat(), now)
 
     def interrupt(self, cause: Interrupted, now: float) -> None:
         """Stop waiting. Only after an idle upstream is there time for another."""
         if cause.code != "idle_timeout":
-            self._spares, self._corrector = deque(), None
+            self.attempts.stop()
         if self.is_connected:
             self.receive_end(now, cause)
         elif self.phase is not Phase.DONE:
@@ -283,81 +274,19 @@ class Exchange:
         if plan.wanted_history:
             self.output.append(Load(plan.wanted_history))
 
-    def _next_attempt(self, now: float) -> HttpRequest:
-        if self._spares is None:
-            self._spares = deque(self._plan.upstreams())
-        if self._refusal and (attempt := self._corrected(self._refusal)):
-            return self._begin(attempt, now)
-        while self._spares:
-            upstream = self._spares.popleft()
-            self._corrector = Corrector(self._plan, upstream, self._headers, self._routing.lessons)
-            try:
-                attempt = self._corrector.first_attempt(now)
-            except Rejection as failure:
-                self.record.pass_over(upstream, failure.error)
-                self._failure = self._failure or failure
-                continue
-            return self._begin(attempt, now)
-        assert self._failure is not None
-        raise self._failure
-
-    def _corrected(self, refusal: Refusal) -> Attempt | None:
-        """The refused request, corrected. If it cannot be, the failure is treated as any other."""
-        assert self._corrector is not None and self._failure is not None
-        self._refusal = None
-        if attempt := self._corrector.next_attempt(self._attempt, refusal):
-            self.record.corrections.append(self._corrector.causes[-1].value)
-        elif self._falls_back(self._failure.error):
-            self.record.pass_over(self._attempt.upstream, self._failure.error)
-        else:
-            raise self._failure
-        return attempt
-
     def _begin(self, attempt: Attempt, now: float) -> HttpRequest:
-        self._attempt, upstream, self.cause = attempt, attempt.upstream, None
-        body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
-        self.record.begin(upstream, body.get("model"), attempt.conversion.losses)
-        self.record.hides_id = bool(self._routing.is_shared and rules.chaining)
-        self.may_have_acted = rules.offers_hosted_tool(body)
+        self.attempts.begin(attempt)
+        self._attempt, self.cause = attempt, None
         self.phase, self.deadlines.heard = Phase.SENT, now
         return attempt.request
 
     def _fail_attempt(self, failure: Rejection) -> None:
         """The client has been sent nothing, so a correction or a spare may yet serve it."""
-        record = self.record
         failure.headers = self._passed_headers(failure.error.retry_after)
-        self._refusal = self._correctable(failure.error)
-        if self._refusal:
-            self._failure, self.phase = failure, Phase.READY
-        elif self._falls_back(failure.error):
-            record.pass_over(self._attempt.upstream, failure.error)
-            self._failure, self.phase = failure, Phase.READY
+        if self.attempts.fail(failure):
+            self.phase = Phase.READY
         else:
             self.reject(failure)
-
-    def _correctable(self, error: ErrorInfo) -> Refusal | None:
-        result = self.record.result
-        if not (self._corrector and self._routing.corrections) or (result and result.parts):
-            return None
-        refusal = self._corrector.read(error)
-        if refusal is None or (self.may_have_acted and not precedes_work(refusal, error)):
-            return None
-        # A spare that may see the images is better than an answer without them.
-        return None if refusal.cause is Cause.IMAGES and self._falls_back(error) else refusal
-
-    def _succeeded(self, now: float) -> None:
-        if self._corrector:
-            self._corrector.succeeded(now)
-
-    def _falls_back(self, error: ErrorInfo) -> bool:
-        if error.code == FILTER_FAILED:
-            return False  # The upstream is not at fault.
-        return bool(self._spares) and error.kind not in _REQUEST_AT_FAULT and not self._has_acted()
-
-    def _has_acted(self) -> bool:
-        """Whether a hosted tool may have run: one that was offered, or one that the reply shows."""
-        parts = self.record.result.parts if self.record.result else ()
-        return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
 
     # Replies.
 
@@ -367,7 +296,7 @@ class Exchange:
             self.record.error = read_error(body, self._status, headers)
             return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
-        self.may_have_acted &= not answers.was_turned_away(failure.error)
+        self.attempts.may_have_acted &= not answers.was_turned_away(failure.error)
         self._fail_attempt(failure)
 
     def _end_whole(self, received: bytes, now: float) -> None:
@@ -375,13 +304,13 @@ class Exchange:
         error, content, to_store = attempt.read_whole(received, self._routing.limits, self.record)
         if error:
             rules = PROTOCOLS[attempt.upstream.protocol].requests()
-            self.may_have_acted |= bool(rules.shows_hosted_call(received))
+            self.attempts.may_have_acted |= bool(rules.shows_hosted_call(received))
             return self._fail_attempt(Rejection(error))
         if to_store:
             self._save(to_store)
         content = attempt.ids.lock_reply(content) if attempt.ids else content
         self.answer(200, content, self._passed_headers())
-        self._succeeded(now)
+        self.attempts.succeed(now)
 
     def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
         """Send the last bytes or events. `is_open` says that the upstream's body goes on."""
@@ -391,7 +320,7 @@ class Exchange:
         if record.first_delta is None and record.result.parts:
             record.first_delta = now
         if not error:
-            self._succeeded(now)
+            self.attempts.succeed(now)
         elif record.status is None and self._is_failed_attempt(error):
             record.reply_losses = []
             return self._fail_attempt(Rejection(error))
@@ -408,8 +337,8 @@ class Exchange:
     def _is_failed_attempt(self, error: ErrorInfo) -> bool:
         """Whether a stream that failed unseen counts as a failed attempt, and not as a reply."""
         if self._decoded:
-            return self._correctable(error) is not None
-        return self._falls_back(error) or not self._relay.result.parts
+            return self.attempts.correctable(error) is not None
+        return self.attempts.falls_back(error) or not self._relay.result.parts
 
     def _note_opening(self, now: float) -> None:
         record, so_far = self.record, self._relay.result
@@ -428,7 +357,7 @@ class Exchange:
             self._start(200, answers.STREAM_HEADERS | self._passed_headers())
             if self._request_size > MAX_KEPT_BYTES:
                 self._plan.release(self._attempt)
-                self._failure = None  # Its traceback holds the request too.
+                self.attempts.release()
         self._spoke = now
         self.output.append(self._attempt.ids.lock_frames(data) if self._attempt.ids else data)
 
