@@ -11,6 +11,11 @@ OPTIONAL = {
     "required": ["url"],
 }
 BOUNDED = b.SCHEMA | {"properties": {"city": {"type": "integer", "minimum": 0}}}
+LETTERS = b.SCHEMA | {"properties": {"city": {"type": "string", "pattern": r"^\p{L}+$"}}}
+NULLABLE = b.SCHEMA | {
+    "properties": {f"p{n}": {"type": ["string", "null"]} for n in range(17)},
+    "required": [f"p{n}" for n in range(17)],
+}
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 JSON_SCHEMA = {"name": "answer", "schema": b.SCHEMA, "strict": True}
 
@@ -84,7 +89,41 @@ def conversation(protocol, seed):
     for name, values in SETTINGS[protocol].items():
         if rng.random() < (0.4 if name.startswith(("reasoning", "thinking")) else 0.15):
             body[name] = rng.choice(values)
-    return body | (_tools(rng, protocol) if with_tools else {})
+    body |= _tools(rng, protocol) if with_tools else {}
+    return body | (rng.choice(_corners(body, protocol)) if rng.random() < 0.4 else {})
+
+
+def _corners(body, protocol):
+    """Changes that one vendor takes, and on which others have a rule."""
+    key, limit = "input" if protocol == "responses" else "messages", b.LIMIT.get(protocol)
+    plain = {"thinking": {"type": "disabled"}} if protocol == "messages" else {}
+    many = [
+        b.tool(protocol, f"tool{n}", strict=n < 20 or protocol != "messages") for n in range(30)
+    ]
+    corners = [
+        {key: [*body[key], b.assistant("Well,")], **plain},
+        {key: [*body[key], b.assistant("Well,"), b.assistant("yes")], **plain},
+        {"tools": [b.tool(protocol), *many]},
+        {"tools": [b.tool(protocol), b.tool(protocol, "find", LETTERS)]}
+        if protocol == "messages"
+        else {"tools": [b.tool(protocol), b.tool(protocol, "find", NULLABLE, strict=True)]},
+    ]
+    if protocol == "messages":
+        budget = {"thinking": {"type": "enabled", "budget_tokens": 2048}}
+        free = {"tool_choice": {"type": "auto"}} if "tools" in body else {}
+        more = [b.tool(protocol), *(b.tool(protocol, f"tool{n}") for n in range(130))]
+        stops = {"stop_sequences": list("abcdef")}
+        return [*corners, budget | free, {"max_tokens": 1}, stops, {"tools": more}]
+    mode = {"type": "json_object"}
+    mode = {"response_format": mode} if protocol == "chat" else {"text": {"format": mode}}
+    return [
+        *corners,
+        {key: [*body[key], b.assistant("Well, ")]},
+        {key: [*body[key], b.assistant("Hm."), b.user("")]},
+        {key: [{"role": "system", "content": "Write a poem."}]},
+        {key: [{"role": "system", "content": "Reply in JSON."}, *body[key]], **mode},
+        {limit: 1, "stop": ["\n"]} if protocol == "chat" else {limit: 16},
+    ]
 
 
 def _instruction(rng, protocol):
