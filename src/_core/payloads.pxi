@@ -9,7 +9,9 @@ cdef enum:
     MAX_DECLINED_FRAMES = 4  # a stream with this many would only pay twice for the rest
     NAME_SLOTS = 2048
     MAX_NAME_BYTES = 48
-    LONG_VALUE_BYTES = 128
+    LONG_TEXT_BYTES = 128
+    LONG_MEMBER_BYTES = 384
+    MAX_SEEN_MEMBERS = 4
     SHORT_TEXT_BYTES = 64
 
 cdef list NAMES = [""] * NAME_SLOTS
@@ -73,6 +75,24 @@ cdef inline str shared_name(const byte* data, Py_ssize_t size):
 
 @cython.final
 @cython.internal
+cdef class Seen:
+    """A value that later frames may restate. They then share it, so no reader may change one."""
+
+    cdef bytes data
+    cdef object value
+    cdef frozenset without  # the members that were left out of it
+
+
+cdef Seen remember(const byte* start, const byte* stop, value, frozenset without):
+    cdef Seen seen = Seen.__new__(Seen)
+    seen.data = to_bytes(start, stop - start)
+    seen.value = value
+    seen.without = without
+    return seen
+
+
+@cython.final
+@cython.internal
 cdef class PayloadBuilder:
     """Each method reads at `p` and moves it on. To decline the frame, it sets `p` to NULL."""
 
@@ -82,10 +102,9 @@ cdef class PayloadBuilder:
     cdef EventTable table
     cdef Buffer scratch
     cdef int declined
-    # The latest long string or trimmed object: its bytes, its value, and what was left out of it.
-    cdef bytes seen_bytes
-    cdef object seen_value
-    cdef frozenset seen_without
+    cdef Py_ssize_t top  # the depth that is left at the frame's own object
+    cdef Seen seen_text  # the latest long string
+    cdef dict seen_members  # by name, the latest long object or array at the top of a frame
 
     def __dealloc__(self):
         release(&self.scratch)
@@ -99,7 +118,8 @@ cdef class PayloadBuilder:
         if self.declined == MAX_DECLINED_FRAMES:
             return None
         self.frame = frame
-        payload = self.members(min(max_depth, <Py_ssize_t>MAX_WALK_DEPTH), None, self.table)
+        self.top = min(max_depth, <Py_ssize_t>MAX_WALK_DEPTH)
+        payload = self.members(self.top, None, self.table)
         self.frame = None
         recycle(&self.scratch)
         if self.p != NULL and skip_blanks(self.p) == self.end:
@@ -108,7 +128,7 @@ cdef class PayloadBuilder:
         return None
 
     cdef inline void forget(self) noexcept:
-        self.seen_bytes = self.seen_value = self.seen_without = None
+        self.seen_text = self.seen_members = None
 
     cdef inline object decline(self):
         self.p = NULL
@@ -131,8 +151,8 @@ cdef class PayloadBuilder:
     cdef inline object string(self):
         cdef const byte* start = self.p
         cdef int flags = 0
-        if self.seen_bytes is not None and self.repeats(None):
-            return self.seen_value
+        if self.seen_text is not None and self.repeats(self.seen_text):
+            return self.seen_text.value
         cdef const byte* stop = check_string(start + 1, self.end, &flags)
         if stop == NULL:
             return self.decline()
@@ -143,8 +163,8 @@ cdef class PayloadBuilder:
             text = checked_text(self.scratch.data, self.scratch.size, flags)
         else:
             text = checked_text(start + 1, stop - start - 1, flags)
-        if stop - start > LONG_VALUE_BYTES:
-            self.remember(start, text, None)
+        if stop - start > LONG_TEXT_BYTES:
+            self.seen_text = remember(start, self.p, text, None)
         return text
 
     cdef inline object name(self):
@@ -169,6 +189,10 @@ cdef class PayloadBuilder:
         if stop - start >= LONG_DECIMAL:
             if mentions_logprobs(self.frame, len(self.frame)):
                 return self.decline()  # `parse` reads long numbers beside those in its own way
+            if memchr(start, c'.', stop - start) != NULL:
+                literal = ascii_text(start, stop - start)
+                if repr(number := float(literal)) == literal:
+                    return number
         elif p[0] == c'.':
             p += 1
             while p < stop and is_digit(p[0]):
@@ -206,8 +230,10 @@ cdef class PayloadBuilder:
                 if table is not None and kind is None:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
-            elif handler is not None and self.p[0] == c'{' and name == handler.trimmed_field:
-                members[name] = self.trimmed(depth - 1, handler.unread_members)
+            elif depth == self.top and self.p[0] | 0x20 == c'{':
+                is_trimmed = handler is not None and name == handler.trimmed_field
+                left_out = handler.unread_members if is_trimmed else None
+                members[name] = self.top_member(name, left_out)
             else:
                 members[name] = self.value(depth - 1)
             more = self.proceed(c'}')
@@ -215,14 +241,21 @@ cdef class PayloadBuilder:
             return self.decline()  # the type was stated twice
         return members
 
-    cdef inline object trimmed(self, Py_ssize_t depth, frozenset without):
+    cdef inline object top_member(self, str name, frozenset without):
+        """An object or array, which may be the one that an earlier frame had under this name."""
         cdef const byte* start = self.p
-        if self.seen_bytes is not None and self.repeats(without):
-            return self.seen_value
-        members = self.members(depth, without, None)
-        if self.p != NULL:
-            self.remember(start, members, without)
-        return members
+        cdef Seen seen = None if self.seen_members is None else <Seen>self.seen_members.get(name)
+        if seen is not None and seen.without is without and self.repeats(seen):
+            return seen.value
+        if start[0] == c'{':
+            value = self.members(self.top - 1, without, None)
+        else:
+            value = self.entries(self.top - 1)
+        if self.p != NULL and self.p - start > LONG_MEMBER_BYTES:
+            if self.seen_members is None or len(self.seen_members) == MAX_SEEN_MEMBERS:
+                self.seen_members = {}
+            self.seen_members[name] = remember(start, self.p, value, without)
+        return value
 
     cdef inline bint open(self, Py_ssize_t depth, byte closer) noexcept:
         """Enter an object or array, and say whether it holds anything."""
@@ -240,18 +273,9 @@ cdef class PayloadBuilder:
         self.p = skip_blanks(p + 1) if p[0] == c',' else p + 1 if p[0] == closer else NULL
         return p[0] == c','
 
-    cdef inline bint repeats(self, frozenset without) noexcept:
-        cdef Py_ssize_t size = PyBytes_GET_SIZE(self.seen_bytes)
-        cdef const byte* seen = <const byte*>PyBytes_AS_STRING(self.seen_bytes)
-        if self.end - self.p < size or without is not self.seen_without:
-            return False
-        if not same(self.p, seen, size):
+    cdef inline bint repeats(self, Seen seen) noexcept:
+        cdef Py_ssize_t size = PyBytes_GET_SIZE(seen.data)
+        if self.end - self.p < size or not same(self.p, PyBytes_AS_STRING(seen.data), size):
             return False
         self.p += size
         return True
-
-    cdef int remember(self, const byte* start, value, frozenset without) except -1:
-        self.seen_bytes = to_bytes(start, self.p - start)
-        self.seen_value = value
-        self.seen_without = without
-        return 0

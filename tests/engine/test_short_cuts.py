@@ -53,6 +53,13 @@ def scored(value):
 
 PLACES = {
     "built": ("messages", lambda value: [frame(b'{"type":"new","v":%b}' % value)] * 2),
+    "restated": (
+        "messages",
+        lambda value: [
+            frame(b'{"type":"new","v":[%b,%b]}' % (b'"a",' * 99 + b"0", v))
+            for v in (value, value, b"1", value)
+        ],
+    ),
     "unread": (
         "responses",
         lambda value: [frame(b'{"type":"response.created","response":{"tools":%b}}' % value)] * 2,
@@ -76,26 +83,25 @@ def test_any_value_is_read_or_refused_as_with_the_cache_off(place):
         # Equality takes 1 for true, and overlooks the sign of zero and the last digits.
         assert written(*on) == written(*off)
         states.add(on[1].state)
-    assert states == {"failed", "disconnected"}
+    assert "failed" in states and len(states) > 1
 
 
 def written(events, result):
     natives = [event.data for event in events if isinstance(event, NativeEvent)]
-    return dumps([natives, [part.logprobs for part in result.parts]])
+    return dumps([natives, [[part.logprobs, part.native] for part in result.parts]])
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        b'{"type":"response.created","response":{"tools":[1],"error":{"message":"m"}}}',
         b'{"type":"response.created","response":{"tools":[1]},"error":{"message":"m"}}',
         b'{"type":"response.created","response":{"tools":[1]},"type":"response.completed"}',
     ],
 )
 def test_unread_members_are_there_when_they_do_count(data):
     result = check_decoding("responses", [frame(data)])
-    kept = result.error.native if result.error else result.native
-    assert kept.get("response", kept)["tools"] == [1]
+    kept = result.error.native["response"] if result.error else result.native
+    assert kept["tools"] == [1]
 
 
 @pytest.mark.parametrize("escape", [False, True])

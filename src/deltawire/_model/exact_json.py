@@ -25,7 +25,8 @@ def _significant_digits(literal: str) -> str:
 
 def fits_double(literal: str) -> bool:
     """Whether a number comes back from a float with the digits that it has."""
-    return _significant_digits(literal) == _significant_digits(repr(float(literal)))
+    printed = repr(float(literal))
+    return printed == literal or _significant_digits(literal) == _significant_digits(printed)
 
 
 def _finite_float(literal: str) -> float:

@@ -159,7 +159,7 @@ class ResponsesDecoder(ProtocolDecoder):
                 if not covers(fields[name], earlier):
                     report_conflict(stream, name)
         if response.get("error"):
-            self.fail(loads(stream.frame))
+            self.fail(payload)
 
     def _owner(self, payload: Json, item_type: str) -> Item:
         """The item that an event belongs to, opened here if nothing announced it."""

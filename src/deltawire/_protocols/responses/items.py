@@ -46,6 +46,7 @@ _MAY_DIFFER = {
 # What an item's opening form says in these fields is outdated by its deltas.
 _OUTDATED = ("arguments", "input", "content", "summary", "status")
 _RECEIVING, _COMPLETED = State.RECEIVING, State.COMPLETED
+_REASONING, _NATIVE = PartKind.REASONING, PartKind.NATIVE
 
 
 class Stage(Enum):
@@ -105,7 +106,7 @@ class Item:
             self.part = stream.open_call(0, self.type == "custom_tool_call")
             self.identify(native)
         elif self.type not in SECTION_FIELDS:
-            self.part = stream.open(PartKind.NATIVE, self.type, native)
+            self.part = stream.open(_NATIVE, self.type, native)
 
     @property
     def is_runnable(self) -> bool:
@@ -164,7 +165,7 @@ class Item:
 
     def assumed_end(self) -> Json:
         """The final form of an item that never had one."""
-        if self.part is not None and self.part.kind is PartKind.NATIVE:
+        if self.part is not None and self.part.kind is _NATIVE:
             return self.native
         return {name: value for name, value in self.native.items() if name not in _OUTDATED}
 
@@ -172,7 +173,7 @@ class Item:
         """Open a reasoning item's part before a later item can get ahead of it."""
         sections = self.sections
         if self.type == "reasoning" and sections.last is None:
-            sections.last = self.stream.open(PartKind.REASONING, "summary_text", sections.outline)
+            sections.last = self.stream.open(_REASONING, "summary_text", sections.outline)
 
     def end_arguments(self, event: Json) -> None:
         """Take the done event of a call's arguments."""
@@ -255,7 +256,7 @@ class Item:
         if last and not last.opaque and restated.get("encrypted_content"):
             # Some servers encrypt the reasoning only for the final snapshot.
             stream.quirk("state_only_in_snapshot")
-            last = self.sections.last = stream.open(PartKind.REASONING, "summary_text", restated)
+            last = self.sections.last = stream.open(_REASONING, "summary_text", restated)
             last.opaque = restated
             stream.close(last)
 
@@ -282,13 +283,14 @@ class Item:
                 sections.restate_section(fields.get(field, "output_text"), position, section)
         self.drafts.clear()
         self._compare(opening)
-        if not (self.type == "reasoning" and native.get("encrypted_content")):
+        has_state = self.type == "reasoning" and native.get("encrypted_content")
+        if not has_state:
             # State travels as the whole item, so only an item without any can lose a field.
             report_unread(self.stream, native, _READ[self.type], "output[]")
         self.hold_place()
         if (part := sections.last) is not None and part.state is _RECEIVING:
             part.native = native
-            if self.type == "reasoning" and native.get("encrypted_content"):
+            if has_state:
                 part.opaque = native
             self.stream.close(part)
         self._forget()

@@ -58,7 +58,7 @@ class Sections:
 
     def take_stock(self) -> None:
         """Note the parts so far: some servers restate them joined, or under other indexes."""
-        self._stock, self._stock_texts = list(self._parts.values()), None
+        self._stock, self._stock_texts = [*self._parts.values()], None
 
     def _in_stock(self, text: str) -> bool:
         if self._stock_texts is None:
