@@ -136,10 +136,12 @@ cdef class Assembler:
         self.check_own(part)
         if not isinstance(whole, str):
             raise wrong_type("text", whole)
-        cdef bytes data = from_text(whole)
-        cdef const byte* start = data
         cdef Py_ssize_t known = part.size
         self.note(CHANGED)
+        if whole is part.restated and known == part.restated_size:
+            return True
+        cdef bytes data = from_text(whole)
+        cdef const byte* start = data
         if not data:
             return True
         if part.is_call:
@@ -151,6 +153,8 @@ cdef class Assembler:
                 return False
             part.high_surrogate = 0
             self.receive(part, start + known, len(data) - known, None)
+        if self.keep_text:
+            part.restated, part.restated_size = whole, len(data)
         return True
 
     def close(self, Part part not None, /):
@@ -194,6 +198,8 @@ cdef class Assembler:
         event.index = part.index
         event.logprobs = logprobs
         self.attachments += 1
+        if not self.appends:
+            self.appended_to = part
         self.events.append(event)
 
     def add_audio(self, Part part not None, bytes data not None, /):
@@ -225,7 +231,7 @@ cdef class Assembler:
         """
         cdef dict replaced = None
         for name, value in fields.items():
-            if value is None or name in known:
+            if value is None or PySet_Contains(known, name):
                 continue
             old = kept.get(name)
             if not same_value(old, value):
@@ -397,7 +403,7 @@ cdef class Assembler:
         cdef PartEnded event = PartEnded.__new__(PartEnded)
         self.flush_surrogate(part)
         advance(&part.stage, stage)
-        part.template = None
+        part.template = part.restated = None
         if not self.keep_text:
             with cython.critical_section(part):
                 part.native = part.opaque = None

@@ -179,9 +179,10 @@ cdef class Engine(Exclusive):
             unescape(&self.scratch, text.data, text.data + text.size, &found.flags)
             text = Span(self.scratch.data, self.scratch.size)
         string = None if found.flags & HAS_ESCAPES else PLAIN
-        if self.sink is None:
-            string = checked_text(text.data, text.size, found.flags)
-        self.assembler.receive(shape.part, text.data, text.size, string)
+        if text.size:
+            if self.sink is None:
+                string = checked_text(text.data, text.size, found.flags)
+            self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
         if found.attached.size:
             value = fast_loads(to_bytes(found.attached.data, found.attached.size))
@@ -277,7 +278,7 @@ cdef class Engine(Exclusive):
             return None
 
     cdef inline int update_shapes(self, ShapeRule rule, payload, event, last_call) except -1:
-        """Learn a frame that only appended. Any frame that may have done more drops the shapes.
+        """Learn a frame that only appended or attached. Any that did more drops the shapes.
 
         A reader has state of its own, so a frame for which it gives no rule counts as a change.
         """
@@ -285,12 +286,12 @@ cdef class Engine(Exclusive):
         cdef Shape shape
         if assembler.effect == CHANGED or assembler.appends > 1:
             return self.drop_shapes()
-        if assembler.attachments and not (assembler.appends and rule and rule.attached_depth):
+        if assembler.attachments and not (rule and rule.attached_depth):
             return self.drop_shapes()
         if assembler.counted is not None:
             if not (assembler.appends and rule and rule.captures(payload, assembler.counted)):
                 return self.drop_shapes()
-        if not assembler.appends:
+        if not assembler.appends and (not assembler.attachments or rule.text_paths):
             if not self.shapes or assembler.effect == SET_UP or not is_inert(rule, payload, event):
                 self.drop_shapes()
             return 0
@@ -299,6 +300,8 @@ cdef class Engine(Exclusive):
         if rule is None or payload is None:
             return 0
         if assembler.asked_last_call and assembler.appended_to is not last_call:
+            return 0
+        if assembler.appends and not rule.text_paths:
             return 0
         if rule.attached_depth >= assembler.limits.json_depth:
             return 0

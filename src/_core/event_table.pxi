@@ -48,7 +48,7 @@ cdef class EventTable:
         if handler is None:
             return reader.read_foreign(kind, payload, event)
         for name in payload:
-            if name not in handler.fields:
+            if not PySet_Contains(handler.fields, name):
                 if not reader.read_extra_fields(payload, handler.fields):
                     return None
                 break

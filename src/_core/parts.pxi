@@ -28,6 +28,8 @@ cdef class Part:
     cdef Buffer annotation_json
     cdef Buffer logprob_json
     cdef Py_UCS4 high_surrogate  # half a character, waiting for the next delta
+    cdef object restated  # the last whole text that agreed, which later frames bring again
+    cdef Py_ssize_t restated_size
     cdef PyTypeObject* delta_type
     cdef DeltaTemplate template
     cdef Py_ssize_t template_seen_at

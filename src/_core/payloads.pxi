@@ -223,7 +223,7 @@ cdef class PayloadBuilder:
             self.p = self.p if self.p == NULL else pass_colon(self.p)
             if self.p == NULL:
                 break
-            if without is not None and name in without:
+            if without is not None and PySet_Contains(without, name):
                 self.p = check_value(self.p, self.end, depth - 1)
             elif self.table is not None and self.p[0] == c'"' and name == self.table.tag:
                 value = members[name] = self.name()

@@ -84,20 +84,20 @@ cpdef bint covers(later, earlier) except -1:
 
 def unread(dict fields not None, frozenset known not None, /):
     """The fields that hold something and are not `known`."""
-    return {name: value for name, value in fields.items() if value and name not in known}
+    return {k: v for k, v in fields.items() if v and not PySet_Contains(known, k)}
 
 
 def stated(dict fields not None, frozenset known not None, /):
     """The fields that are neither null nor `known`."""
-    return {
-        name: value for name, value in fields.items() if value is not None and name not in known
-    }
+    return {k: v for k, v in fields.items() if v is not None and not PySet_Contains(known, k)}
 
 
-def report_unread(Assembler stream not None, dict fields not None, frozenset read, str path, /):
+def report_unread(
+    Assembler stream not None, dict fields not None, frozenset read not None, str path, /
+):
     """Report each field that is not among those `read`."""
     for name, value in fields.items():
-        if name not in read and not is_blank(value):
+        if not PySet_Contains(read, name) and not is_blank(value):
             stream.lose(f"{path}.{name}", "native_field", "the field has no known form")
 
 

@@ -36,7 +36,7 @@ cdef class ShapeRule:
 
     `text` paths all hold the appended string. Values under `ignored` have no effect. The last
     value seen under `captured` goes to the reader's `read_captured` before anything else happens.
-    A rule with no `text` says that its frame did nothing at all, so the learned shapes still hold.
+    An empty rule says that its frame did nothing at all, so the learned shapes still hold.
 
     The value under `attached` goes to the reader's `read_attached`, with the part, after the text.
     A text that holds the ASCII character `unless` is left to the reader.
@@ -295,7 +295,7 @@ cdef class Shape:
         cdef Py_ssize_t i, size = self.head_size - skipped
         cdef int flags = 0
         found.flags = 0
-        found.captured.size = found.attached.size = 0
+        found.text.size = found.captured.size = found.attached.size = 0
         for i in range(self.count):
             size += self.steps[i].literal_size
             if end - p < size or not same(p, literal, size):
@@ -383,7 +383,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
         return None
     for i in range(holes.count):
         size += holes.starts[i] - (holes.stops[i - 1] if i else p)
-    if size > MAX_LITERAL_BYTES or not holes.texts:
+    if size > MAX_LITERAL_BYTES or not (holes.texts or rule.attached_depth):
         return None
 
     shape = Shape.__new__(Shape)

@@ -7,7 +7,7 @@ import pytest
 
 from deltawire import Decoder, ErrorInfo, ErrorKind, Limits, NativeEvent, TextDelta
 from deltawire._core import dumps
-from tests.engine.invariants import check_decoding
+from tests.engine.invariants import check_decoding, check_translation
 from tests.support import chunk, decode, sse
 
 SCALARS = [
@@ -102,6 +102,21 @@ def test_unread_members_are_there_when_they_do_count(data):
     result = check_decoding("responses", [frame(data)])
     kept = result.error.native["response"] if result.error else result.native
     assert kept["tools"] == [1]
+
+
+def test_logprobs_go_to_the_same_parts_with_or_without_text_beside_them():
+    call = {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "arguments": "{"}}]}
+    more = {"tool_calls": [{"index": 0, "function": {"arguments": " "}}]}
+    deltas = [{}, {"content": ""}, {"content": "a"}, {"reasoning": "b"}, call, more]
+    for seed in range(300):
+        rng, frames = random.Random(seed), []
+        for delta in rng.choices(deltas, k=6):
+            for _ in range(rng.randrange(1, 4)):
+                logprobs = rng.choice([None, {"content": []}, *[{"content": [len(frames)]}] * 4])
+                entry = {"index": rng.choice([0, 0, 1]), "delta": delta, "logprobs": logprobs}
+                frames.append(sse({"choices": [entry]}))
+        check_decoding("chat", frames)
+        check_translation("chat", "responses", frames)
 
 
 @pytest.mark.parametrize("escape", [False, True])

@@ -90,7 +90,7 @@ class ProtocolDecoder:
         raise NotImplementedError
 
     def read_attached(self, part: Part, logprobs: Any) -> None:
-        """Apply the value that a rule calls `attached`, whose frame has appended to `part`."""
+        """Apply a rule's `attached` value. The frame that was learned went to `part`."""
         raise NotImplementedError
 
     def read_done(self) -> "ProtocolDecoder | None":

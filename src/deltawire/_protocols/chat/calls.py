@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from deltawire._core import Assembler, ToolCall, dumps, unread
+from deltawire._core import Assembler, ToolCall, dumps, label_of, object_of, unread
 from deltawire._model.enums import State, StopReason
 from deltawire._model.errors import wrong_type
 from deltawire._model.replies.decoder import WHOLE_STOPS, Json
@@ -26,11 +26,8 @@ class _Fragment:
         self.field = _FUNCTION
         if other and not is_blank(other) and (kind == "custom" or is_blank(body)):
             self.field, body, other = _CUSTOM, other, body
-        if type(body := body or {}) is not dict:
-            raise wrong_type(self.field[0], body)
-        self.index = entry.get("index")  # only a label, never a position
-        if type(self.index) in (list, dict):
-            raise wrong_type("call index", self.index)
+        body = object_of(body or {}, self.field[0])
+        self.index = label_of(entry.get("index"), "call index")  # only a label, never a position
         call_id, name, text = entry.get("id"), body.get("name"), body.get(self.field[1])
         self.id = _label("call id", call_id) if call_id else None
         self.name = _label("call name", name) if name else None
@@ -294,8 +291,8 @@ def _restarts(call: ToolCall, text: str) -> bool:
 
 
 def _label(field: str, value: Any) -> str | None:
-    if type(value) is int:
-        return str(value)
-    if type(value) is not str:
+    if type(value) is str:
+        return None if value.isspace() else value
+    if type(value) is not int:
         raise wrong_type(field, value)
-    return None if value.isspace() else value
+    return str(value)

@@ -3,7 +3,7 @@
 from binascii import a2b_base64
 from typing import Any
 
-from deltawire._core import Assembler, Part, dumps, unread
+from deltawire._core import Assembler, Part, dumps, list_of, unread
 from deltawire._model.enums import PartKind
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import Json, as_object
@@ -116,10 +116,7 @@ class Content:
         if type(logprobs) is not dict or _LOGPROB_FIELDS.isdisjoint(logprobs):
             entries = [] if is_blank(logprobs) else [logprobs]
         else:
-            entries = []
-            for value in (logprobs.get("content"), logprobs.get("refusal")):
-                if value:
-                    entries += value if type(value) is list else [value]
+            entries = list_of(logprobs.get("content")) + list_of(logprobs.get("refusal"))
             if unread(logprobs, _LOGPROB_FIELDS):
                 self.stream.lose("choices[].logprobs", "logprobs", "it has unknown fields")
         if entries:
@@ -322,9 +319,10 @@ class Content:
     def _read_calls(self, value: Any) -> Paths | None:
         fragments = objects("tool_calls", value)
         router = self.router()
+        if len(fragments) == 1:
+            paths = router.read(fragments[0])
+            return (("tool_calls", 0, *paths[0]),) if paths else paths
         found = [*map(router.read, fragments)]
-        if len(found) == 1 and found[0]:
-            return (("tool_calls", 0, *found[0][0]),)
         return UNLEARNABLE if found.count(None) < len(found) else None
 
     def _read_legacy_call(self, function: Any) -> Paths | None:

@@ -152,7 +152,7 @@ class ChatDecoder(ProtocolDecoder):
         if rest and ("message" in rest or "text" in rest):
             paths = self._read_beside_delta(choice, entry, paths)
         if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
-            paths = (*paths, SCORED) if paths else UNLEARNABLE
+            paths = paths if paths is UNLEARNABLE else (*(paths or ()), SCORED)
         if reason := entry.get("finish_reason"):
             choice.finish(reason)
             paths = UNLEARNABLE

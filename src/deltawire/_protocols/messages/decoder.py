@@ -22,7 +22,7 @@ from deltawire._core import (
     text_of,
 )
 from deltawire._model.enums import PartKind, State, StopReason
-from deltawire._model.errors import MalformedReply, wrong_type
+from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import (
     NO_EFFECT,
     Json,
@@ -194,8 +194,7 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _read_delta(self, payload: Json) -> ShapeRule | None:
         index = label_of(payload.get("index", 0), "index")
-        if type(delta := payload.get("delta")) is not dict:
-            raise wrong_type("delta", delta)
+        delta = object_of(payload.get("delta"), "delta")
         kind, part = delta.get("type"), self.blocks.get(index)
         if type(kind) is not str or kind not in _APPENDS:
             self._read_other_delta(payload, name_of(kind, "delta's type"), part)

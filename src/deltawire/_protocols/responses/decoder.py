@@ -14,7 +14,6 @@ from deltawire._core import (
     covers,
     label_of,
     list_of,
-    loads,
     name_of,
     object_of,
     report_conflict,
@@ -306,13 +305,15 @@ class ResponsesDecoder(ProtocolDecoder):
         if usage := response.get("usage"):
             self.read_captured(usage)
         stream.start(response.get("id"), response.get("model"), response.get("created_at"))
-        for name, value in self.early_fields.items():
-            if not covers(response.get(name), value) and not (name == "output" and stream.parts):
+        for name in self.early_fields:
+            is_kept = covers(response.get(name), self.early_fields[name])
+            if not is_kept and not (name == "output" and stream.parts):
                 report_conflict(stream, name)
         if stream.keep_text:
-            stream.native.update(response)
+            native = stream.native
+            native.update(response)
             for name in _NOT_NATIVE:
-                stream.native.pop(name, None)
+                native.pop(name, None)
 
     def _limit(self, details: Any) -> str | None:
         """The reason in `incomplete_details`, which counts even beside the status `completed`."""

@@ -262,20 +262,21 @@ class Item:
 
     def _compare(self, other: Json) -> None:
         """Report the fields, apart from text and arguments, that only another form has."""
-        for name, value in unread(other, _MAY_DIFFER.get(self.type, _LABELS)).items():
-            if not covers(self.native.get(name), value):
+        for name in unread(other, _MAY_DIFFER.get(self.type, _LABELS)):
+            if not covers(self.native.get(name), other[name]):
                 report_conflict(self.stream, f"output[].{name}")
 
     def _finish_sections(self, opening: Json) -> None:
-        native, sections, fields = self.native, self.sections, SECTION_FIELDS[self.type]
+        native, sections = self.native, self.sections
+        fields = SECTION_FIELDS[self.type]
         sections.take_stock()
-        for field, raw_kind in fields.items():
-            if (final := native.get(field)) is not None:
-                sections.restate(raw_kind, final)
+        for field in fields:
+            if final := native.get(field):
+                sections.restate(fields[field], final)
         sections.take_stock()
-        for field, raw_kind in fields.items():
+        for field in fields:
             if (begun := opening.get(field)) and not covers(native.get(field), begun):
-                sections.restate(raw_kind, begun)
+                sections.restate(fields[field], begun)
         for field, position, section in self.drafts:
             final = native.get(field)
             is_listed = type(final) is list and type(position) is int and 0 <= position < len(final)
@@ -287,7 +288,8 @@ class Item:
         if not has_state:
             # State travels as the whole item, so only an item without any can lose a field.
             report_unread(self.stream, native, _READ[self.type], "output[]")
-        self.hold_place()
+        if sections.last is None:
+            self.hold_place()
         if (part := sections.last) is not None and part.state is _RECEIVING:
             part.native = native
             if has_state:

@@ -29,11 +29,11 @@ class OutputItems:
         """Open a new item."""
         if self.waiting:
             self._settle(False)
-        if self.matcher.items:
-            self.matcher.items[-1].hold_place()
+        if items := self.matcher.items:
+            items[-1].hold_place()
         self.stream.reserve(1024)
         item = Item(self.stream, native)
-        self.matcher.items.append(item)
+        items.append(item)
         self.matcher.label(item, native, index)
         return item
 
@@ -75,10 +75,10 @@ class OutputItems:
         """Whether the turn has both calls and a refusal, which revokes them."""
         has_call = has_refusal = False
         for part in self.stream.parts:
-            has_call |= part.kind is _TOOL_CALL
-            has_refusal |= part.kind is _REFUSAL
+            has_call = has_call or part.kind is _TOOL_CALL
+            has_refusal = has_refusal or part.kind is _REFUSAL
         for native in snapshot:
-            has_call |= "call_id" in native
+            has_call = has_call or "call_id" in native
         if has_call and not has_refusal:
             for native in snapshot:
                 for section in list_of(native.get("content")):
