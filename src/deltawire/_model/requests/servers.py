@@ -62,7 +62,13 @@ _EXTENSIONS = (
 )
 _NOT_IN_SDK = (
     *(*_EXTENSIONS, "web_search_options"),
-    *("messages.annotations", "messages.audio", "messages.refusal", "messages.reasoning_details"),
+    *(
+        "messages.annotations",
+        "messages.audio",
+        "messages.parsed",
+        "messages.refusal",
+        "messages.reasoning_details",
+    ),
 )
 _THREE_EFFORTS = ("low", "medium", "high")
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
@@ -294,8 +300,8 @@ SERVERS = {
                 ),
             ),
             _chat(
-                "Gemini has one system instruction, and these levels: "
-                "ai.google.dev/gemini-api/docs/openai",
+                "A precaution, since Gemini's own API has one system instruction. Other efforts "
+                "are reported to get 400",
                 developer_role=False,
                 mid_conversation_system=False,
                 efforts=("none", "minimal", *_THREE_EFFORTS),

@@ -22,6 +22,8 @@ class ChatFitter(OpenAIFitter):
     tool_schema_field = "function.parameters"
 
     def fit_history(self) -> None:
+        rejected = [field.partition(".") for field in self.profile.rejected_fields]
+        self._rejected_keys = [key for holder, _, key in rejected if holder == "messages" and key]
         self._moved: list[Json] = []  # the media of the current run of results
         self._attachments: dict[int, tuple[Json, list[Json]]] = {}  # each run's last, and media
         messages = self.each(self.body.get("messages"), "messages", self._message)
@@ -82,10 +84,13 @@ class ChatFitter(OpenAIFitter):
             message["content"] = self._parts(message, (path, "content"))
         if self._moved:
             self._attachments[id(self._moved)] = (message, self._moved)
-        for field in self.profile.rejected_fields:
-            key = field.removeprefix("messages.")
-            if key != field and message.pop(key, None):
-                self.report.note((path, key), "hint_dropped", f"the server rejects {field}")
+        if self._rejected_keys:
+            # The SDKs replay every field that they know, and such a server refuses even a null.
+            for key in [key for key in message if message[key] is None and key != "content"]:
+                del message[key]
+        for key in self._rejected_keys:
+            if message.pop(key, None):
+                self.report.note((path, key), "hint_dropped", "the server rejects it")
         if calls := message.get("tool_calls"):
             message["tool_calls"] = self.each(
                 calls, (path, "tool_calls"), lambda call, at: self.with_id(call, "id", at)

@@ -41,6 +41,14 @@ def unenforced_by_anthropic(schema: Json) -> list[str]:
         found.append("additionalProperties")
     if "format" in schema and schema["format"] not in _ANTHROPIC_FORMATS:
         found.append("format")
+    if "anyOf" in schema and ("type" in schema or "properties" in schema):
+        found.append("anyOf")
+    if not str(schema.get("$ref", "#")).startswith("#"):
+        found.append("$ref")
+    if isinstance(enum := schema.get("enum"), list) and not {dict, list}.isdisjoint(
+        map(type, enum)
+    ):
+        found.append("enum")
     if isinstance(pattern := schema.get("pattern"), str) and _BEYOND_ANTHROPIC(pattern):
         found.append("pattern")
     return found
