@@ -108,6 +108,8 @@ def test_recorded_state_returns_through_every_foreign_client():
         state = opaque_values([part.opaque for part in result.parts])
         if not state or result.state != "completed" or result.dropped_calls:
             continue
+        if upstream == "responses" and all(part.kind == "reasoning" for part in result.parts):
+            state = []  # OpenAI refuses reasoning that nothing follows.
         for client in set(PROTOCOLS) - {upstream}:
             items = received(b.convert(b.request(client), client, upstream), data, False)
             items += [b.result(client, id_) for id_ in b.call_ids({"input": items})]
