@@ -122,6 +122,15 @@ cdef inline bytes as_chunk(object chunk):
         raise TypeError(f"feed() takes bytes, not {type(chunk).__name__}") from None
 
 
+cdef int refuse_arguments(owner, tuple positional, dict unknown) except -1:
+    """Cython's own message would name `__cinit__`, and not what the caller wrote."""
+    for name in unknown:
+        raise TypeError(f"{type(owner).__name__}() got an unexpected keyword argument {name!r}")
+    if positional:
+        raise TypeError(f"{type(owner).__name__}() takes only keyword arguments")
+    return 0
+
+
 cdef class Exclusive:
     """An object whose buffers only one caller at a time may touch."""
 

@@ -246,6 +246,8 @@ cdef class PayloadBuilder:
         cdef const byte* start = self.p
         cdef Seen seen = None if self.seen_members is None else <Seen>self.seen_members.get(name)
         if seen is not None and seen.without is without and self.repeats(seen):
+            if without is not None:  # unread bytes are too many to hold through a long silence
+                del self.seen_members[name]
             return seen.value
         if start[0] == c'{':
             value = self.members(self.top - 1, without, None)

@@ -28,7 +28,8 @@ cdef class Tokenizer(Exclusive):
     cdef bytes last_event_bytes
     cdef bint overflowed
 
-    def __cinit__(self, *, limits=None):
+    def __cinit__(self, *positional, limits=None, **unknown):
+        refuse_arguments(self, positional, unknown)
         self.framing.max_frame_bytes = bounds_of(limits).frame_bytes
         self.last_id = ""
         self.last_event_bytes = b""

@@ -11,7 +11,8 @@ cdef class ToolArgumentAssembler(Exclusive):
     cdef Assembler assembler
     cdef dict by_key
 
-    def __cinit__(self, *, response_id=None, limits=None):
+    def __cinit__(self, *positional, response_id=None, limits=None, **unknown):
+        refuse_arguments(self, positional, unknown)
         self.assembler = Assembler(limits, True)
         self.assembler.start(response_id, None, None)
         self.assembler.events.clear()
@@ -44,6 +45,8 @@ cdef class ToolArgumentAssembler(Exclusive):
             if call.size:
                 send_arguments(self.assembler, call, None, 0)
             return self.assembler.detach_events()
+        except MalformedReply as error:
+            raise MalformedReply(f"start() came after the stream's end: {error}") from None
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -60,6 +63,8 @@ cdef class ToolArgumentAssembler(Exclusive):
                 call = self.by_key[key] = open_call(self.assembler, 0, False)
             self.assembler.append(call, fragment)
             return self.assembler.detach_events()
+        except MalformedReply as error:
+            raise MalformedReply(f"feed() came after its call or stream ended: {error}") from None
         except LimitExceeded as error:
             self.refuse(error)
         finally:

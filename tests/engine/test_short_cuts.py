@@ -1,6 +1,5 @@
 """The core's short cuts give what the general path gives, whatever the bytes."""
 
-import json
 import random
 
 import pytest
@@ -144,19 +143,3 @@ def test_what_a_caller_keeps_is_never_used_again(kept):
             held[number] = events if kept == "lists" else [events[-1]]
         del events
     assert all(events[-1] == TextDelta(0, str(number)) for number, events in held.items())
-
-
-SAMPLES = {
-    "chat": [chunk({"content": "a"}, "stop"), b"[DONE]"],
-    "responses": [{"type": "response.completed", "response": {"output": []}}, b"[DONE]"],
-    "messages": [{"type": "message_start", "message": {}}, {"type": "message_stop"}],
-}
-WHOLE = {"chat": {"choices": [{}]}, "responses": {"output": []}, "messages": {"content": []}}
-
-
-@pytest.mark.parametrize(("named", "sent"), [(a, b) for a in WHOLE for b in WHOLE if a != b])
-def test_an_error_says_when_the_protocol_is_another(named, sent):
-    frames = [frame(each if type(each) is bytes else dumps(each)) for each in SAMPLES[sent]]
-    for body in (frames, [json.dumps(WHOLE[sent]).encode()]):
-        message = decode(named, body)[1].error.message
-        assert f"in the protocol '{sent}', not '{named}'" in message

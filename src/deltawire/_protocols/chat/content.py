@@ -38,8 +38,10 @@ _ENTRY_TYPES = {
     "refusal": ("refusal", _REFUSAL),
 }
 _DETAIL_FIELDS = frozenset({"text", "summary", "signature", "data", *CHAT_DETAIL})
+_DELTA_LABELS = frozenset(CHAT_DELTA)
 _AUDIO_FIELDS = frozenset({"id", "expires_at", "transcript", "data"})
 _LOGPROB_FIELDS = frozenset({"content", "refusal"})
+_NUMBERS = frozenset({int, float, bool})
 _ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
 
 
@@ -48,12 +50,12 @@ def filled_fields(delta: Json) -> list[str]:
     names = []
     for name, value in delta.items():
         if value:
-            if name not in CHAT_DELTA and (
+            if name not in _DELTA_LABELS and (
                 type(value) is not dict or name == "content" or not is_blank(value)
             ):
                 names.append(name)
         # The tokens "0" and "false" may come parsed. Elsewhere those values mean "none".
-        elif value == 0 and (
+        elif type(value) in _NUMBERS and (
             name == "content" or (name in _REASONING_FIELDS and value is not False)
         ):
             names.append(name)
