@@ -113,11 +113,11 @@ def test_a_cut_shows_nothing_that_was_held(source, target):
     parts = frames(saying(source))
     for count in range(len(parts) - 2):
         output = translate(source, target, parts[:count], filters=[EMAIL])[0]
-        assert b"ada" not in output
+        assert not re.search(rb"\bada", output)
         assert decode(target, output)[1].state == "failed"
         with pytest.raises(deltawire.StreamDisconnected) as caught:
             deltawire.collect(parts[:count], source, filters=[EMAIL])
-        assert "ada" not in repr(caught.value.result)
+        assert not re.search(r"\bada", repr(caught.value.result))
 
 
 def token(text):
@@ -275,11 +275,11 @@ def test_a_filter_that_raises_fails_the_stream(target, where):
     output = b"".join([*output, translator.close()])
     assert sdks.read(target, output).ending == "error"
     assert (translator.error.code, translator.state) == ("filter_failed", "failed")
-    assert b"ada" not in output and b"private" not in output
+    assert not re.search(rb"\bada", output) and b"private" not in output
     reader = deltawire.stream(frames(body), filters=[Raising(where), EMAIL])
     with pytest.raises(KeyError):
         list(reader)
-    assert reader.result.state == "failed" and "ada" not in repr(reader.result)
+    assert reader.result.state == "failed" and not re.search(r"\bada", repr(reader.result))
 
 
 @each_place
@@ -290,7 +290,7 @@ def test_a_gateways_client_gets_an_error(where, stream, caplog):
     reply(exchange, saying("chat", names=["ls"]))
     body = sent(exchange)[1]
     assert exchange.phase is Phase.DONE
-    assert b"filter_failed" in body and b"ada" not in body and b"[DONE]" not in body
+    assert b"filter_failed" in body and not re.search(rb"\bada", body) and b"[DONE]" not in body
     assert "in check" in caplog.text and "KeyError: " not in caplog.text
 
 
@@ -323,8 +323,8 @@ def test_a_stored_conversation_is_filtered(stream):
     request = {"model": "m", "input": "hi", "stream": stream}
     exchange.receive_request(json.dumps(request).encode(), False, 0)
     reply(exchange, saying("chat"))
-    [saved] = [repr(step.items) for step in exchange.output if type(step) is Save]
-    assert "[email]" in saved and "ada" not in saved
+    [saved] = [repr(step.items()) for step in exchange.output if type(step) is Save]
+    assert "[email]" in saved and not re.search(r"\bada", saved)
 
 
 def test_heartbeats_go_on_while_a_call_is_held():

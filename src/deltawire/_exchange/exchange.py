@@ -14,7 +14,6 @@ it calls `tick`.
 
 from collections import deque
 from collections.abc import Mapping
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -131,10 +130,10 @@ class Exchange:
         """Learn where an adopted request went, and with which key."""
         self._attempt.upstream = self.record.upstream = upstream
 
-    def receive_history(self, stored: bytes | None) -> None:
+    def receive_history(self, stored: bytes | None, items: bytes = b"[]") -> None:
         """Take the answer to a `Load`."""
         try:
-            self._plan.take_history(stored)
+            self._plan.take_history(stored, items)
             self._request_size = self._plan.size
         except Rejection as failure:
             self.reject(failure)
@@ -271,8 +270,8 @@ class Exchange:
         self.record.request, self._upload = b"".join(self._upload), []
         plan = Plan(self._routing, self._protocol, self.record.request, self.owner, self._decoded)
         self._plan, self.record.route = plan, plan.route.model
-        if plan.wanted_history:
-            self.output.append(Load(plan.wanted_history))
+        if plan.load:
+            self.output.append(plan.load)
 
     def _begin(self, attempt: Attempt, now: float) -> HttpRequest:
         self.attempts.begin(attempt)
@@ -372,7 +371,7 @@ class Exchange:
         return self.record.upstream.secrets.redact_bytes(error) if self.record.upstream else error
 
     def _save(self, response: Json) -> None:
-        self.output.append(Save(response["id"], partial(self._plan.transcript, response)))
+        self.output.append(self._plan.save(response))
 
 
 # Looking a member up on its enum costs as much as a chunk's decoding.

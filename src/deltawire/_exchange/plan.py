@@ -17,6 +17,7 @@ from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import NOT_ALLOWABLE, NotOwned, Unsupported
@@ -28,6 +29,8 @@ from deltawire._protocols import PROTOCOLS
 
 MAX_MODEL_LENGTH = 512
 MAX_CAUSES_SHOWN = 8
+
+_NOT_STORED = "was not found: it has expired, or was not stored under this key"
 
 
 class Plan:
@@ -51,24 +54,33 @@ class Plan:
         self.route = self._find_route()
         self.model: str | None = self._body.get("model")
         self._upstreams = list(self.route.upstreams)
-        self.wanted_history: str | None = None  # the id of a response to load from the store
+        self.load: Load | None = None  # what the request needs from the store
+        self._referred: tuple[str, ...] = ()  # the ids of the items that it only names
+        self._stored_items = b"[]"
         if (chaining := self._rules.chaining) and not direct:
             self._ids = OwnedIds(owner, routing.is_shared, chaining)
             self._follow_previous(chaining.previous_field, self._ids)
+            if routing.has_store and any(u.protocol != protocol for u in self._upstreams):
+                self._referred = chaining.referred_ids(self._body)
+            if self._referred:
+                self.load = Load(self.load and self.load.response_id, self._referred)
 
-    def take_history(self, stored: bytes | None) -> None:
-        """Take what the store holds for `wanted_history`."""
-        if stored is None:
-            raise self._no_previous(
-                "was not found: it has expired, or was not stored under this key"
-            )
-        if len(stored) + len(self._content) > (limit := self._routing.max_body_bytes):
+    def take_history(self, stored: bytes | None, items: bytes) -> None:
+        """Take what the store holds for `load`: the history, and the items that it found."""
+        if stored is None and self.load and self.load.response_id:
+            raise self._no_previous(_NOT_STORED)
+        self._stored, self._stored_items = stored, items
+        self.size += len(stored or b"") + len(items)
+        if self.size > (limit := self._routing.max_body_bytes):
             message = f"the request and its stored history are larger than {limit} bytes"
             raise rejection(413, "request_too_large", message)
-        self._stored, self.size = stored, self.size + len(stored)
 
     def upstreams(self) -> list[Upstream]:
         """Those that may be tried, in order."""
+        if self._referred:
+            resolved = self._chaining.with_items(self._body, loads(self._stored_items))
+            self._body, self._onward = self._body | resolved, self._onward | resolved
+            self._content, self._stored_items = dumps(self._body), b""
         upstreams, body = self._upstreams, self._body
         if self._stored is not None:
             self._history = loads(self._stored)
@@ -109,7 +121,7 @@ class Plan:
         try:
             conversion = self._convert(upstream, same, untouched, changes)
         except Unsupported as error:
-            raise _unsupported(error) from None
+            raise self._unresolved(error) or _unsupported(error) from None
         except NotOwned as error:
             raise rejection(400, "item_not_found", str(error)) from None
         if omitted:
@@ -130,7 +142,12 @@ class Plan:
         self._name_reply(attempt, same)
         return attempt
 
-    def transcript(self, response: Json) -> list[Json]:
+    def save(self, response: Json) -> Save:
+        """The step that stores a response. The items that it referred to are kept as long."""
+        item_ids = self._referred + self._chaining.output_ids(response)
+        return Save(response["id"], partial(self._transcript, response), item_ids)
+
+    def _transcript(self, response: Json) -> list[Json]:
         """All that a request which continues this response stands on."""
         body = self._body or parse_body(self._content)
         history = self._history or loads(self._stored or b"[]")
@@ -236,8 +253,23 @@ class Plan:
                     "send the whole conversation as input, or start the gateway with --store"
                 )
             if not is_minted(previous):
-                self.take_history(None)
-            self.wanted_history = previous
+                raise self._no_previous(_NOT_STORED)
+            self.load = Load(previous)
+
+    def _unresolved(self, error: Unsupported) -> Rejection | None:
+        """The refusal of a reference to an item that neither the store nor the upstream has."""
+        chaining = self._rules.chaining
+        if not (chaining and "state_handle" in error.codes and chaining.referred_ids(self._body)):
+            return None
+        remedy = "have the client send whole items, as it does with store: false"
+        if self._routing.has_store:
+            message = f"an item that the request refers to {_NOT_STORED}. To go on, {remedy}"
+        else:
+            message = (
+                f"the request refers to a stored item, and a {error.target} upstream keeps none: "
+                f"start the gateway with --store, or {remedy}"
+            )
+        return rejection(400, "item_not_found", message)
 
     def _no_previous(self, why: str) -> Rejection:
         return rejection(

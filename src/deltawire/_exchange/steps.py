@@ -29,9 +29,10 @@ class Head(NamedTuple):
 
 
 class Load(NamedTuple):
-    """Read a conversation from the store, and pass it to `receive_history`."""
+    """Read a conversation and single items from the store, and pass them to `receive_history`."""
 
-    response_id: str
+    response_id: str | None
+    item_ids: tuple[str, ...] = ()
 
 
 class Save(NamedTuple):
@@ -39,6 +40,7 @@ class Save(NamedTuple):
 
     response_id: str
     items: Callable[[], list[Json]]  # This may take long, and can be called from any thread.
+    item_ids: tuple[str, ...]  # of the items that a later request may refer to
 
 
 Output = Head | bytes | list[Event] | Load | Save

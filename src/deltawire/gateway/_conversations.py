@@ -1,51 +1,94 @@
 """The stored history behind a response id that no upstream remembers."""
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import threading
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import rejection
-from deltawire._exchange.exchange import Exchange, Load, Phase, Save
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import Load, Phase, Save
 from deltawire.stores import Store, StoreError
+from deltawire.stores._histories import Histories
 
-NAMESPACE = "responses"
-# A reply's last event waits for the store, but no longer than this.
-STORE_SECONDS = 5.0
+# A reply waits for the store no longer than this, which leaves time to deliver it within a second.
+STORE_SECONDS = 0.9
 STORE_THREADS = 8
-
-Value = TypeVar("Value")
+# A write that takes longer goes on after its reply, unless so many are waiting already.
+MAX_LATE_SAVES = 256
+SWEEP_SECONDS = 10.0
 
 
 class Conversations:
-    """Each entry is a whole history, so that it outlives the earlier ones."""
+    """Serves the `Load` and `Save` steps of exchanges, and erases what has expired."""
 
     def __init__(self, store: Store, ttl: float) -> None:
-        self.store = store
-        self._ttl = ttl
-        # A store that is stuck must not use up the threads that convert requests and find hosts.
-        self._threads = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
+        self.store, self._ttl = store, ttl
+        self._saving: dict[str, Future[None]] = {}
+        self._start()
 
     async def serve(self, exchange: Exchange, step: Load | Save) -> None:
         """Do what an exchange asks of the store. An entry belongs to the client's key."""
-        key = f"{exchange.owner}:{step.response_id}"
+        if self._stopped.is_set():
+            self._start()
+        histories = Histories(self.store, exchange.owner)
         try:
-            if isinstance(step, Save):
-                exchange.record.stored = False
-                await self._run(
-                    lambda: self.store.put(NAMESPACE, key, dumps(step.items()), self._ttl)
-                )
-                exchange.record.stored = True
-            else:
-                stored = await self._run(lambda: self.store.get(NAMESPACE, key))
-                if exchange.phase is Phase.READY:
-                    exchange.receive_history(stored)
+            async with asyncio.timeout(STORE_SECONDS):
+                if isinstance(step, Save):
+                    exchange.record.stored = False
+                    await self._save(histories, step)
+                    exchange.record.stored = True
+                else:
+                    found = await asyncio.wrap_future(
+                        self._threads.submit(self._load, histories, step)
+                    )
+                    if exchange.phase is Phase.READY:
+                        exchange.receive_history(*found)
         except (StoreError, TimeoutError):
             if exchange.phase is Phase.READY:
                 message = "the gateway cannot read its store"
                 exchange.reject(rejection(503, "store_unavailable", message))
 
-    async def _run(self, work: Callable[[], Value]) -> Value:
-        async with asyncio.timeout(STORE_SECONDS):
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+    def close(self) -> None:
+        """Blocks for a moment, so that late writes can end. Serving again reopens the store."""
+        self._stopped.set()
+        wait(list(self._saving.values()), STORE_SECONDS)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with suppress(StoreError):
+            self.store.sweep()
+        self.store.close()
+
+    def _start(self) -> None:
+        # A store that is stuck must not use up the threads that convert requests and find hosts.
+        self._threads = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
+        self._stopped = threading.Event()
+        weakref.finalize(self, self._stopped.set)
+        sweep = (self.store, min(SWEEP_SECONDS, self._ttl), self._stopped)
+        threading.Thread(None, _sweep, "deltawire-sweeper", sweep, daemon=True).start()
+
+    async def _save(self, histories: Histories, step: Save) -> None:
+        def save() -> None:
+            histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
+
+        saving = self._threads.submit(save)
+        if len(self._saving) >= MAX_LATE_SAVES:
+            return await asyncio.wrap_future(saving)
+        self._saving[step.response_id] = saving
+        saving.add_done_callback(lambda _: self._saving.pop(step.response_id))
+        await asyncio.shield(asyncio.wrap_future(saving))
+
+    def _load(self, histories: Histories, step: Load) -> tuple[bytes | None, bytes]:
+        history = None
+        if step.response_id:
+            if saving := self._saving.get(step.response_id):
+                wait([saving])
+            history = histories.load(step.response_id)
+        return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
+
+
+def _sweep(store: Store, interval: float, stopped: threading.Event) -> None:
+    while not stopped.wait(interval):
+        with suppress(StoreError):  # It is tried again, and requests report the store's faults.
+            store.sweep()

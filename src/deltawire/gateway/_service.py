@@ -104,7 +104,7 @@ class Service:
         if pool := self._pools.get(asyncio.get_running_loop()):
             pool.close()
         if self._conversations:
-            await asyncio.to_thread(self._conversations.store.close)
+            await asyncio.to_thread(self._conversations.close)
 
     async def _list_models(self, exchange: Exchange) -> None:
         try:

@@ -33,6 +33,11 @@ class Chaining(NamedTuple):
     with_history: Callable[[Json, Sequence[Json], LossReport], Json]
     # From a request, its history and its response to all that the next request stands on.
     transcript: Callable[[Json, Sequence[Json], Json], list[Json]]
+    # The ids of the items that a request only names, and of those that a response brings.
+    referred_ids: Callable[[Json], tuple[str, ...]]
+    output_ids: Callable[[Json], tuple[str, ...]]
+    # The fields of a request in which these items replace the references to them.
+    with_items: Callable[[Json, Sequence[Json]], Json]
     # The whole response, from the data of a stream's last event.
     final_response: Callable[[Json], Json]
     lock_reply: Callable[[object, IdLock], None]

@@ -16,6 +16,15 @@ def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Jso
     return [*with_history(body, history, LossReport())["input"], *response["output"]]
 
 
+def _referred_ids(body: Json) -> tuple[str, ...]:
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    return tuple([str(i.get("id")) for i in items if isinstance(i, dict) and is_reference(i)])
+
+
+def _with_items(body: Json, items: Sequence[Json]) -> Json:
+    return with_history({"input": body["input"]}, items, LossReport())
+
+
 def _lock_reply(value: Any, ids: IdLock) -> None:
     if isinstance(value, dict):
         for name in _ID_FIELDS:
@@ -64,6 +73,9 @@ CHAINING = Chaining(
     is_stored=lambda body: body.get("store") is not False,
     with_history=with_history,
     transcript=_transcript,
+    referred_ids=_referred_ids,
+    output_ids=lambda response: tuple([item["id"] for item in response["output"] if "id" in item]),
+    with_items=_with_items,
     final_response=lambda event: event["response"],
     lock_reply=_lock_reply,
     unlock_request=_unlock_request,

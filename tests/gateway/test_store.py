@@ -1,0 +1,105 @@
+"""The real command with a store: references to items, expiry, a lock, and a released file."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+
+from tests.gateway.harness import Command, ask, calls, gateway, model, result_of, says, wait_for
+from tests.loopback import Loopback
+from tests.support import ROOT
+
+MINE, YOURS = ({"x-api-key": f"the-key-that-is-{whose}"} for whose in ("mine", "yours"))
+TURN = {"role": "user", "content": "Go on."}
+
+
+@contextmanager
+def serving(tmp_path, *flags, replies=None):
+    with Loopback(*replies or [model("chat", says("chat", "PELICAN"))]) as server:
+        store = tmp_path / "store.db"
+        flags = "--upstream", server.url, "--protocol", "chat", "--store", store, *flags
+        with Command(tmp_path / "logs", *flags) as command:
+            yield command, server
+
+
+def references(response):
+    return [{"type": "item_reference", "id": item["id"]} for item in response.json()["output"]]
+
+
+def test_references_are_replayed_for_the_key_that_received_them(tmp_path):
+    streams = (
+        calls("chat", "look", {"n": 1}, "c2lnbmVk"),
+        says("chat", "PELICAN"),
+        says("chat", "OK"),
+    )
+    with serving(tmp_path, replies=[model("chat", s) for s in streams]) as (command, server):
+
+        def turn(items, key=MINE, **fields):
+            return ask(command.url, "responses", key, input=items, stream=False, **fields)
+
+        output = {"type": "function_call_output", "call_id": "call_1", "output": "seen"}
+        items = [TURN, *references(turn([TURN])), output]
+        items += [*references(turn(items)), TURN]
+        last = turn(items)
+        assert turn([TURN], previous_response_id=last.json()["id"]).is_success
+        refusal = turn(items, YOURS)
+    third, fourth = (request.json["messages"] for request in server.requests[2:])
+    assert [message["role"] for message in third] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
+    assert "c2lnbmVk" in json.dumps(third[1])
+    assert third[3]["content"] == "PELICAN"
+    assert fourth[:5] == third
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (400, "item_not_found")
+
+
+def test_without_a_store_a_reference_is_refused_with_both_remedies():
+    with Loopback() as server, gateway((server, "chat")) as url:
+        response = ask(url, "responses", input=[{"type": "item_reference", "id": "msg_1"}, TURN])
+    assert response.status_code == 400
+    assert "--store" in response.text
+    assert "store: false" in response.text
+
+
+def test_an_expired_prompt_leaves_the_disk_with_no_further_request(tmp_path):
+    def is_on_disk():
+        return any(b"A SECRET" in file.read_bytes() for file in tmp_path.glob("store.db*"))
+
+    with serving(tmp_path, "--store-ttl", "0.5") as (command, _):
+        assert ask(command.url, "responses", text="A SECRET").is_success
+        assert is_on_disk()
+        wait_for(lambda: not is_on_disk())
+
+
+def test_a_locked_store_holds_up_no_reply_and_catches_up(tmp_path):
+    with serving(tmp_path) as (command, server):
+        with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            result = result_of(ask(command.url, "responses"), "responses")
+            assert (result.text, wait_for(lambda: command.records)[0]["stored"]) == (
+                "PELICAN",
+                False,
+            )
+        assert ask(command.url, "responses", previous_response_id=result.id).is_success
+    assert b"PELICAN" in server.requests[1].body
+
+
+@pytest.mark.parametrize("turns", [1, 2])
+def test_conversations_that_the_first_release_stored_go_on(tmp_path, turns):
+    released = ROOT / "tests" / "stored" / "0.1.0.db"
+    facts = json.loads(released.with_suffix(".json").read_text())
+    shutil.copy(released, tmp_path / "store.db")
+    with serving(tmp_path) as (command, server):
+        previous = facts["response_ids"][turns - 1]
+        for _ in range(2):
+            reply = ask(command.url, "responses", facts["key"], previous_response_id=previous)
+            previous = result_of(reply, "responses").id
+    earlier = ["Question 1?", "Answer 1.", "Question 2?", "Answer 2."][: 2 * turns]
+    sent = [message["content"] for message in server.requests[1].json["messages"]]
+    assert sent == [*earlier, "hi", "PELICAN", "hi"]
