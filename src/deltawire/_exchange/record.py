@@ -1,6 +1,6 @@
 """What became of one request, and the summary of that which is safe to log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,14 +13,22 @@ from deltawire._exchange.summary import (
     without_secrets,
 )
 from deltawire._exchange.upstream import Upstream
+from deltawire._model.diagnosis import request_id
 from deltawire._model.enums import ProtocolName, State
 from deltawire._model.errors import ErrorInfo
-from deltawire._model.labels import OMITTED, as_path, quotes
+from deltawire._model.labels import OMITTED, as_id, as_path, as_term, quotes
 from deltawire._model.losses import Loss
 from deltawire._model.redaction import bare_url
 from deltawire._model.result import Result
 
 MAX_PATHS_LOGGED = 5
+
+
+@dataclass(slots=True)
+class UnsupportedInfo(ErrorInfo):
+    """The error for a request that would change its meaning, with the loss codes at fault."""
+
+    codes: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -30,6 +38,7 @@ class Record:
     protocol: ProtocolName
     started: float
     status: int | None = None  # the client's; None until it has been sent a byte
+    client: str | None = None  # the name of the client's key
     route: str | None = None
     upstream: Upstream | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -39,6 +48,7 @@ class Record:
     request_losses: list[Loss] = field(default_factory=list)
     reply_losses: list[Loss] = field(default_factory=list)
     passed_over: list[dict[str, Any]] = field(default_factory=list)
+    fallbacks: int = 0  # how many of those were followed by an attempt at another
     corrections: list[str] = field(default_factory=list)  # the causes that were corrected
     stored: bool | None = None
     # The request and its model, only to keep quotes of it out of the summary.
@@ -56,9 +66,22 @@ class Record:
         self.upstream, self.model, self.headers = upstream, str(model), {}
         self.result = self.error = self.first_delta = None
         self.request_losses, self.reply_losses = losses, []
+        self.fallbacks = len(self.passed_over)
 
     def pass_over(self, upstream: Upstream, error: ErrorInfo) -> None:
-        entry = {"upstream": upstream.label, "status": error.status, "error_kind": error.kind.value}
+        """Note why an upstream did not serve. Its labels are checked as the last one's are."""
+        headers = self.headers if upstream is self.upstream else {}
+        labels = {
+            "error_type": as_term(error.type),
+            "error_code": as_term(error.code),
+            "request_id": as_id(request_id(headers) or error.request_id),
+        }
+        labels = self._without_quotes(without_secrets(labels, upstream.secrets))
+        entry: dict[str, Any] = {"upstream": upstream.label, "status": error.status}
+        entry["error_kind"] = error.kind.value
+        entry |= {name: label for name, label in labels.items() if label}
+        if isinstance(error, UnsupportedInfo):
+            entry["refused"] = error.codes
         self.passed_over.append(entry)
 
     def forget_request(self, so_far: Result) -> None:
@@ -76,10 +99,12 @@ class Record:
         endpoint = self.upstream and bare_url(self.upstream.endpoint)
         return as_summary(self._known(result, now), result.usage, endpoint=endpoint, losses=losses)
 
-    def summary(self, now: float) -> dict[str, Any]:
+    def summary(self, now: float, opening: Mapping[str, Any] = {}) -> dict[str, Any]:
         """The same as the fields of a log line, with the route and what else was tried."""
         result = self._outcome()
         fields = {
+            **opening,
+            "client": self.client,
             "client_protocol": self.protocol,
             "route": self.route,
             "upstream": self.upstream and self.upstream.label,
@@ -88,6 +113,8 @@ class Record:
         }
         if self.request_losses or self.reply_losses:
             fields["losses"] = self._loss_paths()
+        if type(self.error) is UnsupportedInfo:
+            fields["refused"] = self.error.codes
         if self.passed_over:
             fields["passed_over"] = self.passed_over
         if self.corrections:

@@ -44,6 +44,18 @@ _WORDS = frozenset(
     window workspace
     """.split()  # noqa: SIM905
 )
+# The steps of the paths that vendors' APIs have, and that clients and monitors try.
+_URL_STEPS = frozenset(
+    """
+    api api-docs assistants audio batch batches cancel chat compact complete completions containers
+    content conversations count_tokens deployments detokenize docs edits embeddings event_logging
+    favicon.ico files fine_tuning generate generations health healthz hello images input_items
+    input_tokens items jobs messages metrics models moderations anthropic openai openapi.json props
+    realtime rerank responses runs search show skills speech tags threads tokenize transcriptions
+    translations uploads v1 v1beta v2 vector_stores version videos
+    """.split()  # noqa: SIM905
+)
+MAX_URL_STEPS = 6
 _STEP = r"""\[(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)\]|\.?[^.\[]+|.+"""
 _PLAIN_STEP = r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}"
 # A whole run of letters that is spelt as a word is, and as random letters seldom are.
@@ -110,6 +122,17 @@ def _telling(label: str, model: str) -> list[bytes]:
     telling = [word.encode() for word in words if len(word) > 4 and word not in model]
     # What holds a telling word is found by that word, which saves a search.
     return telling or ([label.encode()] if words and len(label) > 3 else [])
+
+
+def as_url_path(path: str) -> str:
+    """The path that a client asked for. A step that no API has may be an id, a key or a prompt."""
+    return _url_path(path[:MAX_LABEL_LENGTH])
+
+
+@lru_cache(maxsize=128)
+def _url_path(path: str) -> str:
+    steps = path.removeprefix("/").split("/", MAX_URL_STEPS - 1)
+    return "/" + "/".join(step if not step or step in _URL_STEPS else "[?]" for step in steps)
 
 
 def as_path(path: str, in_reply: bool) -> str:

@@ -41,12 +41,12 @@ class Access:
 
     def __init__(self, config: Config) -> None:
         # Looking up a digest takes no time that depends on how much of a key is right.
-        self._digests = {sha256(key.encode()).hexdigest() for key in config.client_keys}
+        self.names = {sha256(k.encode()).hexdigest(): name for k, name in config.key_names.items()}
         self._hosts = {host.lower() for host in config.hosts}
 
     def check_place(self, headers: dict[str, str], peer: str | None) -> None:
         """Without keys, keep out other machines, and web pages that a local browser shows."""
-        if self._digests:
+        if self.names:
             return
         if "origin" in headers:
             message = "a gateway without client keys takes no requests from a browser"
@@ -61,8 +61,8 @@ class Access:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         for key in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):
             digest = sha256(key.strip().encode("latin-1")).hexdigest()
-            if digest in self._digests or (key and not self._digests):
+            if digest in self.names or (key and not self.names):
                 return digest
-        if self._digests:
+        if self.names:
             raise rejection(401, "invalid_api_key", "the request has no valid key for this gateway")
         return "anonymous"
