@@ -16,11 +16,12 @@ from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
+from deltawire._exchange.record import UnsupportedInfo
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import NOT_ALLOWABLE, NotOwned, Unsupported
+from deltawire._model.errors import NOT_ALLOWABLE, ErrorKind, NotOwned, Unsupported
 from deltawire._model.requests.depth import too_deep
 from deltawire._model.requests.neutral import Json
 from deltawire._model.requests.policy import LossReport, quoted
@@ -287,4 +288,8 @@ def _unsupported(error: Unsupported) -> Rejection:
         f"or give its route or Upstream allow = {dumps(error.codes).decode()}"
     )
     message = f"the request cannot go to a {error.target} upstream as it is: {causes}. "
-    return rejection(400, "unsupported", message + (advice if error.allowable else NOT_ALLOWABLE))
+    message += advice if error.allowable else NOT_ALLOWABLE
+    kind = ErrorKind.INVALID_REQUEST
+    return Rejection(
+        UnsupportedInfo(kind, message, status=400, code="unsupported", codes=error.codes)
+    )

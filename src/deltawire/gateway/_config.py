@@ -1,30 +1,66 @@
 """The gateway's settings. Each checks itself, so a mistake shows at start-up."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import read_secret
 from deltawire._model.errors import ConfigError
-from deltawire._model.settings import POSITIVE, TEXT, TEXTS, check_table, optional
+from deltawire._model.redaction import harmless
+from deltawire._model.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
 
-_RULES = {"client_keys": TEXTS, "hosts": TEXTS, "store_ttl": POSITIVE}
+ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
+
+_OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))
+_KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
+_RULES = {"client_keys": _KEYS, "hosts": TEXTS, "store_ttl": POSITIVE}
 _RULES |= dict.fromkeys(("ca_file", "proxy"), optional(TEXT))
 
 
 def client_keys_in(variable: str) -> list[str]:
     """The keys in an environment variable, where commas or spaces separate them."""
-    if not (keys := read_secret(variable).replace(",", " ").split()):
-        raise ValueError(f"the environment variable {variable} holds no key")
+    return split_keys(read_secret(variable), f"the environment variable {variable}")
+
+
+def split_keys(text: str, source: str) -> list[str]:
+    """The keys in a text, of which there must be one at least."""
+    if not (keys := text.replace(",", " ").split()):
+        raise ValueError(f"{source} holds no key")
     return keys
+
+
+def by_position(keys: Sequence[str]) -> dict[str, str]:
+    """Name keys by their place in a list. Any digest of a short key would give it away."""
+    return {f"key-{place}": key for place, key in enumerate(dict.fromkeys(keys), 1)}
+
+
+def check_client_name(name: object) -> None:
+    """A name is logged, so a key that was put in its place is refused, and not quoted."""
+    if not (isinstance(name, str) and re.fullmatch(r"[\w.@-]{1,64}", name)):
+        raise ValueError("a client's name is up to 64 letters, digits and the signs . _ @ -")
+    if harmless(name) != name:
+        raise ValueError("a client's name looks like a key: the name comes first")
+
+
+def key_names(keys: ClientKeys) -> dict[str, str]:
+    """The name of each key."""
+    names: dict[str, str] = {}
+    for name, own in (keys if isinstance(keys, Mapping) else by_position(keys)).items():
+        check_client_name(name)
+        check_table({name: own}, {name: _OWN_KEYS})
+        for key in [own] if isinstance(own, str) else own:
+            if names.setdefault(key, name) != name:
+                raise ConfigError(name, f"has the same key as {names[key]}")
+    return names
 
 
 @dataclass(kw_only=True)
 class Config(Routing):
     """The routes, who may use them, and where conversations are stored. Times are in seconds."""
 
-    client_keys: Sequence[str] = field(default=(), repr=False)
+    client_keys: ClientKeys = field(default=(), repr=False)
     hosts: Sequence[str] = ()
     store: str | None = field(default=None, repr=False)
     store_ttl: float = 86400.0
@@ -40,4 +76,6 @@ class Config(Routing):
                     problem = "a URL takes no user or password: name the key's variable"
                     raise ConfigError(f"routes[{index}].upstreams[{position}].url", problem)
         self.has_store = self.store is not None
-        self.is_shared = len(set(self.client_keys)) > 1
+        with blaming("client_keys"):
+            self.key_names = key_names(self.client_keys)
+        self.is_shared = len(self.key_names) > 1

@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 from contextlib import suppress
+from datetime import UTC, datetime
 from time import monotonic
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
@@ -13,6 +14,7 @@ from deltawire._exchange.exchange import Exchange, Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import ConfigError
+from deltawire._model.labels import as_url_path
 from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
@@ -65,6 +67,7 @@ class Service:
                 exchange.answer(200, b'{"status":"ok"}')
                 return exchange, None
             exchange.owner = self._access.identify(headers)
+            exchange.record.client = self._access.names.get(exchange.owner)
             if method == "GET" and path == "/v1/models":
                 return exchange, self._list_models(exchange)
             if method != "POST" or protocol is None:
@@ -79,16 +82,18 @@ class Service:
         record = exchange.record
         if path == "/health" and not record.error:
             return
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        opening: dict[str, Any] = {"time": time, "path": as_url_path(path)}
         if self.log_file:
             try:
-                self.log_file.write(dumps(record.summary(monotonic())) + b"\n")
+                self.log_file.write(dumps(record.summary(monotonic(), opening)) + b"\n")
                 self.log_file.flush()
             except OSError:
                 pass  # A full disk or a closed pipe is no reason to stop serving.
             return
         level = logging.WARNING if record.error or record.stored is False else logging.INFO
         if logger.isEnabledFor(level):
-            summary = record.summary(monotonic())
+            summary = record.summary(monotonic(), opening)
             logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
 
     async def shut_down(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,23 @@ from deltawire._model.settings import (
     blaming,
     check_table,
 )
-from deltawire.gateway._config import Config, client_keys_in
+from deltawire.gateway._config import (
+    Config,
+    by_position,
+    check_client_name,
+    client_keys_in,
+    key_names,
+    split_keys,
+)
 
 Table = dict[str, Any]
+Read = Callable[[Path], str]
 
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
-_FILE = {"routes": TABLES, "hosts": TEXTS, "corrections": FLAG}
+_FILE = {"routes": TABLES, "clients": TABLE, "hosts": TEXTS, "corrections": FLAG}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
+_CLIENT = {"key_env": TEXT, "key_file": TEXT}
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
 _UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS}
@@ -34,7 +44,17 @@ _UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS}
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a file of routes. A mistake raises a ValueError that names its key or line."""
-    table = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    return read_config(Path(path), read_text)
+
+
+def read_text(path: Path) -> str:
+    """A file's text, without any byte order mark."""
+    return path.read_text("utf-8-sig")
+
+
+def read_config(path: Path, read: Read) -> Config:
+    """`load_config`, with the text of this file and of its key files taken from `read`."""
+    table = tomllib.loads(read(path))
     check_table(table, _FILE, "routes")
     routes = []
     for index, entry in enumerate(table.pop("routes")):
@@ -43,10 +63,44 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     if variable := table.pop("client_keys_env", None):
         with blaming("client_keys_env"):
             table["client_keys"] = client_keys_in(variable)
+    if "clients" in table:
+        with blaming("clients"):
+            unnamed = by_position(table.get("client_keys", ()))
+            table["client_keys"] = _clients(table.pop("clients"), unnamed, path.parent, read)
     for key in ("store", "ca_file"):
         if key in table and "://" not in table[key]:
-            table[key] = str(Path(path).parent / os.path.expanduser(table[key]))
+            table[key] = str(path.parent / os.path.expanduser(table[key]))
     return Config(routes, **table)
+
+
+def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
+    if not table:
+        # Taking the last client out must not open the gateway to all.
+        raise ValueError("expected at least one client")
+    keys = dict(unnamed)
+    for name, entry in table.items():
+        check_client_name(name)
+        with blaming(name):
+            if name in keys:
+                raise ValueError("a key in client_keys_env already has this name")
+            keys[name] = _own_keys(entry, folder, read)
+    key_names(keys)
+    return keys
+
+
+def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
+    if not (TABLE.fits(table) and len(table) == 1):
+        raise ValueError("expected a table with either key_env or key_file")
+    check_table(table, _CLIENT)
+    if "key_env" in table:
+        with blaming("key_env"):
+            return client_keys_in(table["key_env"])
+    with blaming("key_file"):
+        try:
+            return split_keys(read(folder / os.path.expanduser(table["key_file"])), "the file")
+        except OSError as error:
+            # The path is not quoted, since a key is easily pasted in its place.
+            raise ValueError(f"cannot read the file: {error.strerror}") from None
 
 
 def _route(table: Table) -> Route:
