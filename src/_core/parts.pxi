@@ -116,6 +116,10 @@ cdef class Part:
             "state": self.state, "raw_kind": self.raw_kind,
         }
 
+    def as_dict(self):
+        """The fields as plain JSON values, with the class's name under "type"."""
+        return json_form(self)
+
     def __eq__(self, other):
         if type(other) is not type(self):
             return NotImplemented
@@ -214,6 +218,10 @@ cdef class Usage:
         if self.input_tokens is None or self.output_tokens is None:
             return None
         return self.input_tokens + self.output_tokens
+
+    def as_dict(self):
+        """The fields as plain JSON values, with the class's name under "type"."""
+        return json_form(self)
 
     def __reduce__(self):
         return reduce_record(self)

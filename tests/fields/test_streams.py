@@ -111,7 +111,7 @@ def test_the_wrappers_yield_the_same_events():
 @pytest.mark.parametrize("path", QUIRKS, ids=label)
 def test_every_event_and_result_has_a_json_form(path):
     events, result = decode(path.parent.name, path.read_bytes(), fields=True)
-    for record in [*events, result]:
+    for record in [*events, result, result.usage, *result.parts]:
         plain = record.as_dict()
         assert plain["type"] == type(record).__name__
         assert repr(json.loads(json.dumps(plain, allow_nan=False))) == repr(plain)

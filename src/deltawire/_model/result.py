@@ -9,6 +9,7 @@ from deltawire._model.errors import ErrorInfo
 from deltawire._model.losses import Loss
 
 Model = TypeVar("Model")
+_TEXT, _CALL, _COMPLETED = PartKind.TEXT, PartKind.TOOL_CALL, State.COMPLETED
 
 
 @dataclass(slots=True)
@@ -54,7 +55,7 @@ class Result:
     @property
     def text(self) -> str:
         """The answer, without reasoning or refusal."""
-        return self._joined(PartKind.TEXT)
+        return self._joined(_TEXT)
 
     @property
     def reasoning(self) -> str:
@@ -67,7 +68,11 @@ class Result:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls whose end arrived with valid arguments."""
-        return [call for call in self._calls() if call.state is State.COMPLETED]
+        calls: list[Any] = []
+        for part in self.parts:
+            if part.kind is _CALL and part.state is _COMPLETED and part.choice == self.choice_index:
+                calls.append(part)
+        return calls
 
     @property
     def dropped_calls(self) -> list[ToolCall]:
@@ -94,8 +99,11 @@ class Result:
         return as_dict(self)
 
     def _joined(self, kind: PartKind) -> str:
-        index = self.choice_index
-        return "".join([p.text for p in self.parts if p.kind is kind and p.choice == index])
+        texts = []
+        for part in self.parts:  # before Python 3.12 a comprehension costs a call
+            if part.kind is kind and part.choice == self.choice_index:
+                texts.append(part.text)
+        return "".join(texts)
 
     def _calls(self) -> list[ToolCall]:
         index = self.choice_index

@@ -104,6 +104,12 @@ class Content:
             return self._read_content(delta["content"])
         if names == _ONLY_CALLS:
             return self._read_calls(delta["tool_calls"])
+        if "reasoning_opaque" in names and "reasoning_details" not in names:
+            # Copilot signs its reasoning in this field, which travels on as a detail of that type.
+            detail = {"type": "reasoning_opaque", "signature": delta["reasoning_opaque"]}
+            names = ["reasoning_details" if name == "reasoning_opaque" else name for name in names]
+            self.read(delta | {"reasoning_details": [detail]}, names)
+            return UNLEARNABLE
         if _ALL_REASONING_FIELDS.issuperset(names):
             return self._read_reasoning(delta, names)
         found: list[Paths | None] = []
