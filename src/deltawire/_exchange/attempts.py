@@ -1,37 +1,51 @@
 """Which attempt comes next: the first, a corrected one, one at a spare, or none."""
 
-from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.corrector import Corrector, precedes_work
+from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
+from deltawire._exchange.resting import REQUEST_AT_FAULT, blames_upstream
 from deltawire._exchange.routing import Routing
+from deltawire._exchange.summary import without_secrets
+from deltawire._exchange.tracing import trace_headers
 from deltawire._exchange.upstream import Upstream
+from deltawire._model.diagnosis import request_id, retry_after
 from deltawire._model.enums import PartKind
-from deltawire._model.errors import ErrorInfo, ErrorKind
+from deltawire._model.errors import ErrorInfo
+from deltawire._model.labels import OMITTED, as_id, as_term, quotes
 from deltawire._model.refusals import Cause, Refusal
 from deltawire._protocols import PROTOCOLS
 
-# Another upstream would find the same fault, and the client must act on it.
-_REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
-
 
 class Attempts:
-    """One request's attempts, for as long as the client has been sent nothing."""
+    """One request's attempts. Another can follow for as long as the client has had no byte."""
 
+    # These stand on the class, so that a request which needs none of them pays for none.
     _current: Attempt
+    _upstream: Upstream  # that attempt's, as the route has it
+    _began: float
+    _spares: list[Upstream] | None = None
+    _failure: Rejection | None = None  # the answer, unless a spare does better
+    _corrector: Corrector | None = None
+    _refusal: Refusal | None = None  # what that failure says is wrong with the request
+    _prepared: Attempt | None = None  # the next, where that is the current one with another token
+    _token: tuple[Attempt, str] | None = None  # the current one as it was before it got its token
+    _has_renewed = False  # whether the current upstream has already refused a token
+    _slow: Upstream | None = None  # the one that has just been left for its late first output
+    _model: str | None = None  # the client's, set only while upstreams may be put to rest
+    may_have_acted = False  # a hosted tool may have run
 
-    def __init__(self, routing: Routing, headers: Mapping[str, str], record: Record) -> None:
-        self._routing, self._headers, self._record = routing, headers, record
-        self._spares: deque[Upstream] | None = None
-        self._failure: Rejection | None = None  # the answer, unless a spare does better
-        self._corrector: Corrector | None = None
-        self._refusal: Refusal | None = None  # what that failure says is wrong with the request
-        self.may_have_acted = False  # a hosted tool may have run
+    def __init__(
+        self, routing: Routing, headers: Mapping[str, str], record: Record, deadlines: Deadlines
+    ) -> None:
+        self._routing, self._headers = routing, headers
+        self._record, self._deadlines = record, deadlines
 
     @property
     def is_last(self) -> bool:
@@ -41,50 +55,89 @@ class Attempts:
     def choose(self, plan: Plan, now: float) -> Attempt:
         """The next attempt. Raises the `Rejection` for the client if there is none."""
         if self._spares is None:
-            self._spares = deque(plan.upstreams())
-        if self._refusal and (attempt := self._corrected(self._refusal)):
+            self._spares = plan.upstreams()[:]
+            if plan.route.has_choice:
+                self._model = plan.model or ""
+        elif attempt := self._prepared or (self._refusal and self._corrected(self._refusal)):
+            self._prepared = None
             return attempt
-        while self._spares:
-            upstream = self._spares.popleft()
+        while upstream := self._next_upstream(self._spares, now):
             self._corrector = Corrector(plan, upstream, self._headers, self._routing.lessons)
             try:
-                return self._corrector.first_attempt(now)
+                attempt = self._corrector.first_attempt(now)
             except Rejection as failure:
-                self._record.pass_over(upstream, failure.error)
+                self._pass_over(upstream, failure.error, {})
                 self._failure = self._failure or failure
+            else:
+                self._upstream, self._slow, self._has_renewed = upstream, None, False
+                return attempt
         assert self._failure is not None
         raise self._failure
 
-    def begin(self, attempt: Attempt) -> None:
-        """This attempt is about to be sent."""
+    def begin(self, attempt: Attempt, now: float) -> None:
+        """This attempt is about to be sent, unless it has yet to get its token."""
         self._current, upstream, record = attempt, attempt.upstream, self._record
         body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
         record.begin(upstream, body.get("model"), attempt.conversion.losses)
         record.hides_id = bool(self._routing.is_shared and rules.chaining)
-        self.may_have_acted = rules.offers_hosted_tool(body)
+        self.may_have_acted = not upstream.tokens and rules.offers_hosted_tool(body)
+        self._began = now
+        if "traceparent" in self._headers:
+            attempt.request.headers.update(trace_headers(self._headers))
+        if self._spares and not upstream.tokens:
+            self._expect_output(self._spares, now)
 
-    def fail(self, failure: Rejection) -> bool:
-        """The current attempt failed. Say whether a correction or a spare may yet make it good."""
-        self._refusal = self.correctable(failure.error)
-        if not self._refusal:
-            if not self.falls_back(failure.error):
+    def authorize(self, token: str) -> None:
+        """Give the current attempt the token from its upstream's key hook."""
+        bare = self._current
+        upstream = bare.upstream.with_token(token)
+        request = bare.request._replace(headers=bare.request.headers | upstream.key_headers(token))
+        self._prepared = replace(bare, upstream=upstream, request=request)
+        self._token = bare, token
+
+    def fail(self, failure: Rejection, now: float, sent: bool = True) -> bool:
+        """The current attempt failed unseen. Say whether another may yet make it good."""
+        error, upstream = failure.error, self._current.upstream
+        self._deadlines.expect_output(None)
+        self._refusal = self.correctable(error)
+        if not (self._renews_token(error) or self._refusal):
+            self.blame(error, now, sent)
+            if not self.falls_back(error):
                 return False
-            self._record.pass_over(self._current.upstream, failure.error)
+            self._pass_over(upstream, error, self._record.headers)
+            self._slow = self._upstream if error.code == "first_output_timeout" else None
         self._failure = failure
         return True
+
+    def blame(self, error: ErrorInfo, now: float, sent: bool = True) -> None:
+        """Put the current upstream to rest, if this failure is its own."""
+        record, upstream = self._record, self._current.upstream
+        if self._model is None or (record.result and not record.result.error):
+            return  # The reply itself was sound, and could not be translated.
+        if error.code == "idle_timeout" and record.first_delta is not None:
+            return  # A client that stops reading silences its upstream too.
+        if blames_upstream(error, model := upstream.model or self._model):
+            # Whatever answer a server gives, or fails to, may be owed to the model's name.
+            self._rest(model if sent else None, now, retry_after(record.headers))
 
     def succeed(self, now: float) -> None:
         """The current attempt was answered in full."""
         if self._corrector:
             self._corrector.succeeded(now)
+        if self._model is not None:
+            upstream = self._current.upstream
+            self._routing.resting.end(upstream, upstream.model or self._model, self._began)
+            if seconds := retry_after(self._record.headers):
+                self._rest(upstream.model or self._model, now, seconds)
 
     def stop(self) -> None:
-        """Let no attempt follow the current one."""
-        self._spares, self._corrector = deque(), None
+        """This side is giving up: no attempt is to follow, and no upstream is to blame."""
+        self._spares = []
+        self._corrector = self._model = self._token = None
 
     def release(self) -> None:
-        """Forget the last failure, whose traceback holds the request."""
-        self._failure = None
+        """Forget all that holds the request, as the traceback of a failure does."""
+        self._failure = self._token = None
 
     def correctable(self, error: ErrorInfo) -> Refusal | None:
         """The refusal in an error, if the request may be changed for it and sent again."""
@@ -101,12 +154,65 @@ class Attempts:
         """Whether a spare is to be tried after this error."""
         if error.code == FILTER_FAILED:
             return False  # The upstream is not at fault.
-        return bool(self._spares) and error.kind not in _REQUEST_AT_FAULT and not self.has_acted()
+        return bool(self._spares) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
 
     def has_acted(self) -> bool:
         """Whether a hosted tool may have run: one that was offered, or one that the reply shows."""
         parts = self._record.result.parts if self._record.result else ()
         return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
+
+    def _next_upstream(self, spares: list[Upstream], now: float) -> Upstream | None:
+        """The first that is not resting, or else the one whose rest ends first."""
+        if len(spares) > 1:
+            rests = [self._rest_left(upstream, now) for upstream in spares]
+            return spares.pop(rests.index(min(rests)))
+        if spares:
+            return spares.pop()
+        # No spare could take the request after all, so a slow answer is better than none.
+        slow, self._slow = self._slow, None
+        return slow
+
+    def _rest_left(self, upstream: Upstream, now: float) -> float:
+        return self._routing.resting.left(upstream, upstream.model or self._model or "", now)
+
+    def _rest(self, model: str | None, now: float, asked: float | None) -> None:
+        routing = self._routing
+        seconds = min(routing.rest if asked is None else asked, routing.max_rest)
+        routing.resting.begin(self._current.upstream, model, now, seconds)
+
+    def _expect_output(self, spares: list[Upstream], now: float) -> None:
+        """A whole reply is silent until its end, and a resting spare is no better than waiting."""
+        seconds = self._current.upstream.first_output_timeout or self._routing.first_output_timeout
+        may_leave = seconds and self._current.request.stream and not self.may_have_acted
+        if may_leave and not all(self._rest_left(spare, now) for spare in spares):
+            self._deadlines.expect_output(seconds, now)
+
+    def _renews_token(self, error: ErrorInfo) -> bool:
+        """A token can be revoked before it expires, so the hook is asked once for another."""
+        used, self._token = self._token, None
+        if used is None or error.status != 401:
+            return False
+        bare, token = used
+        assert bare.upstream.tokens is not None
+        bare.upstream.tokens.forget(token)
+        if self._has_renewed or self.has_acted():
+            return False
+        self._prepared, self._has_renewed = bare, True
+        return True
+
+    def _pass_over(self, upstream: Upstream, error: ErrorInfo, headers: Mapping[str, str]) -> None:
+        """Note why, in labels that are held to the same rules as the summary's."""
+        record = self._record
+        labels = {"request_id": as_id(request_id(headers) or error.request_id)}
+        if error.native is not None:
+            labels |= {"error_type": as_term(error.type), "error_code": as_term(error.code)}
+        record.pass_over(upstream, error)
+        entry = record.passed_over[-1]
+        if error.native is None and error.code:
+            entry["error_code"] = error.code  # It is this side's own.
+        for name, label in without_secrets(labels, upstream.secrets).items():
+            if label:
+                entry[name] = OMITTED if quotes(label, record.request, record.model) else label
 
     def _corrected(self, refusal: Refusal) -> Attempt | None:
         """The refused request, corrected. If it cannot be, the failure is treated as any other."""
@@ -115,7 +221,7 @@ class Attempts:
         if attempt := self._corrector.next_attempt(self._current, refusal):
             self._record.corrections.append(self._corrector.causes[-1].value)
         elif self.falls_back(self._failure.error):
-            self._record.pass_over(self._current.upstream, self._failure.error)
+            self._pass_over(self._current.upstream, self._failure.error, self._record.headers)
         else:
             raise self._failure
         return attempt

@@ -14,11 +14,20 @@ MAX_LINGER_BYTES = 1 << 20
 class Deadlines:
     """The idle and total limits of one request. Its reader sets `heard` to when a wait began."""
 
-    __slots__ = ("end", "heard", "idle", "total")
+    __slots__ = ("end", "heard", "idle", "output", "total", "total_end")
 
     def __init__(self, now: float, idle: float | None, total: float | None) -> None:
         self.idle, self.total = idle or inf, total or inf
         self.heard, self.end = now, now + self.total
+        self.output: float | None = None  # the time for the first output, while `end` is that
+
+    def expect_output(self, seconds: float | None, now: float = 0.0) -> None:
+        """Bring the end forward until the first output. None puts it back."""
+        if self.output:
+            self.output, self.end = None, self.total_end
+        if seconds and now + seconds < self.end:
+            self.total_end: float = self.end
+            self.output, self.end = seconds, now + seconds
 
     @property
     def due(self) -> float:
@@ -28,6 +37,8 @@ class Deadlines:
         """The limit that falls due first."""
         if self.heard + self.idle < self.end:
             return DeadlinePassed("idle_timeout", f"nothing arrived for {self.idle:g} s")
+        if self.output:
+            return DeadlinePassed("first_output_timeout", f"no output came in {self.output:g} s")
         return DeadlinePassed("total_timeout", f"the stream did not end within {self.total:g} s")
 
 

@@ -30,7 +30,7 @@ from deltawire._exchange.packed import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.steps import Head, Load, Output, Phase, Save
+from deltawire._exchange.steps import FetchToken, Head, Load, Output, Phase, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
 from deltawire._model.enums import Limits, ProtocolName, State
@@ -75,7 +75,7 @@ class Exchange:
         self.output: deque[Output] = deque()
         self.deadlines = Deadlines(now, routing.idle_timeout, routing.total_timeout)
         self.record = Record(protocol, now)
-        self.attempts = Attempts(routing, headers, self.record)
+        self.attempts = Attempts(routing, headers, self.record, self.deadlines)
 
     @property
     def is_connected(self) -> bool:
@@ -138,6 +138,13 @@ class Exchange:
         except Rejection as failure:
             self.reject(failure)
 
+    def receive_token(self, token: str | Rejection, now: float) -> None:
+        """Take the answer to a `FetchToken`."""
+        if isinstance(token, str):
+            self.attempts.authorize(token)
+        else:
+            self._fail_attempt(token, now, sent=False)
+
     def answer(self, status: int, body: bytes, headers: Mapping[str, str] = {}) -> None:
         """End with a whole JSON response."""
         self._start(status, {**answers.JSON_HEADERS, "content-length": str(len(body)), **headers})
@@ -195,7 +202,8 @@ class Exchange:
             limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
         else:
-            self.phase, self._relay = _STREAMING, attempt.relay(limits, headers, self._decoded)
+            self._relay = attempt.relay(limits, headers, self._decoded, self.deadlines)
+            self.phase = _STREAMING
             if self.is_verbatim:
                 self._start(status, {})
 
@@ -232,9 +240,9 @@ class Exchange:
                 self.output.append(bytes(self._body.data))
             self.phase = Phase.DONE
         elif self.phase is Phase.ERROR_BODY:
-            self._end_error(bytes(self._body.data))
+            self._end_error(bytes(self._body.data), now)
         elif cause or self.phase is Phase.SENT:
-            self._fail_attempt(answers.broken(cause or EOFError()))
+            self._fail_attempt(answers.broken(cause or EOFError()), now, sent)
         else:
             self._end_whole(bytes(self._body.data), now)
 
@@ -256,8 +264,8 @@ class Exchange:
                 self._send(self._relay.heartbeat(), now)
 
     def interrupt(self, cause: Interrupted, now: float) -> None:
-        """Stop waiting. Only after an idle upstream is there time for another."""
-        if cause.code != "idle_timeout":
+        """Stop waiting. Only after a silent upstream is there time for another."""
+        if cause.code not in ("idle_timeout", "first_output_timeout"):
             self.attempts.stop()
         if self.is_connected:
             self.receive_end(now, cause)
@@ -273,30 +281,33 @@ class Exchange:
         if plan.load:
             self.output.append(plan.load)
 
-    def _begin(self, attempt: Attempt, now: float) -> HttpRequest:
-        self.attempts.begin(attempt)
-        self._attempt, self.cause = attempt, None
-        self.phase, self.deadlines.heard = Phase.SENT, now
+    def _begin(self, attempt: Attempt, now: float) -> HttpRequest | None:
+        self.attempts.begin(attempt, now)
+        self._attempt, self.cause, self.deadlines.heard = attempt, None, now
+        if tokens := attempt.upstream.tokens:
+            self.output.append(FetchToken(tokens, self._routing.connect_timeout))
+            return None
+        self.phase = Phase.SENT
         return attempt.request
 
-    def _fail_attempt(self, failure: Rejection) -> None:
+    def _fail_attempt(self, failure: Rejection, now: float, sent: bool = True) -> None:
         """The client has been sent nothing, so a correction or a spare may yet serve it."""
         failure.headers = self._passed_headers(failure.error.retry_after)
-        if self.attempts.fail(failure):
+        if self.attempts.fail(failure, now, sent):
             self.phase = Phase.READY
         else:
             self.reject(failure)
 
     # Replies.
 
-    def _end_error(self, body: bytes) -> None:
+    def _end_error(self, body: bytes, now: float) -> None:
         upstream, headers = self._attempt.upstream, self.record.headers
         if self.is_verbatim:
             self.record.error = read_error(body, self._status, headers)
             return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
         self.attempts.may_have_acted &= not answers.was_turned_away(failure.error)
-        self._fail_attempt(failure)
+        self._fail_attempt(failure, now)
 
     def _end_whole(self, received: bytes, now: float) -> None:
         attempt = self._attempt
@@ -304,7 +315,7 @@ class Exchange:
         if error:
             rules = PROTOCOLS[attempt.upstream.protocol].requests()
             self.attempts.may_have_acted |= bool(rules.shows_hosted_call(received))
-            return self._fail_attempt(Rejection(error))
+            return self._fail_attempt(Rejection(error), now)
         if to_store:
             self._save(to_store)
         content = attempt.ids.lock_reply(content) if attempt.ids else content
@@ -322,7 +333,9 @@ class Exchange:
             self.attempts.succeed(now)
         elif record.status is None and self._is_failed_attempt(error):
             record.reply_losses = []
-            return self._fail_attempt(Rejection(error))
+            return self._fail_attempt(Rejection(error), now)
+        else:
+            self.attempts.blame(error, now)
         if error and not self._decoded:
             last = self._redacted(last)
         elif self._attempt.stored and (chaining := PROTOCOLS[self._protocol].requests().chaining):
@@ -365,7 +378,10 @@ class Exchange:
         self.output.append(Head(status, headers))
 
     def _passed_headers(self, retry_after: float | None = None) -> dict[str, str]:
-        return answers.passed_headers(self.record.headers, self.record.losses, retry_after)
+        headers = answers.passed_headers(self.record.headers, self.record.losses, retry_after)
+        if not self._is_adopted:
+            headers["x-deltawire-upstream"] = self._attempt.upstream.header_label
+        return headers
 
     def _redacted(self, error: bytes) -> bytes:
         return self.record.upstream.secrets.redact_bytes(error) if self.record.upstream else error

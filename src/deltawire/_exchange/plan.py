@@ -13,6 +13,7 @@ from deltawire._engine.conversion import (
 )
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
+from deltawire._exchange.balance import by_weight
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
@@ -89,15 +90,18 @@ class Plan:
             return upstreams
         if self._history is not None:
             body = self._chaining.with_history(body, self._history, LossReport())
-        held, first = held_state(body, self._protocol), self._first_of_protocol()
-        upstreams.sort(
-            key=lambda u: (u.issuer not in held.handle_issuers, u.issuer not in held.issuers)
-        )
+        held = held_state(body, self._protocol)
         if held.untagged or held.handle:
             # No other upstream can stand in for its issuer, which must be one of this protocol.
+            upstreams.sort(
+                key=lambda u: (u.issuer not in held.handle_issuers, u.issuer not in held.issuers)
+            )
             return [self._first_of_protocol()]
-        # Reasoning text that lost its tag is taken for the first's, as all untagged state is.
-        self._origin = first.issuer
+        if self.route.is_weighted:
+            upstreams[:] = by_weight(upstreams, body)
+        # Reasoning text that lost its tag is taken for that of the conversation's first choice.
+        self._origin = self._first_of_protocol().issuer
+        upstreams.sort(key=lambda u: u.issuer not in held.issuers)
         return upstreams
 
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:

@@ -7,12 +7,16 @@ from fnmatch import translate
 
 from deltawire._engine.filters.base import Contained, Filter, checked
 from deltawire._exchange.lessons import Lessons
+from deltawire._exchange.resting import Resting
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ConfigError
-from deltawire._model.settings import FLAG, POSITIVE, check_table
+from deltawire._model.settings import FLAG, NOT_NEGATIVE, POSITIVE, check_table, optional
 
 NUMBERS = ("heartbeat", "connect_timeout", "idle_timeout", "total_timeout", "max_body_bytes")
+
+FALLBACK_RULES = {"rest": NOT_NEGATIVE, "max_rest": NOT_NEGATIVE}
+FALLBACK_RULES["first_output_timeout"] = optional(POSITIVE)
 
 
 @dataclass
@@ -27,12 +31,25 @@ class Route:
             raise ConfigError("model", "expected a model name or pattern")
         if not self.upstreams:
             raise ConfigError("upstreams", "expected at least one upstream")
+        self._check_accounts()
+        self.has_choice = len(self.upstreams) > 1
+        self.is_weighted = any(upstream.weight for upstream in self.upstreams)
         self.is_pattern = "*" in self.model or "?" in self.model
         # Brackets occur in model names, so they stand for themselves.
         self._pattern = re.compile(translate(self.model.replace("[", "[[]")))
 
     def matches(self, model: str) -> bool:
         return self._pattern.match(model) is not None
+
+    def _check_accounts(self) -> None:
+        """An issuer's tag cannot depend on a hook or on headers, so it may not tell two apart."""
+        accounts: dict[str, object] = {}
+        for index, upstream in enumerate(self.upstreams):
+            if not (upstream.name or upstream.key_env or upstream.api_key):
+                account = upstream.key_hook, upstream.headers_env
+                if accounts.setdefault(upstream.issuer, account) != account:
+                    problem = "missing: an earlier upstream has this URL and other credentials"
+                    raise ConfigError(f"upstreams[{index}].name", problem)
 
 
 @dataclass
@@ -46,14 +63,15 @@ class Routing:
     # A reply that is not streamed is silent until it is whole, and the SDKs wait this long.
     idle_timeout: float = 600.0
     total_timeout: float = 3600.0
+    first_output_timeout: float | None = None  # after which a stream is left for a spare
+    rest: float = 30.0  # for an upstream that fails and names no time
+    max_rest: float = 300.0
     max_body_bytes: int = 64 << 20
     limits: Limits | None = None
     filters: Sequence[Filter] = ()
     corrections: bool = True  # whether a refused request may be changed and sent again
 
     def __post_init__(self) -> None:
-        if not self.routes and type(self) is not Routing:
-            raise ConfigError("routes", "expected at least one route")
         for index, route in enumerate(self.routes):
             earlier = (r for r in self.routes[:index] if r.model == "*" or not route.is_pattern)
             if shadow := next((r for r in earlier if r.matches(route.model)), None):
@@ -67,9 +85,14 @@ class Routing:
         except TypeError as error:
             raise ConfigError("filters", str(error)) from None
         check_table({"corrections": self.corrections}, {"corrections": FLAG})
-        self.lessons = Lessons()
+        check_table({name: getattr(self, name) for name in FALLBACK_RULES}, FALLBACK_RULES)
+        self.lessons, self.resting = Lessons(), Resting()
         self.has_store = False  # whether the driver can load and save conversations
         self.is_shared = False  # whether several client keys use the same upstreams
+
+    def inherit(self, earlier: "Routing") -> None:
+        """Share what the settings that these replace have learned. It is keyed by value."""
+        self.lessons, self.resting = earlier.lessons, earlier.resting
 
     def route_for(self, model: str) -> Route | None:
         for route in self.routes:

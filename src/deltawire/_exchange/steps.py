@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from deltawire._core import Event
+from deltawire._exchange.credentials import Tokens
 from deltawire._model.requests.neutral import Json
 
 
@@ -43,4 +44,11 @@ class Save(NamedTuple):
     item_ids: tuple[str, ...]  # of the items that a later request may refer to
 
 
-Output = Head | bytes | list[Event] | Load | Save
+class FetchToken(NamedTuple):
+    """Ask an upstream's key hook, for at most so long, and pass the outcome to `receive_token`."""
+
+    tokens: Tokens
+    seconds: float
+
+
+Output = Head | bytes | list[Event] | Load | Save | FetchToken

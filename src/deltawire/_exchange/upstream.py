@@ -1,24 +1,32 @@
 """One server and account, and the HTTP requests that it is sent."""
 
-import os
-import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from hashlib import blake2s
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from deltawire._exchange.credentials import (
+    KeyHook,
+    Tokens,
+    header_value,
+    header_word,
+    read_headers,
+    read_secret,
+)
 from deltawire._model.enums import ProtocolName
 from deltawire._model.losses import LossCode
 from deltawire._model.redaction import Secrets
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._model.requests.servers import SERVERS, server_at
-from deltawire._model.settings import blaming
+from deltawire._model.settings import POSITIVE, blaming, check_table, optional
 from deltawire._protocols import PROTOCOLS
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEY_HEADERS = ("x-api-key", "api-key", "authorization")
+_NUMBERS = dict.fromkeys(("weight", "first_output_timeout"), optional(POSITIVE))
 
 
 class HttpRequest(NamedTuple):
@@ -31,21 +39,12 @@ class HttpRequest(NamedTuple):
     stream: bool = False
 
 
-def read_secret(variable: str) -> str:
-    """The value of an environment variable that must be set."""
-    # The name is quoted only if it looks like one: a key is easily pasted in its place.
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
-        raise ValueError("expected the name of an environment variable, in capitals")
-    if not (value := os.environ.get(variable, "").strip()):
-        raise ValueError(f"the environment variable {variable} is not set")
-    return value
-
-
 @dataclass
 class Upstream:
     """One server and account. `url` is the base URL as the vendor's SDK takes it.
 
-    `model` replaces the client's. The key is `api_key`, or the variable that `key_env` names.
+    `model` replaces the client's. The key is `api_key`, the variable that `key_env` names, or
+    what `key_hook` returns. `headers_env` names the variable for each header that is a secret.
     Without a `profile`, requests are converted under that of the host's vendor, or `compatible`,
     and those in the upstream's own protocol pass untouched: `has_profile` is then false.
     """
@@ -56,10 +55,16 @@ class Upstream:
     model: str | None = None
     key_env: str | None = None
     api_key: str | None = field(default=None, repr=False)
+    key_hook: KeyHook | None = field(default=None, repr=False)
+    key_header: str | None = None
+    key_scheme: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers_env: Mapping[str, str] = field(default_factory=dict)
     profile: Any = None  # given as a name, a table, a `Profile` or None, and kept as a `Profile`
     allow: Sequence[LossCode] = ()
     name: str | None = None
+    weight: float | None = None
+    first_output_timeout: float | None = None
 
     def __post_init__(self) -> None:
         with blaming("protocol"):
@@ -74,15 +79,17 @@ class Upstream:
             self.profile = resolve_profile(given, self.protocol)
         with blaming("allow"):
             check_codes(self.allow)
-        with blaming("api_key" if self.key_env is None else "key_env"):
-            key = self.api_key if self.key_env is None else read_secret(self.key_env)
-            self._headers = self._own_headers((key or "").strip())
-        self.secrets = Secrets(self.url, key)
+        check_table({name: getattr(self, name) for name in _NUMBERS}, _NUMBERS)
+        self._read_credentials()
         # The tag on this upstream's state. Replicas derive the same one, and it reveals nothing.
         identity = self.name or f"{self.endpoint} {self.key_env or self.api_key}"
         self.issuer = blake2s(f"{self.protocol} {identity}".encode(), digest_size=5).hexdigest()
         url = urlsplit(self.endpoint)
         self.label = self.name or f"{url.hostname}:{url.port or _DEFAULT_PORTS[url.scheme]}"
+        self.header_label = quote(self.label, safe=":/@", errors="replace")
+        # Upstreams that share an issuer may still fail apart, and each has its own share of load.
+        place = f"{self.issuer} {self.endpoint} {self.model} {sorted(self.headers.items())}"
+        self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
 
     @classmethod
     def of_request(cls, url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
@@ -116,6 +123,11 @@ class Upstream:
     def post(self, content: bytes, stream: bool, features: Mapping[str, str] = {}) -> HttpRequest:
         """The request for a model's reply. `features` are the client's headers that go along."""
         headers = {"content-type": "application/json", **self._headers, **features}
+        if features and self._extra:
+            # A feature header with no fixed value is a list, to which both sides may add.
+            for name in features.keys() & self._extra.keys() - self._endpoint.fixed_headers.keys():
+                listed = map(str.strip, f"{self._extra[name]},{features[name]}".split(","))
+                headers[name] = ",".join(dict.fromkeys(listed))
         return HttpRequest("POST", self.endpoint, headers, content, stream)
 
     def list_models(self) -> HttpRequest:
@@ -123,12 +135,45 @@ class Upstream:
         url = self.url_for("/models", self._endpoint.models_query)
         return HttpRequest("GET", url, self._headers.copy())
 
-    def _own_headers(self, key: str) -> dict[str, str]:
-        if not (key.isascii() and key.isprintable()):
-            # An HTTP library would refuse it too, but would quote the key in its error.
-            raise ValueError("the API key holds a character that cannot go in a header")
-        headers = {
-            **self._endpoint.fixed_headers,
-            **(self._endpoint.key_header(key) if key else {}),
-        }
-        return headers | {name.lower(): value for name, value in self.headers.items()}
+    def with_token(self, token: str) -> "Upstream":
+        """A copy for one request, which sends this token and knows it for a secret."""
+        upstream = copy(self)
+        upstream.tokens, upstream._headers = None, self._headers | self.key_headers(token)
+        upstream._keys = [*self._keys, token]
+        upstream.secrets = Secrets(self.url, *upstream._keys)
+        return upstream
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        """The one header that carries a key. `authorization` and a scheme each imply the other."""
+        name, scheme = self.key_header, self.key_scheme
+        if name is None and not scheme:
+            usual = self._endpoint.key_header(key)
+            return usual if scheme is None else dict.fromkeys(usual, key)
+        name = (name or "authorization").lower()
+        if scheme is None and name == "authorization":
+            scheme = "Bearer"
+        return {name: f"{scheme} {key}" if scheme else key}
+
+    def _read_credentials(self) -> None:
+        with blaming("api_key" if self.key_env is None else "key_env"):
+            key = self.api_key if self.key_env is None else read_secret(self.key_env)
+            key = header_value(key or "", "the API key")
+        with blaming("key_hook"):
+            if key and self.key_hook is not None:
+                raise ValueError("expected either a key or a hook, and not both")
+            self.tokens = None if self.key_hook is None else Tokens(self.key_hook)
+        for setting, word in (("key_header", self.key_header), ("key_scheme", self.key_scheme)):
+            if word is not None and (setting, word) != ("key_scheme", ""):
+                with blaming(setting):
+                    header_word(word)
+        with blaming("headers"):
+            plain = read_headers(self.headers, None)
+        with blaming("headers_env"):
+            secret = read_headers(self.headers_env, read_secret)
+        self._extra = plain | secret
+        keyed = self.key_headers(key) if key else {}
+        self._headers = {**self._endpoint.fixed_headers, **keyed, **self._extra}
+        values = [*secret.values(), *(plain[name] for name in _KEY_HEADERS if name in plain)]
+        # A server may quote a credential without its scheme.
+        self._keys = [key, *values, *(value.rpartition(" ")[2] for value in values)]
+        self.secrets = Secrets(self.url, *self._keys)

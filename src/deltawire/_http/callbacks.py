@@ -13,7 +13,9 @@ from typing import Any, Protocol
 
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange, Head, Load, Phase, Save
+from deltawire._exchange.steps import FetchToken
 from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.tokens import afetch_token
 from deltawire._model.errors import Interrupted
 
 # How long a client gets to take the error that ends its request.
@@ -192,7 +194,7 @@ class CallbackDriver:
         self._job.add_done_callback(self._take_job)
 
     def _flush(self) -> None:
-        """Make one write of all that is ready, or else start on the store."""
+        """Make one write of all that is ready, or else start on the store or a key hook."""
         output, head, pieces = self.exchange.output, None, []
         while output:
             if type(step := output[0]) is bytes:
@@ -201,12 +203,20 @@ class CallbackDriver:
                 head = step
             elif head or pieces:
                 break
+            elif type(step) is FetchToken:
+                output.popleft()
+                return self.wait_for(self._fetch_token(step))
             elif self._use_store and isinstance(step, Load | Save):
                 output.popleft()
                 return self.wait_for(self._use_store(self.exchange, step))
             output.popleft()
         self._is_written = self.exchange.phase is _DONE and not output
         self._write(head, b"".join(pieces), self._is_written)
+
+    async def _fetch_token(self, step: FetchToken) -> None:
+        token = await afetch_token(*step)
+        if self.exchange.phase is _READY:  # and not ended by a deadline
+            self.exchange.receive_token(token, monotonic())
 
     def _in_thread(self, step: Callable[[], HttpRequest | None]) -> None:
         self._postponed = []

@@ -1,16 +1,18 @@
 """Drivers of an exchange for a caller who reads its output: one blocking, one for anyio.
 
-They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts.
+They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts,
+and by the wait for the first output.
 """
 
 from asyncio import current_task
 from collections.abc import AsyncGenerator, Generator
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
 
 from deltawire._exchange.deadlines import error_body, lingering
 from deltawire._exchange.exchange import Exchange, Output, Phase
+from deltawire._exchange.steps import FetchToken
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded
@@ -18,6 +20,7 @@ from deltawire._http.blocking import linger
 from deltawire._http.read_timer import ReadTimer
 from deltawire._http.sending import Sender, is_connection_fault, may_have_sent
 from deltawire._http.sources import Body, blocking_body
+from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire._model.errors import Interrupted
 
 
@@ -29,6 +32,8 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
     while exchange.phase is Phase.READY:
         with ExitStack() as connection:
             request = exchange.next_request(monotonic())
+            if step := _token_step(exchange):
+                exchange.receive_token(fetch_token(*step), monotonic())
             body = request and _open(exchange, send, request, connection)
             while output or (body and exchange.is_connected):
                 if output:
@@ -47,6 +52,8 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
             timer = ReadTimer(deadlines)
             connection.callback(timer.stop)
             request = exchange.next_request(monotonic())
+            if step := _token_step(exchange):
+                exchange.receive_token(await afetch_token(*step), monotonic())
             body = request and await _aopen(exchange, send, request, connection, timer)
             if body:
                 read, loop = timer.start(body.chunks.__anext__)
@@ -69,6 +76,13 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
                     else:
                         timer.waiter = None
                         exchange.receive(chunk, monotonic())
+
+
+def _token_step(exchange: Exchange) -> FetchToken | None:
+    if exchange.output and type(step := exchange.output[0]) is FetchToken:
+        exchange.output.popleft()
+        return step
+    return None
 
 
 def _open(
@@ -107,17 +121,32 @@ def _read(exchange: Exchange, body: Body) -> None:
     if exchange.phase is Phase.LINGERING:
         return _end_with(exchange, linger(body))
     try:
-        chunk = next(body.chunks)
+        chunk = _read_in_time(exchange, body) if exchange.deadlines.output else next(body.chunks)
     except Exception as error:
         _end(exchange, None if isinstance(error, StopIteration) else error)
     else:
         exchange.receive(chunk, monotonic())
 
 
+def _read_in_time(exchange: Exchange, body: Body) -> bytes:
+    """A read ahead of the first output. Whatever it gives after the deadline is too late."""
+    deadlines = exchange.deadlines
+    left = deadlines.end - monotonic()
+    try:
+        with body.read_timeout(left) if body.read_timeout else nullcontext():
+            chunk: bytes = next(body.chunks)
+    finally:
+        if monotonic() >= deadlines.end:
+            raise deadlines.reason()
+    return chunk
+
+
 def _unanswered(exchange: Exchange, error: Exception) -> Body | None:
     if not is_connection_fault(error):
         raise error
-    _end(exchange, error)
+    deadlines = exchange.deadlines
+    is_late = deadlines.output and monotonic() >= deadlines.end
+    _end(exchange, deadlines.reason() if is_late else error)
     return None
 
 

@@ -61,13 +61,13 @@ class SdkCall:
     def _outgoing(self, request: HttpRequest) -> Any:
         if self._exchange.is_verbatim:
             return self._request
-        # Of the SDK's request only its timeouts go along, so its key cannot.
+        # Of the SDK's request only its timeouts and trace go along, so its key cannot.
         return self._library.Request(
             request.method,
             request.url,
             content=request.content,
             headers=_OWN_HEADERS | request.headers,
-            extensions={"timeout": self._request.extensions.get("timeout", {})},
+            extensions={"timeout": dict(self._request.extensions.get("timeout", {}))},
         )
 
     def _response(self, head: Output, stream: type) -> Any:
@@ -110,7 +110,8 @@ class SdkCall:
 class BlockingSdkCall(SdkCall):
     """For a sync client."""
 
-    def respond(self) -> Any:
+    def respond(self, http2: bool) -> Any:
+        self._http2 = http2
         self._outputs = drive(self._exchange, self._send)
         try:
             return self._response(next(self._outputs), self._library.SyncByteStream)
@@ -132,6 +133,7 @@ class BlockingSdkCall(SdkCall):
     def close(self) -> None:
         if getattr(self._outputs, "gi_running", False):
             # Another thread is reading, and ends the call when that fails.
+            self._exchange.attempts.stop()
             return self._upstream_response.close()  # type: ignore[no-any-return]
         try:
             if self._exchange.phase is Phase.LINGERING:
@@ -143,7 +145,16 @@ class BlockingSdkCall(SdkCall):
 
     @contextmanager
     def _send(self, request: HttpRequest) -> Iterator[Any]:
-        self._upstream_response = self._client.send(self._outgoing(request), stream=True)
+        outgoing, seconds = self._outgoing(request), self._exchange.deadlines.output
+        # In HTTP/2, a read that times out fails every request on its connection.
+        if seconds and not self._http2:
+            timeouts = outgoing.extensions["timeout"]
+            own = {step: timeouts.get(step) for step in ("connect", "write", "read")}
+            timeouts |= {step: min(limit or seconds, seconds) for step, limit in own.items()}
+            self._upstream_response = self._client.send(outgoing, stream=True)
+            timeouts |= own  # httpx looks again when the body starts.
+        else:
+            self._upstream_response = self._client.send(outgoing, stream=True)
         yield self._upstream_response
 
 
@@ -172,6 +183,7 @@ class AsyncSdkCall(SdkCall):
     async def close(self) -> None:
         if getattr(self._outputs, "ag_running", False):
             # Another task is reading, and ends the call when that fails.
+            self._exchange.attempts.stop()
             return await self._upstream_response.aclose()  # type: ignore[no-any-return]
         try:
             if self._exchange.phase is Phase.LINGERING:

@@ -42,6 +42,9 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         filters: Sequence[Filter] = (),
         on_summary: Callable[[Summary], object] | None = None,
         corrections: bool = True,
+        first_output_timeout: float | None = None,
+        rest: float = Routing.rest,
+        max_rest: float = Routing.max_rest,
         limits: Limits | None = None,
         proxy: Any = None,
         verify: "ssl.SSLContext | bool" = True,
@@ -63,6 +66,9 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             limits=limits,
             filters=filters,
             corrections=corrections,
+            first_output_timeout=first_output_timeout,
+            rest=rest,
+            max_rest=max_rest,
         )
         self._options = {"proxy": proxy, "verify": verify, "trust_env": trust_env}
         self._options |= {"http2": http2, "transport": transport}
@@ -74,7 +80,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         if (protocol := self._protocol_for(request)) is not None:
             request.read()
             if exchange := self._exchange(request, protocol):
-                return BlockingSdkCall(exchange, request, client, self._on_summary).respond()
+                call = BlockingSdkCall(exchange, request, client, self._on_summary)
+                return call.respond(self._options["http2"])
         return client.send(request, stream=True)
 
     async def handle_async_request(self, request: Any) -> Any:

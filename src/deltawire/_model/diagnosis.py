@@ -134,7 +134,7 @@ def add_headers(error: ErrorInfo, headers: Mapping[str, str]) -> None:
     """Complete an error with what the response's headers say."""
     lowered = {name.lower(): value for name, value in headers.items()}
     error.request_id = request_id(lowered) or error.request_id
-    error.retry_after = _retry_after(lowered)
+    error.retry_after = retry_after(lowered)
     advice = lowered.get("x-should-retry")
     if advice in ("true", "false"):
         error.retryable = advice == "true"
@@ -238,9 +238,10 @@ def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
     return ErrorKind.OVERLOADED if "overloaded" in message else ErrorKind.SERVER
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response asks to wait, from headers that answer to lower-case names."""
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers.get(name, "").strip()):
+        if name in headers and re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers[name].strip()):
             return float(headers[name]) / scale
     if "retry-after" in headers:
         from email.utils import parsedate_to_datetime

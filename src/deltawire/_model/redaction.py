@@ -17,29 +17,30 @@ _CUT = r'(?=\.\.\.|…|\\u2026|"|\Z)'
 
 
 class Secrets:
-    """An API key, and the credentials and query values of the URL that it is sent to."""
+    """API keys, and the credentials and query values of the URL that they are sent to."""
 
-    def __init__(self, url: str, key: str | None) -> None:
+    def __init__(self, url: str, *keys: str | None) -> None:
         parts = urlsplit(url.strip())
-        credentials = {(key or "").strip(), unquote(parts.password or parts.username or "")}
+        credentials = {(key or "").strip() for key in keys}
+        credentials.add(unquote(parts.password or parts.username or ""))
         values = [pair.split("=", 1)[-1] for pair in parts.query.split("&")]
         secrets = credentials | {read(v) for v in values for read in (unquote, unquote_plus)}
         # The longest goes first, since one secret may hold another.
         self._long = [
-            _spellings(secret)
+            secret
             for secret in sorted(secrets, key=lambda secret: (-len(secret), secret))
             if len(secret) >= MIN_SECRET_LENGTH
         ]
-        self._short = [
-            rf"(?<![\w-]){_spellings(secret)}(?![\w-])"
-            for secret in credentials
-            if 0 < len(secret) < MIN_SECRET_LENGTH
-        ]
+        self._short = [secret for secret in credentials if 0 < len(secret) < MIN_SECRET_LENGTH]
 
     def redact(self, text: str, *, placeholders: bool = False) -> str:
         """With `placeholders`, a short key goes too, where it stands as a word."""
-        for pattern in self._long + self._short if placeholders else self._long:
-            text = re.sub(pattern, MASK, text)
+        for secret in self._long:
+            # A token may have thousands of characters, and its pattern takes long to compile.
+            if re.search(_spellings(secret[:MIN_START_LENGTH]), text):
+                text = re.sub(_spellings(secret), MASK, text)
+        for secret in self._short if placeholders else ():
+            text = re.sub(rf"(?<![\w-]){_spellings(secret)}(?![\w-])", MASK, text)
         return text
 
     def redact_bytes(self, data: bytes) -> bytes:

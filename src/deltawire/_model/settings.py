@@ -41,6 +41,7 @@ FLAG = Rule("true or false", lambda value: type(value) is bool)
 TEXT = Rule("a string", lambda value: isinstance(value, str) and value != "")
 NUMBER = Rule("a number", lambda value: type(value) in (int, float))
 POSITIVE = Rule("a positive number", lambda value: NUMBER.fits(value) and 0 < value < float("inf"))
+NOT_NEGATIVE = Rule("a number, 0 or more", lambda v: NUMBER.fits(v) and 0 <= v < float("inf"))
 TABLE = Rule("a table", lambda value: isinstance(value, Mapping))
 TEXTS, TABLES = list_of(TEXT, "strings"), list_of(TABLE, "tables")
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from deltawire._exchange.credentials import read_secret
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.upstream import read_secret
 from deltawire._model.errors import ConfigError
 from deltawire._model.redaction import harmless
 from deltawire._model.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
@@ -68,6 +68,8 @@ class Config(Routing):
     proxy: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if not self.routes:
+            raise ConfigError("routes", "expected at least one route")
         super().__post_init__()
         check_table({name: getattr(self, name) for name in _RULES}, _RULES)
         for index, route in enumerate(self.routes):

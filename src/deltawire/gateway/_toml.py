@@ -1,12 +1,15 @@
 """The TOML file of routes."""
 
 import os
+import pkgutil
+import re
+import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from deltawire._exchange.routing import NUMBERS, Route
+from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.settings import (
@@ -33,13 +36,18 @@ Table = dict[str, Any]
 Read = Callable[[Path], str]
 
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
+_SCHEME = Rule("a string", lambda value: isinstance(value, str))
+_HOOK = Rule("module:function", lambda v: TEXT.fits(v) and bool(re.fullmatch(r"[\w.]+:[\w.]+", v)))
 _FILE = {"routes": TABLES, "clients": TABLE, "hosts": TEXTS, "corrections": FLAG}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
 _CLIENT = {"key_env": TEXT, "key_file": TEXT}
+_FILE |= FALLBACK_RULES
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
-_UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS}
+_UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS, "headers": TABLE, "headers_env": TABLE}
+_UPSTREAM |= {"key_hook": _HOOK, "key_header": TEXT, "key_scheme": _SCHEME}
+_UPSTREAM |= dict.fromkeys(("weight", "first_output_timeout"), NUMBER)
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -59,7 +67,7 @@ def read_config(path: Path, read: Read) -> Config:
     routes = []
     for index, entry in enumerate(table.pop("routes")):
         with blaming(f"routes[{index}]"):
-            routes.append(_route(entry))
+            routes.append(_route(entry, Path(path).parent))
     if variable := table.pop("client_keys_env", None):
         with blaming("client_keys_env"):
             table["client_keys"] = client_keys_in(variable)
@@ -103,7 +111,7 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
             raise ValueError(f"cannot read the file: {error.strerror}") from None
 
 
-def _route(table: Table) -> Route:
+def _route(table: Table, folder: Path) -> Route:
     check_table(table, _ROUTE, "model", "upstreams")
     with blaming("allow"):
         allowed = check_codes(table.get("allow", ()))
@@ -112,5 +120,22 @@ def _route(table: Table) -> Route:
         with blaming(f"upstreams[{index}]"):
             check_table(entry, _UPSTREAM, "url", "protocol")
             entry["allow"] = [*allowed, *entry.get("allow", ())]
+            if "key_hook" in entry:
+                with blaming("key_hook"):
+                    entry["key_hook"] = _imported(entry["key_hook"], folder)
             upstreams.append(Upstream(**entry))
     return Route(table["model"], upstreams)
+
+
+def _imported(name: str, folder: Path) -> object:
+    """What `module:function` names. The module is installed, or lies beside the file."""
+    # The folder comes last, so that no file in it can stand in for an installed module.
+    if (place := str(folder.resolve())) not in sys.path:
+        sys.path.append(place)
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        # The module's own error may quote a credential.
+        missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
+        cause = type(error).__name__ + (f" for {missing}" if missing else "")
+        raise ValueError(f"cannot import {name} ({cause})") from None

@@ -1,0 +1,46 @@
+"""What stays the same in every request of one conversation, and differs between conversations."""
+
+from collections.abc import Iterator
+
+from deltawire._model.requests.neutral import Json
+
+# These bound the work, however large a request is.
+MAX_ENTRIES = 64
+MAX_BLOCKS = 16
+EDGE_LENGTH = 2048
+
+# The fields that lead to a block's content. Marks such as `cache_control` move from turn to turn.
+_CONTENT = ["text", "source", "image_url", "input_audio", "file"]
+_CONTENT += ["data", "url", "file_data", "file_id", "file_url"]
+
+
+def conversation_marks(body: Json) -> list[str]:
+    """The client's cache key, or else samples of all that the user said before the first reply."""
+    key = body.get("prompt_cache_key")
+    texts = [key] if key and isinstance(key, str) else _opening(body)
+    # A template may put its own text at either end, so the length counts too.
+    return [f"{len(text)} {text[:EDGE_LENGTH]} {text[-EDGE_LENGTH:]}" for text in texts]
+
+
+def _opening(body: Json) -> list[str]:
+    entries = body.get("messages") or body.get("input")
+    if not isinstance(entries, list):
+        return list(_content(entries))
+    blocks: list[object] = []
+    for entry in entries[:MAX_ENTRIES]:
+        role = entry.get("role") if isinstance(entry, dict) else None
+        if role == "user":
+            content = entry.get("content")
+            blocks += content[-MAX_BLOCKS:] if isinstance(content, list) else [content]
+        # Instructions are left out: an agent's sessions share them, and they may hold the time.
+        elif blocks and role not in ("system", "developer"):
+            break
+    # Agents put shared context first, and the user's own words last.
+    return [text for block in blocks[-MAX_BLOCKS:] for text in _content(block)]
+
+
+def _content(value: object, depth: int = 2) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth and isinstance(value, dict):
+        yield from _content(next(filter(None, map(value.get, _CONTENT)), None), depth - 1)
