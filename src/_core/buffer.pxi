@@ -119,7 +119,7 @@ cdef inline bytes as_chunk(object chunk):
         # A copy, so that nobody can change the bytes while they are being read.
         return memoryview(chunk).tobytes()
     except TypeError:
-        raise TypeError(f"feed() takes bytes, not {type(chunk).__name__}") from None
+        raise TypeError(f"reading a stream takes bytes, not {type(chunk).__name__}") from None
 
 
 cdef int refuse_arguments(owner, tuple positional, dict unknown) except -1:

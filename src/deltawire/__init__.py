@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from deltawire._protocols.messages.encoder import MessagesEncoder
     from deltawire._protocols.responses.encoder import ResponsesEncoder
 
+__version__ = "0.2.0"
 __all__ = [
     "AnnotationAdded",
     "ArgumentsDelta",

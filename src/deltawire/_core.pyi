@@ -440,6 +440,7 @@ class DeltaTemplate:
 
 @final
 class Slot(Generic[_Place]):
+    def __class_getitem__(cls, item: Any, /) -> Any: ...
     native: Any
     place: _Place | None
     template: DeltaTemplate | None

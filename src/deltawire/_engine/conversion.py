@@ -16,6 +16,7 @@ from deltawire._engine.translator import (
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import MalformedRequest
 from deltawire._model.losses import Loss, LossCode
+from deltawire._model.misuse import misused
 from deltawire._model.replies.context import ReplyOptions
 from deltawire._model.requests.depth import as_plain, too_deep
 from deltawire._model.requests.names import Calls, Names
@@ -153,6 +154,8 @@ def write_request(
     issuer: str | None = None,
 ) -> Conversion:
     """Write a neutral request in the protocol `target`, under the policy of `convert_request`."""
+    if not isinstance(request, Request):
+        raise misused("request", "a Request (convert_request takes a body)", request)
     recipient, report = _recipient(target, issuer), LossReport()
     body, names = _write(request, recipient, _profile(profile, target), report)
     losses = report.settle(target, check_codes(allow), strict)

@@ -11,6 +11,7 @@ from deltawire._model.diagnosis import add_headers, read_error
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.losses import Loss
+from deltawire._model.misuse import misused
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable
 from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.visibility import Visibility
@@ -163,6 +164,8 @@ def write_response(
     **options: Unpack[ReplyOptions],
 ) -> Reply:
     """Write a result as a protocol's JSON response. In its own, every native part is kept."""
+    if not isinstance(result, Result):
+        raise misused("result", "the Result of a stream", result)
     context = ReplyContext(
         result.protocol or protocol, PROTOCOLS[protocol].encoder().format, **options
     )
@@ -188,6 +191,8 @@ def write_response(
 
 def write_error(error: ErrorInfo, protocol: ProtocolName) -> tuple[int, Json]:
     """The HTTP status and the body that tell a protocol's client of an error."""
+    if not isinstance(error, ErrorInfo):
+        raise misused("error", "an ErrorInfo", error)
     status = error.status if error.status and 400 <= error.status < 600 else _STATUSES[error.kind]
     if status >= 500 and error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.INVALID_REQUEST):
         status = 400  # agents read a 500 as a reason to send the same request again
@@ -211,9 +216,11 @@ def translate_response(
         decoder.fail(read_error(body, status))
     elif isinstance(body, dict):
         decoder._load(body)
-    else:
+    elif isinstance(body, (bytes, bytearray, memoryview)):
         decoder.feed(body)
         decoder.close()
+    else:
+        raise misused("body", "the bytes of a response, or their parsed JSON", body)
     result = decoder.result
     if result.error and headers:
         add_headers(result.error, headers)

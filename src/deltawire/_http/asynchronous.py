@@ -15,7 +15,7 @@ from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._http.async_sources import async_body
 from deltawire._http.read_timer import ReadTimer
-from deltawire._http.sources import Body, refused_response
+from deltawire._http.sources import Body, not_a_source, refused_response
 from deltawire._http.tracker import Options, Tracked, Tracker, closed_early
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import Interrupted
@@ -138,7 +138,7 @@ class _AsyncDriver:
                         self._tracker.raise_unless_completed()
                     raise
             if (body := async_body(response)) is None:
-                raise TypeError(f"entering {type(self._source).__name__} gave no response")
+                raise not_a_source(self._source)
             body.closers.append(request.pop_all().aclose)
         return self._tracker.attach(body)
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import lingering
-from deltawire._http.sources import Body, blocking_body, refused_response
+from deltawire._http.sources import Body, blocking_body, not_a_source, refused_response
 from deltawire._http.tracker import Options, Tracked, Tracker
 from deltawire._model.enums import ProtocolName
 from deltawire._model.result import Result
@@ -103,7 +103,7 @@ class _Driver:
                     self.close()
                     raise
             if (body := blocking_body(response)) is None:
-                raise TypeError(f"entering {type(self._source).__name__} gave no response")
+                raise not_a_source(self._source)
             body.closers.append(request.pop_all().close)
         return self._tracker.attach(body)
 

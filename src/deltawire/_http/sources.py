@@ -1,6 +1,7 @@
 """What can be read, recognised by its attributes so that no HTTP library is imported."""
 
 import io
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -81,6 +82,12 @@ def blocking_body(source: Any) -> Body | None:
         return Body(iter([bytes(source)]))
     if isinstance(source, str | io.TextIOBase):
         raise TypeError("the source holds text: pass bytes, or open the file in binary mode")
+    if isinstance(source, os.PathLike):
+        raise TypeError('the source is a path: pass the file, as from open(path, "rb")')
+    if isinstance(source, Mapping):
+        raise TypeError("the source is parsed JSON: pass its bytes, or use translate_response")
+    if hasattr(source, "__await__") and not hasattr(source, "__aenter__"):
+        raise TypeError("the source has not been awaited: await it, and pass the response")
     if hasattr(source, "iter_raw"):
         return _httpx_body(source)
     if hasattr(source, "iter_content"):
@@ -96,7 +103,11 @@ def blocking_body(source: Any) -> Body | None:
         return None
     if hasattr(source, "__aiter__"):
         raise _needs_async(source)
-    raise TypeError(
+    raise not_a_source(source)
+
+
+def not_a_source(source: object) -> TypeError:
+    return TypeError(
         f"cannot read a stream from {type(source).__name__}: "
         "pass an HTTP response, a binary file or an iterable of bytes"
     )

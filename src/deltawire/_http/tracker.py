@@ -12,6 +12,7 @@ from deltawire._http.sources import Body
 from deltawire._model.diagnosis import add_headers, read_error
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import Interrupted, StreamDisconnected, StreamFailed
+from deltawire._model.misuse import misused, unknown_option
 from deltawire._model.result import Result
 
 if TYPE_CHECKING:
@@ -68,7 +69,17 @@ class Tracker:
         filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
         on_summary: Callable[[Summary], object] | None = None,
+        **unknown: object,
     ) -> None:
+        if timeouts := unknown and unknown.keys() & {"idle_timeout", "total_timeout"}:
+            raise TypeError(
+                f"only astream, acollect and atap take {min(timeouts)}: "
+                "a blocking read has its HTTP client's timeout"
+            )
+        if unknown:
+            raise unknown_option(unknown, Options.__annotations__)
+        if not (on_summary is None or callable(on_summary)):
+            raise misused("on_summary", "a function", on_summary)
         keep_text = not is_tap if keep_text is None else keep_text
         if filters and (is_tap or not keep_text):
             raise ValueError(

@@ -50,7 +50,10 @@ class Registry(dict[str, WireProtocol]):
         self[protocol.name] = protocol
 
     def __missing__(self, name: str) -> WireProtocol:
-        raise ValueError(f"unknown protocol {name!r}: use {', '.join(map(repr, self))}")
+        # Where arguments were swapped, this is a whole stream or a URL with a key.
+        is_word = isinstance(name, str) and name.replace("-", "_").isidentifier() and len(name) < 25
+        given = repr(name) if is_word or name is None else f"of type {type(name).__name__}"
+        raise ValueError(f"unknown protocol {given}: use {', '.join(map(repr, self))}")
 
 
 # `_protocols` fills it. It stands here because the base classes ask about a reply's source.

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from deltawire import __version__
 from deltawire.cli._io import UsageError, printable
 
 COMMANDS = {
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="deltawire", description="Decode, translate and check LLM streams."
     )
+    parser.add_argument("--version", action="version", version=f"deltawire {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

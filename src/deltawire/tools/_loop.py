@@ -26,6 +26,7 @@ from deltawire._http.asynchronous import IDLE_TIMEOUT
 from deltawire._http.drivers import adrive, drive
 from deltawire._http.sending import send
 from deltawire._model.enums import Limits, ProtocolName
+from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome, Transcript
 from deltawire._model.result import Result
 from deltawire._model.settings import POSITIVE, at_least, check, optional
@@ -73,6 +74,8 @@ class ToolLoop:
         limits: Limits | None = None,
         corrections: bool = True,
     ) -> None:
+        if not isinstance(toolbox, Toolbox):
+            raise misused("toolbox", "a Toolbox", toolbox)
         check(at_least(1), max_turns=max_turns)
         check(at_least(0), max_retries=max_retries)
         check(optional(POSITIVE), max_retry_wait=max_retry_wait or None)
@@ -121,6 +124,8 @@ class ToolLoop:
         return aclosing(self._async_events(self._begin(request, CONCURRENT, scope, context)))
 
     def _begin(self, request: Request, runtime: Runtime, scope: str, context: Any) -> LoopState:
+        if not isinstance(request, Mapping):
+            raise misused("request", "the body of a request, as a dict", request)
         wanted = "Client" if runtime is BLOCKING else "AsyncClient"
         kinds = [kind.__name__ for kind in type(self._client).__mro__]
         if self._client is not None and wanted not in kinds:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from deltawire._core import ToolCall
 from deltawire._model.enums import ProtocolName
+from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome
 from deltawire._model.result import Result
 from deltawire._model.settings import POSITIVE, at_least, check, optional
@@ -87,6 +88,8 @@ class Toolbox:
         It is taken to have side effects unless `read_only`. `key(arguments, context)` gives a
         business key, under which the tool runs once in all scopes together.
         """
+        if not callable(function):
+            raise misused("a tool", "a function", function)
         named = function.func if isinstance(function, partial) else function
         name = getattr(named, "__name__", "") if name is None else name
         if name in self._rules.tools:

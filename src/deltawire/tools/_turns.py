@@ -9,6 +9,7 @@ from deltawire._engine.conversion import write_request
 from deltawire._engine.translator import write_response
 from deltawire._model.enums import ProtocolName, State, StopReason
 from deltawire._model.errors import StreamDisconnected, StreamFailed, TurnIncomplete
+from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome
 from deltawire._model.replies.decoder import Json
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
@@ -75,6 +76,9 @@ def _check_completed(result: Result) -> None:
 def _answers(
     calls: list[ToolCall], outcomes: list[Outcome], protocol: ProtocolName
 ) -> list[Answer]:
+    for outcome in outcomes:
+        if not isinstance(outcome, Outcome):
+            raise misused("each outcome", "an Outcome(call, value)", outcome)
     by_id = {outcome.id: outcome for outcome in outcomes}
     if len(by_id) != len(outcomes) or by_id.keys() != {call.id for call in calls}:
         raise ValueError(

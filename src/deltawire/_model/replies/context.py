@@ -9,6 +9,7 @@ from deltawire._core import Part, Usage
 from deltawire._model.enums import ProtocolName, StopReason
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.losses import Loss, LossCode
+from deltawire._model.misuse import unknown_option
 from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.native_fields import NativeFields
@@ -102,7 +103,10 @@ class ReplyContext:
         request: Json | None = None,
         response_id: Callable[[str | None], str] | None = None,
         stored: bool | None = None,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise unknown_option(unknown, [*ReplyOptions.__annotations__, "filters", "limits"])
         if request is not None and not isinstance(request, dict):
             raise TypeError(f"request must be a dict, not {type(request).__name__}")
         if response_id is not None and not callable(response_id):
