@@ -16,9 +16,6 @@ from tests.support import PROTOCOLS, needs_corpus
 
 each_server = pytest.mark.parametrize("name", SERVERS)
 
-# A known fault, which has a test of its own below.
-TWO_ANSWERS = "2 or more assistant messages at the end"
-
 
 @cache
 def generated():
@@ -57,7 +54,7 @@ def outcomes(server, requests):
 @each_server
 def test_generated_conversations_suit_the_server(name):
     refused, faults = outcomes(SERVERS[name], generated())
-    assert {fault: label for fault, label in faults.items() if TWO_ANSWERS not in fault} == {}
+    assert faults == {}
     assert len(refused) < 0.25 * len(generated())
 
 
@@ -85,7 +82,6 @@ def test_the_agents_are_never_refused(name):
     assert outcomes(SERVERS[name], requests) == ([], {})
 
 
-@pytest.mark.xfail(strict=True, reason="within Chat, neighbouring assistant messages stay apart")
 def test_two_closing_assistant_messages_suit_llama_cpp():
     body = b.request("chat", b.user("hi"), b.assistant("Well,"), b.assistant("yes"))
     assert outcomes(SERVERS["llama.cpp"], [("two", "chat", body)])[1] == {}

@@ -45,6 +45,7 @@ class Profile:
     mid_conversation_system: bool = True
     developer_role: bool = True
     user_after_tool: bool = True
+    several_prefills: bool = True
     text_parts: bool = True
     images: bool = True
     image_urls: bool = True

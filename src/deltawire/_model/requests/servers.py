@@ -188,7 +188,9 @@ SERVERS = {
     "llama.cpp": Server(
         (
             *_TEMPLATES,
-            _chat(f"{_LLAMA}, tools/server/server-common.cpp", **_OPEN_ENGINE),
+            _chat(
+                f"{_LLAMA}, tools/server/server-common.cpp", **_OPEN_ENGINE, several_prefills=False
+            ),
             _chat(
                 f"Older builds read no other: {_LLAMA}/pull/19831", max_tokens_field="max_tokens"
             ),

@@ -139,6 +139,8 @@ class ChatFitter(OpenAIFitter):
             self.body["messages"] = messages = [self._signed(message) for message in messages]
         if not profile.user_after_tool:
             self.body["messages"] = messages = self._bridged(messages)
+        if not profile.several_prefills:
+            self.body["messages"] = messages = self._with_one_prefill(messages)
         if profile.prefill_field and messages and messages[-1].get("role") == "assistant":
             self._prefill(messages)
 
@@ -183,6 +185,19 @@ class ChatFitter(OpenAIFitter):
                 bridged.append({"role": "assistant", "content": AFTER_RESULTS})
             bridged.append(message)
         return bridged
+
+    def _with_one_prefill(self, messages: list[Json]) -> list[Json]:
+        start = len(messages)
+        while start and messages[start - 1].get("role") == "assistant":
+            start -= 1
+        fields = [item for message in messages[start:] for item in message.items() if item[1]]
+        others = [(key, value) for key, value in fields if key not in ("role", "content")]
+        # Where two have a value for one field, joining them would lose one.
+        if len(messages) - start < 2 or len(dict(others)) < len(others):
+            return messages
+        self.note("messages", "prefill", "the closing assistant messages were joined")
+        texts = [self.text_of(value, "messages") for key, value in fields if key == "content"]
+        return [*messages[:start], dict(fields) | {"content": "\n\n".join(texts)}]
 
     def _prefill(self, messages: list[Json]) -> None:
         if self.profile.prefill_field == "prefix":
