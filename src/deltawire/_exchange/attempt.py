@@ -4,20 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.decoder import Decoder
 from deltawire._engine.translator import ReadingOptions, Translator
+from deltawire._exchange.answers import Rejection
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.decoding import Decoding
 from deltawire._exchange.ownership import OwnedIds
 from deltawire._exchange.passthrough import Passthrough
 from deltawire._exchange.record import Record
+from deltawire._exchange.skimming import LongBody, tap_whole
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.withholding import Withholding
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.requests.neutral import Json
+from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
 
-Relay = Translator | Passthrough | Decoding | Withholding
+Relay = Translator | Passthrough | Decoding | Withholding | LongBody
 
 
 @dataclass(slots=True)
@@ -40,7 +43,8 @@ class Attempt:
         if decoded:
             return Decoding(client, limits, headers, self.upstream.profile.think_tags)
         if self.untouched:
-            return Passthrough(client, limits)
+            resumable = bool(self.conversion.body.get(PROTOCOLS[client].endpoint.resume_field))
+            return Passthrough(client, limits, self.ids is not None, resumable)
         translator = self.conversion.translator(limits=limits, **self.reply_options)
         if deadlines.output:
             return Withholding(translator, deadlines, "filters" in self.reply_options)
@@ -51,12 +55,26 @@ class Attempt:
     ) -> tuple[ErrorInfo | None, bytes, Json | None]:
         """Note a whole reply in `record`. Give its error, the client's bytes and what to store."""
         if self.untouched and content.lstrip().startswith(b"{"):
-            protocol = self.upstream.protocol
-            decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
-            decoder.feed(content)
-            decoder.close()
-            record.result = result = decoder.result
+            record.result = result = tap_whole(self.upstream.protocol, content, limits)
             return result.error, content, None
         reply = self.conversion.response(content, limits=limits, **self.reply_options)
         record.result, record.reply_losses = reply.result, reply.losses
         return reply.error, reply.content, reply.body if self.stored else None
+
+    def long_body(self, start: bytearray) -> LongBody | None:
+        """The reader of a whole reply that has outgrown its buffer, unless all of it is needed."""
+        protocol = self.upstream.protocol
+        can_pass = self.untouched and not self.ids and PROTOCOLS[protocol].ending
+        return (
+            LongBody(protocol, self.judge)
+            if can_pass and start[:1024].lstrip().startswith(b"{")
+            else None
+        )
+
+    def judge(self, outline: bytes) -> Result:
+        """The result of a whole reply, from its outline."""
+        return tap_whole(self.upstream.protocol, outline, None)
+
+    def explain(self, failure: Rejection) -> Rejection:
+        """The error that the client is to get for the upstream's."""
+        return failure

@@ -73,7 +73,11 @@ class OwnedIds:
                 if hmac.compare_digest(tag, self._tag(bare)):
                     self._locked[shown] = shown  # A reply that echoes it must not lock it again.
                     return bare.decode()
-        return None if self.is_shared else shown
+        if self.is_shared:
+            # Were an answer that echoes it to lock it, any id could be made this client's own.
+            self._locked[shown] = shown
+            return None
+        return shown
 
     def is_locked(self, shown: str) -> bool:
         return _LOCKED(shown) is not None
@@ -85,7 +89,12 @@ class OwnedIds:
         except ValueError:
             return content  # The frame at fault in a failed stream.
         self._chaining.lock_reply(reply, self)
-        return dumps(reply)
+        try:
+            return dumps(reply)
+        except RecursionError:  # It can be read, but is too deep to be written.
+            for bare, locked in self._locked.items():
+                content = content.replace(dumps(bare), dumps(locked))
+            return content
 
     def lock_frames(self, frames: bytes) -> bytes:
         return _DATA.sub(lambda line: line[1] + self.lock_reply(line[2]), frames)

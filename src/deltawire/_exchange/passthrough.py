@@ -5,6 +5,8 @@ import re
 from deltawire._core import Event, StreamEnded, StreamStarted
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.translator import Translator
+from deltawire._exchange.numbering import last_number, renumbered
+from deltawire._exchange.skimming import Skimmer, is_past_limit
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, LimitExceeded, unreadable
 from deltawire._model.losses import Loss
@@ -13,34 +15,57 @@ from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
 MAX_PREAMBLE_BYTES = 1 << 16
-_DEFAULT_LIMITS = Limits()
+_TORN_TAIL_BYTES = 1 << 10
+# A frame of up to this size is handed on whole, however low the limit is set.
+_MIN_FRAME_BYTES = Limits().max_frame_bytes
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_IS_DOCUMENT = re.compile(rb"[\xef\xbb\xbf\s]*[{[]").match
 _FRAME_END = re.compile(b"|".join(_BLANK_LINES)).search
 
 
 class Passthrough:
-    """Taps a stream and hands on whole frames, so that a heartbeat or an error can follow any."""
+    """Taps a stream and hands on whole frames, so that a heartbeat or an error can follow any.
+
+    Past a limit a `Skimmer` is the tap, and a frame too large to hold passes in pieces, unless the
+    caller needs `whole_frames`. The client of a `resumable` stream may hand an event's number back
+    to the upstream, so those numbers must stay as they are.
+    """
 
     __slots__ = (
         "_decoder",
         "_format",
         "_held",
+        "_is_plain",
+        "_is_resumable",
+        "_is_torn",
         "_latest",
-        "_most_held",
+        "_limits",
         "_passed",
         "_protocol",
+        "_shift",
         "_start",
+        "_whole_frames",
         "ended",
         "error",
         "losses",
     )
 
-    def __init__(self, protocol: ProtocolName, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        protocol: ProtocolName,
+        limits: Limits | None = None,
+        whole_frames: bool = False,
+        resumable: bool = False,
+    ) -> None:
         self._format = PROTOCOLS[protocol].encoder().format
-        self._most_held = (limits or _DEFAULT_LIMITS).max_frame_bytes
-        self._protocol = protocol
-        self._decoder = Decoder(protocol, limits=limits, keep_text=False)
+        self._protocol, self._limits = protocol, limits
+        self._whole_frames, self._is_resumable = whole_frames, resumable
+        self._decoder: Decoder | Skimmer
+        self._decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
+        self._is_plain = False  # whether a chunk of whole frames can pass as it is
+        self._is_torn = False  # whether the client has had only a piece of the latest frame
+        self._shift = 0  # how many numbers our own events have taken
         self._held = bytearray()
         self._passed = 0
         self._latest = b""  # the last bytes passed on that may hold a sequence number
@@ -58,18 +83,18 @@ class Passthrough:
         if events:
             if self._start is None:
                 self._start = next((e for e in events if type(e) is StreamStarted), None)
+                self._is_plain = self._start is not None
             if type(events[-1]) is StreamEnded:
                 held += chunk
                 return self._end(events)
-        if self._start and not held and chunk.endswith(b"\n\n"):
+        if self._is_plain and not held and chunk.endswith(b"\n\n"):
             self._passed += len(chunk)
             if events or ((key := self._format.sequence_key) and key in chunk):
                 self._latest = chunk
             return chunk
         held += chunk
-        # The decoder keeps no comment, so its own limit never sees a frame made of them.
-        if len(held) > self._most_held + len(chunk):
-            return self.fail(unreadable(LimitExceeded("max_frame_bytes", self._most_held), None))
+        if len(held) > _MIN_FRAME_BYTES + len(chunk) and self._is_overfull(len(chunk)):
+            return self._shed(len(chunk))
         # Comments ahead of the first event wait for it, since an error may yet come in its place.
         if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
             return b""
@@ -77,11 +102,13 @@ class Passthrough:
 
     def close(self, error: BaseException | None = None) -> bytes:
         last = self._end(self._decoder.close(error))
+        if not self.ended:  # Its very end passed a limit.
+            last += self._end(self._decoder.close(error))
         if self.error or not last.strip():
             return last
-        if last.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        if self._passed == len(last) and _IS_DOCUMENT(last):
             # A whole response came in place of events, and a streaming client cannot read that.
-            translator = Translator(self._protocol, self._protocol)
+            translator = Translator(self._protocol, self._protocol, limits=self._limits)
             last = translator.feed(last) + translator.close()
             self.error, self.losses = translator.error, translator.losses
             return last
@@ -91,12 +118,50 @@ class Passthrough:
         return self._end(self._decoder.fail(error))
 
     def heartbeat(self) -> bytes:
-        # The upstream will use the next number, so a heartbeat repeats the last.
-        return self._encoder(step=0).heartbeat()
+        if self._is_torn:
+            return b""
+        beat = self._encoder(step=0 if self._is_resumable else 1).heartbeat()
+        if (key := self._format.sequence_key) and key in beat and not self._is_resumable:
+            # It has taken the upstream's next number, so each later event moves up by one.
+            self._latest, self._shift, self._is_plain = beat, self._shift + 1, False
+        return beat
+
+    @property
+    def _most_held(self) -> int:
+        return max(_MIN_FRAME_BYTES, self._limits.max_frame_bytes if self._limits else 0)
+
+    def _is_overfull(self, latest: int) -> bool:
+        return len(self._held) > self._most_held + latest + MAX_PREAMBLE_BYTES
+
+    def _shed(self, latest: int) -> bytes:
+        """Hand on most of a frame that is too large to hold. Its end waits for the tap's word."""
+        # The decoder keeps no comment, so its own limit never sees a frame made of them.
+        if self._whole_frames or isinstance(self._decoder, Decoder):
+            return self.fail(unreadable(LimitExceeded("max_frame_bytes", self._most_held), None))
+        piece = self._release(len(self._held) - latest - _TORN_TAIL_BYTES)
+        self._is_torn, self._is_plain = True, False
+        return piece + self._release(self._last_frame_end(0))
+
+    def _skim(self, offset: int) -> bytes:
+        """Change the tap, and read again from the frame that passed a limit."""
+        kept = max(offset - self._passed, 0)
+        self._decoder = Skimmer(self._protocol, self._decoder.result, self._passed + kept)
+        unread = bytes(self._held[kept:])
+        del self._held[kept:]
+        return self.feed(unread)
+
+    def _can_skim(self, error: ErrorInfo) -> bool:
+        if not (is_past_limit(error) and isinstance(self._decoder, Decoder)):
+            return False
+        # A whole response in place of events has to be translated, which the limits do bound.
+        is_document = not self._passed and _IS_DOCUMENT(self._held)
+        return PROTOCOLS[self._protocol].ending is not None and not is_document
 
     def _end(self, events: list[Event]) -> bytes:
         ending = events[-1]
         assert isinstance(ending, StreamEnded)
+        if (error := ending.error) and error.offset is not None and self._can_skim(error):
+            return self._skim(error.offset)
         self.ended, self.error = True, ending.error
         if ending.error is None:
             return self._release(len(self._held))
@@ -108,6 +173,7 @@ class Passthrough:
         if own.lstrip().startswith(self._format.failure_frame):
             return sound + own
         failure = StreamEnded(State.FAILED, usage=ending.usage, error=ending.error)
+        own += b"\n\n" if self._is_torn else b""
         return sound + own + self._encoder(step=1).encode(failure)
 
     def _last_frame_end(self, start: int) -> int:
@@ -120,7 +186,9 @@ class Passthrough:
         data = bytes(self._held[:size])
         del self._held[:size]
         self._passed += size
+        self._is_torn = self._is_torn and not size
         if (key := self._format.sequence_key) and key in data:
+            data = renumbered(data, key, self._shift) if self._shift else data
             self._latest = data
         return data
 
@@ -130,6 +198,6 @@ class Passthrough:
         if self._start and self._passed:
             encoder.encode(self._start)
         key = self._format.sequence_key
-        if key and (numbers := re.findall(key + rb" ?([0-9]{1,15})", self._latest)):
-            encoder._out.sequence = int(numbers[-1]) + step
+        if key and (number := last_number(self._latest, key)) is not None:
+            encoder._out.sequence = number + step
         return encoder

@@ -16,6 +16,28 @@ if TYPE_CHECKING:
     from deltawire._model.requests.rules import RequestRules
 
 
+class Operation(NamedTuple):
+    """A path that a protocol's servers have beside that of a reply. `{id}` is a response's id."""
+
+    method: str
+    path: str
+    has_conversation: bool = False  # its body is a request for a reply, state and all
+    shows_output: bool = False  # its answer can hold what a model wrote
+    # Marks an answer's ids and state with their issuer, given what tags an id and seals state.
+    tag: Callable[[Any, Callable[[str], str], Callable[[Any], str]], None] | None = None
+    cursors: tuple[str, ...] = ()  # the parameters that hold an id, if it lists a client's input
+    stream_flag: str | None = None  # the parameter that asks for events
+    usage_fields: tuple[str, ...] = ()  # the names of the input and output counts that it spends
+
+
+class EndingFields(NamedTuple):
+    """What the decoder must see of a reply to tell how it ends. Other content may be left out."""
+
+    containers: tuple[bytes, ...]  # the names of objects and arrays, at any depth
+    events: tuple[str, ...] = ()  # the types of events, besides errors
+    stand_ins: Mapping[bytes, bytes] = {}  # the JSON for containers that cannot just be null
+
+
 class Endpoint(NamedTuple):
     """Where a protocol is served, and the headers that it asks for."""
 
@@ -29,6 +51,9 @@ class Endpoint(NamedTuple):
     models_query: str = ""
     # The fields of a request that the writer of its reply never reads, so they can be freed early.
     prompt_fields: tuple[str, ...] = ()
+    # The field of a request whose stream its client may resume from an event's number.
+    resume_field: str = ""
+    operations: tuple[Operation, ...] = ()
 
 
 class WireProtocol(NamedTuple):
@@ -41,6 +66,8 @@ class WireProtocol(NamedTuple):
     requests: "Callable[[], RequestRules]"
     # For `think_tags=False`, in a protocol whose decoder reads those tags.
     tag_keeping_decoder: "Callable[[Assembler], ProtocolDecoder] | None" = None
+    # Without these, the limits also fail a reply that passes untouched.
+    ending: EndingFields | None = None
 
 
 class Registry(dict[str, WireProtocol]):

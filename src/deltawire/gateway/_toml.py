@@ -6,11 +6,13 @@ import re
 import sys
 import tomllib
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
+from deltawire._model.enums import Limits
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.settings import (
     FLAG,
@@ -20,6 +22,7 @@ from deltawire._model.settings import (
     TEXT,
     TEXTS,
     Rule,
+    at_least,
     blaming,
     check_table,
 )
@@ -38,11 +41,12 @@ Read = Callable[[Path], str]
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
 _SCHEME = Rule("a string", lambda value: isinstance(value, str))
 _HOOK = Rule("module:function", lambda v: TEXT.fits(v) and bool(re.fullmatch(r"[\w.]+:[\w.]+", v)))
-_FILE = {"routes": TABLES, "clients": TABLE, "hosts": TEXTS, "corrections": FLAG}
+_FILE = {"routes": TABLES, "clients": TABLE, "limits": TABLE, "hosts": TEXTS, "corrections": FLAG}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
 _CLIENT = {"key_env": TEXT, "key_file": TEXT}
 _FILE |= FALLBACK_RULES
+_LIMITS = {field.name: at_least(1) for field in fields(Limits)}
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
 _UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS, "headers": TABLE, "headers_env": TABLE}
@@ -78,6 +82,10 @@ def read_config(path: Path, read: Read) -> Config:
     for key in ("store", "ca_file"):
         if key in table and "://" not in table[key]:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
+    if "limits" in table:
+        with blaming("limits"):
+            check_table(table["limits"], _LIMITS)
+        table["limits"] = Limits(**table["limits"])
     return Config(routes, **table)
 
 

@@ -3,7 +3,7 @@
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import WireProtocol
+from deltawire._model.protocol import EndingFields, WireProtocol
 from deltawire._protocols.chat.decoder import ChatDecoder
 from deltawire._protocols.common.openai_endpoint import openai_endpoint
 
@@ -26,6 +26,18 @@ def _requests() -> "RequestRules":
     return RULES
 
 
+_ENDING = EndingFields(
+    (
+        b"choices",
+        b"error",
+        b"finish_details",
+        b"usage",
+        b"prompt_tokens_details",
+        b"completion_tokens_details",
+    ),
+    # Content after a finish reason means that only `[DONE]` can end the stream.
+    stand_ins={b"delta": b'{"content":"."}'},
+)
 PROTOCOL = WireProtocol(
     "chat",
     openai_endpoint("/chat/completions", "messages"),
@@ -33,4 +45,5 @@ PROTOCOL = WireProtocol(
     _encoder,
     _requests,
     partial(ChatDecoder, think_tags=False),
+    _ENDING,
 )

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import Endpoint, WireProtocol
+from deltawire._model.protocol import EndingFields, Endpoint, Operation, WireProtocol
 from deltawire._protocols.messages.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
@@ -33,5 +33,11 @@ _ENDPOINT = Endpoint(
     feature_headers=("anthropic-version", "anthropic-beta"),
     models_query="limit=1000",
     prompt_fields=("messages", "system", "tools"),
+    operations=(Operation("POST", "/messages/count_tokens", has_conversation=True),),
 )
-PROTOCOL = WireProtocol("messages", _ENDPOINT, MessagesDecoder, _encoder, _requests)
+_ENDING = EndingFields(
+    (b"message", b"delta", b"error", b"usage", b"output_tokens_details"),
+    ("message_start", "message_delta", "message_stop"),
+    {b"content": b"[]"},
+)
+PROTOCOL = WireProtocol("messages", _ENDPOINT, MessagesDecoder, _encoder, _requests, ending=_ENDING)

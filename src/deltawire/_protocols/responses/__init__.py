@@ -3,9 +3,10 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import WireProtocol
+from deltawire._model.protocol import EndingFields, WireProtocol
 from deltawire._protocols.common.openai_endpoint import openai_endpoint
 from deltawire._protocols.responses.decoder import ResponsesDecoder
+from deltawire._protocols.responses.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from deltawire._model.requests.rules import RequestRules
@@ -27,5 +28,21 @@ def _requests() -> "RequestRules":
 
 
 # The encoder writes out its echo of the last two as it begins, and keeps that.
-_ENDPOINT = openai_endpoint("/responses", "input", "instructions", "tools")
-PROTOCOL = WireProtocol("responses", _ENDPOINT, ResponsesDecoder, _encoder, _requests)
+_ENDPOINT = openai_endpoint("/responses", "input", "instructions", "tools", operations=OPERATIONS)
+_ENDPOINT = _ENDPOINT._replace(resume_field="background")
+_STATUSES = ("created", "completed", "incomplete", "failed", "cancelled", "done")
+_ENDING = EndingFields(
+    (
+        b"response",
+        b"error",
+        b"incomplete_details",
+        b"usage",
+        b"input_tokens_details",
+        b"output_tokens_details",
+    ),
+    tuple(f"response.{status}" for status in _STATUSES),
+    {b"output": b"[]"},
+)
+PROTOCOL = WireProtocol(
+    "responses", _ENDPOINT, ResponsesDecoder, _encoder, _requests, ending=_ENDING
+)

@@ -7,9 +7,11 @@ from deltawire._model.errors import NotOwned
 from deltawire._model.requests.neutral import Json
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.rules import Chaining, IdLock
+from deltawire._protocols.responses.operations import items_of
 from deltawire._protocols.responses.request_state import is_reference, with_history
 
 _ID_FIELDS = ("id", "item_id", "response_id", "previous_response_id", "approval_request_id")
+_CURSOR_FIELDS = ("first_id", "last_id")  # of a page of items
 
 
 def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Json]:
@@ -27,11 +29,10 @@ def _with_items(body: Json, items: Sequence[Json]) -> Json:
 
 def _lock_reply(value: Any, ids: IdLock) -> None:
     if isinstance(value, dict):
-        for name in _ID_FIELDS:
+        for name in (*_ID_FIELDS, *_CURSOR_FIELDS) if "data" in value else _ID_FIELDS:
             if (bare := value.get(name)) and isinstance(bare, str):
                 value[name] = ids.lock(bare)
-        items = value.get("output") if isinstance(value.get("output"), list) else ()
-        for inner in (value.get("response"), value.get("item"), *(items or ())):
+        for inner in (value.get("response"), value.get("item"), *items_of(value)):
             _lock_reply(inner, ids)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
+from deltawire._exchange.inflater import ENCODINGS, Inflater
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.callbacks import Listener
-from deltawire._http.inflate import ENCODINGS, Inflater
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._client.heads import Origin, request_head
 from deltawire.gateway._client.link import Link, MalformedResponse

@@ -1,0 +1,203 @@
+"""Following an untouched reply that is past the decoder's limits, only to learn how it ends.
+
+The limits bound what a decoder keeps, and an untouched reply needs none of that. So from the frame
+that passed one, a second decoder gets only the `Outline` of each frame that can bear on the ending.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
+from deltawire._engine.decoder import Decoder
+from deltawire._exchange.outline import MAX_OUTLINE_BYTES, Outline
+from deltawire._model.diagnosis import is_error
+from deltawire._model.enums import Limits, ProtocolName, State
+from deltawire._model.errors import ErrorInfo, LimitExceeded, disconnected, unreadable
+from deltawire._model.losses import Loss
+from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
+
+QUIRK = "past_limit"
+_LINE_ENDS = (b"\n", b"\r")
+
+
+def is_past_limit(error: ErrorInfo) -> bool:
+    """Whether the fault is a limit on this side. An upstream's error may have the same code."""
+    return error.code == "limit_exceeded" and error.native is None
+
+
+def tap_whole(protocol: ProtocolName, content: bytes, limits: Limits | None) -> Result:
+    """The result of a whole response that passes untouched."""
+    result = _decoded(protocol, content, limits)
+    if result.error and is_past_limit(result.error) and (outline := outlined(protocol, content)):
+        result = _decoded(protocol, outline, None)
+        return replace(result, quirks=[*result.quirks, QUIRK])
+    return result
+
+
+def outlined(protocol: ProtocolName, content: bytes) -> bytes:
+    """The outline of a whole body, or nothing if it has none."""
+    if (ending := PROTOCOLS[protocol].ending) is None:
+        return b""
+    outline = Outline(ending)
+    try:
+        outline.feed(content)
+    except LimitExceeded:
+        return b""
+    return bytes(outline.text)
+
+
+def _decoded(protocol: ProtocolName, content: bytes, limits: Limits | None) -> Result:
+    decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
+    decoder.feed(content)
+    decoder.close()
+    return decoder.result
+
+
+class Skimmer:
+    """Takes a `Decoder`'s place at the frame that begins at `offset`. `earlier` is its result."""
+
+    def __init__(self, protocol: ProtocolName, earlier: Result, offset: int) -> None:
+        self._protocol, self._earlier = PROTOCOLS[protocol], earlier
+        assert self._protocol.ending is not None
+        self._fields = self._protocol.ending
+        self._decoder = Decoder(protocol, keep_text=False, think_tags=False, shape_cache=False)
+        self._position = self._frame_start = offset
+        self._line = bytearray()  # what has come of a line that is not being outlined
+        self._other_lines = bytearray()  # those of the frame that hold no JSON object
+        self._outline: Outline | None = None
+        self._is_in_data = self._follows_return = False
+
+    @property
+    def result(self) -> Result:
+        earlier, later = self._earlier, self._decoder.result
+        counts = {f.name: getattr(later.usage, f.name) for f in fields(Usage)}
+        return replace(
+            later,
+            id=earlier.id or later.id,
+            model=earlier.model or later.model,
+            # The first decoder dropped the calls that were open, but the client gets them.
+            parts=[p for p in earlier.parts if not (isinstance(p, ToolCall) and p.reason)],
+            usage=replace(earlier.usage, **{name: n for name, n in counts.items() if n}),
+            quirks=[*earlier.quirks, QUIRK],
+        )
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        try:
+            for piece in chunk.splitlines(keepends=True):
+                events += self._take(piece)
+                if events and type(events[-1]) is StreamEnded:
+                    break
+        except LimitExceeded as error:
+            events += self._decoder.fail(unreadable(error, None))
+        return self._located(events)
+
+    def close(self, error: BaseException | None = None) -> list[Event]:
+        if any(part.choice for part in self._earlier.parts):
+            # Only a last event can vouch for choices that this decoder may not have seen.
+            error = error or EOFError()
+        events = self._decoder.feed(self._frame() + self._line)
+        return self._located(events + self._decoder.close(error))
+
+    def fail(self, error: ErrorInfo) -> list[Event]:
+        return self._located(self._decoder.fail(error))
+
+    def _take(self, piece: bytes) -> list[Event]:
+        """Read a line, or as much of one as the chunk has."""
+        self._position += len(piece)
+        follows_return, self._follows_return = self._follows_return, piece.endswith(b"\r")
+        if follows_return and piece == b"\n":
+            return []
+        line = self._line
+        if not self._is_in_data:
+            if not line and piece.startswith(_LINE_ENDS):
+                return self._end_frame()
+            line += piece
+            if line.startswith(b"data:") and (self._outline or line.startswith(_OBJECT_DATA)):
+                self._outline, self._is_in_data = self._outline or Outline(self._fields), True
+                piece = bytes(line[len(b"data:") :])
+                line.clear()
+        if self._outline and self._is_in_data:
+            self._outline.feed(piece)
+            self._is_in_data = not piece.endswith(_LINE_ENDS)
+        elif len(line) + len(self._other_lines) > MAX_OUTLINE_BYTES:
+            raise LimitExceeded("the outline of a frame", MAX_OUTLINE_BYTES)
+        elif piece.endswith(_LINE_ENDS):
+            self._other_lines += line.rstrip(b"\r\n") + b"\n"
+            line.clear()
+        return []
+
+    def _frame(self) -> bytes:
+        data = b"data: %b\n" % self._outline.text if self._outline else b""
+        return bytes(self._other_lines + data)
+
+    def _end_frame(self) -> list[Event]:
+        events = [] if self._is_mere_content() else self._decoder.feed(self._frame() + b"\n")
+        if not (events and type(events[-1]) is StreamEnded):
+            self._frame_start = self._position
+        self._outline, self._other_lines = None, bytearray()
+        return events
+
+    def _is_mere_content(self) -> bool:
+        """Whether the frame is a sound event of a type that says nothing of the ending."""
+        try:
+            payload = loads(self._outline.text if self._outline else b"")
+        except ValueError:
+            return False
+        kind = payload.get("type")
+        if not isinstance(kind, str) or kind in self._fields.events or is_error(payload):
+            return False
+        return not (b"error" in self._other_lines or self._protocol.decoder.is_response(payload))
+
+    def _located(self, events: list[Event]) -> list[Event]:
+        """Give an error the offset that its frame has in the real stream."""
+        if events and type(ending := events[-1]) is StreamEnded and ending.error:
+            ending.error.offset = self._frame_start
+        return events
+
+
+_OBJECT_DATA = (b"data:{", b"data: {")
+
+
+class LongBody:
+    """The way for an untouched whole reply that is too large to hold, as a `Translator`.
+
+    `judge` gives the result of the body's outline. The last piece waits for that verdict,
+    so a body that was cut or has failed never reaches the client as valid JSON.
+    """
+
+    def __init__(self, protocol: ProtocolName, judge: Callable[[bytes], Result]) -> None:
+        ending = PROTOCOLS[protocol].ending
+        assert ending is not None
+        self._outline, self._judge, self._last = Outline(ending), judge, b""
+        self.result = Result(State.RECEIVING, protocol)
+        self.losses: list[Loss] = []
+        self.ended = False
+        self.error: ErrorInfo | None = None
+
+    def feed(self, chunk: bytes) -> bytes:
+        try:
+            self._outline.feed(chunk)
+        except LimitExceeded as error:
+            return self.fail(unreadable(error, None))
+        data = self._last + chunk
+        end = max(len(data.rstrip()) - 1, 0)
+        self._last = data[end : end + 1024]
+        return data[:end]
+
+    def close(self, error: BaseException | None = None) -> bytes:
+        if error:
+            return self.fail(disconnected(error, 0, False))
+        result = self._judge(bytes(self._outline.text))
+        self.result = replace(result, quirks=[*result.quirks, QUIRK])
+        self.ended, self.error = True, result.error
+        return b"" if self.error else self._last
+
+    def fail(self, error: ErrorInfo) -> bytes:
+        self.ended, self.error = True, error
+        self.result = replace(self.result, state=State.FAILED, error=error)
+        return b""
+
+    def heartbeat(self) -> bytes:
+        return b""

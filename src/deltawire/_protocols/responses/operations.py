@@ -1,0 +1,50 @@
+"""What a Responses server does besides replying."""
+
+from collections.abc import Callable
+from typing import Any
+
+from deltawire._core import as_object
+from deltawire._model.protocol import Operation
+from deltawire._model.replies.decoder import Json
+from deltawire._protocols.common.openai_endpoint import EMBEDDINGS
+
+
+def items_of(answer: Json) -> list[Any]:
+    """Those of a response or a compaction, or of a page of a list."""
+    items = answer.get("output") or answer.get("data")
+    return items if isinstance(items, list) else []
+
+
+def _tag(answer: Json, tag_id: Callable[[str], str], seal: Callable[[Json], str]) -> None:
+    """Mark ids and state with their issuer, as a translated reply has them."""
+    for name in ("id", "previous_response_id"):
+        if (bare := answer.get(name)) and isinstance(bare, str):
+            answer[name] = tag_id(bare)
+    for item in map(as_object, items_of(answer)):
+        if item.get("encrypted_content") or item.get("type") in ("reasoning", "compaction"):
+            item["encrypted_content"] = seal(item)
+
+
+_USAGE = ("input_tokens", "output_tokens")
+OPERATIONS = (
+    EMBEDDINGS,
+    Operation("POST", "/responses/input_tokens", has_conversation=True),
+    Operation(
+        "POST",
+        "/responses/compact",
+        has_conversation=True,
+        shows_output=True,
+        tag=_tag,
+        usage_fields=_USAGE,
+    ),
+    Operation("GET", "/responses/{id}", shows_output=True, tag=_tag, stream_flag="stream"),
+    Operation(
+        "GET",
+        "/responses/{id}/input_items",
+        shows_output=True,
+        tag=_tag,
+        cursors=("after", "before"),
+    ),
+    Operation("POST", "/responses/{id}/cancel", shows_output=True, tag=_tag),
+    Operation("DELETE", "/responses/{id}", tag=_tag),
+)
