@@ -15,7 +15,7 @@ it calls `tick`.
 from collections import deque
 from collections.abc import Mapping
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
@@ -31,12 +31,17 @@ from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Load, Output, Phase, Save
+from deltawire._exchange.uploads import too_large, unpacked
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
+from deltawire._model.protocol import Operation
 from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
+
+if TYPE_CHECKING:
+    from deltawire._exchange.operations import Target
 
 __all__ = ["Exchange", "Head", "Load", "Output", "Phase", "Save"]
 
@@ -52,6 +57,10 @@ class Exchange:
     _status: int
     _body: BoundedBody
     _relay: Relay
+    # Only some requests have these.
+    _target: "Target | None" = None
+    operation: Operation | None = None  # what is asked for, if not a reply
+    _encoding: str | None = None
 
     def __init__(
         self,
@@ -103,6 +112,13 @@ class Exchange:
 
     # The client's side.
 
+    def aim(self, target: "Target") -> None:
+        """Before its body, learn that the request is for something other than a reply."""
+        self._target, self.operation = target, target.operation
+        self._protocol = self.record.protocol = target.protocol
+        routing = self._routing.for_operation(target.operation.path)
+        self.attempts = Attempts(routing, self._headers, self.record, self.deadlines)
+
     def receive_request(self, data: bytes, more: bool, now: float) -> None:
         """Take a piece of the client's body."""
         self.deadlines.heard = now
@@ -110,10 +126,12 @@ class Exchange:
         self._request_size += len(data)
         limit, stated = self._routing.max_body_bytes, self._headers.get("content-length", "")
         if self._request_size > limit or (stated.isdecimal() and float(stated) > limit):
-            message = f"the request is larger than {limit} bytes"
-            self.reject(rejection(413, "request_too_large", message))
+            self.reject(too_large(limit))
         elif not more:
-            self.phase = Phase.READY
+            self.phase = _READY
+            if "content-encoding" in self._headers:
+                # Until it is unpacked, `backlog` must allow for the most that it may hold.
+                self._encoding, self._request_size = self._headers["content-encoding"], limit
 
     def adopt(
         self, upstream: Upstream, conversion: Conversion, content: bytes, *, verbatim: bool = False
@@ -219,8 +237,7 @@ class Exchange:
                 if self.record.first_delta is None:
                     self._note_opening(now)
         elif self._body.add(chunk, now):
-            too_long = LimitExceeded("max_stream_bytes", self._body.limit)
-            self.receive_end(now, too_long if self.phase is Phase.WHOLE_BODY else None)
+            self._outgrow(now)
 
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
@@ -275,8 +292,15 @@ class Exchange:
     # Attempts.
 
     def _make_plan(self) -> None:
-        self.record.request, self._upload = b"".join(self._upload), []
-        plan = Plan(self._routing, self._protocol, self.record.request, self.owner, self._decoded)
+        content, self._upload = b"".join(self._upload), []
+        if self._encoding is not None:
+            content = unpacked(content, self._encoding, self._routing.max_body_bytes)
+            self._request_size = len(content)
+        self.record.request = content
+        if self._target:
+            plan = self._target.plan(self._routing, content, self.owner)
+        else:
+            plan = Plan(self._routing, self._protocol, content, self.owner, self._decoded)
         self._plan, self.record.route = plan, plan.route.model
         if plan.load:
             self.output.append(plan.load)
@@ -300,6 +324,17 @@ class Exchange:
 
     # Replies.
 
+    def _outgrow(self, now: float) -> None:
+        """A body has passed its bound. An untouched reply then flows on, and any other ends."""
+        if self.phase is not _WHOLE_BODY:
+            return self.receive_end(now)
+        if not (relay := not self._decoded and self._attempt.long_body(self._body.data)):
+            return self.receive_end(now, LimitExceeded("max_stream_bytes", self._body.limit))
+        self._start(200, answers.JSON_HEADERS | self._passed_headers())
+        self._relay, self.phase, so_far = relay, _STREAMING, bytes(self._body.data)
+        del self._body
+        self.receive(so_far, now)
+
     def _end_error(self, body: bytes, now: float) -> None:
         upstream, headers = self._attempt.upstream, self.record.headers
         if self.is_verbatim:
@@ -307,7 +342,7 @@ class Exchange:
             return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
         self.attempts.may_have_acted &= not answers.was_turned_away(failure.error)
-        self._fail_attempt(failure, now)
+        self._fail_attempt(self._attempt.explain(failure), now)
 
     def _end_whole(self, received: bytes, now: float) -> None:
         attempt = self._attempt

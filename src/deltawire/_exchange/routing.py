@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import translate
 
@@ -87,12 +88,21 @@ class Routing:
         check_table({"corrections": self.corrections}, {"corrections": FLAG})
         check_table({name: getattr(self, name) for name in FALLBACK_RULES}, FALLBACK_RULES)
         self.lessons, self.resting = Lessons(), Resting()
+        self._by_operation: dict[str, Routing] = {}
         self.has_store = False  # whether the driver can load and save conversations
         self.is_shared = False  # whether several client keys use the same upstreams
 
     def inherit(self, earlier: "Routing") -> None:
         """Share what the settings that these replace have learned. It is keyed by value."""
         self.lessons, self.resting = earlier.lessons, earlier.resting
+
+    def for_operation(self, path: str) -> "Routing":
+        """The same routes for a path whose failures and refusals say nothing of replies."""
+        if path not in self._by_operation:
+            routing = copy(self)
+            routing.resting, routing.corrections = Resting(), False
+            self._by_operation[path] = routing
+        return self._by_operation[path]
 
     def route_for(self, model: str) -> Route | None:
         for route in self.routes:

@@ -129,7 +129,7 @@ class Skimmer:
         return []
 
     def _frame(self) -> bytes:
-        data = b"data: %b\n" % self._outline.text if self._outline else b""
+        data = b"data: " + self._outline.text + b"\n" if self._outline else b""
         return bytes(self._other_lines + data)
 
     def _end_frame(self) -> list[Event]:

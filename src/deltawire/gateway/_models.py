@@ -10,6 +10,7 @@ from deltawire._exchange.answers import Rejection
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.callbacks import Connect
+from deltawire._http.tokens import authorized
 from deltawire._model.errors import LimitExceeded
 from deltawire._protocols.common.model_list import read_model_list, write_model_list
 
@@ -19,7 +20,9 @@ MAX_LIST_BYTES = 16 << 20
 
 async def list_models(routing: Routing, connect: Connect) -> bytes:
     """Every name that has a route. A pattern stands for the upstream's names that it matches."""
-    found = await asyncio.gather(*[_names(route, connect) for route in routing.routes])
+    found = await asyncio.gather(
+        *[_names(route, connect, routing.connect_timeout) for route in routing.routes]
+    )
     names = list(dict.fromkeys(n for each in found if isinstance(each, list) for n in each))
     failures = [each for each in found if isinstance(each, Rejection)]
     if failures and not names:
@@ -27,12 +30,14 @@ async def list_models(routing: Routing, connect: Connect) -> bytes:
     return dumps(write_model_list(names))
 
 
-async def _names(route: Route, connect: Connect) -> list[str] | Rejection:
+async def _names(route: Route, connect: Connect, token_seconds: float) -> list[str] | Rejection:
     if not route.is_pattern:
         return [route.model]
     for upstream in route.upstreams:
         try:
-            names = [upstream.model] if upstream.model else await _ask(upstream, connect)
+            names = (
+                [upstream.model] if upstream.model else await _ask(upstream, connect, token_seconds)
+            )
         except Rejection as error:
             failure = error
         else:
@@ -40,7 +45,8 @@ async def _names(route: Route, connect: Connect) -> list[str] | Rejection:
     return failure
 
 
-async def _ask(upstream: Upstream, connect: Connect) -> list[str]:
+async def _ask(upstream: Upstream, connect: Connect, token_seconds: float) -> list[str]:
+    upstream = await authorized(upstream, token_seconds)
     response = _WholeResponse()
     with closing(connect(upstream.list_models(), response)):
         await asyncio.wait([response.ending], timeout=LIST_SECONDS)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange, Phase
+from deltawire._exchange.operations import Target, find_target
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.enums import ProtocolName
 from deltawire._model.errors import ConfigError
@@ -56,9 +57,12 @@ class Service:
         return self._pools[loop]
 
     def admit(
-        self, method: str, path: str, headers: dict[str, str], peer: str | None
+        self, method: str, path: str, headers: dict[str, str], peer: str | None, raw: bytes = b""
     ) -> tuple[Exchange, Awaitable[None] | None]:
-        """A request's exchange, and any work that answers it in place of a model."""
+        """A request's exchange, and any work that answers it in place of a model.
+
+        `path` is decoded, and `raw` is the URL as it was sent, with its query.
+        """
         protocol = self._paths.get(path)
         exchange = Exchange(self._config, protocol or _likely(path, headers), monotonic(), headers)
         try:
@@ -71,8 +75,7 @@ class Service:
             if method == "GET" and path == "/v1/models":
                 return exchange, self._list_models(exchange)
             if method != "POST" or protocol is None:
-                served = f"POST {', '.join(self._paths)} and GET /v1/models, /health"
-                raise rejection(404, "unknown_route", f"the gateway serves only {served}")
+                exchange.aim(_target(method, path, raw))
         except Rejection as failure:
             exchange.reject(failure)
         return exchange, None
@@ -143,6 +146,17 @@ def _dialer(config: Config) -> Dialer:
             problem = f"cannot read certificates from {config.ca_file}: {error.strerror}"
             raise ConfigError("ca_file", problem) from None
     return dialer
+
+
+def _target(method: str, path: str, raw: bytes) -> Target:
+    """Raises the 404 for a request that is neither for a reply nor for any other operation."""
+    if path.startswith("/v1/") and (target := find_target(method, path.removeprefix("/v1"), raw)):
+        return target
+    endpoints = [protocol.endpoint for protocol in PROTOCOLS.values()]
+    served = [f"POST /v1{endpoint.path}" for endpoint in endpoints]
+    served += [f"{o.method} /v1{o.path}" for endpoint in endpoints for o in endpoint.operations]
+    listed = ", ".join(dict.fromkeys([*served, "GET /v1/models"]))
+    raise rejection(404, "unknown_route", f"the API's paths that the gateway serves are {listed}")
 
 
 def _likely(path: str, headers: dict[str, str]) -> ProtocolName:

@@ -1,0 +1,276 @@
+"""Requests other than for a reply: counting, embedding, compacting, and those on a stored response.
+
+Each takes a reply's course through an `Exchange`. Only its plan differs: it goes to an upstream
+that has the operation, in the client's own protocol, and its answer is never translated.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+from deltawire._core import Usage, as_count, as_object, dumps, loads
+from deltawire._engine.conversion import fit_request
+from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.attempt import Attempt, Relay
+from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.lessons import NO_CHANGES, Changes
+from deltawire._exchange.ownership import OwnedIds, is_minted, tag_id, untag_id
+from deltawire._exchange.passthrough import Passthrough
+from deltawire._exchange.plan import Plan
+from deltawire._exchange.record import Record
+from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.skimming import outlined
+from deltawire._exchange.upstream import Upstream
+from deltawire._model.diagnosis import is_error, read_error
+from deltawire._model.enums import Limits, ProtocolName, State
+from deltawire._model.envelopes import seal
+from deltawire._model.errors import ErrorInfo
+from deltawire._model.protocol import Operation
+from deltawire._model.requests.depth import as_plain
+from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.policy import quoted
+from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
+
+# An id becomes one step of the upstream's path, so it can hold no separator and be no `..`.
+_is_path_step = re.compile(r"\w[\w.:=+~-]{0,2047}", re.ASCII).fullmatch
+_LACKS_PATH = (404, 405, 501)
+
+
+class Target(NamedTuple):
+    """What a request's method and URL ask for."""
+
+    protocol: ProtocolName
+    operation: Operation
+    response_id: str = ""
+    query: str = ""
+
+    def plan(self, routing: Routing, content: bytes, owner: str) -> Plan:
+        """Raises `Rejection` or `MalformedRequest`, as `Plan` does."""
+        return (StoredPlan if self.response_id else BodyPlan)(routing, self, content, owner)
+
+
+def find_target(method: str, path: str, raw: bytes) -> Target | None:
+    """`path` is decoded, and begins at the API's root. `raw` is the URL as it was sent."""
+    raw_path, _, query = raw.partition(b"?")
+    if b"%2f" in raw_path.lower():
+        return None  # Decoding has made a separator of something that was none.
+    for protocol in PROTOCOLS.values():
+        for operation in protocol.endpoint.operations:
+            pattern = re.escape(operation.path).replace(r"\{id\}", "([^/]+)")
+            if operation.method == method and (found := re.fullmatch(pattern, path)):
+                response_id = "".join(found.groups())
+                return Target(protocol.name, operation, response_id, query.decode("latin-1"))
+    return None
+
+
+@dataclass(slots=True, kw_only=True)
+class OperationAttempt(Attempt):
+    """With `untouched` false, state and ids in the answer are tagged with their issuer."""
+
+    operation: Operation
+
+    def relay(
+        self, limits: Limits | None, headers: Mapping[str, str], decoded: bool, deadlines: Deadlines
+    ) -> Relay:
+        deadlines.expect_output(None)
+        return Passthrough(self.upstream.protocol, limits, self.ids is not None, resumable=True)
+
+    def judge(self, outline: bytes) -> Result:
+        return self._read(outline)[0]
+
+    def read_whole(
+        self, content: bytes, limits: Limits | None, record: Record
+    ) -> tuple[ErrorInfo | None, bytes, Json | None]:
+        protocol, issuer, tag = self.upstream.protocol, self.upstream.issuer, self.operation.tag
+        # Embeddings take many times their bytes once parsed, and nothing here reads them.
+        result, answer = self._read(outlined(protocol, content) if self.untouched else content)
+        record.result = result
+        if tag and not (result.error or self.untouched):
+            tag(answer, partial(tag_id, issuer), partial(seal, issuer, protocol))
+            content = dumps(answer)
+        return result.error, content, None
+
+    def explain(self, failure: Rejection) -> Rejection:
+        """A server that lacks a path seldom says so in the API's own words."""
+        status, operation = failure.error.status, self.operation
+        if status not in _LACKS_PATH or (status == 404 and failure.body):
+            return failure
+        asked = f"{operation.method} {operation.path}"
+        message = f"the upstream answered HTTP {status} to {asked}, which it may not serve"
+        return rejection(404, "unknown_route", f"{message}: {failure.error.message}")
+
+    def _read(self, content: bytes) -> tuple[Result, Json]:
+        protocol = self.upstream.protocol
+        try:
+            answer = as_object(loads(content))
+        except ValueError:
+            answer = {}
+        # A stored response that failed has an error too, and fetching it is a success.
+        if answer and (answer.get("id") or not is_error(answer)):
+            return Result(State.COMPLETED, protocol, usage=self._usage(answer)), answer
+        message = "the upstream's answer is cut, or is not a JSON object"
+        error = read_error(answer) if answer else rejection(502, "malformed_answer", message).error
+        return Result(State.FAILED, protocol, error=error), answer
+
+    def _usage(self, answer: Json) -> Usage:
+        stated = as_object(answer.get("usage"))
+        counts = (as_count(stated.get(name)) for name in self.operation.usage_fields)
+        return Usage(next(counts, None), next(counts, None))
+
+
+class BodyPlan(Plan):
+    """For an operation whose body names a model, and so a route."""
+
+    def __init__(self, routing: Routing, target: Target, content: bytes, owner: str) -> None:
+        self._operation = operation = target.operation
+        super().__init__(routing, target.protocol, content, owner, not operation.has_conversation)
+        if operation.shows_output and routing.filters:
+            raise _past_filters(operation)
+
+    def upstreams(self) -> list[Upstream]:
+        if not self._operation.has_conversation:
+            as_plain(self._body)  # which refuses one that is too deep to be written
+            return self._able(self._upstreams)
+        # A handle may have left only its issuer, and that is always of the client's protocol.
+        self._upstreams = self._able(self._upstreams)
+        return super().upstreams()
+
+    def attempt(
+        self,
+        upstream: Upstream,
+        features: Mapping[str, str],
+        changes: Changes = NO_CHANGES,
+        omitted: Collection[str] = (),
+    ) -> Attempt:
+        operation = self._operation
+        if operation.has_conversation:
+            conversion = super().attempt(upstream, features, changes).conversion
+            # A profile also supplies settings for a reply, which this path would refuse.
+            known = {"model", *self._body}
+            conversion.body = {k: v for k, v in conversion.body.items() if k in known}
+        else:
+            conversion = fit_request(self._body, upstream.protocol, upstream.model, None, ())
+        is_same = conversion.body == self._body and self._content.startswith(b"{")
+        request = upstream.post(self._content if is_same else conversion.content, False, features)
+        request = request._replace(url=upstream.url_for(operation.path))
+        # No hosted tool that it offers will run, so none may keep it from falling back.
+        conversion.body = {"model": conversion.body.get("model")}
+        untouched = not operation.tag or len(self.route.upstreams) == 1
+        ids = self._ids if operation.tag and self._routing.is_shared else None
+        return OperationAttempt(
+            upstream, conversion, request, {}, untouched, ids=ids, operation=operation
+        )
+
+    def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
+        if able := [upstream for upstream in upstreams if _has(upstream, self._operation)]:
+            return able
+        raise _nowhere(self._operation, f"the route {quoted(self.route.model)}")
+
+    def _follow_previous(self, field: str, ids: OwnedIds) -> None:
+        self._able(self._upstreams)  # That nothing could serve it is the first thing to say.
+        super()._follow_previous(field, ids)
+
+
+class StoredPlan(Plan):
+    """For an operation on a stored response, whose id takes the model's place in routing."""
+
+    def __init__(self, routing: Routing, target: Target, content: bytes, owner: str) -> None:
+        self._operation = operation = target.operation
+        chaining = PROTOCOLS[target.protocol].requests().chaining
+        assert chaining is not None
+        self._own_ids = OwnedIds(owner, routing.is_shared, chaining)
+        # A client chooses the ids of its input, so locking them must not make them its own.
+        self._input_ids = OwnedIds(f"{owner} input", routing.is_shared, chaining)
+        self._issuer, self._upstream_id = self._opened(target.response_id)
+        super().__init__(routing, target.protocol, b"{}", owner, True)
+        if operation.shows_output and routing.filters:
+            raise _past_filters(operation)
+        self._query = [self._parameter(*pair) for pair in parse_qsl(target.query, True)]
+        self._streams = any(
+            name == operation.stream_flag and value.lower() in ("true", "1")
+            for name, value in self._query
+        )
+        if self._streams and self._issuer:
+            why = "its events were translated, so the upstream numbers them differently"
+            raise rejection(400, "unsupported", f"the response cannot be streamed again: {why}")
+
+    def upstreams(self) -> list[Upstream]:
+        return self._upstreams
+
+    def attempt(
+        self,
+        upstream: Upstream,
+        features: Mapping[str, str],
+        changes: Changes = NO_CHANGES,
+        omitted: Collection[str] = (),
+    ) -> Attempt:
+        operation, fixed = self._operation, dict(parse_qsl(urlsplit(upstream.url).query, True))
+        query = urlencode([pair for pair in self._query if pair[0] not in fixed])
+        url = upstream.url_for(operation.path.format(id=quote(self._upstream_id, ":=+")), query)
+        request = upstream.post(b"", self._streams, features)._replace(url=url)
+        if operation.method != "POST":
+            request = request._replace(method=operation.method, content=None)
+        ids = self._input_ids if operation.cursors else self._own_ids
+        conversion = fit_request({}, self._protocol, None, None, ())
+        attempt = OperationAttempt(
+            upstream, conversion, request, {}, not self._issuer, operation=operation
+        )
+        attempt.ids = ids if ids.is_shared else None
+        return attempt
+
+    def _opened(self, shown: str) -> tuple[str | None, str]:
+        if is_minted(shown):
+            raise _no_response("was translated from another protocol, so no upstream has it")
+        if not (bare := self._own_ids.unlock(shown)):
+            raise _no_response("was not issued under this key")
+        issuer, upstream_id = untag_id(bare)
+        other = find_target("POST", self._operation.path.format(id=upstream_id), b"")
+        if not _is_path_step(upstream_id) or (other and other.operation != self._operation):
+            raise _no_response("has no valid id")
+        return issuer, upstream_id
+
+    def _parameter(self, name: str, value: str) -> tuple[str, str]:
+        if name not in self._operation.cursors:
+            return name, value
+        if not (bare := self._input_ids.unlock(value) or self._own_ids.unlock(value)):
+            raise rejection(400, "item_not_found", f"{name} was not issued under this key")
+        return name, bare
+
+    def _find_route(self) -> Route:
+        """A tagged id goes to its issuer. A bare one came from a route that does not tag."""
+        routes = sorted(self._routing.routes, key=lambda route: len(route.upstreams) > 1)
+        found: dict[str, Upstream] = {}
+        for route in routes:
+            able = [upstream for upstream in route.upstreams if _has(upstream, self._operation)]
+            for upstream in able if self._issuer else able[:1]:
+                found.setdefault(upstream.issuer, upstream)
+        if not found:
+            raise _nowhere(self._operation, "the gateway")
+        if self._issuer and self._issuer not in found:
+            raise _no_response("was issued by an upstream that no route has")
+        return Route("*", [found[self._issuer]] if self._issuer else list(found.values()))
+
+
+def _has(upstream: Upstream, operation: Operation) -> bool:
+    return operation in PROTOCOLS[upstream.protocol].endpoint.operations
+
+
+def _nowhere(operation: Operation, where: str) -> Rejection:
+    names = [p.name for p in PROTOCOLS.values() if operation in p.endpoint.operations]
+    needs = f"{operation.method} {operation.path} needs a {' or '.join(names)} upstream"
+    return rejection(404, "unknown_route", f"{needs}, and {where} has none")
+
+
+def _no_response(why: str) -> Rejection:
+    return rejection(404, "response_not_found", f"the response {why}")
+
+
+def _past_filters(operation: Operation) -> Rejection:
+    asked = f"{operation.method} {operation.path}"
+    return rejection(
+        400, "unsupported", f"{asked} is refused, since no filter would see its answer"
+    )

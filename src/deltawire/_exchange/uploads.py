@@ -1,0 +1,60 @@
+"""A client's body: its bound, and its content encoding."""
+
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+
+from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.inflater import ENCODINGS, PIECE_BYTES, inflate
+from deltawire._model.errors import MissingExtra
+from deltawire._model.extras import require
+
+_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+# A decompressor copies what follows each member's end, so many small members need short slices.
+_SLICE_BYTES = 1 << 13
+
+
+def too_large(limit: int) -> Rejection:
+    return rejection(413, "request_too_large", f"the request is larger than {limit} bytes")
+
+
+def unpacked(content: bytes, encoding: str, limit: int) -> bytes:
+    """The body without its encoding. Raises `Rejection` as soon as that passes `limit`."""
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        return content
+    if encoding != "zstd" and encoding not in ENCODINGS:
+        raise _unsupported("the request's content-encoding is none of gzip, deflate and zstd")
+    slices = (content[at : at + _SLICE_BYTES] for at in range(0, len(content), _SLICE_BYTES))
+    plain = bytearray()
+    try:
+        for piece in _from_zstd(slices) if encoding == "zstd" else inflate(slices):
+            plain += piece
+            if len(plain) > limit:
+                raise too_large(limit)
+    except MissingExtra as error:
+        raise _unsupported(f"the request's content-encoding is zstd, but {error}") from None
+    except (EOFError, ValueError, zlib.error) as error:
+        message = f"the request's body is not valid {encoding}: {error}"
+        raise rejection(400, "malformed_request", message) from None
+    return bytes(plain)
+
+
+def _from_zstd(slices: Iterable[bytes]) -> Iterator[bytes]:
+    zstd, frame = require(_ZSTD_MODULE, "gateway"), None
+    for data in slices:
+        while data or (frame and not frame.needs_input):
+            frame = frame or zstd.ZstdDecompressor()
+            try:
+                yield frame.decompress(data, PIECE_BYTES)
+            except zstd.ZstdError as error:
+                raise ValueError(error) from None
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    if frame:
+        raise EOFError("the compressed body stops before its end")
+
+
+def _unsupported(message: str) -> Rejection:
+    failure = rejection(415, "unsupported_encoding", message)
+    failure.headers["accept-encoding"] = "gzip, deflate, zstd"
+    return failure
