@@ -144,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif reply.end == "stall":
             self.connection.recv(1)
 
-    do_GET = do_POST
+    do_GET = do_DELETE = do_POST
 
     def _send(self, reply):
         steps = [reply.steps] if isinstance(reply.steps, bytes) else reply.steps
