@@ -16,6 +16,8 @@ from deltawire._exchange.exchange import Exchange, Phase
 from deltawire._exchange.routing import Route, Routing
 from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire._model.errors import ConfigError
+from deltawire.cli import main
+from deltawire.probe import EndpointError, Target, probe
 from deltawire.tools import Toolbox, ToolLoop
 from tests.exchange.driver import begin, reply, sent, upstreams
 from tests.gateway.harness import model, question, says, up_to
@@ -216,6 +218,22 @@ def test_the_tool_loop_calls_the_hook():
         assert loop.run(question("chat"), scope="s").result.text == "hi"
         assert asyncio.run(loop.arun(question("chat"), scope="s")).result.text == "hi"
     assert [request.headers["api-key"] for request in server.requests] == list("abc")
+
+
+def test_the_probe_calls_the_hook_and_hides_its_token(tmp_path, monkeypatch, capsys):
+    (tmp_path / "probe_hook.py").write_text(f"def token(): return {SECRET!r}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ORG", "org")
+    monkeypatch.delenv("DELTAWIRE_API_KEY", raising=False)
+    flags = "--model m --key-hook probe_hook:token --key-header api-key --header-env x-org=ORG"
+    with Loopback(json_reply({"error": {"message": f"bad {SECRET}"}}, 401)) as server:
+        assert main(["probe", server.url, *flags.split()]) == 2
+        with pytest.raises(EndpointError, match="key hook failed: it raised RuntimeError"):
+            probe(Target(server.url, "chat", "m", key_hook=raises))
+    (request,) = server.requests
+    assert (request.headers["api-key"], request.headers["x-org"]) == (SECRET, "org")
+    assert "bad [key]" in capsys.readouterr().err
 
 
 def through(transport, backend):

@@ -6,12 +6,15 @@ call. What an async hook returns is awaited on the caller's own loop, to which i
 
 import asyncio
 import logging
+import pkgutil
+import re
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from functools import partial
 from inspect import isawaitable
+from pathlib import Path
 from time import monotonic, time
 from typing import Any
 
@@ -26,6 +29,22 @@ Run = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]
 Call = Future[str | Rejection]
 
 _lock = threading.Lock()
+
+
+def import_hook(name: str, folder: Path) -> Any:
+    """What `module:function` names. The module is installed, or lies in the folder."""
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise ValueError("expected module:function")
+    # The folder comes last, so that no file in it can stand in for an installed module.
+    if (place := str(folder.resolve())) not in sys.path:
+        sys.path.append(place)
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        # The module's own error may quote a credential.
+        missing = error.name if isinstance(error, ImportError) else None
+        cause = type(error).__name__ + (f" for {missing}" if missing else "")
+        raise ValueError(f"cannot import {name} ({cause})") from None
 
 
 def fetch_token(tokens: Tokens, seconds: float) -> str | Rejection:

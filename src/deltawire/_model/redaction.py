@@ -37,6 +37,8 @@ class Secrets:
         """With `placeholders`, a short key goes too, where it stands as a word."""
         for secret in self._long:
             # A token may have thousands of characters, and its pattern takes long to compile.
+            if secret[0].isalnum() and secret[-1] != "\\":  # Either end could be half an escape.
+                text = text.replace(secret, MASK)
             if re.search(_spellings(secret[:MIN_START_LENGTH]), text):
                 text = re.sub(_spellings(secret), MASK, text)
         for secret in self._short if placeholders else ():

@@ -7,10 +7,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from itertools import count
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from deltawire._core import loads
+from deltawire._http.tokens import import_hook
+from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 from deltawire.probe import EndpointError, Finding, Target, as_markdown, as_table, probe
@@ -48,6 +51,11 @@ def configure(parser: ArgumentParser) -> None:
         add(flag, action="append", default=[], metavar="JSON", help=about)
     about = "what the server is known to do differently; JSON keys apply on top"
     add("--profile", action="append", default=[], metavar="NAME_OR_FILE_OR_JSON", help=about)
+    add("--key-header", metavar="NAME", help="the header for the key, such as api-key")
+    add("--key-scheme", metavar="WORD", help="what comes before the key, such as Bearer")
+    add("--key-hook", metavar="MODULE:FUNCTION", help="a function that returns the key")
+    about = "a header whose value is in the environment"
+    add("--header-env", action="append", default=[], metavar="NAME=VARIABLE", help=about)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print everything as one JSON object")
     form.add_argument("--markdown", action="store_true", help="print the report as Markdown")
@@ -75,7 +83,9 @@ def run(args: Namespace) -> int:
         )
     except EndpointError as error:
         hint = f". Set {KEY_VARIABLE}, or {KEY_VARIABLE}_2 for a second server"
-        raise UsageError(f"{error}{hint if error.problem == 'key' else ''}") from None
+        raise UsageError(
+            f"{error}{hint if error.problem == 'key' and not args.key_hook else ''}"
+        ) from None
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
@@ -108,6 +118,7 @@ def _targets(args: Namespace) -> list[Target]:
             _profile(args.profile, protocol),
             _fields("--extra", args.extra, protocol),
             _fields("--call-extra", args.call_extra, protocol),
+            **(_access(args) if _is_same_server(url, args.urls[0]) else {}),
         )
         for position, (url, model) in enumerate(zip(args.urls, models, strict=True))
         for protocol in (PROTOCOLS if "all" in protocols else protocols)
@@ -127,9 +138,22 @@ def _profile(values: list[str], protocol: str) -> Profile:
 def _key(urls: list[str], position: int) -> str | None:
     """A URL's own key. The first one's is shared only within its own server."""
     own = os.environ.get(f"{KEY_VARIABLE}_{position + 1}") if position else None
-    if own is None and urlsplit(urls[position])[:2] == urlsplit(urls[0])[:2]:
+    if own is None and _is_same_server(urls[position], urls[0]):
         return os.environ.get(KEY_VARIABLE)
     return own
+
+
+def _access(args: Namespace) -> dict[str, Any]:
+    """The flags for the key and the headers, which only the first URL's server may get."""
+    with blaming("--key-hook"):
+        hook = args.key_hook and import_hook(args.key_hook, Path())
+    variables = dict(pair.partition("=")[::2] for pair in args.header_env)
+    key = {"key_hook": hook, "key_header": args.key_header, "key_scheme": args.key_scheme}
+    return key | {"headers_env": variables}
+
+
+def _is_same_server(url: str, other: str) -> bool:
+    return urlsplit(url)[:2] == urlsplit(other)[:2]
 
 
 def _listed(values: list[str]) -> list[str]:

@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 
 from deltawire._exchange.credentials import read_secret
 from deltawire._exchange.routing import Routing
+from deltawire._exchange.upstream import Upstream
 from deltawire._model.errors import ConfigError
 from deltawire._model.redaction import harmless
 from deltawire._model.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
+from deltawire.gateway._client.heads import _RESERVED
 
 ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 
@@ -56,6 +58,15 @@ def key_names(keys: ClientKeys) -> dict[str, str]:
     return names
 
 
+def _check_upstream(upstream: Upstream) -> None:
+    """Refuse what the gateway's own HTTP client would leave out."""
+    if "@" in urlsplit(upstream.endpoint).netloc:
+        raise ConfigError("url", "a URL takes no user or password: name the key's variable")
+    for setting in ("headers", "headers_env"):
+        for name in _RESERVED.intersection(map(str.lower, getattr(upstream, setting))):
+            raise ConfigError(f"{setting}.{name}", "the gateway sets this header itself")
+
+
 @dataclass(kw_only=True)
 class Config(Routing):
     """The routes, who may use them, and where conversations are stored. Times are in seconds."""
@@ -74,9 +85,8 @@ class Config(Routing):
         check_table({name: getattr(self, name) for name in _RULES}, _RULES)
         for index, route in enumerate(self.routes):
             for position, upstream in enumerate(route.upstreams):
-                if "@" in urlsplit(upstream.endpoint).netloc:
-                    problem = "a URL takes no user or password: name the key's variable"
-                    raise ConfigError(f"routes[{index}].upstreams[{position}].url", problem)
+                with blaming(f"routes[{index}].upstreams[{position}]"):
+                    _check_upstream(upstream)
         self.has_store = self.store is not None
         with blaming("client_keys"):
             self.key_names = key_names(self.client_keys)

@@ -1,9 +1,6 @@
 """The TOML file of routes."""
 
 import os
-import pkgutil
-import re
-import sys
 import tomllib
 from collections.abc import Callable
 from dataclasses import fields
@@ -12,6 +9,7 @@ from typing import Any
 
 from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
+from deltawire._http.tokens import import_hook
 from deltawire._model.enums import Limits
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.settings import (
@@ -40,7 +38,6 @@ Read = Callable[[Path], str]
 
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
 _SCHEME = Rule("a string", lambda value: isinstance(value, str))
-_HOOK = Rule("module:function", lambda v: TEXT.fits(v) and bool(re.fullmatch(r"[\w.]+:[\w.]+", v)))
 _FILE = {"routes": TABLES, "clients": TABLE, "limits": TABLE, "hosts": TEXTS, "corrections": FLAG}
 _FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
 _FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
@@ -50,7 +47,7 @@ _LIMITS = {field.name: at_least(1) for field in fields(Limits)}
 _ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
 _UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
 _UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS, "headers": TABLE, "headers_env": TABLE}
-_UPSTREAM |= {"key_hook": _HOOK, "key_header": TEXT, "key_scheme": _SCHEME}
+_UPSTREAM |= {"key_hook": TEXT, "key_header": TEXT, "key_scheme": _SCHEME}
 _UPSTREAM |= dict.fromkeys(("weight", "first_output_timeout"), NUMBER)
 
 
@@ -130,20 +127,6 @@ def _route(table: Table, folder: Path) -> Route:
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             if "key_hook" in entry:
                 with blaming("key_hook"):
-                    entry["key_hook"] = _imported(entry["key_hook"], folder)
+                    entry["key_hook"] = import_hook(entry["key_hook"], folder)
             upstreams.append(Upstream(**entry))
     return Route(table["model"], upstreams)
-
-
-def _imported(name: str, folder: Path) -> object:
-    """What `module:function` names. The module is installed, or lies beside the file."""
-    # The folder comes last, so that no file in it can stand in for an installed module.
-    if (place := str(folder.resolve())) not in sys.path:
-        sys.path.append(place)
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:
-        # The module's own error may quote a credential.
-        missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
-        cause = type(error).__name__ + (f" for {missing}" if missing else "")
-        raise ValueError(f"cannot import {name} ({cause})") from None

@@ -43,7 +43,8 @@ def _diagnose(session: Session, turn: RoundTrip) -> tuple[str, str] | None:
     assert error is not None
     words = f"{error.code} {error.message}".lower()
     if error.kind is ErrorKind.AUTH or re.search(_BAD_KEY, words):
-        return "key", "wrong API key" if target.api_key else "an API key is needed, and none is set"
+        has_key = target.api_key or target.key_hook or target.headers_env
+        return "key", "wrong API key" if has_key else "an API key is needed, and none is set"
     if 300 <= status < 400:
         location = target.quote(turn.headers.get("location", "").partition("?")[0])
         return "path", f"wrong base URL: it redirects to {location}, and the key is not sent on"

@@ -1,22 +1,28 @@
 """The endpoint under test, and the secrets that must stay out of all that is said about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import httpx
 
+from deltawire._exchange.credentials import KeyHook
 from deltawire._exchange.upstream import Upstream
+from deltawire._http.tokens import authorized
 from deltawire._model.enums import ProtocolName
-from deltawire._model.redaction import bare_url
+from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.requests.profile import ProfileLike
 
 MAX_QUOTE_LENGTH = 160
+_ACCESS = ("api_key", "key_hook", "key_header", "key_scheme", "headers", "headers_env")
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`extra` is merged into every request, and `call_extra` into those that force a tool call."""
+    """`extra` is merged into every request, and `call_extra` into those that force a tool call.
+
+    The key's and the headers' arguments are those of an `Upstream`.
+    """
 
     base_url: str = field(repr=False)
     protocol: ProtocolName
@@ -25,12 +31,20 @@ class Target:
     profile: ProfileLike | None = field(default=None, repr=False)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     call_extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    _: KW_ONLY
+    key_hook: KeyHook | None = field(default=None, repr=False)
+    key_header: str | None = None
+    key_scheme: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers_env: Mapping[str, str] = field(default_factory=dict)
     upstream: Upstream = field(init=False, repr=False, compare=False)
+    _secrets: list[Secrets] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Without a profile, a server is held to its protocol's own API.
         profile = {} if self.profile is None else self.profile
-        upstream = Upstream(self.base_url, self.protocol, api_key=self.api_key, profile=profile)
+        access = {name: getattr(self, name) for name in _ACCESS}
+        upstream = Upstream(self.base_url, self.protocol, profile=profile, **access)
         try:
             httpx.URL(upstream.endpoint)
         except httpx.InvalidURL:
@@ -45,7 +59,16 @@ class Target:
         return self.redact(bare_url(self.upstream.endpoint) or "")
 
     def redact(self, text: str, *, placeholders: bool = True) -> str:
-        return self.upstream.secrets.redact(text, placeholders=placeholders)
+        for secrets in self._secrets or [self.upstream.secrets]:
+            text = secrets.redact(text, placeholders=placeholders)
+        return text
+
+    async def _authorized(self, seconds: float) -> Upstream:
+        """The upstream for one request. A token from its hook stays a secret from then on."""
+        upstream = await authorized(self.upstream, seconds)
+        if upstream is not self.upstream:
+            self._secrets.append(upstream.secrets)
+        return upstream
 
     def quote(self, text: str) -> str:
         """The endpoint's own words, made short, printable and free of secrets."""

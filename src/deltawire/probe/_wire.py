@@ -13,10 +13,11 @@ import httpx
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from deltawire._core import dumps
+from deltawire._exchange.answers import Rejection
 from deltawire._exchange.summary import Summary
 from deltawire._http.asynchronous import atap
 from deltawire._http.sending import send
-from deltawire._model.errors import StreamError
+from deltawire._model.errors import EndpointError, StreamError
 from deltawire._model.replies.decoder import Json
 from deltawire._model.result import Result
 from deltawire.probe._target import Target
@@ -63,7 +64,11 @@ class Wire:
         return trip
 
     async def _trip(self, body: Json | None, seconds: float) -> RoundTrip:
-        target, upstream = self.target, self.target.upstream
+        target = self.target
+        try:
+            upstream = await target._authorized(seconds)
+        except Rejection as failure:
+            raise EndpointError("key", failure.error.message) from None
         asked = upstream.list_models() if body is None else upstream.post(dumps(body), True)
         request = send(self._client, asked)
         tap = atap(request, target.protocol, keep_text=True, idle_timeout=None, total_timeout=None)
