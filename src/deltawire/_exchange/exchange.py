@@ -316,7 +316,9 @@ class Exchange:
 
     def _fail_attempt(self, failure: Rejection, now: float, sent: bool = True) -> None:
         """The client has been sent nothing, so a correction or a spare may yet serve it."""
-        failure.headers = self._passed_headers(failure.error.retry_after)
+        redact = self._attempt.upstream.secrets.redact
+        headers = self._passed_headers(failure.error.retry_after)
+        failure.headers = {name: redact(value) for name, value in headers.items()}
         if self.attempts.fail(failure, now, sent):
             self.phase = Phase.READY
         else:
