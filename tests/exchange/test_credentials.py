@@ -18,7 +18,7 @@ from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire._model.errors import ConfigError
 from deltawire.cli import main
 from deltawire.probe import EndpointError, Target, probe
-from deltawire.tools import Toolbox, ToolLoop
+from deltawire.tools import LoopStopped, Toolbox, ToolLoop
 from tests.exchange.driver import begin, reply, sent, upstreams
 from tests.gateway.harness import model, question, says, up_to
 from tests.loopback import Loopback, Pause, Reply, json_reply
@@ -218,6 +218,16 @@ def test_the_tool_loop_calls_the_hook():
         assert loop.run(question("chat"), scope="s").result.text == "hi"
         assert asyncio.run(loop.arun(question("chat"), scope="s")).result.text == "hi"
     assert [request.headers["api-key"] for request in server.requests] == list("abc")
+
+
+def test_the_tool_loop_hides_a_token_that_a_stream_quotes():
+    event = f"data: {json.dumps({'error': {'message': f'bad {SECRET}'}})}\n\n".encode()
+    with Loopback(Reply(event)) as server:
+        loop = ToolLoop(
+            Toolbox(), Upstream(server.url, "chat", key_hook=lambda: SECRET), max_retries=0
+        )
+        with pytest.raises(LoopStopped, match=r"bad \[key\]"):
+            loop.run(question("chat"), scope="s")
 
 
 def test_the_probe_calls_the_hook_and_hides_its_token(tmp_path, monkeypatch, capsys):

@@ -1,11 +1,22 @@
 """Reaching and choosing upstreams, against the real `deltawire serve`."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from deltawire.gateway import ConfigError, load_config
-from tests.gateway.harness import Command, ask, http, model, result_of, says, up_to, wait_for
+from deltawire.gateway import ConfigError, Upstream, load_config
+from tests.gateway.harness import (
+    Command,
+    ask,
+    gateway,
+    http,
+    model,
+    result_of,
+    says,
+    up_to,
+    wait_for,
+)
 from tests.loopback import Loopback, Reply, json_reply
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
@@ -168,6 +179,18 @@ def test_conversations_spread_and_each_stays_put(served):
     chosen = [upstream(f"task {number}") for number in range(24)]
     assert set(chosen) == {"a", "b"}
     assert [upstream(f"task {number}", "hi", "go on") for number in range(24)] == chosen
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_a_stuck_hook_and_a_silent_upstream_both_give_way(both_ways, size):
+    with Loopback(answer) as server:
+        stuck = Upstream(f"{server.url}/never", "chat", key_hook=lambda: asyncio.sleep(60))
+        silent = Upstream(f"{server.url}/silent", "responses", key_hook=lambda: "t")
+        spare = Upstream(f"{server.url}/spare", "chat", key_hook=lambda: "t", name="spare")
+        with gateway(stuck, silent, spare, connect_timeout=0.2, first_output_timeout=0.2) as url:
+            response = ask(url, "messages", text="x" * size)
+    assert result_of(response, "messages").text == "hi"
+    assert [request.path.split("/")[1] for request in server.requests] == ["silent", "spare"]
 
 
 @pytest.mark.parametrize(

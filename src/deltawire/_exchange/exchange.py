@@ -373,7 +373,9 @@ class Exchange:
             return self._fail_attempt(Rejection(error), now)
         else:
             self.attempts.blame(error, now)
-        if error and not self._decoded:
+        if error and self._decoded:
+            error.message = self._attempt.upstream.secrets.redact(error.message)
+        elif error:
             last = self._redacted(last)
         elif self._attempt.stored and (chaining := PROTOCOLS[self._protocol].requests().chaining):
             # The client may continue on another replica as soon as it has the last event.

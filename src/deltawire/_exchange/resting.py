@@ -4,7 +4,6 @@ import re
 
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import is_exhausted
 from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.refusals import read_refusal
 
@@ -20,17 +19,18 @@ def blames_upstream(error: ErrorInfo, model: str) -> bool:
     if error.kind in REQUEST_AT_FAULT or error.code in _FOUND_ON_THIS_SIDE:
         return False
     words = f"{error.code} {error.message}".lower()
+    if error.kind in (ErrorKind.SERVER, ErrorKind.NOT_FOUND) and read_refusal(error.message):
+        return False  # A chat template's refusal comes as a 500, and a router's as a 404.
     if error.kind is ErrorKind.NOT_FOUND:
         # An API says this also of a file or item that the request names.
         is_model = "model" in words or "deployment" in words or model.lower() in _names(words)
         return is_model or not isinstance(error.native, dict)
     if error.kind is ErrorKind.AUTH:
         return not re.search(_MODERATED, words)
-    if error.retryable or error.retry_after:
-        return True
     if error.kind is ErrorKind.RATE_LIMIT:
-        return is_exhausted(error)  # and not one request that is over a whole allowance
-    return read_refusal(error.message) is None  # A chat template's refusal comes as a 500.
+        # No wait helps one request that is over a whole allowance, and others may fit.
+        return "request too large" not in words
+    return True
 
 
 def _names(words: str) -> list[str]:

@@ -83,9 +83,8 @@ def run(args: Namespace) -> int:
         )
     except EndpointError as error:
         hint = f". Set {KEY_VARIABLE}, or {KEY_VARIABLE}_2 for a second server"
-        raise UsageError(
-            f"{error}{hint if error.problem == 'key' and not args.key_hook else ''}"
-        ) from None
+        needs_key = error.problem == "key" and not args.key_hook
+        raise UsageError(f"{error}{hint if needs_key else ''}") from None
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
