@@ -44,7 +44,8 @@ class Attempt:
             return Decoding(client, limits, headers, self.upstream.profile.think_tags)
         if self.untouched:
             resumable = bool(self.conversion.body.get(PROTOCOLS[client].endpoint.resume_field))
-            return Passthrough(client, limits, self.ids is not None, resumable)
+            request = self.reply_options.get("request")
+            return Passthrough(client, limits, self.ids is not None, resumable, request)
         translator = self.conversion.translator(limits=limits, **self.reply_options)
         if deadlines.output:
             return Withholding(translator, deadlines, "filters" in self.reply_options)

@@ -244,15 +244,18 @@ class StoredPlan(Plan):
         """A tagged id goes to its issuer. A bare one came from a route that does not tag."""
         routes = sorted(self._routing.routes, key=lambda route: len(route.upstreams) > 1)
         found: dict[str, Upstream] = {}
+        name = ""  # for the log: that of the first route which may have made the response
         for route in routes:
             able = [upstream for upstream in route.upstreams if _has(upstream, self._operation)]
             for upstream in able if self._issuer else able[:1]:
                 found.setdefault(upstream.issuer, upstream)
+                if self._issuer in (None, upstream.issuer):
+                    name = name or route.model
         if not found:
             raise _nowhere(self._operation, "the gateway")
         if self._issuer and self._issuer not in found:
             raise _no_response("was issued by an upstream that no route has")
-        return Route("*", [found[self._issuer]] if self._issuer else list(found.values()))
+        return Route(name, [found[self._issuer]] if self._issuer else list(found.values()))
 
 
 def _has(upstream: Upstream, operation: Operation) -> bool:

@@ -10,6 +10,7 @@ from deltawire._exchange.skimming import Skimmer, is_past_limit
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, LimitExceeded, unreadable
 from deltawire._model.losses import Loss
+from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.encoder import Encoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -29,7 +30,8 @@ class Passthrough:
 
     Past a limit a `Skimmer` is the tap, and a frame too large to hold passes in pieces, unless the
     caller needs `whole_frames`. The client of a `resumable` stream may hand an event's number back
-    to the upstream, so those numbers must stay as they are.
+    to the upstream, so those numbers must stay as they are. Added events restate settings of
+    the `request`.
     """
 
     __slots__ = (
@@ -43,6 +45,7 @@ class Passthrough:
         "_limits",
         "_passed",
         "_protocol",
+        "_request",
         "_shift",
         "_start",
         "_whole_frames",
@@ -57,9 +60,10 @@ class Passthrough:
         limits: Limits | None = None,
         whole_frames: bool = False,
         resumable: bool = False,
+        request: Json | None = None,
     ) -> None:
         self._format = PROTOCOLS[protocol].encoder().format
-        self._protocol, self._limits = protocol, limits
+        self._protocol, self._limits, self._request = protocol, limits, request
         self._whole_frames, self._is_resumable = whole_frames, resumable
         self._decoder: Decoder | Skimmer
         self._decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
@@ -194,7 +198,7 @@ class Passthrough:
 
     def _encoder(self, step: int) -> Encoder[object]:
         """An encoder that has already written whatever opening the client has had."""
-        encoder = PROTOCOLS[self._protocol].encoder()(self._protocol)
+        encoder = PROTOCOLS[self._protocol].encoder()(self._protocol, request=self._request)
         if self._start and self._passed:
             encoder.encode(self._start)
         key = self._format.sequence_key

@@ -162,7 +162,8 @@ class Plan:
         """Free a large request, now that no other attempt can follow. A store needs its bytes."""
         if isinstance(shown := attempt.reply_options.get("request"), PackedRequest):
             unneeded = PROTOCOLS[self._protocol].endpoint.prompt_fields
-            shown.pack(list(shown) if attempt.untouched else unneeded)
+            # Only a response that can be continued restates its settings in the events we add.
+            shown.pack(list(shown) if attempt.untouched and not self._rules.chaining else unneeded)
             attempt.request = attempt.request._replace(content=None)
             shed_definitions(attempt.conversion._names)
             del attempt.conversion
