@@ -187,7 +187,7 @@ def test_a_fallbacks_reasoning_stays_away_from_the_primary(client):
     with (
         Loopback(BUSY, answering(client)) as one,
         Loopback(model("chat", thinks)) as two,
-        gateway((one, client), (two, "chat")) as url,
+        gateway((one, client), (two, "chat"), max_rest=0) as url,
     ):
         assert ask(url, client, **follow_up(client, ask(url, client))).is_success
     assert b"THOUGHT" not in one.requests[1].body

@@ -18,6 +18,7 @@ from tests.gateway.harness import (
     wait_for,
 )
 from tests.loopback import Loopback, Reply, json_reply
+from tests.support import ROOT
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 HOOKS = """
@@ -209,3 +210,13 @@ def test_a_mistake_in_the_file_names_its_key(tmp_path, monkeypatch, setting, pro
     (tmp_path / "a.toml").write_text(f'routes = [{{ model = "*", upstreams = [{upstream}] }}]')
     with pytest.raises(ConfigError, match=r"routes\[0\].upstreams\[0\]." + problem):
         load_config(tmp_path / "a.toml")
+
+
+def test_the_manuals_file_loads(tmp_path, monkeypatch):
+    text = (ROOT / "docs" / "routing.md").read_text().split("```toml")[1].split("```")[0]
+    for variable in ("AZURE_OPENAI_KEY", "OPENAI_API_KEY", "OPENAI_PROJECT"):
+        monkeypatch.setenv(variable, "k")
+    (tmp_path / "a.toml").write_text(text)
+    azure = load_config(tmp_path / "a.toml").routes[0].upstreams[0].post(b"", True)
+    assert azure.url == "https://team.openai.azure.com/openai/v1/responses"
+    assert azure.headers["api-key"] == "k"
