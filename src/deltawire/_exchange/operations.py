@@ -48,6 +48,12 @@ class Target(NamedTuple):
     response_id: str = ""
     query: str = ""
 
+    def without_foreign_query(self) -> "Target":
+        """With only the operation's own parameters, since any other may hold an SDK's key."""
+        own = self.operation.parameters
+        pairs = [pair for pair in parse_qsl(self.query, True) if pair[0].removesuffix("[]") in own]
+        return self._replace(query=urlencode(pairs))
+
     def plan(self, routing: Routing, content: bytes, owner: str) -> Plan:
         """Raises `Rejection` or `MalformedRequest`, as `Plan` does."""
         return (StoredPlan if self.response_id else BodyPlan)(routing, self, content, owner)
@@ -150,7 +156,7 @@ class BodyPlan(Plan):
         if operation.has_conversation:
             conversion = super().attempt(upstream, features, changes).conversion
             # A profile also supplies settings for a reply, which this path would refuse.
-            known = {"model", *self._body}
+            known = {"model", *self._body, *PROTOCOLS[self._protocol].endpoint.prompt_fields}
             conversion.body = {k: v for k, v in conversion.body.items() if k in known}
         else:
             conversion = fit_request(self._body, upstream.protocol, upstream.model, None, ())

@@ -25,7 +25,8 @@ class Operation(NamedTuple):
     shows_output: bool = False  # its answer can hold what a model wrote
     # Marks an answer's ids and state with their issuer, given what tags an id and seals state.
     tag: Callable[[Any, Callable[[str], str], Callable[[Any], str]], None] | None = None
-    cursors: tuple[str, ...] = ()  # the parameters that hold an id, if it lists a client's input
+    parameters: tuple[str, ...] = ()  # of its query
+    cursors: tuple[str, ...] = ()  # those that hold an id, if it lists a client's input
     stream_flag: str | None = None  # the parameter that asks for events
     usage_fields: tuple[str, ...] = ()  # the names of the input and output counts that it spends
 
