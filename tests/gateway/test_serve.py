@@ -12,7 +12,7 @@ import pytest
 import uvicorn
 
 from deltawire import State
-from deltawire.cli import main, serve
+from deltawire.cli import _serving, main, serve
 from deltawire.gateway import Upstream, load_config
 from tests import support
 from tests.gateway.harness import Command, ask, asking, model, result_of, says, up_to, wait_for
@@ -28,7 +28,7 @@ def started(monkeypatch):
     """What the command would have served. Nothing is bound."""
     runs = []
     monkeypatch.setattr(uvicorn, "run", lambda app, **options: runs.append((app, options)))
-    monkeypatch.setattr(serve, "_prepare_process", lambda gateway: None)
+    monkeypatch.setattr(_serving, "_prepare_process", lambda *arguments: None)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     for name in (serve.UPSTREAM_KEY, serve.CLIENT_KEYS, "ABSENT"):
         monkeypatch.delenv(name, raising=False)

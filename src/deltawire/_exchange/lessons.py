@@ -1,6 +1,6 @@
 """Changes to a profile that refusals have called for, and the memory of those that worked."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -45,6 +45,13 @@ class Lessons:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, tuple[Changes, float]] = {}
+
+    def of(self, upstreams: Container[tuple[str, str]]) -> "Lessons":
+        """A copy that knows only these upstreams. A model's key opens with issuer and endpoint."""
+        copy = Lessons()
+        known: dict[Any, tuple[Changes, float]] = self._known.copy()
+        copy._known = {model: known[model] for model in known if model[:2] in upstreams}
+        return copy
 
     def recall(self, model: Hashable, now: float) -> Changes:
         changes, expiry = self._known.get(model, ({}, now))

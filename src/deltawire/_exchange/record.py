@@ -1,6 +1,6 @@
 """What became of one request, and the summary of that which is safe to log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,11 +55,18 @@ class Record:
     request: bytes | None = field(default=b"", repr=False)
     cleared: tuple[str | None, ...] = ()  # the labels that passed before it was forgotten
     model: str = ""
+    capture: Callable[[dict[str, Any]], None] | None = None  # saves a failure, given its log line
     hides_id: bool = False  # since the upstream's id would let another key continue the response
 
     @property
     def losses(self) -> list[Loss]:
         return self.request_losses + self.reply_losses
+
+    @property
+    def has_client_left(self) -> bool:
+        """Whether the error is only that the client hung up."""
+        error = self.error
+        return error is not None and error.code == "client_left" and error.native is None
 
     def begin(self, upstream: Upstream, model: object, losses: list[Loss]) -> None:
         """Start on an attempt."""

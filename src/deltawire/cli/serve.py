@@ -1,38 +1,44 @@
 """`deltawire serve`: the gateway under uvicorn."""
 
 import argparse
-import gc
-import json
 import os
-import signal
-import sys
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from deltawire._model.enums import Limits
 from deltawire._model.errors import DeltawireError
 from deltawire._model.extras import require
-from deltawire._model.settings import blaming
+from deltawire._model.settings import at_least, blaming, check_table
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 
 if TYPE_CHECKING:
-    from deltawire.gateway import Config, Gateway
+    from deltawire.gateway import Config
+    from deltawire.gateway._toml import Read
 
 UPSTREAM_KEY = "DELTAWIRE_API_KEY"
 CLIENT_KEYS = "DELTAWIRE_CLIENT_KEYS"
-# Workers are fresh processes, which get the command line through this variable.
-_ARGUMENTS = "DELTAWIRE_SERVE_ARGUMENTS"
-# Longer than the minute for which load balancers commonly reuse a connection.
-KEEP_ALIVE_SECONDS = 75
 
 _SECONDS = {
     "store_ttl": "keep a stored response this long (default: 86400)",
     "heartbeat": "send a heartbeat after this much silence (default: 15)",
     "connect_timeout": "give up on connecting to an upstream (default: 10)",
     "idle_timeout": "give up when no byte moves for this long (default: 600)",
+    "first_output_timeout": "leave a silent stream for a spare upstream (default: never)",
     "total_timeout": "give up on a whole request (default: 3600)",
 }
+_LIMITS = {
+    "max_frame_bytes": "of one event or whole reply that is translated (default: 32 MiB)",
+    "max_argument_bytes": "of one translated call's arguments (default: 16 MiB)",
+    "max_stream_bytes": "of all that is kept of one reply (default: 128 MiB)",
+    "max_parts": "of one translated reply (default: 4096)",
+    "max_json_depth": "of a translated reply's JSON (default: 200)",
+}
+_OVERRIDES = (*_SECONDS, "store", "ca_file", "proxy", "corrections", "capture", "max_body_bytes")
 _UPSTREAM_FLAGS = ("protocol", "model", "profile", "allow")
 
 
@@ -66,8 +72,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--ca-file", metavar="PEM", help="authorities to trust for upstreams, besides the system's")
     add("--proxy", metavar="URL", help="an HTTP proxy to reach upstreams through, by CONNECT")
+    add("--capture", metavar="DIR", help="save failed exchanges here, prompts included")
+    add("--check", action="store_true", help="validate the config and exit")
     for name, meaning in _SECONDS.items():
         add(_flag(name), type=float, metavar="SECONDS", help=meaning)
+    add("--max-body-bytes", type=int, metavar="N", help="of a request, unpacked (default: 64 MiB)")
+    for name, meaning in _LIMITS.items():
+        add(_flag(name), type=int, metavar="N", help=meaning)
     add("--drain", type=int, default=30, metavar="SECONDS", help="grace on SIGTERM (default: 30)")
 
 
@@ -75,64 +86,58 @@ def run(args: argparse.Namespace) -> int:
     for name, least, most in (("port", 0, 65535), ("workers", 1, 1024), ("drain", 0, 86400)):
         if not least <= getattr(args, name) <= most:
             raise UsageError(f"--{name}: expected a number from {least} to {most}")
+    load = partial(_config, args)
+    with _as_usage_errors():
+        require("uvicorn", "gateway")
+        from deltawire.cli import _serving
+        from deltawire.gateway import Gateway
+        from deltawire.gateway._resources import check_resources
+        from deltawire.gateway._toml import read_text
+
+        if args.check:
+            check_resources(load(read_text))
+            print("the config is valid")
+            return 0
+        if args.workers > 1:
+            serve = _serving.Supervisor(_serving.proven_files(load), load, args).run
+        else:
+            serve = partial(_serving.run_alone, Gateway(load(read_text)), load, args)
+    serve()
+    return 0
+
+
+@contextmanager
+def _as_usage_errors() -> Iterator[None]:
     try:
-        uvicorn = require("uvicorn", "gateway")
-        gateway = _gateway(args)
+        yield
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
     except (DeltawireError, ValueError) as error:
         raise UsageError(str(error)) from None
-    from deltawire.gateway._direct import DirectProtocol
-
-    app: Any = gateway
-    if args.workers > 1:
-        os.environ[_ARGUMENTS] = json.dumps({k: v for k, v in vars(args).items() if k != "run"})
-        app = f"{__name__}:worker_app"
-    _prepare_process(gateway)
-    # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    uvicorn.run(
-        app,
-        factory=args.workers > 1,
-        host=args.host,
-        port=args.port,
-        workers=args.workers,
-        http=DirectProtocol,
-        ws="none",
-        lifespan="on",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=args.drain,
-    )
-    return 0
-
-
-def worker_app() -> "Gateway":
-    gateway = _gateway(argparse.Namespace(**json.loads(os.environ[_ARGUMENTS])))
-    _prepare_process(gateway)
-    return gateway
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _gateway(args: argparse.Namespace) -> "Gateway":
-    from deltawire.gateway import ConfigError, Gateway
+def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _config(args: argparse.Namespace, read: "Read") -> "Config":
+    """The file with the flags over it. A reload comes this way too, and so keeps the same rules."""
+    from deltawire.gateway import ConfigError
     from deltawire.gateway._access import is_loopback
     from deltawire.gateway._config import client_keys_in
 
-    given = {
-        name: getattr(args, name)
-        for name in (*_SECONDS, "store", "ca_file", "proxy", "corrections")
-    }
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings, limits = _given(args, _OVERRIDES), _given(args, _LIMITS)
     try:
-        config = _from_file(args) if args.config else _from_flags(args)
+        config = _from_file(args, read) if args.config else _from_flags(args)
         if not config.client_keys and os.environ.get(CLIENT_KEYS):
             settings["client_keys"] = client_keys_in(CLIENT_KEYS)
+        if limits:
+            check_table(limits, dict.fromkeys(_LIMITS, at_least(1)))
+            settings["limits"] = replace(config.limits or Limits(), **limits)
         config = replace(config, **settings)
     except ConfigError as error:
         key = error.key.rpartition(".")[2]
@@ -143,17 +148,17 @@ def _gateway(args: argparse.Namespace) -> "Gateway":
             f"--host {args.host} would let other machines use the upstream's key: "
             f"set {CLIENT_KEYS} to the keys that clients must send"
         )
-    return Gateway(config)
+    return config
 
 
-def _from_file(args: argparse.Namespace) -> "Config":
-    from deltawire.gateway import load_config
+def _from_file(args: argparse.Namespace, read: "Read") -> "Config":
+    from deltawire.gateway._toml import read_config
 
     for name in _UPSTREAM_FLAGS:
         if getattr(args, name):
             raise UsageError(f"--{name} goes with --upstream: set it in {args.config}")
     try:
-        return load_config(args.config)
+        return read_config(Path(args.config), read)
     except ValueError as error:
         raise UsageError(f"{args.config}: {error}") from None
 
@@ -175,19 +180,3 @@ def _from_flags(args: argparse.Namespace) -> "Config":
         allow=[code for codes in args.allow for code in codes.split(",")],
     )
     return Config([Route("*", [upstream])])
-
-
-def _prepare_process(gateway: "Gateway") -> None:
-    gateway._service.log_file = sys.stdout.buffer
-    # While a thread converts a large request, each of our callbacks waits this long for the GIL.
-    sys.setswitchinterval(0.0002)
-    # A full collection would otherwise walk every imported module while all streams wait.
-    gc.freeze()
-    # Requests leave no cycles, and at the usual threshold a large one sets off several collections.
-    gc.set_threshold(20_000)
-    # Each stream takes two descriptors, and the usual soft limit is 1,024.
-    with suppress(ImportError, OSError, ValueError):
-        import resource
-
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

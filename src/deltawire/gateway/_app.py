@@ -1,6 +1,7 @@
 """The ASGI callable."""
 
 from deltawire._http.asgi import Message, Receive, Responder, Send
+from deltawire._http.callbacks import Connect
 from deltawire.gateway._config import Config
 from deltawire.gateway._service import Service, admit_bug
 
@@ -17,10 +18,15 @@ class Gateway:
             return await self._live(receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-        service, connect = self._service, self._service.pool().connect
+        service = self._service
+        connect: Connect = service.pool().connect
         path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
         peer = (scope.get("client") or [None])[0]
-        exchange, work = service.admit(scope["method"], path, _joined(scope["headers"]), peer)
+        headers = _joined(scope["headers"])
+        raw = b"%b?%b" % (scope.get("raw_path") or b"", scope.get("query_string", b""))
+        exchange, work = service.admit(scope["method"], path, headers, peer, raw)
+        if service.captures:
+            connect = service.captures.watch(exchange, headers, connect)
         responder = Responder(exchange, connect, receive, send, service.use_store)
         service.drivers.add(responder)
         try:
@@ -35,6 +41,14 @@ class Gateway:
         finally:
             service.report(exchange, path)
             service.drivers.discard(responder)
+
+    async def reload(self, config: Config) -> None:
+        """Serve new requests under `config`. Those that have begun end under the old one.
+
+        If its store, folder or certificates cannot be used, this raises and nothing changes.
+        """
+        await self._service.reload(config)
+        self.config = config
 
     async def aclose(self) -> None:
         """Close the connections to upstreams and the store. Another request reopens them."""

@@ -18,7 +18,8 @@ ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 _OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))
 _KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
 _RULES = {"client_keys": _KEYS, "hosts": TEXTS, "store_ttl": POSITIVE}
-_RULES |= dict.fromkeys(("ca_file", "proxy"), optional(TEXT))
+_RULES["capture_max_bytes"] = POSITIVE
+_RULES |= dict.fromkeys(("ca_file", "proxy", "capture"), optional(TEXT))
 
 
 def client_keys_in(variable: str) -> list[str]:
@@ -77,6 +78,8 @@ class Config(Routing):
     store_ttl: float = 86400.0
     ca_file: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    capture: str | None = None  # a folder for failed exchanges
+    capture_max_bytes: int = 256 << 20
 
     def __post_init__(self) -> None:
         if not self.routes:
@@ -91,3 +94,12 @@ class Config(Routing):
         with blaming("client_keys"):
             self.key_names = key_names(self.client_keys)
         self.is_shared = len(self.key_names) > 1
+
+    def inherit(self, earlier: Routing) -> None:
+        """Take over what an earlier config has learned of the upstreams that are unchanged."""
+        super().inherit(earlier)
+        before = [upstream for route in earlier.routes for upstream in route.upstreams]
+        kept = [each for route in self.routes for each in route.upstreams if each in before]
+        # A lesson would go on changing requests after corrections were turned off.
+        taught = {(each.issuer, each.endpoint) for each in kept if self.corrections}
+        self.lessons = earlier.lessons.of(taught)

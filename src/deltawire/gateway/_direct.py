@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import httptools
 
 from deltawire._exchange.exchange import Exchange, Head, Phase
-from deltawire._http.callbacks import CallbackDriver
+from deltawire._http.callbacks import CallbackDriver, Connect
 from deltawire.gateway._client.heads import MAX_HEAD_BYTES, as_headers
 from deltawire.gateway._service import Service, admit_bug
 
@@ -54,7 +54,7 @@ class DirectProtocol(asyncio.Protocol):
         self.service: Service = config.loaded_app._service
         self.server_state, self._keep_alive_seconds = server_state, config.timeout_keep_alive
         self.loop = asyncio.get_running_loop()
-        self.connect = self.service.pool().connect
+        self.connect: Connect = self.service.pool().connect
         self._parser: Any = httptools.HttpRequestParser(self)
         self._reading = _Request()
         self._waiting: deque[_Request] = deque()  # those with a head, whose turn has not come
@@ -167,8 +167,8 @@ class DirectProtocol(asyncio.Protocol):
             (self.transport.pause_reading if self._waiting else self.transport.resume_reading)()
 
     def _start(self, request: _Request) -> None:
-        headers = request.headers
-        exchange, work = self.service.admit(request.method, request.path, headers, self._peer)
+        headers, admit = request.headers, self.service.admit
+        exchange, work = admit(request.method, request.path, headers, self._peer, request.url)
         self._reply = reply = _Reply(self, request, exchange)
         if work:
             reply.wait_for(work)
@@ -204,11 +204,14 @@ class _Reply(CallbackDriver):
     """The response to one request."""
 
     def __init__(self, client: DirectProtocol, request: _Request, exchange: Exchange) -> None:
-        super().__init__(exchange, client.connect, client.service.use_store, client.loop)
+        service, connect = client.service, client.connect
+        if service.captures:
+            connect = service.captures.watch(exchange, request.headers, connect)
+        super().__init__(exchange, connect, service.use_store, client.loop)
         self._client, self.request, self._transport = client, request, client.transport
         self.is_blocked = client.is_write_paused
         self.has_begun = self._is_chunked = False
-        client.service.drivers.add(self)
+        service.drivers.add(self)
 
     def upload(self) -> None:
         """Hand the exchange what has come of the request's body."""

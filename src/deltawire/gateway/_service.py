@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
@@ -14,36 +15,30 @@ from deltawire._exchange.exchange import Exchange, Phase
 from deltawire._exchange.operations import Target, find_target
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import ConfigError
 from deltawire._model.labels import as_url_path
-from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
-from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._client.pool import Pool
 from deltawire.gateway._config import Config
-from deltawire.gateway._conversations import Conversations
+from deltawire.gateway._metrics import CONTENT_TYPE, Metrics
 from deltawire.gateway._models import list_models
-from deltawire.stores import open_store
+from deltawire.gateway._resources import Resources
 
 logger = logging.getLogger("deltawire.gateway")
+
+_MONITORING = ("/health", "/metrics")  # These are logged and counted only if they are refused.
 
 
 class Service:
     """One gateway's state. A server calls `admit`, drives the exchange, and then calls `report`."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._access = Access(config)
         self._paths = {f"/v1{each.endpoint.path}": each.name for each in PROTOCOLS.values()}
-        self._dialer = _dialer(config)
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
-        self._conversations = None
-        self.use_store: UseStore | None = None
-        if config.store is not None:
-            with blaming("store"):
-                self._conversations = Conversations(open_store(config.store), config.store_ttl)
-            self.use_store = self._conversations.serve
+        self._use(config, Resources(config))
+        self._retiring: dict[asyncio.Task[None], Callable[[], None]] = {}  # with what each closes
+        self._reloading = asyncio.Lock()
+        self.metrics = Metrics()
         self.drivers: set[CallbackDriver] = set()  # of the requests in flight
         # If set, log lines go straight here, which costs a fraction of what `logging` does.
         self.log_file: BinaryIO | None = None
@@ -53,7 +48,7 @@ class Service:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             self._pools = {old: pool for old, pool in self._pools.items() if not old.is_closed()}
-            self._pools[loop] = Pool(self._dialer)
+            self._pools[loop] = Pool(self._resources.dialer)
         return self._pools[loop]
 
     def admit(
@@ -72,6 +67,8 @@ class Service:
                 return exchange, None
             exchange.owner = self._access.identify(headers)
             exchange.record.client = self._access.names.get(exchange.owner)
+            if method == "GET" and path == "/metrics":
+                return exchange, self._show_metrics(exchange)
             if method == "GET" and path == "/v1/models":
                 return exchange, self._list_models(exchange)
             if method != "POST" or protocol is None:
@@ -83,21 +80,42 @@ class Service:
     def report(self, exchange: Exchange, path: str) -> None:
         """Write a request's one line of the log."""
         record = exchange.record
-        if path == "/health" and not record.error:
+        capture, record.capture = record.capture, None  # It refers back to the record.
+        if path in _MONITORING and not record.error:
+            return
+        path = as_url_path(path)
+        self.metrics.count(record, path)
+        level = logging.WARNING if record.error or record.stored is False else logging.INFO
+        if not (self.log_file or capture or logger.isEnabledFor(level)):
             return
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        opening: dict[str, Any] = {"time": time, "path": as_url_path(path)}
-        if self.log_file:
-            try:
-                self.log_file.write(dumps(record.summary(monotonic(), opening)) + b"\n")
-                self.log_file.flush()
-            except OSError:
-                pass  # A full disk or a closed pipe is no reason to stop serving.
-            return
-        level = logging.WARNING if record.error or record.stored is False else logging.INFO
-        if logger.isEnabledFor(level):
-            summary = record.summary(monotonic(), opening)
-            logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
+        summary = record.summary(monotonic(), {"time": time, "path": path})
+        if capture and record.error and not record.has_client_left:
+            capture(summary)
+        if not self.log_file:
+            return logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
+        try:
+            self.log_file.write(dumps(summary) + b"\n")
+            self.log_file.flush()
+        except OSError:
+            pass  # A full disk or a closed pipe is no reason to stop serving.
+
+    async def reload(self, config: Config) -> None:
+        """Admit requests under a new config, with what still holds of the old one's state."""
+        async with self._reloading:
+            earlier, replaced = self._config, self._resources
+            resources = await asyncio.to_thread(Resources, config, replaced)
+            config.inherit(earlier)
+            self._use(config, resources)
+        is_same_way = (config.ca_file, config.proxy) == (earlier.ca_file, earlier.proxy)
+        for loop, pool in self._pools.items():
+            pool.dialer = resources.dialer
+            if not (is_same_way or loop.is_closed()):
+                loop.call_soon_threadsafe(_start_afresh, pool)
+        close = partial(replaced.close, keeping=resources.conversations)
+        task = asyncio.create_task(self._retire(close, self.drivers.copy()))
+        self._retiring[task] = close
+        task.add_done_callback(self._retiring.pop)
 
     async def shut_down(self) -> None:
         """End the requests that outlasted the server's drain, and let them tell their clients."""
@@ -111,8 +129,26 @@ class Service:
     async def aclose(self) -> None:
         if pool := self._pools.get(asyncio.get_running_loop()):
             pool.close()
-        if self._conversations:
-            await asyncio.to_thread(self._conversations.close)
+        for task, close in list(self._retiring.items()):
+            task.cancel()
+            await asyncio.to_thread(close)
+        await asyncio.to_thread(self._resources.close)
+
+    def _use(self, config: Config, resources: Resources) -> None:
+        self._config, self._access, self._resources = config, Access(config), resources
+        self.captures, conversations = resources.captures, resources.conversations
+        self.use_store: UseStore | None = conversations.serve if conversations else None
+
+    async def _retire(self, close: Callable[[], None], users: set[CallbackDriver]) -> None:
+        """Close what a reload has replaced, once the requests that began with it have ended."""
+        while users := users & self.drivers:
+            await asyncio.sleep(0.1)
+        await asyncio.to_thread(close)
+
+    async def _show_metrics(self, exchange: Exchange) -> None:
+        text = await asyncio.to_thread(self.metrics.render)
+        if exchange.phase is not Phase.DONE:
+            exchange.answer(200, text, {"content-type": CONTENT_TYPE})
 
     async def _list_models(self, exchange: Exchange) -> None:
         try:
@@ -135,17 +171,10 @@ def admit_bug(exchange: Exchange) -> bool:
     return True
 
 
-def _dialer(config: Config) -> Dialer:
-    with blaming("proxy"):
-        dialer = Dialer(config.connect_timeout, config.ca_file, config.proxy)
-    urls = [upstream.endpoint for route in config.routes for upstream in route.upstreams]
-    if config.ca_file or any(url.startswith("https:") for url in urls):
-        try:
-            _ = dialer.tls  # so that a mistake shows at start-up, and no request waits for this
-        except OSError as error:
-            problem = f"cannot read certificates from {config.ca_file}: {error.strerror}"
-            raise ConfigError("ca_file", problem) from None
-    return dialer
+def _start_afresh(pool: Pool) -> None:
+    """Reuse no connection that is now open. One in use returns to a list that has been let go."""
+    pool.close()
+    pool.idle.clear()
 
 
 def _target(method: str, path: str, raw: bytes) -> Target:

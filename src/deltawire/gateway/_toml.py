@@ -39,8 +39,8 @@ Read = Callable[[Path], str]
 _PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
 _SCHEME = Rule("a string", lambda value: isinstance(value, str))
 _FILE = {"routes": TABLES, "clients": TABLE, "limits": TABLE, "hosts": TEXTS, "corrections": FLAG}
-_FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy"), TEXT)
-_FILE |= dict.fromkeys(("store_ttl", *NUMBERS), NUMBER)
+_FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy", "capture"), TEXT)
+_FILE |= dict.fromkeys(("store_ttl", "capture_max_bytes", *NUMBERS), NUMBER)
 _CLIENT = {"key_env": TEXT, "key_file": TEXT}
 _FILE |= FALLBACK_RULES
 _LIMITS = {field.name: at_least(1) for field in fields(Limits)}
@@ -76,7 +76,7 @@ def read_config(path: Path, read: Read) -> Config:
         with blaming("clients"):
             unnamed = by_position(table.get("client_keys", ()))
             table["client_keys"] = _clients(table.pop("clients"), unnamed, path.parent, read)
-    for key in ("store", "ca_file"):
+    for key in ("store", "ca_file", "capture"):
         if key in table and "://" not in table[key]:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
     if "limits" in table:

@@ -1,0 +1,134 @@
+"""The processes of `deltawire serve`, and what each does on SIGHUP."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from deltawire.cli._io import printable
+from deltawire.gateway import Config, Gateway
+from deltawire.gateway._counters import SharedSlots
+from deltawire.gateway._direct import DirectProtocol
+from deltawire.gateway._metrics import Metrics
+from deltawire.gateway._resources import Resources
+from deltawire.gateway._toml import Read, read_text
+
+# Longer than the minute for which load balancers commonly reuse a connection.
+KEEP_ALIVE_SECONDS = 75
+
+logger = logging.getLogger("uvicorn.error")
+
+Load = Callable[[Read], Config]  # gives the config, with the flags applied and checked
+
+
+def run_alone(gateway: Gateway, load: Load, args: Namespace) -> None:
+    """Serve in this process."""
+    _prepare_process(gateway, load)
+    # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    uvicorn.run(gateway, **_options(args))
+
+
+def proven_files(load: Load) -> dict[Path, str]:
+    """The text of each file that the config is read from. Raises if no worker could use it."""
+    files: dict[Path, str] = {}
+    Resources(load(lambda path: files.setdefault(path, read_text(path)))).close()
+    return files
+
+
+class Supervisor(Multiprocess):
+    """Passes SIGHUP on to the workers. uvicorn would restart them, which cuts long streams."""
+
+    def __init__(self, files: dict[Path, str], load: Load, args: Namespace) -> None:
+        # A worker that replaces another starts from the last good files, whatever is now on disk.
+        self._files, self._load = files, load
+        app = partial(_worker, files, load, SharedSlots() if os.name == "posix" else None)
+        config = uvicorn.Config(app, factory=True, **_options(args))
+        super().__init__(config, sockets=[config.bind_socket()])
+
+    def handle_hup(self) -> None:
+        with _keeping_the_old_config():
+            files = proven_files(self._load)
+            self._files.clear()
+            self._files.update(files)
+            # One that has no handler yet is ended by the signal, and replaced.
+            for worker in self.processes:
+                if worker.pid and worker.exitcode is None:
+                    os.kill(worker.pid, signal.SIGHUP)
+
+
+def _options(args: Namespace) -> dict[str, Any]:
+    return {
+        "host": args.host,
+        "port": args.port,
+        "workers": args.workers,
+        "http": DirectProtocol,
+        "ws": "none",
+        "lifespan": "on",
+        "access_log": False,
+        "proxy_headers": False,
+        "server_header": False,
+        "timeout_keep_alive": KEEP_ALIVE_SECONDS,
+        "timeout_graceful_shutdown": args.drain,
+    }
+
+
+def _worker(files: dict[Path, str], load: Load, shared: SharedSlots | None) -> Gateway:
+    gateway = Gateway(load(files.__getitem__))
+    gateway._service.metrics = Metrics(shared)
+    _prepare_process(gateway, load)
+    return gateway
+
+
+@contextmanager
+def _keeping_the_old_config() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.error("Kept the old config: %s", printable(str(error)))
+
+
+def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
+    in_order = asyncio.Lock()
+
+    async def reload() -> None:
+        async with in_order:
+            with _keeping_the_old_config():
+                await gateway.reload(await asyncio.to_thread(load, read_text))
+                logger.info("Reloaded the config [%d]", os.getpid())
+
+    def on_hangup(*_: object) -> None:
+        with suppress(RuntimeError):  # There is no loop before the start or after the drain.
+            loop = asyncio.get_running_loop()
+            asyncio.run_coroutine_threadsafe(reload(), loop)
+
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, on_hangup)
+
+
+def _prepare_process(gateway: Gateway, load: Load) -> None:
+    _reload_on_hangup(gateway, load)
+    gateway._service.log_file = sys.stdout.buffer
+    # While a thread converts a large request, each of our callbacks waits this long for the GIL.
+    sys.setswitchinterval(0.0002)
+    # A full collection would otherwise walk every imported module while all streams wait.
+    gc.freeze()
+    # Requests leave no cycles, and at the usual threshold a large one sets off several collections.
+    gc.set_threshold(20_000)
+    # Each stream takes two descriptors, and the usual soft limit is 1,024.
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

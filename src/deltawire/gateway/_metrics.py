@@ -1,0 +1,117 @@
+"""What `/metrics` counts. Each label is a name from the config or one of this package's codes."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+from deltawire._exchange.record import Record
+from deltawire._model.enums import State
+from deltawire._model.extras import require
+from deltawire.gateway._counters import Counters, SharedSlots
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
+
+# A row of "requests" is their count, their tokens, the sum of times, and each bucket's count.
+_TOKENS, _SECONDS, _FIRST_BUCKET = 1, 6, 7
+_WIDTHS = {"requests": _FIRST_BUCKET + len(BUCKETS) + 1}
+_WIDTHS |= dict.fromkeys(("losses", "corrections", "fallbacks"), 1)
+_COUNTERS = {
+    "requests": ("Requests that have ended", "route upstream client path ending error_kind"),
+    "tokens": ("Tokens that upstreams reported", "route upstream client kind"),
+    "losses": ("What translation dropped or changed", "route upstream code"),
+    "corrections": ("Refused requests that were changed and sent again", "route cause"),
+    "fallbacks": ("Upstreams that were passed over for another", "route upstream error_kind"),
+}
+
+
+class Metrics:
+    """One gateway's counts. prometheus-client is first imported when they are asked for."""
+
+    def __init__(self, shared: SharedSlots | None = None) -> None:
+        self._counters = Counters(_WIDTHS, shared)
+
+    def count(self, record: Record, path: str) -> None:
+        """Add a request that has ended. Each pays for this, so most of it is in one row."""
+        route, error = record.route, record.error
+        upstream = record.upstream.label if record.upstream else None
+        ending, kind = (_ending(record), error.kind.value) if error else ("completed", None)
+        # Only a few paths lead to a route.
+        row = self._counters[
+            "requests", route, upstream, record.client, route and path, ending, kind
+        ]
+        row[0] += 1
+        if record.result:
+            usage = record.result.usage
+            row[1] += usage.input_tokens or 0
+            row[2] += usage.output_tokens or 0
+            row[3] += usage.cache_read_tokens or 0
+            row[4] += usage.cache_write_tokens or 0
+            row[5] += usage.reasoning_tokens or 0
+        if record.first_delta:
+            seconds = record.first_delta - record.started
+            row[_SECONDS] += seconds
+            row[_FIRST_BUCKET + bisect_left(BUCKETS, seconds)] += 1
+        if record.request_losses or record.reply_losses or record.corrections or record.fallbacks:
+            self._count_detours(record, upstream)
+
+    def render(self) -> bytes:
+        """Prometheus's text format."""
+        text: bytes = require("prometheus_client", "gateway").generate_latest(self)
+        return text
+
+    def collect(self) -> Iterator[Any]:
+        """The families of metrics, as prometheus-client asks them of a collector."""
+        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
+        counts, times = self._tables()
+        for table, (meaning, names) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"deltawire_{table}", meaning, labels=names.split())
+            for labels, value in sorted(counts[table].items()):
+                counter.add_metric(labels, value)
+            yield counter
+        histogram = HistogramMetricFamily(
+            "deltawire_time_to_first_delta_seconds",
+            "From a streamed request's start to its first output",
+            labels=("route", "upstream"),
+        )
+        for labels, (seconds, *buckets) in sorted(times.items()):
+            bounds = [*map(str, BUCKETS), "+Inf"]
+            histogram.add_metric(labels, [*zip(bounds, accumulate(buckets), strict=True)], seconds)
+        yield histogram
+
+    def _count_detours(self, record: Record, upstream: str | None) -> None:
+        counters, route = self._counters, record.route
+        for loss in record.losses:
+            counters["losses", route, upstream, loss.code][0] += 1
+        for cause in record.corrections:
+            counters["corrections", route, cause][0] += 1
+        for entry in record.passed_over[: record.fallbacks]:
+            counters["fallbacks", route, entry["upstream"], entry["error_kind"]][0] += 1
+
+    def _tables(self) -> tuple[dict[str, dict[Any, float]], dict[Any, list[float]]]:
+        """Each counter's values and the histogram's, by their labels."""
+        counts: dict[str, dict[Any, float]] = {table: {} for table in _COUNTERS}
+        times: dict[Any, list[float]] = {}
+        for key, row in self._counters.totals().items():
+            table, *labels = [part or "" for part in key]
+            counts[table][tuple(labels)] = row[0]
+            for kind, tokens in zip(TOKEN_KINDS, row[_TOKENS:_SECONDS], strict=False):
+                if tokens:
+                    whose = *labels[:3], kind
+                    counts["tokens"][whose] = counts["tokens"].get(whose, 0) + tokens
+            if any(timed := row[_SECONDS:]):
+                so_far = times.get(where := tuple(labels[:2]), [0.0] * len(timed))
+                times[where] = [a + b for a, b in zip(so_far, timed, strict=True)]
+        return counts, times
+
+
+def _ending(record: Record) -> str:
+    if record.has_client_left:
+        return "client_left"
+    if record.upstream is None:
+        return "refused"
+    is_cut = record.result and record.result.state not in (State.COMPLETED, State.FAILED)
+    return "disconnected" if is_cut else "failed"

@@ -1,0 +1,81 @@
+"""What a config names outside itself: certificates, a proxy, a store and a folder."""
+
+import os
+from pathlib import Path
+
+from deltawire._model.errors import ConfigError, StoreError
+from deltawire._model.settings import blaming
+from deltawire.gateway._captures import Captures
+from deltawire.gateway._client.dial import Dialer
+from deltawire.gateway._config import Config
+from deltawire.gateway._conversations import Conversations
+from deltawire.stores import open_store
+
+
+class Resources:
+    """Opening these may block. An unchanged store is taken over from `earlier`."""
+
+    def __init__(self, config: Config, earlier: "Resources | None" = None) -> None:
+        self.dialer = _dialer(config)
+        self.captures = None
+        if config.capture is not None:
+            _check_folder("capture", _nearest(config.capture))
+            self.captures = Captures(config)
+        self._store = config.store, config.store_ttl
+        self.conversations: Conversations | None = None
+        if earlier and earlier._store == self._store:
+            self.conversations = earlier.conversations
+        elif config.store is not None:
+            try:
+                with blaming("store"):
+                    self.conversations = Conversations(open_store(config.store), config.store_ttl)
+            except StoreError as error:
+                raise StoreError(f"store: {error}") from error
+
+    def close(self, keeping: Conversations | None = None) -> None:
+        """Blocks while late writes end. Whatever is used again reopens."""
+        if self.captures:
+            self.captures.close()
+        if self.conversations and self.conversations is not keeping:
+            self.conversations.close()
+
+
+def check_resources(config: Config) -> None:
+    """Raise what `Resources` would, as far as that shows with nothing created or contacted."""
+    _dialer(config)
+    if config.capture is not None:
+        _check_folder("capture", _nearest(config.capture))
+    if config.store is None:
+        return
+    if "://" in config.store or config.store in ("", ":memory:"):
+        with blaming("store"):
+            open_store(config.store).close()  # Redis is first contacted by a command.
+        return
+    path = Path(config.store).expanduser().absolute()
+    _check_folder("store", path.parent)
+    if path.exists() and not (path.is_file() and os.access(path, os.R_OK | os.W_OK)):
+        raise ConfigError("store", f"{path} is not a file that can be written")
+
+
+def _nearest(path: str) -> Path:
+    """The path itself, or the first above it that exists."""
+    whole = Path(path).absolute()
+    return next(each for each in (whole, *whole.parents) if os.path.lexists(each))
+
+
+def _check_folder(key: str, path: Path) -> None:
+    if not (path.is_dir() and os.access(path, os.W_OK | os.X_OK)):
+        raise ConfigError(key, f"{path} is not a folder that can be written")
+
+
+def _dialer(config: Config) -> Dialer:
+    with blaming("proxy"):
+        dialer = Dialer(config.connect_timeout, config.ca_file, config.proxy)
+    urls = [upstream.endpoint for route in config.routes for upstream in route.upstreams]
+    if config.ca_file or any(url.startswith("https:") for url in urls):
+        try:
+            _ = dialer.tls  # so that a mistake shows at start-up, and no request waits for this
+        except OSError as error:
+            problem = f"cannot read certificates from {config.ca_file}: {error.strerror}"
+            raise ConfigError("ca_file", problem) from None
+    return dialer
