@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Build and test the project with each dependency at the oldest version that it declares.
+# Usage: minimum.sh PYTHON
+set -euo pipefail
+work=$PWD/build/minimum
+python=$work/venv/bin/python
+
+"$1" -m venv --clear "$work/venv"
+grep -oE '"[a-zA-Z0-9_.-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' | sort -u >"$work/pins.txt"
+"$python" -m pip install -q --no-compile -c "$work/pins.txt" cython setuptools
+
+# A copy keeps this Cython's output out of the tree. Only correctness counts here, so -O0 will do.
+rm -rf "$work/source"
+mkdir "$work/source"
+git ls-files -z src setup.py pyproject.toml README.md LICENSE | xargs -0 cp --parents -t "$work/source"
+CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$work/pins.txt" \
+  "$work/source[gateway,pydantic,redis]" \
+  aiohttp anthropic fastapi jsonschema openai pytest pytest-xdist requests trio trustme
+
+# Without the corpus, which adds more inputs but no use of a dependency.
+env -u DELTAWIRE_CORPUS "$python" -m pytest -q -n 2 --ignore tests/gateway/test_soak.py \
+  tests/engine tests/exchange tests/fields tests/gateway tests/live tests/tools \
+  tests/transport/test_settings.py
