@@ -9,13 +9,13 @@ FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo test lint bench sanitize fuzz interop llama arm package clean
+.PHONY: demo test lint bench sanitize fuzz interop llama arm minimum package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
 
 test: $(DEV)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ SANITIZED := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
 sanitize: $(DEV)
 	CFLAGS="$(SANITIZERS)" $(BIN)/python setup.py -q build --force -b build/asan --build-lib build/asan/lib
 	$(SANITIZED) LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONPATH=$(CURDIR)/build/asan/lib \
-		$(BIN)/python -m pytest -q tests/engine tests/translation
+		$(BIN)/python -m pytest -q -n 2 tests/engine tests/fields tests/translation
 
 # Needs clang, for libFuzzer's coverage of the compiled core.
 # Its pointer-overflow check is off because the code that Cython generates adds 0 to NULL.
@@ -53,6 +53,9 @@ llama: $(DEV)
 
 arm: $(DEV)
 	scripts/arm.sh $(BIN)/python
+
+minimum:
+	scripts/minimum.sh $(PYTHON)
 
 package: $(DEV)
 	scripts/package.sh $(BIN)/python

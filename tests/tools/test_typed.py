@@ -228,7 +228,7 @@ TEXT = {"type": "string"}
 @pytest.mark.parametrize(
     ("schema", "problem"),
     [
-        ({"properties": {"a": {"type": "object"}}}, "schema.properties.a is an object that takes"),
+        ({"properties": {"a": {"type": "object"}}}, ".properties.a is an object that takes"),
         ({"additionalProperties": TEXT}, "takes any names"),
         ({"required": ["a"]}, "outside `properties`"),
         ({"anyOf": [{"properties": {"a": TEXT}}]}, "outside `properties`"),
@@ -237,7 +237,7 @@ TEXT = {"type": "string"}
     ],
 )
 def test_a_schema_that_cannot_be_closed_is_refused(box, schema, problem):
-    with pytest.raises(ValueError, match=f"t cannot be strict, since .*{problem}"):
+    with pytest.raises(ValueError, match=f"t cannot be strict, since schema.*{problem}"):
         box.add(lambda a: 1, schema, name="t", strict=True)
 
 

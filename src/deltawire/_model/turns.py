@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from deltawire._core import Part
 from deltawire._model.replies.decoder import Json
 from deltawire._model.requests.neutral import Path
-from deltawire._model.requests.policy import _spell
+from deltawire._model.requests.policy import spell
 
 
 class Answer(NamedTuple):
@@ -21,7 +21,7 @@ class Answer(NamedTuple):
 
 def not_strict(tool: str, at: Path, problem: str) -> ValueError:
     """The error for a schema that a provider would refuse in a strict tool."""
-    return ValueError(f"{tool} cannot be strict, since {_spell(('schema', at))} {problem}")
+    return ValueError(f"{tool} cannot be strict, since schema{spell(at)} {problem}")
 
 
 class Turns(Protocol):

@@ -87,9 +87,10 @@ def type_name(kind: type) -> str:
     return _JSON_TYPES.get(kind) or f"a Python {kind.__name__}"
 
 
-def _spell(path: Path) -> str:
+def spell(path: Path) -> str:
+    """A path as text, in which each name has a dot before it."""
     if isinstance(path, tuple):
-        return "".join([_spell(step) for step in path])
+        return "".join([spell(step) for step in path])
     if not isinstance(path, str):
         return f"[{path}]"
     if len(path) <= 200 and path.isascii() and path.isidentifier():
@@ -167,7 +168,7 @@ class LossReport:
         return self.losses
 
     def _locate(self, path: Path) -> str:
-        text = _spell(path).removeprefix(".") or "$"
+        text = spell(path).removeprefix(".") or "$"
         if self.spliced and text.startswith(self.spliced[0] + "["):
             field, count = self.spliced
             digits, _, rest = text[len(field) + 1 :].partition("]")
