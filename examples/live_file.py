@@ -22,7 +22,7 @@ body = {
 }
 
 
-def show(text):
+def show(text: str) -> None:
     """Print a model's text, escaping what a terminal would obey."""
     safe = (c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
     print("".join(safe), end="", flush=True)

@@ -10,43 +10,47 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 import deltawire
 from deltawire.tools import Outcome, Toolbox, ToolLoop
 
+Json = dict[str, Any]
+
+PROTOCOLS: list[deltawire.ProtocolName] = ["chat", "responses", "messages"]
 ORDERS = {"A-1001": {"customer": "customer-7", "cents": 2500, "status": "damaged"}}
-payments = []
+payments: list[tuple[str, int, str]] = []
 
 
-def look_up_order(order_id):
+def look_up_order(order_id: str) -> Json:
     """Get an order's price and status."""
     return {name: ORDERS[order_id][name] for name in ("cents", "status")}
 
 
-def refund(order_id, cents, idempotency_key):
+def refund(order_id: str, cents: int, idempotency_key: str) -> Json:
     """Pay money back for an order."""
     payments.append((order_id, cents, idempotency_key))
     return {"refund_id": f"R-{len(payments)}", "cents": cents}
 
 
-def owns_the_order(call, customer):
+def owns_the_order(call: deltawire.ToolCall, customer: str) -> bool:
     order = ORDERS.get(call.arguments["order_id"])
     return order is not None and order["customer"] == customer
 
 
-def arguments(**properties):
+def arguments(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def run_task(box, protocol, base_url):
+def run_task(box: Toolbox, protocol: deltawire.ProtocolName, base_url: str) -> None:
     question = [{"role": "user", "content": "Order A-1001 arrived broken. Please refund it."}]
-    request = {
+    requests: dict[str, Json] = {
         "chat": {"model": "scripted", "messages": question},
         "responses": {"model": "scripted", "input": question},
         "messages": {"model": "scripted", "messages": question, "max_tokens": 1024},
-    }[protocol]
+    }
     loop = ToolLoop(box, protocol, base_url)
-    with loop.stream(request, scope=f"ticket-{protocol}", context="customer-7") as events:
+    with loop.stream(requests[protocol], scope=f"ticket-{protocol}", context="customer-7") as events:
         for event in events:
             match event:
                 case deltawire.TextDelta(text=text):
@@ -58,8 +62,8 @@ def run_task(box, protocol, base_url):
 class ScriptedModel(BaseHTTPRequestHandler):
     """Decides in Chat's terms, and converts to and from the protocol that it is asked in."""
 
-    def do_POST(self):
-        protocol = self.path.split("/")[2]
+    def do_POST(self) -> None:
+        protocol = next(name for name in PROTOCOLS if name in self.path)
         body = self.rfile.read(int(self.headers["content-length"]))
         conversion = deltawire.convert_request(body, protocol, "chat")
         history = conversion.body["messages"]
@@ -71,7 +75,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
         stream = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
         self.wfile.write(conversion.translator().feed(stream.encode()))
 
-    def decide(self, results):
+    def decide(self, results: list[Json]) -> Json:
         match results:
             case []:
                 return self.call("look_up_order", order_id="A-1001")
@@ -81,15 +85,15 @@ class ScriptedModel(BaseHTTPRequestHandler):
                 return {"content": f"Your refund is on its way, as {refund_id}."}
         return {"content": "I could not refund this order."}
 
-    def call(self, name, **values):
+    def call(self, name: str, **values: object) -> Json:
         function = {"name": name, "arguments": json.dumps(values)}
         return {"tool_calls": [{"index": 0, "id": uuid.uuid4().hex, "function": function}]}
 
-    def log_message(self, *details):
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 
-def main():
+def main() -> None:
     server = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with (
@@ -99,7 +103,7 @@ def main():
         order_id = {"type": "string"}
         box.add(look_up_order, arguments(order_id=order_id), read_only=True)
         box.add(refund, arguments(order_id=order_id, cents={"type": "integer", "minimum": 1}))
-        for protocol in ("chat", "responses", "messages"):
+        for protocol in PROTOCOLS:
             for title in (protocol, f"{protocol}, retried"):
                 print(title)
                 run_task(box, protocol, f"http://127.0.0.1:{server.server_port}")
