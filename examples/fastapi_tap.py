@@ -49,6 +49,7 @@ async def chat(request: Request) -> StreamingResponse:
     sent = {k: v for k, v in request.headers.items() if k in ("authorization", "content-type")}
     body = await request.body()
     outgoing = client.build_request("POST", "chat/completions", content=body, headers=sent)
-    tap = deltawire.atap(await client.send(outgoing, stream=True), "chat", on_summary=log)
+    response = await client.send(outgoing, stream=True)
+    tap = deltawire.atap(response, "chat", on_summary=log)
     headers = {k: v for k, v in tap.headers.items() if k in ("content-type", "retry-after")}
-    return StreamingResponse(relay(tap), tap.status, headers)
+    return StreamingResponse(relay(tap), response.status_code, headers)

@@ -50,7 +50,9 @@ def run_task(box: Toolbox, protocol: deltawire.ProtocolName, base_url: str) -> N
         "messages": {"model": "scripted", "messages": question, "max_tokens": 1024},
     }
     loop = ToolLoop(box, protocol, base_url)
-    with loop.stream(requests[protocol], scope=f"ticket-{protocol}", context="customer-7") as events:
+    with loop.stream(
+        requests[protocol], scope=f"ticket-{protocol}", context="customer-7"
+    ) as events:
         for event in events:
             match event:
                 case deltawire.TextDelta(text=text):
