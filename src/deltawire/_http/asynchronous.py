@@ -43,11 +43,13 @@ class AsyncStream(Tracked, Generic[Item]):
     """The async form of `Stream`. Cancelling a read also closes the response."""
 
     # As a slot, `__anext__` can be the generator's own, which saves a Python call for each item.
-    __slots__ = ("__anext__", "__weakref__", "_driver", "_items")
-
+    # Pyright would take the slot for an attribute, and the stream for no iterator.
     if TYPE_CHECKING:
 
         def __anext__(self) -> Awaitable[Item]: ...
+
+    else:
+        __slots__ = ("__anext__", "__weakref__", "_driver", "_items")
 
     def __init__(
         self,
