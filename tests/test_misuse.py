@@ -52,6 +52,11 @@ def test_a_mistake_is_named(mistake, message):
     assert message in str(caught.value)
 
 
+def test_a_refused_option_is_not_suggested():
+    with pytest.raises(TypeError, match=r"no option 'filters'$"):
+        dw.ChatEncoder(filters=[])
+
+
 def test_there_is_one_version():
     command = [sys.executable, "-m", "deltawire", "--version"]
     assert subprocess.check_output(command, text=True) == f"deltawire {dw.__version__}\n"

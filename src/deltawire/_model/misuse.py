@@ -13,5 +13,6 @@ def unknown_option(given: Iterable[str], known: Iterable[str]) -> TypeError:
     from difflib import get_close_matches
 
     name = next(iter(given))
-    hint = "".join(f": did you mean {close!r}?" for close in get_close_matches(name, [*known], 1))
+    others = [option for option in known if option != name]  # a sibling function may take it
+    hint = "".join(f": did you mean {close!r}?" for close in get_close_matches(name, others, 1))
     return TypeError(f"there is no option {name!r}{hint}")
