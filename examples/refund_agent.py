@@ -65,7 +65,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
     """Decides in Chat's terms, and converts to and from the protocol that it is asked in."""
 
     def do_POST(self) -> None:
-        protocol = next(name for name in PROTOCOLS if name in self.path)
+        protocol: deltawire.ProtocolName = next(name for name in PROTOCOLS if name in self.path)
         body = self.rfile.read(int(self.headers["content-length"]))
         conversion = deltawire.convert_request(body, protocol, "chat")
         history = conversion.body["messages"]

@@ -44,6 +44,12 @@ def test_sdk_stream():
     assert json.loads(record)["state"] == "completed"
 
 
+def test_sdk_transport():
+    assert run("sdk_transport.py", Reply(FRAMES)).stdout == "Grüße\n"
+    cut = run("sdk_transport.py", Reply([TEXT, CALL_START], end="close"))
+    assert (cut.returncode, cut.stdout) == (1, "Grüße")
+
+
 @contextmanager
 def serving(app):
     with Loopback() as upstream, socket.create_server(("127.0.0.1", 0)) as listener:

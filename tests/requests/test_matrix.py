@@ -42,5 +42,8 @@ def test_an_unknown_feature_is_named():
 def test_the_docs_hold_the_matrix_every_code_and_every_profile_key():
     page = (ROOT / "docs" / "requests.md").read_text(encoding="utf-8")
     assert matrix_table() in page
-    for name in [*REPORTED, *REFUSED, *(field.name for field in fields(Profile))]:
-        assert f"| `{name}` |" in page
+    for code in [*REPORTED, *REFUSED]:
+        assert f"| `{code}` |" in page
+    page = (ROOT / "docs" / "profiles.md").read_text(encoding="utf-8")
+    for key in fields(Profile):
+        assert f"| `{key.name}` |" in page
