@@ -9,6 +9,7 @@ from deltawire._engine.conversion import fit_request, parse_body
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.operations import find_target
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import Upstream
@@ -143,11 +144,16 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         exchange = Exchange(self._routing, protocol.name, now, request.headers)
         if self._guards:
             return exchange if self._guard(exchange, request, protocol) else None
-        if request.method == "POST" and request.url.path.rstrip("/").endswith(path):
+        asked = request.url.path.rstrip("/")
+        below = path + asked.rpartition(path)[2]
+        if request.method == "POST" and asked.endswith(path):
+            exchange.receive_request(request.content, False, now)
+        elif target := find_target(request.method, below, request.url.raw_path):
+            exchange.aim(target.without_foreign_query())
             exchange.receive_request(request.content, False, now)
         else:
             # Passing it through would show the conversation to a vendor that was not to see it.
-            message = f"under {path}, a Transport with upstreams serves only POST {path}"
+            message = f"a Transport with upstreams does not serve this request under {path}"
             exchange.reject(rejection(404, "unknown_route", message))
         return exchange
 
