@@ -9,8 +9,9 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -180,3 +181,13 @@ def running(folder, upstream, names, ca_file=None):
         for worker in filter(None, workers.values()):
             worker.await_start()
         yield workers
+        if ours := workers.get("deltawire"):
+            _check_metrics(ours)
+
+
+def _check_metrics(worker):
+    """The targets are for a gateway that counts its requests."""
+    with closing(HTTPConnection("127.0.0.1", worker.port, timeout=30)) as connection:
+        has_served = '"state":' in worker.log.read_text()
+        connection.request("GET", "/metrics")
+        assert b"deltawire_requests_total{" in connection.getresponse().read() or not has_served

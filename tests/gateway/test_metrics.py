@@ -4,6 +4,7 @@ import pytest
 
 from deltawire.gateway import _counters
 from deltawire.gateway._counters import Counters
+from tests import support
 from tests.gateway.harness import Command, ask, asking, gateway, http, model, says, up_to
 from tests.gateway.operating import (
     SEARCH,
@@ -80,6 +81,15 @@ def test_two_gateways_count_apart_and_keep_out_browsers(logged):
         logged()
         assert [scrape(url)("requests_total") for url in (one, two)] == [1, 0]
         assert http().get(f"{one}/metrics", headers={"origin": "null"}).status_code == 403
+
+
+@pytest.mark.parametrize("garbage", [-5, 2**32 - 1, 1e300, 10**400], ids=range(4))
+def test_an_absurd_usage_spoils_no_counter_and_no_line(garbage, logged):
+    last = support.chunk({"content": "hi"}, finish="stop", usage={"prompt_tokens": garbage})
+    with Loopback(Reply(support.sse(last, b"[DONE]")), HI) as up, gateway((up, "chat")) as url:
+        ask(url, "messages"), ask(url, "messages")
+        logged(2)
+        assert scrape(url)("tokens_total", kind="input") == 5
 
 
 def test_counts_that_find_no_room_are_not_lost(monkeypatch):

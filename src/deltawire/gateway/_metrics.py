@@ -13,6 +13,8 @@ from deltawire.gateway._counters import Counters, SharedSlots
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
+# More is a server's garbage, such as -1 read as unsigned, and would swamp a counter for good.
+MAX_TOKENS = 1 << 31
 
 # A row of "requests" is their count, their tokens, the sum of times, and each bucket's count.
 _TOKENS, _SECONDS, _FIRST_BUCKET = 1, 6, 7
@@ -45,11 +47,15 @@ class Metrics:
         row[0] += 1
         if record.result:
             usage = record.result.usage
-            row[1] += usage.input_tokens or 0
-            row[2] += usage.output_tokens or 0
-            row[3] += usage.cache_read_tokens or 0
-            row[4] += usage.cache_write_tokens or 0
-            row[5] += usage.reasoning_tokens or 0
+            sent, made = usage.input_tokens or 0, usage.output_tokens or 0
+            read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+            reasoning = usage.reasoning_tokens or 0
+            if sent + made + read + written + reasoning < MAX_TOKENS:
+                row[1] += sent
+                row[2] += made
+                row[3] += read
+                row[4] += written
+                row[5] += reasoning
         if record.first_delta:
             seconds = record.first_delta - record.started
             row[_SECONDS] += seconds

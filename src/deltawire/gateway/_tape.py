@@ -16,7 +16,7 @@ from deltawire.gateway._config import Config
 
 # Any other header may hold a secret, so only its name is saved.
 _is_plain = re.compile(
-    r"accept|content-type|date|server|user-agent|cf-ray|traceparent|x-should-retry"
+    r"accept(-encoding)?|content-type|date|host|server|user-agent|cf-ray|traceparent|x-should-retry"
     r"|anthropic-(version|beta)|openai-(beta|version|processing-ms)"
     r"|([\w-]+-)?request-?id|retry-after(-ms)?|(x|anthropic)-ratelimit-[\w-]+"
 ).fullmatch
@@ -100,10 +100,10 @@ class Tape:
 
     def _tokens(self) -> set[str]:
         """The values of secret headers, with and without a scheme, which a body may quote."""
-        values = {value for name, value in self._headers.items() if _is_credential(name)}
-        for each in self._tries:
-            values |= {v for name, v in each.request.headers.items() if not _is_plain(name)}
+        sent = [pair for each in self._tries for pair in each.request.headers.items()]
+        values = {value for name, value in (*self._headers.items(), *sent) if _is_credential(name)}
         values |= {value.rpartition(" ")[2] for value in values}
+        values |= {value for name, value in sent if not _is_plain(name)}
         return {value for value in values if len(value) >= MIN_SECRET_LENGTH}
 
 
