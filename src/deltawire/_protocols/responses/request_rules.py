@@ -14,7 +14,7 @@ from deltawire._protocols.responses.request_writer import ResponsesWriter
 
 def _relay_obstacle(body: Json, is_translated: bool) -> str | None:
     if body.get("background") and body.get("stream") is not True:
-        return "background needs stream: true, since the gateway cannot fetch a response later"
+        return "background needs stream: true, since the gateway relays only finished replies"
     return None
 
 
