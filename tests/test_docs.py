@@ -96,3 +96,12 @@ def test_every_quirk_is_documented():
     manual = (ROOT / "docs" / "streams.md").read_text()
     assert len(names) > 20
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_every_documented_quirk_exists():
+    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".py", ".pxi")]
+    code = "".join(path.read_text() for path in sources)
+    section = (ROOT / "docs" / "streams.md").read_text().partition("## Quirks")[2]
+    names = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
+    assert len(names) > 20
+    assert [name for name in names if f'"{name}"' not in code] == []
