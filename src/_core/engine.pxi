@@ -348,14 +348,19 @@ cdef class Engine(Exclusive):
         cdef Assembler assembler = self.assembler
         assembler.offset = self.framing.frame_offset
         assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
-        payload = assembler.frame
-        if self.body == DOCUMENT:
+        payload = None
+        if self.body == MARKUP:
+            payload = assembler.frame
+        elif self.builder is not None:
+            payload = self.builder.build_document(assembler.frame, assembler.limits.json_depth)
+        if payload is None:
             check_depth(self.scratch.data, self.scratch.size, assembler.limits.json_depth)
             try:
                 payload = parse(assembler.frame)
             except ValueError:
                 if stops_short(assembler.frame):
                     return 0
+                payload = assembler.frame
         # The frame limit bounds a whole response, so its parts need not each be charged for it.
         assembler.frame = b""
         return self.read_document(payload)

@@ -39,6 +39,9 @@ cdef class EventTable:
             kind: each for kind, each in self.handlers.items() if (<EventHandler>each).trimmed_field
         }
 
+    cdef inline bint is_tag(self, str name) except -1:
+        return name is self.tag or (len(name) == len(self.tag) and name == self.tag)
+
     cpdef read(self, reader, dict payload, str event):
         """Call the frame's handler. The reader is told of other types, and of other fields."""
         kind = payload.get(self.tag) or event

@@ -1,13 +1,19 @@
 # What a caller feeds: the engine that gives events, and the one that gives bytes.
 
 cdef class DecodingEngine(Engine):
+    cdef FieldViews views  # None unless field events were asked for
+
+    def _show_fields(self, limits, /):
+        if self.views is None:
+            self.views = FieldViews(limits)
+
     def feed(self, chunk, /):
         """Return the events that this chunk brings. Nothing that an upstream sends can raise."""
         cdef bytes data = as_chunk(chunk)
         self.enter()
         try:
             self.run(data)
-            return self.assembler.take_events()
+            return self.take_events()
         finally:
             leave(self)
 
@@ -16,7 +22,7 @@ cdef class DecodingEngine(Engine):
         self.enter()
         try:
             self.finish(error)
-            return self.assembler.take_events()
+            return self.take_events()
         finally:
             leave(self)
 
@@ -25,7 +31,7 @@ cdef class DecodingEngine(Engine):
         self.enter()
         try:
             self.abandon(error)
-            return self.assembler.take_events()
+            return self.take_events()
         finally:
             leave(self)
 
@@ -38,9 +44,15 @@ cdef class DecodingEngine(Engine):
             except BaseException as error:
                 self.reject(error)
             self.finish(None)
-            return self.assembler.take_events()
+            return self.take_events()
         finally:
             leave(self)
+
+    @cython.final
+    cdef inline list take_events(self):
+        if self.views is None:
+            return self.assembler.take_events()
+        return self.views.extended(self.assembler.take_events())
 
 
 cdef class TranslatingEngine(Engine):

@@ -4,8 +4,10 @@ cdef enum:
     HAS_ESCAPES = 1
     HAS_NON_ASCII = 2
 
-cdef uint64_t ONES = 0x0101010101010101
-cdef uint64_t HIGH_BITS = 0x8080808080808080
+# Named by their values: the C compiler cannot fold a variable that the module sets at import.
+cdef extern from *:
+    const uint64_t ONES "0x0101010101010101ULL"
+    const uint64_t HIGH_BITS "0x8080808080808080ULL"
 
 
 cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
@@ -13,12 +15,9 @@ cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
     cdef uint64_t word, stops
     while PY_LITTLE_ENDIAN and end - p >= 8:
         word = load_word(p)
-        stops = HIGH_BITS & (
-            word
-            | (word - ONES * 0x20)
-            | ((word ^ ONES * c'"') - ONES)
-            | ((word ^ ONES * c'\\') - ONES)
-        )
+        # Flipping one bit puts the quote just above the control characters. Between them, the two
+        # differences also keep the high bit of every byte that is not ASCII.
+        stops = HIGH_BITS & (((word ^ ONES * 2) - ONES * 0x21) | ((word ^ ONES * c'\\') - ONES))
         if stops:
             # Borrows only spoil bytes above the first stop. The product counts those below it.
             return p + (((((stops - 1) & ~stops) >> 7 & ONES) * ONES) >> 56)

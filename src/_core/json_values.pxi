@@ -59,10 +59,21 @@ cdef inline Py_ssize_t count_digits(const byte* p, const byte* stop) noexcept:
 
 cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -1:
     if stop < end and stop[0] | 0x20 == c'e':
-        return True
-    if memchr(start, c'.', stop - start) == NULL:
+        stop = check_float(start, end)
+        if stop == NULL:
+            return True
+    elif memchr(start, c'.', stop - start) == NULL:
         return stop - start >= LONG_INTEGER
-    return not fits_double(to_text(start, stop - start))
+    return printed_double(start, stop) is None and not fits_double(to_text(start, stop - start))
+
+
+cdef object printed_double(const byte* start, const byte* stop):
+    """The float that is written just so, as most long decimals are, or else None."""
+    if check_float(start, stop) != stop:
+        return None
+    literal = to_bytes(start, stop - start)
+    number = fast_loads(literal)
+    return number if fast_dumps(number) == literal else None
 
 
 cdef int check_depth(const byte* data, Py_ssize_t size, Py_ssize_t limit) except -1:

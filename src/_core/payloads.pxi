@@ -6,11 +6,13 @@
 
 cdef enum:
     MAX_BUILT_BYTES = 262144
+    MAX_DOCUMENT_BYTES = 4096  # in a longer one, the general parser makes up for its checks
     MAX_DECLINED_FRAMES = 4  # a stream with this many would only pay twice for the rest
     NAME_SLOTS = 2048
     MAX_NAME_BYTES = 48
     LONG_TEXT_BYTES = 128
     LONG_MEMBER_BYTES = 384
+    LONG_HEAD_BYTES = 64
     MAX_SEEN_MEMBERS = 4
     SHORT_TEXT_BYTES = 64
 
@@ -104,12 +106,13 @@ cdef class PayloadBuilder:
     cdef int declined
     cdef Py_ssize_t top  # the depth that is left at the frame's own object
     cdef Seen seen_text  # the latest long string
+    cdef Seen seen_head  # the scalars that a frame began with
     cdef dict seen_members  # by name, the latest long object or array at the top of a frame
 
     def __dealloc__(self):
         release(&self.scratch)
 
-    cdef inline object build(self, bytes frame, Py_ssize_t max_depth):
+    cdef object build(self, bytes frame, Py_ssize_t max_depth):
         """The frame's object, or None."""
         self.end = <const byte*>PyBytes_AS_STRING(frame) + PyBytes_GET_SIZE(frame)
         self.p = <const byte*>PyBytes_AS_STRING(frame)
@@ -127,8 +130,13 @@ cdef class PayloadBuilder:
         self.declined += 1
         return None
 
+    cdef inline object build_document(self, bytes body, Py_ssize_t max_depth):
+        """The object of a whole response, of which nothing goes unread, or None."""
+        self.table = None
+        return self.build(body, max_depth) if len(body) <= MAX_DOCUMENT_BYTES else None
+
     cdef inline void forget(self) noexcept:
-        self.seen_text = self.seen_members = None
+        self.seen_text = self.seen_head = self.seen_members = None
 
     cdef inline object decline(self):
         self.p = NULL
@@ -189,10 +197,8 @@ cdef class PayloadBuilder:
         if stop - start >= LONG_DECIMAL:
             if mentions_logprobs(self.frame, len(self.frame)):
                 return self.decline()  # `parse` reads long numbers beside those in its own way
-            if memchr(start, c'.', stop - start) != NULL:
-                literal = ascii_text(start, stop - start)
-                if repr(number := float(literal)) == literal:
-                    return number
+            if (number := printed_double(start, stop)) is not None:
+                return number
         elif p[0] == c'.':
             p += 1
             while p < stop and is_digit(p[0]):
@@ -213,24 +219,39 @@ cdef class PayloadBuilder:
 
     cdef object members(self, Py_ssize_t depth, frozenset without, EventTable table):
         """`table` is given for the outermost object, whose type says what goes unread."""
-        cdef dict members = {}
+        cdef const byte* start = self.p
+        cdef dict members
         cdef str name
         cdef EventHandler handler = None
         cdef object kind = None
-        cdef bint more = self.open(depth, c'}')
+        cdef const byte* member
+        cdef bint more = True
+        # Frames with no type of their own begin alike, with the response's id and the like.
+        cdef bint in_head = depth == self.top and self.table is None
+        if in_head and self.seen_head is not None and self.repeats(self.seen_head):
+            members = (<dict>self.seen_head.value).copy()
+            self.p = skip_blanks(self.p)
+            in_head = False
+        else:
+            members = {}
+            more = self.open(depth, c'}')
         while more:
+            member = self.p
             name = <str>self.name()
             self.p = self.p if self.p == NULL else pass_colon(self.p)
             if self.p == NULL:
                 break
             if without is not None and PySet_Contains(without, name):
                 self.p = check_value(self.p, self.end, depth - 1)
-            elif self.table is not None and self.p[0] == c'"' and name == self.table.tag:
+            elif self.table is not None and self.p[0] == c'"' and self.table.is_tag(name):
                 value = members[name] = self.name()
                 if table is not None and kind is None:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
             elif depth == self.top and self.p[0] | 0x20 == c'{':
+                if in_head and LONG_HEAD_BYTES < member - start <= LONG_MEMBER_BYTES:
+                    self.seen_head = remember(start, member, members.copy(), None)
+                in_head = False
                 is_trimmed = handler is not None and name == handler.trimmed_field
                 left_out = handler.unread_members if is_trimmed else None
                 members[name] = self.top_member(name, left_out)

@@ -92,6 +92,22 @@ def stated(dict fields not None, frozenset known not None, /):
     return {k: v for k, v in fields.items() if v is not None and not PySet_Contains(known, k)}
 
 
+def filled_names(dict fields not None, frozenset known not None, holds, /):
+    """The names of the fields that hold something and are not `known`.
+
+    A text or list does unless it is empty. `holds(name, value)` judges any other value but null.
+    """
+    cdef list names = []
+    cdef bint is_plain
+    for name, value in fields.items():
+        is_plain = type(value) is str or type(value) is list
+        if value is None or (is_plain and not value) or PySet_Contains(known, name):
+            continue
+        if is_plain or holds(name, value):
+            names.append(name)
+    return names
+
+
 def report_unread(
     Assembler stream not None, dict fields not None, frozenset read not None, str path, /
 ):

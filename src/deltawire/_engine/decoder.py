@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from deltawire._core import Assembler, FieldEngine, with_direct_feed
+from deltawire._core import Assembler, DecodingEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.enums import Limits, ProtocolName
 from deltawire._model.replies.decoder import ProtocolDecoder
@@ -24,7 +24,7 @@ def _tag_keeping_detector(stream: Assembler) -> ProtocolDecoder:
 
 
 @with_direct_feed
-class Decoder(FieldEngine):
+class Decoder(DecodingEngine):
     """Decodes one stream, or one whole response. Omit the protocol to have it detected.
 
     With `keep_text=False` the result has calls, usage and the ending but no text, so memory stays

@@ -115,7 +115,8 @@ class CallRouter:
 
     def read_whole(self, entries: list[Json]) -> None:
         """Apply the calls of a whole message. Each restates an earlier call, or is a new one."""
-        self._settle_header()
+        if self.header is not None:
+            self._settle_header()
         earlier = len(self.calls)
         for position, entry in enumerate(entries):
             piece = _Fragment(self.stream, entry)
@@ -129,7 +130,8 @@ class CallRouter:
 
     def settle(self, stop: StopReason, unexplained: bool) -> bool:
         """Settle every call, and say whether any completed."""
-        self._settle_header()
+        if self.header is not None:
+            self._settle_header()
         last, cut = self.last(), stop not in WHOLE_STOPS
         completed = False
         for call in self.calls:

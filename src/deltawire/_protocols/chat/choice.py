@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
-from deltawire._core import Assembler, Part, dumps, report_conflict
+from deltawire._core import Assembler, Part, dumps, filled_names, report_conflict
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import wrong_type
 from deltawire._model.replies.decoder import WHOLE_STOPS, Json
-from deltawire._protocols.chat.content import TEXT_FIELDS, Content, filled_fields
+from deltawire._protocols.chat.content import TEXT_FIELDS, Content, is_filled
 from deltawire._protocols.chat.stops import (
     MATCH_FIELDS,
     REASON_FIELDS,
@@ -19,6 +19,7 @@ from deltawire._protocols.chat.stops import (
 )
 from deltawire._protocols.chat.think_tags import CLOSING_TAG, Place, ThinkTags, after_opening
 from deltawire._protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
+from deltawire._protocols.common.bookkeeping import CHAT_DELTA
 
 
 class Phase(Enum):
@@ -29,6 +30,7 @@ class Phase(Enum):
     REOPENED = auto()  # content followed a finish reason, so another one proves nothing
 
 
+_LABELS = frozenset(CHAT_DELTA)
 _OPEN, _FINISHED = Phase.OPEN, Phase.FINISHED
 _STOP, _TOOL_CALLS, _REFUSAL = StopReason.STOP, StopReason.TOOL_CALLS, PartKind.REFUSAL
 # An unknown word says nothing against the finish reason that the relay made of it.
@@ -54,7 +56,7 @@ class Choice:
         """Apply a delta."""
         if type(delta) is not dict:
             raise wrong_type("delta", delta)
-        if not (names := filled_fields(delta)):
+        if not (names := filled_names(delta, _LABELS, is_filled)):
             return None
         paths = self.content.read(delta, names)
         if paths is not None and self.phase is _FINISHED:
@@ -71,14 +73,15 @@ class Choice:
             raise wrong_type("message", message)
         if message.get("content") == {} and not message.get("tool_calls"):
             message = message | {"content": "{}"}
-        names = filled_fields(message)
+        names = filled_names(message, _LABELS, is_filled)
         if not names:
             return False
-        news = {
-            name: message[name] for name in names if not delta or delta.get(name) != message[name]
-        }
+        news = {}
+        for name in names:
+            if not delta or delta.get(name) != message[name]:
+                news[name] = message[name]
         held, self.held = self.held, {}
-        if held and not all(_extends(message.get(name), value) for name, value in held.items()):
+        if held and not all(map(_extends, map(message.get, held), held.values())):
             self._apply(held)
         if delta:
             # Perplexity repeats the whole text beside each delta. It may run ahead of the deltas.
@@ -92,7 +95,8 @@ class Choice:
         """Take the choice's `finish_reason`."""
         # DashScope spells "no reason yet" as a string.
         if reason != "null":
-            self._release()
+            if self.held:
+                self._release()
             self._stop(reason if type(reason) is str else dumps(reason).decode())
             if self.phase is _OPEN:
                 self.phase = _FINISHED
@@ -113,11 +117,13 @@ class Choice:
 
     def settle(self) -> tuple[StopReason, str | None]:
         """Close the choice at the end of a completed stream, and say why it stopped."""
-        self._release()
+        if self.held:
+            self._release()
         content, stop = self.content, self.stop
         if content.tags:
             content.release()
-        content.close_current()
+        if content.current is not None:
+            content.close_current()
         if content.calls is None or not content.calls.calls:
             return _STOP if stop is _TOOL_CALLS else stop, self.raw_stop
         if stop in WHOLE_STOPS and _REFUSAL in content.texts:
@@ -131,12 +137,13 @@ class Choice:
         return stop, self.raw_stop
 
     def _stop(self, word: str) -> None:
-        stop = STOP_REASONS.get(word) or stop_for(word)
-        if stop is None:
-            self.failure = word
-            return
-        if word.lower() not in STOP_REASONS and stop is not StopReason.OTHER:
-            self.stream.lose("stop_reason", "stop_reason", f"an unknown reason is shown as {stop}")
+        if (stop := STOP_REASONS.get(word)) is None:
+            if (stop := stop_for(word)) is None:
+                self.failure = word
+                return
+            if word.lower() not in STOP_REASONS and stop is not StopReason.OTHER:
+                detail = f"an unknown reason is shown as {stop}"
+                self.stream.lose("stop_reason", "stop_reason", detail)
         if self.stop in WHOLE_STOPS or stop is StopReason.CONTENT_FILTER:
             self.stop, self.raw_stop = stop, word
         elif stop is not self.stop and stop not in WHOLE_STOPS:
@@ -148,20 +155,20 @@ class Choice:
         self.phase = Phase.REOPENED
 
     def _release(self) -> None:
-        if self.held:
-            held, self.held = self.held, {}
-            self._apply(held)
+        held, self.held = self.held, {}
+        self._apply(held)
 
     def _apply(self, message: Json) -> None:
         """Apply what a message adds to all that came before it."""
-        calls = objects("tool_calls", message.pop("tool_calls", []))
+        calls = objects("tool_calls", message.pop("tool_calls")) if "tool_calls" in message else []
         if "function_call" in message:
             self.stream.quirk("legacy_function_call")
             calls = [*calls, {"function": message.pop("function_call")}]
         if self.seen:
             self.stream.quirk("message_restated")
-            message = {name: self._news(name, value) for name, value in message.items()}
-        self.read_delta(message)
+            message = dict(zip(message, map(self._news, message, message.values()), strict=True))
+        if message:
+            self.read_delta(message)
         if calls:
             self.seen.add("tool_calls")
             router = self.content.router()

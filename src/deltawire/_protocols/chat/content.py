@@ -19,7 +19,7 @@ from deltawire._protocols.chat.values import (
     is_blank,
     objects,
 )
-from deltawire._protocols.common.bookkeeping import CHAT_DELTA, CHAT_DETAIL, CHAT_PART
+from deltawire._protocols.common.bookkeeping import CHAT_DETAIL, CHAT_PART
 
 _TEXT, _REASONING, _REFUSAL = PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL
 _CONTENT: Paths = (("content",),)
@@ -38,28 +38,20 @@ _ENTRY_TYPES = {
     "refusal": ("refusal", _REFUSAL),
 }
 _DETAIL_FIELDS = frozenset({"text", "summary", "signature", "data", *CHAT_DETAIL})
-_DELTA_LABELS = frozenset(CHAT_DELTA)
 _AUDIO_FIELDS = frozenset({"id", "expires_at", "transcript", "data"})
 _LOGPROB_FIELDS = frozenset({"content", "refusal"})
 _NUMBERS = frozenset({int, float, bool})
 _ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
 
 
-def filled_fields(delta: Json) -> list[str]:
-    """The names of the fields that hold more than bookkeeping or a placeholder."""
-    names = []
-    for name, value in delta.items():
-        if value:
-            if name not in _DELTA_LABELS and (
-                type(value) is not dict or name == "content" or not is_blank(value)
-            ):
-                names.append(name)
-        # The tokens "0" and "false" may come parsed. Elsewhere those values mean "none".
-        elif type(value) in _NUMBERS and (
-            name == "content" or (name in _REASONING_FIELDS and value is not False)
-        ):
-            names.append(name)
-    return names
+def is_filled(name: str, value: Any) -> bool:
+    """Whether a delta's field that is no text, list or null holds more than a placeholder."""
+    if value:
+        return type(value) is not dict or name == "content" or not is_blank(value)
+    # The tokens "0" and "false" may come parsed. Elsewhere those values mean "none".
+    return type(value) in _NUMBERS and (
+        name == "content" or (name in _REASONING_FIELDS and value is not False)
+    )
 
 
 class Content:
@@ -104,14 +96,17 @@ class Content:
             return self._read_content(delta["content"])
         if names == _ONLY_CALLS:
             return self._read_calls(delta["tool_calls"])
+        if _ALL_REASONING_FIELDS.issuperset(names):
+            return self._read_reasoning(delta, names)
+        return self._read_several(delta, names)
+
+    def _read_several(self, delta: Json, names: list[str]) -> Paths | None:
         if "reasoning_opaque" in names and "reasoning_details" not in names:
             # Copilot signs its reasoning in this field, which travels on as a detail of that type.
             detail = {"type": "reasoning_opaque", "signature": delta["reasoning_opaque"]}
             names = ["reasoning_details" if name == "reasoning_opaque" else name for name in names]
             self.read(delta | {"reasoning_details": [detail]}, names)
             return UNLEARNABLE
-        if _ALL_REASONING_FIELDS.issuperset(names):
-            return self._read_reasoning(delta, names)
         found: list[Paths | None] = []
         if reasoning := [name for name in names if name in _ALL_REASONING_FIELDS]:
             found.append(self._read_reasoning(delta, reasoning))
@@ -134,9 +129,9 @@ class Content:
 
     def close_current(self) -> None:
         """End the part that text is going to, and give it its `reasoning_details` entry."""
-        stream, part, detail = self.stream, self.current, self.detail
-        if part is None:
+        if (part := self.current) is None:
             return
+        stream, detail = self.stream, self.detail
         if detail is not None:
             if part.size and not detail.get("data"):
                 detail[self.detail_field] = part.text
@@ -165,7 +160,8 @@ class Content:
     def _part(self, kind: PartKind, raw_kind: str = "content") -> Part:
         part = self.current
         if part is None or part.kind is not kind:
-            self.close_current()
+            if part is not None:
+                self.close_current()
             part = self.current = self.stream.open(kind, raw_kind, None, self.index)
             parts = self.texts.setdefault(kind, [])
             if parts and not parts[-1].size:
@@ -212,6 +208,9 @@ class Content:
                 return _THINKING if is_inside else UNLEARNABLE
             self.stream.append(self._part(_TEXT), content)
             return _CONTENT
+        return self._read_entries(content)
+
+    def _read_entries(self, content: Any) -> Paths | None:
         entries = content if type(content) is list else [content]
         # Anything but typed entries is an answer that the server has parsed.
         kinds = [as_object(entry).get("type") for entry in entries]
@@ -257,11 +256,14 @@ class Content:
         return "".join([as_text(self._unwrap(name, piece)) for piece in pieces])
 
     def _read_reasoning(self, delta: Json, names: list[str]) -> Paths:
-        """Servers send the same reasoning in up to four fields at once. It counts once."""
         first = names[0]
         if len(names) == 1 and first in _REASONING_FIELDS and type(delta[first]) is str:
             self.stream.append(self._part(_REASONING, first), delta[first])
             return ((first,),)
+        return self._read_copies(delta, names)
+
+    def _read_copies(self, delta: Json, names: list[str]) -> Paths:
+        """Servers send the same reasoning in up to four fields at once. It counts once."""
         copies = [name for name in _REASONING_FIELDS if name in names]
         raw_kind = copies[0] if copies else "reasoning_details"
         paths: Paths = tuple([(name,) for name in copies])
@@ -326,7 +328,7 @@ class Content:
 
     def _read_calls(self, value: Any) -> Paths | None:
         fragments = objects("tool_calls", value)
-        router = self.router()
+        router = self.calls or self.router()
         if len(fragments) == 1:
             paths = router.read(fragments[0])
             return (("tool_calls", 0, *paths[0]),) if paths else paths

@@ -156,7 +156,7 @@ class ChatDecoder(ProtocolDecoder):
         if reason := entry.get("finish_reason"):
             choice.finish(reason)
             paths = UNLEARNABLE
-        if rest and self._read_choice_fields(choice, entry):
+        if rest and self._read_choice_fields(choice, entry, rest):
             paths = UNLEARNABLE
         if choice.failure:
             self._note_failure(choice.failure)
@@ -187,12 +187,12 @@ class ChatDecoder(ProtocolDecoder):
             return (*paths, MIRROR)
         return UNLEARNABLE
 
-    def _read_choice_fields(self, choice: Choice, entry: Json) -> bool:
+    def _read_choice_fields(self, choice: Choice, entry: Json, rest: Json) -> bool:
         """Read the fields that OpenAI's choices lack. True means that no shape may skip them."""
         if _CHOICE_FIELDS.issuperset(entry):
             return False
         stream = self.stream
-        stream.keep_fields(entry, _CHOICE_FIELDS, stream.native.setdefault(CHOICE_EXTRAS, {}))
+        stream.keep_fields(rest, _CHOICE_FIELDS, stream.native.setdefault(CHOICE_EXTRAS, {}))
         self.error = entry.get("error") or self.error
         if usage := entry.get("usage"):
             stream.quirk("usage_inside_choice")

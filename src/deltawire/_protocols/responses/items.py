@@ -205,7 +205,8 @@ class Item:
         """Apply the item's final form. A runnable item stays open until `settle` or `abandon`."""
         opening, stream = self.native, self.stream
         self.stage, self.done = _DONE, True
-        self.describe(native)
+        if native is not opening:  # an item that came whole has only the one form
+            self.describe(native)
         if self.part is None:
             self._finish_sections(opening)
             return
@@ -217,7 +218,8 @@ class Item:
                 report_conflict(stream, f"output[].{field}")
         else:
             self.part.native = native
-        self._compare(opening)
+        if native is not opening:
+            self._compare(opening)
 
     def settle(self, cut: bool | None) -> bool:
         """End a finished item's one part. With `cut` unknown, False means that it must wait."""
@@ -274,7 +276,7 @@ class Item:
             if final := native.get(field):
                 sections.restate(fields[field], final)
         sections.take_stock()
-        for field in fields:
+        for field in fields if native is not opening else ():
             if (begun := opening.get(field)) and not covers(native.get(field), begun):
                 sections.restate(fields[field], begun)
         for field, position, section in self.drafts:
@@ -283,7 +285,8 @@ class Item:
             if not (is_listed and covers(final[position], section)):  # type: ignore[index]
                 sections.restate_section(fields.get(field, "output_text"), position, section)
         self.drafts.clear()
-        self._compare(opening)
+        if native is not opening:
+            self._compare(opening)
         has_state = self.type == "reasoning" and native.get("encrypted_content")
         if not has_state:
             # State travels as the whole item, so only an item without any can lose a field.

@@ -67,6 +67,8 @@ class Matcher:
 
     def pair(self, output: list[Json]) -> list[tuple[Json, Item | None]]:
         """Match snapshot entries to streamed items: by id, and else in order within each type."""
+        if not self.items:
+            return [(native, None) for native in output]
         unmatched = dict.fromkeys(self.items)
         pairs: list[tuple[Json, Item | None]] = []
         for native in output:

@@ -128,8 +128,9 @@ class OutputItems:
                 item.abandon()
             elif not item.done:
                 self._finish(item, item.assumed_end())
-        self.waiting |= self.unfinished
-        self._settle(cut)
+        if self.waiting or self.unfinished:
+            self.waiting |= self.unfinished
+            self._settle(cut)
 
     def _finish(self, item: Item, native: Json) -> None:
         item.finish(native)

@@ -61,6 +61,8 @@ class Sections:
         self._stock, self._stock_texts = [*self._parts.values()], None
 
     def _in_stock(self, text: str) -> bool:
+        if not self._stock:
+            return not text
         if self._stock_texts is None:
             texts = [part.text for part in self._stock]
             self._stock_texts = {*texts, "".join(texts)}
