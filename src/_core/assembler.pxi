@@ -243,10 +243,11 @@ cdef class Assembler:
                     replaced[name] = old
         return replaced
 
-    def reserve(self, Py_ssize_t size, /):
-        """Count memory that the reader holds on to."""
-        # Before the first part, it is the reader's own state that is being built.
-        self.note(CHANGED if self.opened else SET_UP)
+    def reserve(self, Py_ssize_t size, bint repeatable=False, /):
+        """Count memory that the reader holds on to. Only if `repeatable` do the shapes hold."""
+        if not repeatable:
+            # Before the first part, it is the reader's own state that is being built.
+            self.note(CHANGED if self.opened else SET_UP)
         self.charge(size)
 
     cpdef quirk(self, str name):

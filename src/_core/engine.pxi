@@ -180,13 +180,16 @@ cdef class Engine(Exclusive):
             text = Span(self.scratch.data, self.scratch.size)
         string = None if found.flags & HAS_ESCAPES else PLAIN
         if text.size:
-            if self.sink is None:
+            if self.sink is None or shape.restates:
                 string = checked_text(text.data, text.size, found.flags)
             self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
         if found.attached.size:
             value = fast_loads(to_bytes(found.attached.data, found.attached.size))
-            self.reader.read_attached(shape.part, value)
+            if shape.restates:
+                self.reader.read_restated(shape.part, value, string)
+            else:
+                self.reader.read_attached(shape.part, value)
         if self.assembler.effect > TOLERATED:
             self.drop_shapes()
         return 0

@@ -104,6 +104,7 @@ cdef class PayloadBuilder:
     cdef EventTable table
     cdef Buffer scratch
     cdef int declined
+    cdef bint is_last  # no frame will follow, so nothing is worth remembering
     cdef Py_ssize_t top  # the depth that is left at the frame's own object
     cdef Seen seen_text  # the latest long string
     cdef Seen seen_head  # the scalars that a frame began with
@@ -133,6 +134,7 @@ cdef class PayloadBuilder:
     cdef inline object build_document(self, bytes body, Py_ssize_t max_depth):
         """The object of a whole response, of which nothing goes unread, or None."""
         self.table = None
+        self.is_last = True
         return self.build(body, max_depth) if len(body) <= MAX_DOCUMENT_BYTES else None
 
     cdef inline void forget(self) noexcept:
@@ -171,7 +173,7 @@ cdef class PayloadBuilder:
             text = checked_text(self.scratch.data, self.scratch.size, flags)
         else:
             text = checked_text(start + 1, stop - start - 1, flags)
-        if stop - start > LONG_TEXT_BYTES:
+        if stop - start > LONG_TEXT_BYTES and not self.is_last:
             self.seen_text = remember(start, self.p, text, None)
         return text
 
@@ -207,7 +209,8 @@ cdef class PayloadBuilder:
                 p += 1
             if p == stop:  # both are exact, so the one division rounds correctly
                 return digits / (-scale if start[0] == c'-' else scale)
-        return parse(to_bytes(start, stop - start))
+        literal = to_bytes(start, stop - start)
+        return parse(literal) if stop - start >= LONG_DECIMAL else fast_loads(literal)
 
     cdef object entries(self, Py_ssize_t depth):
         cdef list entries = []
@@ -248,7 +251,7 @@ cdef class PayloadBuilder:
                 if table is not None and kind is None:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
-            elif depth == self.top and self.p[0] | 0x20 == c'{':
+            elif depth == self.top and not self.is_last and self.p[0] | 0x20 == c'{':
                 if in_head and LONG_HEAD_BYTES < member - start <= LONG_MEMBER_BYTES:
                     self.seen_head = remember(start, member, members.copy(), None)
                 in_head = False

@@ -39,6 +39,7 @@ cdef class ShapeRule:
     An empty rule says that its frame did nothing at all, so the learned shapes still hold.
 
     The value under `attached` goes to the reader's `read_attached`, with the part, after the text.
+    If it `restates` the stream so far, it goes to `read_restated`, with the part and the text.
     A text that holds the ASCII character `unless` is left to the reader.
     """
 
@@ -46,11 +47,15 @@ cdef class ShapeRule:
     cdef Py_ssize_t text_paths
     cdef tuple captured_path
     cdef Py_ssize_t attached_depth  # 0 if nothing is attached
+    cdef bint restates
     cdef byte unless
     cdef list keys  # bytes for an object's member, int for an array's
     cdef list children
 
-    def __cinit__(self, text=(), ignored=(), captured=None, attached=(), str unless=None):
+    def __cinit__(
+        self, text=(), ignored=(), captured=None, attached=(), str unless=None, bint restates=False
+    ):
+        self.restates = restates
         self.keys = []
         self.children = []
         self.text_paths = len(text)
@@ -251,6 +256,7 @@ cdef class Shape:
     cdef Py_ssize_t captured_at
     cdef uint64_t captured_zeros
     cdef bint follows_last_call
+    cdef bint restates
     cdef byte unless
     cdef Py_ssize_t attached_room  # how deep an attached value may nest; 0 if there is none
 
@@ -392,6 +398,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
         raise MemoryError()
     shape.part = part
     shape.unless = rule.unless
+    shape.restates = rule.restates
     shape.count = holes.count
     shape.event_size = event.size
     shape.line_end_size = 2 if framing.uses_cr else 1

@@ -93,6 +93,10 @@ class ProtocolDecoder:
         """Apply a rule's `attached` value. The frame that was learned went to `part`."""
         raise NotImplementedError
 
+    def read_restated(self, part: Part, message: Any, text: str) -> None:
+        """Apply a value that `restates` the stream, from a frame that added `text` to `part`."""
+        raise NotImplementedError
+
     def read_done(self) -> "ProtocolDecoder | None":
         """Read `[DONE]`, which ends only the Chat protocol."""
         return None

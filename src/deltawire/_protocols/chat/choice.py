@@ -81,11 +81,12 @@ class Choice:
             if not delta or delta.get(name) != message[name]:
                 news[name] = message[name]
         held, self.held = self.held, {}
-        if held and not all(map(_extends, map(message.get, held), held.values())):
+        follows = not held or all(map(_extends, map(message.get, held), held.values()))
+        if not follows:
             self._apply(held)
         if delta:
             # Perplexity repeats the whole text beside each delta. It may run ahead of the deltas.
-            self.stream.reserve(max(0, len(dumps(news)) - len(dumps(held))))
+            self.stream.reserve(max(0, len(dumps(news)) - len(dumps(held))), follows)
             self.held = news
         else:
             self._apply(news)
@@ -230,6 +231,12 @@ class Choice:
         self.stream.quirk("text_differs_in_done")
         self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
         return ""
+
+
+def is_bare_text(delta: Json) -> bool:
+    """Whether a delta brings a piece of the answer and nothing else."""
+    names = filled_names(delta, _LABELS, is_filled)
+    return names == ["content"] and type(delta["content"]) is str
 
 
 def _extends(value: Any, earlier: Any) -> bool:

@@ -9,13 +9,14 @@ from deltawire._model.diagnosis import is_error
 from deltawire._model.enums import StopReason
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import NO_EFFECT, Json, ProtocolDecoder, as_object
-from deltawire._protocols.chat.choice import Choice, Phase
+from deltawire._protocols.chat.choice import Choice, Phase, is_bare_text
 from deltawire._protocols.chat.stops import STOP_FIELDS
 from deltawire._protocols.chat.usage import read_usage, remainder
 from deltawire._protocols.chat.values import (
     CHOICE_EXTRAS,
     EXTRAS,
     MIRROR,
+    RESTATED,
     SCORED,
     UNLEARNABLE,
     UNLESS_TAG,
@@ -33,7 +34,8 @@ _raw_stop = attrgetter("raw_stop")
 
 @cache
 def _rule(paths: Paths) -> ShapeRule:
-    texts = [path for path in paths if path not in (SCORED, UNLESS_TAG)]
+    texts = [path for path in paths if path not in (SCORED, RESTATED, UNLESS_TAG)]
+    attached = SCORED if SCORED in paths else RESTATED
     return ShapeRule(
         [("choices", 0, *(("text",) if path == MIRROR else ("delta", *path))) for path in texts],
         [
@@ -42,8 +44,9 @@ def _rule(paths: Paths) -> ShapeRule:
             ("choices", 0, "delta", "token_id"),
         ],
         ("usage",),
-        ("choices", 0, "logprobs") if SCORED in paths else (),
+        ("choices", 0, attached[1]) if attached in paths else (),
         "<" if UNLESS_TAG in paths else None,
+        RESTATED in paths,
     )
 
 
@@ -109,6 +112,10 @@ class ChatDecoder(ProtocolDecoder):
         if logprobs:
             self.choices[part.choice].content.read_logprobs(logprobs)
 
+    def read_restated(self, part: Part, message: Any, text: str) -> None:
+        if message:
+            self.choices[part.choice].read_message(message, {"content": text})
+
     def read_fields(self, lines: bytes) -> None:
         self.stray_text = lines[:1024]
         super().read_fields(lines)
@@ -152,7 +159,9 @@ class ChatDecoder(ProtocolDecoder):
         if rest and ("message" in rest or "text" in rest):
             paths = self._read_beside_delta(choice, entry, paths)
         if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
-            paths = paths if paths is UNLEARNABLE else (*(paths or ()), SCORED)
+            # A rule has room for one attached value.
+            is_full = paths is UNLEARNABLE or RESTATED in (paths or ())
+            paths = UNLEARNABLE if is_full else (*(paths or ()), SCORED)
         if reason := entry.get("finish_reason"):
             choice.finish(reason)
             paths = UNLEARNABLE
@@ -174,6 +183,8 @@ class ChatDecoder(ProtocolDecoder):
         delta = None if paths is None else entry["delta"]
         message, text = entry.get("message"), entry.get("text")
         if message and choice.read_message(message, delta):
+            if paths and delta and text is None and is_bare_text(delta):
+                return (*paths, RESTATED)
             paths, delta = UNLEARNABLE, delta or message
         if not text and type(text) is not int:
             return paths

@@ -13,6 +13,7 @@ UNLEARNABLE: Paths = ()
 # These may follow a delta's own paths.
 MIRROR = ("..", "text")  # Together copies each delta's text to the choice
 SCORED = ("..", "logprobs")  # the choice has logprobs, which differ in every frame
+RESTATED = ("..", "message")  # Perplexity puts the whole text so far beside each delta
 UNLESS_TAG = ("..", "<")  # a text that may begin a tag would do more than append
 
 # Where `result.native` keeps the unknown fields of choices, deltas and reasoning details.

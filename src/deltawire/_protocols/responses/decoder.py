@@ -283,7 +283,8 @@ class ResponsesDecoder(ProtocolDecoder):
             stop = STOP_REASONS.get(reason, StopReason.OTHER)
         output = list_of(response.get("output"))
         if not (is_restated := self.output.is_restated_by(output)):
-            output = [*map(checked_item, output)]
+            for native in output:
+                checked_item(native)
         if stop is _STOP and self.output.refuses_calls(output):
             stop = _CONTENT_FILTER
         revoked = stop is _CONTENT_FILTER or reason == "schema_enforcement_failed"

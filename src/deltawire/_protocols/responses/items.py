@@ -271,7 +271,8 @@ class Item:
     def _finish_sections(self, opening: Json) -> None:
         native, sections = self.native, self.sections
         fields = SECTION_FIELDS[self.type]
-        sections.take_stock()
+        if sections.last is not None:
+            sections.take_stock()
         for field in fields:
             if final := native.get(field):
                 sections.restate(fields[field], final)
