@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 import deltawire as dw
+from deltawire.gateway import Config, Gateway, Route
 from deltawire.requests import write_request
 from deltawire.tools import Toolbox, ToolLoop, next_request
 from tests.gateway.harness import calls, question
@@ -38,6 +39,11 @@ MISTAKES = [
     (lambda: dw.write_error("no", "chat"), "error must be an ErrorInfo, not str"),
     (lambda: write_request(REQUEST, "chat"), "convert_request takes a body"),
     (lambda: dw.Upstream("chat", f"{URL}?key=a-secret"), "unknown protocol of type str"),
+    (lambda: dw.Upstream(None, "chat"), "url must be a string, not NoneType"),
+    (lambda: dw.summarize(BODY), "result must be the Result of a stream, not bytes"),
+    (lambda: Route("*", dw.Upstream(URL, "chat")), "a list of Upstreams, not Upstream"),
+    (lambda: Config([dw.Upstream(URL, "chat")]), "routes must be a list of Routes, not Upstream"),
+    (lambda: Gateway("gateway.toml"), "such as load_config(path) gives, not str"),
     (lambda: Toolbox().add("name", {}), "a tool must be a function, not str"),
     (lambda: ToolLoop([print], "chat", URL), "toolbox must be a Toolbox, not list"),
     (lambda: ToolLoop(Toolbox(), "chat", URL).run("hi", scope="s"), "request must be the body"),

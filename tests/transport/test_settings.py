@@ -158,7 +158,7 @@ def test_the_users_own_transport_makes_the_connections():
 
 
 def test_mistakes_are_named_at_once():
-    with pytest.raises(TypeError, match="expected an Upstream, not str"):
+    with pytest.raises(TypeError, match="a list of Upstreams, not str"):
         Transport("http://up.invalid")
     with pytest.raises(TypeError, match="proxy"):
         Transport(proxy="http://proxy.invalid", transport=httpx2.HTTPTransport())

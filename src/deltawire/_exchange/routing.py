@@ -12,6 +12,7 @@ from deltawire._exchange.resting import Resting
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ConfigError
+from deltawire._model.misuse import misused
 from deltawire._model.settings import FLAG, NOT_NEGATIVE, POSITIVE, check_table, optional
 
 NUMBERS = ("heartbeat", "connect_timeout", "idle_timeout", "total_timeout", "max_body_bytes")
@@ -32,6 +33,7 @@ class Route:
             raise ConfigError("model", "expected a model name or pattern")
         if not self.upstreams:
             raise ConfigError("upstreams", "expected at least one upstream")
+        _check_each("upstreams", self.upstreams, Upstream)
         self._check_accounts()
         self.has_choice = len(self.upstreams) > 1
         self.is_weighted = any(upstream.weight for upstream in self.upstreams)
@@ -73,6 +75,7 @@ class Routing:
     corrections: bool = True  # whether a refused request may be changed and sent again
 
     def __post_init__(self) -> None:
+        _check_each("routes", self.routes, Route)
         for index, route in enumerate(self.routes):
             earlier = (r for r in self.routes[:index] if r.model == "*" or not route.is_pattern)
             if shadow := next((r for r in earlier if r.matches(route.model)), None):
@@ -109,3 +112,9 @@ class Routing:
             if route.matches(model):
                 return route
         return None
+
+
+def _check_each(argument: str, values: object, kind: type) -> None:
+    for value in values if isinstance(values, Sequence) else [None]:
+        if not isinstance(value, kind):
+            raise misused(argument, f"a list of {kind.__name__}s", value or values)

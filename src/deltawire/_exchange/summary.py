@@ -12,6 +12,7 @@ from deltawire._model.enums import ProtocolName, State, StopReason
 from deltawire._model.errors import ErrorKind
 from deltawire._model.labels import OMITTED, as_id, as_model, as_term
 from deltawire._model.losses import Loss
+from deltawire._model.misuse import misused
 from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.result import Result
 
@@ -97,6 +98,8 @@ def summarize(
     duration: float | None = None,
 ) -> Summary:
     """Summarize a result with what is known of its response. `endpoint` is any kind of URL."""
+    if not isinstance(result, Result):
+        raise misused("result", "the Result of a stream", result)
     lowered = {name.lower(): value for name, value in (headers or {}).items()}
     return as_summary(
         known_fields(result, status, lowered),

@@ -17,6 +17,7 @@ from deltawire._exchange.credentials import (
 )
 from deltawire._model.enums import ProtocolName
 from deltawire._model.losses import LossCode
+from deltawire._model.misuse import misused
 from deltawire._model.redaction import Secrets
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
@@ -67,6 +68,8 @@ class Upstream:
     first_output_timeout: float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.url, str):
+            raise misused("url", "a string", self.url)
         with blaming("protocol"):
             self._endpoint = PROTOCOLS[self.protocol].endpoint
         with blaming("url"):

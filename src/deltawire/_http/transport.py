@@ -53,9 +53,6 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         http2: bool = False,
         transport: Any = None,
     ) -> None:
-        for upstream in upstreams:
-            if not isinstance(upstream, Upstream):
-                raise TypeError(f"expected an Upstream, not {type(upstream).__name__}")
         if proxy is not None and transport is not None:
             raise TypeError("httpx would send past `transport`: give the proxy to that instead")
         self._guards, self._on_summary = not upstreams, on_summary

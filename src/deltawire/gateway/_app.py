@@ -2,6 +2,7 @@
 
 from deltawire._http.asgi import Message, Receive, Responder, Send
 from deltawire._http.callbacks import Connect
+from deltawire._model.misuse import misused
 from deltawire.gateway._config import Config
 from deltawire.gateway._service import Service, admit_bug
 
@@ -10,6 +11,8 @@ class Gateway:
     """An ASGI app on asyncio. A host app that mounts it should await `aclose` at its shutdown."""
 
     def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise misused("config", "a Config, such as load_config(path) gives", config)
         self.config = config
         self._service = Service(config)
 

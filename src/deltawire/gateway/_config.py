@@ -11,7 +11,7 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._model.errors import ConfigError
 from deltawire._model.redaction import harmless
 from deltawire._model.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
-from deltawire.gateway._client.heads import _RESERVED
+from deltawire.gateway._client.heads import RESERVED_HEADERS
 
 ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 
@@ -64,7 +64,7 @@ def _check_upstream(upstream: Upstream) -> None:
     if "@" in urlsplit(upstream.endpoint).netloc:
         raise ConfigError("url", "a URL takes no user or password: name the key's variable")
     for setting in ("headers", "headers_env"):
-        for name in _RESERVED.intersection(map(str.lower, getattr(upstream, setting))):
+        for name in RESERVED_HEADERS.intersection(map(str.lower, getattr(upstream, setting))):
             raise ConfigError(f"{setting}.{name}", "the gateway sets this header itself")
 
 

@@ -9,8 +9,9 @@ MAX_HEAD_BYTES = 1 << 16
 
 _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
 # These describe the connection, or say where the request ends, so only this client sets them.
-_RESERVED = {"host", "content-length", "transfer-encoding", "connection", "keep-alive"}
-_RESERVED |= {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
+RESERVED_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "keep-alive"}
+RESERVED_HEADERS |= {"expect", "te", "trailer", "upgrade"}
+RESERVED_HEADERS |= {"proxy-authorization", "proxy-connection"}
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 _HOST = re.compile(r"[\w.:%-]+", re.ASCII).fullmatch
@@ -72,6 +73,6 @@ def request_head(
         if not _TOKEN(name) or _CONTROL(value):
             # Neither is quoted, since either may hold a key.
             raise ValueError("a header of the request holds a character that it cannot")
-        if name not in _RESERVED:
+        if name not in RESERVED_HEADERS:
             lines.append(f"{name}: {value}")
     return origin, "\r\n".join([*lines, ""]).encode()
