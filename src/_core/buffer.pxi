@@ -64,6 +64,14 @@ cdef inline uint64_t load_word(const byte* data) noexcept:
     return word
 
 
+cdef inline uint64_t load_ends(const byte* data, Py_ssize_t size) noexcept:
+    """All of a run of four to eight bytes, as its first four and its last four."""
+    cdef uint32_t first, last
+    memcpy(&first, data, 4)
+    memcpy(&last, data + size - 4, 4)
+    return <uint64_t>first << 32 | last
+
+
 cdef inline bint same(const byte* left, const void* other, Py_ssize_t size) noexcept:
     # Calling memcmp costs more than comparing a short run in place.
     cdef const byte* right = <const byte*>other
@@ -75,6 +83,8 @@ cdef inline bint same(const byte* left, const void* other, Py_ssize_t size) noex
             load_word(left) == load_word(right)
             and load_word(left + size - 8) == load_word(right + size - 8)
         )
+    if size >= 4:
+        return load_ends(left, size) == load_ends(right, size)
     for i in range(size):
         if left[i] != right[i]:
             return False

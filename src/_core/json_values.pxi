@@ -139,6 +139,8 @@ cdef bint same_value(left, right) except -1:
         return True
     if left != right:
         return False
+    if type(left) is str and type(right) is str:
+        return True
     return same_types(left, right, MAX_WALK_DEPTH) or (
         exact_dumps(left, True) == exact_dumps(right, True)
     )

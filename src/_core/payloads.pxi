@@ -59,10 +59,12 @@ cdef inline str shared_name(const byte* data, Py_ssize_t size):
     cdef Py_ssize_t i
     if size >= 8:
         digest += load_word(data) * 31 + load_word(data + size - 8)
+    elif size >= 4:
+        digest += load_ends(data, size)
     else:
         for i in range(size):
             digest = digest << 8 | data[i]
-    i = (digest * <uint64_t>0x9E3779B97F4A7C15 >> 48) % NAME_SLOTS
+    i = (digest * <uint64_t>0x9E3779B97F4A7C15 >> 48) * NAME_SLOTS >> 16
     with cython.critical_section(NAMES):
         name = NAMES[i]
     if PyUnicode_GET_LENGTH(name) != size or not same(data, PyUnicode_DATA(name), size):
@@ -103,6 +105,7 @@ cdef class PayloadBuilder:
     cdef bytes frame
     cdef EventTable table
     cdef Buffer scratch
+    cdef bint lacks_logprobs  # the frame has been searched for them, which is done only once
     cdef int declined
     cdef bint is_last  # no frame will follow, so nothing is worth remembering
     cdef Py_ssize_t top  # the depth that is left at the frame's own object
@@ -122,6 +125,7 @@ cdef class PayloadBuilder:
         if self.declined == MAX_DECLINED_FRAMES:
             return None
         self.frame = frame
+        self.lacks_logprobs = False
         self.top = min(max_depth, <Py_ssize_t>MAX_WALK_DEPTH)
         payload = self.members(self.top, None, self.table)
         self.frame = None
@@ -197,11 +201,8 @@ cdef class PayloadBuilder:
         if p == stop and start[0] != c'-':
             return digits
         if stop - start >= LONG_DECIMAL:
-            if mentions_logprobs(self.frame, len(self.frame)):
-                return self.decline()  # `parse` reads long numbers beside those in its own way
-            if (number := printed_double(start, stop)) is not None:
-                return number
-        elif p[0] == c'.':
+            return self.long_number(start, stop)
+        if p[0] == c'.':
             p += 1
             while p < stop and is_digit(p[0]):
                 digits = digits * 10 + (p[0] - c'0')
@@ -209,8 +210,15 @@ cdef class PayloadBuilder:
                 p += 1
             if p == stop:  # both are exact, so the one division rounds correctly
                 return digits / (-scale if start[0] == c'-' else scale)
-        literal = to_bytes(start, stop - start)
-        return parse(literal) if stop - start >= LONG_DECIMAL else fast_loads(literal)
+        return fast_loads(to_bytes(start, stop - start))
+
+    cdef object long_number(self, const byte* start, const byte* stop):
+        if not self.lacks_logprobs:
+            if mentions_logprobs(self.frame, len(self.frame)):
+                return self.decline()  # `parse` reads long numbers beside those in its own way
+            self.lacks_logprobs = True
+        number = printed_double(start, stop)
+        return parse(to_bytes(start, stop - start)) if number is None else number
 
     cdef object entries(self, Py_ssize_t depth):
         cdef list entries = []

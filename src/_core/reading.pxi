@@ -92,6 +92,14 @@ def stated(dict fields not None, frozenset known not None, /):
     return {k: v for k, v in fields.items() if v is not None and not PySet_Contains(known, k)}
 
 
+def has_any(dict fields not None, frozenset names not None, /):
+    """Whether an object has any of these fields, at a cost that follows its own size."""
+    for name in fields:
+        if PySet_Contains(names, name):
+            return True
+    return False
+
+
 def filled_names(dict fields not None, frozenset known not None, holds, /):
     """The names of the fields that hold something and are not `known`.
 

@@ -17,7 +17,13 @@ from deltawire._protocols.chat.stops import (
     is_reason,
     stop_for,
 )
-from deltawire._protocols.chat.think_tags import CLOSING_TAG, Place, ThinkTags, after_opening
+from deltawire._protocols.chat.think_tags import (
+    AFTER,
+    CLOSING_TAG,
+    INSIDE,
+    ThinkTags,
+    after_opening,
+)
 from deltawire._protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
 from deltawire._protocols.common.bookkeeping import CHAT_DELTA
 
@@ -56,7 +62,7 @@ class Choice:
         """Apply a delta."""
         if type(delta) is not dict:
             raise wrong_type("delta", delta)
-        if not (names := filled_names(delta, _LABELS, is_filled)):
+        if not (delta and (names := filled_names(delta, _LABELS, is_filled))):
             return None
         paths = self.content.read(delta, names)
         if paths is not None and self.phase is _FINISHED:
@@ -81,7 +87,7 @@ class Choice:
             if not delta or delta.get(name) != message[name]:
                 news[name] = message[name]
         held, self.held = self.held, {}
-        follows = not held or all(map(_extends, map(message.get, held), held.values()))
+        follows = not held or _extends(message, held)
         if not follows:
             self._apply(held)
         if delta:
@@ -195,13 +201,13 @@ class Choice:
     def _rest_of_tagged(self, tags: ThinkTags, whole: str) -> str:
         """What a whole answer adds, which may restate the `<think>` block or leave it out."""
         content, inside = self.content, after_opening(whole)
-        if tags.place is Place.AFTER and inside is not None:
+        if tags.place is AFTER and inside is not None:
             reasoning, _, whole = inside.partition(CLOSING_TAG)
             if self._rest_of(tags.parts, reasoning):
                 self._report_difference()
-        elif tags.place is Place.INSIDE and inside is None:
+        elif tags.place is INSIDE and inside is None:
             content.release()
-            tags.place, content.seeks_tag = Place.AFTER, False
+            tags.place, content.seeks_tag = AFTER, False
         elif content.seeks_tag:
             rest = self._rest_of(tags.parts, inside or "") if tags.parts else whole
             if rest.startswith(tags.held):
@@ -239,7 +245,9 @@ def is_bare_text(delta: Json) -> bool:
     return names == ["content"] and type(delta["content"]) is str
 
 
-def _extends(value: Any, earlier: Any) -> bool:
-    if type(value) is str and type(earlier) is str:
-        return value.startswith(earlier)
-    return bool(value == earlier)
+def _extends(message: Json, earlier: Json) -> bool:
+    for name, old in earlier.items():
+        new = message.get(name)
+        if not (new.startswith(old) if type(new) is str and type(old) is str else new == old):
+            return False
+    return True

@@ -8,7 +8,7 @@ from deltawire._model.enums import PartKind
 from deltawire._model.errors import MalformedReply, wrong_type
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._protocols.chat.calls import CallRouter
-from deltawire._protocols.chat.think_tags import FIRST_CHARACTERS, Place, ThinkTags
+from deltawire._protocols.chat.think_tags import AFTER, FIRST_CHARACTERS, INSIDE, START, ThinkTags
 from deltawire._protocols.chat.values import (
     DELTA_EXTRAS,
     DETAIL_EXTRAS,
@@ -110,8 +110,12 @@ class Content:
         found: list[Paths | None] = []
         if reasoning := [name for name in names if name in _ALL_REASONING_FIELDS]:
             found.append(self._read_reasoning(delta, reasoning))
-        found += [read(self, delta[name]) for name, read in _READERS if name in names]
-        found += [self._keep(name, delta[name]) for name in names if name not in _KNOWN_FIELDS]
+        for name, read in _READERS:
+            if name in names:
+                found.append(read(self, delta[name]))
+        for name in names:
+            if name not in _KNOWN_FIELDS:
+                found.append(self._keep(name, delta[name]))
         return _combined(found)
 
     def read_logprobs(self, logprobs: Any) -> bool:
@@ -185,7 +189,7 @@ class Content:
                 return False
             tags = self.tags = ThinkTags()
         reasoning, answer = tags.split(text)
-        if not tags.parts and tags.place in (Place.INSIDE, Place.AFTER):
+        if not tags.parts and tags.place in (INSIDE, AFTER):
             self.stream.quirk("think_tags")
             self.close_current()
             tags.parts.append(self._part(_REASONING))
@@ -199,12 +203,12 @@ class Content:
             self.stream.append(part, reasoning)
         if answer:
             self.stream.append(self._part(_TEXT), answer)
-        self.seeks_tag = tags.place in (Place.START, Place.INSIDE)
+        self.seeks_tag = tags.place in (START, INSIDE)
 
     def _read_content(self, content: Any) -> Paths | None:
         if type(content) is str:
             if self.seeks_tag and self._read_tagged(content):
-                is_inside = self.tags and self.tags.place is Place.INSIDE and not self.tags.held
+                is_inside = self.tags and self.tags.place is INSIDE and not self.tags.held
                 return _THINKING if is_inside else UNLEARNABLE
             self.stream.append(self._part(_TEXT), content)
             return _CONTENT
@@ -370,7 +374,7 @@ class Content:
 
     def _keep(self, name: str, value: Any) -> Paths | None:
         """Keep a field with no neutral form. A list or object is content; the rest are labels."""
-        if not isinstance(value, list | dict):
+        if not isinstance(value, (list, dict)):
             return self._keep_label(name, value)
         # One part gathers a field's values, since some servers send it in every delta.
         stream, key = self.stream, (name, type(value))

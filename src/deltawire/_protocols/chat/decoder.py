@@ -4,7 +4,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from deltawire._core import Assembler, Part, ShapeRule, covers, report_conflict, stated
+from deltawire._core import Assembler, Part, ShapeRule, covers, has_any, report_conflict, stated
 from deltawire._model.diagnosis import is_error
 from deltawire._model.enums import StopReason
 from deltawire._model.errors import MalformedReply, wrong_type
@@ -53,12 +53,13 @@ def _rule(paths: Paths) -> ShapeRule:
 class ChatDecoder(ProtocolDecoder):
     """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
 
-    __slots__ = ("choices", "error", "stray_text", "think_tags", "total")
+    __slots__ = ("choices", "error", "native", "stray_text", "think_tags", "total")
 
     protocol = "chat"
 
     def __init__(self, stream: Assembler, think_tags: bool = True) -> None:
         self.stream = stream
+        self.native = stream.native  # a slot is quicker to read than the assembler's attribute
         self.think_tags = think_tags
         self.choices: dict[int, Choice] = {}
         self.total: int | None = None
@@ -70,7 +71,7 @@ class ChatDecoder(ProtocolDecoder):
         return "choices" in document
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
-        stream = self.stream
+        stream, native = self.stream, self.native
         entries = payload.get("choices")
         repeatable = "x_groq" not in payload or not self._read_groq(payload["x_groq"])
         if usage := payload.get("usage"):
@@ -78,16 +79,16 @@ class ChatDecoder(ProtocolDecoder):
         if not entries:
             self._read_without_choices(payload, event)
             return None
-        if not stream.started:
+        if not (self.choices or stream.started):
             stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
-        if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, stream.native):
+        if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, native):
             self._report_replaced(replaced)
         if type(entries) is not list:
             raise wrong_type("choices", entries)
         for entry in entries:
             paths = self._read_choice(entry)
         # Any such field of the chunk has just been kept, and there are fewer of those to look at.
-        if not STOP_FIELDS.isdisjoint(stream.native):
+        if native and has_any(native, STOP_FIELDS):
             repeatable = not self._read_stops(payload) and repeatable
         if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
@@ -192,7 +193,7 @@ class ChatDecoder(ProtocolDecoder):
             choice.read_delta({"content": text})
             choice.seen.discard("content")  # it stands for text that deltas have brought
         elif delta is None or text not in delta.values():
-            extras = self.stream.native.setdefault(CHOICE_EXTRAS, {})
+            extras = self.native.setdefault(CHOICE_EXTRAS, {})
             self.stream.keep_fields({"text": text}, frozenset(), extras)
         elif paths and delta[paths[0][0]] == text:
             return (*paths, MIRROR)
@@ -203,7 +204,7 @@ class ChatDecoder(ProtocolDecoder):
         if _CHOICE_FIELDS.issuperset(entry):
             return False
         stream = self.stream
-        stream.keep_fields(rest, _CHOICE_FIELDS, stream.native.setdefault(CHOICE_EXTRAS, {}))
+        stream.keep_fields(rest, _CHOICE_FIELDS, self.native.setdefault(CHOICE_EXTRAS, {}))
         self.error = entry.get("error") or self.error
         if usage := entry.get("usage"):
             stream.quirk("usage_inside_choice")
@@ -237,20 +238,16 @@ class ChatDecoder(ProtocolDecoder):
         ):
             if payload.get("id") and not self.stream.started:
                 self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
-            if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.stream.native):
+            if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.native):
                 self._report_replaced(replaced)
-            if (
-                not STOP_FIELDS.isdisjoint(self.stream.native)
-                and self._read_stops(payload)
-                and self.error
-            ):
+            if has_any(self.native, STOP_FIELDS) and self._read_stops(payload) and self.error:
                 self._fail(payload)
         else:
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
     def _report_replaced(self, earlier: Json) -> None:
         for name, value in earlier.items():
-            if name not in CHAT_SERVING and not covers(self.stream.native[name], value):
+            if name not in CHAT_SERVING and not covers(self.native[name], value):
                 report_conflict(self.stream, name)
 
     def _note_failure(self, reason: str) -> None:

@@ -20,6 +20,9 @@ class Place(Enum):
     NO_BLOCK = auto()
 
 
+START, INSIDE, AFTER, NO_BLOCK = Place  # looking a member up on its enum costs as much as a call
+
+
 def after_opening(text: str) -> str | None:
     """The text without its opening tag, or None if it has none. Blanks before the tag stay."""
     blanks, tag, _ = text[: _MAX_BLANKS + len(OPENING_TAG)].partition(OPENING_TAG)
@@ -35,20 +38,20 @@ class ThinkTags:
     __slots__ = ("held", "parts", "place")
 
     def __init__(self) -> None:
-        self.place = Place.START
+        self.place = START
         self.held = ""  # what may be the beginning of the next tag
         self.parts: list[Part] = []  # those that hold the block
 
     def split(self, text: str) -> tuple[str, str]:
         """Take more of the answer, and return the reasoning and the text that are now certain."""
         text, self.held = self.held + text, ""
-        if self.place is Place.START:
+        if self.place is START:
             if (inside := after_opening(text)) is None:
                 return "", self._unless_opening(text)
-            self.place, text = Place.INSIDE, inside
+            self.place, text = INSIDE, inside
         reasoning, tag, rest = text.partition(CLOSING_TAG)
         if tag:
-            self.place = Place.AFTER
+            self.place = AFTER
         elif (at := text.rfind("<")) >= 0 and CLOSING_TAG.startswith(text[at:]):
             reasoning, self.held = text[:at], text[at:]
         return reasoning, rest
@@ -56,10 +59,10 @@ class ThinkTags:
     def release(self) -> tuple[str, str]:
         """Give up waiting for the rest of a tag. The result is as for `split`."""
         held, self.held = self.held, ""
-        if self.place is Place.INSIDE:
+        if self.place is INSIDE:
             return held, ""
-        if self.place is Place.START:
-            self.place = Place.NO_BLOCK
+        if self.place is START:
+            self.place = NO_BLOCK
         return "", held
 
     def _unless_opening(self, text: str) -> str:
@@ -67,5 +70,5 @@ class ThinkTags:
         if len(text) - len(start) <= _MAX_BLANKS and OPENING_TAG.startswith(start):
             self.held = text
             return ""
-        self.place = Place.NO_BLOCK
+        self.place = NO_BLOCK
         return text
