@@ -6,6 +6,7 @@ and from other clients' source, and not from calls of our own.
 
 import re
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 # A window with less room than this, or than an eighth of itself, is as good as full.
@@ -217,11 +218,15 @@ class Refusal(NamedTuple):
         return window.blames_limit if window else self.cause is Cause.OUTPUT_CEILING
 
 
+@cache
+def _rows() -> list[tuple[Cause, Wording, re.Pattern[str]]]:
+    return [(cause, row, re.compile(row.pattern)) for cause in WORDINGS for row in WORDINGS[cause]]
+
+
 def read_refusal(message: str) -> Refusal | None:
     """The cause that an error's message names, if it is one of the table's."""
     text = re.sub(r"""[`'"\\]|(?<=\d),(?=\d{3}\b)""", "", message.lower())
-    for cause, wordings in WORDINGS.items():
-        for wording in wordings:
-            if matches := list(re.finditer(wording.pattern, text)):
-                return Refusal(cause, wording, matches)
+    for cause, wording, pattern in _rows():
+        if pattern.search(text):
+            return Refusal(cause, wording, list(pattern.finditer(text)))
     return None
