@@ -133,6 +133,17 @@ cdef class Part:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def joined_text(parts, kind, choice, /):
+    """The text of one choice's parts of one kind."""
+    cdef list texts = []
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"expected a Part, not {type(part).__name__}")
+        if (<Part>part).kind is kind and (<Part>part).choice == choice:
+            texts.append(part.text)
+    return "".join(texts)
+
+
 def _rebuild(cls, fields):
     return cls(**fields)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
-from deltawire._core import Part, ToolCall, Usage
+from deltawire._core import Part, ToolCall, Usage, joined_text
 from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.losses import Loss
@@ -55,15 +55,15 @@ class Result:
     @property
     def text(self) -> str:
         """The answer, without reasoning or refusal."""
-        return self._joined(_TEXT)
+        return joined_text(self.parts, _TEXT, self.choice_index)
 
     @property
     def reasoning(self) -> str:
-        return self._joined(PartKind.REASONING)
+        return joined_text(self.parts, PartKind.REASONING, self.choice_index)
 
     @property
     def refusal(self) -> str:
-        return self._joined(PartKind.REFUSAL)
+        return joined_text(self.parts, PartKind.REFUSAL, self.choice_index)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -97,13 +97,6 @@ class Result:
         from deltawire._model.json_form import as_dict
 
         return as_dict(self)
-
-    def _joined(self, kind: PartKind) -> str:
-        texts = []
-        for part in self.parts:  # before Python 3.12 a comprehension costs a call
-            if part.kind is kind and part.choice == self.choice_index:
-                texts.append(part.text)
-        return "".join(texts)
 
     def _calls(self) -> list[ToolCall]:
         index = self.choice_index

@@ -156,8 +156,9 @@ class Content:
     def router(self) -> CallRouter:
         """The choice's calls. The first of them ends the text before it."""
         if self.calls is None:
-            self.release()
-            self.close_current()
+            if self.tags or self.current:
+                self.release()
+                self.close_current()
             self.calls = CallRouter(self.stream, self.index)
         return self.calls
 

@@ -277,17 +277,8 @@ class Item:
             if final := native.get(field):
                 sections.restate(fields[field], final)
         sections.take_stock()
-        for field in fields if native is not opening else ():
-            if (begun := opening.get(field)) and not covers(native.get(field), begun):
-                sections.restate(fields[field], begun)
-        for field, position, section in self.drafts:
-            final = native.get(field)
-            is_listed = type(final) is list and type(position) is int and 0 <= position < len(final)
-            if not (is_listed and covers(final[position], section)):  # type: ignore[index]
-                sections.restate_section(fields.get(field, "output_text"), position, section)
-        self.drafts.clear()
-        if native is not opening:
-            self._compare(opening)
+        if native is not opening or self.drafts:
+            self._restate_earlier(opening, fields)
         has_state = self.type == "reasoning" and native.get("encrypted_content")
         if not has_state:
             # State travels as the whole item, so only an item without any can lose a field.
@@ -300,6 +291,20 @@ class Item:
                 part.opaque = native
             self.stream.close(part)
         self._forget()
+
+    def _restate_earlier(self, opening: Json, fields: dict[str, str]) -> None:
+        """Take what the opening form and the part events have, and the final form lacks."""
+        native, sections = self.native, self.sections
+        for field in fields:
+            if (begun := opening.get(field)) and not covers(native.get(field), begun):
+                sections.restate(fields[field], begun)
+        for field, position, section in self.drafts:
+            final = native.get(field)
+            is_listed = type(final) is list and type(position) is int and 0 <= position < len(final)
+            if not (is_listed and covers(final[position], section)):  # type: ignore[index]
+                sections.restate_section(fields.get(field, "output_text"), position, section)
+        self.drafts.clear()
+        self._compare(opening)
 
     def _forget(self) -> None:
         if not self.stream.keep_text:

@@ -90,7 +90,7 @@ class OutputItems:
         # Only what follows a waiting call in the snapshot's order can vouch for it.
         unplaced, self.waiting = self.waiting, {}
         for native, item in self.matcher.pair(snapshot):
-            is_last = native is snapshot[-1] or item is not None
+            is_last = item is not None or native is snapshot[-1]
             if item is None:
                 if streamed:
                     self.stream.quirk("item_only_in_snapshot")
@@ -108,7 +108,8 @@ class OutputItems:
                 unplaced.pop(item, None)
                 self.unfinished.pop(item, None)
                 self._finish(item, native)
-        self.waiting |= unplaced
+        if unplaced:
+            self.waiting |= unplaced
         self._end_the_rest(cut, revoked)
 
     def _confirm(self, item: Item, native: Json, may_be_cut: bool) -> None:
