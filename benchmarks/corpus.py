@@ -1,18 +1,18 @@
-"""The recorded streams, where ../shared is present. Only those kept as they were on the wire."""
+"""The streams of the corpus. Only those kept as they were on the wire."""
 
 import json
 from functools import cache
 
 import pytest
 
-from tests.support import CORPUS, frames
+from tests.support import CORPUS, NO_CORPUS, frames
 
 
 @cache
 def recorded(protocol):
     """Each stream as a list of frames."""
     if not CORPUS.is_dir():
-        pytest.skip("../shared/corpus is absent")
+        pytest.skip(NO_CORPUS)
     files = json.loads((CORPUS / "manifest.json").read_bytes())["files"]
     wanted = ("stream", protocol, "wire")
     paths = [f["path"] for f in files if (f["kind"], f["protocol"], f["fidelity"]) == wanted]

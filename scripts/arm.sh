@@ -24,4 +24,3 @@ export PYTHONPATH=$work/lib:$work/packages
 emulate=(qemu-aarch64 -L /usr/aarch64-linux-gnu "$python")
 # The load tests start new interpreters, which user-mode emulation cannot.
 "${emulate[@]}" -m pytest -q tests/engine --ignore tests/engine/test_load.py
-[ ! -f ../shared/check_streams.py ] || "${emulate[@]}" ../shared/check_streams.py

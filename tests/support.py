@@ -1,6 +1,7 @@
 """Where the recorded streams are, and the small helpers that many tests share."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -9,14 +10,19 @@ import pytest
 import deltawire
 
 ROOT = Path(__file__).resolve().parent.parent
-CORPUS = ROOT.parent / "shared" / "corpus"
+# Other projects' recordings, which this one may not hold. docs/architecture.md gives the layout.
+CORPUS = Path(os.environ.get("DELTAWIRE_CORPUS") or ROOT / "build" / "no-corpus")
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 PROTOCOLS = ("chat", "responses", "messages")
 
 QUIRKS = sorted((ROOT / "tests" / "quirks").glob("*/*.sse"))
-RECORDED = sorted((CORPUS / "streams").glob("*/*.sse"))
+RECORDED = sorted((ROOT / "tests" / "recordings").glob("*/*.sse"))
+RECORDED += sorted((CORPUS / "streams").glob("*/*.sse"))
 
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
+NO_CORPUS = "DELTAWIRE_CORPUS is not set"
+if os.environ.get("DELTAWIRE_CORPUS") and not (CORPUS / "streams").is_dir():
+    raise RuntimeError(f"DELTAWIRE_CORPUS names {CORPUS}, which has no folder of streams")
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=NO_CORPUS)
 
 
 def label(path):
@@ -24,8 +30,8 @@ def label(path):
 
 
 def each_stream(test):
-    """Run a test on every quirk and, where the corpus is present, on every recording."""
-    absent = [] if RECORDED else [pytest.param(None, marks=needs_corpus, id="corpus")]
+    """Run a test on every quirk and every recording, which include the corpus if it is there."""
+    absent = [] if CORPUS.is_dir() else [pytest.param(None, marks=needs_corpus, id="corpus")]
     paths = [pytest.param(path, id=label(path)) for path in QUIRKS + RECORDED]
     return pytest.mark.parametrize("path", paths + absent)(test)
 

@@ -209,7 +209,10 @@ def model(protocol, stream):
 
     def reply(request):
         if request.json.get("stream"):
-            return Reply(support.frames(stream), headers={"x-request-id": "req_1"})
+            # Were the body to end after its last frame, the next request could overtake that.
+            *chunks, last = (b"%x\r\n%b\r\n" % (len(f), f) for f in support.frames(stream))
+            headers = {"x-request-id": "req_1", "transfer-encoding": "chunked"}
+            return Reply([*chunks, last + b"0\r\n\r\n"], headers=headers, framing=None)
         body = deltawire.translate_response(stream, protocol, protocol).body
         return json_reply(body, headers={"x-request-id": "req_1"})
 
