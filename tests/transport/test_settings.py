@@ -94,6 +94,18 @@ def test_an_upstream_gets_its_own_key_and_none_of_the_sdks_headers():
     assert not {"cookie", "api-key", "openai-organization"} & {n.lower() for n in sent.headers}
 
 
+def test_an_upstreams_url_may_hold_credentials_and_is_not_logged(caplog):
+    caplog.set_level("INFO")
+    with Loopback(Reply(HELLO)) as server:
+        url = server.url.replace("//", "//user:pass@") + "/v1?key=in-the-query"
+        assert (
+            streamed_text(client_for("chat", Transport(Upstream(url, "chat"))), "chat") == "Hello"
+        )
+    assert server.requests[0].headers["authorization"] == "Basic dXNlcjpwYXNz"
+    assert "HTTP Request" in caplog.text
+    assert "in-the-query" not in caplog.text
+
+
 def test_the_next_upstream_takes_over_and_losses_are_reported():
     summaries = []
     with (

@@ -239,6 +239,18 @@ class Exchange:
         elif self._body.add(chunk, now):
             self._outgrow(now)
 
+    def steady_relay(self) -> Relay | None:
+        """The relay, once `receive` would only hand on what that returns for each chunk.
+
+        A driver that sends no heartbeats may then feed it, and call `end_relay` when it has ended.
+        """
+        is_open = self.phase is _STREAMING and self.record.first_delta is not None
+        return self._relay if is_open and not (self._attempt.ids or self.deadlines.output) else None
+
+    def end_relay(self, last: Any, now: float) -> None:
+        """Take what the steady relay returned for its last chunk."""
+        self._end_stream(last, now, is_open=True)
+
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
     ) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from hashlib import blake2s
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -94,13 +95,11 @@ class Upstream:
         place = f"{self.issuer} {self.endpoint} {self.model} {sorted(self.headers.items())}"
         self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
 
-    @classmethod
-    def of_request(cls, url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
+    @staticmethod
+    def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
         """The one that another's request went to, so that its key is known for a secret."""
         keys = (headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
-        upstream = cls(url, protocol)
-        upstream.endpoint, upstream.secrets = url, Secrets(url, next(filter(None, keys), None))
-        return upstream
+        return _addressed(url, protocol, next(filter(None, keys), None))
 
     def url_for(self, path: str, query: str = "") -> str:
         """The URL of a path under the API's root, in one spelling however the base was written."""
@@ -180,3 +179,10 @@ class Upstream:
         # A server may quote a credential without its scheme.
         self._keys = [key, *values, *(value.rpartition(" ")[2] for value in values)]
         self.secrets = Secrets(self.url, *self._keys)
+
+
+@lru_cache(maxsize=64)
+def _addressed(url: str, protocol: ProtocolName, key: str | None) -> Upstream:
+    upstream = Upstream(url, protocol)
+    upstream.endpoint, upstream.secrets = url, Secrets(url, key)
+    return upstream

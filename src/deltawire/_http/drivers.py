@@ -5,11 +5,12 @@ and by the wait for the first output.
 """
 
 from asyncio import current_task
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
 
+from deltawire._exchange.attempt import Relay
 from deltawire._exchange.deadlines import error_body, lingering
 from deltawire._exchange.exchange import Exchange, Output, Phase
 from deltawire._exchange.steps import FetchToken
@@ -38,6 +39,8 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
             while output or (body and exchange.is_connected):
                 if output:
                     yield output.popleft()
+                elif body and (relay := exchange.steady_relay()):
+                    yield from _pump(exchange, relay, body)
                 elif body:
                     _read(exchange, body)
 
@@ -60,10 +63,13 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
             while output or (body and exchange.is_connected):
                 if output:
                     yield output.popleft()
-                elif body and exchange.phase in (Phase.ERROR_BODY, Phase.LINGERING):
+                    continue
+                if body and exchange.phase in (Phase.ERROR_BODY, Phase.LINGERING):
                     bounds = error_body if exchange.phase is Phase.ERROR_BODY else lingering
                     _end_with(exchange, await read_bounded(body, bounds(monotonic())))
-                else:
+                    continue
+                relay = exchange.steady_relay()
+                while True:
                     try:
                         deadlines.heard = now = monotonic()
                         if now >= deadlines.end:
@@ -73,9 +79,32 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
                     except BaseException as error:
                         timer.waiter = None
                         _end(exchange, timer.blame(error))
-                    else:
-                        timer.waiter = None
+                        break
+                    timer.waiter = None
+                    if relay is None:
                         exchange.receive(chunk, monotonic())
+                        break
+                    data = relay.feed(chunk)
+                    if relay.ended:
+                        exchange.end_relay(data, monotonic())
+                        break
+                    if data:
+                        yield data
+
+
+def _pump(exchange: Exchange, relay: Relay, body: Body) -> Iterator[Output]:
+    """The rest of a stream, at the least cost for each chunk."""
+    read, feed = body.chunks.__next__, relay.feed
+    while True:
+        try:
+            chunk = read()
+        except Exception as error:
+            return _end(exchange, None if isinstance(error, StopIteration) else error)
+        data = feed(chunk)
+        if relay.ended:
+            return exchange.end_relay(data, monotonic())
+        if data:
+            yield data
 
 
 def _token_step(exchange: Exchange) -> FetchToken | None:

@@ -39,7 +39,7 @@ class RelayResponse(Response):
         if not (self._is_open or hasattr(source, "__aenter__")):
             raise TypeError(f"expected an async request or response, not {type(source).__name__}")
         self._protocol = conversion.target
-        upstream = Upstream(_UNKNOWN_URL, self._protocol)
+        upstream = Upstream.of_request(_UNKNOWN_URL, self._protocol, {})
         # The request is kept only so that the summary can leave out quotes of it.
         exchange.adopt(upstream, conversion, dumps(conversion.body) if on_summary else b"")
 

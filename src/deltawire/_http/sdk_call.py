@@ -25,6 +25,11 @@ def library_of(request: object) -> Any:
     return sys.modules[type(request).__mro__[-2].__module__.partition(".")[0]]
 
 
+def transport_for(client: Any, request: Any) -> Any:
+    """The client's connections for this URL. Its `send` would log the URL, which may hold a key."""
+    return client._transport_for_url(request.url)
+
+
 @cache
 def _stream_class(base: type) -> type:
     """A client insists on its own library's class for the body of a response."""
@@ -62,13 +67,16 @@ class SdkCall:
         if self._exchange.is_verbatim:
             return self._request
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
-        return self._library.Request(
+        outgoing = self._library.Request(
             request.method,
             request.url,
             content=request.content,
             headers=_OWN_HEADERS | request.headers,
             extensions={"timeout": dict(self._request.extensions.get("timeout", {}))},
         )
+        if (url := outgoing.url).userinfo:
+            return next(self._library.BasicAuth(url.username, url.password).auth_flow(outgoing))
+        return outgoing
 
     def _response(self, head: Output, stream: type) -> Any:
         assert isinstance(head, Head)
@@ -151,10 +159,10 @@ class BlockingSdkCall(SdkCall):
             timeouts = outgoing.extensions["timeout"]
             own = {step: timeouts.get(step) for step in ("connect", "write", "read")}
             timeouts |= {step: min(limit or seconds, seconds) for step, limit in own.items()}
-            self._upstream_response = self._client.send(outgoing, stream=True)
+            self._upstream_response = transport_for(self._client, outgoing).handle_request(outgoing)
             timeouts |= own  # httpx looks again when the body starts.
         else:
-            self._upstream_response = self._client.send(outgoing, stream=True)
+            self._upstream_response = transport_for(self._client, outgoing).handle_request(outgoing)
         yield self._upstream_response
 
 
@@ -195,5 +203,7 @@ class AsyncSdkCall(SdkCall):
 
     @asynccontextmanager
     async def _send(self, request: HttpRequest) -> AsyncIterator[Any]:
-        self._upstream_response = await self._client.send(self._outgoing(request), stream=True)
+        outgoing = self._outgoing(request)
+        transport = transport_for(self._client, outgoing)
+        self._upstream_response = await transport.handle_async_request(outgoing)
         yield self._upstream_response

@@ -3,12 +3,13 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from deltawire._http.inflate import ENCODINGS, distrust_end, inflate
+from deltawire._http.watchdog import after
 
 READ_BYTES = 1 << 16
 BYTES = (bytes, bytearray, memoryview)
@@ -181,7 +182,7 @@ def _time_out_after(raw: Any, seconds: float) -> AbstractContextManager[None]:
         sock.settimeout(seconds)
         return nullcontext()
     # A connection that will not be reused has passed its socket on to the response.
-    return _after(seconds, raw.shutdown) if hasattr(raw, "shutdown") else nullcontext()
+    return after(seconds, raw.shutdown) if hasattr(raw, "shutdown") else nullcontext()
 
 
 def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
@@ -189,22 +190,4 @@ def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
     import socket
 
     # A TLS socket's own `shutdown` would let a later read return undecrypted bytes.
-    return _after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))
-
-
-@contextmanager
-def _after(seconds: float, interrupt: Callable[[], object]) -> Iterator[None]:
-    import threading
-
-    def attempt() -> None:
-        with suppress(Exception):  # The connection has just ended by itself.
-            interrupt()
-
-    timer = threading.Timer(seconds, attempt)
-    timer.start()
-    try:
-        yield
-    finally:
-        # Once the connection is back in its pool, it may be serving another request.
-        timer.cancel()
-        timer.join()
+    return after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))

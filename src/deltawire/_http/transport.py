@@ -13,7 +13,7 @@ from deltawire._exchange.operations import find_target
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import Upstream
-from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall, library_of
+from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall, library_of, transport_for
 from deltawire._model.enums import Limits
 from deltawire._model.errors import MalformedRequest
 from deltawire._model.protocol import WireProtocol
@@ -80,7 +80,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             if exchange := self._exchange(request, protocol):
                 call = BlockingSdkCall(exchange, request, client, self._on_summary)
                 return call.respond(self._options["http2"])
-        return client.send(request, stream=True)
+        return transport_for(client, request).handle_request(request)
 
     async def handle_async_request(self, request: Any) -> Any:
         """Answer a request of an async client."""
@@ -89,7 +89,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             await request.aread()
             if exchange := self._exchange(request, protocol):
                 return await AsyncSdkCall(exchange, request, client, self._on_summary).respond()
-        return await client.send(request, stream=True)
+        return await transport_for(client, request).handle_async_request(request)
 
     def close(self) -> None:
         """Close the connections made for sync clients. Another request opens new ones."""
