@@ -65,3 +65,11 @@ def test_a_file_that_is_not_utf8_is_named_so(words):
     done = run(*words, "-", input=BODY.decode().encode("utf-16"))
     assert (done.returncode, done.stderr.count(b"not UTF-8")) == (1, 1)
     assert b"UTF-8" not in run(*words, "-", input=BODY).stderr
+
+
+@pytest.mark.parametrize("words", [["inspect"], ["translate", "--to", "messages"]])
+def test_one_byte_of_another_encoding_is_found_deep_in_a_file(words):
+    filler = sse(chunk({"content": "é" * 3000})) * 100
+    frames = [filler, sse(chunk({"content": "?"})).replace(b"?", b"\xe9"), filler]
+    assert run(*words, "-", input=b"".join(frames)).stderr.count(b"not UTF-8") == 1
+    assert b"UTF-8" not in run(*words, "-", input=filler.replace(b"\\u00e9", "é".encode())).stderr

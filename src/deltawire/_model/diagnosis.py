@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._core import loads
 from deltawire._model.errors import ErrorInfo, ErrorKind
-from deltawire._model.redaction import harmless
 
 if TYPE_CHECKING:
     from deltawire._model.refusals import Refusal, Window
@@ -184,12 +183,12 @@ def _message(value: Any) -> str:
         value = "; ".join(filter(None, map(_complaint, value)))
     if not isinstance(value, str):
         return ""
-    text = harmless(" ".join(value[: 4 * MAX_MESSAGE_LENGTH].split()))
+    text = _harmless(" ".join(value[: 4 * MAX_MESSAGE_LENGTH].split()))
     return text if len(text) <= MAX_MESSAGE_LENGTH else text[: MAX_MESSAGE_LENGTH - 1] + "…"
 
 
 def _label(value: Any) -> str | None:
-    return harmless(str(value)[:128]) if type(value) in (str, int) and value != "" else None
+    return _harmless(str(value)[:128]) if type(value) in (str, int) and value != "" else None
 
 
 def _stated_status(fields: dict[str, Any]) -> int | None:
@@ -249,3 +248,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         with suppress(ValueError, OverflowError):
             return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
+
+
+def _harmless(text: str) -> str:
+    # Its module needs urllib, which a program that meets no error should not have to import.
+    from deltawire._model.redaction import harmless
+
+    return harmless(text)

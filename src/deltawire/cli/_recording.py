@@ -3,6 +3,7 @@
 import re
 import sys
 from codecs import getincrementaldecoder
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,8 @@ _BLANK_LINE = re.compile(rb"\r*\n\r*\n|\r\r")
 _LEADING = b"\xef\xbb\xbf \t\r\n"
 _MAX_HEAD_BYTES = 1 << 16
 _MAX_ERROR_BYTES = 1 << 20
+_CHUNKS_CHECKED = 16
+_CONTINUATION = bytes(range(0x80, 0xC0))
 
 
 @dataclass
@@ -36,18 +39,21 @@ class Recording:
             self.headers = {name.strip().lower(): value.strip() for name, _, value in lines}
             self._start = b"".join(body)
 
-    def chunks(self) -> Iterator[bytes]:
-        """The body, each piece as soon as it can be read. It says so if that is not UTF-8."""
-        check, is_text = getincrementaldecoder("utf-8")().decode, True
+    def chunks(self, has_failed: Callable[[], bool]) -> Iterator[bytes]:
+        """The body, each piece as soon as it can be read. It says so if that is not UTF-8.
+
+        Checking costs more than decoding does, so past the start it waits for the reader to fail.
+        """
+        recent: deque[bytes] = deque(maxlen=_CHUNKS_CHECKED)
+        is_settled = False
         for chunk in chain([self._start], iter(partial(self.file.read1, 1 << 16), b"")):
-            try:
-                if is_text:
-                    check(chunk)
-            except UnicodeDecodeError:
-                # It is still read, since a server's one bad byte may be what is being looked for.
-                print("deltawire: the input is not UTF-8, which a stream must be", file=sys.stderr)
-                is_text = False
+            is_first = not recent
+            recent.append(chunk)
             yield chunk
+            if not is_settled and (is_first or has_failed()):
+                is_settled = _warns(b"".join(recent)) or not is_first
+        if not is_settled:
+            _warns(b"".join(recent))  # A fault in the last frame shows only once the input ends.
 
     @property
     def failed(self) -> bool:
@@ -68,3 +74,13 @@ class Recording:
                 break
             self._start += chunk
         return self._start
+
+
+def _warns(data: bytes) -> bool:
+    """Say so if these bytes, which may begin and end within a character, are not UTF-8."""
+    try:
+        getincrementaldecoder("utf-8")().decode(data[:3].lstrip(_CONTINUATION) + data[3:])
+    except UnicodeDecodeError:
+        print("deltawire: the input is not UTF-8, which a stream must be", file=sys.stderr)
+        return True
+    return False

@@ -66,7 +66,7 @@ def _batches(decoder: Decoder, recording: Recording) -> Iterator[list[Event]]:
 
     if error := recording.http_error():
         yield with_headers(decoder.fail(error))
-    for chunk in recording.chunks():
+    for chunk in recording.chunks(lambda: decoder.state is State.FAILED):
         yield with_headers(decoder.feed(chunk))
     yield with_headers(decoder.close())
 

@@ -31,7 +31,7 @@ def run(args: Namespace) -> int:
 
 
 def _write_response(recording: Recording, args: Namespace) -> Reply:
-    body, status = b"".join(recording.chunks()), recording.status or 200
+    body, status = b"".join(recording.chunks(lambda: False)), recording.status or 200
     reply = translate_response(body, args.source, args.to, status=status, headers=recording.headers)
     _emit(reply.content + b"\n")
     return reply
@@ -41,7 +41,7 @@ def _write_stream(recording: Recording, args: Namespace) -> Translator:
     translator = Translator(args.source, args.to)
     if error := recording.http_error():
         _emit(translator.fail(error))
-    for chunk in recording.chunks():
+    for chunk in recording.chunks(lambda: translator.error is not None):
         _emit(translator.feed(chunk))
     _emit(translator.close())
     return translator
