@@ -8,7 +8,7 @@ import pytest
 
 from tests.live.test_examples import run as run_example
 from tests.loopback import Reply
-from tests.support import ROOT, chat, chunk, fragment, frames
+from tests.support import ROOT, chat, chunk, fragment, frames, sse
 from tests.test_cli import COMMAND, run
 
 BODY = (ROOT / "examples" / "write_file.sse").read_bytes()
@@ -70,6 +70,6 @@ def test_a_file_that_is_not_utf8_is_named_so(words):
 @pytest.mark.parametrize("words", [["inspect"], ["translate", "--to", "messages"]])
 def test_one_byte_of_another_encoding_is_found_deep_in_a_file(words):
     filler = sse(chunk({"content": "é" * 3000})) * 100
-    frames = [filler, sse(chunk({"content": "?"})).replace(b"?", b"\xe9"), filler]
-    assert run(*words, "-", input=b"".join(frames)).stderr.count(b"not UTF-8") == 1
+    pieces = [filler, sse(chunk({"content": "?"})).replace(b"?", b"\xe9"), filler]
+    assert run(*words, "-", input=b"".join(pieces)).stderr.count(b"not UTF-8") == 1
     assert b"UTF-8" not in run(*words, "-", input=filler.replace(b"\\u00e9", "é".encode())).stderr
