@@ -61,6 +61,7 @@ class Exchange:
     _target: "Target | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     _encoding: str | None = None
+    _is_flowing = False  # whether the relay's bytes now go to the client with nothing to note
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class Exchange:
         self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
         self.cause: BaseException | None = None  # what broke the latest connection
         self.owner = ""
-        self.phase = Phase.UPLOADING
+        self.phase = _UPLOADING
         self.output: deque[Output] = deque()
         self.deadlines = Deadlines(now, routing.idle_timeout, routing.total_timeout)
         self.record = Record(protocol, now)
@@ -167,7 +168,7 @@ class Exchange:
         """End with a whole JSON response."""
         self._start(status, {**answers.JSON_HEADERS, "content-length": str(len(body)), **headers})
         self.output.append(body)
-        self.phase = Phase.DONE
+        self.phase = _DONE
 
     def reject(self, failure: Rejection) -> None:
         """End with an HTTP error."""
@@ -218,7 +219,7 @@ class Exchange:
             self.phase, self._body = Phase.ERROR_BODY, error_body(now)
         elif not (attempt.request.stream or (self.is_verbatim and _is_stream(headers))):
             limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
-            self.phase, self._body = Phase.WHOLE_BODY, BoundedBody(now, inf, limit)
+            self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
         else:
             self._relay = attempt.relay(limits, headers, self._decoded, self.deadlines)
             self.phase = _STREAMING
@@ -251,15 +252,34 @@ class Exchange:
         """Take what the steady relay returned for its last chunk."""
         self._end_stream(last, now, is_open=True)
 
+    def forward(self, chunk: bytes, now: float) -> bytes | None:
+        """`receive`, for a driver that can write at once. None means that `output` has what to do.
+
+        In the middle of a stream this gives the client's bytes, and nothing else has changed.
+        """
+        if not (self._is_flowing and self.phase is _STREAMING) or self.output:
+            self.receive(chunk, now)
+            return None
+        self.deadlines.heard = now
+        data: Any = self._relay.feed(chunk)
+        if self._relay.ended:
+            self._end_stream(data, now, is_open=True)
+            return None
+        if data:
+            self._spoke = now
+        return data  # type: ignore[no-any-return]
+
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
     ) -> None:
         """The upstream's body ended, or broke with this cause. `sent` is false if no byte left."""
         self.attempts.may_have_acted &= sent
         self.cause = cause
-        if self.phase is Phase.SENT and self._decoded:
+        if self.phase is _WHOLE_BODY and not cause:
+            return self._end_whole(bytes(self._body.data), now)
+        if self.phase is _SENT and self._decoded:
             self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
-        if self.phase is Phase.STREAMING:
+        if self.phase is _STREAMING:
             if isinstance(cause, Interrupted) and not self._decoded:
                 self._end_stream(self._relay.fail(answers.broken(cause).error), now)
             else:
@@ -270,10 +290,8 @@ class Exchange:
             self.phase = Phase.DONE
         elif self.phase is Phase.ERROR_BODY:
             self._end_error(bytes(self._body.data), now)
-        elif cause or self.phase is Phase.SENT:
-            self._fail_attempt(answers.broken(cause or EOFError()), now, sent)
         else:
-            self._end_whole(bytes(self._body.data), now)
+            self._fail_attempt(answers.broken(cause or EOFError()), now, sent)
 
     # Time.
 
@@ -323,7 +341,7 @@ class Exchange:
         if tokens := attempt.upstream.tokens:
             self.output.append(FetchToken(tokens, self._routing.connect_timeout))
             return None
-        self.phase = Phase.SENT
+        self.phase = _SENT
         return attempt.request
 
     def _fail_attempt(self, failure: Rejection, now: float, sent: bool = True) -> None:
@@ -407,6 +425,7 @@ class Exchange:
         record, so_far = self.record, self._relay.result
         if so_far.parts:
             record.first_delta = now
+            self._is_flowing = not (self._attempt.ids or self._decoded)
         has_labels = so_far.parts or (so_far.id and so_far.model)
         if has_labels and record.request and self._request_size > MAX_KEPT_BYTES:
             record.forget_request(so_far)
@@ -443,6 +462,7 @@ class Exchange:
 
 # Looking a member up on its enum costs as much as a chunk's decoding.
 _READY, _WHOLE_BODY, _STREAMING = Phase.READY, Phase.WHOLE_BODY, Phase.STREAMING
+_UPLOADING, _SENT, _DONE = Phase.UPLOADING, Phase.SENT, Phase.DONE
 _UNCONNECTED = (Phase.UPLOADING, Phase.READY, Phase.DONE)
 _BOUNDED = (Phase.ERROR_BODY, Phase.LINGERING)
 

@@ -106,10 +106,11 @@ class Plan:
 
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
         """The client's headers that go along to an upstream."""
-        same = upstream.protocol == self._protocol
+        if upstream.protocol != self._protocol:
+            return {}
         return {
             name: value
-            for name in (PROTOCOLS[self._protocol].endpoint.feature_headers if same else ())
+            for name in PROTOCOLS[self._protocol].endpoint.feature_headers
             if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
         }
 

@@ -118,6 +118,8 @@ class Record:
             **self._known(result, now),
             "usage": counts(result.usage),
         }
+        for name in [name for name, value in fields.items() if value is None]:
+            del fields[name]
         if self.request_losses or self.reply_losses:
             fields["losses"] = self._loss_paths()
         if type(self.error) is UnsupportedInfo:
@@ -128,7 +130,7 @@ class Record:
             fields["corrections"] = self.corrections
         if self.stored is not None:
             fields["stored"] = self.stored
-        return {name: value for name, value in fields.items() if value is not None}
+        return fields
 
     def _outcome(self) -> Result:
         """The result, with the failure that the client got."""
@@ -155,8 +157,11 @@ class Record:
 
     def _without_quotes(self, known: dict[str, Any]) -> dict[str, Any]:
         for name in LABELS:
-            label = known.get(name)
-            if label and label not in self.cleared and quotes(label, self.request, self.model):
+            if (
+                (label := known.get(name))
+                and label not in self.cleared
+                and quotes(label, self.request, self.model)
+            ):
                 known[name] = OMITTED
         return known
 

@@ -134,18 +134,14 @@ class CallbackDriver:
             self.advance()
 
     def on_data(self, chunk: bytes) -> None:
-        exchange = self.exchange
-        exchange.receive(chunk, monotonic())
-        output = exchange.output
         if self.is_blocked or self._job:
+            self.exchange.receive(chunk, monotonic())
             if self._connection:
                 self._connection.pause()
-        elif exchange.phase is _STREAMING:
-            if not output:
-                return
-            if len(output) == 1 and type(data := output[0]) is bytes:
-                output.clear()
-                return self._write(None, data, False)
+        elif data := self.exchange.forward(chunk, monotonic()):
+            return self._write(None, data, False)
+        elif self.exchange.phase is _STREAMING and not self.exchange.output:
+            return
         self.advance()
 
     def on_end(self, cause: BaseException | None, sent: bool = True, last: bytes = b"") -> None:
@@ -246,7 +242,8 @@ class CallbackDriver:
     def _end(self, is_whole: bool, bug: Exception | None = None) -> None:
         if not self.is_over:
             self.is_over = True
-            self._hang_up()
+            if self._connection:
+                self._hang_up()
             if self._timer:
                 self._timer.cancel()
             if self._job:

@@ -4,6 +4,7 @@
 """
 
 import re
+from functools import cache
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 MASK = "[key]"
@@ -12,7 +13,9 @@ MIN_SECRET_LENGTH = 8
 # This much of a secret is known for one even if a shortened message ends there.
 MIN_START_LENGTH = 12
 
-_KEY = r"\b(sk-|csk-|gsk_|xai-|pplx-|hf_|AIza)[\w*-]{16,}"
+_KEY_START = "sk-|csk-|gsk_|xai-|pplx-|hf_|AIza"
+_KEY = rf"\b({_KEY_START})[\w*-]{{16,}}"
+_compiled = cache(re.compile)  # when first used, which keeps it out of import time
 _CUT = r'(?=\.\.\.|…|\\u2026|"|\Z)'
 
 
@@ -67,7 +70,8 @@ def harmless(text: str) -> str:
     """An upstream's words, without control characters or anything shaped like an API key."""
     if not text.isprintable():
         text = "".join(character if character.isprintable() else "?" for character in text)
-    return re.sub(_KEY, "(key)", text)
+    # A pattern that opens with letters is sought several times faster than one with a boundary.
+    return re.sub(_KEY, "(key)", text) if _compiled(_KEY_START).search(text) else text
 
 
 def bare_url(url: str) -> str | None:

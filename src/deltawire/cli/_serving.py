@@ -20,6 +20,7 @@ from deltawire.cli._io import printable
 from deltawire.gateway import Config, Gateway
 from deltawire.gateway._counters import SharedSlots
 from deltawire.gateway._direct import DirectProtocol
+from deltawire.gateway._log import LogFile
 from deltawire.gateway._metrics import Metrics
 from deltawire.gateway._resources import Resources
 from deltawire.gateway._toml import Read, read_text
@@ -119,7 +120,7 @@ def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
 
 def _prepare_process(gateway: Gateway, load: Load) -> None:
     _reload_on_hangup(gateway, load)
-    gateway._service.log_file = sys.stdout.buffer
+    gateway._service.log_file = LogFile(sys.stdout.buffer)
     # While a thread converts a large request, each of our callbacks waits this long for the GIL.
     sys.setswitchinterval(0.0002)
     # A full collection would otherwise walk every imported module while all streams wait.

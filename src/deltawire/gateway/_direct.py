@@ -223,7 +223,7 @@ class _Reply(CallbackDriver):
         if self._transport.is_closing():
             return self.leave()
         if self._is_chunked and body and not is_last:
-            return self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+            return self._transport.write(b"".join((_size_line(len(body)), body, b"\r\n")))
         data = self._head_bytes(head) if head else b""
         if self._is_chunked:
             data += b"%x\r\n%b\r\n" % (len(body), body) if body else b""
@@ -234,7 +234,7 @@ class _Reply(CallbackDriver):
 
     def _head_bytes(self, head: Head) -> bytes:
         (status, headers), request = head, self.request
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        lines = "\r\n".join([*map(": ".join, headers.items()), ""])
         if not lines.count("\r") == lines.count("\n") == len(headers):
             raise ValueError("a header of the response holds a line break")
         self.has_begun = True
@@ -243,7 +243,7 @@ class _Reply(CallbackDriver):
             lines += "transfer-encoding: chunked\r\n"
         if not request.keeps_alive or self._client.is_draining:
             lines += "connection: close\r\n"
-        data = f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n{lines}".encode()
+        data = (_status_line(status) + lines).encode()
         for pair in self._client.server_state.default_headers:  # the date
             data += b"%b: %b\r\n" % pair
         return data + b"\r\n"
@@ -263,6 +263,16 @@ class _Reply(CallbackDriver):
             client.service.drivers.discard(self)
             if not is_whole:
                 self._transport.abort()
+
+
+@lru_cache(maxsize=1024)
+def _size_line(size: int) -> bytes:
+    return b"%x\r\n" % size
+
+
+@lru_cache(maxsize=64)
+def _status_line(status: int) -> str:
+    return f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n"
 
 
 @lru_cache(maxsize=64)

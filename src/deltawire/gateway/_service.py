@@ -4,10 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
-from typing import BinaryIO
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
@@ -20,6 +18,7 @@ from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
 from deltawire.gateway._client.pool import Pool
 from deltawire.gateway._config import Config
+from deltawire.gateway._log import LogFile, timestamp
 from deltawire.gateway._metrics import CONTENT_TYPE, Metrics
 from deltawire.gateway._models import list_models
 from deltawire.gateway._resources import Resources
@@ -40,8 +39,7 @@ class Service:
         self._reloading = asyncio.Lock()
         self.metrics = Metrics()
         self.drivers: set[CallbackDriver] = set()  # of the requests in flight
-        # If set, log lines go straight here, which costs a fraction of what `logging` does.
-        self.log_file: BinaryIO | None = None
+        self.log_file: LogFile | None = None  # If set, it takes the place of `logging`.
 
     def pool(self) -> Pool:
         """A mounted app is told of no start-up, and connections belong to one loop."""
@@ -88,17 +86,13 @@ class Service:
         level = logging.WARNING if record.error or record.stored is False else logging.INFO
         if not (self.log_file or capture or logger.isEnabledFor(level)):
             return
-        time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        summary = record.summary(monotonic(), {"time": time, "path": path})
+        now = monotonic()
+        summary = record.summary(now, {"time": timestamp(), "path": path})
         if capture and record.error and not record.has_client_left:
             capture(summary)
         if not self.log_file:
             return logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
-        try:
-            self.log_file.write(dumps(summary) + b"\n")
-            self.log_file.flush()
-        except OSError:
-            pass  # A full disk or a closed pipe is no reason to stop serving.
+        self.log_file.write(dumps(summary) + b"\n", now)
 
     async def reload(self, config: Config) -> None:
         """Admit requests under a new config, with what still holds of the old one's state."""
@@ -127,6 +121,8 @@ class Service:
                     await asyncio.sleep(0.01)
 
     async def aclose(self) -> None:
+        if self.log_file:
+            self.log_file.flush()
         if pool := self._pools.get(asyncio.get_running_loop()):
             pool.close()
         for task, close in list(self._retiring.items()):

@@ -12,6 +12,7 @@ _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "ide
 RESERVED_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "keep-alive"}
 RESERVED_HEADERS |= {"expect", "te", "trailer", "upgrade"}
 RESERVED_HEADERS |= {"proxy-authorization", "proxy-connection"}
+_TRACE_HEADERS = ("traceparent", "tracestate")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 _HOST = re.compile(r"[\w.:%-]+", re.ASCII).fullmatch
@@ -58,11 +59,21 @@ def as_headers(fields: list[bytes]) -> dict[str, str]:
     return headers
 
 
+def request_head(method: str, url: str, headers: dict[str, str]) -> tuple[Origin, bytes]:
+    """Where a request goes, and its head but for the body's length and the blank line."""
+    if "traceparent" not in headers:
+        return _lasting_head(method, url, tuple(headers.items()))
+    # These differ for each request, and would push every other head out of the cache.
+    lasting = headers.copy()
+    trace = [_line(name, lasting.pop(name)) for name in _TRACE_HEADERS if name in headers]
+    origin, head = _lasting_head(method, url, tuple(lasting.items()))
+    return origin, head + "\r\n".join([*trace, ""]).encode()
+
+
 @lru_cache(maxsize=256)
-def request_head(
+def _lasting_head(
     method: str, url: str, headers: tuple[tuple[str, str], ...]
 ) -> tuple[Origin, bytes]:
-    """Where a request goes, and its head but for the body's length and the blank line."""
     origin, parts = origin_of(url), urlsplit(url)
     if not _TOKEN(method) or method == "CONNECT":
         raise ValueError("the request's method is not valid")
@@ -70,9 +81,14 @@ def request_head(
     host = origin.authority.removesuffix(f":{_PORTS[parts.scheme]}")
     lines = [f"{method} {quote(target, safe='''/%:@!$&'()*+,;=?[]''')} HTTP/1.1", f"host: {host}"]
     for name, value in (_DEFAULTS | {name.lower(): value for name, value in headers}).items():
-        if not _TOKEN(name) or _CONTROL(value):
-            # Neither is quoted, since either may hold a key.
-            raise ValueError("a header of the request holds a character that it cannot")
+        line = _line(name, value)
         if name not in RESERVED_HEADERS:
-            lines.append(f"{name}: {value}")
+            lines.append(line)
     return origin, "\r\n".join([*lines, ""]).encode()
+
+
+def _line(name: str, value: str) -> str:
+    if not _TOKEN(name) or _CONTROL(value):
+        # Neither is quoted, since either may hold a key.
+        raise ValueError("a header of the request holds a character that it cannot")
+    return f"{name}: {value}"

@@ -75,6 +75,7 @@ class Link(asyncio.Protocol):
         if reader is None:
             return self.abort()  # No request could have this for its answer.
         self.has_answered = True
+        self._bytes_without_body += len(data)
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -86,7 +87,6 @@ class Link(asyncio.Protocol):
         else:
             # The parser gathers a header or a trailer for as long as it goes on.
             chunk = b""
-            self._bytes_without_body += len(data)
             if self._bytes_without_body > 2 * MAX_HEAD_BYTES:
                 fault = MalformedResponse("the response's head or trailer is too long")
         try:
@@ -129,7 +129,9 @@ class Link(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status < 200:
             return
-        if sum(map(len, self._fields)) + 2 * len(self._fields) > MAX_HEAD_BYTES:
+        # A field is counted as at most twice its bytes on the wire, so few heads need the sum.
+        may_be_long = self._bytes_without_body > MAX_HEAD_BYTES // 2
+        if may_be_long and sum(map(len, self._fields)) + 2 * len(self._fields) > MAX_HEAD_BYTES:
             raise MalformedResponse("the head is too long")
         headers = as_headers(self._fields)
         self._fields = []  # Trailers go here, and are ignored.

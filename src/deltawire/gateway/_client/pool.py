@@ -43,7 +43,7 @@ class Call:
 
     def __init__(self, pool: Pool, request: HttpRequest, listener: Listener) -> None:
         method, content = request.method, request.content
-        self._origin, head = request_head(method, request.url, tuple(request.headers.items()))
+        self._origin, head = request_head(method, request.url, request.headers)
         head += b"\r\n" if content is None else b"content-length: %d\r\n\r\n" % len(content)
         self._message = head, content or b"", method != "HEAD"
         self._pool, self._listener = pool, listener
