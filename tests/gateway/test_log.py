@@ -93,3 +93,13 @@ def test_a_wrong_client_in_the_file_is_named(top, named, tmp_path):
     with pytest.raises(ConfigError, match=named) as raised:
         load_config(written(tmp_path, routes((NOWHERE, ""), top=top)))
     assert "secret" not in str(raised.value)
+
+
+def test_a_comment_in_a_key_file_holds_no_keys(tmp_path):
+    text = "# the web team\r\nfirst  # since May\r\n#revoked\r\nwith#sign,# revoked-too\r\n"
+    (tmp_path / "web.key").write_text(text, "utf-8-sig")
+    path = written(tmp_path, routes((NOWHERE, ""), top='clients.web.key_file = "web.key"'))
+    assert load_config(path).key_names == {"first": "web", "with#sign": "web"}
+    (tmp_path / "web.key").write_text("# revoked\n")
+    with pytest.raises(ConfigError, match="holds no key"):
+        load_config(path)

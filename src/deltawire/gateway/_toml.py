@@ -1,6 +1,7 @@
 """The TOML file of routes."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import fields
@@ -110,10 +111,12 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
             return client_keys_in(table["key_env"])
     with blaming("key_file"):
         try:
-            return split_keys(read(folder / os.path.expanduser(table["key_file"])), "the file")
+            text = read(folder / os.path.expanduser(table["key_file"]))
         except OSError as error:
             # The path is not quoted, since a key is easily pasted in its place.
             raise ValueError(f"cannot read the file: {error.strerror}") from None
+        # Each word of a comment would otherwise be a key, and so would one that was commented out.
+        return split_keys(re.sub(r"(?<![^\s,])#.*", "", text), "the file")
 
 
 def _route(table: Table, folder: Path) -> Route:
