@@ -5,7 +5,7 @@ import pytest
 
 from deltawire import CheckCalls, Redact
 from tests.gateway.harness import calls, model, says
-from tests.loopback import Loopback, Reply
+from tests.loopback import Loopback, Reply, json_reply
 from tests.transport.sdk import SDK_ERRORS, create, streamed_text, through, whole_text
 from tests.transport.test_sdks import every_way
 
@@ -44,3 +44,27 @@ def test_a_guard_with_filters_hands_over_state_as_its_issuer_wrote_it(protocol):
 def test_a_reply_that_would_come_later_unfiltered_is_refused():
     with Loopback() as server, pytest.raises(openai.BadRequestError, match="background"):
         create(through("responses", server, None, filters=[EMAIL]), "responses", background=True)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "reply",
+    [
+        json_reply({"error": {"message": "Failed to parse input: Ask ada@example.com"}}, 500),
+        json_reply({"error": {"message": "No call", "failed_generation": "ada@example.com"}}, 400),
+        Reply(b"bad output " * 999 + b"ada@example.com", 500, {"content-type": "text/plain"}),
+    ],
+)
+def test_an_error_status_that_quotes_the_model_is_filtered(client, upstream, reply):
+    with Loopback(reply) as server, pytest.raises(SDK_ERRORS) as raised:
+        create(through(client, server, upstream, filters=[EMAIL], verify=False), client)
+    assert raised.value.status_code == reply.status
+    assert "ada@" not in raised.value.response.text
+
+
+def test_a_filter_does_not_keep_a_refusal_from_being_corrected():
+    words = "Unsupported parameter: 'max_tokens' is not supported with this model."
+    refusal = json_reply({"error": {"message": words}}, 400)
+    with Loopback(refusal, model("chat", says("chat", "Hello."))) as server:
+        sdk = through("messages", server, "chat", filters=[Redact("max_tokens", "x")])
+        assert streamed_text(sdk, "messages") == "Hello."

@@ -36,6 +36,7 @@ from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
+from deltawire._model.losses import Loss
 from deltawire._model.protocol import Operation
 from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
@@ -61,6 +62,7 @@ class Exchange:
     _target: "Target | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     _encoding: str | None = None
+    _unfiltered: Rejection | None = None  # an error status, whose words a correction may need
     _is_flowing = False  # whether the relay's bytes now go to the client with nothing to note
 
     def __init__(
@@ -173,6 +175,8 @@ class Exchange:
     def reject(self, failure: Rejection) -> None:
         """End with an HTTP error."""
         record = self.record
+        if failure is self._unfiltered:
+            self._filter(failure)
         record.error = failure.error
         if self._decoded:
             self._relay = Decoding(self._protocol, None, {})
@@ -370,11 +374,29 @@ class Exchange:
     def _end_error(self, body: bytes, now: float) -> None:
         upstream, headers = self._attempt.upstream, self.record.headers
         if self.is_verbatim:
-            self.record.error = read_error(body, self._status, headers)
+            failure = Rejection(read_error(body, self._status, headers), body)
+            if self._routing.filters:
+                self._filter(failure)
+            self.record.error = failure.error
+            if failure.body is None:
+                body = dumps(write_error(failure.error, self._protocol)[1])
             return self.answer(self._status, body)
         failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
         self.attempts.may_have_acted &= not answers.was_turned_away(failure.error)
-        self._fail_attempt(self._attempt.explain(failure), now)
+        failure = self._attempt.explain(failure)
+        self._unfiltered = failure if self._routing.filters else None
+        self._fail_attempt(failure, now)
+
+    def _filter(self, failure: Rejection) -> None:
+        """A server that cannot parse its model's output quotes that in the error."""
+        from deltawire._engine.filters.joints import filter_error
+
+        shown = filter_error(failure.error, self._attempt.upstream.protocol, self._routing.filters)
+        if shown is not failure.error:
+            self.record.reply_losses = [Loss("error", "text_filtered", "a filter changed text")]
+        # An error holds only the start of a body that is not JSON.
+        if shown is not failure.error or not isinstance(shown.native, dict):
+            failure.error, failure.body = shown, None
 
     def _end_whole(self, received: bytes, now: float) -> None:
         attempt = self._attempt

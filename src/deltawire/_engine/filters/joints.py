@@ -24,7 +24,7 @@ from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.base import Filter
 from deltawire._engine.filters.pipeline import Pipeline
 from deltawire._engine.filters.texts import DELTAS
-from deltawire._model.enums import State
+from deltawire._model.enums import ProtocolName, State
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.encoder import Encoder
@@ -102,6 +102,15 @@ def filter_result(result: Result, filters: Iterable[Filter], client: ReplyContex
     pipeline.run(_replay(result))
     pipeline.take()
     return pipeline.result(result)
+
+
+def filter_error(error: ErrorInfo, protocol: ProtocolName, filters: Iterable[Filter]) -> ErrorInfo:
+    """An error as a filtered stream would end in it. If unchanged, it is the same object."""
+    pipeline = Pipeline(filters)
+    pipeline.run(_replay(Result(State.FAILED, protocol, error=error)))
+    shown = pipeline.ending and pipeline.ending.error
+    assert shown is not None
+    return error if (shown.message, shown.native) == (error.message, error.native) else shown
 
 
 def _replay(result: Result) -> Iterator[Event]:
