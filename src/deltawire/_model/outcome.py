@@ -6,6 +6,7 @@ from typing import Any
 
 from deltawire._core import ToolCall, Usage, dumps
 from deltawire._model.enums import State, StopReason
+from deltawire._model.losses import Loss
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
 from deltawire._model.tool_values import as_parts, encode
@@ -78,6 +79,7 @@ class Transcript:
     request: dict[str, Any] = field(repr=False)
     results: list[Result] = field(default_factory=list, repr=False)
     outcomes: list[Outcome] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)  # what a profile or correction changed
 
     @property
     def result(self) -> Result:

@@ -159,7 +159,7 @@ class ToolLoop:
                 with closing(drive(exchange, partial(send, client))) as outputs:
                     for output in outputs:
                         yield from output if isinstance(output, list) else ()
-                yield from finish_each(state.advance(_result(exchange)))
+                yield from finish_each(state.advance(_result(exchange, state.transcript)))
 
     async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
         given: Any = self._client
@@ -171,12 +171,14 @@ class ToolLoop:
                     async for output in outputs:
                         for event in output if isinstance(output, list) else ():
                             yield event
-                async with aclosing(state.advance(_result(exchange))) as notices:
+                async with aclosing(state.advance(_result(exchange, state.transcript))) as notices:
                     async for notice in notices:
                         yield notice
 
 
-def _result(exchange: Exchange) -> Result:
+def _result(exchange: Exchange, transcript: Transcript) -> Result:
+    # Each turn sends the history again, and with it the earlier turns' losses.
+    transcript.losses = list(dict.fromkeys(transcript.losses + exchange.record.request_losses))
     result = exchange.record.result
     assert result is not None
     log_unknown_events(result)
