@@ -353,3 +353,14 @@ def test_a_stored_conversation_is_replayed_to_be_compacted(tmp_path):
         responses.compact(model="m", previous_response_id=made.id)
     assert set(second.requests[0].json) == {"model", "input"}
     assert b"Earlier." in second.requests[0].body
+
+
+@pytest.mark.parametrize("path", ["input_tokens", "compact"])
+@pytest.mark.parametrize("models", [[None], ["renamed", "spare"]])
+def test_a_body_with_no_input_is_the_upstreams_to_judge(path, models):
+    body = {"model": "m", "instructions": "Be brief."}
+    with Loopback(vendor) as server:
+        upstreams = [Upstream(server.url, "responses", model=name) for name in models]
+        with gateway(*upstreams) as url:
+            assert http().post(f"{url}/v1/responses/{path}", json=body).status_code == 200
+    assert server.requests[0].json == body | {"model": models[0] or "m"}

@@ -136,6 +136,9 @@ class BodyPlan(Plan):
         super().__init__(routing, target.protocol, content, owner, not operation.has_conversation)
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
+        name = operation.optional_list
+        self._stand_in: Json = {name: []} if name and self._body.get(name) is None else {}
+        self._body, self._onward = self._body | self._stand_in, self._onward | self._stand_in
 
     def upstreams(self) -> list[Upstream]:
         if not self._operation.has_conversation:
@@ -161,6 +164,9 @@ class BodyPlan(Plan):
         else:
             conversion = fit_request(self._body, upstream.protocol, upstream.model, None, ())
         is_same = conversion.body == self._body and self._content.startswith(b"{")
+        for name in self._stand_in:
+            if conversion.body.get(name) == []:
+                del conversion.body[name]
         request = upstream.post(self._content if is_same else conversion.content, False, features)
         request = request._replace(url=upstream.url_for(operation.path))
         # No hosted tool that it offers will run, so none may keep it from falling back.

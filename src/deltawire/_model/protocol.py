@@ -22,6 +22,7 @@ class Operation(NamedTuple):
     method: str
     path: str
     has_conversation: bool = False  # its body is a request for a reply, state and all
+    optional_list: str | None = None  # a field that such a request needs, and this one may lack
     shows_output: bool = False  # its answer can hold what a model wrote
     # Marks an answer's ids and state with their issuer, given what tags an id and seals state.
     tag: Callable[[Any, Callable[[str], str], Callable[[Any], str]], None] | None = None

@@ -28,11 +28,12 @@ def _tag(answer: Json, tag_id: Callable[[str], str], seal: Callable[[Json], str]
 _USAGE = ("input_tokens", "output_tokens")
 OPERATIONS = (
     EMBEDDINGS,
-    Operation("POST", "/responses/input_tokens", has_conversation=True),
+    Operation("POST", "/responses/input_tokens", has_conversation=True, optional_list="input"),
     Operation(
         "POST",
         "/responses/compact",
         has_conversation=True,
+        optional_list="input",
         shows_output=True,
         tag=_tag,
         usage_fields=_USAGE,
