@@ -42,7 +42,7 @@ class Route:
         self._pattern = re.compile(translate(self.model.replace("[", "[[]")))
 
     def matches(self, model: str) -> bool:
-        return self._pattern.match(model) is not None
+        return self._pattern.match(model) is not None if self.is_pattern else model == self.model
 
     def _check_accounts(self) -> None:
         """An issuer's tag cannot depend on a hook or on headers, so it may not tell two apart."""

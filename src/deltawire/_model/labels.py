@@ -84,10 +84,11 @@ def as_id(text: str | None) -> str | None:
         return None
     if len(text) > MAX_LABEL_LENGTH or not _is_id(text):
         return OMITTED
-    words = 0
-    for run in map(str.lower, _find_spelt(text)):
-        words += run not in _WORDS and run.strip("abcdef") != ""
-    return harmless(text) if words <= 1 else OMITTED
+    if len(runs := _find_spelt(text)) > 1:
+        words = [run for run in map(str.lower, runs) if run not in _WORDS and run.strip("abcdef")]
+        if len(words) > 1:
+            return OMITTED
+    return harmless(text)
 
 
 def as_model(text: str | None) -> str | None:

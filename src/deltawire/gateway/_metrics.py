@@ -53,9 +53,10 @@ class Metrics:
             if sent + made + read + written + reasoning < MAX_TOKENS:
                 row[1] += sent
                 row[2] += made
-                row[3] += read
-                row[4] += written
-                row[5] += reasoning
+                if read or written or reasoning:
+                    row[3] += read
+                    row[4] += written
+                    row[5] += reasoning
         if record.first_delta:
             seconds = record.first_delta - record.started
             row[_SECONDS] += seconds

@@ -195,9 +195,8 @@ class RequestFitter:
 
     def fit_limit(self) -> None:
         """Keep the token limit under the ceiling."""
-        field, ceiling = self._writer.limit_field(self.profile), self.profile.max_output_tokens
-        if ceiling is not None:
-            self.cap(field, ceiling)
+        if (ceiling := self.profile.max_output_tokens) is not None:
+            self.cap(self._writer.limit_field(self.profile), ceiling)
 
     def cap(self, field: str, ceiling: int) -> None:
         if type(limit := self.body.get(field)) is int and limit > ceiling:
@@ -244,8 +243,8 @@ class RequestFitter:
 
     def _fit_choice(self) -> None:
         """Where a choice cannot name tools, offering only those tools asks the same."""
-        choice, tools, form = self.choice(), self.body.get("tools"), self.profile.tool_choice
-        if choice is None or not isinstance(tools, list):
+        tools, form = self.body.get("tools"), self.profile.tool_choice
+        if not isinstance(tools, list) or (choice := self.choice()) is None:
             return
         mode, names = choice
         is_named = len(names) == 1 and self.get("tool_choice.type") != "allowed_tools"

@@ -154,6 +154,8 @@ class LossReport:
 
     def settle(self, target: str, allow: frozenset[str], strict: bool) -> list[Loss]:
         """The losses, unless any of them is refused."""
+        if not self.losses:
+            return self.losses
         causes = [
             loss
             for loss in self.losses

@@ -130,7 +130,7 @@ def resolve_profile(profile: ProfileLike, protocol: str) -> Profile:
     """What a built-in name, a table or a profile says of one protocol."""
     if isinstance(profile, str):
         return _built_in(profile, protocol)
-    if isinstance(profile, Mapping):
+    if type(profile) is not Profile and isinstance(profile, Mapping):  # The second test is slow.
         profile = Profile.from_dict(profile)
     if not isinstance(profile, Profile):
         raise ValueError("a profile is a name, a table or a Profile")

@@ -79,7 +79,7 @@ class RequestReader:
         if not all(map(isinstance, values, repeat(dict))):
             index = [isinstance(value, dict) for value in values].index(False)
             raise self.report.malformed((path, index), "an object", values[index])
-        return zip(values, zip(repeat(path), count()), strict=False)
+        return zip(values, zip(repeat(path), count()))  # noqa: B905 (a keyword slows the call)
 
     def content(self, value: Any, path: Path) -> Content:
         if isinstance(value, str):
@@ -137,8 +137,7 @@ class RequestReader:
             self.report.web_searches.append(self.report.losses[-1])
 
     def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
-        value = self.maybe(source, key, kind, path)
-        if value is not None:
+        if key in source and (value := self.maybe(source, key, kind, path)) is not None:
             self.set(name, value, (path, key))
 
     def set(self, name: str, value: object, path: Path) -> None:
@@ -188,4 +187,5 @@ class RequestReader:
                 rest[key] = value
             elif value not in (False, [], ""):
                 self.report.note(key, refused[key])
-        self.report.unread(rest, (), (), hints)
+        if rest:
+            self.report.unread(rest, (), (), hints)

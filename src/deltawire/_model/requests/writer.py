@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from deltawire._core import dumps
@@ -31,6 +32,8 @@ from deltawire._model.requests.state import Recipient
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
 ATTRIBUTION = "x-anthropic-billing-header:"
+
+_id_rule = lru_cache(maxsize=64)(IdRule)  # It has no state, and depends only on a profile.
 
 
 class RequestWriter:
@@ -75,7 +78,8 @@ class RequestWriter:
     @classmethod
     def id_rule(cls, profile: Profile) -> IdRule:
         characters = profile.id_characters or cls.id_characters
-        return IdRule(characters, profile.id_min_length, profile.id_max_length or cls.id_max_length)
+        most = profile.id_max_length or cls.id_max_length
+        return _id_rule(characters, profile.id_min_length, most)
 
     @staticmethod
     def unenforced(schema: Json) -> list[str]:
@@ -141,7 +145,8 @@ class RequestWriter:
             last = self.last_block(body) if claims or place == "block" else body
             if last is not None and not (claims and claims[-1][0] is last):
                 claims.append((last, mark))
-        self.breakpoints.write()
+        if claims:
+            self.breakpoints.write()
 
     def last_block(self, body: Json) -> Json | None:
         """The last block of the prompt that can bear a breakpoint."""

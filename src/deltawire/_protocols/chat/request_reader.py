@@ -30,6 +30,8 @@ _FIELDS = SHARED_FIELDS | {
     "functions",
     "function_call",
 }
+# Reading a field that is absent costs a call, so these are first sought all at once.
+_RARER_SETTINGS = _FIELDS - {"messages", "tools", "max_tokens", "max_completion_tokens", "stop"}
 _HINTS = ("logprobs", "top_logprobs", "prediction", "prompt_cache_options")
 _REFUSED: dict[str, LossCode] = {"web_search_options": "hosted_tool", "audio": "constraint"}
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -47,7 +49,8 @@ class ChatReader(OpenAIReader):
         self.top_level(body, _FIELDS, _HINTS, _REFUSED)
         self.shared(body)
         self._settings(body)
-        self._tools(body)
+        if "tools" in body or "functions" in body or "function_call" in body:
+            self._tools(body)
         self.request.paths["items"] = "messages"
         for message, path in self.objects(body.get("messages"), "messages"):
             if message.get("role") == "assistant":
@@ -66,6 +69,10 @@ class ChatReader(OpenAIReader):
         if (limit := self.maybe(body, "max_completion_tokens", int, ())) is not None:
             self.overrule("max_tokens", limit, "max_completion_tokens", "hint_dropped")
         self.stop(body, "stop")
+        if not _RARER_SETTINGS.isdisjoint(body):
+            self._rarer_settings(body)
+
+    def _rarer_settings(self, body: Json) -> None:
         self.output_format(body, "response_format", ())
         self.hint("verbosity", body, "verbosity")
         if (self.maybe(body, "n", int, ()) or 1) > 1:

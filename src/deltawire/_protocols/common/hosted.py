@@ -12,6 +12,7 @@ _CLIENT_TOOLS = (
 )
 # A stored `prompt` can bring tools of its own. The last two are OpenRouter's and xAI's.
 _HOSTED_FIELDS = ("mcp_servers", "web_search_options", "prompt", "plugins", "search_parameters")
+_TELLING_FIELDS = frozenset((*_HOSTED_FIELDS, "input", "tools"))
 
 
 # A hosted call in a whole reply. The result of a failed one lists no parts, so its bytes are read.
@@ -20,6 +21,8 @@ shows_hosted_call = re.compile(rb'"type":\s*"(?!function_|custom_)\w+_(?:call|to
 
 def offers_hosted_tool(body: Json) -> bool:
     """Takes a body in any of the protocols."""
+    if body.keys().isdisjoint(_TELLING_FIELDS):
+        return False
     if any(body.get(name) not in (None, []) for name in _HOSTED_FIELDS):
         return True
     # A Responses item can define more tools.

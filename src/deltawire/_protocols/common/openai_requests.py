@@ -51,8 +51,9 @@ class OpenAIReader(VendorReader):
 
     def shared(self, body: Json) -> None:
         for name in SHARED_HINTS:
-            self.hint(name, body, name)
-        if self.maybe(body, "store", bool, ()):
+            if name in body:
+                self.hint(name, body, name)
+        if "store" in body and self.maybe(body, "store", bool, ()):
             self.hint("store", body, "store")
         self.setting("parallel_calls", body, "parallel_tool_calls", bool)
         options = body.get("prompt_cache_options")

@@ -38,6 +38,8 @@ class VendorReader(RequestReader):
         Without such a tool the model answers from memory, and the client takes that for the tool's
         findings: Claude Code shows it as search results.
         """
+        if not self.report.losses:
+            return set()
         request = self.request
         hosted = [loss.path for loss in self.report.losses if loss.code == "hosted_tool"]
         if request.tool_choice and request.tool_choice.mode == "none":
