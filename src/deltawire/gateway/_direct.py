@@ -226,7 +226,7 @@ class _Reply(CallbackDriver):
             return self._transport.write(b"".join((_size_line(len(body)), body, b"\r\n")))
         data = self._head_bytes(head) if head else b""
         if self._is_chunked:
-            data += b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            data += _size_line(len(body)) + body + b"\r\n" if body else b""
             data += b"0\r\n\r\n" if is_last else b""
         elif self.request.method != "HEAD":
             data += body

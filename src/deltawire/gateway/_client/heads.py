@@ -48,8 +48,8 @@ def as_headers(fields: list[bytes]) -> dict[str, str]:
     if not fields:
         return {}
     # Decoding all at once is several times faster, and the parser lets no line break through.
-    texts = b"\n".join(fields).decode("latin-1").split("\n")
-    names, values = list(map(str.lower, texts[::2])), texts[1::2]
+    names = b"\n".join(fields[::2]).lower().decode("latin-1").split("\n")
+    values = b"\n".join(fields[1::2]).decode("latin-1").split("\n")
     headers = dict(zip(names, map(str.strip, values)))  # noqa: B905 (a keyword slows the call)
     if len(headers) < len(names):
         lists: dict[str, list[str]] = {name: [] for name in headers}
