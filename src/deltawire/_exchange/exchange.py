@@ -63,7 +63,6 @@ class Exchange:
     operation: Operation | None = None  # what is asked for, if not a reply
     _encoding: str | None = None
     _unfiltered: Rejection | None = None  # an error status, whose words a correction may need
-    _is_flowing = False  # whether the relay's bytes now go to the client with nothing to note
 
     def __init__(
         self,
@@ -80,6 +79,7 @@ class Exchange:
         self._request_size = 0  # with any stored history
         self._spoke = now
         self._is_adopted = False
+        self._is_flowing = False  # whether the relay's bytes go to the client with nothing to note
         self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
         self.cause: BaseException | None = None  # what broke the latest connection
         self.owner = ""
@@ -265,13 +265,13 @@ class Exchange:
             self.receive(chunk, now)
             return None
         self.deadlines.heard = now
-        data: Any = self._relay.feed(chunk)
+        data: bytes = self._relay.feed(chunk)  # type: ignore[assignment]
         if self._relay.ended:
             self._end_stream(data, now, is_open=True)
             return None
         if data:
             self._spoke = now
-        return data  # type: ignore[no-any-return]
+        return data
 
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
