@@ -24,7 +24,7 @@ PACKAGES = (
 HEADLINES = (
     ("Framing", "httpx-sse", 10),
     ("Decoding", "hand loop", 10),
-    ("Translation", "llm-rosetta", 20),
+    ("Translation", "llm-rosetta", 40),
 )
 
 

@@ -41,7 +41,7 @@ def test_long_turn(compare, source, target, content):
             assert name not in ("deltawire", "llm-rosetta")
             del contenders[name]
     timed = {name: over([frames], function) for name, function in contenders.items()}
-    compare(f"{source} to {target}, {content}", timed, len(frames), targets={"llm-rosetta": 20})
+    compare(f"{source} to {target}, {content}", timed, len(frames), targets={"llm-rosetta": 40})
 
 
 def compare_on(compare, case, inputs, ours, peers, unit, target):
