@@ -129,6 +129,16 @@ def test_bad_arguments_are_refused_before_the_claim(box, change, problem):
     assert problem in outcome.message
 
 
+def test_a_replay_that_spells_out_the_defaults_is_the_same_call(box):
+    box.add(book)
+    stated = {"cabin": "economy", "bags": 1, "seat": None, "who": [{"name": "Ada", "age": None}]}
+    assert not run(box, "book", BOOKING).replayed
+    assert run(box, "book", BOOKING | stated).replayed
+    assert not run(box, "book", BOOKING | {"who": [{"name": "Ada", "age": 0}]}).replayed
+    assert not run(box, "book", BOOKING | {"bags": 0}).replayed
+    assert len(book.got) == 3
+
+
 def test_a_call_has_one_key_with_or_without_a_schema(tmp_path):
     def pay(cents: int):
         return cents

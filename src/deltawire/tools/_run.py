@@ -192,7 +192,7 @@ class Runner:
     ) -> Outcome:
         if refusal := self._check(tool, call):
             return refusal
-        digest = arguments_digest(call.raw_arguments)
+        digest = arguments_digest(tool.essentials(call.raw_arguments))
         identity = (tool.name, digest)
         occurrence = seen[identity]
         seen[identity] += 1

@@ -86,6 +86,10 @@ class RegisteredTool:
         arguments: Json = parse(raw_arguments)
         return arguments
 
+    def essentials(self, raw_arguments: str) -> str:
+        """The JSON by which the ledger knows a call."""
+        return self._typed.essentials(raw_arguments) if self._typed else raw_arguments
+
     def _derived(self, parameters: Iterable[Parameter]) -> Json:
         from deltawire.tools._annotations import TypedArguments
 
