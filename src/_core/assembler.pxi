@@ -519,7 +519,7 @@ cpdef object as_count(value):
         return int(value)
     if type(value) is float and value.is_integer():
         value = int(value)
-    return value if type(value) is int and value >= 0 else None
+    return value if type(value) is int and 0 <= value < 1_000_000_000_000_000_000 else None
 
 
 cdef dict merged(dict known, dict latest, Py_ssize_t room):

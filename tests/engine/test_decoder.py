@@ -341,7 +341,10 @@ def test_an_unknown_field_in_every_delta_is_one_part():
     assert (len(text.text), extra.native) == (5000, {"extra": list(range(5000))})
 
 
-@pytest.mark.parametrize(("sent", "count"), [(84.0, 84), ("84", 84), ("n/a", None), (-1, None)])
+@pytest.mark.parametrize(
+    ("sent", "count"),
+    [(84.0, 84), ("84", 84), ("n/a", None), (-1, None), (1e300, None), (10**18, None)],
+)
 def test_counts_are_read_however_they_are_spelled(sent, count):
     assert result_of("messages", messages(usage={"input_tokens": sent})).usage.input_tokens == count
     running = [chunk({"content": "a"}, usage={"prompt_tokens": n}) for n in (1, 2, sent)]

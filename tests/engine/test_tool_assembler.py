@@ -94,5 +94,5 @@ def test_a_discarded_call_is_dropped_and_the_next_one_goes_on():
     assert assembler.discard("a") == assembler.discard("b") == []
     assembler.close("completed")
     assert [call.id for call in (*assembler.calls, *assembler.dropped_calls)] == ["b", "a"]
-    with pytest.raises(KeyError, match="discard.. got the key 'c'"):
+    with pytest.raises(KeyError, match=r"discard.. got the key 'c'"):
         assembler.discard("c")
