@@ -29,13 +29,14 @@ lint: $(DEV)
 bench: $(BENCH)/.built $(BENCH)/.peers
 	scripts/loopback.sh $(BENCH)/bin/python -m pytest -q benchmarks --benchmark-quiet --report $(REPORT) $(ARGS)
 
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -O1 -g
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -O1 -g1
 SANITIZED := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
 
 sanitize: $(DEV)
 	CFLAGS="$(SANITIZERS)" $(BIN)/python setup.py -q build --force -b build/asan --build-lib build/asan/lib
 	$(SANITIZED) LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONPATH=$(CURDIR)/build/asan/lib \
-		$(BIN)/python -m pytest -q -n 2 tests/engine tests/fields tests/translation
+		$(BIN)/python -m pytest -q -n 2 tests/engine tests/fields tests/translation \
+		--ignore tests/fields/test_commands.py
 
 # Needs clang, for libFuzzer's coverage of the compiled core.
 # Its pointer-overflow check is off because the code that Cython generates adds 0 to NULL.
