@@ -14,8 +14,10 @@ DEV := $(VENV)/.dev $(VENV)/.built
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
 
+# Many tests wait on sockets and timers, so two cores keep four workers going. Plugins that
+# other packages bring would each be called for every one of some 20,000 cases.
 test: $(DEV)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q -p xdist -n 4 --dist worksteal
 
 lint: $(DEV)
 	$(BIN)/ruff check .
