@@ -14,10 +14,10 @@ DEV := $(VENV)/.dev $(VENV)/.built
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
 
-# Many tests wait on sockets and timers, so two cores keep four workers going. Plugins that
+# Many tests wait on sockets and timers, so two cores keep three workers going. Plugins that
 # other packages bring would each be called for every one of some 20,000 cases.
 test: $(DEV)
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q -p xdist -n 4 --dist worksteal
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q -p xdist -n 3 --dist worksteal
 
 lint: $(DEV)
 	$(BIN)/ruff check .
