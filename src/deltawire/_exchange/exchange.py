@@ -79,7 +79,7 @@ class Exchange:
         self._request_size = 0  # with any stored history
         self._spoke = now
         self._is_adopted = False
-        self._is_flowing = False  # whether the relay's bytes go to the client with nothing to note
+        self._is_flowing = False  # whether the relay's output goes on with nothing to note
         self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
         self.cause: BaseException | None = None  # what broke the latest connection
         self.owner = ""
@@ -249,8 +249,7 @@ class Exchange:
 
         A driver that sends no heartbeats may then feed it, and call `end_relay` when it has ended.
         """
-        is_open = self.phase is _STREAMING and self.record.first_delta is not None
-        return self._relay if is_open and not (self._attempt.ids or self.deadlines.output) else None
+        return self._relay if self._is_flowing and self.phase is _STREAMING else None
 
     def end_relay(self, last: Any, now: float) -> None:
         """Take what the steady relay returned for its last chunk."""
@@ -447,7 +446,7 @@ class Exchange:
         record, so_far = self.record, self._relay.result
         if so_far.parts:
             record.first_delta = now
-            self._is_flowing = not (self._attempt.ids or self._decoded)
+            self._is_flowing = not self._attempt.ids
         has_labels = so_far.parts or (so_far.id and so_far.model)
         if has_labels and record.request and self._request_size > MAX_KEPT_BYTES:
             record.forget_request(so_far)
