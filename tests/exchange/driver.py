@@ -3,8 +3,9 @@
 import json
 
 from deltawire import Upstream
-from deltawire._exchange.exchange import Exchange, Head
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Head
 from tests.gateway.harness import question
 
 

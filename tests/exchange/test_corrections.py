@@ -7,8 +7,9 @@ import pytest
 import deltawire
 from deltawire._exchange import lessons
 from deltawire._exchange.corrector import MAX_RESENDS
-from deltawire._exchange.exchange import Exchange, Phase
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Phase
 from deltawire._model.refusals import WORDINGS, read_refusal
 from tests.exchange.driver import sent, upstreams
 from tests.exchange.wordings import MESSAGES

@@ -12,8 +12,9 @@ import pytest
 import deltawire
 from deltawire import Transport, Upstream
 from deltawire._exchange.credentials import Tokens
-from deltawire._exchange.exchange import Exchange, Phase
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Phase
 from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire._model.errors import ConfigError
 from deltawire.cli import main

@@ -6,8 +6,9 @@ import pytest
 
 import deltawire
 from deltawire import Upstream
-from deltawire._exchange.exchange import Exchange, Load, Phase, Save
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Load, Phase, Save
 from deltawire._model.errors import Interrupted
 from tests.exchange.driver import begin, reply, sent, upstreams
 from tests.gateway.harness import PAIRS, says, up_to

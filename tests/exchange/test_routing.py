@@ -8,9 +8,10 @@ import pytest
 import deltawire
 from deltawire import Upstream
 from deltawire._exchange.balance import by_weight
-from deltawire._exchange.exchange import Exchange, Phase
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.resting import MAX_RESTS
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Phase
 from deltawire._model.errors import ConfigError, Interrupted
 from deltawire._protocols.common.opening import conversation_marks
 from tests.exchange.driver import begin, reply, sent, upstreams

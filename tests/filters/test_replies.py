@@ -11,8 +11,9 @@ import pytest
 
 import deltawire
 from deltawire import CheckCalls, Filter, Redact, Rewriter, StopReason, Translator
-from deltawire._exchange.exchange import Exchange, Phase, Save
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Phase, Save
 from tests.exchange.driver import begin, reply, sent, upstreams
 from tests.filters.test_recorded import outputs
 from tests.filters.test_redact import PATTERNS, cut

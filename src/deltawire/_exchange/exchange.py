@@ -30,7 +30,7 @@ from deltawire._exchange.packed import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.steps import FetchToken, Head, Load, Output, Phase, Save
+from deltawire._exchange.steps import FetchToken, Head, Output, Phase
 from deltawire._exchange.uploads import too_large, unpacked
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.diagnosis import read_error
@@ -43,8 +43,6 @@ from deltawire._protocols import PROTOCOLS
 
 if TYPE_CHECKING:
     from deltawire._exchange.operations import Target
-
-__all__ = ["Exchange", "Head", "Load", "Output", "Phase", "Save"]
 
 _DEFAULT_LIMITS = Limits()
 

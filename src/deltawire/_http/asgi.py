@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import AsyncExitStack
 from typing import Any
 
-from deltawire._exchange.exchange import Exchange, Head
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import Head
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit

@@ -12,8 +12,8 @@ from time import monotonic
 from typing import Any, Protocol
 
 from deltawire._exchange.answers import rejection
-from deltawire._exchange.exchange import Exchange, Head, Load, Phase, Save
-from deltawire._exchange.steps import FetchToken
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import FetchToken, Head, Load, Phase, Save
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.tokens import afetch_token
 from deltawire._model.errors import Interrupted

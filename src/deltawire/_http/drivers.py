@@ -12,8 +12,8 @@ from time import monotonic
 
 from deltawire._exchange.attempt import Relay
 from deltawire._exchange.deadlines import error_body, lingering
-from deltawire._exchange.exchange import Exchange, Output, Phase
-from deltawire._exchange.steps import FetchToken
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import FetchToken, Output, Phase
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded

@@ -7,7 +7,8 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from deltawire._exchange.exchange import Exchange, Head, Output, Phase
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import Head, Output, Phase
 from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.drivers import adrive, drive

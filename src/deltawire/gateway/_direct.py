@@ -15,7 +15,8 @@ from urllib.parse import unquote
 
 import httptools
 
-from deltawire._exchange.exchange import Exchange, Head, Phase
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import Head, Phase
 from deltawire._http.callbacks import CallbackDriver, Connect
 from deltawire.gateway._client.heads import MAX_HEAD_BYTES, as_headers
 from deltawire.gateway._service import Service, admit_bug

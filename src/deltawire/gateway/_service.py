@@ -9,8 +9,9 @@ from time import monotonic
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.exchange import Exchange, Phase
+from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.operations import Target, find_target
+from deltawire._exchange.steps import Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.enums import ProtocolName
 from deltawire._model.labels import as_url_path
