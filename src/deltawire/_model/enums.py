@@ -9,7 +9,7 @@ from deltawire._model.settings import at_least, check
 ProtocolName = Literal["chat", "responses", "messages"]
 DropReason = Literal[
     "cut", "invalid_json", "not_an_object", "missing_name", "conflicting_arguments", "duplicate",
-    "stream_failed", "stream_disconnected", "discarded",
+    "stream_failed", "stream_disconnected", "discarded", "superseded",
 ]  # fmt: skip
 
 
