@@ -69,6 +69,7 @@ class Profile:
     reasoning_replay: bool | None = None
     reasoning_field: str = "reasoning_content"
     think_tags: bool = True
+    states_stop_reason: bool = True
     cache_field: str | None = None
     auto_cache: str | None = None
     freeform_tools: bool | None = None
