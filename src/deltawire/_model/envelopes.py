@@ -6,6 +6,10 @@ The state is the native JSON that its issuer wants back, whole:
     responses   the `reasoning` item
     chat        {"reasoning_details": [...]}, or {"call_id": ..., "fields": {...}} for the extra
                 fields of one call, such as a thought signature
+
+Reasoning whose state a filter dropped gets the marker `DROPPED`, which reads as an envelope that no
+upstream issued. Without it, such reasoning would look like that of a server which signs nothing and
+wants its text back.
 """
 
 from base64 import urlsafe_b64decode
@@ -15,6 +19,8 @@ from typing import Any, NamedTuple
 from deltawire._core import dumps, loads
 
 MARK = "deltawire.v1."
+DROPPED = "deltawire.dropped"
+WAS_DROPPED = "a filter dropped its state"  # the detail of the loss where its reasoning is left out
 
 
 class Envelope(NamedTuple):
@@ -30,11 +36,13 @@ def seal(issuer: str, protocol: str, state: dict[str, Any]) -> str:
 
 
 def is_sealed(value: object) -> bool:
-    return isinstance(value, str) and value.startswith(MARK)
+    return isinstance(value, str) and (value.startswith(MARK) or value == DROPPED)
 
 
 def unseal(text: str) -> Envelope | None:
     """Open a value that `is_sealed`; None means that it was damaged on its way."""
+    if text == DROPPED:
+        return Envelope("", "", {})
     try:
         content = loads(urlsafe_b64decode(text[len(MARK) :]))
     except ValueError:

@@ -12,7 +12,7 @@ LossCode = Literal[
     "schema_changed", "number_rounded", "hosted_tool", "native_item", "state_handle", "file_id",
     "media", "multiple_choices", "stop_sequences", "schema_not_enforced", "instruction_role",
     "unpaired_call", "unpaired_result", "ambiguous_call_id", "invalid_arguments", "thinking_budget",
-    "legacy_functions", "constraint", "limit_changed", "relabelled",
+    "legacy_functions", "constraint", "limit_changed", "relabelled", "superseded",
     # Of a request that its upstream refused, and that was changed and sent again.
     "corrected",
     # Of a reply.

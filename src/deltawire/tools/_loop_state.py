@@ -11,7 +11,7 @@ from deltawire._model.errors import LoopStopped
 from deltawire._model.outcome import Halt, Outcome, Transcript
 from deltawire._model.result import Result
 from deltawire.tools._run import Runner
-from deltawire.tools._turns import RUNNABLE_STOPS, next_request, turns_of
+from deltawire.tools._turns import RUNNABLE_STOPS, has_lost_call, next_request, turns_of
 
 FIRST_DELAY_SECONDS, LAST_DELAY_SECONDS = 0.5, 8.0
 
@@ -79,7 +79,7 @@ class LoopState:
         if result.stop_reason not in RUNNABLE_STOPS:
             raise self._stopped(Halt.INCOMPLETE, f"the stop reason is {result.stop_reason}")
         promises_calls = result.stop_reason is StopReason.TOOL_CALLS
-        if result.dropped_calls or (promises_calls and not result.tool_calls):
+        if has_lost_call(result) or (promises_calls and not result.tool_calls):
             # The calls that did arrive may depend on the lost one, so none of them runs.
             return self._retry(result, Halt.DROPPED_CALLS, "a tool call was cut or invalid")
         if items := turns_of(self.protocol).client_items(_native_parts(result)):

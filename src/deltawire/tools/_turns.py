@@ -13,6 +13,7 @@ from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome
 from deltawire._model.replies.decoder import Json
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
+from deltawire._model.requests.policy import LossReport
 from deltawire._model.result import Result
 from deltawire._model.turns import Answer, Turns
 from deltawire._protocols import PROTOCOLS
@@ -31,9 +32,17 @@ def whole_calls(result: Result) -> list[ToolCall]:
     """The calls of a turn that the model finished. One that was stopped may have meant more."""
     _check_completed(result)
     # The calls that did arrive may depend on a dropped one, as a deletion does on its backup.
-    if result.stop_reason not in RUNNABLE_STOPS or result.dropped_calls:
+    if result.stop_reason not in RUNNABLE_STOPS or has_lost_call(result):
         raise TurnIncomplete(result)
     return result.tool_calls
+
+
+def has_lost_call(result: Result) -> bool:
+    """Whether a call was dropped that the turn's other calls may depend on.
+
+    A superseded call is none: the model that took over never saw it, and made its own calls.
+    """
+    return any(call.reason != "superseded" for call in result.dropped_calls)
 
 
 def check_chain(protocol: str, request: Mapping[str, Any]) -> None:
@@ -63,7 +72,9 @@ def next_request(
             raise ValueError("chain=True needs a response that has an id and no dropped call")
     answers = _answers(result.tool_calls, list(outcomes), protocol)
     response = _response(result, protocol)
-    return turns_of(protocol).follow(dict(request), response, answers, chain)
+    rules = PROTOCOLS[protocol].requests()
+    following = rules.turns.follow(dict(request), response, answers, chain)
+    return rules.replayable(following, LossReport())
 
 
 def _check_completed(result: Result) -> None:

@@ -1,7 +1,7 @@
 """How an issuer's opaque state is handed to a client, which must bring it back."""
 
 from deltawire._core import Part
-from deltawire._model.envelopes import MARK, seal, unseal
+from deltawire._model.envelopes import DROPPED, MARK, seal, unseal
 from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.decoder import Json
 
@@ -26,10 +26,13 @@ def unsigned_tag(context: ReplyContext) -> str | None:
 
 
 def carry(context: ReplyContext, part: Part, call_id: str | None = None) -> Json | str | None:
-    """A part's opaque state: as native JSON if the client may hold that, or else sealed."""
+    """A part's opaque state: as native JSON if the client may hold that, or else sealed.
+
+    An empty `opaque` says that the part had state, which was dropped when its text was changed.
+    """
     state: Json | None = part.opaque
-    if state is None:
-        return None
+    if not state:
+        return None if state is None else DROPPED
     if call_id is not None:
         state = {"call_id": call_id, "fields": state}
     if context.is_native and not names_upstream(context) and context.format.is_state(state):

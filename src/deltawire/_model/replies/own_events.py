@@ -149,7 +149,7 @@ class OwnEvents:
             self._replaced.add(part.text)
             if opaque:
                 self._context.lose(index, "opaque_state", "the text that it signs was changed")
-            native = opaque = None
+            native, opaque = None, None if opaque is None else {}
         sent = Part(
             part.kind,
             text,

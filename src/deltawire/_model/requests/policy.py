@@ -23,6 +23,7 @@ REPORTED: dict[LossCode, str] = {
     "limit_changed": "The token limit was moved into the range that the server takes.",
     "relabelled": "Media goes under the type that its bytes have.",
     "instruction_expired": "An instruction for one earlier turn was left out.",
+    "superseded": "A block that a `fallback` block voided, or an incomplete one, was left out.",
     "attribution_dropped": "The client's attribution line was left out, as the profile asks.",
     "prefill": "The request ends on the assistant's turn, which only Messages continues.",
     "reordered": "A result moved up to its call, or text moved ahead of its turn's calls.",

@@ -58,6 +58,9 @@ class RequestRules(NamedTuple):
     example_state: Mapping[str, object] = {}
     # For a body that stays in its protocol: a shallow copy without other issuers' state.
     filter_state: Callable[[Json, StateFilter], Json] = lambda body, _: body.copy()
+    # The body without what no server may be sent again, such as reasoning that has lost its state.
+    # It is the same object if nothing had to go. What is malformed is left for the server to judge.
+    replayable: Callable[[Json, LossReport], Json] = lambda body, _: body
     # A client can forge an envelope, so its content must have the shape of reasoning.
     is_state: Callable[[Json], bool] = lambda state: False
     wants_usage: Callable[[Json], bool] = lambda body: True

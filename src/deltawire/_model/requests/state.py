@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deltawire._model.enums import ProtocolName
-from deltawire._model.envelopes import Envelope, unseal
+from deltawire._model.envelopes import WAS_DROPPED, Envelope, unseal
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.policy import LossReport
 
@@ -15,6 +15,11 @@ def open_envelope(text: str, path: Path, report: LossReport) -> Envelope | None:
     if envelope is None:
         report.note(path, "reasoning_dropped", "the envelope was damaged")
     return envelope
+
+
+def why_unusable(envelope: Envelope | None) -> str:
+    """The detail of the loss for reasoning that its recipient does not own."""
+    return WAS_DROPPED if envelope and not envelope.issuer else "another issuer's state"
 
 
 @dataclass(slots=True)
@@ -63,7 +68,8 @@ class StateFilter:
             return None
         if envelope.state:  # Mere text is no reason to stay with a fallback.
             self.held.issuers.add(envelope.issuer)
-        return envelope.state if self._keeps(self.recipient.owns(envelope), path) else None
+        is_own = self.recipient.owns(envelope)
+        return envelope.state if self._keeps(is_own, path, why_unusable(envelope)) else None
 
     def open_handle(self, sealed: str, path: Path, fits: Callable[[Json], bool]) -> Json | None:
         """The same for state that the request cannot do without, so that its loss is refused."""
@@ -81,7 +87,7 @@ class StateFilter:
 
     def keeps_untagged(self, path: Path) -> bool:
         self.held.untagged = True
-        return self._keeps(self.recipient.owns_untagged, path)
+        return self._keeps(self.recipient.owns_untagged, path, why_unusable(None))
 
     def keeps_unsigned(self, path: Path, is_own: bool | None = None) -> bool:
         """`is_own` is what an envelope says of the text, if one came with it."""
@@ -116,7 +122,7 @@ class StateFilter:
                 raise self.report.malformed((key, index), "an object", value)
             yield index, value
 
-    def _keeps(self, keep: bool, path: Path, why: str = "another issuer's state") -> bool:
+    def _keeps(self, keep: bool, path: Path, why: str) -> bool:
         if not keep:
             self.report.note(path, "reasoning_dropped", why)
         return keep

@@ -28,7 +28,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import EFFORTS, Profile
-from deltawire._model.requests.state import Recipient
+from deltawire._model.requests.state import Recipient, why_unusable
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
 ATTRIBUTION = "x-anthropic-billing-header:"
@@ -226,7 +226,7 @@ class RequestWriter:
         texts = []
         for item, is_own in zip(items, reversed(owned), strict=True):
             if not is_own:
-                self.report.note(item.path, "reasoning_dropped", "another issuer's state")
+                self.report.note(item.path, "reasoning_dropped", why_unusable(item.envelope))
             elif item.text and self.profile.reasoning_replay:
                 texts.append(item.text)
             elif item.text:

@@ -8,6 +8,7 @@ from deltawire._protocols.chat import turns
 from deltawire._protocols.chat.request_examples import STATE, examples
 from deltawire._protocols.chat.request_fitter import ChatFitter
 from deltawire._protocols.chat.request_reader import ChatReader
+from deltawire._protocols.chat.request_replay import replayable
 from deltawire._protocols.chat.request_state import filter_state, is_state
 from deltawire._protocols.chat.request_writer import ChatWriter
 from deltawire._protocols.common.hosted import offers_hosted_tool, shows_hosted_call
@@ -29,6 +30,7 @@ RULES = RequestRules(
     wants_usage=lambda body: bool(as_object(body.get("stream_options")).get("include_usage")),
     relay_obstacle=_relay_obstacle,
     filter_state=filter_state,
+    replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,

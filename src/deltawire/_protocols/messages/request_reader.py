@@ -18,6 +18,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols.common.tool_fields import VendorReader
+from deltawire._protocols.messages.request_replay import superseded, without
 from deltawire._protocols.messages.request_state import CARRIERS, HANDLES
 
 _FIELDS = frozenset(
@@ -66,6 +67,7 @@ class MessagesReader(VendorReader):
         if (system := body.get("system")) is not None:
             self.instruction(self.content(system, "system"), "system", Scope.GLOBAL, "system")
         self.request.paths["items"] = "messages"
+        void = superseded(body.get("messages"), self.report)
         for message, path in self.objects(body.get("messages"), "messages"):
             role = message.get("role")
             if role != "user" and role != "assistant":
@@ -73,7 +75,7 @@ class MessagesReader(VendorReader):
                 continue
             content = message.get("content")
             if content and isinstance(content, list):
-                self._blocks(role, content, path)
+                self._blocks(role, content, path, void.get(id(message)) if void else None)
             elif (content := self.content(content, (path, "content"))) or role == "user":
                 self.items.append(Message(role, content or "", path))
             else:
@@ -182,11 +184,11 @@ class MessagesReader(VendorReader):
             self.report.unread(config, ("effort",), at)
         self.report.unread(message, ("role", "content", "clear_at", "output_config"), path)
 
-    def _blocks(self, role: str, blocks: list[Any], path: Path) -> None:
-        """Add one message's items. Each run of text and media is one of them."""
+    def _blocks(self, role: str, blocks: list[Any], path: Path, void: set[int] | None) -> None:
+        """Add a message's items, but for its `void` blocks. A run of text and media is one item."""
         items = self.items
         parts: list[str | Media] = []
-        for index, block in enumerate(blocks):
+        for index, block in without(blocks, void) if void else enumerate(blocks):
             at = (path, "content", index)
             if not isinstance(block, dict):
                 raise self.report.malformed(at, "an object", block)
@@ -254,6 +256,8 @@ class MessagesReader(VendorReader):
             self.report.unread(source, ("type", "tool_name"), path)
         elif kind == "tool_addition" or kind == "tool_removal":
             self._tool_change(source, path)
+        elif kind == "fallback":
+            self.report.note(path, "hint_dropped", "no model is shown a fallback block")
         elif kind in ("tool_use", "tool_result", *CARRIERS):
             raise self.report.malformed((path, "type"), "one of the types this role holds", kind)
         else:

@@ -6,6 +6,7 @@ from deltawire._protocols.messages import turns
 from deltawire._protocols.messages.request_examples import STATE, examples
 from deltawire._protocols.messages.request_fitter import MessagesFitter
 from deltawire._protocols.messages.request_reader import MessagesReader
+from deltawire._protocols.messages.request_replay import replayable
 from deltawire._protocols.messages.request_state import filter_state, is_state
 from deltawire._protocols.messages.request_writer import MessagesWriter
 
@@ -17,6 +18,7 @@ RULES = RequestRules(
     examples,
     example_state=STATE,
     filter_state=filter_state,
+    replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,

@@ -5,6 +5,7 @@ from typing import Any
 from deltawire._model.envelopes import is_sealed
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.state import StateFilter
+from deltawire._protocols.messages.request_replay import without_superseded
 
 HANDLES = ("container", "thread", "resumption")
 # Each kind of reasoning block, with the field that holds its opaque state.
@@ -17,6 +18,7 @@ def is_state(state: Json) -> bool:
 
 def filter_state(body: Json, state_filter: StateFilter) -> Json:
     """A shallow copy with the recipient's envelopes opened and others' state removed."""
+    body = without_superseded(body, state_filter.report)
     filtered = _with_own_handles(body, state_filter)
     filtered["messages"] = messages = []
     for index, message in state_filter.entries(body, "messages"):

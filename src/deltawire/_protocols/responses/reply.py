@@ -7,6 +7,7 @@ from typing import Any
 
 from deltawire._core import Part, Slot, StreamStarted, ToolCall, Usage
 from deltawire._model.enums import PartKind, StopReason
+from deltawire._model.envelopes import DROPPED
 from deltawire._model.replies.client_calls import (
     ClientCall,
     UpstreamCall,
@@ -166,7 +167,7 @@ class Draft:
             item["status"] = "completed"
             return None
         if state is None:
-            state = unsigned_tag(self.context)
+            state = DROPPED if self._has_lost_id(item) else unsigned_tag(self.context)
         if isinstance(state, str):
             item["encrypted_content"] = state
         elif state is not None and state.get("id") in (item["id"], None):
@@ -177,6 +178,11 @@ class Draft:
         elif state is not None:
             return state | {"summary": []}
         return None
+
+    def _has_lost_id(self, item: Json) -> bool:
+        """Whether an item only summarises reasoning that its server knows under another id."""
+        is_invented = self.context.is_native and self.stem in item["id"]
+        return is_invented and not item.get("content")
 
     def add_state(self, state: Json | str) -> int:
         if isinstance(state, str):

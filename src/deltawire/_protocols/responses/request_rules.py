@@ -8,6 +8,7 @@ from deltawire._protocols.responses.chaining import CHAINING
 from deltawire._protocols.responses.request_examples import STATE, examples
 from deltawire._protocols.responses.request_fitter import ResponsesFitter
 from deltawire._protocols.responses.request_reader import ResponsesReader
+from deltawire._protocols.responses.request_replay import replayable
 from deltawire._protocols.responses.request_state import filter_state, is_state
 from deltawire._protocols.responses.request_writer import ResponsesWriter
 
@@ -28,6 +29,7 @@ RULES = RequestRules(
     relay_obstacle=_relay_obstacle,
     chaining=CHAINING,
     filter_state=filter_state,
+    replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,

@@ -6,6 +6,7 @@ from deltawire._model.envelopes import is_sealed
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
+from deltawire._protocols.responses.request_replay import with_turns_detached
 
 _HISTORY_HANDLES = ("previous_response_id", "conversation")
 HANDLES = (*_HISTORY_HANDLES, "prompt")
@@ -52,6 +53,7 @@ def with_history(body: Json, history: Sequence[Json], report: LossReport) -> Jso
 
 def filter_state(body: Json, state_filter: StateFilter) -> Json:
     """A shallow copy with the recipient's envelopes opened and others' state removed."""
+    body = with_turns_detached(body)
     filtered = state_filter.without_foreign_handles(body, HANDLES)
     items = body.get("input")
     if not isinstance(items, str) and (items is not None or not state_filter.held.handle):
