@@ -6,7 +6,7 @@ read and written again, so every field that the profile does not concern survive
 top level is the fitter's own: whatever lies deeper is copied before it changes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -18,6 +18,7 @@ from deltawire._model.requests.neutral import Json, Media, Path, Request
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
 from deltawire._model.requests.reader import RequestReader
+from deltawire._model.requests.result_order import Place, Step, in_call_order
 from deltawire._model.requests.writer import (
     ATTRIBUTION,
     RequestWriter,
@@ -110,6 +111,18 @@ class RequestFitter:
         if not isinstance(values, list):
             return values
         return [fit(v, (path, i)) if isinstance(v, dict) else v for i, v in enumerate(values)]
+
+    def result_moves(
+        self, steps: Iterable[Step[Place]], path_of: Callable[[Place], Path]
+    ) -> dict[Place, list[Place]]:
+        """The results that are to stand at each place that changes, if the profile orders them."""
+        return in_call_order(steps, path_of, self.report) if self.profile.orders_results() else {}
+
+    def call_order(self, entries: list[Any], key: str, steps: Iterable[Step[int]]) -> list[int]:
+        """The indexes of a flat history's entries, in the order in which they are to be sent."""
+        moves = self.result_moves(steps, lambda index: (key, index))
+        indexes = range(len(entries))
+        return [moved for i in indexes for moved in moves.get(i, (i,))] if moves else [*indexes]
 
     def part(self, part: Json, path: Path) -> Json:
         """One content part, as the server can take it."""

@@ -1,4 +1,4 @@
-"""Grouping the flat items into turns, with each result beside its call."""
+"""Grouping the flat items into turns, each with its results in the order of its calls."""
 
 import re
 from collections import deque
@@ -19,6 +19,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import ID_CHARACTERS
+from deltawire._model.requests.result_order import in_call_order
 
 NO_RESULT = "No result was recorded for this call."
 
@@ -27,10 +28,11 @@ NO_RESULT = "No result was recorded for this call."
 class Turn:
     """One assistant turn under the upstream's ids and names, and the results of its calls."""
 
-    __slots__ = ("items", "reasons", "results")
+    __slots__ = ("call_ids", "items", "reasons", "results")
 
     def __init__(self) -> None:
         self.items: list[Message | Call | Reasoning] = []
+        self.call_ids: list[str] = []
         self.results: list[CallResult] = []
         self.reasons = False
 
@@ -106,12 +108,27 @@ class History:
                 turn.items.append(item)
         if self._further:
             self._join_further_outputs()
+        self._supply_missing_results()
+        for entry in entries:
+            if type(entry) is Turn and len(entry.results) > 1:
+                self._order_results(entry)
+
+    def _supply_missing_results(self) -> None:
         unanswered = [*self._waiting.values()]
         for duplicates in self._duplicates.values():
             unanswered += duplicates
         for turn, call, upstream_id in unanswered:
             self._report.note(call.path, "unpaired_call", f"call {quoted(call.id)} has no result")
             turn.results.append(CallResult(upstream_id, NO_RESULT, True, call.path))
+
+    def _order_results(self, turn: Turn) -> None:
+        results = turn.results
+        if [result.call_id for result in results] == turn.call_ids:
+            return
+        steps: list[tuple[str, int | None]] = [(call_id, None) for call_id in turn.call_ids]
+        steps += [(result.call_id, at) for at, result in enumerate(results)]
+        moves = in_call_order(steps, lambda at: results[at].path, self._report)
+        turn.results = [results[at] for i in range(len(results)) for at in moves.get(i, (i,))]
 
     def _open(self, call: Call, turn: Turn) -> Call:
         names = self._names
@@ -122,6 +139,7 @@ class History:
             names.client_ids[upstream_id] = client_id
             self._report.note(call.path, "renamed", f"the call's id is now {upstream_id}")
         used.add(upstream_id)
+        turn.call_ids.append(upstream_id)
         if client_id in self._waiting:
             self._report.note(
                 call.path, "ambiguous_call_id", f"call {quoted(client_id)} is already open"

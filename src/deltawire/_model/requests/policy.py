@@ -26,7 +26,7 @@ REPORTED: dict[LossCode, str] = {
     "superseded": "A block that a `fallback` block voided, or an incomplete one, was left out.",
     "attribution_dropped": "The client's attribution line was left out, as the profile asks.",
     "prefill": "The request ends on the assistant's turn, which only Messages continues.",
-    "reordered": "A result moved up to its call, or text moved ahead of its turn's calls.",
+    "reordered": "A result moved up to its call or into call order, or text moved ahead of calls.",
     "media_moved": "Media moved from a tool result to a user message after the results.",
     "error_flag": "A result's error flag became a marker in its text.",
     "content_as_text": "A text document, search result, tool reference or refusal became text.",

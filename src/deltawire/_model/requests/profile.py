@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
+from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
 from deltawire._model.protocol import PROTOCOLS
@@ -39,12 +40,14 @@ MIN_THINKING_BUDGET = 1024
 class Profile:
     """The defaults describe the API of the protocol's vendor; None stands for that API's rule.
 
-    Within one protocol, a key that is left at its default changes nothing.
+    Within one protocol, a key that is left at its default changes nothing, but see
+    `orders_results`.
     """
 
     mid_conversation_system: bool = True
     developer_role: bool = True
     user_after_tool: bool = True
+    ordered_results: bool | None = None
     several_prefills: bool = True
     text_parts: bool = True
     images: bool = True
@@ -116,6 +119,16 @@ class Profile:
             protocols[protocol] = {**inherited, **protocols.get(protocol, {})}
         base.update(own, protocols=protocols)
         return cls(**base)
+
+    def orders_results(self) -> bool:
+        """Whether a request that stays in its protocol gets its results in call order.
+
+        Only the vendors are known to pair results by id, and a profile that says nothing of
+        requests describes a vendor.
+        """
+        if self.ordered_results is None:
+            return _request_keys(self) != _request_keys(_VENDOR)
+        return self.ordered_results
 
     def for_protocol(self, protocol: str) -> Self:
         """The profile with that protocol's entry of `protocols` applied."""
@@ -214,3 +227,6 @@ _RULES = {
         ("extra_fields", "unsigned_call_fields"), _table_of(Rule("", _is_json), "JSON values")
     ),
 }
+_VENDOR = Profile()
+_REPLY_KEYS = ("think_tags", "states_stop_reason")
+_request_keys = attrgetter(*(key.name for key in fields(Profile) if key.name not in _REPLY_KEYS))

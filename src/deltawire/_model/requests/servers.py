@@ -140,6 +140,12 @@ _ANTHROPIC = (
         rejected_fields=("anthropic_version",),
     ),
 )
+_PAIRS_BY_ID = _all(
+    "The vendors pair a result with its call by id: the SDKs' types/responses/"
+    "response_input_param.py and types/tool_result_block_param.py. Qwen 3.5's template shows the "
+    "model no ids (run with vLLM 0.33), so every other server gets results in call order",
+    ordered_results=False,
+)
 _VLLM = "github.com/vllm-project/vllm, vllm/entrypoints/openai/chat_completion/protocol.py"
 _SGLANG = "github.com/sgl-project/sglang, python/sglang/srt/entrypoints/openai/protocol.py"
 _LLAMA = "github.com/ggml-org/llama.cpp"
@@ -154,8 +160,8 @@ _OPEN_ENGINE: dict[str, Any] = {
 }
 
 SERVERS = {
-    "openai": Server(_OPENAI, ("api.openai.com", ".api.openai.com")),
-    "anthropic": Server(_ANTHROPIC, ("api.anthropic.com",)),
+    "openai": Server((*_OPENAI, _PAIRS_BY_ID), ("api.openai.com", ".api.openai.com")),
+    "anthropic": Server((*_ANTHROPIC, _PAIRS_BY_ID), ("api.anthropic.com",)),
     # The roots: learn.microsoft.com/en-us/azure/foundry/openai/api-version-lifecycle
     "azure": Server(
         (*_OPENAI, *_ANTHROPIC),

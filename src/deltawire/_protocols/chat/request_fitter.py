@@ -1,11 +1,13 @@
 """Apply a profile to a Chat Completions body."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
 from deltawire._core import dumps
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Json, Media, Path
+from deltawire._model.requests.result_order import Step
 from deltawire._protocols.chat.request_writer import as_file_part, attach
 from deltawire._protocols.common.openai_fitter import OpenAIFitter
 
@@ -26,8 +28,11 @@ class ChatFitter(OpenAIFitter):
         self._rejected_keys = [key for holder, _, key in rejected if holder == "messages" and key]
         self._moved: list[Json] = []  # the media of the current run of results
         self._attachments: dict[int, tuple[Json, list[Json]]] = {}  # each run's last, and media
-        messages = self.each(self.body.get("messages"), "messages", self._message)
-        if isinstance(messages, list):
+        if isinstance(given := self.body.get("messages"), list):
+            messages = [
+                self._message(given[i], ("messages", i)) if isinstance(given[i], dict) else given[i]
+                for i in self.call_order(given, "messages", _steps(given))
+            ]
             messages = self.with_instructions_fitted(messages, "messages")
             self.body["messages"] = self._with_attachments(messages)
 
@@ -207,6 +212,17 @@ class ChatFitter(OpenAIFitter):
             self.body["messages"] = [*messages[:-1], messages[-1] | {"prefix": True}]
         elif self.request and self.request.vendor == "anthropic":
             self.body |= {"continue_final_message": True, "add_generation_prompt": False}
+
+
+def _steps(messages: list[Any]) -> Iterator[Step[int]]:
+    """The calls and results of a history."""
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict):
+            continue
+        if message.get("role") == "tool":
+            yield message.get("tool_call_id"), index
+        elif isinstance(calls := message.get("tool_calls"), list):
+            yield from ((call.get("id"), None) for call in calls if isinstance(call, dict))
 
 
 def _is_text(part: Any) -> bool:

@@ -1,10 +1,12 @@
 """Apply a profile to a Messages body."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from deltawire._model.requests.fitter import RequestFitter, tool_name
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
+from deltawire._model.requests.result_order import Step
 from deltawire._protocols.messages.request_reader import MODES
 from deltawire._protocols.messages.request_writer import fitted_budget
 
@@ -34,9 +36,27 @@ class MessagesFitter(RequestFitter):
             if key in body:
                 body[key] = self.each(body[key], key, fit)
         if isinstance(body.get("messages"), list):
-            body["messages"] = self.each(body["messages"], "messages", self._block)
+            messages = self.each(body["messages"], "messages", self._block)
+            body["messages"] = self._with_results_ordered(messages)
             if not self.profile.mid_conversation_system:
                 body["messages"] = self._without_system(body["messages"])
+
+    def _with_results_ordered(self, messages: list[Any]) -> list[Any]:
+        """A turn's results may be spread over several messages, so a move can empty one."""
+        moves = self.result_moves(
+            _steps(messages), lambda at: ("messages", at[0], "content", at[1])
+        )
+        changed, ordered = {at for at, _ in moves}, []
+        for at, message in enumerate(messages):
+            if at not in changed:
+                ordered.append(message)
+                continue
+            places = [(at, index) for index in range(len(message["content"]))]
+            if places := [moved for place in places for moved in moves.get(place, (place,))]:
+                ordered.append(
+                    message | {"content": [messages[m]["content"][b] for m, b in places]}
+                )
+        return ordered
 
     def _block(self, block: Json, path: Path) -> Json:
         """A message, or a block at any depth."""
@@ -163,3 +183,15 @@ class MessagesFitter(RequestFitter):
                 e for e in edits if not (isinstance(e, dict) and "thinking" in str(e.get("type")))
             ]
             self.put("context_management.edits", kept or None)
+
+
+def _steps(messages: list[Any]) -> Iterator[Step[tuple[int, int]]]:
+    """The calls and results of a history. A place is a message's index and a block's."""
+    for at, message in enumerate(messages):
+        blocks = message.get("content") if isinstance(message, dict) else None
+        for index, block in enumerate(blocks if isinstance(blocks, list) else ()):
+            kind = block.get("type") if isinstance(block, dict) else None
+            if kind == "tool_use":
+                yield block.get("id"), None
+            elif kind == "tool_result":
+                yield block.get("tool_use_id"), (at, index)

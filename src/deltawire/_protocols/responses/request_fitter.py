@@ -1,6 +1,10 @@
 """Apply a profile to a Responses body."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.result_order import Step
 from deltawire._protocols.common.openai_fitter import OpenAIFitter
 
 
@@ -14,9 +18,10 @@ class ResponsesFitter(OpenAIFitter):
     def fit_history(self) -> None:
         items = self.each(self.body.get("input"), "input", self._item)
         if isinstance(items, list):
+            order = self.call_order(items, "input", _steps(items))
             if self.profile.reasoning_replay is False:
-                items = [item for at, item in enumerate(items) if self._keeps(item, ("input", at))]
-            self.body["input"] = self.with_instructions_fitted(items, "input")
+                order = [at for at in order if self._keeps(items[at], ("input", at))]
+            self.body["input"] = self.with_instructions_fitted([items[at] for at in order], "input")
 
     def _keeps(self, item: object, path: Path) -> bool:
         if (
@@ -47,3 +52,10 @@ class ResponsesFitter(OpenAIFitter):
             self.body["include"] = [
                 name for name in include if name != "reasoning.encrypted_content"
             ]
+
+
+def _steps(items: list[Any]) -> Iterator[Step[int]]:
+    """The calls and results of a history, for every kind of tool."""
+    for index, item in enumerate(items):
+        if isinstance(item, dict) and "call_id" in item:
+            yield item["call_id"], index if str(item.get("type")).endswith("_output") else None
