@@ -265,3 +265,29 @@ def test_the_example_pays_once_in_each_protocol():
     assert output.count("Your refund is on its way") == 6
     assert output.count("(from the ledger)") == 3
     assert output.endswith("paid 3 refunds\n")
+
+
+HOSTED = {
+    "chat": {"web_search_options": {}},
+    "responses": {"tools": [{"type": "mcp", "server_label": "shop"}]},
+    "messages": {"mcp_servers": [{"type": "url", "name": "shop"}]},
+}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("failure", ["timeout", "cut", "turned away"])
+def test_a_request_with_a_hosted_tool_is_resent_only_if_that_cannot_have_run(
+    converse, protocol, failure
+):
+    answer = wire(text="Done.", protocol=protocol)
+    first = {
+        "timeout": json_reply({"error": {"message": "Gateway Timeout"}}, 504),
+        "cut": Reply(frames(answer)[0], end="close"),
+        "turned away": busy("0"),
+    }[failure]
+    ending, sent = converse(first, Reply(answer), protocol=protocol, request=HOSTED[protocol])
+    if failure == "turned away":
+        assert (ending.text, len(sent)) == ("Done.", 2)
+    else:
+        assert (ending.reason, len(sent)) == ("upstream", 1)
+        assert "could repeat a hosted call" in str(ending)

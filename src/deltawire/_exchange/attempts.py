@@ -157,7 +157,11 @@ class Attempts:
         return bool(self._spares) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
 
     def has_acted(self) -> bool:
-        """Whether a hosted tool may have run: one that was offered, or one that the reply shows."""
+        """Whether a hosted tool may have run: one that was offered, or one that the reply shows.
+
+        A request of which this is true is never sent again: not to a spare, not by the tool loop,
+        and not by a vendor's SDK.
+        """
         parts = self._record.result.parts if self._record.result else ()
         return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
 

@@ -27,8 +27,6 @@ def not_strict(tool: str, at: Path, problem: str) -> ValueError:
 class Turns(Protocol):
     """No function changes its arguments. Those that return fields return the ones to replace."""
 
-    # Native parts by which the provider has called some other service on the caller's behalf.
-    REMOTE_CALLS: frozenset[str]
     # The field that holds the conversation, and that which names one the server keeps, if any.
     HISTORY_FIELD: str
     STORED_HISTORY_FIELD: str

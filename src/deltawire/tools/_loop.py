@@ -28,7 +28,6 @@ from deltawire._http.sending import send
 from deltawire._model.enums import Limits, ProtocolName
 from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome, Transcript
-from deltawire._model.result import Result
 from deltawire._model.settings import POSITIVE, at_least, check, optional
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._run import Runner
@@ -159,7 +158,7 @@ class ToolLoop:
                 with closing(drive(exchange, partial(send, client))) as outputs:
                     for output in outputs:
                         yield from output if isinstance(output, list) else ()
-                yield from finish_each(state.advance(_result(exchange, state.transcript)))
+                yield from finish_each(_advance(state, exchange))
 
     async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
         given: Any = self._client
@@ -171,15 +170,17 @@ class ToolLoop:
                     async for output in outputs:
                         for event in output if isinstance(output, list) else ():
                             yield event
-                async with aclosing(state.advance(_result(exchange, state.transcript))) as notices:
+                async with aclosing(_advance(state, exchange)) as notices:
                     async for notice in notices:
                         yield notice
 
 
-def _result(exchange: Exchange, transcript: Transcript) -> Result:
+def _advance(state: LoopState, exchange: Exchange) -> AsyncGenerator[LoopEvent, None]:
+    """Hand a finished exchange to the loop's state, and return the events that come of it."""
+    transcript = state.transcript
     # Each turn sends the history again, and with it the earlier turns' losses.
     transcript.losses = list(dict.fromkeys(transcript.losses + exchange.record.request_losses))
     result = exchange.record.result
     assert result is not None
     log_unknown_events(result)
-    return result
+    return state.advance(result, exchange.attempts.has_acted())

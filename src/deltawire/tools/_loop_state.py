@@ -44,12 +44,15 @@ class LoopState:
     retries: int = 0
 
     async def advance(
-        self, result: Result
+        self, result: Result, has_acted: bool
     ) -> AsyncGenerator[Outcome | Retrying | Transcript, None]:
-        """Act on a response, and yield the events for the caller."""
+        """Act on a response, and yield the events for the caller.
+
+        `has_acted` is the exchange's verdict that a hosted tool may have run for this request.
+        """
         transcript, calls = self.transcript, result.tool_calls
         transcript.results.append(result)
-        if retrying := self._judge(result):
+        if retrying := self._judge(result, has_acted):
             yield retrying
             return
         self.turns += 1
@@ -72,16 +75,18 @@ class LoopState:
         if self.finished:
             yield transcript
 
-    def _judge(self, result: Result) -> Retrying | None:
+    def _judge(self, result: Result, has_acted: bool) -> Retrying | None:
         """None for a response to act on. Raises `LoopStopped` for one that ends the loop."""
         if result.state is not State.COMPLETED:
-            return self._retry(result, Halt.UPSTREAM, str(result.error))
+            return self._retry(result, has_acted, Halt.UPSTREAM, str(result.error))
         if result.stop_reason not in RUNNABLE_STOPS:
             raise self._stopped(Halt.INCOMPLETE, f"the stop reason is {result.stop_reason}")
         promises_calls = result.stop_reason is StopReason.TOOL_CALLS
         if has_lost_call(result) or (promises_calls and not result.tool_calls):
             # The calls that did arrive may depend on the lost one, so none of them runs.
-            return self._retry(result, Halt.DROPPED_CALLS, "a tool call was cut or invalid")
+            return self._retry(
+                result, has_acted, Halt.DROPPED_CALLS, "a tool call was cut or invalid"
+            )
         if items := turns_of(self.protocol).client_items(_native_parts(result)):
             raise self._stopped(Halt.CLIENT_ITEM, f"it cannot act on an item of type {items[0]!r}")
         if self._lacks_forced_call(result):
@@ -99,11 +104,11 @@ class LoopState:
         came = any(name in (None, call.name) for call in result.tool_calls)
         return not (came or _native_parts(result))
 
-    def _retry(self, result: Result, reason: Halt, detail: str) -> Retrying:
+    def _retry(self, result: Result, has_acted: bool, reason: Halt, detail: str) -> Retrying:
         error, turns = result.error, turns_of(self.protocol)
         if self.retries == self.bounds.max_retries or (error and not error.retryable):
             raise self._stopped(reason, detail)
-        if any(part.raw_kind in turns.REMOTE_CALLS for part in result.parts):
+        if has_acted:
             raise self._stopped(reason, f"{detail}, and a retry could repeat a hosted call")
         if error is None and self.transcript.request.get(turns.STORED_HISTORY_FIELD):
             raise self._stopped(reason, f"{detail}, and the conversation has stored that turn")

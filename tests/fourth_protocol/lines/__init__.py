@@ -133,7 +133,6 @@ class LinesWriter(RequestWriter):
 
 
 class LinesTurns:
-    REMOTE_CALLS = frozenset()
     HISTORY_FIELD, STORED_HISTORY_FIELD = "log", ""
 
     def define(self, labels, schema, strict):

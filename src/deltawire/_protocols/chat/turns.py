@@ -8,7 +8,6 @@ from deltawire._model.turns import Answer
 from deltawire._protocols.common.strict_tools import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
-REMOTE_CALLS: frozenset[str] = frozenset()
 
 # Servers report these, and refuse them in a request.
 _REPORTS = frozenset({"annotations", "executed_tools", "provider_metadata", "content_parts"})

@@ -8,7 +8,6 @@ from deltawire._model.turns import Answer
 from deltawire._protocols.common.strict_tools import for_anthropic
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
-REMOTE_CALLS = frozenset({"mcp_tool_use"})
 
 
 def define(labels: Json, schema: Json, strict: bool) -> Json:

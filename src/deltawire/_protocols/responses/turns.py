@@ -8,7 +8,6 @@ from deltawire._model.turns import Answer
 from deltawire._protocols.common.strict_tools import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "input", "conversation"
-REMOTE_CALLS = frozenset({"mcp_call"})
 
 _ENCRYPTED = "reasoning.encrypted_content"
 _HOSTED_CALLS = frozenset(
