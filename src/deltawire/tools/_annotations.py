@@ -1,6 +1,5 @@
 """A tool's schema, and the types of its arguments, from its annotations. pydantic does the work."""
 
-import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from inspect import Parameter, unwrap
@@ -9,11 +8,14 @@ from typing import Annotated, Any, get_type_hints
 
 from deltawire._model.errors import MissingExtra
 from deltawire._model.replies.decoder import Json
+from deltawire.tools._ledger import Fingerprint
 
 try:
     import pydantic
     from pydantic.fields import FieldInfo
     from pydantic.json_schema import GenerateJsonSchema
+
+    from deltawire.tools._fingerprints import fingerprint
 except ImportError:
     raise MissingExtra(
         "a tool with no schema needs pydantic: pip install 'deltawire[pydantic]', or give a schema"
@@ -61,10 +63,9 @@ class TypedArguments:
             return [".".join(["$", *map(str, e["loc"])]) + f": {e['msg']}" for e in error.errors()]
         return []
 
-    def essentials(self, raw_arguments: str) -> str:
-        """The arguments less those that equal their defaults, which a model may state or not."""
-        values = self._model.model_validate_json(raw_arguments)
-        return json.dumps(_without_defaults(values, json.loads(raw_arguments)))
+    def fingerprint(self, raw_arguments: str) -> Fingerprint:
+        """The digests of a valid call, from the values that the function would get."""
+        return fingerprint(self._model.model_validate_json, raw_arguments)
 
     def convert(self, raw_arguments: str) -> dict[str, Any]:
         """The keyword arguments for the function."""
@@ -75,27 +76,6 @@ class TypedArguments:
             # pydantic would hand over a copy of the function's own default.
             if key in values.model_fields_set or not _has_plain_default(parameter)
         }
-
-
-def _without_defaults(value: Any, given: Any) -> Any:
-    """The JSON that `value` was made from. Dumping the value might hide what sets it apart."""
-    if isinstance(given, list) and isinstance(value, list | tuple) and len(value) == len(given):
-        return list(map(_without_defaults, value, given))
-    if not isinstance(given, dict):
-        return given
-    if isinstance(value, dict):
-        return {key: _without_defaults(value.get(key), inner) for key, inner in given.items()}
-    fields = getattr(value, "__pydantic_fields__", None) or getattr(
-        value, "__dataclass_fields__", {}
-    )
-    kept = dict(given)
-    for name, field in fields.items():
-        key = getattr(field, "alias", None) or name
-        if key in given and hasattr(value, name):
-            kept[key] = _without_defaults(getattr(value, name), given[key])
-            if getattr(value, name) == field.default:
-                del kept[key]
-    return kept
 
 
 def _has_plain_default(parameter: Parameter) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from hashlib import sha256
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from deltawire._core import dumps, loads
 from deltawire._model.errors import LedgerError
@@ -19,6 +19,10 @@ from deltawire.stores import Store, StoreError
 from deltawire.tools._execution import is_running
 
 NAMESPACE = "calls"
+_PINS = "call-digests"  # the namespace of `Ledger._pinned`
+# This opens the token of each entry whose digest is that of values, where 0.2.0's is that of a
+# spelling. A field of its own would make the entry unreadable to a 0.2.0 on the same store.
+_BY_VALUES = "v"
 # The namespace and key of the mark that `_cancel_expiries` has been through a store.
 _EXPIRIES_CANCELLED = ("migrations", "calls-do-not-expire")
 # A server's settings can change while we run, by a restart or by command.
@@ -34,6 +38,16 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
+class Fingerprint(NamedTuple):
+    """What a call's arguments come to. Without types, the two digests are the same."""
+
+    digest: str  # of the values that the tool would get
+    spelling: str  # the digest of the JSON that the model wrote, as 0.2.0 stored it
+    # That JSON itself, if it could come to another digest later: through a validator that reads the
+    # clock or a database, or a stated value that only today equals a factory's.
+    unsteady: str | None = None
+
+
 @dataclass(slots=True)
 class Entry:
     """`key` is the call's canonical id, and `call_id` the provider's id for its first delivery."""
@@ -47,7 +61,7 @@ class Entry:
     claimed_at: float
     deadline: float | None
     # Tells this claim from a later one for the same key, after a release.
-    token: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False)
+    token: str = field(default_factory=lambda: _BY_VALUES + os.urandom(8).hex(), repr=False)
     status: Status = Status.CLAIMED
     error: Failure | None = None
     message: str | None = None
@@ -145,6 +159,18 @@ class Ledger:
                 raise
             if earlier := self.get(entry.key):
                 return earlier
+
+    def _pinned(self, name: str, digest: str, may_write: bool) -> str:
+        """The digest that was first given under this name, so that a retry keeps its key."""
+        while (first := self._store.get(_PINS, name)) is None:
+            if not may_write or self._store.add(_PINS, name, digest.encode(), self._retention):
+                return digest
+        return first.decode()
+
+    def _has_spelling(self, key: str, spelling: str) -> bool:
+        """Whether 0.2.0 recorded a call that was spelled so under this key."""
+        entry = self.get(key)
+        return bool(entry and entry.digest == spelling and not entry.token.startswith(_BY_VALUES))
 
     def _check_store(self) -> None:
         now = time.monotonic()

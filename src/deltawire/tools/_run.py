@@ -17,11 +17,12 @@ from deltawire._model.tool_values import encode
 from deltawire.stores import StoreError
 from deltawire.tools._execution import Execution
 from deltawire.tools._failures import failed, logger, showable
-from deltawire.tools._ledger import Entry, Ledger, Status, arguments_digest, idempotency_key
+from deltawire.tools._ledger import Entry, Ledger, Status, idempotency_key
 from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
 from deltawire.tools._tool import RegisteredTool
 
 Report = Callable[[Outcome], None]
+Identity = tuple[str, str]  # a tool's name and a digest, which identical calls share
 
 RETRY_SECONDS = 0.1
 RECORD_ATTEMPTS = 3
@@ -48,7 +49,7 @@ class Rules:
 @dataclass(slots=True)
 class _Turn:
     protocol: ProtocolName | None
-    seen: Counter[tuple[str, str]] | None = None  # identical calls with side effects so far
+    seen: Counter[Identity] | None = None  # identical calls with side effects so far
     is_halted: bool = False
 
 
@@ -62,7 +63,7 @@ class Runner:
     context: Any
     # Identical calls that earlier turns concluded. Only those make a repeat a new call: one that
     # follows doubt or an exception keeps its key, and so cannot cause a second effect.
-    concluded: dict[tuple[str, str], int] = field(default_factory=dict)
+    concluded: dict[Identity, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.scope, str) or not self.scope:
@@ -188,23 +189,23 @@ class Runner:
         tool: RegisteredTool,
         call: ToolCall,
         protocol: str | None,
-        seen: Counter[tuple[str, str]],
+        seen: Counter[Identity],
     ) -> Outcome:
         if refusal := self._check(tool, call):
             return refusal
-        digest = arguments_digest(tool.essentials(call.raw_arguments))
-        identity = (tool.name, digest)
-        occurrence = seen[identity]
-        seen[identity] += 1
         denial = await self._authorize(call)
-        try:
-            key = self._key(tool, call, digest, occurrence)
-        except Exception as error:
-            return denial or failed(call, Failure.EXCEPTION, exception=error)
         ledger = self.rules.ledger
         assert ledger is not None
-        if denial:
-            return await self._with_history(ledger, denial, key, digest)
+        try:
+            key, digest, identities = await self._identify(ledger, tool, call, seen, not denial)
+            if denial:
+                return _with_history(denial, await self.runtime.use_store(ledger.get, key), digest)
+        except StoreError as error:
+            if denial:
+                denial.message = f"{denial.message} Whether it ran earlier could not be checked."
+            return denial or failed(call, Failure.STORE_UNAVAILABLE, exception=error)
+        except Exception as error:  # from the key function, or a validator
+            return denial or failed(call, Failure.EXCEPTION, exception=error)
         now = time.time()
         deadline = None if tool.timeout is None else now + tool.timeout
         entry = Entry(key, self.scope, protocol, call.id, tool.name, digest, now, deadline)
@@ -217,35 +218,38 @@ class Runner:
                     await self.runtime.use_store(ledger._keep, key)
         outcome.key = key
         if outcome.error in (None, Failure.TOOL_ERROR):
-            self.concluded[identity] = self.concluded.get(identity, 0) + 1
+            for identity in identities:
+                self.concluded[identity] = self.concluded.get(identity, 0) + 1
         return outcome
 
-    async def _with_history(
-        self, ledger: Ledger, denial: Outcome, key: str, digest: str
-    ) -> Outcome:
-        """Add that the call has run before, or the model would report that nothing happened."""
-        try:
-            entry = await self.runtime.use_store(ledger.get, key)
-        except StoreError:
-            denial.message = f"{denial.message} Whether it ran earlier could not be checked."
-            return denial
-        if entry is None or entry.digest != digest:
-            return denial
-        # The stored value and message are not shown: this caller may not see them.
-        if entry.status is Status.SUCCEEDED:
-            history = "But it has already run, and took effect."
-        elif entry.status is Status.FAILED:
-            history = "But it has already run, and may have taken effect."
-        else:
-            history = "But it has already been started, and may have taken effect."
-            denial.error = Failure.IN_DOUBT
-        denial.message = f"{denial.message} {history} Do not repeat it."
-        denial.key, denial.replayed = key, True
-        return denial
+    async def _identify(
+        self,
+        ledger: Ledger,
+        tool: RegisteredTool,
+        call: ToolCall,
+        seen: Counter[Identity],
+        is_allowed: bool,
+    ) -> tuple[str, str, list[Identity]]:
+        """Count a call in `seen`. Return its key, its digest and what it was counted as."""
+        digest, spelling, unsteady = tool.fingerprint(call.raw_arguments)
+        business_key, use_store = self._business_key(tool, call), self.runtime.use_store
+        if unsteady is not None:
+            name = idempotency_key(business_key or self.scope, tool.name, unsteady)
+            digest = await use_store(ledger._pinned, name, digest, is_allowed)
+        by_values, by_spelling = (tool.name, digest), (tool.name, f"spelled {spelling}")
+        place, old_place = seen[by_values], seen[by_spelling]
+        seen[by_values], seen[by_spelling] = place + 1, old_place + 1
+        key = business_key or idempotency_key(self.scope, tool.name, digest, place)
+        if (digest, place) != (spelling, old_place):
+            old_key = business_key or idempotency_key(self.scope, tool.name, spelling, old_place)
+            if await use_store(ledger._has_spelling, old_key, spelling):
+                key, digest = old_key, spelling
+        return key, digest, [by_values, by_spelling]
 
-    def _key(self, tool: RegisteredTool, call: ToolCall, digest: str, occurrence: int) -> str:
+    def _business_key(self, tool: RegisteredTool, call: ToolCall) -> str | None:
+        """The ledger's key for a tool that has a key function."""
         if tool.key is None:
-            return idempotency_key(self.scope, tool.name, digest, occurrence)
+            return None
         business_key = tool.key(rounded_loads(call.raw_arguments), self.context)
         if type(business_key) not in (str, int) or business_key == "":
             raise TypeError(f"the key function of {tool.name} must return a string or an integer")
@@ -378,6 +382,23 @@ class Runner:
             return Outcome(call, value, _json=encode(value))
         except Exception as error:
             return failed(call, Failure.RESULT_WITHHELD, exception=error)
+
+
+def _with_history(denial: Outcome, entry: Entry | None, digest: str) -> Outcome:
+    """Add that the call has run before, or the model would report that nothing happened."""
+    if entry is None or entry.digest != digest:
+        return denial
+    # The stored value and message are not shown: this caller may not see them.
+    if entry.status is Status.SUCCEEDED:
+        history = "But it has already run, and took effect."
+    elif entry.status is Status.FAILED:
+        history = "But it has already run, and may have taken effect."
+    else:
+        history = "But it has already been started, and may have taken effect."
+        denial.error = Failure.IN_DOUBT
+    denial.message = f"{denial.message} {history} Do not repeat it."
+    denial.key, denial.replayed = entry.key, True
+    return denial
 
 
 def _copy(call: ToolCall) -> ToolCall:

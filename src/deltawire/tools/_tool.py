@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._core import rounded_loads
 from deltawire._model.turns import not_strict
+from deltawire.tools._ledger import Fingerprint, arguments_digest
 from deltawire.tools._runtime import Job
 from deltawire.tools._schema import Schema
 from deltawire.tools._strict import closed
@@ -86,9 +87,12 @@ class RegisteredTool:
         arguments: Json = parse(raw_arguments)
         return arguments
 
-    def essentials(self, raw_arguments: str) -> str:
-        """The JSON by which the ledger knows a call."""
-        return self._typed.essentials(raw_arguments) if self._typed else raw_arguments
+    def fingerprint(self, raw_arguments: str) -> Fingerprint:
+        """The digests by which the ledger knows a valid call."""
+        if self._typed:
+            return self._typed.fingerprint(raw_arguments)
+        digest = arguments_digest(raw_arguments)
+        return Fingerprint(digest, digest)
 
     def _derived(self, parameters: Iterable[Parameter]) -> Json:
         from deltawire.tools._annotations import TypedArguments
