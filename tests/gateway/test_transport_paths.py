@@ -8,8 +8,8 @@ from deltawire import Transport, Upstream
 from tests.loopback import Loopback, json_reply
 
 
-def through(sdk, upstream, own, **options):
-    client = httpx2.Client(transport=Transport(upstream))
+def through(sdk, upstream, own, named=(), **options):
+    client = httpx2.Client(transport=Transport(upstream, pass_through=named))
     return sdk(base_url=own, api_key="unused", http_client=client, max_retries=0, **options)
 
 
@@ -21,11 +21,13 @@ def test_a_count_goes_to_the_upstream():
     assert (server.requests[0].json["model"], own.requests) == ("real", [])
 
 
-def test_a_fetch_takes_only_its_own_query_and_embeddings_stay_with_the_sdk():
+def test_a_fetch_takes_only_its_own_query_and_named_embeddings_stay_with_the_sdk():
     vectors = json_reply({"data": [{"embedding": [0.5]}]})
     with Loopback(json_reply({"id": "resp_1"})) as server, Loopback(vectors) as own:
         upstream, query = Upstream(server.url, "responses"), {"key": "the-sdks-key"}
-        sdk = through(openai.OpenAI, upstream, f"{own.url}/v1", default_query=query)
+        sdk = through(
+            openai.OpenAI, upstream, f"{own.url}/v1", ["/v1/embeddings"], default_query=query
+        )
         assert sdk.responses.retrieve("resp_1", include=["a"]).id == "resp_1"
         sdk.embeddings.create(model="m", input="a")
     sent = [(request.method, request.path) for request in server.requests]

@@ -75,7 +75,8 @@ def test_a_guard_passes_other_requests_through(path, body):
 
 def test_with_upstreams_no_conversation_goes_to_the_sdks_own_url():
     with Loopback(json_reply({"data": []})) as vendor, Loopback(Reply(HELLO)) as server:
-        sdk = client_for("messages", Transport(Upstream(server.url, "chat")), vendor.url)
+        transport = Transport(Upstream(server.url, "chat"), pass_through=["/v1/models"])
+        sdk = client_for("messages", transport, vendor.url)
         with pytest.raises(anthropic.NotFoundError):
             sdk.messages.count_tokens(model="m", messages=TURN)
         assert list(sdk.models.list()) == []

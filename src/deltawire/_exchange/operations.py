@@ -286,6 +286,8 @@ def _no_response(why: str) -> Rejection:
 
 def _past_filters(operation: Operation) -> Rejection:
     asked = f"{operation.method} {operation.path}"
-    return rejection(
-        400, "unsupported", f"{asked} is refused, since no filter would see its answer"
+    message = (
+        f"{asked} is refused, since no filter would see its answer: "
+        "keep the filtered replies yourself, and send them as the next request's input"
     )
+    return rejection(400, "unsupported", message)

@@ -15,6 +15,7 @@ from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._http.async_sources import async_body
 from deltawire._http.read_timer import ReadTimer
+from deltawire._http.reporting import areport
 from deltawire._http.sources import Body, not_a_source, refused_response
 from deltawire._http.tracker import Options, Tracked, Tracker, closed_early
 from deltawire._model.enums import ProtocolName
@@ -198,9 +199,15 @@ class _AsyncDriver:
             if stream := self._stream():
                 stream.__anext__ = self._repeat_verdict  # type: ignore[method-assign]
             async with AsyncExitStack() as steps:
-                steps.callback(tracker.finish)
+                steps.push_async_callback(self._finish)
                 if tracker.body:
                     close_on_exit(tracker.body, steps)
+
+    async def _finish(self) -> None:
+        tracker = self._tracker
+        tracker.finish()
+        if tracker.on_summary:
+            await areport(tracker.on_summary, tracker.summary())
 
     async def _repeat_verdict(self) -> NoReturn:
         self._tracker.raise_unless_completed()

@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import lingering
+from deltawire._http.reporting import refuse_async, report
 from deltawire._http.sources import Body, blocking_body, not_a_source, refused_response
 from deltawire._http.tracker import Options, Tracked, Tracker
 from deltawire._model.enums import ProtocolName
@@ -22,6 +23,7 @@ class Stream(Tracked, Generic[Item]):
     __slots__ = ("_driver", "_items")
 
     def __init__(self, source: object, tracker: Tracker) -> None:
+        refuse_async(tracker.on_summary)
         self._tracker = tracker
         # The generator does not refer back to this object, so dropping it closes the response.
         self._driver = _Driver(source, tracker)
@@ -151,6 +153,12 @@ class _Driver:
         if not tracker.closed:
             tracker.closed, tracker.lingers = True, False
             with ExitStack() as steps:
-                steps.callback(tracker.finish)
+                steps.callback(self._finish)
                 for close in reversed(tracker.body.closers if tracker.body else ()):
                     steps.callback(close)
+
+    def _finish(self) -> None:
+        tracker = self._tracker
+        tracker.finish()
+        if tracker.on_summary:
+            report(tracker.on_summary, tracker.summary())

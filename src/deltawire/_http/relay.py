@@ -1,6 +1,6 @@
 """`relay`: an upstream's response as the response of a Starlette or FastAPI route."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ from deltawire._engine.conversion import Conversion
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.summary import Summary
+from deltawire._http.reporting import OnSummary, check_callable
 from deltawire._model.enums import Limits
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def relay(
     conversion: Conversion,
     *,
     filters: Sequence[Filter] = (),
-    on_summary: Callable[[Summary], object] | None = None,
+    on_summary: OnSummary | None = None,
     heartbeat: float = Routing.heartbeat,
     idle_timeout: float = Routing.idle_timeout,
     total_timeout: float = Routing.total_timeout,
@@ -35,6 +35,7 @@ def relay(
 
     if not isinstance(conversion, Conversion):
         raise TypeError("pass the Conversion that convert_request made for this request")
+    check_callable(on_summary)
     routing = Routing(
         (),
         heartbeat=heartbeat,

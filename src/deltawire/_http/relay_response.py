@@ -1,6 +1,6 @@
 """The Starlette response that `relay` returns. Only this module imports Starlette."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from time import monotonic
@@ -11,11 +11,11 @@ from starlette.responses import Response
 from deltawire._core import dumps
 from deltawire._engine.conversion import Conversion
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._http.asgi import ClientConnection, Message, Receive, Responder, Send
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit
+from deltawire._http.reporting import OnSummary, areport
 from deltawire._http.sources import unwrap
 
 # Stands for the upstream until its response shows where the request went.
@@ -30,7 +30,7 @@ class RelayResponse(Response):
         exchange: Exchange,
         source: Any,
         conversion: Conversion,
-        on_summary: Callable[[Summary], object] | None,
+        on_summary: OnSummary | None,
     ) -> None:
         super().__init__()
         self.raw_headers = []
@@ -53,7 +53,7 @@ class RelayResponse(Response):
                 async with AsyncExitStack() as closing:
                     close_on_exit(body, closing)
             if self._on_summary:
-                self._on_summary(self._exchange.record.as_summary(monotonic()))
+                await areport(self._on_summary, self._exchange.record.as_summary(monotonic()))
         if self.background:
             await self.background()
 

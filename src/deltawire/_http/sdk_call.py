@@ -1,7 +1,6 @@
 """One request of an SDK to a `Transport`, and the response that it reads."""
 
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from time import monotonic
@@ -9,9 +8,10 @@ from typing import Any
 
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Head, Output, Phase
-from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.connections import Connections, library_of
 from deltawire._http.drivers import adrive, drive
+from deltawire._http.reporting import OnSummary, areport, report
 from deltawire._http.tracker import closed_early
 from deltawire._model.enums import State
 from deltawire._model.errors import StreamDisconnected, StreamFailed, disconnected
@@ -19,16 +19,6 @@ from deltawire._model.errors import StreamDisconnected, StreamFailed, disconnect
 # The body is handed on without its encoding, and an error may be added to it.
 _FRAMING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
 _OWN_HEADERS = {"accept-encoding": "gzip", "user-agent": "deltawire"}
-
-
-def library_of(request: object) -> Any:
-    """httpx or httpx2, whichever made this request. Neither takes the other's objects."""
-    return sys.modules[type(request).__mro__[-2].__module__.partition(".")[0]]
-
-
-def transport_for(client: Any, request: Any) -> Any:
-    """The client's connections for this URL. Its `send` would log the URL, which may hold a key."""
-    return client._transport_for_url(request.url)
 
 
 @cache
@@ -57,10 +47,10 @@ class SdkCall:
         self,
         exchange: Exchange,
         request: Any,
-        client: Any,
-        on_summary: Callable[[Summary], object] | None,
+        connections: Connections,
+        on_summary: OnSummary | None,
     ) -> None:
-        self._exchange, self._request, self._client = exchange, request, client
+        self._exchange, self._request, self._connections = exchange, request, connections
         self._on_summary, self._library = on_summary, library_of(request)
         self._upstream_response: Any = None
 
@@ -107,20 +97,19 @@ class SdkCall:
             failure = StreamFailed if record.result.state is State.FAILED else StreamDisconnected
             raise self._library.ReadError(str(record.error)) from failure(record.result)
 
-    def _report(self) -> None:
+    def _settle(self) -> OnSummary | None:
+        """End an exchange that was left early. Return `on_summary`, but only the first time."""
         exchange = self._exchange
         if exchange.phase not in (Phase.LINGERING, Phase.DONE):
             exchange.abandon(disconnected(closed_early(), 0, False))
         on_summary, self._on_summary = self._on_summary, None
-        if on_summary:
-            on_summary(exchange.record.as_summary(monotonic()))
+        return on_summary
 
 
 class BlockingSdkCall(SdkCall):
     """For a sync client."""
 
-    def respond(self, http2: bool) -> Any:
-        self._http2 = http2
+    def respond(self) -> Any:
         self._outputs = drive(self._exchange, self._send)
         try:
             return self._response(next(self._outputs), self._library.SyncByteStream)
@@ -150,20 +139,21 @@ class BlockingSdkCall(SdkCall):
                     pass
         finally:
             self._outputs.close()
-            self._report()
+            if on_summary := self._settle():
+                report(on_summary, self._exchange.record.as_summary(monotonic()))
 
     @contextmanager
     def _send(self, request: HttpRequest) -> Iterator[Any]:
         outgoing, seconds = self._outgoing(request), self._exchange.deadlines.output
         # In HTTP/2, a read that times out fails every request on its connection.
-        if seconds and not self._http2:
+        if seconds and not self._connections.http2:
             timeouts = outgoing.extensions["timeout"]
             own = {step: timeouts.get(step) for step in ("connect", "write", "read")}
             timeouts |= {step: min(limit or seconds, seconds) for step, limit in own.items()}
-            self._upstream_response = transport_for(self._client, outgoing).handle_request(outgoing)
+            self._upstream_response = self._connections.send(outgoing)
             timeouts |= own  # httpx looks again when the body starts.
         else:
-            self._upstream_response = transport_for(self._client, outgoing).handle_request(outgoing)
+            self._upstream_response = self._connections.send(outgoing)
         yield self._upstream_response
 
 
@@ -200,11 +190,10 @@ class AsyncSdkCall(SdkCall):
                     pass
         finally:
             await self._outputs.aclose()
-            self._report()
+            if on_summary := self._settle():
+                await areport(on_summary, self._exchange.record.as_summary(monotonic()))
 
     @asynccontextmanager
     async def _send(self, request: HttpRequest) -> AsyncIterator[Any]:
-        outgoing = self._outgoing(request)
-        transport = transport_for(self._client, outgoing)
-        self._upstream_response = await transport.handle_async_request(outgoing)
+        self._upstream_response = await self._connections.asend(self._outgoing(request))
         yield self._upstream_response

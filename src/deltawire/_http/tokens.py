@@ -6,6 +6,7 @@ call. What an async hook returns is awaited on the caller's own loop, to which i
 
 import asyncio
 import logging
+import os
 import pkgutil
 import re
 import sys
@@ -29,6 +30,11 @@ Run = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]
 Call = Future[str | Rejection]
 
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    # A child would never see the lock released if another thread held it during the fork.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def import_hook(name: str, folder: Path) -> Any:
@@ -84,9 +90,11 @@ def _join(tokens: Tokens, seconds: float, run: Run) -> tuple[Call, float]:
     """The call in flight, and the time that it has left. One that is stuck is left behind."""
     with _lock:
         now = monotonic()
-        call, due = tokens.call or (None, now)
-        if call is None or call.done() or due <= now:
-            tokens.call = call, due = Future(), now + seconds
+        call, due, process = tokens.call or (None, now, None)
+        # A call that was inherited in a fork has no thread to finish it.
+        if call is None or call.done() or due <= now or process != os.getpid():
+            call, due = Future(), now + seconds
+            tokens.call = call, due, os.getpid()
             call.set_running_or_notify_cancel()  # so that no one request can cancel it
             # A pool's threads would keep the process from ending while a hook is stuck.
             work = partial(_call, tokens, seconds, run)

@@ -8,11 +8,12 @@ from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStart
 from deltawire._engine.decoder import Decoder
 from deltawire._exchange.deadlines import error_body
 from deltawire._exchange.summary import Summary, log_unknown_events, summarize
+from deltawire._http.reporting import OnSummary, check_callable
 from deltawire._http.sources import Body
 from deltawire._model.diagnosis import add_headers, read_error
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import Interrupted, StreamDisconnected, StreamFailed
-from deltawire._model.misuse import misused, unknown_option
+from deltawire._model.misuse import unknown_option
 from deltawire._model.result import Result
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
     fields: bool
     filters: "Sequence[Filter] | None"
     started_at: float | None
-    on_summary: Callable[[Summary], object] | None
+    on_summary: OnSummary | None
 
 
 def closed_early() -> Interrupted:
@@ -46,7 +47,6 @@ class Tracker:
         "_cause",
         "_ended_at",
         "_error_body",
-        "_on_summary",
         "_started_at",
         "body",
         "closed",
@@ -55,6 +55,7 @@ class Tracker:
         "first_delta",
         "is_tap",
         "lingers",
+        "on_summary",
     )
 
     def __init__(
@@ -68,7 +69,7 @@ class Tracker:
         fields: bool = False,
         filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
-        on_summary: Callable[[Summary], object] | None = None,
+        on_summary: OnSummary | None = None,
         **unknown: object,
     ) -> None:
         if timeouts := unknown and unknown.keys() & {"idle_timeout", "total_timeout"}:
@@ -78,8 +79,7 @@ class Tracker:
             )
         if unknown:
             raise unknown_option(unknown, Options.__annotations__)
-        if not (on_summary is None or callable(on_summary)):
-            raise misused("on_summary", "a function", on_summary)
+        check_callable(on_summary)
         keep_text = not is_tap if keep_text is None else keep_text
         if filters and (is_tap or not keep_text):
             raise ValueError(
@@ -111,7 +111,7 @@ class Tracker:
         self.lingers = self.closed = False
         self._started_at = monotonic() if started_at is None else started_at
         self._ended_at: float | None = None
-        self._on_summary = on_summary
+        self.on_summary = on_summary
         self._cause: BaseException | None = None
 
     @property
@@ -151,12 +151,10 @@ class Tracker:
         return events
 
     def finish(self) -> None:
-        """Settle a stream that was left early, and report on it."""
+        """Settle a stream that was left early, and log the events that it did not know."""
         if self.ending is None:
             self.end(closed_early())
         log_unknown_events(self.decoder.result)
-        if self._on_summary:
-            self._on_summary(self.summary())
 
     def raise_unless_completed(self) -> None:
         if self.ending is None or self.ending.state is not State.COMPLETED:

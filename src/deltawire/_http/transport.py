@@ -1,23 +1,25 @@
 """`Transport`: the driver of an exchange for an SDK, as its HTTP client's transport."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from deltawire._engine.conversion import fit_request, parse_body
 from deltawire._engine.filters.base import Filter
-from deltawire._exchange.answers import rejection
+from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.operations import find_target
+from deltawire._exchange.operations import Target
 from deltawire._exchange.routing import Route, Routing
-from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import Upstream
-from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall, library_of, transport_for
+from deltawire._http import paths
+from deltawire._http.bypasses import check_clients
+from deltawire._http.connections import Connections
+from deltawire._http.reporting import OnSummary, check_callable, refuse_async
+from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._model.enums import Limits
 from deltawire._model.errors import MalformedRequest
 from deltawire._model.protocol import WireProtocol
-from deltawire._protocols import PROTOCOLS
 
 if TYPE_CHECKING:
     import ssl
@@ -26,14 +28,26 @@ if TYPE_CHECKING:
 _AnyTransport: Any = object
 # The SDK's own timeouts go along with each request, and no others apply.
 _NEVER = float(sys.maxsize)
-_KEPT_CONNECTIONS = 100
+
+_PAST_UPSTREAMS = (
+    "a Transport with upstreams does not serve {asked}, and sends nothing to the SDK's own URL. "
+    "For replies from the upstreams, use the SDK's plain client and not a cloud's. "
+    "To send this request to the SDK's own URL, give the Transport pass_through=[{asked!r}]"
+)
+_PAST_FILTERS = (
+    "{asked} is refused, since its answer may hold model output that no filter would see. "
+    "To send it unfiltered, give the Transport pass_through=[{asked!r}]"
+)
 
 
 class Transport(_AnyTransport):  # type: ignore[misc]
     """A transport for the sync and async clients of httpx and httpx2.
 
     With upstreams, it answers the SDK from the first of them that can, in any protocol. With none,
-    requests go where the SDK sent them, and a cut or failed stream raises. `proxy`, `verify`,
+    requests go where the SDK sent them, and a cut or failed stream raises. A request that would go
+    past the upstreams or the filters is refused, unless `pass_through` names its path.
+
+    Clients, threads, event loops and forked processes may share one. `proxy`, `verify`,
     `trust_env`, `http2` and `transport` are httpx's options for the connections that it makes.
     """
 
@@ -41,7 +55,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         self,
         *upstreams: Upstream,
         filters: Sequence[Filter] = (),
-        on_summary: Callable[[Summary], object] | None = None,
+        pass_through: Sequence[str] = (),
+        on_summary: OnSummary | None = None,
         corrections: bool = True,
         first_output_timeout: float | None = None,
         rest: float = Routing.rest,
@@ -53,8 +68,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         http2: bool = False,
         transport: Any = None,
     ) -> None:
-        if proxy is not None and transport is not None:
-            raise TypeError("httpx would send past `transport`: give the proxy to that instead")
+        check_callable(on_summary)
+        self._named = paths.NamedPaths(pass_through)
         self._guards, self._on_summary = not upstreams, on_summary
         self._routing = Routing(
             [Route("*", upstreams)] if upstreams else (),
@@ -68,38 +83,43 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             rest=rest,
             max_rest=max_rest,
         )
-        self._options = {"proxy": proxy, "verify": verify, "trust_env": trust_env}
-        self._options |= {"http2": http2, "transport": transport}
-        self._clients: dict[type, Any] = {}
+        self._connections = Connections(proxy, verify, trust_env, http2, transport)
+
+    def check(self, client: object) -> None:
+        """Raise `ConfigError` unless every HTTP request of `client` goes through this transport.
+
+        `client` is an httpx client, an SDK's client or a framework's model. Nothing is sent.
+        """
+        check_clients(client, self)
 
     def handle_request(self, request: Any) -> Any:
         """Answer a request of a sync client."""
-        client = self._client(request, "Client")
-        if (protocol := self._protocol_for(request)) is not None:
-            request.read()
-            if exchange := self._exchange(request, protocol):
-                call = BlockingSdkCall(exchange, request, client, self._on_summary)
-                return call.respond(self._options["http2"])
-        return transport_for(client, request).handle_request(request)
+        if course := self._course(request):
+            refuse_async(self._on_summary)
+            if not isinstance(course, Rejection):
+                request.read()
+            if exchange := self._exchange(request, course):
+                call = BlockingSdkCall(exchange, request, self._connections, self._on_summary)
+                return call.respond()
+        return self._connections.send(request)
 
     async def handle_async_request(self, request: Any) -> Any:
         """Answer a request of an async client."""
-        client = self._client(request, "AsyncClient")
-        if (protocol := self._protocol_for(request)) is not None:
-            await request.aread()
-            if exchange := self._exchange(request, protocol):
-                return await AsyncSdkCall(exchange, request, client, self._on_summary).respond()
-        return await transport_for(client, request).handle_async_request(request)
+        if course := self._course(request):
+            if not isinstance(course, Rejection):
+                await request.aread()
+            if exchange := self._exchange(request, course):
+                call = AsyncSdkCall(exchange, request, self._connections, self._on_summary)
+                return await call.respond()
+        return await self._connections.asend(request)
 
     def close(self) -> None:
-        """Close the connections made for sync clients. Another request opens new ones."""
-        for kind in [kind for kind in self._clients if hasattr(kind, "close")]:
-            self._clients.pop(kind).close()
+        """Close the sync clients' connections once no response is open. It can be used again."""
+        self._connections.close()
 
     async def aclose(self) -> None:
-        """The same for async clients."""
-        for kind in [kind for kind in self._clients if hasattr(kind, "aclose")]:
-            await self._clients.pop(kind).aclose()
+        """Close the running event loop's connections, in the same way."""
+        await self._connections.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -113,45 +133,38 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _client(self, request: Any, name: str) -> Any:
-        """A client, unlike a bare transport, also follows the environment's proxies."""
-        library = library_of(request)
-        kind = getattr(library, name)
-        if kind not in self._clients:
-            pool = library.Limits(max_connections=None, max_keepalive_connections=_KEPT_CONNECTIONS)
-            self._clients.setdefault(kind, kind(limits=pool, **self._options))
-        return self._clients[kind]
+    def _course(self, request: Any) -> WireProtocol | Target | Rejection | None:
+        """Decide what becomes of a request, before its body is read.
 
-    def _protocol_for(self, request: Any) -> WireProtocol | None:
-        """None for a request that is no part of a conversation with a model."""
-        path = request.url.path.rstrip("/") + "/"
-        for protocol in PROTOCOLS.values():
-            endpoint = protocol.endpoint
-            root, found, rest = path.rpartition(f"{endpoint.path}/")
-            # Other APIs have paths that end alike, such as /threads/{id}/messages.
-            is_ours = root.endswith("/v1") or all(
-                h in request.headers for h in endpoint.fixed_headers
-            )
-            if found and is_ours and not (self._guards and (rest or request.method != "POST")):
-                return protocol
+        Return the protocol of a request for a reply, the target of another that an upstream is to
+        serve, or the error for one that is refused. None lets it go, unwatched, to its own URL.
+        """
+        # Replies come first, so that no wide pattern of the user's can switch the transport off.
+        if protocol := paths.reply_protocol(request, in_clouds=self._guards):
+            return protocol
+        if self._named.covers(request):
+            return None
+        asked = f"{request.method} {paths.sent_path(request)}"
+        if not self._guards:
+            refusal = rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
+            return paths.operation_target(request) or refusal
+        if self._routing.filters and not paths.shows_no_output(request):
+            return rejection(400, "unsupported", _PAST_FILTERS.format(asked=asked))
         return None
 
-    def _exchange(self, request: Any, protocol: WireProtocol) -> Exchange | None:
-        now, path = monotonic(), protocol.endpoint.path
+    def _exchange(self, request: Any, course: WireProtocol | Target | Rejection) -> Exchange | None:
+        """Return the exchange that takes a request on its course, or None if none can watch it."""
+        now = monotonic()
+        protocol = course if isinstance(course, WireProtocol) else paths.error_protocol(request)
         exchange = Exchange(self._routing, protocol.name, now, request.headers)
-        if self._guards:
+        if isinstance(course, Rejection):
+            exchange.reject(course)
+        elif self._guards:
             return exchange if self._guard(exchange, request, protocol) else None
-        asked = request.url.path.rstrip("/")
-        below = path + asked.rpartition(path)[2]
-        if request.method == "POST" and asked.endswith(path):
-            exchange.receive_request(request.content, False, now)
-        elif target := find_target(request.method, below, request.url.raw_path):
-            exchange.aim(target.without_foreign_query())
-            exchange.receive_request(request.content, False, now)
         else:
-            # Passing it through would show the conversation to a vendor that was not to see it.
-            message = f"a Transport with upstreams does not serve this request under {path}"
-            exchange.reject(rejection(404, "unknown_route", message))
+            if isinstance(course, Target):
+                exchange.aim(course.without_foreign_query())
+            exchange.receive_request(request.content, False, now)
         return exchange
 
     def _guard(self, exchange: Exchange, request: Any, protocol: WireProtocol) -> bool:

@@ -56,6 +56,11 @@ class Endpoint(NamedTuple):
     # The field of a request whose stream its client may resume from an event's number.
     resume_field: str = ""
     operations: tuple[Operation, ...] = ()
+    # A regular expression for the end of the path at which a cloud gives this protocol's replies.
+    cloud_path: str = ""
+    # The vendor's other methods and paths whose answers never hold what a model wrote. A guard
+    # with filters lets only these pass. `{id}` and `{model}` each stand for one step.
+    paths_without_output: tuple[tuple[str, str], ...] = ()
 
 
 class WireProtocol(NamedTuple):

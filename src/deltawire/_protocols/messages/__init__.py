@@ -34,6 +34,21 @@ _ENDPOINT = Endpoint(
     models_query="limit=1000",
     prompt_fields=("messages", "system", "tools"),
     operations=(Operation("POST", "/messages/count_tokens", has_conversation=True),),
+    # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.
+    cloud_path=r"/publishers/anthropic/models/(?!count-tokens:)[^/]+:(?:streamR|r)awPredict$",
+    paths_without_output=(
+        ("GET", "/models"),
+        ("GET", "/models/{model}"),
+        ("POST", "/files"),
+        ("GET", "/files"),
+        ("GET", "/files/{id}"),
+        ("DELETE", "/files/{id}"),
+        (
+            "POST",
+            "/projects/{id}/locations/{id}/publishers/anthropic/models/count-tokens:rawPredict",
+        ),
+        ("POST", "/model/{model}/count-tokens"),
+    ),
 )
 _ENDING = EndingFields(
     (b"message", b"delta", b"error", b"usage", b"output_tokens_details"),
