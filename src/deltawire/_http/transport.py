@@ -15,11 +15,14 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
 from deltawire._http.bypasses import check_clients
 from deltawire._http.connections import Connections
+from deltawire._http.mending import mended
 from deltawire._http.reporting import OnSummary, check_callable, refuse_async
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._model.enums import Limits
 from deltawire._model.errors import MalformedRequest
+from deltawire._model.losses import Loss
 from deltawire._model.protocol import WireProtocol
+from deltawire._protocols import PROTOCOLS
 
 if TYPE_CHECKING:
     import ssl
@@ -28,6 +31,9 @@ if TYPE_CHECKING:
 _AnyTransport: Any = object
 # The SDK's own timeouts go along with each request, and no others apply.
 _NEVER = float(sys.maxsize)
+
+# A request is for a reply in some protocol, or for another operation, or it is refused.
+Course = WireProtocol | Target | Rejection
 
 _PAST_UPSTREAMS = (
     "a Transport with upstreams does not serve {asked}, and sends nothing to the SDK's own URL. "
@@ -94,24 +100,26 @@ class Transport(_AnyTransport):  # type: ignore[misc]
 
     def handle_request(self, request: Any) -> Any:
         """Answer a request of a sync client."""
-        if course := self._course(request):
+        course, exchange = self._course(request), None
+        if course is not None:
             refuse_async(self._on_summary)
             if not isinstance(course, Rejection):
                 request.read()
-            if exchange := self._exchange(request, course):
-                call = BlockingSdkCall(exchange, request, self._connections, self._on_summary)
-                return call.respond()
-        return self._connections.send(request)
+            request, exchange = self._prepare(request, course)
+        if exchange is None:
+            return self._connections.send(request)
+        return BlockingSdkCall(exchange, request, self._connections, self._on_summary).respond()
 
     async def handle_async_request(self, request: Any) -> Any:
         """Answer a request of an async client."""
-        if course := self._course(request):
+        course, exchange = self._course(request), None
+        if course is not None:
             if not isinstance(course, Rejection):
                 await request.aread()
-            if exchange := self._exchange(request, course):
-                call = AsyncSdkCall(exchange, request, self._connections, self._on_summary)
-                return await call.respond()
-        return await self._connections.asend(request)
+            request, exchange = self._prepare(request, course)
+        if exchange is None:
+            return await self._connections.asend(request)
+        return await AsyncSdkCall(exchange, request, self._connections, self._on_summary).respond()
 
     def close(self) -> None:
         """Close the sync clients' connections once no response is open. It can be used again."""
@@ -133,42 +141,46 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _course(self, request: Any) -> WireProtocol | Target | Rejection | None:
+    def _course(self, request: Any) -> Course | None:
         """Decide what becomes of a request, before its body is read.
 
-        Return the protocol of a request for a reply, the target of another that an upstream is to
-        serve, or the error for one that is refused. None lets it go, unwatched, to its own URL.
+        Return None for one that goes to its own URL, unread and unwatched.
         """
         # Replies come first, so that no wide pattern of the user's can switch the transport off.
         if protocol := paths.reply_protocol(request, in_clouds=self._guards):
             return protocol
-        if self._named.covers(request):
-            return None
+        is_named, target = self._named.covers(request), paths.operation_target(request)
         asked = f"{request.method} {paths.sent_path(request)}"
         if not self._guards:
             refusal = rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
-            return paths.operation_target(request) or refusal
-        if self._routing.filters and not paths.shows_no_output(request):
+            return None if is_named else target or refusal
+        if self._routing.filters and not (is_named or paths.shows_no_output(request)):
             return rejection(400, "unsupported", _PAST_FILTERS.format(asked=asked))
-        return None
+        # A count of tokens is not watched, but its conversation may need mending like a reply's.
+        return target if target and target.operation.has_conversation else None
 
-    def _exchange(self, request: Any, course: WireProtocol | Target | Rejection) -> Exchange | None:
-        """Return the exchange that takes a request on its course, or None if none can watch it."""
-        now = monotonic()
-        protocol = course if isinstance(course, WireProtocol) else paths.error_protocol(request)
-        exchange = Exchange(self._routing, protocol.name, now, request.headers)
+    def _prepare(self, request: Any, course: Course) -> tuple[Any, Exchange | None]:
+        """Return the request as it is to be sent, and its exchange unless it goes unwatched."""
         if isinstance(course, Rejection):
-            exchange.reject(course)
-        elif self._guards:
-            return exchange if self._guard(exchange, request, protocol) else None
-        else:
+            return request, self._refuse(request, paths.error_protocol(request), course)
+        protocol = PROTOCOLS[course.protocol] if isinstance(course, Target) else course
+        if not self._guards:
+            exchange = self._exchange(request, protocol)
             if isinstance(course, Target):
                 exchange.aim(course.without_foreign_query())
-            exchange.receive_request(request.content, False, now)
-        return exchange
+            exchange.receive_request(request.content, False, monotonic())
+            return request, exchange
+        try:
+            request, losses = mended(request, protocol)
+        except Rejection as refusal:
+            return request, self._refuse(request, protocol, refusal)
+        if isinstance(course, Target):
+            return request, None
+        return request, self._guard(request, protocol, losses)
 
-    def _guard(self, exchange: Exchange, request: Any, protocol: WireProtocol) -> bool:
-        """Have the exchange watch the SDK's own request, if a model's reply will answer that."""
+    def _guard(self, request: Any, protocol: WireProtocol, losses: list[Loss]) -> Exchange | None:
+        """Return the exchange that watches the SDK's own request, or None if no reply will come."""
+        exchange = self._exchange(request, protocol)
         try:
             body = parse_body(request.content)
         except MalformedRequest:
@@ -176,10 +188,18 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             body = {}
         if isinstance(obstacle := protocol.requests().relay_obstacle(body, False), str):
             # Its reply comes later, by a way that no filter would see.
-            if self._routing.filters:
-                exchange.reject(rejection(400, "unsupported", obstacle))
-            return bool(self._routing.filters)
+            refusal = rejection(400, "unsupported", obstacle)
+            return self._refuse(request, protocol, refusal) if self._routing.filters else None
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
         conversion = fit_request(body, protocol.name, None, None, ())
+        conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
-        return True
+        return exchange
+
+    def _refuse(self, request: Any, protocol: WireProtocol, refusal: Rejection) -> Exchange:
+        exchange = self._exchange(request, protocol)
+        exchange.reject(refusal)
+        return exchange
+
+    def _exchange(self, request: Any, protocol: WireProtocol) -> Exchange:
+        return Exchange(self._routing, protocol.name, monotonic(), request.headers)

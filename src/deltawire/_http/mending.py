@@ -1,0 +1,57 @@
+"""The one change that a guarding `Transport` makes to an SDK's request.
+
+A filter that masks reasoning also drops its state, and leaves a marker in that place. Programs send
+replies back as they got them, and a vendor would reject this and every later turn for the marker.
+"""
+
+import sys
+from typing import Any
+
+from deltawire._core import dumps
+from deltawire._engine.conversion import parse_body
+from deltawire._exchange.answers import Rejection, rejection
+from deltawire._exchange.uploads import unpacked
+from deltawire._http.connections import library_of
+from deltawire._model.envelopes import DROPPED
+from deltawire._model.errors import MalformedRequest
+from deltawire._model.losses import Loss
+from deltawire._model.protocol import WireProtocol
+from deltawire._model.requests.policy import LossReport
+
+_MARKER = DROPPED.encode()
+_BODY_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
+_SIGNED = (
+    "the request holds reasoning whose state a filter dropped, and its AWS signature keeps that "
+    f"from being left out: give the client an API key, or remove the reasoning marked {DROPPED!r}"
+)
+
+
+def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
+    """Return a request that has been read without such reasoning, and the losses.
+
+    A request that holds none is returned itself. Raises `Rejection` if it cannot be changed.
+    """
+    try:
+        content = unpacked(
+            request.content, request.headers.get("content-encoding", ""), sys.maxsize
+        )
+        if _MARKER not in content:
+            return request, []
+        body = parse_body(content)
+    except (Rejection, MalformedRequest):
+        return request, []  # It is for the server to say what is wrong with this body.
+    report = LossReport()
+    kept = protocol.requests().replayable(body, report)
+    if kept is body:
+        return request, []
+    if request.headers.get("authorization", "").startswith("AWS4-"):
+        raise rejection(400, "unsupported", _SIGNED)
+    headers = [header for header in request.headers.raw if header[0].lower() not in _BODY_HEADERS]
+    outgoing = library_of(request).Request(
+        request.method,
+        request.url,
+        content=dumps(kept),
+        headers=headers,
+        extensions=request.extensions,
+    )
+    return outgoing, report.losses
