@@ -120,10 +120,7 @@ def test_a_round_trip_keeps_the_reply(path, target):
         assert back.error.kind == translator.error.kind
         return
     assert back.text == shown_text(original, target)
-    # Chat has one reasoning text, in which a blank line parts the summaries of an item.
-    gap = r"(\n\n)?" if target == "chat" and source == "responses" else ""
-    texts = [p.text for p in original.parts if p.kind == "reasoning" and not p.choice]
-    assert re.fullmatch(gap.join(map(re.escape, texts)), back.reasoning)
+    assert back.reasoning == original.reasoning
     assert calls_of(back) == calls_of(original)
     assert opaque_values(back) == opaque_values(original)
     if not (original.refusal and target == "messages"):

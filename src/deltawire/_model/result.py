@@ -7,6 +7,7 @@ from deltawire._core import Part, ToolCall, Usage, joined_text
 from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._model.errors import ErrorInfo
 from deltawire._model.losses import Loss
+from deltawire._model.reasoning import GAP, ReasoningGaps
 
 Model = TypeVar("Model")
 _TEXT, _CALL, _COMPLETED = PartKind.TEXT, PartKind.TOOL_CALL, State.COMPLETED
@@ -59,7 +60,14 @@ class Result:
 
     @property
     def reasoning(self) -> str:
-        return joined_text(self.parts, PartKind.REASONING, self.choice_index)
+        """The reasoning, with a blank line between items that would otherwise run together."""
+        gaps, texts = ReasoningGaps(), []
+        for part in self.parts:
+            is_wanted = part.kind is PartKind.REASONING and part.choice == self.choice_index
+            if is_wanted and (text := part.text):
+                gap = gaps.before(part)
+                texts.append(text if text.startswith(GAP) else gap + text)
+        return "".join(texts)
 
     @property
     def refusal(self) -> str:

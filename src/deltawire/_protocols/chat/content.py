@@ -6,9 +6,11 @@ from typing import Any
 from deltawire._core import Assembler, Part, dumps, list_of, unread
 from deltawire._model.enums import PartKind
 from deltawire._model.errors import MalformedReply, wrong_type
+from deltawire._model.reasoning import GAP
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._protocols.chat.calls import CallRouter
 from deltawire._protocols.chat.think_tags import AFTER, FIRST_CHARACTERS, INSIDE, START, ThinkTags
+from deltawire._protocols.chat.thinking_blocks import are_blocks, as_detail, is_block
 from deltawire._protocols.chat.values import (
     DELTA_EXTRAS,
     DETAIL_EXTRAS,
@@ -41,7 +43,7 @@ _DETAIL_FIELDS = frozenset({"text", "summary", "signature", "data", *CHAT_DETAIL
 _AUDIO_FIELDS = frozenset({"id", "expires_at", "transcript", "data"})
 _LOGPROB_FIELDS = frozenset({"content", "refusal"})
 _NUMBERS = frozenset({int, float, bool})
-_ONLY_CONTENT, _ONLY_CALLS = ["content"], ["tool_calls"]
+_ONLY_CONTENT, _ONLY_CALLS, _ONLY_DETAILS = ["content"], ["tool_calls"], ["reasoning_details"]
 
 
 def is_filled(name: str, value: Any) -> bool:
@@ -67,7 +69,9 @@ class Content:
         "current",
         "detail",
         "detail_field",
+        "has_gap",
         "index",
+        "is_item_whole",
         "natives",
         "seeks_tag",
         "stream",
@@ -85,6 +89,8 @@ class Content:
         self.texts: dict[PartKind, list[Part]] = {}
         self.detail: Json | None = None  # the `reasoning_details` entry of the current part
         self.detail_field = "text"  # where that entry holds its text
+        self.has_gap = False  # the part begins with a blank line that is not in that entry
+        self.is_item_whole = False  # that entry has signed or restated the part's text
         self.unsigned: Part | None = None  # closed reasoning whose signature may still come
         self.audio: Part | None = None
         self.natives: dict[tuple[str, type], Part] = {}
@@ -101,11 +107,8 @@ class Content:
         return self._read_several(delta, names)
 
     def _read_several(self, delta: Json, names: list[str]) -> Paths | None:
-        if "reasoning_opaque" in names and "reasoning_details" not in names:
-            # Copilot signs its reasoning in this field, which travels on as a detail of that type.
-            detail = {"type": "reasoning_opaque", "signature": delta["reasoning_opaque"]}
-            names = ["reasoning_details" if name == "reasoning_opaque" else name for name in names]
-            self.read(delta | {"reasoning_details": [detail]}, names)
+        if not _OTHER_STATE_FIELDS.isdisjoint(names) and (respelled := _as_details(delta, names)):
+            self.read(*respelled)
             return UNLEARNABLE
         found: list[Paths | None] = []
         if reasoning := [name for name in names if name in _ALL_REASONING_FIELDS]:
@@ -138,7 +141,7 @@ class Content:
         stream, detail = self.stream, self.detail
         if detail is not None:
             if part.size and not detail.get("data"):
-                detail[self.detail_field] = part.text
+                detail[self.detail_field] = part.text[len(GAP) :] if self.has_gap else part.text
             part.native = {"reasoning_details": [detail]}
             if detail.get("signature") or detail.get("data"):
                 part.opaque = part.native
@@ -147,6 +150,7 @@ class Content:
             self.unsigned = None if part.opaque else part
         stream.close(part)
         self.current = self.detail = None
+        self.has_gap = self.is_item_whole = False
 
     def release(self) -> None:
         """Hand on what was held back as the possible beginning of a tag."""
@@ -263,9 +267,17 @@ class Content:
     def _read_reasoning(self, delta: Json, names: list[str]) -> Paths:
         first = names[0]
         if len(names) == 1 and first in _REASONING_FIELDS and type(delta[first]) is str:
-            self.stream.append(self._part(_REASONING, first), delta[first])
+            self._append_reasoning(first, delta[first])
             return ((first,),)
+        if names == _ONLY_DETAILS and self._restates_all(details := delta[first]):
+            return self._keep_blocks(details)
         return self._read_copies(delta, names)
+
+    def _append_reasoning(self, raw_kind: str, text: str) -> None:
+        """Add reasoning that has no entry. It must not join a text that an entry vouches for."""
+        if self.is_item_whole:
+            self.close_current()
+        self.stream.append(self._part(_REASONING, raw_kind), text)
 
     def _read_copies(self, delta: Json, names: list[str]) -> Paths:
         """Servers send the same reasoning in up to four fields at once. It counts once."""
@@ -284,13 +296,40 @@ class Content:
         written = "".join([text for _, _, text in details])
         for text in texts:
             if text and not written:
-                self.stream.append(self._part(_REASONING, raw_kind), text)
-            elif text.strip() not in written:
+                self._append_reasoning(raw_kind, text)
+            elif not _is_within(text, written):
                 path = f"{DELTA_EXTRAS}.{raw_kind}"
                 self.stream.lose(path, "conflicting_text", "the text of the details stands")
         repeats = [self._read_detail(*detail, raw_kind) for detail in details]
         is_one_text = type(values[0]) is str and values.count(values[0]) == len(values)
         return paths if is_one_text and repeats in ([], [True]) else UNLEARNABLE
+
+    def _restates_all(self, details: Any) -> bool:
+        """Whether entries are thinking blocks with all the text that plain deltas have brought."""
+        parts = self.texts.get(_REASONING)
+        if not parts or parts[0].raw_kind == "reasoning_details":
+            return False
+        if type(details) is not list or not all(map(is_block, details)):
+            return False
+        text = "".join([as_text(detail.get("text")) for detail in details])
+        # Stopping at a size that cannot match keeps the cost in step with the text's own.
+        room = 8 * len(text)
+        for part in parts:
+            if (room := room - part.size) < 0:
+                return False
+        return bool(text) and _squeezed(text) == _squeezed("".join([part.text for part in parts]))
+
+    def _keep_blocks(self, details: list[Json]) -> Paths:
+        """Give each block whose text has been read already a part that holds only its state."""
+        if len(details) == 1 and self._sums_up(as_text(details[0].get("text"))):
+            self.detail, self.detail_field = (self.detail or {}) | details[0], "text"
+            details = []
+        self.stream.keep_frame()
+        for detail in details:
+            self.close_current()
+            self._part(_REASONING, "reasoning_details")
+            self.detail, self.is_item_whole = detail.copy(), True
+        return UNLEARNABLE
 
     def _read_detail(self, detail: Json, field: str, text: str, raw_kind: str) -> bool:
         """Apply an entry of `reasoning_details`. True means that a repeat would only append."""
@@ -303,7 +342,7 @@ class Content:
         known, earlier = self.detail, self.current
         if known is not None and (known.get("signature") or _key(known) != _key(detail)):
             self.close_current()
-        elif known is None and raw_kind == "reasoning_details" and _sums_up(earlier, text):
+        elif self._may_restate(detail, raw_kind) and self._sums_up(text):
             text = ""
         part = self._part(_REASONING, raw_kind)
         is_repeat = self.detail is not None and news.items() <= self.detail.items()
@@ -318,7 +357,29 @@ class Content:
             self.stream.append(part, text)
         if detail.get("data"):
             self.close_current()
+        elif is_sealed and (part.size or detail.get("type") != "reasoning_opaque"):
+            # Only Copilot's signature, which has no entry of its own, may come before its text.
+            self.is_item_whole = True
         return bool(text) and not is_sealed and (is_repeat or part is not earlier)
+
+    def _may_restate(self, detail: Json, raw_kind: str) -> bool:
+        """Whether an entry is of a kind that can have the whole text of the deltas before it.
+
+        Some servers end plain deltas with such an entry, and a signed block may be whole as well.
+        """
+        if is_block(detail) and detail.get("signature"):
+            return True
+        return self.detail is None and raw_kind == "reasoning_details"
+
+    def _sums_up(self, text: str) -> bool:
+        """Whether a text is all that the current part holds. If it is, the part takes no more."""
+        part = self.current
+        if not text or part is None or part.kind is not _REASONING:
+            return False
+        if part.text not in (text, GAP + text):
+            return False
+        self.has_gap, self.is_item_whole = part.text != text, True
+        return True
 
     def _late_signed(self, detail: Json) -> Json:
         """Take over the entry that a signature belongs to, if its part has already closed."""
@@ -417,9 +478,39 @@ def _key(detail: Json) -> tuple[Any, Any]:
     return detail.get("type"), detail.get("index")
 
 
-def _sums_up(part: Part | None, text: str) -> bool:
-    """Some servers end plain reasoning deltas with one entry that has their whole text."""
-    return part is not None and part.kind is _REASONING and part.text == text
+def _is_within(text: str, written: str) -> bool:
+    """Whether one text is part of another, apart from the white space that may part its items."""
+    return text in written or _squeezed(text) in _squeezed(written)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _as_details(delta: Json, names: list[str]) -> tuple[Json, list[str]] | None:
+    """A delta and its names, with another server's reasoning state as `reasoning_details`.
+
+    Returns None if the delta has that field already, or if the state is in no known form.
+    """
+    if "reasoning_details" in names:
+        return None
+    if "reasoning_opaque" in names:
+        # Copilot signs its reasoning in this field, which travels on as a detail of that type.
+        read = {"reasoning_opaque"}
+        details = [{"type": "reasoning_opaque", "signature": delta["reasoning_opaque"]}]
+    elif are_blocks(blocks := delta["thinking_blocks"]):
+        read, details = {"thinking_blocks"}, [*map(as_detail, blocks)]
+        # LiteLLM repeats the blocks here. That copy would reach the client with no issuer's name.
+        copies = as_object(delta.get("provider_specific_fields"))
+        if copies.get("thinking_blocks") == blocks:
+            rest = unread(copies, frozenset(read))
+            delta = delta | {"provider_specific_fields": rest}
+            if not rest:
+                read.add("provider_specific_fields")
+    else:
+        return None
+    names = [name for name in names if name not in read]
+    return delta | {"reasoning_details": details}, [*names, "reasoning_details"]
 
 
 # In the order that their parts take when one delta has several.
@@ -432,4 +523,5 @@ _READERS = (
     ("function_call", Content._read_legacy_call),
 )
 _ALL_REASONING_FIELDS = frozenset({*_REASONING_FIELDS, "reasoning_details"})
+_OTHER_STATE_FIELDS = frozenset({"reasoning_opaque", "thinking_blocks"})
 _KNOWN_FIELDS = _ALL_REASONING_FIELDS | {name for name, _ in _READERS}

@@ -16,11 +16,13 @@ from deltawire._core import (
 )
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import ErrorInfo
+from deltawire._model.reasoning import ReasoningGaps
 from deltawire._model.replies.client_calls import ClientCall
 from deltawire._model.replies.context import Stops
 from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.encoder import Encoder, json_pattern
 from deltawire._protocols.chat import reply
+from deltawire._protocols.chat.thinking_blocks import as_block, is_block
 
 
 def _chunk(delta: bytes, logprobs: bytes = b"null", reason: bytes = b"null") -> bytes:
@@ -63,20 +65,43 @@ _STOP = StopReason.STOP
 
 
 class _Choice:
-    __slots__ = ("call_numbers", "deferred", "details", "unsigned")
+    __slots__ = ("call_numbers", "deferred", "details", "gaps", "unsigned")
 
     def __init__(self) -> None:
         self.call_numbers: dict[str, int] = {}
         self.details = 0
+        self.gaps: ReasoningGaps | None = None
         self.unsigned: tuple[Json, int] | None = None  # the last entry sent, and its index
         # The SDK cannot merge lists of objects that have no index, so each is sent once, last.
         self.deferred: Json = {}
+
+    def numbered(self, detail: Json) -> Json:
+        """The entry to send for a detail. The SDK merges entries that share an index."""
+        index = detail.get("index")
+        index = max(index, self.details) if type(index) is int else self.details
+        if self.unsigned and (signature := detail.get("signature")):
+            earlier, earlier_index = self.unsigned
+            if earlier | {"signature": signature} == detail:
+                detail, index = {"type": detail.get("type"), "signature": signature}, earlier_index
+        self.unsigned = None if detail.get("signature") else (detail, index)
+        self.details = max(self.details, index + 1)
+        return detail | {"index": index}
+
+    def defer_block(self, block: Json) -> None:
+        """Hold a thinking block for the end. One whose signature came late replaces its copy."""
+        blocks = self.deferred.get("thinking_blocks")
+        if not isinstance(blocks, list):
+            blocks = self.deferred["thinking_blocks"] = []
+        unsigned = {name: value for name, value in block.items() if name != "signature"}
+        if "signature" in block and blocks[-1:] == [unsigned]:
+            blocks.pop()
+        blocks.append(block)
 
 
 class ChatEncoder(Encoder[int]):
     """Writes events as a Chat Completions stream."""
 
-    __slots__ = ("_choices", "_gap", "_head")
+    __slots__ = ("_choices", "_head")
 
     format = reply.FORMAT
     _client_call = staticmethod(reply.client_call)
@@ -85,7 +110,6 @@ class ChatEncoder(Encoder[int]):
         # A chunk, up to its choices.
         self._head = filled(_HEAD, *reply.labels(self._context, start))
         self._choices = {0: _Choice()}
-        self._gap = ""  # what goes before the next reasoning text
         self._out.fill(_ROLE, self._head, 0)
 
     def _choice(self, index: int) -> _Choice:
@@ -109,7 +133,9 @@ class ChatEncoder(Encoder[int]):
             return self._out.template(pattern, self._head, index)
         field = reply.reasoning_field(self._context, slot.raw_kind)
         template = self._out.template(_REASONING_TEXT, self._head, index, field)
-        template.write(self._gap)
+        choice = self._choices[index]
+        choice.gaps = choice.gaps or ReasoningGaps()
+        template.write(choice.gaps.begin(slot.index))
         return template
 
     def _open_native(self, slot: Slot[int]) -> bool:
@@ -118,7 +144,8 @@ class ChatEncoder(Encoder[int]):
     def _close_part(self, slot: Slot[int], part: Part) -> None:
         kind = part.kind
         if kind is _REASONING:
-            self._gap = reply.gap_after(part, self._gap)
+            if gaps := self._choice(slot.choice).gaps:
+                gaps.end(part)
             self._send_state(slot, part, None)
         elif kind is _AUDIO and part.native:
             self._delta(slot.choice, {"audio": part.native})
@@ -141,19 +168,10 @@ class ChatEncoder(Encoder[int]):
         choice = self._choice(slot.choice)
         details, own = reply.reasoning_details(self._context, part, call_id)
         for detail in details:
-            # The SDK merges entries that share an index.
-            index = detail.get("index")
-            index = max(index, choice.details) if type(index) is int else choice.details
-            if choice.unsigned and (signature := detail.get("signature")):
-                earlier, earlier_index = choice.unsigned
-                if earlier | {"signature": signature} == detail:
-                    detail, index = (
-                        {"type": detail.get("type"), "signature": signature},
-                        earlier_index,
-                    )
-            choice.unsigned = None if detail.get("signature") else (detail, index)
-            choice.details = max(choice.details, index + 1)
-            self._delta(slot.choice, {"reasoning_details": [detail | {"index": index}]})
+            if is_block(detail):
+                choice.defer_block(as_block(detail))
+            else:
+                self._delta(slot.choice, {"reasoning_details": [choice.numbered(detail)]})
         if own and own["call_id"] in choice.call_numbers:
             # The SDK expects a function in every entry.
             number = choice.call_numbers[own["call_id"]]

@@ -7,6 +7,7 @@ from typing import Any
 
 from deltawire._core import Part, StreamStarted, ToolCall, Usage
 from deltawire._model.enums import PartKind, StopReason
+from deltawire._model.reasoning import ReasoningGaps
 from deltawire._model.replies.client_calls import (
     ClientCall,
     UpstreamCall,
@@ -19,6 +20,7 @@ from deltawire._model.replies.context import ReplyContext, ReplyFormat, Stops
 from deltawire._model.replies.decoder import Json, as_object
 from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.result import Result
+from deltawire._protocols.chat.thinking_blocks import as_block, is_block
 from deltawire._protocols.chat.values import EXTRAS
 from deltawire._protocols.common import bookkeeping
 from deltawire._protocols.common.native_data import LOSS_CODES, unshown_usage, with_own_counts
@@ -97,13 +99,6 @@ def _is_call_state(state: Json) -> bool:
     return isinstance(state.get("call_id"), str) and isinstance(state.get("fields"), dict)
 
 
-def gap_after(part: Part, earlier: str) -> str:
-    """What parts one summary of a reasoning item from the next, since Chat has a single text."""
-    if not (part.continued and part.size):
-        return earlier if part.continued else ""
-    return "" if part.text[-1:].isspace() else "\n\n"
-
-
 def usage_object(context: ReplyContext, usage: Usage) -> Json | None:
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
@@ -172,7 +167,7 @@ def response_body(
 class _Message:
     """One choice of a whole response, gathered from its parts."""
 
-    __slots__ = ("call_fields", "context", "fields", "gap", "lists", "logprobs", "texts")
+    __slots__ = ("call_fields", "context", "fields", "gaps", "lists", "logprobs", "texts")
 
     def __init__(self, context: ReplyContext) -> None:
         self.context = context
@@ -181,7 +176,7 @@ class _Message:
         self.lists: dict[str, list[Any]] = {}
         self.logprobs: dict[str, list[Any]] = {}
         self.call_fields: dict[str, tuple[int, Json]] = {}
-        self.gap = ""
+        self.gaps: ReasoningGaps | None = None
 
     def add(self, part: Part) -> None:
         context, kind = self.context, part.kind
@@ -199,15 +194,18 @@ class _Message:
                 self._add_state(part, call.id)
         elif kind is _REASONING:
             if part.size:
-                field = reasoning_field(context, part.raw_kind)
-                self.texts.setdefault(field, []).append(self.gap + part.text)
-            self.gap = gap_after(part, self.gap)
+                self._add_reasoning(part)
             self._add_state(part, None)
         elif kind is PartKind.AUDIO:
             audio = {"data": b64encode(part.audio).decode(), "transcript": part.text}
             self.fields["audio"] = as_object(part.native) | audio
         else:
             add_native(context, self.fields, part)
+
+    def _add_reasoning(self, part: Part) -> None:
+        self.gaps = self.gaps or ReasoningGaps()
+        field = reasoning_field(self.context, part.raw_kind)
+        self.texts.setdefault(field, []).append(self.gaps.before(part) + part.text)
 
     def _add_own_data(self, part: Part, field: str) -> None:
         if entries := part.logprobs:
@@ -220,8 +218,11 @@ class _Message:
 
     def _add_state(self, part: Part, call_id: str | None) -> None:
         details, own = reasoning_details(self.context, part, call_id)
-        if details:
-            self.lists.setdefault("reasoning_details", []).extend(details)
+        for detail in details:
+            if is_block(detail):
+                self.lists.setdefault("thinking_blocks", []).append(as_block(detail))
+            else:
+                self.lists.setdefault("reasoning_details", []).append(detail)
         if own:
             self.call_fields[own["call_id"]] = part.index, own["fields"]
 
@@ -235,6 +236,9 @@ class _Message:
                     lose_call_state(self.context, part_index)
         for field, pieces in self.texts.items():
             self.fields[field] = "".join(pieces)
+        if (unknown := self.fields.get("thinking_blocks")) and "thinking_blocks" in self.lists:
+            # Blocks in an unknown form came as a native part, and must not be overwritten.
+            self.lists["thinking_blocks"] += unknown if type(unknown) is list else [unknown]
         logprobs = self.logprobs
         return {
             "index": index,
