@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -473,3 +474,15 @@ def test_a_long_decimal_passes_validation(box):
     block = b'{"type":"tool_use","id":"a","name":"echo","input":{"x":3.14159265358979323846}}'
     body = b'{"type":"message","stop_reason":"tool_use","content":[%b]}' % block
     assert box.run(deltawire.collect(body), scope="s")[0].value == 3.141592653589793
+
+
+@pytest.mark.parametrize(("reason", "runs"), [("superseded", True), ("cut", False)])
+def test_only_a_superseded_call_lets_the_later_ones_run(box, reason, runs):
+    paid = add_refund(box)
+    result = turn(("refund", {"order": "early"}), ("refund", {"order": "late"}))
+    result.parts[0] = deltawire.ToolCall(
+        "c0", "refund", None, raw_arguments="{}", state=deltawire.State.FAILED, reason=reason
+    )
+    with nullcontext() if runs else pytest.raises(TurnIncomplete):
+        box.run(result, scope="s")
+    assert paid == (["late"] if runs else [])

@@ -18,7 +18,7 @@ from deltawire._model.requests.neutral import Json, Media, Path, Request
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
 from deltawire._model.requests.reader import RequestReader
-from deltawire._model.requests.result_order import Place, Step, in_call_order
+from deltawire._model.requests.result_order import CallIds, Step, in_call_order
 from deltawire._model.requests.writer import (
     ATTRIBUTION,
     RequestWriter,
@@ -112,17 +112,21 @@ class RequestFitter:
             return values
         return [fit(v, (path, i)) if isinstance(v, dict) else v for i, v in enumerate(values)]
 
-    def result_moves(
-        self, steps: Iterable[Step[Place]], path_of: Callable[[Place], Path]
-    ) -> dict[Place, list[Place]]:
-        """The results that are to stand at each place that changes, if the profile orders them."""
-        return in_call_order(steps, path_of, self.report) if self.profile.orders_results() else {}
+    def may_be_unordered(self, ids: Callable[[Any], CallIds], entries: list[Any]) -> bool:
+        """Whether the profile orders results, and a quick look cannot tell that these are in order.
+
+        `ids` lists the ids of a history's calls and those of its results, and checks no types.
+        """
+        try:
+            calls, results = ids(entries)
+        except (KeyError, TypeError):
+            return self.profile.orders_results()
+        return calls != results and self.profile.orders_results()
 
     def call_order(self, entries: list[Any], key: str, steps: Iterable[Step[int]]) -> list[int]:
-        """The indexes of a flat history's entries, in the order in which they are to be sent."""
-        moves = self.result_moves(steps, lambda index: (key, index))
-        indexes = range(len(entries))
-        return [moved for i in indexes for moved in moves.get(i, (i,))] if moves else [*indexes]
+        """The indexes of a flat history's entries, with the results in the order of their calls."""
+        moves = in_call_order(steps, lambda index: (key, index), self.report)
+        return [moved for index in range(len(entries)) for moved in moves.get(index, (index,))]
 
     def part(self, part: Json, path: Path) -> Json:
         """One content part, as the server can take it."""

@@ -19,7 +19,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import ID_CHARACTERS
-from deltawire._model.requests.result_order import in_call_order
+from deltawire._model.requests.result_order import Step, in_call_order
 
 NO_RESULT = "No result was recorded for this call."
 
@@ -28,17 +28,17 @@ NO_RESULT = "No result was recorded for this call."
 class Turn:
     """One assistant turn under the upstream's ids and names, and the results of its calls."""
 
-    __slots__ = ("call_ids", "items", "reasons", "results")
+    __slots__ = ("items", "reasons", "results")
 
     def __init__(self) -> None:
         self.items: list[Message | Call | Reasoning] = []
-        self.call_ids: list[str] = []
         self.results: list[CallResult] = []
         self.reasons = False
 
 
 Entry: TypeAlias = Instruction | Message | Turn
-_Waiting: TypeAlias = tuple[Turn, Call, str]
+# A call with its turn, the upstream's id for it, and its number among all the calls.
+_Waiting: TypeAlias = tuple[Turn, Call, str, int]
 
 
 class IdRule:
@@ -76,20 +76,31 @@ class History:
         self._called: dict[str, _Waiting] = {}  # the latest call with each of the client's ids
         # Further outputs for answered calls, by the upstream's id.
         self._further: dict[str, list[CallResult]] = {}
+        self._latest = 0  # the highest number of a call that has been answered
+        self._unordered: dict[Turn, None] = {}  # the turns whose results may be out of order
 
     def arrange(self, items: list[Item]) -> None:
+        self._group(items)
+        if self._further:
+            self._join_further_outputs()
+        self._supply_missing_results()
+        for turn in self._unordered:
+            self._order_results(turn)
+
+    def _group(self, items: list[Item]) -> None:
         entries, waiting = self.entries, self._waiting
-        turn = None
+        turn, renamed = None, self._names.client_ids
         for item in items:
             if type(item) is CallResult:
                 asked = waiting.pop(item.call_id, None)
-                if asked and asked[0] is entries[-1] and not self._names.client_ids:
+                if asked and asked[0] is entries[-1] and asked[3] > self._latest and not renamed:
                     asked[0].results.append(item)
+                    self._latest = asked[3]
                 else:
                     self._answer(item, asked)
                 turn = None
             elif type(item) is Instruction:
-                if item.scope == Scope.GLOBAL or (item.scope == Scope.ONWARD and not entries):
+                if self._joins_prompt(item):
                     self.prompt.append(item)
                 else:
                     entries.append(item)
@@ -106,26 +117,22 @@ class History:
                 elif type(item) is Reasoning:
                     turn.reasons = True
                 turn.items.append(item)
-        if self._further:
-            self._join_further_outputs()
-        self._supply_missing_results()
-        for entry in entries:
-            if type(entry) is Turn and len(entry.results) > 1:
-                self._order_results(entry)
+
+    def _joins_prompt(self, item: Instruction) -> bool:
+        return item.scope == Scope.GLOBAL or (item.scope == Scope.ONWARD and not self.entries)
 
     def _supply_missing_results(self) -> None:
         unanswered = [*self._waiting.values()]
         for duplicates in self._duplicates.values():
             unanswered += duplicates
-        for turn, call, upstream_id in unanswered:
+        for turn, call, upstream_id, _ in unanswered:
+            self._unordered[turn] = None
             self._report.note(call.path, "unpaired_call", f"call {quoted(call.id)} has no result")
             turn.results.append(CallResult(upstream_id, NO_RESULT, True, call.path))
 
     def _order_results(self, turn: Turn) -> None:
         results = turn.results
-        if [result.call_id for result in results] == turn.call_ids:
-            return
-        steps: list[tuple[str, int | None]] = [(call_id, None) for call_id in turn.call_ids]
+        steps: list[Step[int]] = [(item.id, None) for item in turn.items if type(item) is Call]
         steps += [(result.call_id, at) for at, result in enumerate(results)]
         moves = in_call_order(steps, lambda at: results[at].path, self._report)
         turn.results = [results[at] for i in range(len(results)) for at in moves.get(i, (i,))]
@@ -139,14 +146,14 @@ class History:
             names.client_ids[upstream_id] = client_id
             self._report.note(call.path, "renamed", f"the call's id is now {upstream_id}")
         used.add(upstream_id)
-        turn.call_ids.append(upstream_id)
+        waiting = turn, call, upstream_id, len(used)
         if client_id in self._waiting:
             self._report.note(
                 call.path, "ambiguous_call_id", f"call {quoted(client_id)} is already open"
             )
-            self._duplicates.setdefault(client_id, deque()).append((turn, call, upstream_id))
+            self._duplicates.setdefault(client_id, deque()).append(waiting)
         else:
-            self._waiting[client_id] = self._called[client_id] = (turn, call, upstream_id)
+            self._waiting[client_id] = self._called[client_id] = waiting
         name = call.name
         if call.namespace or name not in names.unchanged:
             defined = len(names.tools)
@@ -160,7 +167,7 @@ class History:
         return Call(upstream_id, name, call.arguments, call.path, None, call.freeform)
 
     def _answer(self, result: CallResult, waiting: _Waiting | None) -> None:
-        """Place a result that may be late, renamed or without a call."""
+        """Place a result that may be late, out of order, renamed or without a call."""
         client_id = result.call_id
         if waiting is None and client_id in self._called:
             self._add_further_output(result)
@@ -172,7 +179,11 @@ class History:
             return
         if self._duplicates.get(client_id):
             self._waiting[client_id] = self._duplicates[client_id].popleft()
-        turn, _, upstream_id = waiting
+        turn, _, upstream_id, number = waiting
+        if number < self._latest:
+            self._unordered[turn] = None
+        else:
+            self._latest = number
         if turn is not self.entries[-1]:
             self._report.note(result.path, "reordered", "the result moved up to follow its call")
         if upstream_id != client_id:
@@ -181,7 +192,7 @@ class History:
 
     def _add_further_output(self, result: CallResult) -> None:
         """Codex reports a call's progress and then its result, but a call has one result here."""
-        turn, call, upstream_id = self._called[result.call_id]
+        turn, call, upstream_id, _ = self._called[result.call_id]
         if turn is self.entries[-1]:
             self._report.note(result.path, "reordered", "it joined its call's first result")
             self._further.setdefault(upstream_id, []).append(result)

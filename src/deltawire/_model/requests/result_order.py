@@ -16,6 +16,8 @@ from deltawire._model.requests.policy import LossReport
 Place = TypeVar("Place", bound=Hashable)
 # A call's id with None, or a result's call id with its place.
 Step: TypeAlias = tuple[object, Place | None]
+# The ids of a history's calls, and those of its results. Equal lists mean that nothing has to move.
+CallIds: TypeAlias = tuple[list[object], list[object]]
 
 
 def in_call_order(

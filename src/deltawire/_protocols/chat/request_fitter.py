@@ -1,13 +1,13 @@
 """Apply a profile to a Chat Completions body."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
 from deltawire._core import dumps
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Json, Media, Path
-from deltawire._model.requests.result_order import Step
+from deltawire._model.requests.result_order import CallIds, Step
 from deltawire._protocols.chat.request_writer import as_file_part, attach
 from deltawire._protocols.common.openai_fitter import OpenAIFitter
 
@@ -29,9 +29,12 @@ class ChatFitter(OpenAIFitter):
         self._moved: list[Json] = []  # the media of the current run of results
         self._attachments: dict[int, tuple[Json, list[Json]]] = {}  # each run's last, and media
         if isinstance(given := self.body.get("messages"), list):
+            order: Iterable[int] = range(len(given))
+            if self.may_be_unordered(_ids, given):
+                order = self.call_order(given, "messages", _steps(given))
             messages = [
                 self._message(given[i], ("messages", i)) if isinstance(given[i], dict) else given[i]
-                for i in self.call_order(given, "messages", _steps(given))
+                for i in order
             ]
             messages = self.with_instructions_fitted(messages, "messages")
             self.body["messages"] = self._with_attachments(messages)
@@ -212,6 +215,11 @@ class ChatFitter(OpenAIFitter):
             self.body["messages"] = [*messages[:-1], messages[-1] | {"prefix": True}]
         elif self.request and self.request.vendor == "anthropic":
             self.body |= {"continue_final_message": True, "add_generation_prompt": False}
+
+
+def _ids(messages: Any) -> CallIds:
+    calls = [call["id"] for m in messages if "tool_calls" in m for call in m["tool_calls"] or ()]
+    return calls, [m["tool_call_id"] for m in messages if "tool_call_id" in m]
 
 
 def _steps(messages: list[Any]) -> Iterator[Step[int]]:

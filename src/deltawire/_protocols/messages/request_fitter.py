@@ -6,7 +6,7 @@ from typing import Any
 from deltawire._model.requests.fitter import RequestFitter, tool_name
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
-from deltawire._model.requests.result_order import Step
+from deltawire._model.requests.result_order import CallIds, Step, in_call_order
 from deltawire._protocols.messages.request_reader import MODES
 from deltawire._protocols.messages.request_writer import fitted_budget
 
@@ -37,14 +37,16 @@ class MessagesFitter(RequestFitter):
                 body[key] = self.each(body[key], key, fit)
         if isinstance(body.get("messages"), list):
             messages = self.each(body["messages"], "messages", self._block)
-            body["messages"] = self._with_results_ordered(messages)
+            if self.may_be_unordered(_ids, messages):
+                messages = self._with_results_ordered(messages)
+            body["messages"] = messages
             if not self.profile.mid_conversation_system:
                 body["messages"] = self._without_system(body["messages"])
 
     def _with_results_ordered(self, messages: list[Any]) -> list[Any]:
         """A turn's results may be spread over several messages, so a move can empty one."""
-        moves = self.result_moves(
-            _steps(messages), lambda at: ("messages", at[0], "content", at[1])
+        moves = in_call_order(
+            _steps(messages), lambda at: ("messages", at[0], "content", at[1]), self.report
         )
         changed, ordered = {at for at, _ in moves}, []
         for at, message in enumerate(messages):
@@ -183,6 +185,12 @@ class MessagesFitter(RequestFitter):
                 e for e in edits if not (isinstance(e, dict) and "thinking" in str(e.get("type")))
             ]
             self.put("context_management.edits", kept or None)
+
+
+def _ids(messages: Any) -> CallIds:
+    blocks = [block for m in messages if type(m["content"]) is list for block in m["content"]]
+    calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
+    return calls, [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
 
 
 def _steps(messages: list[Any]) -> Iterator[Step[tuple[int, int]]]:

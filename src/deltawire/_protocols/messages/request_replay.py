@@ -41,7 +41,7 @@ def without_superseded(body: Json, report: LossReport) -> Json:
 
 def superseded(messages: Any, report: LossReport) -> Void:
     """Report and return the blocks that are voided or incomplete, with their results."""
-    if not (isinstance(messages, list) and _has_handover(messages)):
+    if not _may_have_handover(messages):
         return {}
     contents = list(_contents(messages))
     answered = {_text(block, "tool_use_id") for _, _, blocks in contents for block in blocks}
@@ -66,16 +66,16 @@ def without(blocks: list[Any], void: set[int]) -> list[tuple[int, Any]]:
     return [(index, block) for index, block in enumerate(blocks) if index not in void]
 
 
-def _has_handover(messages: list[Any]) -> bool:
-    """Whether any block is a fallback or marked incomplete. Every conversion pays for this loop."""
-    for message in messages:
-        if isinstance(message, dict) and message.get("role") == "assistant":
-            blocks = message.get("content")
-            for block in blocks if isinstance(blocks, list) else ():
-                if type(block) is dict and (
-                    "incomplete" in block or block.get("type") == "fallback"
-                ):
-                    return True
+def _may_have_handover(messages: Any) -> bool:
+    """Whether a block may be a fallback or incomplete. Every conversion pays for this loop."""
+    try:
+        for message in messages:
+            if message["role"] == "assistant" and type(blocks := message["content"]) is list:
+                for block in blocks:
+                    if block["type"] == "fallback" or "incomplete" in block:
+                        return True
+    except (KeyError, TypeError):
+        return True  # The full search copes with a malformed history.
     return False
 
 

@@ -1,10 +1,10 @@
 """Apply a profile to a Responses body."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from deltawire._model.requests.neutral import Json, Path
-from deltawire._model.requests.result_order import Step
+from deltawire._model.requests.result_order import CallIds, Step
 from deltawire._protocols.common.openai_fitter import OpenAIFitter
 
 
@@ -18,7 +18,9 @@ class ResponsesFitter(OpenAIFitter):
     def fit_history(self) -> None:
         items = self.each(self.body.get("input"), "input", self._item)
         if isinstance(items, list):
-            order = self.call_order(items, "input", _steps(items))
+            order: Iterable[int] = range(len(items))
+            if self.may_be_unordered(_ids, items):
+                order = self.call_order(items, "input", _steps(items))
             if self.profile.reasoning_replay is False:
                 order = [at for at in order if self._keeps(items[at], ("input", at))]
             self.body["input"] = self.with_instructions_fitted([items[at] for at in order], "input")
@@ -52,6 +54,11 @@ class ResponsesFitter(OpenAIFitter):
             self.body["include"] = [
                 name for name in include if name != "reasoning.encrypted_content"
             ]
+
+
+def _ids(items: Any) -> CallIds:
+    results = [item["call_id"] for item in items if "call_id" in item and "output" in item]
+    return [i["call_id"] for i in items if "call_id" in i and "output" not in i], results
 
 
 def _steps(items: list[Any]) -> Iterator[Step[int]]:
