@@ -13,6 +13,7 @@ from deltawire._model.requests.neutral import (
     Scope,
     ToolChoice,
 )
+from deltawire._protocols.chat.thinking_blocks import are_blocks, as_detail
 from deltawire._protocols.common.openai_requests import SHARED_FIELDS, TOOL_KINDS, OpenAIReader
 
 _FIELDS = SHARED_FIELDS | {
@@ -37,7 +38,7 @@ _REFUSED: dict[str, LossCode] = {"web_search_options": "hosted_tool", "audio": "
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ASSISTANT_FIELDS = frozenset(
     ["role", "content", "tool_calls", "function_call", "refusal", "audio"]
-) | {"reasoning", "reasoning_content", "reasoning_details"}
+) | {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"}
 _PLAIN_ASSISTANT_FIELDS = frozenset(["role", "content", "tool_calls"])
 _MESSAGE_HINTS = ("name", "annotations")
 
@@ -175,13 +176,24 @@ class ChatReader(OpenAIReader):
             if text and text != seen:
                 self.items.append(Reasoning(text, None, (path, key)))
                 seen = text
-        details = message.get("reasoning_details")
-        if details is not None:
-            for detail, at in self.objects(details, (path, "reasoning_details")):
-                text = None if seen else detail.get("text") or detail.get("summary")
-                carrier = detail.get("data") or detail
-                native = {"reasoning_details": [detail]}
-                self.reasoning(text if isinstance(text, str) else "", carrier, native, at)
+        for detail, at in self._details(message, path):
+            text = None if seen else detail.get("text") or detail.get("summary")
+            carrier = detail.get("data") or detail
+            native = {"reasoning_details": [detail]}
+            self.reasoning(text if isinstance(text, str) else "", carrier, native, at)
+
+    def _details(self, message: Json, path: Path) -> list[tuple[Json, Path]]:
+        """A message's `reasoning_details` and `thinking_blocks`, as details with their paths."""
+        found: list[tuple[Json, Path]] = []
+        if (details := message.get("reasoning_details")) is not None:
+            found += self.objects(details, (path, "reasoning_details"))
+        if blocks := message.get("thinking_blocks"):
+            at = (path, "thinking_blocks")
+            if are_blocks(blocks):
+                found += [(as_detail(block), place) for block, place in self.objects(blocks, at)]
+            else:
+                self.report.note(at, "reasoning_dropped", "its form is unknown")
+        return found
 
     def _rare_fields(self, message: Json, path: Path) -> None:
         if message.get("refusal"):

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from deltawire._core import list_of
 from deltawire._model.envelopes import is_sealed, unseal
 from deltawire._model.requests.neutral import Json, Path
 from deltawire._model.requests.state import StateFilter
+from deltawire._protocols.chat.thinking_blocks import as_block, is_block
 
 _CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
 OPAQUE_DETAIL = "reasoning_opaque"  # the type of a detail that stands for that field
@@ -18,14 +20,19 @@ def is_state(state: Json) -> bool:
 
 
 def restore_details(details: list[Any], message: Json) -> None:
-    """Put reasoning state back on its message. Copilot's has fields of its own there."""
+    """Put reasoning state back on its message. Copilot's and LiteLLM's have their own fields."""
+    blocks = []
     for detail in details:
         if isinstance(detail, dict) and detail.get("type") == OPAQUE_DETAIL:
             message["reasoning_opaque"] = detail.get("signature")
             if detail.get("text"):
                 message["reasoning_text"] = detail["text"]
+        elif is_block(detail):
+            blocks.append(as_block(detail))
         else:
             message.setdefault("reasoning_details", []).append(detail)
+    if blocks:
+        message["thinking_blocks"] = list_of(message.get("thinking_blocks")) + blocks
 
 
 def filter_state(body: Json, state_filter: StateFilter) -> Json:
@@ -51,6 +58,9 @@ def _assistant(message: Json, path: Path, state_filter: StateFilter) -> Json:
             (path, key), _wrote(message, state_filter)
         ):
             del message[key]
+    key = "thinking_blocks"
+    if message.get(key) and not state_filter.keeps_untagged((path, key)):
+        del message[key]
     if message.get("audio") and not state_filter.keeps_handle((path, "audio")):
         del message["audio"]
     if isinstance(details := message.get("reasoning_details"), list) and details:
