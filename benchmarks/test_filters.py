@@ -11,7 +11,7 @@ from benchmarks.test_translation import each_direction, over
 from deltawire import CheckCalls, Redact, Translator
 from tests.support import decode
 
-EMAIL = r"[\w.]+@[\w.]+\w"
+EMAIL = r"(?a)[\w.%+'À-ž-]+@[\wÀ-ž-]+(?:\.[\wÀ-ž-]+)+"
 CASES = {
     "Redact": ("text", Redact(EMAIL, "[email]")),
     "CheckCalls": ("arguments", CheckCalls(lambda call: call.name != "rm")),

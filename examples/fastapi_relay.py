@@ -13,7 +13,7 @@ import deltawire
 key = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
 client = httpx.AsyncClient(base_url=os.environ["OPENAI_BASE_URL"], headers=key, timeout=None)
 filters = [
-    deltawire.Redact(r"[\w.+-]+@[\w.-]+\w", "[email]"),
+    deltawire.Redact(r"(?a)[\w.%+'À-ž-]+@[\wÀ-ž-]+(?:\.[\wÀ-ž-]+)+", "[email]"),
     deltawire.CheckCalls(lambda call: call.name != "rm"),
 ]
 app = FastAPI()

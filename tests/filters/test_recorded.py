@@ -66,7 +66,14 @@ def test_a_redacted_phrase_is_nowhere(path):
         filters = [Redact(phrase, "[gone]")]
         assert not any(phrase in output for output in outputs(source, body, filters))
         if result.state is State.COMPLETED:
-            assert shown(source, body, filters)[1].text == result.text.replace(phrase, "[gone]")
+            text, wanted = (
+                shown(source, body, filters)[1].text,
+                result.text.replace(phrase, "[gone]"),
+            )
+            # A limit discards a match that is still waiting at the text's end.
+            assert text == (
+                wanted.removesuffix("[gone]") if result.stop_reason == "length" else wanted
+            )
 
 
 @each_stream

@@ -2,11 +2,13 @@
 
 import random
 import re
+import time
 from itertools import pairwise
 
 import pytest
 
 from deltawire import LimitExceeded, PartKind, Redact
+from tests.support import ROOT
 
 PATTERNS = [
     *(r"[\w.]+@[\w.]+\w", "abc|a", "a|abc", "a+", "a*", "a*?", "a+?b", "a{2,3}", "(ab){2,}", ""),
@@ -14,6 +16,7 @@ PATTERNS = [
     *("(?<=ab)c", "(?<!a)b", "a(?=bc)", "a(?!bc)", "(?=(a+))b?", "(?<=a(?=bc))b", "(?<=a$)"),
     *(r"(\w+) \1", r"(a)?(?(1)b|c)", "(?s)a.*?c", "(?i)AB", "(?i:A)b", "a++b", "(?>ab|a)c"),
     *("|a", "a|", r"(?a)\w+", r"\w+", "(?x) a b  # note", r"(?i:(a))\1", "a(?!)|b", r"(?<=^a)b"),
+    *(r"[ab]+c|b+@|c", r"\b[a.]+b", r"(?<!b)([ab]*?)c", r"(?i:a{2,})b|(?:\w+ )", r"\Ba+(?=c)"),
 ]
 ALPHABET = "aaabbbc \n.@Aé\u0301"
 
@@ -99,6 +102,33 @@ def test_fails_past_the_bound(limit):
     assert "".join(map(rewriter.feed, "ok <" + "x" * (limit - 1))) == "ok "
     with pytest.raises(LimitExceeded, match=f"max_held={limit}"):
         rewriter.feed("x")
+
+
+MANUAL = (ROOT / "docs" / "filters.md").read_text(encoding="utf-8")
+EMAIL = re.search(r'EMAIL = r"(.*)"', MANUAL)[1]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("first-last+tag@mail.example-corp.co.uk", "o'brien@example.ie", "a_b%c@example.com"),
+        "josé.müller@bücher.de",
+    ],
+)
+def test_the_manuals_pattern_masks_an_address_and_no_more(address):
+    for text in ("Write to {}.", "<{}>, please", "連絡先は{}までお願いします"):
+        assert streamed(Redact(EMAIL, "#"), list(text.format(address))) == text.format("#")
+
+
+@pytest.mark.parametrize("pattern", [EMAIL, r"\w+@\w+", r"\d{4}|(\w*)@b", r"\b\w+?@"])
+@pytest.mark.parametrize("size", [4, 1_000_000])
+def test_time_is_linear_in_a_words_length(pattern, size):
+    # Trying from each letter would take over a minute.
+    text = "a" * 300_000 + " ends"
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    began = time.process_time()
+    assert streamed(Redact(pattern, "#", max_held=len(text)), pieces) == text
+    assert time.process_time() - began < 3
 
 
 def test_mistakes_show_at_once():

@@ -184,15 +184,98 @@ def test_logprobs_of_unchanged_text_stay():
 
 
 @each_pair
-def test_the_other_calls_still_work(source, target):
-    body = saying(source, ["Hi"], ["wipe", "ls", "cat"])
-    output, translator = translate(source, target, frames(body), filters=[NO_RM])
+def test_allowed_calls_keep_their_order(source, target):
+    body = saying(source, ["Hi"], ["ls", "cat"])
+    output = translate(source, target, frames(body), filters=[NO_RM])[0]
     sdks.validate_events(target, output)
     seen = sdks.read(target, output)
     assert seen.ending == "tool_calls"
     assert seen.calls == [(f"call_{name}", name, {"for": name}) for name in ("ls", "cat")]
-    assert "call_refused" in codes(translator)
-    assert_nowhere("wipe", source, body, [NO_RM])
+
+
+@each_pair
+@pytest.mark.parametrize("names", [["wipe", "backup"], ["backup", "wipe"]])
+def test_a_refused_call_revokes_its_turn(source, target, names):
+    body = saying(source, ["Hi"], names)
+    for chunks in (frames(body), [body]):
+        output, translator = translate(source, target, chunks, filters=[NO_RM])
+        sdks.validate_events(target, output)
+        assert b"backup" not in output
+        assert decode(target, output)[1].stop_reason is StopReason.CONTENT_FILTER
+        assert {"call_refused", "dropped_call"} <= codes(translator)
+    for name in names:
+        assert_nowhere(name, source, body, [NO_RM])
+
+
+def test_parts_after_an_allowed_call_keep_their_place():
+    blocks = [*tool_block(0, "a", "ls", "{}"), *text_block(1, "so ", "then")]
+    body = messages(*blocks, *tool_block(2, "b", "cat", "{}"), stop="tool_use")
+    for filters in ([NO_RM], [EMAIL, NO_RM]):
+        output = translate("messages", "messages", frames(body), filters=filters)[0]
+        assert [part.text for part in decode("messages", output)[1].parts] == [
+            "{}",
+            "so then",
+            "{}",
+        ]
+
+
+def test_a_refusal_leaves_the_calls_of_another_choice():
+    calls = [fragment("{}", 0, name, name) for name in ("ls", "wipe")]
+    calls[1]["choices"][0]["index"] = 1
+    result = deltawire.collect(chat(*calls, chunk(finish="stop", choice=1)), filters=[NO_RM])
+    assert [call.name for call in result.tool_calls] == ["ls"]
+    assert result.choice(1).stop_reason is StopReason.CONTENT_FILTER
+
+
+def approval(name, arguments='{"all": true}'):
+    fields = {"id": f"mcpr_{name}", "name": name, "server_label": "crm", "arguments": arguments}
+    return {"type": "mcp_approval_request", **fields}
+
+
+def asking(*items):
+    return responses(*(e for at, done in enumerate(items) for e in item(at, done)), output=items)
+
+
+def test_a_request_for_approval_is_judged_as_the_call_that_it_names():
+    seen = []
+    deltawire.collect(asking(approval("look")), filters=[CheckCalls(seen.append)])
+    assert [(c.name, c.namespace, c.arguments) for c in seen] == [("look", "crm", {"all": True})]
+    assert deltawire.collect(asking(approval("look")), filters=[NO_RM]).parts[0].native
+    for other in (approval("wipe"), approval("broken", "{")):
+        assert_nowhere("mcpr_", "responses", asking(approval("look"), other), [NO_RM])
+
+
+@each_pair
+@pytest.mark.parametrize("stop", ["length", "content_filter"])
+def test_a_limit_discards_waiting_text_and_reports_it(source, target, stop):
+    body = chat(chunk({"content": "Write to ada"}), finish=stop)
+    body = translate("chat", source, frames(body))[0]
+    output, translator = translate(source, target, frames(body), filters=[EMAIL])
+    whole = deltawire.translate_response(body, source, target, filters=[EMAIL])
+    for owner, written in ((translator, output), (whole, whole.content)):
+        result = decode(target, written)[1]
+        assert (result.text, result.stop_reason) == ("Write to ", stop)
+        assert "text_filtered" in codes(owner)
+
+
+@pytest.mark.parametrize(("later", "shown"), [([], "to "), (["So "], "to ada")])
+def test_only_a_later_part_with_content_proves_a_text_whole(later, shown):
+    blocks = [*thinking_block(0, "to ada", "sig"), *text_block(1, *later)]
+    body = messages(*blocks, stop="max_tokens")
+    assert deltawire.collect(frames(body), filters=[EMAIL]).reasoning == shown
+
+
+def test_a_field_beside_a_cut_text_does_not_prove_it_whole():
+    message = {"content": "to ada", "metadata": {"cost": 1}}
+    body = {"choices": [{"index": 0, "message": message, "finish_reason": "length"}]}
+    assert deltawire.translate_response(body, "chat", "chat", filters=[EMAIL]).result.text == "to "
+
+
+def test_media_and_opaque_state_pass_only_in_their_own_places():
+    blob = "AKIA1234" + "b" * 600
+    image = {"id": "i", "type": "image_generation_call", "result": blob, "revised_prompt": blob}
+    result = deltawire.collect(asking(image), filters=[Redact(r"AKIA\d{4}", "#")])
+    assert result.parts[0].native == image | {"revised_prompt": "#" + "b" * 600}
 
 
 @each_pair

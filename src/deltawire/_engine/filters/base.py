@@ -37,6 +37,28 @@ class Rewriter:
         return {}
 
 
+class Chain(Rewriter):
+    """Several rewriters of one text, each of which reads what the one before it shows."""
+
+    __slots__ = ("_rewriters",)
+
+    def __init__(self, rewriters: list[Rewriter]) -> None:
+        self._rewriters = rewriters
+
+    def feed(self, text: str, /) -> str:
+        for rewriter in self._rewriters:
+            text = text and rewriter.feed(text)
+        return text
+
+    def _feed_parts(self, pieces: list[str], is_last: bool) -> list[str]:
+        for rewriter in self._rewriters:
+            pieces = rewriter._feed_parts(pieces, is_last)
+        return pieces
+
+    def _replaced(self) -> Mapping[str, str]:
+        return {old: new for entry in self._rewriters for old, new in entry._replaced().items()}
+
+
 class Filter:
     """Override any of the methods. One object serves many streams at once, also across threads."""
 
@@ -55,9 +77,13 @@ class Filter:
     def on_end(self, ending: StreamEnded) -> None:
         """See the ending before the client does. Raising still fails the stream."""
 
+    def _leaves_alone(self, text: str) -> bool:
+        """Whether a whole text is known to pass unchanged, which spares it a rewriter."""
+        return False
+
 
 class CheckCalls(Filter):
-    """Holds each call until it is whole, and lets it pass only if `function(call)` is true."""
+    """Holds calls until their turn ends, and lets them pass only if `function` allows each."""
 
     def __init__(self, function: Callable[[ToolCall], object]) -> None:
         if not callable(function) or iscoroutinefunction(function):

@@ -128,6 +128,7 @@ def _replay(result: Result) -> Iterator[Event]:
         result.raw_stop_reason,
         result.further_stops,
         result.native,
+        result.losses,
     )
 
 

@@ -33,13 +33,12 @@ _REFERENCES = (_parser.GROUPREF, _parser.GROUPREF_EXISTS)
 class PartialPattern:
     """`pattern` is the rewritten one, and `behind` how much it can see before a match's start."""
 
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        tree = _parser.parse(pattern.pattern, pattern.flags & ~re.DEBUG)
+    def __init__(self, tree: Any, flags: int) -> None:
         self._state, self._nodes = tree.state, list(_walk(tree))
         self._has_references = any(op in _REFERENCES for op, _ in self._nodes)
         # One more character serves `\b`, and keeps `^` from taking a window's start for the text's.
         self.behind = 1 + _reach(self._nodes, -1)
-        self.pattern: re.Pattern[str] = _compiler.compile(self._opening(tree), pattern.flags)
+        self.pattern: re.Pattern[str] = _compiler.compile(self._opening(tree), flags)
 
     def _sequence(self, *nodes: Node) -> Any:
         return _parser.SubPattern(self._state, list(nodes))
@@ -62,7 +61,7 @@ class PartialPattern:
         if not nodes:
             return tree
         (op, argument), rest = nodes[0], self._sequence(*nodes[1:])
-        if op is _parser.AT and argument is not _parser.AT_END:
+        if _sees_no_further(nodes[0]):
             return self._sequence(nodes[0], *self._opening(rest))
         if op in _CHARACTERS:
             first = [nodes[0]]
@@ -138,6 +137,78 @@ class PartialPattern:
         is_known = characters and not (has_local_flags or any(op in _REFERENCES for op, _ in nodes))
         character = self._either(*characters) if is_known else _ANY
         return self._run_to_end(character, body.getwidth()[1])
+
+
+class Searcher:
+    r"""Finds a pattern's matches, and its undecided attempts, in time linear in a word's length.
+
+    `re` tries `\w+@` from each letter of a word to the word's end, which takes quadratic time. But
+    if the attempt from one letter has failed, that from the next must fail too, since the run could
+    have begun a letter sooner. So a run that opens the pattern gets a lookbehind which rules those
+    attempts out. It must not apply where a search begins, as no attempt has failed before that.
+    """
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        flags = pattern.flags & ~re.DEBUG
+        tree = _parser.parse(pattern.pattern, flags)
+        self._pattern, self.partial = pattern, PartialPattern(tree, flags)
+        self._later: re.Pattern[str] | None = None
+        self._later_partial: re.Pattern[str] | None = None
+        # A reference can tell where the run began, and an empty match does not move a search on.
+        if tree.getwidth()[0] and not any(op in _REFERENCES for op, _ in _walk(tree)):
+            guarded = _guarded(tree, [])
+            self._later = _compiler.compile(guarded, flags)
+            self._later_partial = PartialPattern(guarded, flags).pattern
+
+    def matches(self, text: str, start: int) -> Iterator[re.Match[str]]:
+        """The same matches as the pattern's `finditer` gives."""
+        return _found(self._pattern, self._later, text, start)
+
+    def undecided_from(self, text: str, start: int) -> int:
+        """Where the first attempt begins that more text could change, or else the text's size."""
+        size = len(text)
+        attempts = _found(self.partial.pattern, self._later_partial, text, start)
+        return next((attempt.start() for attempt in attempts if attempt.end() == size), size)
+
+
+def _found(
+    first: re.Pattern[str], later: re.Pattern[str] | None, text: str, start: int
+) -> Iterator[re.Match[str]]:
+    if later is None:
+        yield from first.finditer(text, start)
+        return
+    while match := first.match(text, start) or later.search(text, start + 1):
+        yield match
+        start = match.end()
+
+
+def _guarded(tree: Any, before: list[Node]) -> Any:
+    """The tree, with a lookbehind before each unbounded run that can open it.
+
+    `before` holds the assertions that precede the tree, which the earlier attempt must have passed.
+    """
+    nodes = list(tree)
+    at = next((at for at, node in enumerate(nodes) if not _sees_no_further(node)), None)
+    if at is None:
+        return tree
+    (op, argument), before = nodes[at], before + nodes[:at]
+    if op in _REPEATS and argument[1] is _parser.MAXREPEAT and _is_character(argument[2]):
+        earlier = _parser.SubPattern(tree.state, [*before, argument[2][0]])
+        nodes.insert(at, (_parser.ASSERT_NOT, (-1, earlier)))
+    elif op is _parser.BRANCH:
+        nodes[at] = op, (None, [_guarded(option, before) for option in argument[1]])
+    elif op is _parser.SUBPATTERN and not (before and (argument[1] or argument[2])):
+        nodes[at] = op, (*argument[:3], _guarded(argument[3], before))
+    return _parser.SubPattern(tree.state, nodes)
+
+
+def _sees_no_further(node: Node) -> bool:
+    """Whether a step takes no character, and is decided once the next character is known."""
+    op, argument = node
+    if op in _LOOKS:
+        steps = argument[1]
+        return argument[0] < 0 and all(s[0] in _CHARACTERS or _sees_no_further(s) for s in steps)
+    return op is _parser.AT and argument is not _parser.AT_END
 
 
 def _is_character(body: Any) -> bool:

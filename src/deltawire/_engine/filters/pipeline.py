@@ -19,9 +19,12 @@ from deltawire._core import (
     ToolCallCompleted,
     ToolCallDropped,
     ToolCallStarted,
+    Usage,
 )
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
-from deltawire._engine.filters.held import Held
+from deltawire._engine.filters.calls import HeldCalls, has_state
+from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
+from deltawire._engine.filters.proof import Proofs, is_cut
 from deltawire._engine.filters.report import Report
 from deltawire._engine.filters.texts import Text
 from deltawire._model.enums import PartKind, State
@@ -29,7 +32,7 @@ from deltawire._model.errors import ErrorInfo, ErrorKind, LimitExceeded, unreada
 from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.own_events import OwnEvents
 from deltawire._model.result import Result
-from deltawire._protocols import PROTOCOLS
+from deltawire._protocols.common.structure import ERROR
 
 # For a part whose deltas need no more than this: rewrite one, and record what is shown of it.
 Shortcut = tuple[Callable[[str], str], Callable[[str], None]]
@@ -40,7 +43,8 @@ class Pipeline:
 
     # These are set as the first event arrives, since `Filter.start` may raise too.
     _report: Report
-    _held: Held
+    _calls: HeldCalls
+    _proofs: Proofs | None
     _own: OwnEvents
 
     def __init__(self, filters: Iterable[Filter], client: ReplyContext | None = None) -> None:
@@ -50,7 +54,9 @@ class Pipeline:
         self._prepare(())
         self._out: list[Event] = []
         self._receiving: dict[int, Text] = {}
-        self._resting: dict[tuple[PartKind, int], Text] = {}  # the next part may continue these
+        self._resting: list[Text] = []  # their last part has ended, and the next may continue them
+        self._natives: dict[int, list[Any]] = {}  # the events of open native parts, which wait
+        self._upstream_ending: StreamEnded | None = None
         self._untouched: set[int] = set()
         self._shown: dict[int, Part | PartStarted] = {}
         self.ending: StreamEnded | None = None
@@ -63,8 +69,11 @@ class Pipeline:
                 self._filters = checked([entry.start() for entry in self._filters])
                 self._prepare(self._filters)
             for event in events:
-                if self.ending is None:
-                    self._follow(event)
+                if type(event) is StreamEnded:
+                    self._upstream_ending = event
+                for proved in self._proofs.admit(event) if self._proofs else (event,):
+                    if self.ending is None:
+                        self._follow(proved)
         except BaseException as error:
             self.fail(error)
 
@@ -76,6 +85,7 @@ class Pipeline:
         if isinstance(cause, LimitExceeded):
             error = replace(unreadable(cause, None), code=FILTER_FAILED)
         self._receiving.clear()
+        self._calls.withhold_all()
         self.ending = StreamEnded(
             State.FAILED, error=error, losses=(*self._report.losses.values(),)
         )
@@ -89,14 +99,12 @@ class Pipeline:
 
     def take(self) -> list[Event]:
         """The events that may be shown by now."""
-        count = len(self._out)
-        # A call's own signature can come just before it, in reasoning that names the call.
-        if count and self._report.judges and _has_state(self._out[-1]):
-            count -= 1
-        events = self._out[:count]
-        del self._out[:count]
-        if self._held.refused:
-            events = [self._disowned(e) if _has_state(e) else e for e in events]
+        events = self._out[:]
+        self._out.clear()
+        if self._report.judges:
+            events = self._calls.let_through(events, self.ending is not None)
+        if self._calls.withheld:
+            events = [self._disowned(e) if has_state(e) else e for e in events]
         for event in events:
             if type(event) is PartStarted:
                 self._shown[event.index] = event
@@ -107,6 +115,10 @@ class Pipeline:
         return events
 
     @property
+    def report(self) -> Report:
+        return self._report
+
+    @property
     def rewritten(self) -> Iterable[int]:
         """The open parts whose deltas must come here."""
         return self._receiving
@@ -114,31 +126,37 @@ class Pipeline:
     def shortcut(self, index: int) -> Shortcut | None:
         """A way around `run` for the deltas of a rewritten part, until `run` is next called."""
         text = self._receiving[index]
-        return (text.feed, self._own.texts(index).append) if len(text.sections) == 1 else None
+        return (
+            (text.rewriter.feed, self._own.texts(index).append) if len(text.sections) == 1 else None
+        )
 
     def result(self, upstream: Result) -> Result:
         """A decoder's result, as far as it has been shown."""
         parts = [self._shown_part(index, part) for index, part in enumerate(upstream.parts)]
-        losses = (*upstream.losses, *self._report.losses.values())
-        result = replace(upstream, parts=parts, native={}, native_events=[], losses=losses)
-        if (ending := self.ending) is not None:
-            result.state, result.error, result.native = (
-                ending.state,
-                ending.error,
-                ending.native or {},
-            )
-            result.stop_reason, result.raw_stop_reason = ending.stop_reason, ending.raw_stop_reason
-            result.further_stops = ending.further_stops
+        result = replace(upstream, parts=parts, native={}, native_events=[])
+        ending, report = self.ending, self._report
+        if report.rewriting:
+            # What the upstream says of the whole reply is read at its end, and waits until then.
+            result.usage = replace(upstream.usage, native=ending and ending.usage.native)
+            result.losses = ()
+        if ending is None:
+            result.losses += (*report.losses.values(),)
+            return result
+        result.losses = tuple(dict.fromkeys((*ending.losses, *report.losses.values())))
+        result.state, result.error, result.native = ending.state, ending.error, ending.native or {}
+        result.stop_reason, result.raw_stop_reason = ending.stop_reason, ending.raw_stop_reason
+        result.further_stops = ending.further_stops
         return result
 
     def _prepare(self, filters: tuple[Filter, ...]) -> None:
         self._report = Report(filters)
-        self._held = Held(self._report, self._client)
+        self._calls = HeldCalls(self._report, self._client)
+        self._proofs = Proofs(self._report) if self._report.rewriting else None
         self._own = OwnEvents(self._report)
 
     def _disowned(self, event: Any) -> Any:
         """The end of a part, without state that names a refused call."""
-        if not self._held.names_refused(event.part.opaque):
+        if not self._calls.names_withheld(event.part.opaque):
             return event
         self._report.lose(event.index, "opaque_state", "its call was refused")
         return PartEnded(event.index, _changed(event.part, native=None, opaque=None))
@@ -153,13 +171,13 @@ class Pipeline:
             return part
         place: dict[str, Any] = {"index": index, "choice": part.choice, "state": State.RECEIVING}
         if shown is not None and self.ending is None:
-            ends = [e for e in self._out if type(e) is PartEnded and e.index == index]
+            ends = [e for e in self._calls.waiting if type(e) is PartEnded and e.index == index]
             whole = ends[0].part if ends else part if index in self._untouched else None
             text = whole.text if whole else "".join(self._own.texts(index))
             return Part(part.kind, text, raw_kind=part.raw_kind, **place)
         # An empty part keeps the place of one that is withheld, so that indexes hold. A native one
         # stays native: it is the sign that a hosted tool may have run.
-        if part.kind is PartKind.NATIVE and index not in self._held.refused:
+        if part.kind is PartKind.NATIVE and index not in self._calls.withheld:
             place["state"] = State.FAILED if self.ending else State.RECEIVING
             return Part(part.kind, raw_kind=part.raw_kind, **place)
         return Part(PartKind.TEXT, index=index, choice=part.choice)
@@ -167,33 +185,46 @@ class Pipeline:
     def _follow(self, event: Any) -> None:
         kind = type(event)
         if kind is StreamStarted:
-            self._out += self._own.complete(event)
+            self._own.complete(event)
+            self._out.append(replace(event, usage=self._usage(event.usage)))
         elif kind is StreamEnded:
             self._end(event)
         elif kind is PartStarted or kind is ToolCallStarted:
             self._open(event)
-        elif kind is NativeEvent and event.index not in self._held.natives:
+        elif kind is NativeEvent and event.index not in self._natives:
             self._report.lose("events", "native_event", "no filter can read an unknown event")
             self._out.append(NativeEvent(None, event.type, None))
         elif text := self._receiving.get(event.index):
             text.add(event)
             if kind is PartEnded:
-                self._rest(self._receiving.pop(event.index), event.part)
+                self._resting.append(self._receiving.pop(event.index))
         else:
             self._hold_or_pass(event)
 
     def _hold_or_pass(self, event: Any) -> None:
-        held, kind = self._held, type(event)
+        kind = type(event)
         if kind is LogprobsAdded:
             return  # Its part has them too, and they are decided at its end.
         if self._report.judges and (kind is ToolCallCompleted or kind is ToolCallDropped):
-            self._pass(held.end_call(event))
-        elif kind is PartEnded and event.index in held.natives:
-            self._pass(held.end_native(event))
-        elif waiting := held.calls.get(event.index) or held.natives.get(event.index):
+            self._pass(self._calls.end(event))
+        elif waiting := self._calls.open.get(event.index) or self._natives.get(event.index):
             waiting.append(event)
+            if kind is PartEnded:
+                self._end_native(self._natives.pop(event.index))
         elif event.index in self._untouched or kind is ToolCallDropped:
             self._pass([event])
+
+    def _end_native(self, events: list[Any]) -> None:
+        index, part = events[-1].index, events[-1].part
+        if part.state is not State.COMPLETED:
+            # What was cut cannot be judged.
+            self._report.lose(index, "native_part", "it was cut while a filter held it")
+        elif self._calls.allows_native(index, part):
+            self._pass(scrubbed_part(self._report, events, self._is_cut(part.choice)))
+
+    def _is_cut(self, choice: int) -> bool:
+        """Whether the stream has ended in a way that may have cut the choice's last words."""
+        return self._upstream_ending is not None and is_cut(self._upstream_ending, choice)
 
     def _pass(self, events: list[Any]) -> None:
         """Show events of parts that no rewriter has, with each part's logprobs before its end."""
@@ -206,71 +237,72 @@ class Pipeline:
             self._out.append(event)
 
     def _open(self, start: PartStarted | ToolCallStarted) -> None:
-        kind = start.kind if isinstance(start, PartStarted) else PartKind.TOOL_CALL
-        text = self._resting.pop((kind, start.choice), None)
-        self._close_before(kind, start.choice)
         if isinstance(start, ToolCallStarted):
+            self._close_before(start, PartKind.TOOL_CALL)
             if self._report.judges:
-                self._held.calls[start.index] = [start]
+                self._calls.open[start.index] = [start]
                 return
-        elif kind is PartKind.NATIVE:
-            self._held.natives[start.index] = [start]
+        elif start.kind is PartKind.NATIVE:
+            if self._report.structure.has_native_output:
+                self._close_before(start, start.kind)
+            self._natives[start.index] = [start]
             return
-        elif text or (rewriters := self._report.rewriters(kind)):
-            text = text or Text(rewriters, self._report, self._own, self._out)
+        elif text := self._text_for(start):
             self._receiving[start.index] = text
             return text.open(start)
         self._untouched.add(start.index)
         self._out.append(start)
 
-    def _close_before(self, kind: PartKind, choice: int) -> None:
-        """Close the texts that a part of another kind ends."""
-        for key, text in list(self._resting.items()):
-            # Some servers mix reasoning into the deltas of one answer, which is no item of its own.
-            is_mixed = kind is PartKind.REASONING and text.sections[-1].start.native is None
-            if key[1] == choice and not is_mixed:
-                self._resting.pop(key).close(State.COMPLETED)
+    def _text_for(self, start: PartStarted) -> Text | None:
+        """The text that a part continues or begins, or None if no filter rewrites its kind."""
+        text = None
+        for resting in self._resting:
+            earlier = resting.sections[-1].start
+            if (earlier.kind, earlier.choice) == (start.kind, start.choice):
+                text = resting
+        if text is not None:
+            self._resting.remove(text)
+        self._close_before(start, start.kind)
+        if text is None and (rewriter := self._report.rewriter(start.kind)) is not None:
+            return Text(rewriter, self._report, self._own, self._out)
+        return text
 
-    def _rest(self, text: Text, part: Part) -> None:
-        if earlier := self._resting.pop((part.kind, part.choice), None):
-            earlier.close(part.state)
-        self._resting[part.kind, part.choice] = text
+    def _close_before(self, start: PartStarted | ToolCallStarted, kind: PartKind) -> None:
+        """Close the texts that a later part ends."""
+        for text in self._resting[:]:
+            earlier = text.sections[-1].start
+            # Some servers mix reasoning into the deltas of one answer, which is no item of its own.
+            is_mixed = kind is PartKind.REASONING and earlier.native is None
+            # A call can be announced long after it began, and then says nothing of later text.
+            if earlier.choice == start.choice and earlier.index < start.index and not is_mixed:
+                self._resting.remove(text)
+                text.close(State.COMPLETED, self._is_cut(start.choice))
 
     def _end(self, upstream: StreamEnded) -> None:
-        for text in (*self._resting.values(), *self._receiving.values()):
-            text.close(upstream.state)
+        report = self._report
+        for text in (*self._resting, *self._receiving.values()):
+            text.close(upstream.state, self._is_cut(text.sections[-1].start.choice))
         self._receiving.clear()
-        ending = replace(upstream, native=self._native_fields(upstream))
+        ending = replace(upstream, usage=self._usage(upstream.usage))
+        self._calls.settle(ending)
+        names_withheld = self._calls.names_withheld
+        ending.native = scrubbed_fields(report, upstream.native, self._is_cut(0), names_withheld)
         if error := ending.error:
-            message, native = self._report.scrub([error.message, error.native])
+            message, native = report.scrub(error.message), report.scrub(error.native, ERROR)
             ending.error = replace(error, message=message, native=native)
-        if ending.state is State.COMPLETED:
-            self._held.settle(ending)
-        ending.losses = (*upstream.losses, *self._report.losses.values())
+        decoded = [replace(loss, path=report.shown_path(loss.path)) for loss in upstream.losses]
+        ending.losses = (*decoded, *report.losses.values())
         for entry in self._filters:
             entry.on_end(ending)
         self.ending = ending
         self._out.append(ending)
 
-    def _native_fields(self, ending: StreamEnded) -> dict[str, Any]:
-        """The response's own fields, less any that may repeat what was filtered."""
-        report, fields = self._report, dict(ending.native or {})
-        if not (report.has_changed and report.source):
-            return fields
-        groups = PROTOCOLS[report.source].encoder().format.native.groups
-        scrubbed = report.scrub(fields)
-        kept = {}
-        for name, value in fields.items():
-            # A group gathers unknown fields of the deltas, which may be the text token by token.
-            if name not in groups and not self._held.names_refused(value):
-                kept[name] = scrubbed[name]
-            if name not in kept or kept[name] != value:
-                report.lose(name[:64], "native_field", "it may repeat what was filtered")
-        return kept
-
-
-def _has_state(event: Event) -> bool:
-    return type(event) is PartEnded and bool(event.part.opaque)
+    def _usage(self, usage: Usage) -> Usage:
+        native = self._report.scrub(usage.native, self._report.structure.usage)
+        if native == usage.native:
+            return usage
+        self._report.lose("usage", "native_field", "a filter changed text in it")
+        return replace(usage, native=native)
 
 
 def _changed(part: Any, **changes: object) -> Any:

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from deltawire._engine.filters.base import Filter, Rewriter
-from deltawire._engine.filters.partial import PartialPattern
+from deltawire._engine.filters.json_text import TextOrJson, may_be_json
+from deltawire._engine.filters.partial import Searcher
 from deltawire._model.enums import PartKind
 from deltawire._model.errors import LimitExceeded
 from deltawire._model.settings import at_least, check
@@ -20,7 +21,7 @@ class Redact(Filter):
     """Replaces matches as `re.sub` would, in text, reasoning, refusals and transcripts.
 
     Text waits only while it could still become a match. If more than `max_held` characters are
-    waiting, the stream fails.
+    waiting, the stream fails. In a text that is JSON, each decoded string is a text of its own.
     """
 
     def __init__(
@@ -35,10 +36,20 @@ class Redact(Filter):
             raise TypeError("the replacement must be a string, or a function of the match")
         check(at_least(1), max_held=max_held)
         self._replacement, self._max_held = replacement, max_held
-        self._partial = PartialPattern(self._pattern)
+        self._searcher = Searcher(self._pattern)
 
     def rewriter(self, kind: PartKind) -> Rewriter:
-        return _Scanner(self)
+        return self._reader({})
+
+    def _reader(self, found: dict[str, str]) -> Rewriter:
+        # A string of JSON is often JSON again, so it gets the same kind of reader.
+        return TextOrJson(_Scanner(self, found), lambda: self._reader(found), self._max_held)
+
+    def _leaves_alone(self, text: str) -> bool:
+        # A subclass may have a rewriter of its own, and a long text is searched only in slices.
+        if type(self).rewriter is not Redact.rewriter or len(text) > _SLICE or may_be_json(text):
+            return False
+        return next(self._searcher.matches(text, 0), None) is None
 
     def _replace(self, match: re.Match[str]) -> str:
         replacement = self._replacement
@@ -48,9 +59,14 @@ class Redact(Filter):
 
 
 class _Scanner(Rewriter):
-    """`_window` is the held text from `_start` on, after what the pattern can see behind it."""
+    """`_window` is the held text from `_start` on, after what the pattern can see behind it.
+
+    Between two searches of a long window its pieces wait in `_backlog`, since adding each to the
+    window would copy all of it.
+    """
 
     __slots__ = (
+        "_backlog",
         "_behind",
         "_due",
         "_ends",
@@ -58,20 +74,23 @@ class _Scanner(Rewriter):
         "_redact",
         "_search",
         "_short",
+        "_size",
         "_start",
         "_window",
     )
 
-    def __init__(self, redact: Redact) -> None:
+    def __init__(self, redact: Redact, found: dict[str, str]) -> None:
         self._redact = redact
-        self._search = redact._partial.pattern.search
-        self._behind = redact._partial.behind
+        self._search = redact._searcher.partial.pattern.search
+        self._behind = redact._searcher.partial.behind
         self._short = min(_SHORT, redact._max_held)
         self._window = ""
         self._start = 0
         self._due = 0  # how much must be held before the next search
         self._ends: deque[int] = deque()  # where parts end in the window
-        self._found: dict[str, str] = {}
+        self._found = found
+        self._backlog: list[str] = []
+        self._size = 0  # of the backlog
 
     def feed(self, text: str, /) -> str:
         # Nearly every delta takes this way, so `_advance` is written out.
@@ -102,21 +121,33 @@ class _Scanner(Rewriter):
         shown: list[list[str]] = [[]]
         for number, piece in enumerate(pieces):
             if number:
-                self._ends.append(len(self._window))
+                self._ends.append(len(self._window) + self._size)
                 self._show(self._start, shown)
             for at in range(0, len(piece), _SLICE):
-                self._window += piece[at : at + _SLICE]
-                if len(self._window) - self._start >= self._due:
-                    self._scan(shown)
+                self._add(piece[at : at + _SLICE], shown)
         if is_last:
+            self._window += "".join(self._backlog)
             self._release(len(self._window) + 1, shown)
         return ["".join(texts) for texts in shown]
 
+    def _add(self, text: str, shown: list[list[str]]) -> None:
+        if self._backlog:
+            self._backlog.append(text)
+            self._size += len(text)
+            if self._size - self._start < self._due:
+                return
+            text, self._backlog, self._size = "".join(self._backlog), [], 0
+        self._window += text
+        self._scan(shown)
+        if self._due:
+            self._backlog, self._size, self._window = [self._window], len(self._window), ""
+        # A limit of 0 keeps `feed` off its short way, which knows nothing of the backlog.
+        self._short = 0 if self._due else min(_SHORT, self._redact._max_held)
+
     def _scan(self, shown: list[list[str]]) -> None:
-        size, limit = len(self._window), self._redact._max_held
-        attempts = self._redact._partial.pattern.finditer(self._window, self._start)
-        cut = next((attempt.start() for attempt in attempts if attempt.end() == size), size)
-        held = size - cut
+        limit = self._redact._max_held
+        cut = self._redact._searcher.undecided_from(self._window, self._start)
+        held = len(self._window) - cut
         if held > limit:
             raise LimitExceeded("max_held", limit)
         # Searching a long window again only once it has grown by a share keeps the time linear.
@@ -127,7 +158,7 @@ class _Scanner(Rewriter):
 
     def _release(self, cut: int, shown: list[list[str]]) -> None:
         """Show the text before `cut`. An empty match right there is found again next time."""
-        for match in self._redact._pattern.finditer(self._window, self._start):
+        for match in self._redact._searcher.matches(self._window, self._start):
             if match.start() >= cut:
                 break
             self._show(match.start(), shown)

@@ -5,40 +5,50 @@ from collections.abc import Sequence
 from typing import Any
 
 from deltawire._core import Part
-from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._engine.filters.base import Chain, Filter, Rewriter
+from deltawire._engine.filters.scrubber import Scrubber
 from deltawire._model.enums import PartKind
 from deltawire._model.losses import Loss, LossCode
-from deltawire._protocols.common.structure import is_label, spelled
+from deltawire._model.replies.structure import UNKNOWN, Places, Structure
+from deltawire._protocols import structure_of
+from deltawire._protocols.common.structure import spelled
 
-# A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
-_SHORTEST_QUOTE = 4
-_is_base64 = re.compile(r"(?:data:[\w/+.;=-]+,)?[A-Za-z0-9+/=_-]{512,}").fullmatch
+# A path joins the upstream's keys and is cut at 64 characters, either of which can hide a match.
+_is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
 
 
 class Report:
     """The losses of one reply, and the text that they stand for."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:
-        self._filters = [f for f in filters if type(f).rewriter is not Filter.rewriter]
+        self.rewriting = [f for f in filters if type(f).rewriter is not Filter.rewriter]
         self._used: list[Rewriter] = []
         self.judges = [f for f in filters if type(f).allows is not Filter.allows]
         self.has_changed = False  # whether any text was changed, or any call refused
         self.source: str | None = None
+        self.structure = Structure()
         self.losses: dict[tuple[str, str], Loss] = {}
 
     def set_source(self, source: str | None) -> None:
-        self.source = source
+        self.source, self.structure = source, structure_of(source)
 
     def lose(self, where: int | str, code: LossCode, detail: str) -> None:
         """Report a loss once. A number stands for the part with that index."""
         path = f"parts[{where}]" if isinstance(where, int) else where
         self.losses.setdefault((path, code), Loss(path, code, detail))
 
-    def rewriters(self, kind: PartKind) -> list[Rewriter]:
-        """New rewriters for one text of the reply, in the filters' order."""
-        rewriters = self._new_rewriters(kind)
-        self._used += rewriters
-        return rewriters
+    def rewriter(self, kind: PartKind) -> Rewriter | None:
+        """The rewriter for one text of the reply. What it takes out is looked for in copies."""
+        if (rewriter := self.new_rewriter(kind)) is not None:
+            self._used.append(rewriter)
+        return rewriter
+
+    def new_rewriter(self, kind: PartKind) -> Rewriter | None:
+        """All the filters' rewriters for one text, as one. None means that they have none."""
+        rewriters = [r for f in self.rewriting if (r := f.rewriter(kind)) is not None]
+        if not all(isinstance(rewriter, Rewriter) for rewriter in rewriters):
+            raise TypeError("a filter's rewriter() must return a deltawire.Rewriter or None")
+        return Chain(rewriters) if len(rewriters) > 1 else next(iter(rewriters), None)
 
     def hides_logprobs(self, part: Part) -> bool:
         """Whether an ended part's logprobs must stay back, which is then reported.
@@ -48,47 +58,33 @@ class Report:
         """
         if not part.has_logprobs:
             return False
-        tokens = spelled(part.logprobs)
-        text = tokens.decode(errors="replace")
+        entries = part.logprobs
+        tokens = spelled(entries)
+        # The entries also hold the tokens that the model did not choose.
+        copies = [tokens.decode(errors="replace"), entries]
         is_hidden = (
             self.has_changed
             or (bool(self.judges) and len(tokens) > part.size)
-            or self.scrub(text, PartKind.TEXT, part.text) != text
+            or self.scrubber(passed=part.text).scrub(copies) != copies
         )
         if is_hidden:
             self.lose(part.index, "logprobs", "they may spell out what was filtered")
         return is_hidden
 
-    def scrub(self, value: Any, kind: PartKind = PartKind.TEXT, passed: str = "") -> Any:
-        """Native JSON with each string of prose rewritten as a text of its own, but `passed`."""
-        if not (self._filters and value):
-            return value
+    def scrub(self, value: Any, places: Places = UNKNOWN) -> Any:
+        """Native JSON, with each string and key rewritten that `places` does not exempt."""
+        return value and self.scrubber().scrub(value, places)
+
+    def shown_path(self, path: str) -> str:
+        """The path of a field, or "..." unless the filters are known to pass its keys."""
+        is_safe = not self.rewriting or (_is_plain_path(path) and self.scrub(path) == path)
+        return path if is_safe else "..."
+
+    def scrub_part(self, native: Any, kind: PartKind, passed: str = "") -> Any:
+        """The same for the block or item of a text, which may repeat the text `passed`."""
+        return native and self.scrubber(kind, passed).scrub(native, self.structure.of_part(native))
+
+    def scrubber(self, kind: PartKind = PartKind.TEXT, passed: str = "") -> Scrubber:
+        """A scrubber that knows what has been taken out of the reply's texts so far."""
         quotes = {old: new for used in self._used for old, new in used._replaced().items()}
-        return self._scrub(value, kind, passed, quotes)
-
-    def _scrub(self, value: Any, kind: PartKind, passed: str, quotes: dict[str, str]) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: child
-                if isinstance(child, str) and is_label(key)
-                else self._scrub(child, kind, passed, quotes)
-                for key, child in value.items()
-            }
-        if isinstance(value, list):
-            return [self._scrub(child, kind, passed, quotes) for child in value]
-        if not (value and isinstance(value, str)) or value == passed or _is_base64(value):
-            return value
-        text = value
-        for rewriter in self._new_rewriters(kind):
-            text = rewriter._feed_parts([text], True)[0]
-        # A quotation may lack the surroundings by which the pattern knew the text.
-        for old, new in quotes.items():
-            if len(old) >= _SHORTEST_QUOTE and old in value and old not in new:
-                text = text.replace(old, new)
-        return text
-
-    def _new_rewriters(self, kind: PartKind) -> list[Rewriter]:
-        rewriters = [r for f in self._filters if (r := f.rewriter(kind)) is not None]
-        if not all(isinstance(rewriter, Rewriter) for rewriter in rewriters):
-            raise TypeError("a filter's rewriter() must return a deltawire.Rewriter or None")
-        return rewriters
+        return Scrubber(self.rewriting, lambda: self.new_rewriter(kind), quotes, passed)

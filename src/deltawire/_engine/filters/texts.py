@@ -5,7 +5,6 @@ end therefore waits until its last character is decided, and the next part waits
 """
 
 from collections import deque
-from collections.abc import Callable
 
 from deltawire._core import (
     AnnotationAdded,
@@ -50,13 +49,12 @@ class Text:
     """A run of parts. The first of `sections` is being shown, and the last is being received."""
 
     def __init__(
-        self, rewriters: list[Rewriter], report: Report, own: OwnEvents, out: list[Event]
+        self, rewriter: Rewriter, report: Report, own: OwnEvents, out: list[Event]
     ) -> None:
-        self._rewriters, self._report, self._own, self._out = rewriters, report, own, out
+        self.rewriter, self._report, self._own, self._out = rewriter, report, own, out
         self._is_empty = True
         self._item_changed = False  # an earlier part of the same native item was changed
         self.sections: deque[Section] = deque()
-        self.feed: Callable[[str], str] = rewriters[0].feed if len(rewriters) == 1 else self._chain
 
     def open(self, start: PartStarted) -> None:
         """Begin the next part."""
@@ -77,24 +75,17 @@ class Text:
         elif isinstance(event, AnnotationAdded | LogprobsAdded | AudioDelta):
             section.extras.append(event)
 
-    def close(self, state: State) -> None:
+    def close(self, state: State, is_cut: bool) -> None:
         """End the text. Unless it is whole, what is held stays back: it may be half a match."""
         last = self.sections[-1].part
         is_whole = state is State.COMPLETED and last is not None and last.state is state
-        if is_whole and not self._is_empty:
+        if is_whole and not (is_cut or self._is_empty):
             self._rewrite([""], True)
         while self.sections:
             self._end(state)
 
-    def _chain(self, text: str) -> str:
-        for rewriter in self._rewriters:
-            text = text and rewriter.feed(text)
-        return text
-
     def _rewrite(self, pieces: list[str], is_last: bool) -> None:
-        for rewriter in self._rewriters:
-            pieces = rewriter._feed_parts(pieces, is_last)
-        for number, piece in enumerate(pieces):
+        for number, piece in enumerate(self.rewriter._feed_parts(pieces, is_last)):
             if number:
                 self._end(State.COMPLETED)
             if not isinstance(piece, str):
@@ -107,7 +98,7 @@ class Text:
         self._out += self._own.complete(event)
 
     def _begin(self, start: PartStarted) -> None:
-        native = self._report.scrub(without_text(start.native), start.kind)
+        native = self._report.scrub_part(without_text(start.native), start.kind)
         self._emit(PartStarted(start.index, start.kind, start.choice, start.raw_kind, native))
 
     def _end(self, state: State) -> None:
@@ -144,7 +135,7 @@ class Text:
     def _is_spoiled(self, annotation: object) -> bool:
         report = self._report
         is_misplaced = report.has_changed and points_into_text(annotation)
-        return is_misplaced or report.scrub(annotation) != annotation
+        return is_misplaced or report.scrub(annotation, report.structure.annotation) != annotation
 
     def _without_copies(self, index: int, part: Part) -> Part:
         """The part with only such native data as repeats nothing that was filtered."""
@@ -154,7 +145,7 @@ class Text:
         copies = [native] if opaque is native else [native, opaque]
         if not (native or opaque):
             return part
-        if not is_unsure and report.scrub(copies, part.kind, part.text) == copies:
+        if not is_unsure and all(report.scrub_part(c, part.kind, part.text) == c for c in copies):
             return part
         if opaque:
             report.lose(index, "opaque_state", "it holds or signs filtered text")
@@ -162,7 +153,7 @@ class Text:
             part.kind,
             part.text,
             choice=part.choice,
-            native=report.scrub(without_text(native), part.kind),
+            native=report.scrub_part(without_text(native), part.kind),
             continued=part.continued,
             state=part.state,
             raw_kind=part.raw_kind,

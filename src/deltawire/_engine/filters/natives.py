@@ -1,0 +1,104 @@
+"""What is shown of native parts, such as a hosted tool's call, and of a response's own fields."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, PartStarted, dumps
+from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.scrubber import Scrubber, parsed
+from deltawire._model.replies.decoder import Json, as_object
+from deltawire._protocols import PROTOCOLS
+
+
+def scrubbed_part(report: Report, events: list[Any], is_cut: bool) -> list[Event]:
+    """Take all the events of a native part, and return those that may be shown."""
+    start, part, structure = events[0], events[-1].part, report.structure
+    if not report.rewriting or structure.is_run_by_client(as_object(part.native)):
+        return events
+    scrubber = report.scrubber()
+    scrubber.reads_numbers, scrubber.is_cut = True, is_cut
+    given = [event for event in events if type(event) is NativeEvent]
+    fragments = [e.data for e in given if structure.is_fragment(as_object(e.data))]
+    whole = [e for e in given if not structure.is_fragment(as_object(e.data))]
+    opening, native = (scrubber.scrub(n, structure.of_part(n)) for n in (start.native, part.native))
+    data = [scrubber.scrub(event.data, structure.event) for event in whole]
+    text = _scrubbed_input(scrubber, part.text)
+    is_same = [opening, native, text] == [start.native, part.native, part.text]
+    is_same &= data == [event.data for event in whole]
+    if is_same and _are_clean(scrubber, report, fragments):
+        return events
+    index, choice = start.index, start.choice
+    report.lose(index, "text_filtered", "a filter changed text in a native part")
+    # A part that is a field of the message is named after that field's key.
+    is_renamed = part.raw_kind in as_object(part.native).keys() - as_object(native).keys()
+    raw_kind = "..." if is_renamed else part.raw_kind
+    shown = Part(part.kind, text, index=index, choice=choice, native=native, raw_kind=raw_kind)
+    return [
+        PartStarted(index, start.kind, choice, raw_kind, opening),
+        *([NativeDelta(index, text, choice)] if text else []),
+        *(
+            NativeEvent(index, event.type, fields)
+            for event, fields in zip(whole, data, strict=True)
+        ),
+        PartEnded(index, shown),
+    ]
+
+
+def _scrubbed_input(scrubber: Scrubber, text: str) -> str:
+    """A hosted tool's streamed input, which stays JSON and agrees with the part's parsed copy."""
+    if (value := parsed(text)) is None:
+        return str(scrubber.scrub(text))
+    # The text is read too, since parsing hides the first value of a key that comes twice.
+    shown = scrubber.scrub(value)
+    return text if shown == value and scrubber.scrub(text) == text else dumps(shown).decode()
+
+
+def _are_clean(scrubber: Scrubber, report: Report, fragments: list[Any]) -> bool:
+    """Whether the filters would change no fragment, and none of the texts that they make up."""
+    joined = _joined(fragments)
+    return bool(
+        scrubber.scrub(fragments, report.structure.event) == fragments
+        and scrubber.scrub(joined, report.structure.event) == joined
+    )
+
+
+def _joined(values: Iterable[Any]) -> Any:
+    """JSON values as one list, in which the strings that stand at the same path are joined."""
+    texts: list[str] = []
+    members: dict[str, list[Any]] = {}
+    for value in values:
+        if isinstance(value, str):
+            texts.append(value)
+        for key, child in as_object(value).items():
+            members.setdefault(key, []).extend(child if isinstance(child, list) else [child])
+    return ["".join(texts), {key: _joined(children) for key, children in members.items()}]
+
+
+def scrubbed_fields(
+    report: Report, native: Json | None, is_cut: bool, names_withheld: Callable[[object], bool]
+) -> Json:
+    """A response's own fields, less all that the filters would change or have refused."""
+    if not (native and report.source):
+        return report.scrub(native) or {}
+    places, scrubber = report.structure.response, report.scrubber()
+    groups = PROTOCOLS[report.source].encoder().format.native.groups
+    kept: Json = {}
+    for name, value in native.items():
+        # An unknown field may be a copy of the output, and is then cut where that is.
+        scrubber.is_cut = is_cut and name not in places
+        shown = {} if names_withheld(value) else scrubber.scrub({name: value}, places)
+        if name in groups and not _is_clean_group(scrubber, report, as_object(value)):
+            shown = {}
+        kept |= shown
+        if shown != {name: value}:
+            detail = "it holds or may repeat what was filtered"
+            report.lose(report.shown_path(name[:64]), "native_field", detail)
+    return kept
+
+
+def _is_clean_group(scrubber: Scrubber, report: Report, group: Json) -> bool:
+    """A group has the deltas' unknown fields by path, which may be the text token by token."""
+    if report.has_changed or any(report.shown_path(path) != path for path in group):
+        return False
+    joined = _joined([group])
+    return bool(scrubber.scrub(joined) == joined)

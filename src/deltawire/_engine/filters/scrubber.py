@@ -1,0 +1,101 @@
+"""Passing native JSON through the filters, string by string."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from deltawire._core import dumps, loads
+from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._model.replies.structure import UNKNOWN, Places, Unread
+
+# A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
+_SHORTEST_QUOTE = 4
+# A place for media can also hold a URL or a plain text, and a short run of these may be a key.
+_is_base64 = re.compile(r"(?:data:[\w/+.;=-]+,)?[A-Za-z0-9+/=_-]{512,}").fullmatch
+
+
+class Scrubber:
+    """Rewrites every string and key as a text of its own, except at the places that are exempt.
+
+    `quotes` holds what the filters took out of the reply's texts, and `passed` is a text that they
+    have read already.
+    """
+
+    def __init__(
+        self,
+        filters: Sequence[Filter],
+        new_rewriter: Callable[[], Rewriter | None],
+        quotes: Mapping[str, str],
+        passed: str,
+    ) -> None:
+        self._filters, self._new_rewriter = filters, new_rewriter
+        self._quotes = [(old, new) for old, new in quotes.items() if _is_quotable(old, new)]
+        self._whole = {"": "", passed: passed}  # each whole text that was read, as it is shown
+        self.reads_numbers = False  # a number that is changed becomes a string
+        self.is_cut = False  # any string may lack its end, so the rewriters keep what they hold
+
+    def scrub(self, value: Any, places: Places | Unread = UNKNOWN) -> Any:
+        """The value as it may be shown."""
+        if not self._filters:
+            return value
+        if isinstance(value, dict):
+            return self._object(value, UNKNOWN if isinstance(places, Unread) else places)
+        if isinstance(value, list):
+            return [self.scrub(child, places) for child in value]
+        if places is Unread.LABEL or value is None or isinstance(value, bool):
+            return value
+        if not isinstance(value, str):
+            return self._number(value) if self.reads_numbers else value
+        if places is Unread.MEDIA and _is_base64(value):
+            return value
+        return self._cut_text(value) if self.is_cut else self._text(value)
+
+    def _object(self, fields: dict[str, Any], places: Places) -> dict[str, Any]:
+        shown: dict[str, Any] = {}
+        for number, (key, value) in enumerate(fields.items(), 1):
+            name = key if key in places else self._text(key)
+            # Two keys may be masked alike, and neither value is to be lost.
+            if name != key and (name in shown or name in fields):
+                name = f"{name} ({number})"
+            shown[name] = self.scrub(value, places.get(key, UNKNOWN))
+        return shown
+
+    def _number(self, number: object) -> object:
+        text = dumps(number).decode()
+        return number if (shown := self._text(text)) == text else shown
+
+    def _text(self, text: str) -> str:
+        if text not in self._whole:
+            is_clean = all(entry._leaves_alone(text) for entry in self._filters)
+            self._whole[text] = self._unquoted(text, text if is_clean else self._read(text, True))
+        return self._whole[text]
+
+    def _cut_text(self, text: str) -> str:
+        # A server may close the JSON that a limit has cut, so its strings are no more whole.
+        if isinstance(value := parsed(text), dict | list):
+            shown = self.scrub(value)
+            return self._text(text) if shown == value else dumps(shown).decode()
+        return self._unquoted(text, self._read(text, False))
+
+    def _read(self, text: str, is_whole: bool) -> str:
+        rewriter = self._new_rewriter()
+        return text if rewriter is None or not text else rewriter._feed_parts([text], is_whole)[0]
+
+    def _unquoted(self, text: str, shown: str) -> str:
+        """A quotation may lack the surroundings by which the pattern knew the text."""
+        for old, new in self._quotes:
+            if old in text:
+                shown = shown.replace(old, new)
+        return shown
+
+
+def parsed(text: str) -> Any:
+    """The value of a JSON text, or None if it is not one."""
+    try:
+        return loads(text)
+    except ValueError:
+        return None
+
+
+def _is_quotable(old: str, new: str) -> bool:
+    return len(old) >= _SHORTEST_QUOTE and old not in new

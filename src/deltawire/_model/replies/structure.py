@@ -1,0 +1,63 @@
+"""How a protocol tells a filter which places of its native JSON need not be read.
+
+A key's name proves nothing: `name` is a label on a hosted call, and a person's name in that call's
+input. So a protocol lists whole paths. Whatever it does not list is read, keys included.
+"""
+
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from deltawire._core import Part, ToolCall
+from deltawire._model.replies.decoder import Json, as_object
+
+
+class Unread(Enum):
+    """Why the value at a place passes a filter unread."""
+
+    LABEL = auto()  # an id, a word or count of the protocol, or opaque state
+    MEDIA = auto()  # an image or a file, provided that it is base64
+
+
+# The keys that the protocol defines in an object, each with what stands below it. A list has the
+# places of its entries. An empty mapping stands for text, or for data of any form.
+Places = Mapping[str, "Places | Unread"]
+UNKNOWN: Places = {}
+
+
+def places(labels: str = "", texts: str = "", media: str = "") -> Places:
+    """Build the tree of places from dotted paths, which blanks separate."""
+    tree: dict[str, Any] = {}
+    for paths, reason in ((texts, None), (labels, Unread.LABEL), (media, Unread.MEDIA)):
+        for path in paths.split():
+            *parents, key = path.split(".")
+            node = tree
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[key] = reason or node.get(key, {})
+    return tree
+
+
+class Structure(NamedTuple):
+    """What filters must know of a protocol's native data. With the defaults they read all of it."""
+
+    response: Places = UNKNOWN
+    usage: Places = UNKNOWN
+    annotation: Places = UNKNOWN
+    # The places of a part's block or item by its type, and those of any other type.
+    parts: Mapping[str, Places] = {}
+    other_part: Places = UNKNOWN
+    # The places of an event within a native part, and whether it holds just a piece of a text.
+    event: Places = UNKNOWN
+    is_fragment: Callable[[Json], bool] = lambda event: True
+    # Whether a native part stands in the model's output, and so ends the text before it.
+    has_native_output: bool = True
+    # The call that a native part asks its client to run or approve. None means that it asks none.
+    as_call: Callable[[Part], ToolCall | None] = lambda part: None
+    # Whether the client runs an item just as it stands, so that a masked one would do other things.
+    is_run_by_client: Callable[[Json], bool] = lambda item: False
+
+    def of_part(self, native: object) -> Places:
+        """The places of a part's block or item."""
+        kind = as_object(native).get("type")
+        return self.parts.get(kind, self.other_part) if isinstance(kind, str) else self.other_part
