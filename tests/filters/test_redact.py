@@ -1,5 +1,6 @@
 """`Redact` is `re.sub`, however the text is cut, and holds back little."""
 
+import pickle
 import random
 import re
 import time
@@ -129,6 +130,10 @@ def test_time_is_linear_in_a_words_length(pattern, size):
     began = time.process_time()
     assert streamed(Redact(pattern, "#", max_held=len(text)), pieces) == text
     assert time.process_time() - began < 3
+
+
+def test_it_can_be_sent_to_another_process():
+    assert streamed(pickle.loads(pickle.dumps(Redact(EMAIL, "#"))), ["to a@b", ".org"]) == "to #"
 
 
 def test_mistakes_show_at_once():

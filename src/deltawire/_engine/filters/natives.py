@@ -27,21 +27,23 @@ def scrubbed_part(report: Report, events: list[Any], is_cut: bool) -> list[Event
     is_same &= data == [event.data for event in whole]
     if is_same and _are_clean(scrubber, report, fragments):
         return events
+    report.lose(start.index, "text_filtered", "a filter changed text in a native part")
+    kept = [NativeEvent(e.index, e.type, fields) for e, fields in zip(whole, data, strict=True)]
+    return _rebuilt(start, part, opening, native, text, kept)
+
+
+def _rebuilt(
+    start: PartStarted, part: Part, opening: Any, native: Any, text: str, kept: list[NativeEvent]
+) -> list[Event]:
+    """The events of a native part, made from its scrubbed forms."""
     index, choice = start.index, start.choice
-    report.lose(index, "text_filtered", "a filter changed text in a native part")
     # A part that is a field of the message is named after that field's key.
     is_renamed = part.raw_kind in as_object(part.native).keys() - as_object(native).keys()
     raw_kind = "..." if is_renamed else part.raw_kind
     shown = Part(part.kind, text, index=index, choice=choice, native=native, raw_kind=raw_kind)
-    return [
-        PartStarted(index, start.kind, choice, raw_kind, opening),
-        *([NativeDelta(index, text, choice)] if text else []),
-        *(
-            NativeEvent(index, event.type, fields)
-            for event, fields in zip(whole, data, strict=True)
-        ),
-        PartEnded(index, shown),
-    ]
+    deltas = [NativeDelta(index, text, choice)] if text else []
+    begun = PartStarted(index, start.kind, choice, raw_kind, opening)
+    return [begun, *deltas, *kept, PartEnded(index, shown)]
 
 
 def _scrubbed_input(scrubber: Scrubber, text: str) -> str:

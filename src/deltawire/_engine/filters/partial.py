@@ -160,6 +160,10 @@ class Searcher:
             self._later = _compiler.compile(guarded, flags)
             self._later_partial = PartialPattern(guarded, flags).pattern
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pattern that was compiled from a tree has no source, so it cannot be copied.
+        return Searcher, (self._pattern,)
+
     def matches(self, text: str, start: int) -> Iterator[re.Match[str]]:
         """The same matches as the pattern's `finditer` gives."""
         return _found(self._pattern, self._later, text, start)

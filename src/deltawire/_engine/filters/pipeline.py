@@ -159,7 +159,7 @@ class Pipeline:
         if not self._calls.names_withheld(event.part.opaque):
             return event
         self._report.lose(event.index, "opaque_state", "its call was refused")
-        return PartEnded(event.index, _changed(event.part, native=None, opaque=None))
+        return PartEnded(event.index, _changed(event.part, native=None, opaque={}))
 
     def _shown_part(self, index: int, part: Part) -> Part:
         shown = self._shown.get(index)

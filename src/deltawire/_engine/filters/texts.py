@@ -154,6 +154,7 @@ class Text:
             part.text,
             choice=part.choice,
             native=report.scrub_part(without_text(native), part.kind),
+            opaque={} if opaque else None,  # Empty state says that there was some, and it is gone.
             continued=part.continued,
             state=part.state,
             raw_kind=part.raw_kind,
