@@ -8,6 +8,7 @@ import re
 import pytest
 
 import deltawire
+from deltawire._protocols.common.bookkeeping import PADDING
 from tests.support import PROTOCOLS, ROOT
 
 PACKAGE = ROOT / "src" / "deltawire"
@@ -91,10 +92,40 @@ def test_nothing_outside_the_protocols_compares_a_name(file):
             assert not constants & set(PROTOCOLS), ast.unparse(node)
 
 
+# A docstring, a comment or a character, which are passed over, or else a string.
+CYTHON_TOKEN = re.compile(
+    r"""(?s:"{3}.*?"{3})|#.*|\bc'\\?.'|(?P<quote>["'])(?P<text>(?:\\.|.)*?)(?P=quote)"""
+)
+# The words that the core has in its own right, and that some provider also uses.
+CORE_WORDS = {
+    "framing.pxi": {"data", "event", "id", "metadata"},
+    "tokenizer.pxi": {"message"},
+    "assembler.pxi": {"text", "usage"},
+    "writer.pxi": {"index"},
+    "parts.pxi": {
+        *("annotations", "arguments", "audio", "id", "index", "kind", "logprobs", "name"),
+        *("namespace", "reason", "state", "text"),
+    },
+}
+
+
 def test_the_core_names_no_providers_field():
-    fields = r"choices|content|delta|finish_reason|tool_calls|partial_json|sequence_number|\[DONE\]"
+    """The fields are those of our streams and those that a protocol reads, outside sentences."""
+    streams = [path.read_bytes() for path in (ROOT / "tests").glob("*/*/*.sse")]
+    fields = {name.decode() for name in re.findall(rb'"([a-z_]{2,})": ?', b"".join(streams))}
+    for path in (PACKAGE / "_protocols").rglob("*.py"):
+        fields.update(re.findall(r'\.get\("(\w+)"', path.read_text(encoding="utf-8")))
+    fields |= {"DONE", *PADDING}
+    assert {"logprob", "choices", "partial_json", "sequence_number"} <= fields
+    found = {}
     for path in (ROOT / "src" / "_core").iterdir():
-        assert not re.search(f'"({fields})"', path.read_text()), path.name
+        texts = [token["text"] or "" for token in CYTHON_TOKEN.finditer(path.read_text())]
+        labels = [text for text in texts if " " not in text and not text.endswith(".pxi")]
+        # What stands in braces is an f-string's code.
+        words = set(re.findall(r"\w{2,}", re.sub(r"\{\w.*?\}", " ", " ".join(labels))))
+        if named := words & fields - CORE_WORDS.get(path.name, set()):
+            found[path.name] = named
+    assert found == {}
 
 
 def test_every_module_says_its_job():

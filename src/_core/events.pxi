@@ -1,9 +1,13 @@
 # What a decoder reports. `index` is the position of the event's part in `result.parts`.
 #
 # A type that can hold any object has `trashcan`, or freeing a deep nest would overflow the C stack.
+# Each has `repr=False`, and `record_repr` says why.
 
 cdef class Event:
     """The base of all events."""
+
+    def __repr__(self):
+        return record_repr(self)
 
     def __reduce__(self):
         return reduce_record(self)
@@ -21,7 +25,7 @@ cdef object json_form(record):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class StreamStarted(Event):
     """The first event of a stream that has begun, with what is known of its response."""
 
@@ -34,7 +38,7 @@ cdef class StreamStarted(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class PartStarted(Event):
     """A part other than a call has opened."""
 
@@ -46,7 +50,7 @@ cdef class PartStarted(Event):
 
 
 @cython.no_gc
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class Delta(Event):
     """The base of the events that add text to a part."""
 
@@ -92,7 +96,7 @@ cdef class NativeDelta(Delta):
 
 
 @cython.final
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class AudioDelta(Event):
     """More decoded audio."""
 
@@ -102,7 +106,7 @@ cdef class AudioDelta(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class AnnotationAdded(Event):
     """A citation of a part, as the protocol wrote it."""
 
@@ -111,7 +115,7 @@ cdef class AnnotationAdded(Event):
 
 
 @cython.final
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class LogprobsAdded(Event):
     """Logprobs of a part, as the protocol wrote them."""
 
@@ -120,7 +124,7 @@ cdef class LogprobsAdded(Event):
 
 
 @cython.final
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class PartEnded(Event):
     """A part other than a call has closed. `part.state` says whether it is whole."""
 
@@ -130,7 +134,7 @@ cdef class PartEnded(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class ToolCallStarted(Event):
     """A call has its id and name. It may yet be dropped."""
 
@@ -143,7 +147,7 @@ cdef class ToolCallStarted(Event):
     native: object = cython.dataclasses.field(default=None, repr=False)
 
 
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class ToolCallEnded(Event):
     """The base of a call's two endings."""
 
@@ -183,7 +187,7 @@ cdef class ToolCallDropped(ToolCallEnded):
 
 @cython.final
 @cython.no_gc
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class FieldDelta(Event):
     """More of the string at `path`, for display only. `index` is None outside a stream."""
 
@@ -194,7 +198,7 @@ cdef class FieldDelta(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class FieldCompleted(Event):
     """The value at `path` is whole. It is for display only: its call may yet be dropped."""
 
@@ -204,7 +208,7 @@ cdef class FieldCompleted(Event):
 
 
 @cython.final
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class FieldsDropped(Event):
     """Take down every field of this part: its call was dropped, or its text is not whole JSON."""
 
@@ -213,7 +217,7 @@ cdef class FieldsDropped(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class NativeEvent(Event):
     """An event with no neutral form. `index` is None unless it belongs to a part."""
 
@@ -224,7 +228,7 @@ cdef class NativeEvent(Event):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class StreamEnded(Event):
     """The last event of every stream. `further_stops` has the two reasons of each other choice."""
 

@@ -22,11 +22,13 @@ cdef class FieldViews(Exclusive):
     """Follows the events of one stream."""
 
     cdef object limits
+    cdef Py_ssize_t room  # what is left of `max_stream_bytes`, which all parts share
     cdef dict views  # by index; None for a part that is not JSON, or whose fields were dropped
     cdef PartView latest  # the one that last got text, which spares the next delta a look-up
 
     def __cinit__(self, limits, /):
         self.limits = limits
+        self.room = max(bounds_of(limits).stream_bytes, 0)
         self.views = {}
 
     def follow(self, list events not None, /):
@@ -65,8 +67,11 @@ cdef class FieldViews(Exclusive):
             if view is None:
                 return 0
             self.latest = view
+        # The text counts too, since with `keep_text=False` nothing else is charged for it.
+        view.json.room = self.room - len(text)
         view.json.read(text, out)
-        if view.json.stage == FAILED:
+        self.room = view.json.room
+        if view.json.stage == FAILED or self.room < 0:
             del out[known:]
             self.drop(view.index, out)
         elif len(out) > known:

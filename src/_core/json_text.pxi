@@ -138,7 +138,10 @@ POWERS_OF_TEN = [float(10 ** <object>power) for power in range(16)]
 
 
 cdef object to_number(const byte* start, const byte* end):
-    """The value of a number of any length, as `json.loads` has it, or None if it is invalid."""
+    """The value of a number of any length, as `json.loads` has it, or None if it is invalid.
+
+    An integer with more digits than Python converts also gives None.
+    """
     cdef const byte* digits = start + (start[0] == c'-')
     cdef const byte* whole = skip_digits(digits, end, end - digits)
     cdef const byte* p = whole
@@ -165,7 +168,7 @@ cdef object to_number(const byte* start, const byte* end):
         return float(literal)
     try:
         return int(literal)
-    except ValueError:  # Python limits an integer's digits, since converting them is quadratic
+    except ValueError:
         return None
 
 

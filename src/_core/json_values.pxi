@@ -6,55 +6,74 @@ cdef object fast_dumps = orjson.dumps
 cdef enum:
     LONG_INTEGER = 19  # the fewest digits that may not fit 64 bits
     LONG_DECIMAL = 16  # the fewest that may not come back from a double
-    DOUBLE_DIGITS = 17  # the most that it takes to print a double
 
 
 cdef inline bint is_numeral(byte c) noexcept:
     return is_digit(c) or c == c'.'
 
 
-cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
-    """Whether orjson would change a number. Any long one covers one of the sampled positions."""
-    cdef Py_ssize_t start, stop, at = LONG_DECIMAL - 1
-    cdef int has_logprobs = -1
-    cdef Nesting nesting
+cdef inline Span next_long_run(const byte* data, Py_ssize_t size, Py_ssize_t at) noexcept:
+    """The next digits from `at` on that may be a long number, or an empty span.
+
+    Any long number covers one of the sampled positions. The digits may still lie in a string.
+    """
+    cdef Py_ssize_t start
+    at += LONG_DECIMAL - 1
     while at < size:
         if is_numeral(data[at]):
-            start = stop = at
+            start = at
             while start and is_numeral(data[start - 1]):
                 start -= 1
-            while stop < size and is_numeral(data[stop]):
-                stop += 1
-            at = stop
-            if stop - start >= LONG_DECIMAL and (not start or data[start - 1] in b":,[- \t\r\n"):
-                if has_logprobs < 0:
-                    has_logprobs = mentions_logprobs(data, size)
-                    memset(&nesting, 0, sizeof(nesting))
-                # Logprobs are printed from doubles, and are too many to convert twice.
-                if not has_logprobs or count_digits(data + start, data + stop) > DOUBLE_DIGITS:
-                    track_nesting(&nesting, data + nesting.size, start - nesting.size)
-                    if not nesting.in_string and is_long(data + start, data + stop, data + size):
-                        return True
+            while at < size and is_numeral(data[at]):
+                at += 1
+            if at - start >= LONG_DECIMAL and (not start or data[start - 1] in b":,[- \t\r\n"):
+                return Span(data + start, at - start)
         at += LONG_DECIMAL
+    return Span(data, 0)
+
+
+cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
+    """Whether orjson would change a number."""
+    cdef Span run = next_long_run(data, size, 0)
+    cdef Nesting nesting
+    memset(&nesting, 0, sizeof(nesting))
+    while run.size:
+        track_nesting(&nesting, data + nesting.size, run.data - data - nesting.size)
+        if not nesting.in_string and is_long(run.data, run.data + run.size, data + size):
+            return True
+        run = next_long_run(data, size, run.data + run.size - data)
     return False
 
 
-cdef bint mentions_logprobs(const byte* p, Py_ssize_t size) noexcept:
-    cdef const byte* end = p + size
-    while True:
-        p = <const byte*>memchr(p, c'g', end - p)
-        if p == NULL or end - p < 6:
-            return False
-        if p - (end - size) >= 2 and same(p - 2, b'logprob"', 8):
-            return True
-        p += 1
-
-
-cdef inline Py_ssize_t count_digits(const byte* p, const byte* stop) noexcept:
-    """The length of a number without its leading zeros and its point."""
-    while p < stop and p[0] in b"0.":
-        p += 1
-    return stop - p - (memchr(p, c'.', stop - p) != NULL)
+cdef const byte* pass_roundable(const byte* p, const byte* end, rounded, int depth) except? NULL:
+    """Pass a value in which orjson would change only what `rounded` allows, or else return NULL."""
+    cdef const byte* stop
+    cdef byte closer = p[0] + 2
+    cdef int flags = 0
+    if type(rounded) is not dict or p[0] | 0x20 != c'{' or not depth:
+        stop = check_value(p, end, MAX_WALK_DEPTH)  # it refuses a long integer
+        if stop == NULL or rounded is True:
+            return stop
+        if p[0] != c'"' and holds_long_number(p, stop - p):
+            return NULL
+        return stop
+    p = skip_blanks(p + 1)
+    while p[0] != closer:
+        inner = rounded
+        if closer == c'}':
+            stop = check_string(p + 1, end, &flags) if p[0] == c'"' else NULL
+            if stop == NULL:
+                return NULL
+            inner = (<dict>rounded).get(key_text(p + 1, stop - p - 1))
+            p = pass_colon(stop + 1)
+        if p != NULL:
+            p = pass_roundable(p, end, inner, depth - 1)
+        if p == NULL:
+            return NULL
+        p = skip_blanks(p)
+        if p[0] == c',':
+            p = skip_blanks(p + 1)
+    return p + 1
 
 
 cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -1:
@@ -103,8 +122,27 @@ cdef object parse(bytes data):
     return parse_span(data, start, PyBytes_GET_SIZE(data), exact_loads)
 
 
+cdef object parse_rounding(bytes data, rounded):
+    """`parse`, except that the decimals at some places may become plain floats.
+
+    A reply can have thousands of scores that were printed from doubles, and proving that each keeps
+    its digits would cost more than all the rest. `rounded` names their places: None for nowhere,
+    True for all of a value, or a dict that says the same of each member. A list passes it on to its
+    entries. If any other number needs care, the whole text is read exactly.
+    """
+    cdef const byte* start = <const byte*>PyBytes_AS_STRING(data)
+    cdef Py_ssize_t size = PyBytes_GET_SIZE(data)
+    if rounded is not None and next_long_run(start, size, 0).size:
+        if pass_roundable(skip_blanks(start), start + size, rounded, MAX_WALK_DEPTH) != NULL:
+            return fast_loads(data)
+    return parse(data)
+
+
 cdef object parse_span(data, const byte* start, Py_ssize_t size, slow_loads):
-    """`data` is a bytes-like object over the same span."""
+    """`data` is a bytes-like object over the same span.
+
+    Raises ValueError for invalid JSON, and LimitExceeded for an integer with too many digits.
+    """
     if not holds_long_number(start, size):
         try:
             return fast_loads(data)
@@ -176,20 +214,27 @@ cdef bint stops_short(bytes data) except -1:
     except json.JSONDecodeError as error:
         # An unfinished word, number or escape is reported at its start, a little before the end.
         return error.pos >= len(text) - 6 or error.msg.startswith("Unterminated string")
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, LimitExceeded):
         pass
     return False
 
 
 def loads(data):
     """Parse JSON from bytes or text. Raises ValueError."""
-    return parse(from_text(data) if isinstance(data, str) else as_chunk(data))
+    return parse_given(data, exact_loads)
 
 
 def rounded_loads(data):
     """`loads` with plain floats only, for code that refuses a subclass of float."""
+    return parse_given(data, plain_loads)
+
+
+cdef inline object parse_given(data, slow_loads):
     cdef bytes text = from_text(data) if isinstance(data, str) else as_chunk(data)
-    return parse_span(text, text, len(text), plain_loads)
+    try:
+        return parse_span(text, text, len(text), slow_loads)
+    except LimitExceeded as error:
+        raise ValueError(str(error)) from None
 
 
 cpdef bytes dumps(value):

@@ -16,7 +16,9 @@ cdef Py_ssize_t MAX_COMPARED_CALLS  # declared, so that its import makes no publ
 from deltawire._model.errors import (
     ErrorInfo, LimitExceeded, MalformedReply, disconnected, interrupted, unreadable, wrong_type
 )
-from deltawire._model.exact_json import exact_dumps, exact_loads, fits_double, plain_loads
+from deltawire._model.exact_json import (
+    exact_dumps, exact_loads, fits_double, plain_loads, too_many_digits
+)
 from deltawire._model.heartbeats import is_heartbeat
 from deltawire._model.losses import Loss
 from deltawire._model.repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats

@@ -7,6 +7,12 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 cdef extern from "Python.h":
     bint is_ascii_text "PyUnicode_IS_ASCII" (object text)
 
+# Two bytes of text can make a value, an event and a path with a step for each level around it.
+# So each value is charged what those take, whether or not the caller keeps its event.
+cdef enum:
+    VALUE_BYTES = 256
+    STEP_BYTES = 8
+
 cdef enum Expect:
     # Inside a token.
     IN_STRING
@@ -38,6 +44,7 @@ cdef class PartialJSON(Exclusive):
     cdef Expect expect
     cdef Stage stage
     cdef Py_ssize_t max_bytes, max_depth, bytes_read, characters_read
+    cdef Py_ssize_t max_memory, room  # `max_stream_bytes`, and what is left of it
     cdef object index  # for the events
     cdef list changes  # where the events go during a read
     # The last two events of each type, to use again. A caller's loop still holds the later one.
@@ -64,6 +71,7 @@ cdef class PartialJSON(Exclusive):
         cdef Bounds bounds = bounds_of(limits)
         self.max_bytes = max(bounds.argument_bytes, 0)
         self.max_depth = bounds.json_depth
+        self.room = self.max_memory = max(bounds.stream_bytes, 0)
         self.expect = A_VALUE
         self.container_path = ()
         self.outer = []
@@ -202,6 +210,9 @@ cdef class PartialJSON(Exclusive):
         return True
 
     cdef inline bint begin_value(self, byte c) except -1:
+        self.room -= VALUE_BYTES + STEP_BYTES * len(self.container_path)
+        if self.room < 0:
+            return self.stop(FAILED, str(LimitExceeded("max_stream_bytes", self.max_memory)))
         if c == c'"':
             self.string_path = self.next_path()
             self.expect = IN_STRING
@@ -322,11 +333,17 @@ cdef class PartialJSON(Exclusive):
 
     cdef inline int end_number(self) except -1:
         number = to_number(self.token.data, self.token.data + self.token.size)
-        recycle(&self.token)
         if number is None:
-            self.offset = self.characters_read  # for `close`: a read knows better
-            return self.stop(FAILED, "a number is invalid")
+            return self.refuse_number()
+        recycle(&self.token)
         return self.add_scalar(number)
+
+    cdef int refuse_number(self) except -1:
+        digits = to_bytes(self.token.data, self.token.size).removeprefix(b"-")
+        self.offset = self.characters_read  # for `close`: a read knows better
+        if digits.isdigit() and not digits.startswith(b"0"):
+            return self.stop(FAILED, f"a number is too long: {too_many_digits()}")
+        return self.stop(FAILED, "a number is invalid")
 
     cdef inline int add_scalar(self, value) except -1:
         path = self.next_path()

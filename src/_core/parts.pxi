@@ -1,5 +1,9 @@
 # The pieces of a reply. The assembler fills them in place, and the result hands them out.
 
+cdef extern from "Python.h":
+    int Py_ReprEnter(object value) except -1
+    void Py_ReprLeave(object value)
+
 cdef object TOOL_CALL = PartKind.TOOL_CALL
 
 
@@ -78,11 +82,11 @@ cdef class Part:
     @property
     def annotations(self):
         """Citations and the like, as their protocol wrote them."""
-        return self.entries(&self.annotation_json)
+        return self.entries(&self.annotation_json, None)
 
     @property
     def logprobs(self):
-        return self.entries(&self.logprob_json)
+        return self.entries(&self.logprob_json, True)
 
     @property
     def has_logprobs(self):
@@ -105,8 +109,10 @@ cdef class Part:
         with cython.critical_section(self):
             return to_bytes(buffer.data, buffer.size)
 
-    cdef list entries(self, Buffer* buffer):
-        return parse(b"[" + self.read(buffer).removesuffix(b",") + b"]") if buffer.size else []
+    cdef list entries(self, Buffer* buffer, rounded):
+        if not buffer.size:
+            return []
+        return parse_rounding(b"[" + self.read(buffer).removesuffix(b",") + b"]", rounded)
 
     cdef dict fields(self):
         return {
@@ -213,7 +219,7 @@ cdef class ToolCall(Part):
 
 @cython.final
 @cython.trashcan(True)
-@cython.dataclasses.dataclass(frozen=True)
+@cython.dataclasses.dataclass(frozen=True, repr=False)
 cdef class Usage:
     """Token counts; None is unknown. Input includes the cache, and output includes reasoning."""
 
@@ -234,11 +240,32 @@ cdef class Usage:
         """The fields as plain JSON values, with the class's name under "type"."""
         return json_form(self)
 
+    def __repr__(self):
+        return record_repr(self)
+
     def __reduce__(self):
         return reduce_record(self)
 
 
 cdef Usage NO_USAGE = Usage()
+
+
+cdef str record_repr(record):
+    """The text that `dataclasses` would give a record.
+
+    The method that Cython generates guards against cycles with a thread-local set, which it makes
+    only for the importing thread. It therefore raises in every other one.
+    """
+    if Py_ReprEnter(record):
+        return "..."
+    try:
+        shown = [
+            f"{name}={getattr(record, name)!r}"
+            for name, field in record.__dataclass_fields__.items() if field.repr
+        ]
+    finally:
+        Py_ReprLeave(record)
+    return f"{type(record).__qualname__}({', '.join(shown)})"
 
 
 cdef tuple reduce_record(record):

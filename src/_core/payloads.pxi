@@ -8,6 +8,7 @@ cdef enum:
     MAX_BUILT_BYTES = 262144
     MAX_DOCUMENT_BYTES = 4096  # in a longer one, the general parser makes up for its checks
     MAX_DECLINED_FRAMES = 4  # a stream with this many would only pay twice for the rest
+    MAX_LONG_DECIMALS = 4  # each is converted twice, which `parse_rounding` may not need to do
     NAME_SLOTS = 2048
     MAX_NAME_BYTES = 48
     LONG_TEXT_BYTES = 128
@@ -105,7 +106,7 @@ cdef class PayloadBuilder:
     cdef bytes frame
     cdef EventTable table
     cdef Buffer scratch
-    cdef bint lacks_logprobs  # the frame has been searched for them, which is done only once
+    cdef int long_decimals  # in this frame
     cdef int declined
     cdef bint is_last  # no frame will follow, so nothing is worth remembering
     cdef Py_ssize_t top  # the depth that is left at the frame's own object
@@ -125,7 +126,7 @@ cdef class PayloadBuilder:
         if self.declined == MAX_DECLINED_FRAMES:
             return None
         self.frame = frame
-        self.lacks_logprobs = False
+        self.long_decimals = 0
         self.top = min(max_depth, <Py_ssize_t>MAX_WALK_DEPTH)
         payload = self.members(self.top, None, self.table)
         self.frame = None
@@ -192,33 +193,12 @@ cdef class PayloadBuilder:
         return shared_name(start, stop - start)
 
     cdef inline object number(self, const byte* start, const byte* stop):
-        cdef const byte* p = start + (start[0] == c'-')
-        cdef long long digits = 0
-        cdef double scale = 1
-        while p < stop and is_digit(p[0]):
-            digits = digits * 10 + (p[0] - c'0')
-            p += 1
-        if p == stop and start[0] != c'-':
-            return digits
-        if stop - start >= LONG_DECIMAL:
-            return self.long_number(start, stop)
-        if p[0] == c'.':
-            p += 1
-            while p < stop and is_digit(p[0]):
-                digits = digits * 10 + (p[0] - c'0')
-                scale *= 10
-                p += 1
-            if p == stop:  # both are exact, so the one division rounds correctly
-                return digits / (-scale if start[0] == c'-' else scale)
-        return fast_loads(to_bytes(start, stop - start))
-
-    cdef object long_number(self, const byte* start, const byte* stop):
-        if not self.lacks_logprobs:
-            if mentions_logprobs(self.frame, len(self.frame)):
-                return self.decline()  # `parse` reads long numbers beside those in its own way
-            self.lacks_logprobs = True
-        number = printed_double(start, stop)
-        return parse(to_bytes(start, stop - start)) if number is None else number
+        if stop - start < LONG_DECIMAL or check_integer(start, stop) == stop:
+            return to_number(start, stop)
+        # A decimal that a float holds exactly has the same value wherever it stands.
+        self.long_decimals += 1
+        number = printed_double(start, stop) if self.long_decimals <= MAX_LONG_DECIMALS else None
+        return self.decline() if number is None else number
 
     cdef object entries(self, Py_ssize_t depth):
         cdef list entries = []

@@ -40,6 +40,7 @@ cdef class ShapeRule:
 
     The value under `attached` goes to the reader's `read_attached`, with the part, after the text.
     If it `restates` the stream so far, it goes to `read_restated`, with the part and the text.
+    `rounds` says that the attached value is among the reader's `rounded` places.
     A text that holds the ASCII character `unless` is left to the reader.
     """
 
@@ -48,14 +49,17 @@ cdef class ShapeRule:
     cdef tuple captured_path
     cdef Py_ssize_t attached_depth  # 0 if nothing is attached
     cdef bint restates
+    cdef bint rounds
     cdef byte unless
     cdef list keys  # bytes for an object's member, int for an array's
     cdef list children
 
     def __cinit__(
-        self, text=(), ignored=(), captured=None, attached=(), str unless=None, bint restates=False
+        self, text=(), ignored=(), captured=None, attached=(), str unless=None, bint restates=False,
+        bint rounds=False,
     ):
         self.restates = restates
+        self.rounds = rounds
         self.keys = []
         self.children = []
         self.text_paths = len(text)
@@ -257,6 +261,7 @@ cdef class Shape:
     cdef uint64_t captured_zeros
     cdef bint follows_last_call
     cdef bint restates
+    cdef bint rounds
     cdef byte unless
     cdef Py_ssize_t attached_room  # how deep an attached value may nest; 0 if there is none
 
@@ -281,8 +286,8 @@ cdef class Shape:
         cdef Buffer text = Buffer(NULL, 0, 0)
         cdef int flags = 0
         cdef bint is_excepted
-        if found.attached.size and holds_long_number(start, stop - start):
-            return False  # how a number is parsed then depends on the whole frame
+        if found.attached.size and self.needs_exact_numbers(found.attached, start, stop):
+            return False
         if not self.unless:
             return True
         if not found.flags & HAS_ESCAPES:
@@ -291,6 +296,16 @@ cdef class Shape:
         is_excepted = memchr(text.data, self.unless, text.size) != NULL
         release(&text)
         return not is_excepted
+
+    cdef bint needs_exact_numbers(self, Span value, const byte* start, const byte* stop) except -1:
+        """Whether the reader would get other numbers in an attached value than orjson gives."""
+        cdef const byte* after = value.data + value.size
+        if not self.rounds:
+            return holds_long_number(value.data, value.size)
+        # A long number beside the value has the whole frame read exactly.
+        return (
+            holds_long_number(start, value.data - start) or holds_long_number(after, stop - after)
+        )
 
     cdef inline const byte* match(
         self, const byte* p, const byte* end, Py_ssize_t skipped, Match* found
@@ -399,6 +414,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
     shape.part = part
     shape.unless = rule.unless
     shape.restates = rule.restates
+    shape.rounds = rule.rounds
     shape.count = holes.count
     shape.event_size = event.size
     shape.line_end_size = 2 if framing.uses_cr else 1

@@ -3,7 +3,7 @@
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
-@cython.dataclasses.dataclass
+@cython.dataclasses.dataclass(repr=False)
 cdef class Frame:
     """One server-sent event.
 
@@ -16,6 +16,12 @@ cdef class Frame:
     id: str = ""
     retry: int = None
     unknown: tuple = ()
+
+    def __repr__(self):
+        return record_repr(self)
+
+    def __reduce__(self):
+        return reduce_record(self)
 
 
 @cython.final

@@ -303,6 +303,7 @@ class ShapeRule:
         attached: _Path = (),
         unless: str | None = None,
         restates: bool = False,
+        rounds: bool = False,
     ) -> Self: ...
 
 @final

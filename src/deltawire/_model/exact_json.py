@@ -1,9 +1,13 @@
 """The slow side of JSON: the values that orjson would change or refuse."""
 
 import json
+import sys
+from collections.abc import Callable
 from typing import Any, Self
 
 import orjson
+
+from deltawire._model.errors import LimitExceeded
 
 
 class LongDecimal(float):
@@ -43,8 +47,32 @@ def _exact_float(literal: str) -> float:
     return value if fits_double(literal) else LongDecimal(literal)
 
 
-exact_loads = json.JSONDecoder(parse_float=_exact_float, parse_constant=_finite_float).decode
-plain_loads = json.JSONDecoder(parse_float=_finite_float, parse_constant=_finite_float).decode
+def too_many_digits() -> LimitExceeded:
+    """The error for an integer that Python refuses, since converting it takes quadratic time."""
+    return LimitExceeded("int_max_str_digits", sys.get_int_max_str_digits())
+
+
+def _reader(read_float: Callable[[str], float]) -> Callable[[str], Any]:
+    """A parser that raises ValueError for invalid JSON, and otherwise only `too_many_digits`."""
+    decode = json.JSONDecoder(parse_float=read_float, parse_constant=_finite_float).decode
+
+    def read(text: str) -> Any:
+        try:
+            return decode(text)
+        except json.JSONDecodeError:
+            raise
+        except ValueError:
+            # A model that loops on digits until it is cut has written invalid JSON, and no integer.
+            _check_syntax(text)
+            raise too_many_digits() from None
+
+    return read
+
+
+_check_syntax = json.JSONDecoder(
+    parse_int=len, parse_float=_finite_float, parse_constant=_finite_float
+).decode
+exact_loads, plain_loads = _reader(_exact_float), _reader(_finite_float)
 
 
 def exact_dumps(value: Any, canonical: bool = False) -> str:
