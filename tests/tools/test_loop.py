@@ -291,3 +291,19 @@ def test_a_request_with_a_hosted_tool_is_resent_only_if_that_cannot_have_run(
     else:
         assert (ending.reason, len(sent)) == ("upstream", 1)
         assert "could repeat a hosted call" in str(ending)
+
+
+def test_the_loop_replays_nothing_that_a_fallback_voided(box, converse):
+    add_refund(box)
+    fallback = {"type": "fallback", "from": {"model": "first"}, "to": {"model": "second"}}
+    early, late = (
+        {"type": "tool_use", "id": order, "name": "refund", "input": {"order": order}}
+        for order in ("early", "late")
+    )
+    handover = json_reply(whole("messages", early, fallback, late, stop_reason="tool_use"))
+    _, (_, second) = converse(
+        handover, says(text="Done.", protocol="messages"), protocol="messages"
+    )
+    _, turn, results = second.json["messages"]
+    assert turn["content"] == [fallback, late]
+    assert [result["tool_use_id"] for result in results["content"]] == ["late"]
