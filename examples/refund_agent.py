@@ -70,7 +70,8 @@ class ScriptedModel(BaseHTTPRequestHandler):
         conversion = deltawire.convert_request(body, protocol, "chat")
         history = conversion.body["messages"]
         results = [json.loads(entry["content"]) for entry in history if entry["role"] == "tool"]
-        chunk = {"id": uuid.uuid4().hex, "choices": [{"index": 0, "delta": self.decide(results)}]}
+        choice = {"index": 0, "delta": self.decide(results), "finish_reason": "stop"}
+        chunk = {"id": uuid.uuid4().hex, "choices": [choice]}
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()

@@ -20,7 +20,7 @@ cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
 cdef class Assembler:
     cdef str protocol
     cdef str id
-    cdef readonly str model
+    cdef public str model
     cdef object created
     cdef list opened  # the parts, in a list that Python code cannot change
     cdef readonly list parts
@@ -46,6 +46,15 @@ cdef class Assembler:
     cdef Bounds limits
     cdef Py_ssize_t kept
     cdef Py_ssize_t announced_parts  # no call before this index still waits to be announced
+    # What the caller knows of the request and its server, by which a reader judges the ending.
+    cdef readonly object output_limit
+    cdef readonly bint states_stop_reason
+    # A number that rises with each piece of content, and the part that got the latest piece.
+    cdef readonly Py_ssize_t progress
+    cdef Py_ssize_t latest_index
+    # The frame that `mark_closing` was told of, and the progress at that time.
+    cdef Py_ssize_t closing_offset
+    cdef Py_ssize_t closing_progress
     # About the frame being read.
     cdef readonly bytes frame
     cdef Py_ssize_t offset
@@ -69,6 +78,8 @@ cdef class Assembler:
         self.usage = NO_USAGE
         self.frame = b""
         self.suspicion = ""
+        self.states_stop_reason = True
+        self.closing_progress = -1
 
     @property
     def last_call(self):
@@ -185,6 +196,19 @@ cdef class Assembler:
             call.arguments = None
         drop(self, call, FAILED, reason)
 
+    def last_parts(self, Py_ssize_t choice, /):
+        """The indexes of a choice's parts that no later part vouches for, should a limit come."""
+        return last_parts(self, choice)
+
+    def mark_closing(self):
+        """Note that this frame calls something finished, which only the ending can prove.
+
+        A relay that passes bytes untouched holds them from here until more content comes.
+        """
+        if self.closing_progress != self.progress:
+            self.closing_progress = self.progress
+            self.closing_offset = self.offset
+
     def annotate(self, Part part not None, annotation, /):
         self.retain(part, &part.annotation_json, dumps(annotation) + b",")
         self.report(AnnotationAdded(part.index, annotation))
@@ -204,6 +228,7 @@ cdef class Assembler:
 
     def add_audio(self, Part part not None, bytes data not None, /):
         self.retain(part, &part.audio_bytes, data)
+        self.note_content(part)
         self.report(AudioDelta(part.index, data))
 
     def add_native_event(self, index, str type not None, data, /):
@@ -284,6 +309,11 @@ cdef class Assembler:
         self.counted = native
         self.usage = usage
 
+    def forget_counts(self):
+        """Let the next usage stand alone, zeros and all."""
+        self.usage = NO_USAGE
+        self.note(CHANGED)
+
     cdef inline object latest_count(self, value, known):
         count = as_count(value)
         if count is None and value:
@@ -308,6 +338,15 @@ cdef class Assembler:
     def fail(self, error, /):
         error.offset = self.offset
         self.abort(FAILED, error)
+
+    def disconnect(self, error, /):
+        """End a stream that has reached its last frame with no proof that the reply is whole."""
+        error.offset = self.offset
+        self.abort(DISCONNECTED, error)
+
+    cdef inline void note_content(self, Part part) noexcept:
+        self.progress += 1
+        self.latest_index = part.index
 
     cdef inline int check_own(self, Part part) except -1:
         # A part made elsewhere has no delta type, and its index is no place in `opened`.
@@ -397,6 +436,8 @@ cdef class Assembler:
         part.choice = choice
         self.opened.append(part)
         self.parts.append(part)
+        if part.is_call or kind is NATIVE_KIND:
+            self.note_content(part)
         self.note(CHANGED if part.is_call else SET_UP)
         return 0
 
@@ -443,6 +484,7 @@ cdef class Assembler:
         `text` is the same bytes as a str, or PLAIN if they came with no escapes, or else None.
         """
         advance(&part.stage, RECEIVING)
+        self.note_content(part)
         if part.is_call:
             return receive_arguments(self, <ToolCall>part, data, size, text)
         if self.keep_text:

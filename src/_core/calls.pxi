@@ -295,6 +295,27 @@ cdef bint resolve_prefixes(Assembler assembler, ToolCall call, Confidence confid
     return True
 
 
+cdef set last_parts(Assembler assembler, Py_ssize_t choice):
+    """The indexes of the parts that a token limit may have cut, however whole they look.
+
+    A server that meets the limit inside a call may close the JSON itself. So only a later part
+    proves that a call had ended, and a blank one or a possible replay proves nothing. Where calls
+    are interleaved, the one that got the last fragment is in doubt too.
+    """
+    cdef Part part
+    cdef set indexes = {assembler.latest_index}
+    for part in reversed(assembler.opened):
+        if part.choice != choice:
+            continue
+        indexes.add(part.index)
+        if part.is_call:
+            if not ((<ToolCall>part).originals or (<ToolCall>part).reason == "duplicate"):
+                break
+        elif part.kind is NATIVE_KIND or (part.size and not part.text.isspace()):
+            break
+    return indexes
+
+
 cdef bint settle(Assembler assembler, ToolCall call, Confidence confidence) except -1:
     """Complete or drop a call. False means that it was left open."""
     cdef bint doubtful = False  # a cut could have left the same text

@@ -59,6 +59,29 @@ cdef class Engine(Exclusive):
             self.builder = PayloadBuilder.__new__(PayloadBuilder)
         self.use_reader(reader_type(self.assembler))
 
+    def _expect(self, output_limit, bint states_stop_reason, /):
+        """Take what the caller knows of the request and its server, before the first byte."""
+        self.enter()
+        self.assembler.output_limit = output_limit
+        self.assembler.states_stop_reason = states_stop_reason
+        leave(self)
+
+    def _amended(self, payload, /):
+        """What the reader makes of a frame that was held from `_closing_offset`."""
+        self.enter()
+        try:
+            return self.reader.amended(payload)
+        finally:
+            leave(self)
+
+    @property
+    def _closing_offset(self):
+        """Where the frames begin that call something finished before that is proven, or None."""
+        cdef Assembler assembler = self.assembler
+        if assembler is None or assembler.closing_progress != assembler.progress:
+            return None
+        return assembler.closing_offset
+
     def _result_fields(self):
         """The fields of a Result, in order, with all that the shapes have captured applied."""
         cdef Assembler assembler = self.assembler
@@ -276,7 +299,7 @@ cdef class Engine(Exclusive):
         if skip_space(start, start + len(data))[0] != c'{':
             return None
         try:
-            return parse(data)
+            return parse_rounding(data, getattr(self.reader, "rounded", None))
         except ValueError:
             return None
 
@@ -359,7 +382,7 @@ cdef class Engine(Exclusive):
         if payload is None:
             check_depth(self.scratch.data, self.scratch.size, assembler.limits.json_depth)
             try:
-                payload = parse(assembler.frame)
+                payload = parse_rounding(assembler.frame, getattr(self.reader, "rounded", None))
             except ValueError:
                 if stops_short(assembler.frame):
                     return 0

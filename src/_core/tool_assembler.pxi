@@ -91,7 +91,7 @@ cdef class ToolArgumentAssembler(Exclusive):
             leave(self)
 
     def close(self, state, *, cut=False):
-        """End the stream in `state`. `cut` says that a token limit or filter stopped it."""
+        """End the stream in `state`. After a token limit, `cut` drops the last call."""
         cdef Stage stage = stage_of(state)
         cdef ToolCall call
         if not is_final(stage):
@@ -100,7 +100,10 @@ cdef class ToolArgumentAssembler(Exclusive):
         try:
             if not is_final(self.assembler.stage):
                 if stage == COMPLETED:
+                    last = last_parts(self.assembler, 0) if cut else ()
                     for call in self.assembler.opened:
+                        if call.index in last:
+                            self.assembler.drop(call, "cut")
                         settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
                 self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
                 advance(&self.assembler.stage, stage)

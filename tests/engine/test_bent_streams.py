@@ -97,7 +97,8 @@ CUT_CALLS = {
 def test_a_call_that_may_be_cut_never_completes(protocol, body):
     result = read(protocol, body)
     assert result.tool_calls == []
-    assert {call.reason for call in result.dropped_calls} == {"cut"}
+    reason = "cut" if result.state == "completed" else "stream_disconnected"
+    assert {call.reason for call in result.dropped_calls} == {reason}
 
 
 def test_a_cut_native_call_is_neither_closed_nor_listed():

@@ -71,7 +71,8 @@ def test_only_done_ends_a_stream_whose_content_followed_a_finish_reason():
 
 
 def test_a_supplied_stop_is_a_loss():
-    assert codes(read(sse(chunk({"content": "a"}), DONE))) == ["stop_reason_missing"]
+    counted = chunk(usage={"completion_tokens": 1})
+    assert codes(read(sse(chunk({"content": "a"}), counted, DONE))) == ["stop_reason_missing"]
     assert codes(read(chat(chunk({"content": "a"})))) == []
 
 

@@ -88,7 +88,7 @@ def test_the_state_moves_forward_and_the_end_is_final():
     assert decoder.result.state is State.CREATED
     decoder.feed(sse(chunk({"content": "a"})))
     assert (decoder.result.state, decoder.result.text) == (State.RECEIVING, "a")
-    assert isinstance(decoder.feed(sse(b"[DONE]"))[-1], StreamEnded)
+    assert isinstance(decoder.feed(chat())[-1], StreamEnded)
     assert decoder.feed(sse(chunk({"content": "b"}))) == decoder.close(OSError()) == []
     assert (decoder.result.state, decoder.result.text) == (State.COMPLETED, "a")
     assert "bytes_after_end" in decoder.result.quirks
@@ -99,7 +99,7 @@ def test_the_state_moves_forward_and_the_end_is_final():
 def test_no_input_leaves_a_terminal_state(first, then):
     inputs = {
         "feed": lambda: decoder.feed(sse(chunk({"content": "a"}))),
-        "done": lambda: decoder.feed(sse(b"[DONE]")),
+        "done": lambda: decoder.feed(chat()),
         "fail": lambda: decoder.fail(deltawire.read_error(b"", 500)),
         "close": lambda: decoder.close(),
     }

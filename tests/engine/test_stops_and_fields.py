@@ -111,7 +111,8 @@ def test_a_stop_reason_that_names_a_failure_fails_the_stream(reason):
 
 
 def test_a_supplied_stop_reason_is_a_loss():
-    assert codes(decode("messages", messages(stop=None))[1]) == ["stop_reason_missing"]
+    unstated = decode("messages", messages(stop=None), states_stop_reason=False)[1]
+    assert codes(unstated) == ["stop_reason_missing"]
     assert codes(decode("responses", responses(status="incomplete"))[1]) == ["stop_reason_missing"]
 
 
@@ -172,7 +173,7 @@ def test_counts_are_read_wherever_they_stand():
 def test_a_decimal_that_came_parsed_keeps_its_digits(number):
     for protocol, body in [
         ("messages", whole(content=[TOOL_USE], stop_reason="tool_use")),
-        ("responses", whole(output=[FUNCTION | {"arguments": {"a": 1}}])),
+        ("responses", whole(status="completed", output=[FUNCTION | {"arguments": {"a": 1}}])),
     ]:
         result = decode(protocol, body.replace(b": 1}", b": %b}" % number))[1]
         assert (result.tool_calls[0].raw_arguments, result.losses) == (

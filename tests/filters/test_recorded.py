@@ -41,6 +41,10 @@ def test_filters_that_find_nothing_change_nothing(path):
             decode(target, translate(source, target, frames(body), filters=filters)[0])[1]
             for filters in ((), IDLE)
         )
+        if filtered.stop_reason == "length" and len(filtered.parts) < len(plain.parts):
+            # The cut call is withheld, so the client cannot tell that the one before it had ended.
+            assert filtered.tool_calls == plain.tool_calls[:-1]
+            plain.parts = [p for p in plain.parts if p not in plain.tool_calls[-1:]]
         assert essence(filtered) == essence(plain)
     plain, filtered = (translate_response(body, source, source, filters=f) for f in ((), IDLE))
     assert essence(filtered.result) == essence(plain.result)

@@ -36,7 +36,9 @@ def tapped(protocol, chunks, limits=None, cause=None):
 def test_no_limit_changes_a_streams_bytes_or_verdict(path):
     protocol, body = path.parent.name, path.read_bytes()
     expected, plain = tapped(protocol, [body])
-    if body.lstrip().startswith((b"{", b"[")):
+    # Past a limit the calls are out of sight, so they can neither prove an ending nor be withheld.
+    needs_calls = expected.losses or "finish_reason_missing" in expected.result.quirks
+    if needs_calls or body.lstrip().startswith((b"{", b"[")):
         return
     for name, value in LOW.items():
         for chunks in ([body], support.pieces(body, 61)):

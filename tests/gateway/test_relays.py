@@ -5,7 +5,8 @@ import pytest
 from deltawire import State
 from deltawire._exchange.passthrough import Passthrough
 from tests import support
-from tests.gateway.harness import calls, up_to
+from tests.endings import table
+from tests.gateway.harness import calls, says, up_to
 from tests.translation import sdks
 
 
@@ -31,6 +32,10 @@ def test_the_client_reaches_the_verdict_of_the_tap(path):
         elif body.lstrip().startswith(b"{"):
             assert seen.state is State.COMPLETED
             assert output.startswith((b"data:", b"event:"))
+        elif support.label(path) == "messages/llamacpp-tool-call":
+            # The limit came right after a valid call, whose closing frame alone is left out.
+            closing = [f for f in support.frames(body) if b"content_block_stop" in f][-1]
+            assert output == body.replace(closing, b"")
         else:
             assert seen.state is State.COMPLETED
             assert body.startswith(output) or output == body + b"\n\n"
@@ -39,10 +44,23 @@ def test_the_client_reaches_the_verdict_of_the_tap(path):
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
 @pytest.mark.parametrize("protocol", support.PROTOCOLS)
 def test_no_whole_frame_waits_for_the_next(protocol, line_end):
-    first, *others = support.frames(calls(protocol, "f", {}).replace(b"\n", line_end))
+    first, *others = support.frames(says(protocol, "a", "b").replace(b"\n", line_end))
     relay, unknown = Passthrough(protocol), support.sse({"type": "novel"})
     assert relay.feed(unknown + first) == unknown + first
     assert [relay.feed(frame) for frame in others] == others
+
+
+@pytest.mark.parametrize("protocol", ["responses", "messages"])
+def test_a_calls_closing_waits_only_for_the_next_call_or_the_ending(protocol):
+    relay, passed = Passthrough(protocol), b""
+    body = table.stream(protocol, "tool_use")
+    for frame in support.frames(body):
+        passed += relay.feed(frame)
+        if table.closed_calls(protocol, frame):
+            assert frame not in passed
+        elif b"message_delta" not in frame:
+            assert passed.endswith(frame)
+    assert passed == body
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])

@@ -5,7 +5,7 @@ import pytest
 
 HTTP = {"aiohttp", "anthropic", "http", "httpx", "httpx2", "httpx_sse", "openai", "requests"}
 HEAVY = HTTP | {"anyio", "asyncio", "jsonschema", "logging", "socket", "sqlite3", "ssl", "trio"}
-TURN = "b'data: [DONE]\\n\\n'"
+TURN = repr(b'data: {"choices":[{"finish_reason":"stop"}]}\n\n')
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import requests
 
 import deltawire
 from deltawire import StreamDisconnected, StreamError, TextDelta
-from tests.live.turns import CALL_START, DONE, FRAMES, TEXT, WHOLE
+from tests.live.turns import CALL_START, DONE, FINISH, FRAMES, TEXT, WHOLE
 from tests.loopback import Loopback, Reply
 from tests.support import QUIRKS, decode, frames, label
 
@@ -226,7 +226,7 @@ def test_a_taps_memory_does_not_grow_with_the_stream():
 @either_loop
 def test_a_slow_reader_is_not_an_idle_upstream(loop):
     async def read():
-        async with deltawire.astream(arriving(TEXT, DONE), idle_timeout=0.02) as events:
+        async with deltawire.astream(arriving(TEXT, FINISH + DONE), idle_timeout=0.02) as events:
             async for _ in events:
                 await anyio.sleep(0.03)
         return events.result
@@ -237,7 +237,7 @@ def test_a_slow_reader_is_not_an_idle_upstream(loop):
 @either_loop
 def test_each_chunk_restarts_the_idle_deadline(loop):
     steps = [TEXT, 0.02] * 30
-    assert acollect(arriving(*steps, DONE), loop, idle_timeout=0.5).text == "Grüße" * 30
+    assert acollect(arriving(*steps, FINISH, DONE), loop, idle_timeout=0.5).text == "Grüße" * 30
 
 
 @either_loop

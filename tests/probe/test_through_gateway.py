@@ -32,8 +32,10 @@ def test_every_client_protocol_gets_the_direct_verdicts(route, faults):
     endpoint.faults = set(faults)
     first, *through = probe(direct, *(Target(url, protocol, MODEL) for protocol in PROTOCOLS))
     assert (set(verdicts(first).values()) == {"pass"}) == (not faults)
+    # The gateway knows the limit, so its clients learn of a cut that the server hides.
+    mended = {"cut": "pass"} if "hides_cut" in faults else {}
     for report in through:
-        assert verdicts(report) == verdicts(first)
+        assert verdicts(report) == verdicts(first) | mended
 
 
 def test_the_gateways_losses_are_shown(route):

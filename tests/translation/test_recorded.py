@@ -61,6 +61,9 @@ def test_the_official_sdk_reads_the_translation(path, target):
     if seen.ending != "error":
         assert seen.text == shown_text(result, target)
         free_form = {call.id for call in result.tool_calls if call.free_form}
+        if target == "chat" and seen.ending == "length":
+            # Chat cannot take back the deltas of a cut call. Its ending says not to run that.
+            free_form |= {call.id for call in result.dropped_calls}
         functions = [(name, arguments) for i, name, arguments in seen.calls if i not in free_form]
         assert functions == [(call["name"], call["arguments"]) for call in wanted["tool_calls"]]
 
@@ -81,10 +84,10 @@ def test_whole_responses_agree_with_streams(path, target):
         reasoning = [] if "text_differs_in_done" in reply.result.quirks else ["reasoning"]
         for name in ("state", "text", "refusal", "stop_reason", *reasoning):
             assert getattr(whole, name) == getattr(streamed, name)
-        # A whole Messages response cannot show that the call before a limit was finished.
+        # A whole response cannot show that the call before a limit was finished.
         unsure = [(call.id, call.name) for call in whole.dropped_calls]
         assert calls_of(whole) == [call for call in calls_of(streamed) if call[:2] not in unsure]
-        assert not unsure or (target, whole.stop_reason) == ("messages", "length")
+        assert not unsure or whole.stop_reason == "length"
         assert whole.usage.output_tokens == streamed.usage.output_tokens
         ignored = ("native_event", "usage_unknown")
         assert {loss.code for loss in reply.losses if loss.code not in ignored} == {

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Unpack
 
 from deltawire._core import dumps, loads
+from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.translator import (
     Reply,
     ResponseOptions,
@@ -45,6 +46,7 @@ class Conversion:
     issuer: str
     _client_body: Json = field(repr=False)
     _names: Names = field(repr=False)
+    _profile: Profile = field(default=_DEFAULT_PROFILE, repr=False)
 
     @property
     def content(self) -> bytes:
@@ -76,6 +78,13 @@ class Conversion:
         """Translate a reply that came whole, or with `status=` an HTTP error."""
         return translate_response(body, self.target, self.source, **self._reply_options(options))
 
+    def _ending_options(self) -> EndingOptions:
+        """What the decoder of the reply must know. The limit is 0 if the upstream is sent none."""
+        return {
+            "output_limit": PROTOCOLS[self.target].decoder.output_limit(self.body) or 0,
+            "states_stop_reason": self._profile.states_stop_reason,
+        }
+
     def _reply_options(self, given: ReplyOptions) -> Json:
         model = self.body.get("model")
         return {
@@ -84,6 +93,7 @@ class Conversion:
             "model": model if isinstance(model, str) else None,
             "include_usage": PROTOCOLS[self.source].requests().wants_usage(self._client_body),
             "request": self._client_body,
+            **self._ending_options(),
             **given,
         }
 
@@ -141,7 +151,7 @@ def convert_request(
     if model is not None:
         written["model"] = model
     losses = report.settle(target, allowed, strict)
-    return Conversion(written, losses, source, target, recipient.issuer, client_body, names)
+    return Conversion(written, losses, source, target, recipient.issuer, client_body, names, fitted)
 
 
 def write_request(
@@ -157,9 +167,10 @@ def write_request(
     if not isinstance(request, Request):
         raise misused("request", "a Request (convert_request takes a body)", request)
     recipient, report = _recipient(target, issuer), LossReport()
-    body, names = _write(request, recipient, _profile(profile, target), report)
+    fitted = _profile(profile, target)
+    body, names = _write(request, recipient, fitted, report)
     losses = report.settle(target, check_codes(allow), strict)
-    return Conversion(body, losses, target, target, recipient.issuer, body, names)
+    return Conversion(body, losses, target, target, recipient.issuer, body, names, fitted)
 
 
 def fit_request(
@@ -170,10 +181,13 @@ def fit_request(
     allow: Iterable[LossCode],
 ) -> Conversion:
     """Apply a profile to a request that its caller wrote for this very upstream, state and all."""
-    written, report = body | ({} if model is None else {"model": model}), LossReport()
-    _fit(written, None, protocol, _profile(profile, protocol), report)
+    report = LossReport()
+    written = PROTOCOLS[protocol].requests().replayable(body, report)
+    written = written | ({} if model is None else {"model": model})
+    fitted = _profile(profile, protocol)
+    _fit(written, None, protocol, fitted, report)
     losses = report.settle(protocol, check_codes(allow), False)
-    return Conversion(written, losses, protocol, protocol, protocol, body, Names())
+    return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted)
 
 
 def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:

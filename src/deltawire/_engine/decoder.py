@@ -1,13 +1,29 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
 from collections.abc import Callable
+from typing import TypedDict
 
 from deltawire._core import Assembler, DecodingEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.enums import Limits, ProtocolName
+from deltawire._model.misuse import misused
 from deltawire._model.replies.decoder import ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+
+
+class EndingOptions(TypedDict, total=False):
+    """What a caller knows of the request and its server, by which a decoder judges the ending."""
+
+    output_limit: int | None
+    states_stop_reason: bool
+
+
+def checked_limit(output_limit: int | None) -> int | None:
+    """The option `output_limit`. Raises TypeError unless it is an integer or None."""
+    if output_limit is not None and type(output_limit) is not int:
+        raise misused("output_limit", "an integer or None", output_limit)
+    return output_limit
 
 
 def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], ProtocolDecoder]:
@@ -31,6 +47,8 @@ class Decoder(DecodingEngine):
     constant. `shape_cache=False` sends every frame through Python and changes nothing but speed.
     `think_tags=False` leaves a `<think>` block that opens a Chat answer in its text.
     `fields=True` adds the fields of each call's arguments, and of a JSON answer, as events.
+    `output_limit` is the request's token limit: a reply that has just so many tokens was cut.
+    `states_stop_reason=False` is for a server that never says why a reply stopped.
     """
 
     __slots__ = ()
@@ -44,11 +62,15 @@ class Decoder(DecodingEngine):
         shape_cache: bool = True,
         think_tags: bool = True,
         fields: bool = False,
+        output_limit: int | None = None,
+        states_stop_reason: bool = True,
     ) -> None:
         decoder = DetectingDecoder if protocol is None else PROTOCOLS[protocol].decoder
         self._attach(
             decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
         )
+        if output_limit is not None or not states_stop_reason:
+            self._expect(checked_limit(output_limit), states_stop_reason)
         if fields:
             self._show_fields(limits)
 

@@ -1,5 +1,7 @@
 """Choosing a decoder from the first frame that tells the protocols apart."""
 
+from typing import ClassVar
+
 from deltawire._core import Assembler, ShapeRule
 from deltawire._model.replies.decoder import Json, ProtocolDecoder, decoder_for
 from deltawire._protocols import PROTOCOLS
@@ -9,6 +11,11 @@ class DetectingDecoder(ProtocolDecoder):
     """Reads until a frame shows the protocol, and then hands the stream to that one's decoder."""
 
     __slots__ = ("default",)
+
+    # A whole response is parsed before its protocol is known. None has a call at another's places.
+    rounded: ClassVar[Json] = {
+        name: inner for p in PROTOCOLS.values() for name, inner in (p.decoder.rounded or {}).items()
+    }
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Unpack
 
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
-from deltawire._engine.decoder import Decoder, tag_keeping
+from deltawire._engine.decoder import Decoder, EndingOptions, checked_limit, tag_keeping
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.diagnosis import add_headers, read_error
 from deltawire._model.enums import Limits, ProtocolName, State
@@ -41,8 +41,8 @@ class FilteredOptions(ReplyOptions, total=False):
     filters: "Sequence[Filter] | None"
 
 
-class ReadingOptions(FilteredOptions, total=False):
-    """Those, and the one that both hand to their decoder."""
+class ReadingOptions(FilteredOptions, EndingOptions, total=False):
+    """The options for writing a reply, with those for decoding the upstream's."""
 
     think_tags: bool
 
@@ -62,6 +62,13 @@ class ResponseOptions(ReadingOptions, total=False):
     limits: Limits | None
 
 
+def _known_limit(given: int | None, options: ReplyOptions, client: ProtocolName) -> int | None:
+    """The output limit that the caller gave, or else the one in the client's request."""
+    if given is None and isinstance(request := options.get("request"), dict):
+        return PROTOCOLS[client].decoder.output_limit(request)
+    return checked_limit(given)
+
+
 @with_direct_feed
 class Translator(TranslatingEngine):
     """Takes the bytes of a stream or whole response, and gives the target protocol's stream.
@@ -79,12 +86,17 @@ class Translator(TranslatingEngine):
         limits: Limits | None = None,
         shape_cache: bool = True,
         think_tags: bool = True,
+        output_limit: int | None = None,
+        states_stop_reason: bool = True,
         filters: "Sequence[Filter] | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
         decoder = DetectingDecoder if source is None else PROTOCOLS[source].decoder
         self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
+        output_limit = _known_limit(output_limit, options, target)
+        if output_limit or not states_stop_reason:
+            self._expect(output_limit, states_stop_reason)
         self._pipeline: Pipeline | None = None
         if not filters:
             self._connect(encoder._out, encoder._write)
@@ -208,10 +220,18 @@ def translate_response(
     headers: Mapping[str, str] | None = None,
     limits: Limits | None = None,
     think_tags: bool = True,
+    output_limit: int | None = None,
+    states_stop_reason: bool = True,
     **options: Unpack[FilteredOptions],
 ) -> Reply:
     """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
-    decoder = Decoder(source, limits=limits, think_tags=think_tags)
+    decoder = Decoder(
+        source,
+        limits=limits,
+        think_tags=think_tags,
+        output_limit=_known_limit(output_limit, options, target),
+        states_stop_reason=states_stop_reason,
+    )
     if not 200 <= status < 300:
         decoder.fail(read_error(body, status))
     elif isinstance(body, dict):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.translator import ReadingOptions, Translator
+from deltawire._engine.decoder import EndingOptions
+from deltawire._engine.translator import ReadingOptions, Translator, translate_response
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.decoding import Decoding
@@ -16,6 +17,7 @@ from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.withholding import Withholding
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ErrorInfo
+from deltawire._model.replies.decoder import LIMIT_UNSTATED
 from deltawire._model.requests.neutral import Json
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -41,11 +43,15 @@ class Attempt:
         """The reader of a streamed reply. With `decoded` it gives events, and otherwise bytes."""
         client = self.conversion.source
         if decoded:
-            return Decoding(client, limits, headers, self.upstream.profile.think_tags)
+            return Decoding(
+                client, limits, headers, self.upstream.profile.think_tags, self._ending()
+            )
         if self.untouched:
             resumable = bool(self.conversion.body.get(PROTOCOLS[client].endpoint.resume_field))
             request = self.reply_options.get("request")
-            return Passthrough(client, limits, self.ids is not None, resumable, request)
+            return Passthrough(
+                client, limits, self.ids is not None, resumable, request, self._ending()
+            )
         translator = self.conversion.translator(limits=limits, **self.reply_options)
         if deadlines.output:
             return Withholding(translator, deadlines, "filters" in self.reply_options)
@@ -56,8 +62,7 @@ class Attempt:
     ) -> tuple[ErrorInfo | None, bytes, Json | None]:
         """Note a whole reply in `record`. Give its error, the client's bytes and what to store."""
         if self.untouched and content.lstrip().startswith(b"{"):
-            record.result = result = tap_whole(self.upstream.protocol, content, limits)
-            return result.error, content, None
+            return self._tap_whole(content, limits, record)
         reply = self.conversion.response(content, limits=limits, **self.reply_options)
         record.result, record.reply_losses = reply.result, reply.losses
         return reply.error, reply.content, reply.body if self.stored else None
@@ -74,8 +79,32 @@ class Attempt:
 
     def judge(self, outline: bytes) -> Result:
         """The result of a whole reply, from its outline."""
-        return tap_whole(self.upstream.protocol, outline, None)
+        return tap_whole(self.upstream.protocol, outline, None, **self._ending())
 
     def explain(self, failure: Rejection) -> Rejection:
         """The error that the client is to get for the upstream's."""
         return failure
+
+    def _ending(self) -> EndingOptions:
+        """What a decoder must know to judge how the reply ends."""
+        return self.conversion._ending_options()
+
+    def _tap_whole(
+        self, content: bytes, limits: Limits | None, record: Record
+    ) -> tuple[ErrorInfo | None, bytes, None]:
+        """Pass a whole reply as it is, unless it hides that it met its token limit."""
+        protocol, ending = self.upstream.protocol, self._ending()
+        record.result = result = tap_whole(protocol, content, limits, **ending)
+        if LIMIT_UNSTATED not in result.quirks:
+            return result.error, content, None
+        reply = translate_response(
+            content,
+            protocol,
+            protocol,
+            limits=limits,
+            think_tags=False,
+            request=self.reply_options.get("request"),
+            **ending,
+        )
+        record.result, record.reply_losses = reply.result, reply.losses
+        return reply.error, reply.content, None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from deltawire._core import Event, StreamEnded
-from deltawire._engine.decoder import Decoder
+from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._model.diagnosis import add_headers
 from deltawire._model.enums import Limits, ProtocolName
 from deltawire._model.errors import ErrorInfo
@@ -20,8 +20,9 @@ class Decoding:
         limits: Limits | None,
         headers: Mapping[str, str],
         think_tags: bool = True,
+        ending: EndingOptions | None = None,
     ) -> None:
-        self._decoder = Decoder(protocol, limits=limits, think_tags=think_tags)
+        self._decoder = Decoder(protocol, limits=limits, think_tags=think_tags, **ending or {})
         self._headers = headers
         self.losses: list[Loss] = []
         self.ended = False

@@ -1,21 +1,34 @@
-"""The way for a stream that stays untouched, with the interface of a `Translator`."""
+"""The way for a stream that stays untouched, with the interface of a `Translator`.
+
+The bytes pass as they came, with one exception. A server that meets its token limit may close the
+call that it was writing, and may even say that the turn has finished:
+
+    content_block_stop                                      <- an agent runs the call here
+    message_delta {"stop_reason": "max_tokens"}
+
+So the frames from such a closing wait until more content comes or the stream ends, which is at
+once. If the ending disproves them, the protocol amends them before they pass.
+"""
 
 import re
 
 from deltawire._core import Event, StreamEnded, StreamStarted
-from deltawire._engine.decoder import Decoder
+from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._engine.translator import Translator
+from deltawire._exchange.amending import amend_frames
 from deltawire._exchange.numbering import last_number, renumbered
 from deltawire._exchange.skimming import Skimmer, is_past_limit
 from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.errors import ErrorInfo, LimitExceeded, unreadable
 from deltawire._model.losses import Loss
-from deltawire._model.replies.decoder import Json
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS, Json
 from deltawire._model.replies.encoder import Encoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
 MAX_PREAMBLE_BYTES = 1 << 16
+# No model writes a call this long, and holding more could make a sound frame look too large.
+_MAX_UNPROVEN_BYTES = 8 << 20
 _TORN_TAIL_BYTES = 1 << 10
 # A frame of up to this size is handed on whole, however low the limit is set.
 _MIN_FRAME_BYTES = Limits().max_frame_bytes
@@ -36,8 +49,10 @@ class Passthrough:
 
     __slots__ = (
         "_decoder",
+        "_ending",
         "_format",
         "_held",
+        "_is_holding",
         "_is_plain",
         "_is_resumable",
         "_is_torn",
@@ -61,13 +76,18 @@ class Passthrough:
         whole_frames: bool = False,
         resumable: bool = False,
         request: Json | None = None,
+        ending: EndingOptions | None = None,
     ) -> None:
         self._format = PROTOCOLS[protocol].encoder().format
         self._protocol, self._limits, self._request = protocol, limits, request
         self._whole_frames, self._is_resumable = whole_frames, resumable
+        self._ending = ending = ending or {}
         self._decoder: Decoder | Skimmer
-        self._decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
+        self._decoder = Decoder(
+            protocol, limits=limits, keep_text=False, think_tags=False, **ending
+        )
         self._is_plain = False  # whether a chunk of whole frames can pass as it is
+        self._is_holding = False  # whether frames wait for the ending to prove them
         self._is_torn = False  # whether the client has had only a piece of the latest frame
         self._shift = 0  # how many numbers our own events have taken
         self._held = bytearray()
@@ -91,7 +111,8 @@ class Passthrough:
             if type(events[-1]) is StreamEnded:
                 held += chunk
                 return self._end(events)
-        if self._is_plain and not held and chunk.endswith(b"\n\n"):
+        closing = self._decoder._closing_offset
+        if self._is_plain and closing is None and not held and chunk.endswith(b"\n\n"):
             self._passed += len(chunk)
             if events or ((key := self._format.sequence_key) and key in chunk):
                 self._latest = chunk
@@ -102,7 +123,13 @@ class Passthrough:
         # Comments ahead of the first event wait for it, since an error may yet come in its place.
         if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
             return b""
-        return self._release(self._last_frame_end(max(0, len(held) - len(chunk) - 2)))
+        if closing is not None and len(held) < _MAX_UNPROVEN_BYTES:
+            self._is_holding = True
+            return self._release(len(held), closing)
+        # Whole frames that were held may stand before the place where the last search stopped.
+        start = 0 if self._is_holding else max(0, len(held) - len(chunk) - 2)
+        self._is_holding = False
+        return self._release(self._last_frame_end(start))
 
     def close(self, error: BaseException | None = None) -> bytes:
         last = self._end(self._decoder.close(error))
@@ -112,7 +139,9 @@ class Passthrough:
             return last
         if self._passed == len(last) and _IS_DOCUMENT(last):
             # A whole response came in place of events, and a streaming client cannot read that.
-            translator = Translator(self._protocol, self._protocol, limits=self._limits)
+            translator = Translator(
+                self._protocol, self._protocol, limits=self._limits, **self._ending
+            )
             last = translator.feed(last) + translator.close()
             self.error, self.losses = translator.error, translator.losses
             return last
@@ -149,7 +178,9 @@ class Passthrough:
     def _skim(self, offset: int) -> bytes:
         """Change the tap, and read again from the frame that passed a limit."""
         kept = max(offset - self._passed, 0)
-        self._decoder = Skimmer(self._protocol, self._decoder.result, self._passed + kept)
+        self._decoder = Skimmer(
+            self._protocol, self._decoder.result, self._passed + kept, self._ending
+        )
         unread = bytes(self._held[kept:])
         del self._held[kept:]
         return self.feed(unread)
@@ -168,7 +199,7 @@ class Passthrough:
             return self._skim(error.offset)
         self.ended, self.error = True, ending.error
         if ending.error is None:
-            return self._release(len(self._held))
+            return self._release_ending(ending)
         # What follows the frame at fault stays back, since it may well claim success.
         sound = self._release(self._last_frame_end(0) if self._start else 0, ending.error.offset)
         own = b""
@@ -179,6 +210,20 @@ class Passthrough:
         failure = StreamEnded(State.FAILED, usage=ending.usage, error=ending.error)
         own += b"\n\n" if self._is_torn else b""
         return sound + own + self._encoder(step=1).encode(failure)
+
+    def _release_ending(self, ending: StreamEnded) -> bytes:
+        """The rest of a completed stream, amended if it claims more than the result shows."""
+        if ending.stop_reason in WHOLE_STOPS or (not self._passed and _IS_DOCUMENT(self._held)):
+            return self._release(len(self._held))
+        closing = self._decoder._closing_offset
+        if closing is None and LIMIT_UNSTATED not in self.result.quirks:
+            return self._release(len(self._held))
+        sound = b"" if closing is None else self._release(len(self._held), closing)
+        last = self._release(len(self._held))
+        amended = amend_frames(last, self._decoder._amended)
+        if amended != last:
+            self.losses = [Loss("stop_reason", "stop_reason", "the reply is shown as cut")]
+        return sound + amended
 
     def _last_frame_end(self, start: int) -> int:
         found = ((self._held.rfind(blank, start), len(blank)) for blank in _BLANK_LINES)

@@ -10,6 +10,7 @@ from deltawire._exchange.summary import (
     as_summary,
     counts,
     known_fields,
+    total_usage,
     without_secrets,
 )
 from deltawire._exchange.upstream import Upstream
@@ -104,7 +105,9 @@ class Record:
             for index, loss in enumerate(self.losses)
         )
         endpoint = self.upstream and bare_url(self.upstream.endpoint)
-        return as_summary(self._known(result, now), result.usage, endpoint=endpoint, losses=losses)
+        return as_summary(
+            self._known(result, now), total_usage(result), endpoint=endpoint, losses=losses
+        )
 
     def summary(self, now: float, opening: Mapping[str, Any] = {}) -> dict[str, Any]:
         """The same as the fields of a log line, with the route and what else was tried."""
@@ -116,7 +119,7 @@ class Record:
             "route": self.route,
             "upstream": self.upstream and self.upstream.label,
             **self._known(result, now),
-            "usage": counts(result.usage),
+            "usage": counts(total_usage(result)),
         }
         for name in [name for name, value in fields.items() if value is None]:
             del fields[name]

@@ -6,9 +6,10 @@ that passed one, a second decoder gets only the `Outline` of each frame that can
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import Unpack
 
 from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
-from deltawire._engine.decoder import Decoder
+from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.outline import MAX_OUTLINE_BYTES, Outline
 from deltawire._model.diagnosis import is_error
 from deltawire._model.enums import Limits, ProtocolName, State
@@ -26,11 +27,13 @@ def is_past_limit(error: ErrorInfo) -> bool:
     return error.code == "limit_exceeded" and error.native is None
 
 
-def tap_whole(protocol: ProtocolName, content: bytes, limits: Limits | None) -> Result:
+def tap_whole(
+    protocol: ProtocolName, content: bytes, limits: Limits | None, **ending: Unpack[EndingOptions]
+) -> Result:
     """The result of a whole response that passes untouched."""
-    result = _decoded(protocol, content, limits)
+    result = _decoded(protocol, content, limits, ending)
     if result.error and is_past_limit(result.error) and (outline := outlined(protocol, content)):
-        result = _decoded(protocol, outline, None)
+        result = _decoded(protocol, outline, None, ending)
         return replace(result, quirks=[*result.quirks, QUIRK])
     return result
 
@@ -47,8 +50,10 @@ def outlined(protocol: ProtocolName, content: bytes) -> bytes:
     return bytes(outline.text)
 
 
-def _decoded(protocol: ProtocolName, content: bytes, limits: Limits | None) -> Result:
-    decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False)
+def _decoded(
+    protocol: ProtocolName, content: bytes, limits: Limits | None, ending: EndingOptions
+) -> Result:
+    decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False, **ending)
     decoder.feed(content)
     decoder.close()
     return decoder.result
@@ -57,11 +62,18 @@ def _decoded(protocol: ProtocolName, content: bytes, limits: Limits | None) -> R
 class Skimmer:
     """Takes a `Decoder`'s place at the frame that begins at `offset`. `earlier` is its result."""
 
-    def __init__(self, protocol: ProtocolName, earlier: Result, offset: int) -> None:
+    _closing_offset = None  # it sees no calls, and so has no frames to hold back
+
+    def __init__(
+        self, protocol: ProtocolName, earlier: Result, offset: int, ending: EndingOptions
+    ) -> None:
         self._protocol, self._earlier = PROTOCOLS[protocol], earlier
         assert self._protocol.ending is not None
         self._fields = self._protocol.ending
-        self._decoder = Decoder(protocol, keep_text=False, think_tags=False, shape_cache=False)
+        self._decoder = Decoder(
+            protocol, keep_text=False, think_tags=False, shape_cache=False, **ending
+        )
+        self._amended = self._decoder._amended
         self._position = self._frame_start = offset
         self._line = bytearray()  # what has come of a line that is not being outlined
         self._other_lines = bytearray()  # those of the frame that hold no JSON object

@@ -15,6 +15,7 @@ from deltawire._model.losses import Loss
 from deltawire._model.misuse import misused
 from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
 
 LABELS = ("model", "response_id", "request_id", "error_type", "error_code")
 _UNKNOWN: dict[str, Any] = {"quirks": (), "unknown_events": ()}
@@ -104,10 +105,17 @@ def summarize(
     return as_summary(
         known_fields(result, status, lowered),
         endpoint=None if endpoint is None else bare_url(str(endpoint)),
-        usage=result.usage,
+        usage=total_usage(result),
         time_to_first_delta=time_to_first_delta,
         duration=duration,
     )
+
+
+def total_usage(result: Result) -> Usage:
+    """All the tokens that a reply cost: its answer's, and those of work such as a compaction."""
+    if result.protocol is None:
+        return result.usage
+    return PROTOCOLS[result.protocol].decoder.total_usage(result.usage)
 
 
 def known_fields(result: Result, status: int | None, headers: Mapping[str, str]) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
 
 from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
-from deltawire._engine.decoder import Decoder
+from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.deadlines import error_body
 from deltawire._exchange.summary import Summary, log_unknown_events, summarize
 from deltawire._http.reporting import OnSummary, check_callable
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _OUTPUT = (Delta, AudioDelta, ToolCallStarted)
 
 
-class Options(TypedDict, total=False):
+class Options(EndingOptions, total=False):
     """The options of every wrapper."""
 
     limits: Limits | None
@@ -66,6 +66,8 @@ class Tracker:
         limits: Limits | None = None,
         keep_text: bool | None = None,
         think_tags: bool = True,
+        output_limit: int | None = None,
+        states_stop_reason: bool = True,
         fields: bool = False,
         filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
@@ -94,6 +96,8 @@ class Tracker:
             limits=limits,
             keep_text=keep_text,
             think_tags=think_tags,
+            output_limit=output_limit,
+            states_stop_reason=states_stop_reason,
             fields=fields and not filters,
         )
         if filters and fields:

@@ -9,6 +9,8 @@ from deltawire._model.errors import ErrorInfo
 from deltawire._model.losses import Loss
 from deltawire._model.reasoning import GAP, ReasoningGaps
 
+# The quirk of a reply with a part that its server disowned, and that is no part of the answer.
+BLOCK_INCOMPLETE = "block_incomplete"
 Model = TypeVar("Model")
 _TEXT, _CALL, _COMPLETED = PartKind.TEXT, PartKind.TOOL_CALL, State.COMPLETED
 
@@ -56,7 +58,10 @@ class Result:
     @property
     def text(self) -> str:
         """The answer, without reasoning or refusal."""
-        return joined_text(self.parts, _TEXT, self.choice_index)
+        parts = self.parts
+        if self.quirks and BLOCK_INCOMPLETE in self.quirks and self.state is _COMPLETED:
+            parts = [part for part in parts if part.state is _COMPLETED]
+        return joined_text(parts, _TEXT, self.choice_index)
 
     @property
     def reasoning(self) -> str:

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from deltawire._exchange.record import Record
+from deltawire._exchange.summary import total_usage
 from deltawire._model.enums import State
 from deltawire._model.extras import require
 from deltawire.gateway._counters import Counters, SharedSlots
@@ -46,7 +47,7 @@ class Metrics:
         ]
         row[0] += 1
         if record.result:
-            usage = record.result.usage
+            usage = total_usage(record.result)
             sent, made = usage.input_tokens or 0, usage.output_tokens or 0
             read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
             reasoning = usage.reasoning_tokens or 0

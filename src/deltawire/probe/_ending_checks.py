@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from deltawire._core import loads
 from deltawire._model.enums import State, StopReason
-from deltawire._model.replies.decoder import WHOLE_STOPS
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS, Json, as_object
+from deltawire._model.result import Result
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import MIN_TOKENS, Session
 from deltawire.probe._weather import city_of, city_schema, force, with_tool
@@ -33,22 +35,42 @@ def cut(session: Session) -> Finding:
     turn = attempt(CUT_TOKENS)
     result = turn.result
     if not result.dropped_calls and not result.tool_calls:
-        if result.stop_reason is StopReason.LENGTH and not result.text:
+        if result.stop_reason is StopReason.LENGTH and not (result.text or _claims_whole(result)):
             # Reasoning took the tokens. The length of a whole turn shows where its call lies.
             whole = attempt(4 * session.max_tokens).result
             if whole.tool_calls and (spent := whole.usage.output_tokens or 0) > 2 * CUT_TOKENS:
                 turn = attempt(spent - CUT_TOKENS)
-        elif result.stop_reason in WHOLE_STOPS and session.at_limit(turn):
+        elif _claims_whole(result) and session.at_limit(turn):
             # Text can end at one limit by chance, but hardly at two.
             turn = attempt(MIN_TOKENS)
     return _judge_cut(session, turn)
+
+
+def _claims_whole(result: Result) -> bool:
+    """Whether the server said that the turn had finished, whatever the decoder made of that."""
+    return result.stop_reason in WHOLE_STOPS or LIMIT_UNSTATED in result.quirks
+
+
+def _parsed(arguments: str) -> Json:
+    """The object that a call's text holds, or an empty one."""
+    try:
+        return as_object(loads(arguments))
+    except ValueError:
+        return {}
+
+
+def _is_cut_short(city: object) -> bool:
+    return isinstance(city, str) and city not in ("", LONG_CITY) and LONG_CITY.startswith(city)
 
 
 def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
     result, limit = turn.result, session.limit(turn)
     ending = session.quote(str(result.raw_stop_reason))
     spent = result.usage.output_tokens
+    # The decoder drops the last call at any limit, also where the server has closed its JSON.
+    closed = [call for call in result.dropped_calls if _parsed(call.raw_arguments)]
     cities = [city_of(call) for call in result.tool_calls]
+    cities += [_parsed(call.raw_arguments).get("city") for call in closed]
     # Counts can run a little over a limit that is obeyed.
     if limit and ((spent or 0) > 1.5 * limit or (limit <= CUT_TOKENS and LONG_CITY in cities)):
         return Finding(
@@ -57,8 +79,9 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
             "The server does not read this field for the token limit.",
             """On Chat, try --profile '{"max_tokens_field": "max_tokens"}'.""",
         )
-    broken = next((session.quote(call.raw_arguments) for call in result.dropped_calls), None)
-    if result.stop_reason in WHOLE_STOPS and (broken or session.at_limit(turn)):
+    open_calls = (call for call in result.dropped_calls if call not in closed)
+    broken = next((session.quote(call.raw_arguments) for call in open_calls), None)
+    if _claims_whole(result) and (broken or session.at_limit(turn)):
         where = f"in the arguments {broken}" if broken else f"at its limit of {limit} tokens"
         return Finding(
             Verdict.FAIL,
@@ -69,10 +92,11 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
     if result.stop_reason is StopReason.LENGTH:
         if broken:
             return Finding(Verdict.PASS, f"cut in the arguments {broken}, and reported as {ending}")
-        if any(city and city != LONG_CITY and LONG_CITY.startswith(city) for city in cities):
+        if any(map(_is_cut_short, cities)):
+            arguments = (closed or result.tool_calls)[-1].raw_arguments
             return Finding(
                 Verdict.FAIL,
-                f"cut arguments were closed: {session.quote(result.tool_calls[-1].raw_arguments)}",
+                f"cut arguments were closed: {session.quote(arguments)}",
                 "The server repairs cut JSON, so half a call looks like a whole one.",
                 "Switch the repair off, and run no call from a turn that a limit stopped.",
             )

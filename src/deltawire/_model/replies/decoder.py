@@ -9,6 +9,8 @@ from deltawire._core import (
     EventTable,
     Part,
     ShapeRule,
+    Usage,
+    as_count,
     loads,
     name_of,
     report_unread,
@@ -26,15 +28,11 @@ DONE = b"[DONE]"
 _PING = {"type": "ping"}
 # After any other stop, the last thing that the model wrote may be unfinished.
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
+# The quirk of a reply that says it has finished, and whose count shows that it met its limit.
+LIMIT_UNSTATED = "limit_unstated"
 _PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
-_FAILURE = r"(?i)error|fail|abort|cancel|malformed|insufficient_system_resource"
 # For a frame that changed nothing, so that the learned shapes still hold.
 NO_EFFECT = ShapeRule()
-
-
-def names_failure(reason: str) -> bool:
-    """Whether a stop reason says that the server broke down, and not that the model stopped."""
-    return re.search(_FAILURE, reason) is not None
 
 
 def decoder_for(kind: str, payload: Json) -> "type[ProtocolDecoder] | None":
@@ -60,6 +58,10 @@ class ProtocolDecoder:
     event_prefixes: ClassVar[tuple[str, ...]] = ()
     # If there is one, the core calls its handlers in place of `read`.
     event_table: ClassVar[EventTable | None] = None
+    # The members whose decimals may become plain floats, as `parse_rounding` in the core has it.
+    rounded: ClassVar[Json | None] = None
+    # The fields in which a request limits the tokens of its reply.
+    limit_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -88,6 +90,27 @@ class ProtocolDecoder:
     def read_captured(self, usage: Json) -> None:
         """Apply a usage object."""
         raise NotImplementedError
+
+    @classmethod
+    def output_limit(cls, request: Json) -> int | None:
+        """The most tokens that a request allows its reply, if it says."""
+        lowest = None
+        for name in cls.limit_fields:
+            if (limit := as_count(request.get(name))) and (lowest is None or limit < lowest):
+                lowest = limit
+        return lowest
+
+    def amended(self, payload: Json) -> Json | None:
+        """One of an ended stream's last frames, changed to claim no more than has been proven.
+
+        Returns the same payload if it is true as it is, and None if it must be left out.
+        """
+        return payload
+
+    @staticmethod
+    def total_usage(usage: Usage) -> Usage:
+        """The counts of an answer, with those of any other work that its native usage lists."""
+        return usage
 
     def read_attached(self, part: Part, logprobs: Any) -> None:
         """Apply a rule's `attached` value. The frame that was learned went to `part`."""

@@ -68,6 +68,8 @@ class Encoder(EventWriter, Generic[Place]):
     __slots__ = ("_context", "_ending", "_out", "_own", "_visibility")
 
     format: ClassVar[ReplyFormat]
+    # Whether a call that has begun can be left unclosed while the turn's other calls stand.
+    can_abandon_calls: ClassVar[bool] = False
 
     def __init__(self, source: ProtocolName | None = None, **options: Unpack[ReplyOptions]) -> None:
         format = self.format
@@ -176,6 +178,9 @@ class Encoder(EventWriter, Generic[Place]):
         if slot := self._slots.pop(event.index, None) or self._unsettled.pop(event.index, None):
             self._abandon_call(slot)
             self._out.route(slot.index, None)
+            if event.call.reason == "superseded" and not self.can_abandon_calls:
+                message = "another model took over from a tool call that had already been sent"
+                raise Untranslatable("broken_tool_call", message)
 
     def _on_annotation(self, event: AnnotationAdded) -> None:
         slot = self._slots.get(event.index)

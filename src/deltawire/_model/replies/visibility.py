@@ -15,7 +15,7 @@ from deltawire._model.result import Result
 
 Ending = StreamEnded | Result
 
-# A stop reason that withdraws the turn's calls without being a refusal. Proxies pass it on.
+# The one stop reason whose failure has a code of its own. Proxies pass it on.
 SCHEMA_FAILURE = "schema_enforcement_failed"
 _NO_STOP = (None, None)
 # Looking a member up on its enum costs as much as a call.
@@ -97,7 +97,11 @@ class Visibility:
             self.end_part(call)
 
     def drop_call(self, call: ToolCall) -> None:
-        self._dropped.add(call.choice)
+        if call.reason == "superseded":
+            # Another model has taken over. It makes its own calls, and the turn may yet be whole.
+            self._completed.discard(call.choice)
+        else:
+            self._dropped.add(call.choice)
         self._context.lose(call.index, "dropped_call", f"the call did not complete: {call.reason}")
 
     def revoke_call(self, index: int) -> None:
@@ -131,20 +135,15 @@ class Visibility:
                 message = "the upstream sent a tool call that is cut or invalid"
                 raise Untranslatable("broken_tool_call", message)
             return _TOOL_CALLS if choice in self._completed else _STOP
-        breaks_schema = (raw or "").lower() == SCHEMA_FAILURE
-        # A token limit revokes nothing: it cut what came last, and an earlier call is whole.
-        if reason is StopReason.CONTENT_FILTER or breaks_schema:
-            self.revoked += (choice,)
-        passes_raw = context.is_native and context.format.keeps_raw_stop
-        has_calls = choice in self._completed or choice in self._dropped
-        if breaks_schema and has_calls and not passes_raw:
-            # Chat cannot take back the call's deltas, and a token limit would not disown them.
-            raise Untranslatable(
-                SCHEMA_FAILURE, "the upstream withdrew a call that broke its schema"
-            )
-        if reason in (StopReason.LENGTH, StopReason.CONTENT_FILTER):
+        if reason is StopReason.LENGTH:
+            return reason  # It cut what came last, and an earlier call is whole.
+        self.revoked += (choice,)
+        if reason is StopReason.CONTENT_FILTER:
             return reason
-        if not passes_raw:
+        if not (context.is_native and context.format.keeps_raw_stop):
+            if choice in self._completed or choice in self._dropped:
+                # Chat cannot take back a call's deltas, and a token limit would not disown them.
+                raise _withdrawal(raw)
             code: LossCode = "pause_turn" if reason is StopReason.PAUSE else "stop_reason"
             context.lose("stop_reason", code, "the upstream's reason is shown as a token limit")
         return StopReason.LENGTH
@@ -195,6 +194,14 @@ class Visibility:
             if part.has_logprobs:
                 self.shows_data(part.index, "logprobs")
         return True
+
+
+def _withdrawal(raw: str | None) -> Untranslatable:
+    """The failure for calls revoked by a stop that the client's protocol lacks."""
+    if (raw or "").lower() == SCHEMA_FAILURE:
+        return Untranslatable(SCHEMA_FAILURE, "the upstream withdrew a call that broke its schema")
+    message = "the upstream stopped for a reason that does not show its tool calls to be whole"
+    return Untranslatable("broken_tool_call", message)
 
 
 def lose_part(context: ReplyContext, index: int, kind: PartKind, raw_kind: str | None) -> bool:

@@ -2,17 +2,18 @@
 
 from typing import Any, NamedTuple
 
-from deltawire._core import Assembler, ToolCall, dumps, label_of, object_of, unread
-from deltawire._model.enums import State, StopReason
+from deltawire._core import Assembler, ToolCall, dumps, label_of, loads, object_of, unread
+from deltawire._model.enums import State
 from deltawire._model.errors import wrong_type
-from deltawire._model.replies.decoder import WHOLE_STOPS, Json
+from deltawire._model.replies.decoder import Json
 from deltawire._protocols.chat.values import UNLEARNABLE, Paths, as_text, is_blank
+from deltawire._protocols.common.stops import Stop, withdrawn
 
 _PATH = "choices[].delta.tool_calls[]"
 _FRAGMENT_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
 _FUNCTION = ("function", "arguments")
 _CUSTOM = ("custom", "input")
-_CONTENT_FILTER, _COMPLETED = StopReason.CONTENT_FILTER, State.COMPLETED
+_COMPLETED = State.COMPLETED
 _BODY_FIELDS = {field: frozenset({"name", field[1]}) for field in (_FUNCTION, _CUSTOM)}
 
 
@@ -63,7 +64,6 @@ class CallRouter:
         "choice",
         "contradicted",
         "header",
-        "parsed",
         "sent_ids",
         "stream",
         "unindexed",
@@ -80,7 +80,6 @@ class CallRouter:
         self.header: _Header | None = None
         # These know a call by its part's index.
         self.sent_ids: dict[int, str] = {}  # a call's own id may be one that we minted
-        self.parsed: set[int] = set()  # the arguments came as an object
         self.unstreamed: set[int] = set()  # a whole message brought the call
         self.contradicted: set[int] = set()  # a whole message disagrees with the deltas
 
@@ -128,25 +127,33 @@ class CallRouter:
                 self.unstreamed.add(call.index)
                 self._apply(call, piece)
 
-    def settle(self, stop: StopReason, unexplained: bool) -> bool:
+    def ends_in_valid_call(self) -> bool:
+        """Whether no content has followed the last call, and its arguments are one JSON object."""
+        last = self.last()
+        if last is None or last.free_form or not (last.name and last._closed):
+            return False
+        try:
+            is_object = type(loads(last.text)) is dict
+        except ValueError:
+            return False
+        return is_object and last.index in self.stream.last_parts(self.choice)
+
+    def settle(self, stop: Stop) -> bool:
         """Settle every call, and say whether any completed."""
         if self.header is not None:
             self._settle_header()
-        last, cut = self.last(), stop not in WHOLE_STOPS
+        is_cut = bool(stop.verdict)
+        lost = {part.index for part in withdrawn(self.stream, stop, self.choice)} if is_cut else ()
         completed = False
         for call in self.calls:
             if call.index in self.contradicted:
                 self.stream.drop(call, "conflicting_arguments")
-            elif stop is _CONTENT_FILTER:
-                # A filter or refusal revokes the whole turn, and not only what came last.
-                self.stream.drop(call, "cut")
-            elif cut and call.index in self.parsed and (call is last or call is self.calls[-1]):
-                # The server has made valid JSON of whatever there was.
+            elif call.index in lost:
                 self.stream.drop(call, "cut")
             else:
                 # With no finish reason, only its syntax can vouch for the last call.
-                is_bare = call.free_form or not call.size
-                self.stream.finish(call, cut or (unexplained and is_bare and call is last))
+                is_bare = stop.word is None and (call.free_form or not call.size)
+                self.stream.finish(call, is_cut or (is_bare and call is self.last()))
             completed |= call.state is _COMPLETED
         return completed
 
@@ -234,9 +241,8 @@ class CallRouter:
         same_name = not (piece.name and call.name) or piece.name == call.name
         # A far shorter text is not compared, so that the cost follows the size of the frame.
         fits = not piece.text or call.size <= 16 * len(piece.text) + 256
-        known = call.size
         if same_name and fits and self.stream.restate(call, piece.text):
-            piece.text, piece.parsed = "", piece.parsed and call.size != known
+            piece.text = ""
             self._apply(call, piece)
         elif call.index in self.unstreamed:
             return False
@@ -259,8 +265,6 @@ class CallRouter:
         if piece.native:
             kept = call.native["function"] if call.native else {}
             call.native = {"function": self._merged(kept, piece.native)}
-        if piece.parsed:
-            self.parsed.add(call.index)
         if piece.text:
             stream.append(call, piece.text)
 

@@ -7,16 +7,9 @@ from typing import Any
 from deltawire._core import Assembler, Part, dumps, filled_names, report_conflict
 from deltawire._model.enums import PartKind, StopReason
 from deltawire._model.errors import wrong_type
-from deltawire._model.replies.decoder import WHOLE_STOPS, Json
+from deltawire._model.replies.decoder import Json
 from deltawire._protocols.chat.content import TEXT_FIELDS, Content, is_filled
-from deltawire._protocols.chat.stops import (
-    MATCH_FIELDS,
-    REASON_FIELDS,
-    STOP_FIELDS,
-    STOP_REASONS,
-    is_reason,
-    stop_for,
-)
+from deltawire._protocols.chat.stops import MATCH_FIELDS, REASON_FIELDS, STOP_FIELDS, is_reason
 from deltawire._protocols.chat.think_tags import (
     AFTER,
     CLOSING_TAG,
@@ -26,6 +19,15 @@ from deltawire._protocols.chat.think_tags import (
 )
 from deltawire._protocols.chat.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
 from deltawire._protocols.common.bookkeeping import CHAT_DELTA
+from deltawire._protocols.common.stops import (
+    FAILED,
+    REVOKED,
+    UNSTATED,
+    Stop,
+    judge,
+    prevailing,
+    shown_reason,
+)
 
 
 class Phase(Enum):
@@ -39,14 +41,12 @@ class Phase(Enum):
 _LABELS = frozenset(CHAT_DELTA)
 _OPEN, _FINISHED = Phase.OPEN, Phase.FINISHED
 _STOP, _TOOL_CALLS, _REFUSAL = StopReason.STOP, StopReason.TOOL_CALLS, PartKind.REFUSAL
-# An unknown word says nothing against the finish reason that the relay made of it.
-_NO_CUT = WHOLE_STOPS | {StopReason.OTHER}
 
 
 class Choice:
     """Reads the entries of `choices` that have one index. Results are as for `Content`."""
 
-    __slots__ = ("content", "failure", "held", "phase", "raw_stop", "seen", "stop", "stream")
+    __slots__ = ("content", "failure", "held", "phase", "seen", "stop", "stream")
 
     def __init__(self, stream: Assembler, index: int, think_tags: bool) -> None:
         self.stream = stream
@@ -54,9 +54,8 @@ class Choice:
         self.seen: set[str] = set()  # the fields that have brought something
         self.held: Json = {}  # a message that came beside a delta, and waits for the end
         self.phase = _OPEN
-        self.stop = _STOP
-        self.raw_stop: str | None = None
-        self.failure: str | None = None  # a finish reason that names a failure
+        self.stop = UNSTATED
+        self.failure: Stop | None = None  # a finish reason that names a failure
 
     def read_delta(self, delta: Any) -> Paths | None:
         """Apply a delta."""
@@ -104,9 +103,12 @@ class Choice:
         if reason != "null":
             if self.held:
                 self._release()
-            self._stop(reason if type(reason) is str else dumps(reason).decode())
+            self._stop(judge(reason if type(reason) is str else dumps(reason).decode()))
             if self.phase is _OPEN:
                 self.phase = _FINISHED
+                if self.stream.output_limit and not self.stop.verdict:
+                    # The usage comes later, and may yet show that the limit was met.
+                    self.stream.mark_closing()
 
     def read_stops(self, fields: Json) -> None:
         """Take a cut, failure or stop string that is stated outside `finish_reason`."""
@@ -119,43 +121,49 @@ class Choice:
                 self.stream.native["stop_sequence"] = word
         for value in words:
             word = value.get("type") if type(value) is dict else value
-            if type(word) is str and stop_for(word) not in _NO_CUT:
-                self._stop(word)
+            # DashScope spells "no reason yet" as a string.
+            if type(word) is str and word != "null" and (stop := judge(word)).verdict:
+                self._stop(stop)
 
-    def settle(self) -> tuple[StopReason, str | None]:
-        """Close the choice at the end of a completed stream, and say why it stopped."""
+    def ends_in_call(self) -> bool:
+        """Whether the last content is a call whose arguments are a whole JSON object."""
         if self.held:
             self._release()
-        content, stop = self.content, self.stop
+        return self.content.calls is not None and self.content.calls.ends_in_valid_call()
+
+    def settle(self, stop: Stop) -> tuple[StopReason, str | None]:
+        """Close the choice at the end of a completed stream. Return its reason and its word."""
+        if self.held:
+            self._release()
+        content = self.content
         if content.tags:
             content.release()
         if content.current is not None:
             content.close_current()
+        reason = shown_reason(self.stream, stop) if stop.verdict else _STOP
         if content.calls is None or not content.calls.calls:
-            return _STOP if stop is _TOOL_CALLS else stop, self.raw_stop
-        if stop in WHOLE_STOPS and _REFUSAL in content.texts:
+            return reason, stop.word
+        if stop.verdict < REVOKED and _REFUSAL in content.texts:
             # A refusal revokes the turn's calls, whatever the finish reason says.
-            stop = StopReason.CONTENT_FILTER
-        completed = content.calls.settle(stop, self.raw_stop is None)
-        if completed and stop is _STOP:
-            if self.raw_stop:
-                self.stream.quirk("stop_with_tool_calls")
-            stop = _TOOL_CALLS
-        return stop, self.raw_stop
+            stop = Stop(reason := StopReason.CONTENT_FILTER, REVOKED, stop.word)
+        completed = content.calls.settle(stop)
+        if stop.verdict:
+            return reason, stop.word
+        if completed and stop.word and stop.reason is _STOP:
+            self.stream.quirk("stop_with_tool_calls")
+        return _TOOL_CALLS if completed else stop.reason, stop.word
 
-    def _stop(self, word: str) -> None:
-        if (stop := STOP_REASONS.get(word)) is None:
-            if (stop := stop_for(word)) is None:
-                self.failure = word
-                return
-            if word.lower() not in STOP_REASONS and stop is not StopReason.OTHER:
-                detail = f"an unknown reason is shown as {stop}"
-                self.stream.lose("stop_reason", "stop_reason", detail)
-        if self.stop in WHOLE_STOPS or stop is StopReason.CONTENT_FILTER:
-            self.stop, self.raw_stop = stop, word
-        elif stop is not self.stop and stop not in WHOLE_STOPS:
-            # A later word must not hide that a limit was hit.
-            report_conflict(self.stream, f"{CHOICE_EXTRAS}.finish_reason")
+    def _stop(self, stop: Stop) -> None:
+        earlier = self.stop
+        if stop.verdict is FAILED:
+            self.failure = stop
+        elif not earlier.verdict:
+            self.stop = stop
+        else:
+            self.stop = prevailing(earlier, stop)
+            is_hidden = self.stop is earlier and stop.reason is not earlier.reason
+            if stop.verdict and is_hidden:
+                report_conflict(self.stream, f"{CHOICE_EXTRAS}.finish_reason")
 
     def _reopen(self) -> None:
         self.stream.quirk("content_after_finish")
@@ -186,7 +194,8 @@ class Choice:
 
     def _news(self, name: str, value: Any) -> Any:
         """The part of a message's field that has not been read yet."""
-        kind = PartKind.REASONING if name == "reasoning_details" else TEXT_FIELDS.get(name)
+        has_entries = name in ("reasoning_details", "thinking_blocks")
+        kind = PartKind.REASONING if has_entries else TEXT_FIELDS.get(name)
         if name in TEXT_FIELDS and kind and type(value) is str:
             if kind is PartKind.TEXT and self.content.tags:
                 return self._rest_of_tagged(self.content.tags, value)

@@ -1,16 +1,30 @@
 """Chat Completions chunks, as OpenAI and its many imitators write them."""
 
 from functools import cache
-from operator import attrgetter
-from typing import Any
+from typing import Any, ClassVar
 
-from deltawire._core import Assembler, Part, ShapeRule, covers, has_any, report_conflict, stated
+from deltawire._core import (
+    Assembler,
+    Part,
+    ShapeRule,
+    covers,
+    has_any,
+    list_of,
+    report_conflict,
+    stated,
+)
 from deltawire._model.diagnosis import is_error
 from deltawire._model.enums import StopReason
 from deltawire._model.errors import MalformedReply, wrong_type
-from deltawire._model.replies.decoder import NO_EFFECT, Json, ProtocolDecoder, as_object
+from deltawire._model.replies.decoder import (
+    LIMIT_UNSTATED,
+    NO_EFFECT,
+    Json,
+    ProtocolDecoder,
+    as_object,
+)
 from deltawire._protocols.chat.choice import Choice, Phase, is_bare_text
-from deltawire._protocols.chat.stops import STOP_FIELDS
+from deltawire._protocols.chat.stops import STOP_FIELDS, vendor_error
 from deltawire._protocols.chat.usage import read_usage, remainder
 from deltawire._protocols.chat.values import (
     CHOICE_EXTRAS,
@@ -24,12 +38,18 @@ from deltawire._protocols.chat.values import (
     objects,
 )
 from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
+from deltawire._protocols.common.stops import (
+    Stop,
+    at_limit,
+    failure_of,
+    report_unstated,
+    unproven_ending,
+)
 
 _CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
 _PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
 _CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
 _NO_STOP = (StopReason.STOP, None)
-_raw_stop = attrgetter("raw_stop")
 
 
 @cache
@@ -47,15 +67,27 @@ def _rule(paths: Paths) -> ShapeRule:
         ("choices", 0, attached[1]) if attached in paths else (),
         "<" if UNLESS_TAG in paths else None,
         RESTATED in paths,
+        rounds=SCORED in paths,
     )
 
 
 class ChatDecoder(ProtocolDecoder):
     """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
 
-    __slots__ = ("choices", "error", "native", "stray_text", "think_tags", "total")
+    __slots__ = (
+        "choices",
+        "counted_at",
+        "error",
+        "foreign_error",
+        "native",
+        "stray_text",
+        "think_tags",
+        "total",
+    )
 
     protocol = "chat"
+    rounded: ClassVar[Json] = {"choices": {"logprobs": True}}
+    limit_fields = ("max_completion_tokens", "max_tokens")
 
     def __init__(self, stream: Assembler, think_tags: bool = True) -> None:
         self.stream = stream
@@ -65,16 +97,27 @@ class ChatDecoder(ProtocolDecoder):
         self.total: int | None = None
         self.stray_text = b""  # lines that are no part of any event
         self.error: Any = None  # what a choice of the current frame says went wrong
+        # For a reply with no finish reason: the stream's progress before its latest usage, and
+        # the error in its latest frame of an unknown kind.
+        self.counted_at = -1
+        self.foreign_error: Json | None = None
 
     @staticmethod
     def is_response(document: Json) -> bool:
         return "choices" in document
+
+    def amended(self, payload: Json) -> Json:
+        choices = [*map(as_object, list_of(payload.get("choices")))]
+        cut = [c | {"finish_reason": "length"} if c.get("finish_reason") else c for c in choices]
+        is_true = cut == choices or LIMIT_UNSTATED not in self.stream.quirks
+        return payload if is_true else payload | {"choices": cut}
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         stream, native = self.stream, self.native
         entries = payload.get("choices")
         repeatable = "x_groq" not in payload or not self._read_groq(payload["x_groq"])
         if usage := payload.get("usage"):
+            self.counted_at = stream.progress
             self.read_captured(usage)
         if not entries:
             self._read_without_choices(payload, event)
@@ -101,6 +144,7 @@ class ChatDecoder(ProtocolDecoder):
             return self.fail(response) if is_error(response) else self.refuse_document(response)
         self.read(response, "")
         if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
+            self.counted_at = self.stream.progress  # a whole body's usage counts all of it
             self._complete()
 
     def read_captured(self, usage: Any) -> None:
@@ -125,7 +169,7 @@ class ChatDecoder(ProtocolDecoder):
         if not self.choices and (unknown := self.stream.unknown_events):
             problem = f"no Chat chunk came, only events such as {unknown[0]}"
             raise MalformedReply(problem + self.stream.suspicion)
-        if self.stray_text and not (self.choices and all(map(_raw_stop, self.choices.values()))):
+        if self.stray_text and not self._has_stops():
             # A proxy that loses its upstream may write its error as a bare line, and then [DONE].
             self.fail({"error": {"message": self.stray_text.decode(errors="replace").strip()}})
         else:
@@ -243,6 +287,7 @@ class ChatDecoder(ProtocolDecoder):
             if has_any(self.native, STOP_FIELDS) and self._read_stops(payload) and self.error:
                 self._fail(payload)
         else:
+            self.foreign_error = vendor_error(payload)
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
     def _report_replaced(self, earlier: Json) -> None:
@@ -250,8 +295,8 @@ class ChatDecoder(ProtocolDecoder):
             if name not in CHAT_SERVING and not covers(self.native[name], value):
                 report_conflict(self.stream, name)
 
-    def _note_failure(self, reason: str) -> None:
-        self.error = self.error or {"message": f"the finish reason is {reason}", "code": reason}
+    def _note_failure(self, stop: Stop) -> None:
+        self.error = self.error or failure_of(stop)
 
     def _fail(self, payload: Json) -> None:
         if payload.get("error"):
@@ -259,20 +304,54 @@ class ChatDecoder(ProtocolDecoder):
         else:
             self.fail({"error": self.error or {"message": "the upstream sent an error event"}})
 
+    def _has_stops(self) -> bool:
+        """Whether there are choices, and each has said why it stopped."""
+        for choice in self.choices.values():
+            if choice.stop.word is None:
+                return False
+        return bool(self.choices)
+
+    def _is_whole_without_stop(self) -> bool:
+        """Whether a reply that lacks a finish reason shows in another way that it has ended.
+
+        A server that gives up in mid-reply may still write `[DONE]`. It does not go on to count
+        the output, and it does not leave a valid call as the last thing.
+        """
+        stream = self.stream
+        if not stream.states_stop_reason:
+            return True
+        is_counted = self.counted_at == stream.progress and stream.usage.output_tokens
+        silent = [choice for choice in self.choices.values() if choice.stop.word is None]
+        return bool(silent and (is_counted or all(choice.ends_in_call() for choice in silent)))
+
+    def _end_without_stop(self) -> None:
+        """Fail or disconnect a reply that lacks a finish reason, unless it is whole anyway."""
+        if error := self.foreign_error or vendor_error(self.native):
+            self.fail({"error": error})
+        elif self._is_whole_without_stop():
+            report_unstated(self.stream, "finish_reason_missing")
+        else:
+            self.read_cut()
+            self.stream.disconnect(unproven_ending())
+
     def _complete(self) -> None:
         stream, stops = self.stream, {}
+        if not self._has_stops():
+            self._end_without_stop()
+            if stream.ending is not None:
+                return
+        limit = stream.output_limit
         for index, choice in self.choices.items():
-            stops[index] = choice.settle()
+            stop = choice.stop
+            if limit:
+                # The usage is the sum over the choices, each of which has the limit for itself.
+                stop = at_limit(stream, stop, limit, limit * len(self.choices))
+            stops[index] = choice.settle(stop)
             if choice.failure:
                 self._note_failure(choice.failure)
                 return self._fail({})
-        stop, raw_stop = stops.pop(0, _NO_STOP)
-        if raw_stop is None or (stops and not all(raw for _, raw in stops.values())):
-            stream.quirk("finish_reason_missing")
-            stream.lose(
-                "stop_reason", "stop_reason_missing", "none came, so a normal stop is shown"
-            )
+        reason, word = stops.pop(0, _NO_STOP)
         if remainder(stream, self.total):
             detail = "the total is not the sum of the input and output counts"
             stream.lose("usage.total_tokens", "usage_detail", detail)
-        stream.complete(stop, raw_stop, stops or None)
+        stream.complete(reason, word, stops or None)

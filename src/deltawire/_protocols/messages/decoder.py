@@ -1,5 +1,6 @@
 """Anthropic Messages events."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from deltawire._core import (
@@ -9,7 +10,6 @@ from deltawire._core import (
     Part,
     ShapeRule,
     ToolCall,
-    as_count,
     covers,
     dumps,
     label_of,
@@ -21,20 +21,35 @@ from deltawire._core import (
     report_unread,
     text_of,
 )
-from deltawire._model.enums import PartKind, State, StopReason
+from deltawire._model.enums import DropReason, PartKind, State, StopReason
 from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import (
+    LIMIT_UNSTATED,
     NO_EFFECT,
     Json,
     ProtocolDecoder,
     as_object,
 )
+from deltawire._model.result import BLOCK_INCOMPLETE
 from deltawire._protocols.common.bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
-from deltawire._protocols.messages.stops import STOP_REASONS, Damage, damage_of
+from deltawire._protocols.common.stops import (
+    FAILED,
+    REVOKED,
+    UNSTATED,
+    Stop,
+    at_limit,
+    failure_of,
+    judge,
+    prevailing,
+    report_unstated,
+    shown_reason,
+    unproven_ending,
+    withdrawn,
+)
+from deltawire._protocols.messages import usage as counts
 
 _TEXT, _REASONING, _NATIVE = PartKind.TEXT, PartKind.REASONING, PartKind.NATIVE
-_RECEIVING, _OTHER_STOP = State.RECEIVING, StopReason.OTHER
-_UNDAMAGED, _REVOKED, _FAILED = Damage.NONE, Damage.REVOKED, Damage.FAILED
+_RECEIVING = State.RECEIVING
 
 
 def _fields(*names: str) -> frozenset[str]:
@@ -69,10 +84,12 @@ _MESSAGE_FIELDS = _STOP_FIELDS | {"content", *MESSAGES_MESSAGE} - {"service_tier
 class MessagesDecoder(ProtocolDecoder):
     """Follows the blocks by their indexes, and reads how the message stopped."""
 
-    __slots__ = ("blocks", "damage", "ended_calls", "raw_stop", "signatures")
+    __slots__ = ("blocks", "ended_calls", "handed_over", "incomplete", "signatures", "stop")
 
     protocol = "messages"
     event_prefixes = ("message_", "content_block_")
+    limit_fields = ("max_tokens",)
+    total_usage = staticmethod(counts.total_usage)
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -80,12 +97,25 @@ class MessagesDecoder(ProtocolDecoder):
         # By part index: stopped, but a limit could be why they are empty.
         self.ended_calls: dict[int, ToolCall] = {}
         self.signatures: dict[int, list[str]] = {}  # by part index, the pieces so far
-        self.raw_stop: str | None = None
-        self.damage = _UNDAMAGED
+        # By part index: marked incomplete, and no other model has yet taken over from them.
+        self.incomplete: dict[int, Part] = {}
+        self.handed_over = 0  # how many parts the models that were declined have written
+        self.stop = UNSTATED
 
     @staticmethod
     def is_response(document: Json) -> bool:
         return document.get("type", "message") == "message" and "content" in document
+
+    def amended(self, payload: Json) -> Json | None:
+        if payload.get("type") == "content_block_stop":
+            block = self.blocks.get(label_of(payload.get("index", 0), "index"))
+            # Claude Code runs a call as its block stops, unless the stop itself disowns it.
+            is_dropped = isinstance(block, ToolCall) and block.reason
+            return None if is_dropped and not payload.get("incomplete") else payload
+        delta = as_object(payload.get("delta"))
+        if "stop_reason" in delta and LIMIT_UNSTATED in self.stream.quirks:
+            return payload | {"delta": delta | {"stop_reason": "max_tokens"}}
+        return payload
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response) and not response.get("error"):
@@ -97,24 +127,7 @@ class MessagesDecoder(ProtocolDecoder):
     def read_captured(self, usage: Json) -> None:
         if type(usage) is not dict:
             return self.stream.lose("usage", "usage_detail", "it is not an object")
-        known, get = self.stream.usage, usage.get
-        fresh = as_count(get("input_tokens"))
-        read = as_count(get("cache_read_input_tokens"))
-        written = as_count(get("cache_creation_input_tokens"))
-        # The neutral input count includes the cache, which Messages counts beside it.
-        known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
-        # Some servers end with zeros for the counts that they gave at the start.
-        if not fresh and known.input_tokens is not None:
-            fresh = max(0, known.input_tokens - known_read - known_written)
-        if fresh is not None:
-            fresh += (read or known_read) + (written or known_written)
-        details = get("output_tokens_details")
-        thinking = as_object(details).get("thinking_tokens") if details else None
-        # Servers that wrap a Chat backend may keep its names.
-        made = get("output_tokens") or get("completion_tokens", get("output_tokens"))
-        self.stream.count(
-            fresh or get("prompt_tokens", fresh), made, read, written, thinking, usage
-        )
+        counts.read_usage(self.stream, usage)
 
     def _read_message_start(self, payload: Json) -> None:
         if "usage" in payload or "stop_reason" in payload:
@@ -134,31 +147,38 @@ class MessagesDecoder(ProtocolDecoder):
             self._read_whole_blocks(content if type(content) is list else [content])
 
     def _read_whole_blocks(self, blocks: list[Any]) -> None:
-        cut = self.damage
         for index, block in enumerate(blocks):
             if block in ("", {}, None):
                 continue
             # Some servers write the content as bare text, as a request may.
-            part = self._start_block(index, block if type(block) is dict else {"text": block})
-            is_doubtful = self.damage >= _REVOKED or (cut and index == len(blocks) - 1)
+            block = block if type(block) is dict else {"text": block}
+            part = self._start_block(index, block)
             if isinstance(part, ToolCall):
                 self._add_input(part)
-                if is_doubtful:
-                    # The server has parsed what there was, so valid input proves nothing.
-                    self.stream.drop(part, "cut")
-                else:
-                    self._end_call(part)
+            if block.get("incomplete"):
+                self._leave_incomplete(part)
+            elif isinstance(part, ToolCall):
+                self._end_call(part)
             else:
                 self._stop_block(part)
 
     def _start_block(self, index: Any, block: Json) -> Part:
         stream = self.stream
-        if earlier := self.blocks.get(index):
+        kind = name_of(block.get("type"), "block's type") or ("text" if "text" in block else "")
+        if kind == "fallback":
+            self._hand_over(block)
+        elif earlier := self.blocks.get(index):
             stream.quirk("block_index_reused")
             self._stop_block(earlier)
-        if self.ended_calls:
+        if self.ended_calls and not self.stop.verdict:
             self._settle(False)
-        kind = name_of(block.get("type"), "block's type") or ("text" if "text" in block else "")
+        part = self.blocks[index] = self._open_block(kind, block)
+        if kind in ("text", "thinking") and (text := text_of(stream, block.get(kind))):
+            stream.append(part, text)
+        return part
+
+    def _open_block(self, kind: str, block: Json) -> Part:
+        stream = self.stream
         if fields := _BLOCK_FIELDS.get(kind):
             report_unread(stream, block, fields, "content[]")
         part: Part
@@ -179,10 +199,37 @@ class MessagesDecoder(ProtocolDecoder):
             part = stream.open(
                 _REASONING if kind in ("thinking", "redacted_thinking") else _NATIVE, kind, block
             )
-        if kind in ("text", "thinking") and (text := text_of(stream, block.get(kind))):
-            stream.append(part, text)
-        self.blocks[index] = part
         return part
+
+    def _hand_over(self, fallback: Json) -> None:
+        """Take the block at which a model that was declined gives way to another.
+
+        The first model's calls never run, and the second makes its own. So they are dropped for
+        a reason that leaves the rest of the turn standing.
+        """
+        stream = self.stream
+        self._drop_calls(stream.parts[self.handed_over :], "superseded")
+        for part in stream.parts[self.handed_over :]:
+            self._stop_block(part)
+        self.handed_over = len(stream.parts)
+        self.incomplete.clear()
+        if model := name_of(as_object(fallback.get("to")).get("model"), "model"):
+            stream.model = model
+
+    def _leave_incomplete(self, part: Part) -> None:
+        """Take a block that its server has disowned. A call waits to learn why it is dropped."""
+        self.stream.quirk(BLOCK_INCOMPLETE)
+        self.incomplete[part.index] = part
+        self.ended_calls.pop(part.index, None)
+        if not isinstance(part, ToolCall) and part.state is _RECEIVING:
+            self.stream.abandon(part)
+            self.stream.lose(f"parts[{part.index}]", "dropped_call", "the block is incomplete")
+
+    def _drop_calls(self, parts: Iterable[Part], reason: DropReason) -> None:
+        for part in parts:
+            if isinstance(part, ToolCall):
+                self.ended_calls.pop(part.index, None)
+                self.stream.drop(part, reason)
 
     def _read_block_start(self, payload: Json) -> None:
         index = label_of(payload.get("index", 0), "index")
@@ -190,7 +237,10 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _read_block_stop(self, payload: Json) -> None:
         if part := self.blocks.get(label_of(payload.get("index", 0), "index")):
-            self._stop_block(part)
+            if payload.get("incomplete"):
+                self._leave_incomplete(part)
+            else:
+                self._stop_block(part)
 
     def _read_delta(self, payload: Json) -> ShapeRule | None:
         index = label_of(payload.get("index", 0), "index")
@@ -269,7 +319,7 @@ class MessagesDecoder(ProtocolDecoder):
         if part.state is not _RECEIVING or part.index in self.ended_calls:
             return
         if isinstance(part, ToolCall):
-            return self._stop_call(part)
+            return None if part.index in self.incomplete else self._stop_call(part)
         if part.kind is _REASONING:
             block = part.native or {}
             if part.raw_kind == "thinking":
@@ -293,8 +343,10 @@ class MessagesDecoder(ProtocolDecoder):
         self._end_call(call)
 
     def _end_call(self, call: ToolCall) -> None:
-        if not self.stream.try_finish(call):
+        if self.stop.verdict or not self.stream.try_finish(call):
             self.ended_calls[call.index] = call
+        if call.reason is None:
+            self.stream.mark_closing()
 
     def _stop_hosted_call(self, part: Part) -> None:
         value = _parsed(part.text)
@@ -332,41 +384,54 @@ class MessagesDecoder(ProtocolDecoder):
         if usage := fields.get("usage"):
             self.read_captured(usage)
         if reason := fields.get("stop_reason"):
-            damage = damage_of(name_of(reason, "stop_reason"))
-            # A later, milder stop must not hide a limit, a refusal or a failure.
-            if self.damage and reason != self.raw_stop:
-                report_conflict(self.stream, "stop_reason")
-            if not self.damage or damage > self.damage:
-                self.raw_stop, self.damage = reason, damage
-                if self.ended_calls:
-                    self._settle(bool(damage))
+            earlier, stream = self.stop, self.stream
+            stop = judge(name_of(reason, "stop_reason") or "")
+            if earlier.verdict and reason != earlier.word:
+                report_conflict(stream, "stop_reason")
+            self.stop = stop = prevailing(earlier, stop)
+            if stop.verdict > earlier.verdict:
+                # The stream may yet be cut off, and its result must not show these as complete.
+                self._drop_calls(withdrawn(stream, stop), "cut")
+            elif stream.output_limit and stream.parts:
+                stream.mark_closing()
+            if self.ended_calls:
+                self._settle(bool(stop.verdict))
 
     def _settle(self, cut: bool) -> None:
         for call in self.ended_calls.values():
             self.stream.finish(call, cut)
         self.ended_calls.clear()
 
+    def _final_stop(self) -> Stop:
+        """The stated stop, unless the count or an incomplete block says that it is not whole."""
+        stream, stop = self.stream, self.stop
+        if stream.output_limit:
+            stop = at_limit(stream, stop, stream.output_limit)
+        if not stop.verdict and (self.incomplete or stream.native.get("incomplete_content")):
+            return Stop(StopReason.OTHER, REVOKED, stop.word)
+        return stop
+
     def _complete(self) -> None:
-        stream, raw = self.stream, self.raw_stop
-        cut = bool(self.damage)
-        if self.damage is _FAILED:
-            return self.fail({"message": f"the stop reason is {raw}", "code": raw})
-        if self.damage is _REVOKED:
-            for call in stream.parts:
-                if isinstance(call, ToolCall):
-                    stream.drop(call, "cut")
+        stream = self.stream
+        if self.stop.word is None:
+            if stream.states_stop_reason:
+                # vLLM writes null for a generation that it has aborted.
+                return stream.disconnect(unproven_ending())
+            report_unstated(stream, "stop_reason_missing")
+        stop = self._final_stop()
+        if stop.verdict is FAILED:
+            return self.fail(failure_of(stop))
+        if is_cut := bool(stop.verdict):
+            self._drop_calls([*self.incomplete.values(), *withdrawn(stream, stop)], "cut")
         if self.ended_calls:
-            self._settle(cut)
+            self._settle(is_cut)
         for part in self.blocks.values():
             if part.state is _RECEIVING:
                 stream.quirk("block_stop_missing")
-                if not (cut and isinstance(part, ToolCall)):
+                if not (is_cut and isinstance(part, ToolCall)):
                     self._stop_block(part)
-                    self._settle(cut or raw is None)
-        if raw is None:
-            stream.quirk("stop_reason_missing")
-            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
-        stream.complete(STOP_REASONS.get(raw, _OTHER_STOP), raw)
+                    self._settle(is_cut or stop.word is None)
+        stream.complete(shown_reason(stream, stop) if is_cut else stop.reason, stop.word)
 
     event_table = EventTable(
         "type",
@@ -375,7 +440,9 @@ class MessagesDecoder(ProtocolDecoder):
                 _read_block_start, _fields("content_block", *MESSAGES_EVENT)
             ),
             "content_block_delta": EventHandler(_read_delta, _fields("delta", *MESSAGES_EVENT)),
-            "content_block_stop": EventHandler(_read_block_stop, _fields(*MESSAGES_EVENT)),
+            "content_block_stop": EventHandler(
+                _read_block_stop, _fields("incomplete", *MESSAGES_EVENT)
+            ),
             "message_start": EventHandler(_read_message_start, _fields("message", "usage")),
             "message_delta": EventHandler(
                 _read_message_delta, _STOP_FIELDS | {"delta", "context_management"}

@@ -81,6 +81,7 @@ class MessagesEncoder(Encoder[_Block]):
     __slots__ = ("_count", "_queue", "_refused")
 
     format = reply.FORMAT
+    can_abandon_calls = True
     _client_call = staticmethod(reply.client_call)
 
     def _begin(self, start: StreamStarted) -> None:

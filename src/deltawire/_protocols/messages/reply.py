@@ -14,7 +14,7 @@ from deltawire._model.replies.client_calls import (
 )
 from deltawire._model.replies.client_state import carry, tag, unsigned_tag
 from deltawire._model.replies.context import ReplyContext, ReplyFormat, Stops
-from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.decoder import WHOLE_STOPS, Json, as_object
 from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.result import Result
 from deltawire._protocols.common import bookkeeping
@@ -24,6 +24,7 @@ from deltawire._protocols.common.native_data import (
     unshown_usage,
     with_own_counts,
 )
+from deltawire._protocols.common.stops import judge
 from deltawire._protocols.messages.errors import error_body
 
 _STOP_REASONS = {
@@ -102,7 +103,7 @@ def stop_fields(
         container = as_object(fields.get("container"))
         if container and (tagged := tag(context, {"container": container.get("id")})):
             fields["container"] = container | {"id": tagged}
-        if raw and raw not in _STOP_REASONS.values() and stop is not StopReason.TOOL_CALLS:
+        if raw and _passes(raw, stop):
             fields["stop_reason"] = raw
     elif (
         native and reason == "end_turn" and isinstance(matched := native.get("stop_sequence"), str)
@@ -113,6 +114,13 @@ def stop_fields(
             context.shown_fields = ("stop_sequence",)
             return {"stop_reason": "stop_sequence", "stop_sequence": matched}
     return fields
+
+
+def _passes(word: str, stop: StopReason) -> bool:
+    """Whether the upstream's own word says more than ours, without claiming too much."""
+    if stop in WHOLE_STOPS:
+        return stop is StopReason.STOP and word == "stop_sequence"
+    return bool(judge(word).verdict) and word not in _STOP_REASONS.values()
 
 
 def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str, str]:

@@ -24,13 +24,25 @@ from deltawire._core import (
 from deltawire._model.enums import PartKind, State, StopReason
 from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import (
+    LIMIT_UNSTATED,
     NO_EFFECT,
     Json,
     ProtocolDecoder,
     as_object,
-    names_failure,
 )
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
+from deltawire._protocols.common.stops import (
+    FAILED,
+    REVOKED,
+    UNSTATED,
+    Stop,
+    at_limit,
+    failure_of,
+    judge,
+    report_unstated,
+    shown_reason,
+    unproven_ending,
+)
 from deltawire._protocols.responses.items import (
     ARGUMENT_FIELDS,
     REPLAYING,
@@ -41,18 +53,11 @@ from deltawire._protocols.responses.items import (
 )
 from deltawire._protocols.responses.output import OutputItems
 
-STOP_REASONS = {
-    None: StopReason.LENGTH,
-    "max_output_tokens": StopReason.LENGTH,
-    "max_tokens": StopReason.LENGTH,
-    "content_filter": StopReason.CONTENT_FILTER,
-    "refusal": StopReason.CONTENT_FILTER,
-    "schema_enforcement_failed": StopReason.OTHER,
-}
-
 _NOISE = [(name,) for name in PADDING]
 _RULE = ShapeRule([("delta",)], _NOISE)
-_SCORED_RULE = ShapeRule([("delta",)], _NOISE, attached=("logprobs",))
+_SCORED_RULE = ShapeRule([("delta",)], _NOISE, attached=("logprobs",), rounds=True)
+_SCORED: Json = {"logprobs": True}
+_SCORED_OUTPUT: Json = {"output": {"content": _SCORED}}
 _DRIFTING_RULE = ShapeRule([("delta",)], [*_NOISE, ("item_id",)])
 # For each family of text events: the item's type, the section's type and its index field.
 _SECTIONS = {
@@ -76,12 +81,14 @@ _EMPTY_SECTIONS = (
     None,
 )
 _NO_WORSE = ("in_progress", "completed")
+_AT_LIMIT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 _LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
 _READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
 # The opening events echo the request, tools and all. Only the final snapshot's copy is kept.
 _UNREAD_AT_START = ("response", {*RESPONSES_RESPONSE} - {"id", "model", "created_at"})
-_STOP, _CONTENT_FILTER, _RECEIVING = StopReason.STOP, StopReason.CONTENT_FILTER, State.RECEIVING
+_STOP, _RECEIVING = StopReason.STOP, State.RECEIVING
+_ENDED = ("completed", "incomplete", None)
 # Servers that wrap a Chat backend may keep its names.
 _COUNTS = Synonyms(
     "usage",
@@ -105,6 +112,12 @@ class ResponsesDecoder(ProtocolDecoder):
 
     protocol = "responses"
     event_prefixes = ("response.",)
+    rounded = (
+        _SCORED
+        | _SCORED_OUTPUT
+        | {"part": _SCORED, "item": {"content": _SCORED}, "response": _SCORED_OUTPUT}
+    )
+    limit_fields = ("max_output_tokens",)
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -115,7 +128,11 @@ class ResponsesDecoder(ProtocolDecoder):
 
     @staticmethod
     def is_response(document: Json) -> bool:
-        return document.get("object") == "response" or type(document.get("output")) is list
+        if document.get("object") == "response":
+            return True
+        # Some events of hosted tools have an `output` too.
+        is_event = str(document.get("type")).startswith("response.")
+        return type(document.get("output")) is list and not is_event
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response):
@@ -123,6 +140,19 @@ class ResponsesDecoder(ProtocolDecoder):
         if response.get("status") in ("queued", "in_progress"):
             raise MalformedReply(f"the response is still {response['status']}")
         self._end({"response": response}, None)
+
+    def amended(self, payload: Json) -> Json | None:
+        if self.output.hides_cut(payload.get("item"), payload.get("output_index")):
+            return None  # Codex runs a call on its done event, whatever follows.
+        response = as_object(payload.get("response"))
+        output = list_of(response.get("output"))
+        standing = [item for at, item in enumerate(output) if not self.output.hides_cut(item, at)]
+        if len(standing) < len(output):
+            response = response | {"output": standing}
+            payload = payload | {"response": response}
+        if response and LIMIT_UNSTATED in self.stream.quirks:
+            return payload | {"type": "response.incomplete", "response": response | _AT_LIMIT}
+        return payload
 
     def read_captured(self, usage: Json) -> None:
         if type(usage) is not dict:
@@ -272,32 +302,49 @@ class ResponsesDecoder(ProtocolDecoder):
         response = object_of(payload.get("response") or {}, "response")
         self._read_fields(response, payload.get("usage"))
         status = _status(named, name_of(response.get("status"), "status"))
-        reason = self._limit(details) if (details := response.get("incomplete_details")) else None
         error = response.get("error") or payload.get("error")
-        if error or status not in ("completed", "incomplete", "done"):
+        if error or status not in _ENDED:
             return self.fail({"error": error or {"message": f"the response ended as {status}"}})
-        if reason and reason not in STOP_REASONS and names_failure(reason):
-            return self.fail({"message": f"the response ended with {reason}", "code": reason})
-        stop = _STOP
-        if reason or status == "incomplete":
-            stop = STOP_REASONS.get(reason, StopReason.OTHER)
+        stop = self._stop(response, status)
+        if stop.verdict is FAILED:
+            return self.fail(failure_of(stop))
+        if stop.word is None and stream.states_stop_reason:
+            self._read_output(response, Stop(StopReason.OTHER, REVOKED), named is not None)
+            return stream.disconnect(unproven_ending())
+        stop = self._read_output(response, stop, named is not None)
+        if stop.word is None:
+            report_unstated(stream, "stop_reason_missing")
+        elif stop.word == "incomplete":
+            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
+        stream.complete(shown_reason(stream, stop) if stop.verdict else _STOP, stop.word)
+
+    def _stop(self, response: Json, status: str | None) -> Stop:
+        """How a response ended. Its reason counts even beside the status `completed`."""
+        stream = self.stream
+        stop = judge(status) if status else UNSTATED
+        if (details := response.get("incomplete_details")) and (word := self._reason(details)):
+            stated = judge(word)
+            stop = stated if stated.verdict else stop
+        # A response echoes the limit of its request.
+        limit = stream.output_limit or response.get("max_output_tokens")
+        return at_limit(stream, stop, limit) if limit else stop
+
+    def _read_output(self, response: Json, stop: Stop, is_streamed: bool) -> Stop:
+        """Settle the items against the final snapshot. Return the stop, which a refusal changes."""
         output = list_of(response.get("output"))
         if not (is_restated := self.output.is_restated_by(output)):
             for native in output:
                 checked_item(native)
-        if stop is _STOP and self.output.refuses_calls(output):
-            stop = _CONTENT_FILTER
-        revoked = stop is _CONTENT_FILTER or reason == "schema_enforcement_failed"
+        if stop.verdict < REVOKED and self.output.refuses_calls(output):
+            stop = Stop(StopReason.CONTENT_FILTER, REVOKED, stop.word)
         # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
         if (thought := response.get("reasoning")) and type(thought) is not dict:
             self._read_stray_text("reasoning", thought, PartKind.REASONING, output)
-        if stop is not _STOP or not is_restated:
-            self.output.end(output, stop is not _STOP, revoked, streamed=named is not None)
+        if stop.verdict or not is_restated:
+            self.output.end(output, stop, is_streamed)
         if text := response.get("output_text"):
             self._read_stray_text("output_text", text, PartKind.TEXT, [])
-        if not reason and status != "completed":
-            stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
-        stream.complete(stop, reason or status)
+        return stop
 
     def _read_fields(self, response: Json, usage_beside: Any) -> None:
         stream = self.stream
@@ -316,8 +363,8 @@ class ResponsesDecoder(ProtocolDecoder):
             for name in _NOT_NATIVE:
                 native.pop(name, None)
 
-    def _limit(self, details: Any) -> str | None:
-        """The reason in `incomplete_details`, which counts even beside the status `completed`."""
+    def _reason(self, details: Any) -> str | None:
+        """The reason in `incomplete_details`."""
         if type(details) is not dict:
             return name_of(details, "incomplete_details")
         report_unread(self.stream, details, _LIMIT_FIELDS, "incomplete_details")
@@ -343,10 +390,10 @@ class ResponsesDecoder(ProtocolDecoder):
             stream.lose(name, "conflicting_text", "the text of the items stands")
 
 
-def _status(named: str | None, stated: str | None) -> str:
-    """The worse of the statuses in the last event's name and in its snapshot."""
+def _status(named: str | None, stated: str | None) -> str | None:
+    """The worse of the statuses in the last event's name and in its snapshot, if either has one."""
     if named is None or named == "done":
-        return stated or named or "completed"
+        return "completed" if stated == "done" else stated
     # Some servers never update the status in their last snapshot.
     return (
         named if not stated or stated in _NO_WORSE or named in ("failed", "cancelled") else stated

@@ -55,6 +55,7 @@ class ResponsesEncoder(Encoder[_Place]):
     __slots__ = ("_done", "_draft", "_head", "_prompt", "_settings")
 
     format = reply.FORMAT
+    can_abandon_calls = True
     _client_call = staticmethod(reply.client_call)
 
     def _begin(self, start: StreamStarted) -> None:

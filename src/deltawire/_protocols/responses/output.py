@@ -4,13 +4,20 @@ from typing import Any
 
 from deltawire._core import Assembler, list_of
 from deltawire._model.enums import PartKind, State
-from deltawire._model.errors import MalformedReply
 from deltawire._model.replies.decoder import Json, as_object
-from deltawire._protocols.responses.items import ARGUMENT_FIELDS, REPLAYING, Item, Stage, type_of
+from deltawire._protocols.common.stops import CUT, REVOKED, Stop, withdrawn
+from deltawire._protocols.responses.items import (
+    ARGUMENT_FIELDS,
+    REPLAYING,
+    SECTION_FIELDS,
+    Item,
+    Stage,
+    type_of,
+)
 from deltawire._protocols.responses.matching import Matcher
 
-_UNFINISHED = ("incomplete", "in_progress")
-_TOOL_CALL, _REFUSAL, _COMPLETED = PartKind.TOOL_CALL, PartKind.REFUSAL, State.COMPLETED
+_TOOL_CALL, _REFUSAL = PartKind.TOOL_CALL, PartKind.REFUSAL
+_COMPLETED, _FAILED = State.COMPLETED, State.FAILED
 
 
 class OutputItems:
@@ -85,8 +92,17 @@ class OutputItems:
                     has_refusal |= bool(as_object(section).get("refusal"))
         return has_call and has_refusal
 
-    def end(self, snapshot: list[Json], cut: bool, revoked: bool, streamed: bool) -> None:
-        """Settle every item. A limit may have `cut` the last; a filter has `revoked` them all."""
+    def hides_cut(self, native: Any, index: Any) -> bool:
+        """Whether an item's final form is that of one which was abandoned, and does not say so."""
+        fields = as_object(native)
+        if fields.get("status") == "incomplete" or type_of(fields) in SECTION_FIELDS:
+            return False
+        item = self.matcher.find(type_of(fields), fields.get("call_id"), fields.get("id"), index)
+        return item is None or (item.part is not None and item.part.state is not _COMPLETED)
+
+    def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
+        """Settle every item by the final snapshot and by the way that the turn stopped."""
+        cut, revoked = bool(stop.verdict), stop.verdict is REVOKED
         # Only what follows a waiting call in the snapshot's order can vouch for it.
         unplaced, self.waiting = self.waiting, {}
         for native, item in self.matcher.pair(snapshot):
@@ -98,7 +114,7 @@ class OutputItems:
             elif not item.done:
                 self.stream.quirk("item_done_missing")
             if item.part is not None and item.part.state is _COMPLETED:
-                self._confirm(item, native, cut and not revoked and native is snapshot[-1])
+                self._confirm(item, native, cut)
             elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
                 item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
                 item.abandon()
@@ -107,18 +123,29 @@ class OutputItems:
             else:
                 unplaced.pop(item, None)
                 self.unfinished.pop(item, None)
-                self._finish(item, native)
+                self._finish(item, native, may_settle=not cut)
         if unplaced:
             self.waiting |= unplaced
+        if stop.verdict is CUT:
+            self._drop_last(stop)
         self._end_the_rest(cut, revoked)
 
-    def _confirm(self, item: Item, native: Json, may_be_cut: bool) -> None:
+    def _confirm(self, item: Item, native: Json, cut: bool) -> None:
         """Hold the snapshot's form of an item against the one that completed it."""
-        if may_be_cut and item.is_runnable and native.get("status") in _UNFINISHED:
-            # A limit leaves completed calls standing, so only a failure keeps this from running.
+        status = native.get("status")
+        if item.is_runnable and (status == "incomplete" or (cut and status == "in_progress")):
             item.abandon()
-            raise MalformedReply("the final snapshot says that a finished call was cut")
-        item.compare_with(native)
+        else:
+            item.compare_with(native)
+
+    def _drop_last(self, stop: Stop) -> None:
+        """Abandon what a token limit may have cut, whatever its status says."""
+        items = self.matcher.items
+        last = {part.index for part in withdrawn(self.stream, stop)}
+        for item in items:
+            # The snapshot can add text to an earlier item, which proves nothing about the last.
+            if item.part and item.is_runnable and (item is items[-1] or item.part.index in last):
+                item.abandon()
 
     def _end_the_rest(self, cut: bool, revoked: bool) -> None:
         for item in self.matcher.items:
@@ -133,7 +160,7 @@ class OutputItems:
             self.waiting |= self.unfinished
             self._settle(cut)
 
-    def _finish(self, item: Item, native: Json) -> None:
+    def _finish(self, item: Item, native: Json, may_settle: bool = True) -> None:
         item.finish(native)
         if item.part is None:
             return
@@ -142,9 +169,16 @@ class OutputItems:
             item.abandon()
         elif status == "in_progress":
             self.unfinished[item] = None
-        # Some servers close every item at a limit, and free text cannot show that it was cut.
-        elif (not status and item.type == "custom_tool_call") or not item.settle(None):
-            self.waiting[item] = None
+        elif not item.is_runnable:
+            item.settle(None)
+        else:
+            # Some servers close every item at a limit. A call can still be revoked then, but a
+            # native item cannot, and free text does not show that it was cut.
+            can_settle = item.type == "function_call" or (status and item.type in ARGUMENT_FIELDS)
+            if not (may_settle and can_settle and item.settle(None)):
+                self.waiting[item] = None
+            if item.part.state is not _FAILED:
+                self.stream.mark_closing()
 
     def _settle(self, cut: bool) -> None:
         for item in self.waiting:

@@ -257,7 +257,7 @@ def new_section(section_type: str, text: str) -> Json:
 
 
 _OTHER_LIMITS = ("max_messages", "steered", "reasoning_deadline_exceeded")
-_TOKEN_LIMITS = (None, "incomplete", "max_output_tokens", "max_tokens")
+_TOKEN_LIMITS = (None, "completed", "incomplete", "max_output_tokens", "max_tokens")
 
 
 def are_logprobs(entries: object) -> bool:

@@ -1,0 +1,133 @@
+"""One table of endings, through the library, the transport, the gateway and the tool loop."""
+
+import contextlib
+
+import httpx
+import pytest
+
+import deltawire
+from deltawire.gateway import Config, Gateway, Route
+from deltawire.tools import LoopStopped, Toolbox, ToolLoop
+from tests import support
+from tests.endings import table
+from tests.gateway import harness
+from tests.loopback import Loopback, Reply
+
+each_ending = pytest.mark.parametrize("ending", table.ENDINGS, ids=str)
+each_upstream = pytest.mark.parametrize("upstream", support.PROTOCOLS)
+each_form = pytest.mark.parametrize("is_streamed", [True, False], ids=["streamed", "whole"])
+
+
+def request(protocol, ending, is_streamed):
+    limit = {table.LIMIT_FIELDS[protocol]: ending.limit}
+    return harness.question(protocol, stream=is_streamed, **limit)
+
+
+def mock(upstream, word, is_streamed):
+    kind = "text/event-stream" if is_streamed else "application/json"
+    data = table.reply(upstream, word, is_streamed)
+    return httpx.MockTransport(
+        lambda _: httpx.Response(200, headers={"content-type": kind}, content=support.frames(data))
+    )
+
+
+def check_client(client, upstream, ending, data):
+    """What a client is sent claims no more than the ending proves, read with no limit known."""
+    result = support.decode(client, data)[1]
+    if ending.standing == table.WHOLE:
+        assert (result.stop_reason, len(result.tool_calls)) == ("tool_calls", 2)
+        return
+    assert result.stop_reason not in ("stop", "tool_calls")
+    if result.state == "completed":
+        assert len(result.tool_calls) <= ending.standing
+    # Bytes that pass untouched close a call once a later one has begun, as their server does.
+    most_closed = ending.standing
+    if client == upstream:
+        most_closed = table.WHOLE if ending.state == "failed" else table.FIRST
+    assert table.closed_calls(client, data) <= most_closed
+    if ending.standing and client != "chat" and data.startswith(b"event:"):
+        assert table.closed_calls(client, data) == ending.standing
+
+
+@each_form
+@each_upstream
+@each_ending
+def test_the_decoder(ending, upstream, is_streamed):
+    data = table.reply(upstream, ending.word, is_streamed)
+    for chunks in (data, support.pieces(data, 5)):
+        result = support.decode(upstream, chunks, output_limit=ending.limit)[1]
+        assert (result.state, result.stop_reason) == (ending.state, ending.stop)
+        if ending.state == "completed":
+            standing = [call.arguments for call in result.tool_calls]
+            assert standing == list(table.ARGUMENTS[: ending.standing])
+            assert len(result.dropped_calls) == 2 - ending.standing
+
+
+@each_form
+@each_upstream
+@each_ending
+def test_a_translation(ending, upstream, is_streamed):
+    data = table.reply(upstream, ending.word, is_streamed)
+    for client in support.PROTOCOLS:
+        asked = request(client, ending, is_streamed)
+        if is_streamed:
+            shown = support.translate(upstream, client, data, request=asked)[0]
+        else:
+            shown = deltawire.translate_response(data, upstream, client, request=asked).content
+        check_client(client, None, ending, shown)
+
+
+def post(http, url, body):
+    data = b""
+    with http.stream("POST", url, json=body) as response, contextlib.suppress(httpx.ReadError):
+        for piece in response.iter_bytes():
+            data += piece
+    return data
+
+
+@each_form
+@each_upstream
+@each_ending
+def test_the_transport(ending, upstream, is_streamed):
+    server = mock(upstream, ending.word, is_streamed)
+    routed = deltawire.Transport(
+        deltawire.Upstream("http://up.test/v1", upstream), transport=server
+    )
+    guard = deltawire.Transport(transport=server)
+    for client, transport in [*((p, routed) for p in support.PROTOCOLS), (upstream, guard)]:
+        url = f"http://sdk.test/v1{support.PATHS[client]}"
+        data = post(httpx.Client(transport=transport), url, request(client, ending, is_streamed))
+        check_client(client, upstream, ending, data)
+
+
+@each_upstream
+def test_the_gateway(upstream):
+    def answer(asked):
+        is_streamed = asked.json.get("stream")
+        data = table.reply(upstream, asked.json["model"], is_streamed)
+        kind = "text/event-stream" if is_streamed else "application/json"
+        return Reply(support.frames(data), headers={"content-type": kind})
+
+    with Loopback(answer) as server:
+        config = Config([Route("*", [deltawire.Upstream(server.url, upstream)])])
+        with harness.hosted(Gateway(config)) as url:
+            for ending in table.ENDINGS:
+                for client in support.PROTOCOLS:
+                    for is_streamed in (True, False):
+                        body = request(client, ending, is_streamed) | {"model": ending.word}
+                        data = post(harness.http(), f"{url}/v1{support.PATHS[client]}", body)
+                        check_client(client, upstream, ending, data)
+
+
+@each_form
+@each_upstream
+@each_ending
+def test_the_loop_runs_only_a_whole_turn(ending, upstream, is_streamed):
+    ran, box = [], Toolbox()
+    box.add(lambda **given: ran.append(given), {"type": "object"}, name="run", read_only=True)
+    http = httpx.Client(transport=mock(upstream, ending.word, is_streamed))
+    server = deltawire.Upstream("http://up.test/v1", upstream)
+    loop = ToolLoop(box, server, client=http, max_turns=2, max_retries=0)
+    with pytest.raises(LoopStopped):
+        loop.run(request(upstream, ending, True), scope="task")
+    assert len(ran) == (2 if ending.standing == table.WHOLE else 0)
