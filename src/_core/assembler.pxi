@@ -101,8 +101,10 @@ cdef class Assembler:
             self.note(SET_UP)
         self.begin()
 
-    def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, /):
+    def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, bint is_aside=False, /):
+        """Begin a part. A native one `is_aside` if a server may write it at any point of a call."""
         cdef Part part = Part.__new__(Part)
+        part.vouches = kind is NATIVE_KIND and not is_aside
         cdef PartStarted event = PartStarted.__new__(PartStarted)
         part.delta_type = <PyTypeObject*>DELTA_TYPES[kind]
         self.add(part, kind, choice)
@@ -345,8 +347,11 @@ cdef class Assembler:
         self.abort(DISCONNECTED, error)
 
     cdef inline void note_content(self, Part part) noexcept:
+        if part.vouches:
+            self.latest_index = part.index
+        elif self.closing_progress == self.progress:
+            self.closing_progress += 1  # White space proves nothing, so the frames stay held.
         self.progress += 1
-        self.latest_index = part.index
 
     cdef inline int check_own(self, Part part) except -1:
         # A part made elsewhere has no delta type, and its index is no place in `opened`.
@@ -436,7 +441,8 @@ cdef class Assembler:
         part.choice = choice
         self.opened.append(part)
         self.parts.append(part)
-        if part.is_call or kind is NATIVE_KIND:
+        if part.is_call or part.vouches:
+            part.vouches = True
             self.note_content(part)
         self.note(CHANGED if part.is_call else SET_UP)
         return 0
@@ -484,6 +490,8 @@ cdef class Assembler:
         `text` is the same bytes as a str, or PLAIN if they came with no escapes, or else None.
         """
         advance(&part.stage, RECEIVING)
+        if not part.vouches:
+            part.vouches = has_ink(data, size)
         self.note_content(part)
         if part.is_call:
             return receive_arguments(self, <ToolCall>part, data, size, text)

@@ -295,6 +295,15 @@ cdef bint resolve_prefixes(Assembler assembler, ToolCall call, Confidence confid
     return True
 
 
+cdef bint has_ink(const byte* text, Py_ssize_t size) noexcept:
+    """Whether a text has more than white space."""
+    cdef Py_ssize_t at
+    for at in range(size):
+        if text[at] > c' ':
+            return True
+    return False
+
+
 cdef set last_parts(Assembler assembler, Py_ssize_t choice):
     """The indexes of the parts that a token limit may have cut, however whole they look.
 
@@ -311,7 +320,7 @@ cdef set last_parts(Assembler assembler, Py_ssize_t choice):
         if part.is_call:
             if not ((<ToolCall>part).originals or (<ToolCall>part).reason == "duplicate"):
                 break
-        elif part.kind is NATIVE_KIND or (part.size and not part.text.isspace()):
+        elif part.vouches:
             break
     return indexes
 

@@ -26,6 +26,7 @@ cdef class Part:
     cdef readonly Py_ssize_t size  # of the text in UTF-8, whether it is kept or not
     cdef Stage stage
     cdef bint is_call
+    cdef bint vouches  # it holds content, which shows that the call before it had ended
     cdef Buffer content
     cdef Buffer audio_bytes
     # JSON, each entry followed by a comma: far smaller than objects, and no work for the GC.

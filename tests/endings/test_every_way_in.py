@@ -1,6 +1,7 @@
 """One table of endings, through the library, the transport, the gateway and the tool loop."""
 
 import contextlib
+import json
 
 import httpx
 import pytest
@@ -31,6 +32,14 @@ def mock(upstream, word, is_streamed):
     )
 
 
+def parses(call):
+    try:
+        json.loads(call.raw_arguments)
+    except ValueError:
+        return False
+    return True
+
+
 def check_client(client, upstream, ending, data):
     """What a client is sent claims no more than the ending proves, read with no limit known."""
     result = support.decode(client, data)[1]
@@ -41,9 +50,11 @@ def check_client(client, upstream, ending, data):
     if result.state == "completed":
         assert len(result.tool_calls) <= ending.standing
     # Bytes that pass untouched close a call once a later one has begun, as their server does.
-    most_closed = ending.standing
-    if client == upstream:
-        most_closed = table.WHOLE if ending.state == "failed" else table.FIRST
+    most_closed = table.FIRST if client == upstream else ending.standing
+    if result.state == "completed" and (client == "chat" or data.startswith(b"{")):
+        # Some clients run each call whose arguments parse, whatever the ending says.
+        looks_runnable = [*result.tool_calls, *filter(parses, result.dropped_calls)]
+        assert len(looks_runnable) <= ending.standing
     assert table.closed_calls(client, data) <= most_closed
     if ending.standing and client != "chat" and data.startswith(b"event:"):
         assert table.closed_calls(client, data) == ending.standing

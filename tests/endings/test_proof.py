@@ -1,9 +1,13 @@
 """What proves a turn whole where no stop word does, and what a server can take back."""
 
+import contextlib
 import json
 
 import httpx
+import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletionChunk
 
 import deltawire
 from deltawire.tools import Toolbox
@@ -92,7 +96,51 @@ def test_only_later_content_vouches_for_a_call_at_a_limit(later, stands):
         ),
     }
     for protocol, data in streams.items():
-        assert bool(decode(protocol, data)[1].tool_calls) == stands
+        for keep_text in (True, False):
+            assert bool(decode(protocol, data, keep_text=keep_text)[1].tool_calls) == stands
+    assert untouched("messages", streams["messages"]).count(b'"content_block_stop"') == 1 + stands
+
+
+def guard(data):
+    """A client whose guard passes on a stream, which comes frame by frame."""
+    kind = {"content-type": "text/event-stream"}
+    server = httpx.MockTransport(
+        lambda _: httpx.Response(200, headers=kind, content=support.frames(data))
+    )
+    return httpx.Client(transport=deltawire.Transport(transport=server))
+
+
+def untouched(protocol, data):
+    url, body = f"http://sdk.test/v1{support.PATHS[protocol]}", harness.question(protocol)
+    return guard(data).post(url, json=body | {"stream": True}).content
+
+
+@pytest.mark.parametrize("aside", [{"token_ids": [1]}, {"provider_specific_fields": {"a": "b"}}])
+def test_an_unknown_chat_field_is_no_content_after_a_call(aside):
+    assert decode("chat", support.chat(CALL, chunk(aside), finish="length"))[1].tool_calls == []
+    assert decode("chat", sse(CALL, chunk(aside), DONE))[1].stop_reason == "tool_calls"
+
+
+@pytest.mark.parametrize("is_strict", [True, False])
+@pytest.mark.parametrize("closing", ["earlier", "with the finish"])
+def test_the_sdk_gets_no_valid_json_for_a_call_that_its_server_closed(closing, is_strict):
+    opening = chunk({"role": "assistant"})
+    first, last = fragment('{"a":1', 0, "c", "f", type="function"), fragment("}")
+    if closing == "earlier":
+        data = support.chat(opening, first, last, finish="length")
+    else:
+        data = sse(opening, first, chunk(last["choices"][0]["delta"], "length"), DONE)
+    tools = [{"type": "function", "function": {"name": "f", "strict": is_strict}}]
+    for shown in (untouched("chat", data), support.translate("chat", "chat", data)[0]):
+        state = ChatCompletionStreamState(input_tools=tools)
+        with contextlib.suppress(openai.LengthFinishReasonError):
+            for frame in support.frames(shown)[:-1]:
+                fields = json.loads(frame[len("data:") :]) | {"object": "chat.completion.chunk"}
+                state.handle_chunk(ChatCompletionChunk.construct(**fields))
+        choice = state.current_completion_snapshot.choices[0]
+        assert choice.finish_reason == "length"
+        if not is_strict:
+            assert choice.message.tool_calls[0].function.arguments == '{"a":1} [cut]'
 
 
 def test_a_limit_drops_each_call_that_it_may_have_cut():

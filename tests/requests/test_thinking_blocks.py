@@ -7,7 +7,7 @@ import pytest
 from deltawire import collect, convert_request
 from deltawire.tools import Outcome, next_request
 from tests.support import PROTOCOLS
-from tests.translation.test_reasoning import BLOCKS, LITELLM_FORMS
+from tests.translation.test_reasoning import BLOCKS, LITELLM_FORMS, chat_stream, lite
 
 ASK = {"role": "user", "content": "Files?"}
 FIRST = {
@@ -56,3 +56,9 @@ def test_blocks_in_a_chat_history_are_state_and_no_unknown_field(target):
     assert "SEAL" not in json.dumps(conversion.body)
     codes = {loss.code for loss in conversion.losses if "thinking_blocks" in loss.path}
     assert codes == {"reasoning_dropped"}
+
+
+def test_a_block_that_is_signed_and_then_restated_returns_once():
+    deltas = [lite("List them."), lite("", "SEAL1"), {"content": "Done."}]
+    result = collect([chat_stream(*deltas, {"thinking_blocks": BLOCKS[:1]})])
+    assert next_request(FIRST["chat"], result, [])["messages"][1]["thinking_blocks"] == BLOCKS[:1]

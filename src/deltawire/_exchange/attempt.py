@@ -17,7 +17,7 @@ from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.withholding import Withholding
 from deltawire._model.enums import Limits
 from deltawire._model.errors import ErrorInfo
-from deltawire._model.replies.decoder import LIMIT_UNSTATED
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
 from deltawire._model.requests.neutral import Json
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -92,10 +92,15 @@ class Attempt:
     def _tap_whole(
         self, content: bytes, limits: Limits | None, record: Record
     ) -> tuple[ErrorInfo | None, bytes, None]:
-        """Pass a whole reply as it is, unless it hides that it met its token limit."""
+        """Pass a whole reply as it is, unless it hides its token limit or a cut call."""
         protocol, ending = self.upstream.protocol, self._ending()
         record.result = result = tap_whole(protocol, content, limits, **ending)
-        if LIMIT_UNSTATED not in result.quirks:
+        # Messages writes a cut call's input as an object, be it an empty one.
+        has_cut_call = any(
+            hides_cut(call) or (call.reason == "cut" and not call.size)
+            for call in result.dropped_calls
+        )
+        if result.error or not (has_cut_call or LIMIT_UNSTATED in result.quirks):
             return result.error, content, None
         reply = translate_response(
             content,

@@ -7,7 +7,8 @@ call that it was writing, and may even say that the turn has finished:
     message_delta {"stop_reason": "max_tokens"}
 
 So the frames from such a closing wait until more content comes or the stream ends, which is at
-once. If the ending disproves them, the protocol amends them before they pass.
+once. If the ending disproves them, the protocol amends them before they pass. If the stream fails,
+they never pass.
 """
 
 import re
@@ -201,7 +202,7 @@ class Passthrough:
         if ending.error is None:
             return self._release_ending(ending)
         # What follows the frame at fault stays back, since it may well claim success.
-        sound = self._release(self._last_frame_end(0) if self._start else 0, ending.error.offset)
+        sound = self._release_proven(ending.error.offset)
         own = b""
         if ending.error.native is not None and (end := _FRAME_END(self._held)):
             own = self._release(end.end())
@@ -210,6 +211,16 @@ class Passthrough:
         failure = StreamEnded(State.FAILED, usage=ending.usage, error=ending.error)
         own += b"\n\n" if self._is_torn else b""
         return sound + own + self._encoder(step=1).encode(failure)
+
+    def _release_proven(self, fault: int | None) -> bytes:
+        """The frames before a fault. Those that were waiting for proof are discarded."""
+        end = self._passed + (self._last_frame_end(0) if self._start else 0)
+        end = end if fault is None else min(end, fault)
+        sound = self._release(max(0, end - self._passed), self._decoder._closing_offset)
+        if (unproven := end - self._passed) > 0:
+            del self._held[:unproven]
+            self._passed = end
+        return sound
 
     def _release_ending(self, ending: StreamEnded) -> bytes:
         """The rest of a completed stream, amended if it claims more than the result shows."""

@@ -9,6 +9,7 @@ from deltawire._core import (
     EventTable,
     Part,
     ShapeRule,
+    ToolCall,
     Usage,
     as_count,
     loads,
@@ -33,6 +34,11 @@ LIMIT_UNSTATED = "limit_unstated"
 _PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
 # For a frame that changed nothing, so that the learned shapes still hold.
 NO_EFFECT = ShapeRule()
+
+
+def hides_cut(call: ToolCall) -> bool:
+    """Whether the turn's ending dropped a call whose JSON is closed, so that it looks runnable."""
+    return call.reason == "cut" and call._closed
 
 
 def decoder_for(kind: str, payload: Json) -> "type[ProtocolDecoder] | None":

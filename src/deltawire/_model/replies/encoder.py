@@ -42,6 +42,7 @@ from deltawire._model.replies.context import (
     Stops,
     Untranslatable,
 )
+from deltawire._model.replies.decoder import hides_cut
 from deltawire._model.replies.own_events import OwnEvents
 from deltawire._model.replies.visibility import Visibility, lose_part
 
@@ -177,6 +178,8 @@ class Encoder(EventWriter, Generic[Place]):
         self._visibility.drop_call(event.call)
         if slot := self._slots.pop(event.index, None) or self._unsettled.pop(event.index, None):
             self._abandon_call(slot)
+            if hides_cut(event.call):
+                self._disown_arguments(slot)
             self._out.route(slot.index, None)
             if event.call.reason == "superseded" and not self.can_abandon_calls:
                 message = "another model took over from a tool call that had already been sent"
@@ -220,6 +223,7 @@ class Encoder(EventWriter, Generic[Place]):
             if (slot.choice or visibility.adopted) in visibility.revoked:
                 visibility.revoke_call(slot.index)
                 self._abandon_call(slot)
+                self._disown_arguments(slot)
             else:
                 self._close_call(slot)
         self._complete(event, stops)
@@ -295,6 +299,9 @@ class Encoder(EventWriter, Generic[Place]):
 
     def _abandon_call(self, slot: Slot[Place]) -> None:
         """Leave a call unclosed, since some clients run a call as soon as it closes."""
+
+    def _disown_arguments(self, slot: Slot[Place]) -> None:
+        """Keep a client from running an abandoned call whose JSON it has had whole."""
 
     def _add_logprobs(self, slot: Slot[Place], logprobs: list[Any]) -> bool:
         return False

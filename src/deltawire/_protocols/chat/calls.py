@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from deltawire._core import Assembler, ToolCall, dumps, label_of, loads, object_of, unread
 from deltawire._model.enums import State
 from deltawire._model.errors import wrong_type
-from deltawire._model.replies.decoder import Json
-from deltawire._protocols.chat.values import UNLEARNABLE, Paths, as_text, is_blank
+from deltawire._model.replies.decoder import Json, as_object, hides_cut
+from deltawire._protocols.chat.values import CUT_MARK, UNLEARNABLE, Paths, as_text, is_blank
 from deltawire._protocols.common.stops import Stop, withdrawn
 
 _PATH = "choices[].delta.tool_calls[]"
@@ -156,6 +156,24 @@ class CallRouter:
                 self.stream.finish(call, is_cut or (is_bare and call is self.last()))
             completed |= call.state is _COMPLETED
         return completed
+
+    def with_cut_marks(self, entries: list[Json]) -> list[Json]:
+        """The fragments of a last chunk, changed so that no dropped call's JSON parses."""
+        entries = entries.copy()
+        places = {label_of(e.get("index"), "call index"): at for at, e in enumerate(entries)}
+        labels = {call.index: label for label, call in self.by_index.items()}
+        for call in self.calls:
+            if call.index not in labels or call.free_form or not hides_cut(call):
+                continue
+            label = labels[call.index]
+            if label not in places:
+                places[label] = len(entries)
+                entries.append({} if label is None else {"index": label})
+            entry = entries[places[label]]
+            function = as_object(entry.get("function"))
+            marked = {"arguments": as_text(function.get("arguments")) + CUT_MARK}
+            entries[places[label]] = entry | {"function": function | marked}
+        return entries
 
     def _find(self, piece: _Fragment) -> ToolCall | None:
         """The call that a fragment continues, or None if it opens one."""

@@ -106,8 +106,8 @@ class Choice:
             self._stop(judge(reason if type(reason) is str else dumps(reason).decode()))
             if self.phase is _OPEN:
                 self.phase = _FINISHED
-                if self.stream.output_limit and not self.stop.verdict:
-                    # The usage comes later, and may yet show that the limit was met.
+                # The usage may yet show that the limit was met, and a cut call may need its mark.
+                if self.content.calls if self.stop.verdict else self.stream.output_limit:
                     self.stream.mark_closing()
 
     def read_stops(self, fields: Json) -> None:

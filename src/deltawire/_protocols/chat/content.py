@@ -325,7 +325,13 @@ class Content:
             self.detail, self.detail_field = (self.detail or {}) | details[0], "text"
             details = []
         self.stream.keep_frame()
+        if details:
+            self.close_current()
+        # A block that was signed as it streamed must not return to its issuer twice.
+        kept = {dumps(_seal(part.opaque)) for part in self.texts[_REASONING] if part.opaque}
         for detail in details:
+            if dumps(_seal({"reasoning_details": [detail]})) in kept:
+                continue
             self.close_current()
             self._part(_REASONING, "reasoning_details")
             self.detail, self.is_item_whole = detail.copy(), True
@@ -441,7 +447,8 @@ class Content:
         # One part gathers a field's values, since some servers send it in every delta.
         stream, key = self.stream, (name, type(value))
         if key not in self.natives:
-            self.natives[key] = stream.open(PartKind.NATIVE, name, None, self.index)
+            # It is an aside: a field such as `token_ids` does not show that a call has ended.
+            self.natives[key] = stream.open(PartKind.NATIVE, name, None, self.index, True)
             self.natives[key].native = {name: type(value)()}
         if stream.keep_text:
             stream.reserve(len(dumps(value)) + 256)
@@ -476,6 +483,12 @@ def _combined(found: list[Paths | None]) -> Paths | None:
 
 def _key(detail: Json) -> tuple[Any, Any]:
     return detail.get("type"), detail.get("index")
+
+
+def _seal(state: Json) -> list[Any]:
+    """The signature and the encrypted data by which a reasoning part's state is known."""
+    detail = state["reasoning_details"][0]
+    return [detail.get("signature"), detail.get("data")]
 
 
 def _is_within(text: str, written: str) -> bool:

@@ -108,9 +108,21 @@ class ChatDecoder(ProtocolDecoder):
 
     def amended(self, payload: Json) -> Json:
         choices = [*map(as_object, list_of(payload.get("choices")))]
-        cut = [c | {"finish_reason": "length"} if c.get("finish_reason") else c for c in choices]
-        is_true = cut == choices or LIMIT_UNSTATED not in self.stream.quirks
-        return payload if is_true else payload | {"choices": cut}
+        cut = [self._amended_finish(c) if c.get("finish_reason") else c for c in choices]
+        return payload if cut == choices else payload | {"choices": cut}
+
+    def _amended_finish(self, entry: Json) -> Json:
+        """A choice's last entry, which states a hidden limit and marks the calls that were cut."""
+        if LIMIT_UNSTATED in self.stream.quirks:
+            entry = entry | {"finish_reason": "length"}
+        index = entry.get("index") or 0
+        choice = self.choices.get(index) if type(index) is int else None
+        if choice is None or choice.content.calls is None:
+            return entry
+        delta = as_object(entry.get("delta"))
+        sent = objects("tool_calls", delta.get("tool_calls") or [])
+        marked = choice.content.calls.with_cut_marks(sent)
+        return entry if marked == sent else entry | {"delta": delta | {"tool_calls": marked}}
 
     def read(self, payload: Json, event: str) -> ShapeRule | None:
         stream, native = self.stream, self.native

@@ -23,6 +23,7 @@ from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.encoder import Encoder, json_pattern
 from deltawire._protocols.chat import reply
 from deltawire._protocols.chat.thinking_blocks import as_block, is_block
+from deltawire._protocols.chat.values import CUT_MARK
 
 
 def _chunk(delta: bytes, logprobs: bytes = b"null", reason: bytes = b"null") -> bytes:
@@ -163,6 +164,10 @@ class ChatEncoder(Encoder[int]):
     def _finish_call(self, slot: Slot[int], call: ToolCall) -> None:
         if call.opaque:
             self._send_state(slot, call, slot.call.id)
+
+    def _disown_arguments(self, slot: Slot[int]) -> None:
+        if slot.template and not slot.call.free_form:
+            slot.template.write(CUT_MARK)
 
     def _send_state(self, slot: Slot[int], part: Part, call_id: str | None) -> None:
         choice = self._choice(slot.choice)

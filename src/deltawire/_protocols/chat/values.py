@@ -20,6 +20,10 @@ UNLESS_TAG = ("..", "<")  # a text that may begin a tag would do more than appen
 EXTRAS = ("choices[]", "choices[].delta", "choices[].delta.reasoning_details[]")
 CHOICE_EXTRAS, DELTA_EXTRAS, DETAIL_EXTRAS = EXTRAS
 
+# Chat cannot take back the deltas of a call, and some clients run whatever parses, without a look
+# at the finish reason. So this follows the closed JSON of a call that must not run.
+CUT_MARK = " [cut]"
+
 
 def as_text(value: Any) -> str:
     """Some servers parse whatever looks like JSON, be it one token or the whole answer."""
