@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from deltawire._core import Assembler
     from deltawire._model.replies.decoder import ProtocolDecoder
     from deltawire._model.replies.encoder import Encoder
+    from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
 
 
@@ -75,6 +76,8 @@ class WireProtocol(NamedTuple):
     tag_keeping_decoder: "Callable[[Assembler], ProtocolDecoder] | None" = None
     # Without these, the limits also fail a reply that passes untouched.
     ending: EndingFields | None = None
+    # Without this, filters read every string of the native data, ids and labels included.
+    structure: "Callable[[], Structure] | None" = None
 
 
 class Registry(dict[str, WireProtocol]):

@@ -10,7 +10,7 @@ from deltawire._engine.filters.scrubber import Scrubber
 from deltawire._model.enums import PartKind
 from deltawire._model.losses import Loss, LossCode
 from deltawire._model.replies.structure import UNKNOWN, Places, Structure
-from deltawire._protocols import structure_of
+from deltawire._protocols import PROTOCOLS
 from deltawire._protocols.common.structure import spelled
 
 # A path joins the upstream's keys and is cut at 64 characters, either of which can hide a match.
@@ -30,7 +30,8 @@ class Report:
         self.losses: dict[tuple[str, str], Loss] = {}
 
     def set_source(self, source: str | None) -> None:
-        self.source, self.structure = source, structure_of(source)
+        load = PROTOCOLS[source].structure if source else None
+        self.source, self.structure = source, load() if load else Structure()
 
     def lose(self, where: int | str, code: LossCode, detail: str) -> None:
         """Report a loss once. A number stands for the part with that index."""

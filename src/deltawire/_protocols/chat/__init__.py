@@ -8,6 +8,7 @@ from deltawire._protocols.chat.decoder import ChatDecoder
 from deltawire._protocols.common.openai_endpoint import openai_endpoint
 
 if TYPE_CHECKING:
+    from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
     from deltawire._protocols.chat.encoder import ChatEncoder
 
@@ -24,6 +25,13 @@ def _requests() -> "RequestRules":
     from deltawire._protocols.chat.request_rules import RULES
 
     return RULES
+
+
+@cache
+def _structure() -> "Structure":
+    from deltawire._protocols.chat.structure import STRUCTURE
+
+    return STRUCTURE
 
 
 _ENDING = EndingFields(
@@ -46,4 +54,5 @@ PROTOCOL = WireProtocol(
     _requests,
     partial(ChatDecoder, think_tags=False),
     _ENDING,
+    _structure,
 )

@@ -7,6 +7,7 @@ from deltawire._model.protocol import EndingFields, Endpoint, Operation, WirePro
 from deltawire._protocols.messages.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
+    from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
     from deltawire._protocols.messages.encoder import MessagesEncoder
 
@@ -23,6 +24,13 @@ def _requests() -> "RequestRules":
     from deltawire._protocols.messages.request_rules import RULES
 
     return RULES
+
+
+@cache
+def _structure() -> "Structure":
+    from deltawire._protocols.messages.structure import STRUCTURE
+
+    return STRUCTURE
 
 
 _ENDPOINT = Endpoint(
@@ -55,4 +63,12 @@ _ENDING = EndingFields(
     ("message_start", "message_delta", "message_stop"),
     {b"content": b"[]"},
 )
-PROTOCOL = WireProtocol("messages", _ENDPOINT, MessagesDecoder, _encoder, _requests, ending=_ENDING)
+PROTOCOL = WireProtocol(
+    "messages",
+    _ENDPOINT,
+    MessagesDecoder,
+    _encoder,
+    _requests,
+    ending=_ENDING,
+    structure=_structure,
+)

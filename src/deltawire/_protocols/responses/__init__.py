@@ -9,6 +9,7 @@ from deltawire._protocols.responses.decoder import ResponsesDecoder
 from deltawire._protocols.responses.operations import OPERATIONS
 
 if TYPE_CHECKING:
+    from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
     from deltawire._protocols.responses.encoder import ResponsesEncoder
 
@@ -25,6 +26,13 @@ def _requests() -> "RequestRules":
     from deltawire._protocols.responses.request_rules import RULES
 
     return RULES
+
+
+@cache
+def _structure() -> "Structure":
+    from deltawire._protocols.responses.structure import STRUCTURE
+
+    return STRUCTURE
 
 
 # The encoder writes out its echo of the last two as it begins, and keeps that.
@@ -44,5 +52,11 @@ _ENDING = EndingFields(
     {b"output": b"[]"},
 )
 PROTOCOL = WireProtocol(
-    "responses", _ENDPOINT, ResponsesDecoder, _encoder, _requests, ending=_ENDING
+    "responses",
+    _ENDPOINT,
+    ResponsesDecoder,
+    _encoder,
+    _requests,
+    ending=_ENDING,
+    structure=_structure,
 )
