@@ -269,3 +269,24 @@ def test_no_proxy_and_trust_env_keep_a_request_from_the_proxy(monkeypatch):
             monkeypatch.setenv("no_proxy", no_proxy)
             httpx2.Client(transport=Transport(trust_env=trust_env)).request(**asking(server))
     assert (len(proxy.requests), len(server.requests)) == (0, 2)
+
+
+def test_certificates_are_loaded_again_only_when_they_change(monkeypatch, tmp_path):
+    loaded, create = [], httpx.create_ssl_context
+
+    def load(**options):
+        loaded.append(options)
+        return create(verify=False)
+
+    def request(server):
+        with httpx.Client(transport=Transport()) as client:
+            assert client.request(**asking(server)).is_success
+        return len(loaded)
+
+    (certificates := tmp_path / "authorities.pem").touch()
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates))
+    monkeypatch.setattr(httpx, "create_ssl_context", load)
+    with Loopback(echo) as server:
+        assert [request(server), request(server)] == [1, 1]
+        os.utime(certificates, (1, 1))
+        assert request(server) == 2

@@ -16,7 +16,7 @@ import sys
 import threading
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -136,7 +136,6 @@ class Connections:
         self._proxy, self._verify, self._trust_env = proxy, verify, trust_env
         self.http2, self._given = http2, transport
         self._pools: dict[Place, Pool] = {}
-        self._tls_contexts: dict[Any, Any] = {}
 
     def send(self, request: Any) -> Any:
         """Return the unread response to a sync client's request."""
@@ -264,19 +263,34 @@ class Connections:
         if self._given is not None:
             return self._given if is_transport(self._given) else self._given()
         library = place.library
-        # Loading certificates takes longer than many a reply, so all pools share the result.
-        if library not in self._tls_contexts:
-            context = library.create_ssl_context(verify=self._verify, trust_env=self._trust_env)
-            self._tls_contexts[library] = context
+        versions = _certificate_versions(self._verify)
+        context = _tls_context(library, self._verify, self._trust_env, self.http2, versions)
         kind = library.HTTPTransport if place.loop is None else library.AsyncHTTPTransport
         limits = library.Limits(max_connections=None, max_keepalive_connections=_KEPT_CONNECTIONS)
         return kind(
-            verify=self._tls_contexts[library],
+            verify=context,
             trust_env=self._trust_env,
             http2=self.http2,
             limits=limits,
             proxy=proxy,
         )
+
+
+@lru_cache(maxsize=8)
+def _tls_context(library: Any, verify: Any, trust_env: bool, http2: bool, versions: object) -> Any:
+    """Return a context that all transports with these settings share.
+
+    Loading certificates takes longer than many a reply. The last two arguments only keep contexts
+    apart: a connection writes its HTTP versions into its context, and certificates get replaced.
+    """
+    return library.create_ssl_context(verify=verify, trust_env=trust_env)
+
+
+def _certificate_versions(verify: object) -> tuple[tuple[str, float], ...]:
+    """Return each path that may be read for certificates, with the time of its last change."""
+    named = (verify, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    paths = [path for path in named if isinstance(path, str)]
+    return tuple((path, os.path.getmtime(path) if os.path.exists(path) else 0) for path in paths)
 
 
 def _running_loop() -> object:
