@@ -116,3 +116,21 @@ def test_too_much_held_text_costs_a_call_only_its_fields():
     reader = deltawire.stream(frames(body), fields=True, filters=[Redact("<.*>", "", max_held=9)])
     assert deltawire.FieldsDropped(0) in list(reader)
     assert reader.result.tool_calls[0].raw_arguments == "".join(pieces)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('{"a@b": 1, "c\\u0040d": 2, "#": 3}', '{"#": 1, "# (2)": 2, "# (3)": 3}'),
+        ('{"# (3)": 1, "a@b": 2, "c@d": 3}', '{"# (3)": 1, "#": 2, "# (4)": 3}'),
+        (
+            '{"a@b": {"c@d": "e@f"}, "g@h": ["i@j", "k@l"]}',
+            '{"#": {"#": "#"}, "# (2)": ["#", "#"]}',
+        ),
+        ('[{"a@b": 1}, {"c@d": 2, "x": 3, "x": 4}]', '[{"#": 1}, {"#": 2, "x": 3, "x": 4}]'),
+    ],
+)
+def test_keys_that_are_masked_alike_stay_apart(text, shown):
+    redact = Redact(r"\w@\w", "#")
+    assert streamed(redact, [text]) == streamed(redact, list(text)) == shown
+    assert "".join(redact.rewriter(PartKind.TEXT)._feed_parts(list(text), True)) == shown

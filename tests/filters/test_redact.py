@@ -106,18 +106,31 @@ def test_fails_past_the_bound(limit):
 
 
 MANUAL = (ROOT / "docs" / "filters.md").read_text(encoding="utf-8")
-EMAIL = re.search(r'EMAIL = r"(.*)"', MANUAL)[1]
+NAMES = {}
+exec(re.search(r"LETTER = .*\nEMAIL = .*", MANUAL)[0], NAMES)
+EMAIL = NAMES["EMAIL"]
 
 
 @pytest.mark.parametrize(
     "address",
     [
         *("first-last+tag@mail.example-corp.co.uk", "o'brien@example.ie", "a_b%c@example.com"),
-        "josé.müller@bücher.de",
+        *("josé.müller@bücher.de", "jose\u0301@bu\u0308cher.de", "ștefan.țurcanu@firma.ro"),
+        *("nguyễn.văn@ví-dụ.vn", "иван@почта.рф", "δοκιμή@παράδειγμα.ελ", "अजय@डाटा.भारत"),
+        *("o\u2019brien@example.ie", "r&d@example.com", "bounce+a=b.com@example.org"),
+        *("a_b.com#EXT#@t.example.com", "taro..y.@example.ne.jp", "taro\uff20example.jp"),
+        "".join(chr(ord(letter) + 0xFEE0) for letter in "Taro_1.y@ex-ample.jp"),
     ],
 )
 def test_the_manuals_pattern_masks_an_address_and_no_more(address):
-    for text in ("Write to {}.", "<{}>, please", "連絡先は{}までお願いします"):
+    for text in (
+        "Write to {}.",
+        "<{}>, please",
+        "連絡先は{}までお願いします",
+        "メール、{}。",
+        "请发{}谢谢",
+        "{}으로",
+    ):
         assert streamed(Redact(EMAIL, "#"), list(text.format(address))) == text.format("#")
 
 

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from deltawire._engine.filters.base import Rewriter
-from deltawire._engine.filters.scrubber import parsed
+from deltawire._engine.filters.scrubber import key_suffix, parsed
 from deltawire._model.errors import LimitExceeded
 
 _LONGEST_OPENING = 256  # what has looked like JSON for this long is taken for it
@@ -93,7 +93,8 @@ class _Json(Rewriter):
 
     def __init__(self, owner: TextOrJson, skip: int) -> None:
         self._owner, self._skip = owner, skip
-        self._depth = 0
+        self._open: list[_Keys | None] = []  # the open objects, with None for an array
+        self._is_at_key = False  # whether a string here would be a key, if this is an object
         self._rest = ""  # the start of a number, a literal or an escape
         self._late_ends = 0  # the ends of parts that came within `_rest`, and leave after it
         self._string: _String | None = None
@@ -145,21 +146,33 @@ class _Json(Rewriter):
     def _read_between(self, text: str, at: int, shown: Shown, is_last: bool) -> int:
         """Read one step outside a string, and return where it ends."""
         end, first = _punctuation(text, at).end(), text[at]  # type: ignore[union-attr]
-        if end == at:
-            if first not in '"[{' and not (self._depth and first in "]}"):
-                return self._read_scalar(text, at, shown, is_last)
+        if end > at:
+            self._is_at_key |= "," in text[at:end]
+        elif first in '"[{' or (self._open and first in "]}"):
+            self._follow(first)
             end += 1
-            self._depth += (first in "[{") - (first in "]}")
-            self._string = _String(self._owner._new()) if first == '"' else None
+        else:
+            return self._read_scalar(text, at, shown, is_last)
         shown[-1].append(text[at:end])
         return end
+
+    def _follow(self, mark: str) -> None:
+        """Take a bracket, or the quote that opens a string."""
+        if mark == '"':
+            keys = self._open[-1] if self._open and self._is_at_key else None
+            self._string = _String(self._owner._new(), keys)
+        elif mark in "[{":
+            self._open.append(_Keys() if mark == "{" else None)
+        else:
+            self._open.pop()
+        self._is_at_key = mark == "{"
 
     def _read_scalar(self, text: str, at: int, shown: Shown, is_last: bool) -> int:
         """Read a number or literal once what follows has shown that it stands alone."""
         end = _bare(text, at).end()  # type: ignore[union-attr]
-        if self._depth and end == len(text) and not is_last and _is_word(text, at):
+        if self._open and end == len(text) and not is_last and _is_word(text, at):
             return at
-        if not (self._depth and (scalar := _scalar(text, at, end))):
+        if not (self._open and (scalar := _scalar(text, at, end))):
             self._prose = self._owner._prose
             return at
         number = scalar[1]
@@ -188,14 +201,34 @@ class _Json(Rewriter):
         return at + len(spelling)
 
 
+class _Keys:
+    """The keys of one object so far."""
+
+    def __init__(self) -> None:
+        self._originals: dict[str, str] = {}  # by the key as it was shown
+        self._count = 0
+
+    def add(self, original: str, masked: str) -> str:
+        """Take the next key, and return its suffix. One that the model repeated gets none."""
+        self._count += 1
+        if self._originals.setdefault(masked, original) == original:
+            return ""
+        suffix = key_suffix(masked, self._count, self._originals)
+        self._originals[masked + suffix] = original
+        return suffix
+
+
 class _String:
     """One string of JSON on its way through a rewriter.
 
     The rewriter is given each escape as a part of its own, so its output says which ones it kept.
     """
 
-    def __init__(self, rewriter: Rewriter) -> None:
+    def __init__(self, rewriter: Rewriter, keys: _Keys | None) -> None:
         self._rewriter = rewriter
+        self._keys = keys  # those of its object, if this string is a key
+        self._original: list[str] = []  # only a key's text is kept
+        self._masked: list[str] = []
         self._is_empty = True
         # For each of those parts that has yet to come out: the character that it holds, if it is
         # an escape, that escape's spelling, and whether a part of the reply ends with it.
@@ -218,9 +251,15 @@ class _String:
         if not self._is_empty:
             self._show([""], True, shown)
         shown += [[] for _, _, ends_part in self._parts if ends_part]
+        if self._keys is not None:
+            shown[-1].append(self._keys.add("".join(self._original), "".join(self._masked)))
 
     def _show(self, pieces: list[str], is_last: bool, shown: Shown) -> None:
-        for number, piece in enumerate(self._rewriter._feed_parts(pieces, is_last)):
+        masked = self._rewriter._feed_parts(pieces, is_last)
+        if self._keys is not None:
+            self._original += pieces
+            self._masked += masked
+        for number, piece in enumerate(masked):
             if number and self._parts.popleft()[2]:
                 shown.append([])
             if piece:

@@ -23,6 +23,7 @@ from deltawire._core import (
 )
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._engine.filters.calls import HeldCalls, has_state
+from deltawire._engine.filters.errors import scrubbed_error
 from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
 from deltawire._engine.filters.proof import Proofs, is_cut
 from deltawire._engine.filters.report import Report
@@ -32,7 +33,6 @@ from deltawire._model.errors import ErrorInfo, ErrorKind, LimitExceeded, unreada
 from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.own_events import OwnEvents
 from deltawire._model.result import Result
-from deltawire._protocols.common.structure import ERROR
 
 # For a part whose deltas need no more than this: rewrite one, and record what is shown of it.
 Shortcut = tuple[Callable[[str], str], Callable[[str], None]]
@@ -287,9 +287,7 @@ class Pipeline:
         self._calls.settle(ending)
         names_withheld = self._calls.names_withheld
         ending.native = scrubbed_fields(report, upstream.native, self._is_cut(0), names_withheld)
-        if error := ending.error:
-            message, native = report.scrub(error.message), report.scrub(error.native, ERROR)
-            ending.error = replace(error, message=message, native=native)
+        ending.error = ending.error and scrubbed_error(report, ending.error)
         decoded = [replace(loss, path=report.shown_path(loss.path)) for loss in upstream.losses]
         ending.losses = (*decoded, *report.losses.values())
         for entry in self._filters:

@@ -1,7 +1,7 @@
 """Passing native JSON through the filters, string by string."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from deltawire._core import dumps, loads
@@ -33,6 +33,7 @@ class Scrubber:
         self._whole = {"": "", passed: passed}  # each whole text that was read, as it is shown
         self.reads_numbers = False  # a number that is changed becomes a string
         self.is_cut = False  # any string may lack its end, so the rewriters keep what they hold
+        self.read_value: Callable[[str], str] | None = None  # replaces `whole`, except for keys
 
     def scrub(self, value: Any, places: Places | Unread = UNKNOWN) -> Any:
         """The value as it may be shown."""
@@ -48,34 +49,38 @@ class Scrubber:
             return self._number(value) if self.reads_numbers else value
         if places is Unread.MEDIA and _is_base64(value):
             return value
-        return self._cut_text(value) if self.is_cut else self._text(value)
+        return self._cut_text(value) if self.is_cut else (self.read_value or self.whole)(value)
 
     def _object(self, fields: dict[str, Any], places: Places) -> dict[str, Any]:
         shown: dict[str, Any] = {}
         for number, (key, value) in enumerate(fields.items(), 1):
-            name = key if key in places else self._text(key)
-            # Two keys may be masked alike, and neither value is to be lost.
+            name = key if key in places else self.whole(key)
             if name != key and (name in shown or name in fields):
-                name = f"{name} ({number})"
+                name = name + key_suffix(name, number, shown, fields)
             shown[name] = self.scrub(value, places.get(key, UNKNOWN))
         return shown
 
     def _number(self, number: object) -> object:
         text = dumps(number).decode()
-        return number if (shown := self._text(text)) == text else shown
+        return number if (shown := self.whole(text)) == text else shown
 
-    def _text(self, text: str) -> str:
+    def whole(self, text: str) -> str:
+        """A text as it is shown if it is known to be whole."""
         if text not in self._whole:
             is_clean = all(entry._leaves_alone(text) for entry in self._filters)
             self._whole[text] = self._unquoted(text, text if is_clean else self._read(text, True))
         return self._whole[text]
 
+    def unfinished(self, text: str) -> str:
+        """A text as it is shown if more might follow, and so without what the filters hold back."""
+        return self._unquoted(text, self._read(text, False))
+
     def _cut_text(self, text: str) -> str:
         # A server may close the JSON that a limit has cut, so its strings are no more whole.
         if isinstance(value := parsed(text), dict | list):
             shown = self.scrub(value)
-            return self._text(text) if shown == value else dumps(shown).decode()
-        return self._unquoted(text, self._read(text, False))
+            return self.whole(text) if shown == value else dumps(shown).decode()
+        return self.unfinished(text)
 
     def _read(self, text: str, is_whole: bool) -> str:
         rewriter = self._new_rewriter()
@@ -87,6 +92,16 @@ class Scrubber:
             if old in text:
                 shown = shown.replace(old, new)
         return shown
+
+
+def key_suffix(key: str, number: int, *taken: Container[str]) -> str:
+    """What to add to the key of an object's `number`th member, to keep it apart from the others.
+
+    Two keys may be masked alike, and a parser would then drop one of their values.
+    """
+    while any(f"{key} ({number})" in keys for keys in taken):
+        number += 1
+    return f" ({number})"
 
 
 def parsed(text: str) -> Any:
