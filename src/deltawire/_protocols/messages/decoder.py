@@ -190,6 +190,9 @@ class MessagesDecoder(ProtocolDecoder):
         elif kind == "tool_use":
             part = stream.open_call()
             part.native = block
+            if "toolset_name" in block:
+                # A member of a toolset is not the plain tool that has the same name.
+                part.namespace = name_of(block["toolset_name"], "toolset_name") or None
             stream.keep_frame()
             stream.identify(
                 part, name_of(block.get("id"), "id"), name_of(block.get("name"), "name")

@@ -39,7 +39,9 @@ _REASONING, _NATIVE_PART, _REFUSAL = PartKind.REASONING, PartKind.NATIVE, PartKi
 
 def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
     call = restore_call(context, upstream, False)
-    return without_namespace(context, upstream.index, call) if call.namespace else call
+    if not call.namespace or (context.is_native and call.namespace == upstream.namespace):
+        return call  # within the protocol, the block keeps its own `toolset_name`
+    return without_namespace(context, upstream.index, call)
 
 
 def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:

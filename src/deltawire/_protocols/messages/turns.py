@@ -39,7 +39,9 @@ def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool
     if blocks:
         messages.append({"role": "assistant", "content": blocks})
     if answers:
-        messages.append({"role": "user", "content": [_result(answer) for answer in answers]})
+        toolsets = {block.get("id"): block.get("toolset_name") for block in blocks}
+        results = [_result(answer, toolsets.get(answer.call_id)) for answer in answers]
+        messages.append({"role": "user", "content": results})
     following = request | {"messages": messages}
     # Code that is waiting for these results, or was paused, lives in the response's container.
     if container := as_object(response.get("container")).get("id"):
@@ -58,6 +60,8 @@ def client_items(native_parts: Sequence[Part]) -> list[str]:
     return []
 
 
-def _result(answer: Answer) -> Json:
+def _result(answer: Answer, toolset: str | None) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": answer.call_id, "content": answer.content}
+    if toolset:
+        block["toolset_name"] = toolset
     return block | {"is_error": True} if answer.is_error else block

@@ -337,6 +337,8 @@ class ResponsesDecoder(ProtocolDecoder):
                 checked_item(native)
         if stop.verdict < REVOKED and self.output.refuses_calls(output):
             stop = Stop(StopReason.CONTENT_FILTER, REVOKED, stop.word)
+        elif not stop.verdict and self.output.ends_unfinished(output):
+            stop = Stop(StopReason.OTHER, REVOKED, stop.word)
         # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
         if (thought := response.get("reasoning")) and type(thought) is not dict:
             self._read_stray_text("reasoning", thought, PartKind.REASONING, output)

@@ -66,6 +66,13 @@ def type_of(native: Json) -> str:
     return native.get("type") or "message"
 
 
+def asks_for_action(native: Json) -> bool:
+    """Whether a client might act on an item. Not every such item has an id for its answer."""
+    if native.get("call_id") or native.get("type") == "mcp_approval_request":
+        return True
+    return native.get("execution") == "client" and str(native.get("type")).endswith("_call")
+
+
 def checked_item(native: Any) -> Json:
     """An item whose type and ids can be used as keys."""
     item = object_of(native, "item")
@@ -113,7 +120,7 @@ class Item:
         """Whether a client would act on it: a call, or a native item such as a shell call."""
         if self.part is None:
             return False
-        return self.type in ARGUMENT_FIELDS or bool(self.native.get("call_id"))
+        return self.type in ARGUMENT_FIELDS or asks_for_action(self.native)
 
     def describe(self, native: Json) -> None:
         """Take a later form of the item."""
@@ -308,7 +315,7 @@ class Item:
 
     def _forget(self) -> None:
         if not self.stream.keep_text:
-            self.native = {"id": self.native.get("id")}
+            self.native = {"id": self.native.get("id"), "status": self.native.get("status")}
 
 
 def _began_with(call: Part, arguments: Any) -> bool:

@@ -92,6 +92,17 @@ class OutputItems:
                     has_refusal |= bool(as_object(section).get("refusal"))
         return has_call and has_refusal
 
+    def ends_unfinished(self, snapshot: list[Json]) -> bool:
+        """Whether the last item is text or reasoning that calls itself incomplete."""
+        if snapshot:
+            last = snapshot[-1]
+            if last.get("status") == "incomplete" and type_of(last) in SECTION_FIELDS:
+                return True
+        items = self.matcher.items
+        if not items or len(items) < len(snapshot):
+            return False
+        return items[-1].part is None and items[-1].native.get("status") == "incomplete"
+
     def hides_cut(self, native: Any, index: Any) -> bool:
         """Whether an item's final form is that of one which was abandoned, and does not say so."""
         fields = as_object(native)

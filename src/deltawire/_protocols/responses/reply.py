@@ -30,6 +30,7 @@ from deltawire._protocols.common.native_data import (
 )
 from deltawire._protocols.common.openai_replies import error_body
 from deltawire._protocols.responses import echo
+from deltawire._protocols.responses.items import asks_for_action
 
 # Looking a member up on its enum costs as much as a call.
 _REASONING, _REFUSAL = PartKind.REASONING, PartKind.REFUSAL
@@ -353,7 +354,7 @@ def _add_section(draft: Draft, part: Part) -> Json | str | None:
 
 def _is_native_call(native: object) -> bool:
     item = as_object(native)
-    return bool(item.get("call_id")) and not str(item.get("type")).endswith("_output")
+    return asks_for_action(item) and not str(item.get("type")).endswith("_output")
 
 
 FORMAT = ReplyFormat(

@@ -36,9 +36,8 @@ def _as_call(part: Part) -> ToolCall | None:
         )
     if not FORMAT.is_native_call(item) or _has_run(item):
         return None
-    return ToolCall(
-        str(item["call_id"]), str(item.get("type")), item, index=part.index, native=item
-    )
+    call_id = str(item.get("call_id") or item.get("id"))
+    return ToolCall(call_id, str(item.get("type")), item, index=part.index, native=item)
 
 
 def _parsed(arguments: object) -> Json | None:
