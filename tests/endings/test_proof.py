@@ -101,18 +101,13 @@ def test_only_later_content_vouches_for_a_call_at_a_limit(later, stands):
     assert untouched("messages", streams["messages"]).count(b'"content_block_stop"') == 1 + stands
 
 
-def guard(data):
-    """A client whose guard passes on a stream, which comes frame by frame."""
+def untouched(protocol, data, split=support.frames):
+    """What a guard passes on of a stream that comes in the pieces that `split` makes."""
     kind = {"content-type": "text/event-stream"}
-    server = httpx.MockTransport(
-        lambda _: httpx.Response(200, headers=kind, content=support.frames(data))
-    )
-    return httpx.Client(transport=deltawire.Transport(transport=server))
-
-
-def untouched(protocol, data):
+    server = httpx.MockTransport(lambda _: httpx.Response(200, headers=kind, content=split(data)))
+    http = httpx.Client(transport=deltawire.Transport(transport=server))
     url, body = f"http://sdk.test/v1{support.PATHS[protocol]}", harness.question(protocol)
-    return guard(data).post(url, json=body | {"stream": True}).content
+    return http.post(url, json=body | {"stream": True}).content
 
 
 @pytest.mark.parametrize("aside", [{"token_ids": [1]}, {"provider_specific_fields": {"a": "b"}}])
@@ -170,6 +165,15 @@ def test_a_limit_cuts_a_native_call_too():
 def test_a_response_that_echoes_its_limit_needs_no_request():
     data = support.responses(max_output_tokens=7)
     assert decode("responses", data)[1].stop_reason == "length"
+
+
+def test_a_hidden_limit_changes_only_the_ending_of_a_stream_that_comes_at_once():
+    call = {"type": "function_call", "id": "i", "call_id": "c", "name": "f", "arguments": ""}
+    added = support.item(0, call, ("function_call_arguments.delta", {"delta": '{"a'}))[:-1]
+    data = support.responses(*added, max_output_tokens=7)
+    shown = support.frames(untouched("responses", data, split=lambda whole: [whole]))
+    assert shown[:-1] == support.frames(data)[:-1]
+    assert shown[-1].startswith(b"event: response.incomplete")
 
 
 def test_the_limit_that_counts_is_the_one_sent_upstream():

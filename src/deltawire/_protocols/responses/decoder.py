@@ -82,6 +82,10 @@ _EMPTY_SECTIONS = (
 )
 _NO_WORSE = ("in_progress", "completed")
 _AT_LIMIT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+_OPENINGS = (
+    *("response.created", "response.queued", "response.in_progress"),
+    "response.output_item.added",
+)
 _LIMIT_FIELDS = frozenset({"reason"})
 _NOT_NATIVE = ("id", "model", "created_at", "output", "output_text", "usage")
 _READ_AT_START = frozenset({*RESPONSES_RESPONSE, "usage", "error"})
@@ -142,6 +146,8 @@ class ResponsesDecoder(ProtocolDecoder):
         self._end({"response": response}, None)
 
     def amended(self, payload: Json) -> Json | None:
+        if payload.get("type") in _OPENINGS:
+            return payload  # It claims no ending, and the events that follow depend on it.
         if self.output.hides_cut(payload.get("item"), payload.get("output_index")):
             return None  # Codex runs a call on its done event, whatever follows.
         response = as_object(payload.get("response"))
