@@ -16,8 +16,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.peers import LITELLM_OFFLINE, ROSETTA_FORMATS
-from tests.gateway.peers import free_port, nginx_config
 from tests.support import PATHS
+from tests.support.peers import free_port, nginx_config
 
 RELAY = "bare relay"
 RUST = ("Switchyard", "TensorZero")

@@ -3,7 +3,7 @@
 import json
 import random
 
-from benchmarks.streams import WRITERS, argument_fragments, tokens, turn
+from tests.support.streams import WRITERS, argument_fragments, tokens, turn
 
 
 def _payloads(frames):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from benchmarks.streams import turn
+from tests.support.streams import turn
 
 REQUEST = b'{"model": "m", "messages": [{"role": "user", "content": "hi"}]}'
 COMMANDS = {

@@ -7,14 +7,12 @@ from functools import partial
 import orjson
 import pytest
 
-from benchmarks import streams
 from benchmarks.corpus import readable_by, recorded
 from benchmarks.hand_loop import hand_loop
 from benchmarks.other_turns import OTHER_TURNS
-from benchmarks.streams import chat_call, chat_frame, chat_turn, chat_usage, tokens, turn
 from deltawire import Decoder, ToolArgumentAssembler
-from tests.support import PROTOCOLS, pieces
-from tests.translation import sdks
+from tests.support import PROTOCOLS, pieces, sdks, streams
+from tests.support.streams import chat_call, chat_frame, chat_turn, chat_usage, tokens, turn
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 each_content = pytest.mark.parametrize("content", ["text", "arguments"])

@@ -8,9 +8,9 @@ import jiter
 import pytest
 
 from benchmarks.hand_loop import hand_loop
-from benchmarks.streams import tokens, turn
 from deltawire import Decoder, FieldDelta, PartialJSON
 from tests.support import PROTOCOLS, pieces
+from tests.support.streams import tokens, turn
 
 SIZES = {"1 KB": 1_000, "100 KB": 100_000, "10 MB": 10_000_000}
 FLAT = 1 / 1.5  # a fragment may cost half as much again as one of the smallest text

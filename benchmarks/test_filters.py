@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from benchmarks.peers import translators
-from benchmarks.streams import turn
 from benchmarks.test_translation import each_direction, over
 from deltawire import CheckCalls, Redact, Translator
 from tests.support import decode
+from tests.support.streams import turn
 
 EMAIL = r"(?a)[\w.%+'À-ž-]+@[\wÀ-ž-]+(?:\.[\wÀ-ž-]+)+"
 CASES = {

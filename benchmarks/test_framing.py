@@ -11,9 +11,9 @@ import pytest
 from httpx_sse._decoders import SSEDecoder, SSELineDecoder
 
 from benchmarks.conftest import seconds
-from benchmarks.streams import turn
 from deltawire import Tokenizer
 from tests.support import PROTOCOLS, ROOT, pieces
+from tests.support.streams import turn
 
 NODE_PACKAGES = ROOT / "build" / "node"
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -25,10 +25,10 @@ import pytest
 from aiohttp import web
 
 import deltawire
-from benchmarks import gateways, streams
-from benchmarks.agent_requests import agent_request, encoded
+from benchmarks import gateways
 from benchmarks.gateways import COMPILED, IN_PYTHON, RELAY, RUST, UNTRANSLATING
-from tests.support import PATHS
+from tests.support import PATHS, streams
+from tests.support.agent_requests import agent_request, encoded
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
 

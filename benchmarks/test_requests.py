@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from benchmarks.agent_requests import agent_request
 from benchmarks.peers import OXA_MODULES, ROSETTA_FORMATS, litellm_module
 from deltawire._core import dumps
 from deltawire.requests import convert_request
+from tests.support.agent_requests import agent_request
 
 DIRECTIONS = list(permutations(("chat", "responses", "messages"), 2))
 # LiteLLM looks the model up, and is slower for one that it does not know.

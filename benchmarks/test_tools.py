@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 
 import deltawire
 from deltawire.tools import Toolbox
-from tests.redis_server import RedisServer
+from tests.support.redis_server import RedisServer
 
 SCHEMA = {
     "type": "object",

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.corpus import readable_by, recorded
 from benchmarks.peers import translators
-from benchmarks.streams import turn
 from deltawire import Translator, translate_response
 from tests.support import PROTOCOLS, decode
+from tests.support.streams import turn
 
 each_direction = pytest.mark.parametrize(("source", "target"), list(permutations(PROTOCOLS, 2)))
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
-from benchmarks.streams import turn
-from tests.gateway.harness import PAIRS
-from tests.loopback import Loopback, Reply
 from tests.support import PROTOCOLS, frames, translate
-from tests.transport.sdk import client_for, create, through
+from tests.support.harness import PAIRS
+from tests.support.loopback import Loopback, Reply
+from tests.support.sdk_clients import client_for, create, through
+from tests.support.streams import turn
 
 TARGET = {"SDK alone": 1 / 1.1}
 WAYS = [(protocol, None) for protocol in PROTOCOLS] + PAIRS

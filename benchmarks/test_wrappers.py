@@ -18,9 +18,9 @@ import trio
 
 import deltawire
 from benchmarks.hand_loop import hand_loop
-from benchmarks.streams import turn
-from tests.loopback import Loopback, Reply
 from tests.support import PROTOCOLS
+from tests.support.loopback import Loopback, Reply
+from tests.support.streams import turn
 
 MAX_ADDED_SECONDS = 0.5e-6
 ROUNDS = 31

@@ -23,6 +23,6 @@ aarch64-linux-gnu-gcc -O2 -shared -fPIC -fwrapv -I"$work/python/include/python3.
 export PYTHONPATH=$work/lib:$work/packages
 emulate=(qemu-aarch64 -L /usr/aarch64-linux-gnu "$python")
 # These two tests start new interpreters, which user-mode emulation cannot.
-"${emulate[@]}" -m pytest -q tests/engine \
-  --ignore tests/engine/test_load.py --ignore tests/engine/test_hostile.py
-PYTHONMALLOC=debug "${emulate[@]}" -m tests.engine.hostile 1 600
+"${emulate[@]}" -m pytest -q tests/engine/decoding \
+  --ignore tests/engine/decoding/test_load.py --ignore tests/engine/decoding/test_hostile.py
+PYTHONMALLOC=debug "${emulate[@]}" -m tests.engine.decoding.hostile 1 600

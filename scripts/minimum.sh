@@ -19,5 +19,5 @@ CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$wo
 
 # Without the corpus, which adds more inputs but no use of a dependency.
 env -u DELTAWIRE_CORPUS "$python" -m pytest -q -n 2 --ignore tests/gateway/test_soak.py \
-  tests/engine tests/exchange tests/fields tests/gateway tests/live tests/tools \
-  tests/transport/test_settings.py tests/transport/test_sharing.py
+  tests/engine/decoding tests/engine/fields tests/exchange tests/gateway tests/http/wrappers tests/tools \
+  tests/http/transport/test_settings.py tests/http/transport/test_sharing.py

@@ -12,10 +12,12 @@ from deltawire._protocols.common.bookkeeping import PADDING
 from tests.support import PROTOCOLS, ROOT
 
 PACKAGE = ROOT / "src" / "deltawire"
-# From the bottom up. A folder may import from its own layer and those below. The core and the model
-# are one layer, since the core raises the model's exceptions and the model holds the core's parts.
+# From the bottom up. A folder may import from its own layer and those below.
 LAYERS = [
-    ["_core", "_model"],
+    ["_base"],
+    ["_core"],
+    ["_servers"],
+    ["_model"],
     ["_protocols"],
     ["_engine"],
     ["_exchange"],
@@ -31,7 +33,7 @@ LAYERS = [
 RANKS = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
 IO_MODULES = {"aiohttp", "anyio", "asyncio", "httpx", "socket", "sqlite3", "threading"}
 # Each imports by name what a visible import or the command line has already named.
-IMPORT_BY_NAME = {"__init__.py", "_model/extras.py", "cli/__init__.py"}
+IMPORT_BY_NAME = {"__init__.py", "_base/errors.py", "cli/__init__.py"}
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -78,7 +80,7 @@ def test_imports_point_down(file):
 def test_the_core_imports_only_modules_that_do_not_import_it():
     source = (ROOT / "src" / "_core" / "module.pyx").read_text()
     for module in re.findall(r"^from deltawire\.(\S+) import", source, re.MULTILINE):
-        assert module.startswith("_model.")
+        assert module.startswith("_base.")
         tree = TREES[module.replace(".", "/") + ".py"]
         at_run_time = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
         assert "deltawire._core" not in [node.module for node in at_run_time]

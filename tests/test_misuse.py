@@ -13,8 +13,8 @@ import deltawire as dw
 from deltawire.gateway import Config, Gateway, Route
 from deltawire.requests import write_request
 from deltawire.tools import Toolbox, ToolLoop, next_request
-from tests.gateway.harness import calls, question
 from tests.support import ROOT
+from tests.support.harness import calls, question
 
 BODY, REQUEST = calls("chat", "a", {}), question("chat")
 RESULT = dw.collect(BODY)

@@ -13,16 +13,16 @@ import orjson
 
 cdef Py_ssize_t MAX_COMPARED_CALLS  # declared, so that its import makes no public name
 
-from deltawire._model.errors import (
+from deltawire._base.errors import (
     ErrorInfo, LimitExceeded, MalformedReply, disconnected, interrupted, unreadable, wrong_type
 )
-from deltawire._model.exact_json import (
+from deltawire._base.exact_json import (
     exact_dumps, exact_loads, fits_double, plain_loads, too_many_digits
 )
-from deltawire._model.heartbeats import is_heartbeat
-from deltawire._model.losses import Loss
-from deltawire._model.repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
-from deltawire._model.enums import Limits, PartKind, State, StopReason
+from deltawire._base.repeats import is_heartbeat
+from deltawire._base.losses import Loss
+from deltawire._base.repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
+from deltawire._base.enums import Limits, PartKind, State, StopReason
 
 include "limits.pxi"
 include "buffer.pxi"

@@ -3,6 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from deltawire._base.enums import DropReason, Limits, PartKind, ProtocolName, State, StopReason
+from deltawire._base.errors import (
+    ConfigError,
+    DeltawireError,
+    ErrorInfo,
+    ErrorKind,
+    InvalidAnswer,
+    LimitExceeded,
+    MalformedRequest,
+    StreamDisconnected,
+    StreamError,
+    StreamFailed,
+    Unsupported,
+)
+from deltawire._base.losses import Loss, LossCode
 from deltawire._core import (
     AnnotationAdded,
     ArgumentsDelta,
@@ -35,23 +50,8 @@ from deltawire._core import (
     Usage,
 )
 from deltawire._engine.decoder import Decoder
-from deltawire._model.diagnosis import read_error
-from deltawire._model.enums import DropReason, Limits, PartKind, ProtocolName, State, StopReason
-from deltawire._model.errors import (
-    ConfigError,
-    DeltawireError,
-    ErrorInfo,
-    ErrorKind,
-    InvalidAnswer,
-    LimitExceeded,
-    MalformedRequest,
-    StreamDisconnected,
-    StreamError,
-    StreamFailed,
-    Unsupported,
-)
-from deltawire._model.losses import Loss, LossCode
 from deltawire._model.result import Result
+from deltawire._servers.errors import read_error
 
 if TYPE_CHECKING:
     from deltawire._engine.conversion import Conversion, convert_request
@@ -71,9 +71,9 @@ if TYPE_CHECKING:
     from deltawire._http.relay import relay
     from deltawire._http.transport import Transport
     from deltawire._model.requests.profile import Profile
-    from deltawire._protocols.chat.encoder import ChatEncoder
-    from deltawire._protocols.messages.encoder import MessagesEncoder
-    from deltawire._protocols.responses.encoder import ResponsesEncoder
+    from deltawire._protocols.chat.encode.encoder import ChatEncoder
+    from deltawire._protocols.messages.encode.encoder import MessagesEncoder
+    from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
 
 __version__ = "0.2.0"
 __all__ = [
@@ -178,9 +178,9 @@ _LAZY = {
     "_http.relay": ("relay",),
     "_http.transport": ("Transport",),
     "_model.requests.profile": ("Profile",),
-    "_protocols.chat.encoder": ("ChatEncoder",),
-    "_protocols.messages.encoder": ("MessagesEncoder",),
-    "_protocols.responses.encoder": ("ResponsesEncoder",),
+    "_protocols.chat.encode.encoder": ("ChatEncoder",),
+    "_protocols.messages.encode.encoder": ("MessagesEncoder",),
+    "_protocols.responses.encode.encoder": ("ResponsesEncoder",),
 }
 
 if not TYPE_CHECKING:

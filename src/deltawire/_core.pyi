@@ -4,10 +4,10 @@ from typing import Any, Generic, Self, TypeVar, final
 
 from typing_extensions import Buffer, disjoint_base
 
-from deltawire._model.enums import DropReason, Limits, PartKind, ProtocolName, State, StopReason
-from deltawire._model.errors import ErrorInfo
-from deltawire._model.losses import Loss, LossCode
-from deltawire._model.replies.client_calls import ClientCall
+from deltawire._base.enums import DropReason, Limits, PartKind, ProtocolName, State, StopReason
+from deltawire._base.errors import ErrorInfo
+from deltawire._base.losses import Loss, LossCode
+from deltawire._model.replies.client_forms import ClientCall
 
 _EngineType = TypeVar("_EngineType", bound=type[Engine])
 _Place = TypeVar("_Place")

@@ -10,9 +10,9 @@ import deltawire
 from deltawire.gateway import Config, Gateway, Route
 from deltawire.tools import LoopStopped, Toolbox, ToolLoop
 from tests import support
-from tests.endings import table
-from tests.gateway import harness
-from tests.loopback import Loopback, Reply
+from tests.support import endings as table
+from tests.support import harness
+from tests.support.loopback import Loopback, Reply
 
 each_ending = pytest.mark.parametrize("ending", table.ENDINGS, ids=str)
 each_upstream = pytest.mark.parametrize("upstream", support.PROTOCOLS)

@@ -12,9 +12,8 @@ from openai.types.chat import ChatCompletionChunk
 import deltawire
 from deltawire.tools import Toolbox
 from tests import support
-from tests.endings import table
-from tests.gateway import harness
-from tests.support import chunk, decode, fragment, messages, sse, text_block, tool_block
+from tests.support import chunk, decode, fragment, harness, messages, sse, text_block, tool_block
+from tests.support import endings as table
 
 DONE = b"[DONE]"
 TEXT, CALL = chunk({"content": "The total is 12"}), fragment('{"a":1}', 0, "c", "f")

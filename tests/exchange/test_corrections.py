@@ -6,18 +6,18 @@ import pytest
 
 import deltawire
 from deltawire._exchange import lessons
-from deltawire._exchange.corrector import MAX_RESENDS
+from deltawire._exchange.corrections import MAX_RESENDS
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
-from deltawire._model.refusals import WORDINGS, read_refusal
-from tests.exchange.driver import sent, upstreams
+from deltawire._servers.rejections import WORDINGS, read_refusal
 from tests.exchange.wordings import MESSAGES
-from tests.gateway.harness import question, says
-from tests.requests.bodies import call, result
-from tests.requests.clients import claude_code, codex
-from tests.servers.mocks import SERVERS
 from tests.support import PROTOCOLS, chat, chunk, sse
+from tests.support.agent_clients import claude_code, codex
+from tests.support.bodies import call, result
+from tests.support.driver import sent, upstreams
+from tests.support.harness import question, says
+from tests.support.servers.mocks import SERVERS
 
 CEILING = "Range of max_tokens should be [1, 8192]"
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}

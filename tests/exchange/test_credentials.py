@@ -11,18 +11,18 @@ import pytest
 
 import deltawire
 from deltawire import Transport, Upstream
-from deltawire._exchange.credentials import Tokens
+from deltawire._base.errors import ConfigError
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
+from deltawire._exchange.upstream import Tokens
 from deltawire._http.tokens import afetch_token, fetch_token
-from deltawire._model.errors import ConfigError
 from deltawire.cli import main
 from deltawire.probe import EndpointError, Target, probe
 from deltawire.tools import LoopStopped, Toolbox, ToolLoop
-from tests.exchange.driver import begin, reply, sent, upstreams
-from tests.gateway.harness import model, question, says, up_to
-from tests.loopback import Loopback, Pause, Reply, json_reply
+from tests.support.driver import begin, reply, sent, upstreams
+from tests.support.harness import model, question, says, up_to
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 SECRET = "s3cr3t-0123456789"
 URL = "http://host.test"

@@ -6,13 +6,13 @@ import pytest
 
 import deltawire
 from deltawire import Upstream
+from deltawire._base.errors import Interrupted
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Phase, Save
-from deltawire._model.errors import Interrupted
-from tests.exchange.driver import begin, reply, sent, upstreams
-from tests.gateway.harness import PAIRS, says, up_to
 from tests.support import PATHS, decode
+from tests.support.driver import begin, reply, sent, upstreams
+from tests.support.harness import PAIRS, says, up_to
 
 BUSY = {"error": {"message": "busy"}}
 

@@ -7,16 +7,14 @@ import pytest
 
 import deltawire
 from deltawire import Upstream
-from deltawire._exchange.balance import by_weight
+from deltawire._base.errors import ConfigError, Interrupted
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.resting import MAX_RESTS
-from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.routing import MAX_RESTS, Route, Routing, by_weight
 from deltawire._exchange.steps import Phase
-from deltawire._model.errors import ConfigError, Interrupted
 from deltawire._protocols.common.opening import conversation_marks
-from tests.exchange.driver import begin, reply, sent, upstreams
-from tests.gateway.harness import PAIRS, question, says, up_to
 from tests.support import decode
+from tests.support.driver import begin, reply, sent, upstreams
+from tests.support.harness import PAIRS, question, says, up_to
 
 BUSY = {"error": {"message": "busy"}}
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"

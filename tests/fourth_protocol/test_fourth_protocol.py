@@ -7,9 +7,9 @@ from deltawire._protocols import PROTOCOLS as REGISTRY
 from deltawire.requests import capability
 from deltawire.tools import Toolbox, ToolLoop
 from tests.fourth_protocol import lines
-from tests.gateway.harness import ask, calls, gateway, http, model, question, says
-from tests.loopback import Loopback, Reply
 from tests.support import PROTOCOLS
+from tests.support.harness import ask, calls, gateway, http, model, question, says
+from tests.support.loopback import Loopback, Reply
 
 SAYS = b'event: lines.entry\ndata: {"say":"hi"}\n\n'
 CALLS = b'event: lines.entry\ndata: {"call":"c1","name":"now","args":"{}"}\n\n'

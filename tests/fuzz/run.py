@@ -8,9 +8,9 @@ import atheris
 with atheris.instrument_imports(include=["deltawire"]):
     import deltawire._engine.translator  # noqa: F401
 
-from benchmarks.streams import turn
 from tests.fuzz import target
 from tests.support import PROTOCOLS, QUIRKS, RECORDED
+from tests.support.streams import turn
 
 TOKENS = [
     *("data: ", "event: ", "id: ", "retry: ", "error: ", "[DONE]", "\n\n", "\r\n", "\r", "null"),

@@ -1,9 +1,9 @@
 """What the fuzzer runs. An input is one byte of mode, one of chunk size, and then a body."""
 
 from deltawire import ArgumentsDelta, LimitExceeded, Limits, Tokenizer, ToolArgumentAssembler
-from tests.engine.invariants import check_decoding, check_translation
-from tests.fields.invariants import check_stream, check_text
 from tests.support import PROTOCOLS, frames, pieces
+from tests.support.field_invariants import check_stream, check_text
+from tests.support.invariants import check_decoding, check_translation
 
 TIGHT = Limits(
     max_frame_bytes=600, max_argument_bytes=40, max_stream_bytes=6000, max_parts=3, max_json_depth=7

@@ -2,9 +2,9 @@ import logging
 
 import pytest
 
-from tests.gateway import harness
-from tests.gateway.harness import wait_for
-from tests.redis_server import redis_server, store_location
+from tests.support import harness
+from tests.support.harness import wait_for
+from tests.support.redis_server import redis_server, store_location
 
 __all__ = ["redis_server", "store_location"]
 

@@ -6,8 +6,8 @@ import signal
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.gateway.harness import http, wait_for
-from tests.loopback import json_reply
+from tests.support.harness import http, wait_for
+from tests.support.loopback import json_reply
 
 SEARCH = [{"type": "code_execution_20250522", "name": "code_execution"}]
 

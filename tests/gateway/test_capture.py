@@ -5,7 +5,8 @@ import stat
 
 from deltawire.cli import main
 from deltawire.gateway import Gateway
-from tests.gateway.harness import (
+from tests.gateway.operating import SEARCH, bearer, error, lines, routes, written
+from tests.support.harness import (
     Command,
     ask,
     config_for,
@@ -16,8 +17,7 @@ from tests.gateway.harness import (
     up_to,
     wait_for,
 )
-from tests.gateway.operating import SEARCH, bearer, error, lines, routes, written
-from tests.loopback import Loopback, Reply
+from tests.support.loopback import Loopback, Reply
 
 KEYS = {"UP": "upstream/key+1", "TEAM": "header-secret", "WEB": "short", "CI": "anothers-key"}
 OPENING, _ = up_to(says("chat", "one", "two"), "one")

@@ -18,10 +18,10 @@ from deltawire.gateway import Upstream
 from deltawire.gateway._client import link
 from deltawire.gateway._client.dial import Dialer, ProxyRefused
 from deltawire.gateway._client.pool import Pool
-from tests.gateway.harness import ask, gateway, http, model, result_of, says
-from tests.gateway.peers import free_port, nginx, scripted, tinyproxy
 from tests.gateway.test_promises import HOSTED
-from tests.loopback import PATIENCE, Loopback, Reply, json_reply
+from tests.support.harness import ask, gateway, http, model, result_of, says
+from tests.support.loopback import PATIENCE, Loopback, Reply, json_reply
+from tests.support.peers import free_port, nginx, scripted, tinyproxy
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"content-length: 5\r\n\r\nhello"

@@ -12,16 +12,15 @@ from urllib.parse import urlsplit
 import h11
 import pytest
 
-from benchmarks.agent_requests import agent_request
 from deltawire import State
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.packed import PackedRequest
+from deltawire._exchange.uploads import PackedRequest
 from tests import support
-from tests.gateway import harness
-from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
 from tests.gateway.test_routing import BUSY, response_of
-from tests.loopback import PATIENCE, Loopback, Pause, Reply
-from tests.support import PATHS
+from tests.support import PATHS, harness
+from tests.support.agent_requests import agent_request
+from tests.support.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
+from tests.support.loopback import PATIENCE, Loopback, Pause, Reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

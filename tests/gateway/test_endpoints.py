@@ -11,8 +11,8 @@ import pytest
 import deltawire
 from deltawire.gateway import Upstream
 from tests import support
-from tests.gateway.harness import Command, ask, gateway, http, model, says, wait_for
-from tests.loopback import Loopback, Reply, json_reply
+from tests.support.harness import Command, ask, gateway, http, model, says, wait_for
+from tests.support.loopback import Loopback, Reply, json_reply
 
 TURN = [{"role": "user", "content": "hi"}]
 KEYS = ("key-of-alice", "key-of-bob")

@@ -8,7 +8,8 @@ import pytest
 from fastapi import FastAPI
 
 from deltawire.gateway import Gateway, Upstream
-from tests.gateway.harness import (
+from tests.support import PATHS, PROTOCOLS, sse
+from tests.support.harness import (
     PAIRS,
     ask,
     config_for,
@@ -21,8 +22,7 @@ from tests.gateway.harness import (
     says,
     up_to,
 )
-from tests.loopback import Loopback, Reply, json_reply
-from tests.support import PATHS, PROTOCOLS, sse
+from tests.support.loopback import Loopback, Reply, json_reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

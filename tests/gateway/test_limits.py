@@ -9,14 +9,13 @@ import pytest
 
 import deltawire
 from deltawire import Limits, State
-from deltawire._exchange.outline import Outline
-from deltawire._exchange.passthrough import Passthrough
-from deltawire._exchange.skimming import tap_whole
+from deltawire._exchange.relays.passthrough import Passthrough
+from deltawire._exchange.relays.skimming import Outline, tap_whole
 from deltawire._model.protocol import EndingFields
 from deltawire.gateway import ConfigError, load_config
 from tests import support
-from tests.gateway.harness import Command, ask, calls, http, result_of, says, up_to
-from tests.loopback import Loopback, Pause, Reply, json_reply
+from tests.support.harness import Command, ask, calls, http, result_of, says, up_to
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 LOW = {"max_frame_bytes": 60, "max_argument_bytes": 2, "max_stream_bytes": 30}
 LOW |= {"max_parts": 1, "max_json_depth": 2}

@@ -5,12 +5,12 @@ from hashlib import sha256
 
 import pytest
 
-from deltawire._model.labels import as_url_path
+from deltawire._exchange.safe_logging import as_url_path
 from deltawire.gateway import ConfigError, Upstream, load_config
 from deltawire.gateway._access import Access
-from tests.gateway.harness import Command, ask, config_for, http, model, says
 from tests.gateway.operating import SEARCH, bearer, error, lines, routes, written
-from tests.loopback import Loopback
+from tests.support.harness import Command, ask, config_for, http, model, says
+from tests.support.loopback import Loopback
 
 NOWHERE = Upstream("http://127.0.0.1:1", "chat")
 

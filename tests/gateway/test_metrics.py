@@ -5,7 +5,6 @@ import pytest
 from deltawire.gateway import _counters
 from deltawire.gateway._counters import Counters
 from tests import support
-from tests.gateway.harness import Command, ask, asking, gateway, http, model, says, up_to
 from tests.gateway.operating import (
     SEARCH,
     bearer,
@@ -17,7 +16,8 @@ from tests.gateway.operating import (
     workers_of,
     written,
 )
-from tests.loopback import Loopback, Reply
+from tests.support.harness import Command, ask, asking, gateway, http, model, says, up_to
+from tests.support.loopback import Loopback, Reply
 
 HI = model("chat", says("chat", "hi"))
 CEILING = "max_tokens is too large: 2000. This model supports at most 1024 completion tokens"

@@ -10,10 +10,10 @@ import pytest
 from deltawire import Profile, State
 from deltawire.gateway import Upstream
 from tests import support
-from tests.gateway.harness import ask, gateway, http, model, result_of, says, up_to, wait_for
 from tests.gateway.test_routing import BUSY, answering, follow_up, response_of
-from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.support import PROTOCOLS
+from tests.support.harness import ask, gateway, http, model, result_of, says, up_to, wait_for
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from deltawire.gateway import Upstream
-from tests.gateway.harness import PAIRS, ask, gateway, http, model, question, says, up_to
-from tests.loopback import Loopback, Reply, json_reply
 from tests.support import PATHS, sse
+from tests.support.harness import PAIRS, ask, gateway, http, model, question, says, up_to
+from tests.support.loopback import Loopback, Reply, json_reply
 
 KEY = "Zq8/hT2+upstreamSECRET0099"
 BUSY = json_reply({"error": {"message": "busy"}}, 503)

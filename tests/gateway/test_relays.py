@@ -3,11 +3,11 @@
 import pytest
 
 from deltawire import State
-from deltawire._exchange.passthrough import Passthrough
+from deltawire._exchange.relays.passthrough import Passthrough
 from tests import support
-from tests.endings import table
-from tests.gateway.harness import calls, says, up_to
-from tests.translation import sdks
+from tests.support import endings as table
+from tests.support import sdks
+from tests.support.harness import calls, says, up_to
 
 
 def tapped(protocol, chunks, cause=None):

@@ -15,7 +15,17 @@ from deltawire import State
 from deltawire.cli import _serving, main, serve
 from deltawire.gateway import ConfigError, Gateway, Upstream, load_config
 from tests import support
-from tests.gateway.harness import (
+from tests.gateway.operating import (
+    bearer,
+    error,
+    lines,
+    replace_workers,
+    routes,
+    scrape,
+    workers_of,
+    written,
+)
+from tests.support.harness import (
     Command,
     ask,
     asking,
@@ -27,17 +37,7 @@ from tests.gateway.harness import (
     up_to,
     wait_for,
 )
-from tests.gateway.operating import (
-    bearer,
-    error,
-    lines,
-    replace_workers,
-    routes,
-    scrape,
-    workers_of,
-    written,
-)
-from tests.loopback import Loopback, Reply
+from tests.support.loopback import Loopback, Reply
 
 NOWHERE = Upstream("http://127.0.0.1:1", "chat")
 CEILING = "max_tokens is too large: 2000. This model supports at most 1024 completion tokens"

@@ -10,7 +10,8 @@ import deltawire
 from deltawire import State
 from deltawire.gateway import Config, Gateway, Route, Upstream
 from tests import support
-from tests.gateway.harness import (
+from tests.support import PROTOCOLS
+from tests.support.harness import (
     Command,
     ask,
     calls,
@@ -23,8 +24,7 @@ from tests.gateway.harness import (
     says,
     up_to,
 )
-from tests.loopback import Loopback, Pause, Reply, json_reply
-from tests.support import PROTOCOLS
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deltawire.gateway import ConfigError, Upstream, load_config
-from tests.gateway.harness import (
+from tests.support import ROOT
+from tests.support.harness import (
     Command,
     ask,
     gateway,
@@ -17,8 +18,7 @@ from tests.gateway.harness import (
     up_to,
     wait_for,
 )
-from tests.loopback import Loopback, Reply, json_reply
-from tests.support import ROOT
+from tests.support.loopback import Loopback, Reply, json_reply
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 HOOKS = """

@@ -6,9 +6,9 @@ import anthropic
 import openai
 import pytest
 
-from tests.gateway.harness import PAIRS, calls, gateway, model, says
-from tests.loopback import Loopback, Reply, json_reply
 from tests.support import PROTOCOLS, frames
+from tests.support.harness import PAIRS, calls, gateway, model, says
+from tests.support.loopback import Loopback, Reply, json_reply
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 QUESTION = {"role": "user", "content": "Weather in Zürich?"}

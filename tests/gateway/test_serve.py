@@ -15,8 +15,8 @@ from deltawire import State
 from deltawire.cli import _serving, main, serve
 from deltawire.gateway import Upstream, load_config
 from tests import support
-from tests.gateway.harness import Command, ask, asking, model, result_of, says, up_to, wait_for
-from tests.loopback import Loopback, Reply
+from tests.support.harness import Command, ask, asking, model, result_of, says, up_to, wait_for
+from tests.support.loopback import Loopback, Reply
 
 URL = "http://127.0.0.1:1"
 FLAGS = ["--upstream", URL, "--protocol", "chat"]

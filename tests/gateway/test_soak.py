@@ -18,8 +18,8 @@ from aiohttp import web
 
 from deltawire import State
 from tests import support
-from tests.gateway.harness import PAIRS, Command, question, says, up_to, wait_for
 from tests.support import PATHS
+from tests.support.harness import PAIRS, Command, question, says, up_to, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

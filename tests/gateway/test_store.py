@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.gateway.harness import Command, ask, calls, gateway, model, result_of, says, wait_for
-from tests.loopback import Loopback
 from tests.support import ROOT
+from tests.support.harness import Command, ask, calls, gateway, model, result_of, says, wait_for
+from tests.support.loopback import Loopback
 
 MINE, YOURS = ({"x-api-key": f"the-key-that-is-{whose}"} for whose in ("mine", "yours"))
 TURN = {"role": "user", "content": "Go on."}

@@ -11,7 +11,8 @@ import pytest
 import deltawire
 from deltawire import State
 from tests import support
-from tests.gateway.harness import (
+from tests.support import PATHS, PROTOCOLS, sdks
+from tests.support.harness import (
     PAIRS,
     ask,
     asking,
@@ -24,9 +25,7 @@ from tests.gateway.harness import (
     up_to,
     wait_for,
 )
-from tests.loopback import Loopback, Pause, Reply, json_reply
-from tests.support import PATHS, PROTOCOLS
-from tests.translation import sdks
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 

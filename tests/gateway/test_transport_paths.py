@@ -5,7 +5,7 @@ import httpx2
 import openai
 
 from deltawire import Transport, Upstream
-from tests.loopback import Loopback, json_reply
+from tests.support.loopback import Loopback, json_reply
 
 
 def through(sdk, upstream, own, named=(), **options):

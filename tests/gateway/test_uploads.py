@@ -13,8 +13,8 @@ from deltawire._exchange.answers import Rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.uploads import unpacked
 from deltawire._http.callbacks import MAX_INLINE_BYTES
-from tests.gateway.harness import Command, config_for, http, model, question, says
-from tests.loopback import Loopback
+from tests.support.harness import Command, config_for, http, model, question, says
+from tests.support.loopback import Loopback
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -8,10 +8,10 @@ import json
 
 import pytest
 
-from tests.gateway.harness import Command, calls, model, says, wait_for
 from tests.interop.agents import CLIENT_KEY, COMMAND, OUTPUT, claude, codex
-from tests.loopback import Loopback, Pause, Reply
 from tests.support import PROTOCOLS, frames
+from tests.support.harness import Command, calls, model, says, wait_for
+from tests.support.loopback import Loopback, Pause, Reply
 
 ANSWER = ("All ", "done ", "✓")
 # For a model that it does not know, Codex offers OpenAI's own web search.

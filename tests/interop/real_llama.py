@@ -14,12 +14,12 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.gateway.harness import Command, wait_for
 from tests.interop import manual
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
-from tests.servers.mocks import SERVERS
 from tests.support import PATHS, decode
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code, codex
+from tests.support.harness import Command, wait_for
+from tests.support.servers.mocks import SERVERS
 
 LIMIT = 48  # Enough for one whole call.
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")

@@ -11,13 +11,13 @@ from itertools import chain
 
 import pytest
 
-from tests.gateway.harness import Command, wait_for
 from tests.interop import manual
 from tests.interop.agents import COMMAND, OUTPUT, PROMPT, claude, codex
-from tests.servers import rules
-from tests.servers.anthropic_rules import OLDER_MODEL
-from tests.servers.mocks import SERVERS, STATE, Call, Mock
-from tests.servers.self_hosted_rules import LLAMA_TEXT_ONLY, VLLM_TEXT_ONLY, WINDOW
+from tests.support.harness import Command, wait_for
+from tests.support.servers import rules
+from tests.support.servers.anthropic_rules import OLDER_MODEL
+from tests.support.servers.mocks import SERVERS, STATE, Call, Mock
+from tests.support.servers.self_hosted_rules import LLAMA_TEXT_ONLY, VLLM_TEXT_ONLY, WINDOW
 
 ANSWER = "All done ✓"
 PNG = base64.b64decode(

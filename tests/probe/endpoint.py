@@ -12,8 +12,8 @@ import deltawire as dw
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols import PROTOCOLS
 from deltawire.requests import Call, CallResult, Instruction, MalformedRequest, Message
-from tests.loopback import Loopback, Reply, json_reply
 from tests.support import PATHS, frames, pieces
+from tests.support.loopback import Loopback, Reply, json_reply
 
 MODEL = "scripted"
 SIGNATURE = "c2lnbmVkLXRob3VnaHQ"

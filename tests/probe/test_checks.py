@@ -2,9 +2,9 @@ import pytest
 
 from deltawire.probe import CHECKS, Target, probe
 from deltawire.requests import Profile
-from tests.loopback import Loopback, Reply, json_reply
 from tests.probe.endpoint import MODEL, Endpoint, serve, verdicts
 from tests.support import PROTOCOLS, chat, chunk
+from tests.support.loopback import Loopback, Reply, json_reply
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 ALL_PASS = dict.fromkeys(CHECKS, "pass")

@@ -7,9 +7,9 @@ import pytest
 
 from deltawire.cli import main
 from deltawire.probe import CHECKS, EndpointError, Target, probe
-from tests.loopback import Loopback, Pause, Reply, json_reply
 from tests.probe.endpoint import MODEL, serve
 from tests.support import PROTOCOLS, chat, chunk, frames, messages, text_block
+from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 KEY = "local/0123456789abcdef"
 OK = Reply(chat(chunk({"content": "OK"})))

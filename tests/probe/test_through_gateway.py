@@ -3,10 +3,10 @@
 import pytest
 
 from deltawire.probe import Target, probe
-from tests.gateway.harness import Command
-from tests.loopback import Loopback
 from tests.probe.endpoint import MODEL, Endpoint, verdicts
 from tests.support import PROTOCOLS
+from tests.support.harness import Command
+from tests.support.loopback import Loopback
 
 FAULTS = ("drops_developer", "ignores_none", "drops_errors", "ignores_strict", "ignores_schema")
 

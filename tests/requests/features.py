@@ -1,7 +1,7 @@
 """For each feature of the capability matrix, a request in every protocol that has it."""
 
-from tests.requests import bodies as b
 from tests.support import PROTOCOLS
+from tests.support import bodies as b
 
 CHAT, RESPONSES, MESSAGES = PROTOCOLS
 OPENAI = (CHAT, RESPONSES)

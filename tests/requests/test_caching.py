@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code
 
 MARK = {"type": "ephemeral"}
 EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}

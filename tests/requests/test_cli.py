@@ -6,9 +6,9 @@ import pytest
 
 from deltawire._protocols.common.request_detection import detect_protocol
 from deltawire.requests import Unsupported, convert_request
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
 from tests.requests.features import EXAMPLES
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code, codex
 
 
 def run(*words, data=b""):

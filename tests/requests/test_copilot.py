@@ -7,7 +7,7 @@ import pytest
 import deltawire
 from deltawire.tools import Outcome, next_request
 from tests import support
-from tests.gateway.harness import question
+from tests.support.harness import question
 
 
 @pytest.mark.parametrize("client", ["messages", "responses"])

@@ -4,7 +4,7 @@ import pytest
 
 from deltawire._model.envelopes import MARK, seal
 from deltawire.requests import convert_request, held_state
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 COMPACTION = {"type": "compaction", "id": "cmp_1", "encrypted_content": "history"}
 CONTAINER = {"container": "container_1"}

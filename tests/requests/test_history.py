@@ -5,7 +5,7 @@ import pytest
 
 from deltawire._core import dumps
 from deltawire.requests import Profile, convert_request
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 NINE = Profile(id_characters="alphanumeric", id_min_length=9, id_max_length=9)
 

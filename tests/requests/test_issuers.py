@@ -7,8 +7,8 @@ import pytest
 from deltawire import convert_request
 from deltawire._model.envelopes import MARK, seal
 from deltawire.requests import held_state
-from tests.requests import bodies as b
 from tests.support import PROTOCOLS
+from tests.support import bodies as b
 
 REPLAY = {"reasoning_replay": True}
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deltawire import MalformedRequest, convert_request
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 
 @pytest.mark.parametrize("form", [dict, json.dumps, lambda body: json.dumps(body).encode()])

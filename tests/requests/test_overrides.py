@@ -3,7 +3,7 @@
 import pytest
 
 from deltawire.requests import convert_request
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 USER = b.user("u")
 PDF = "data:application/pdf;base64,JVBERi0="

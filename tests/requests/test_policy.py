@@ -7,10 +7,10 @@ import pytest
 from deltawire import DeltawireError
 from deltawire._model.requests.policy import REFUSED
 from deltawire.requests import MalformedRequest, Profile, Unsupported, convert_request, held_state
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
 from tests.requests.features import EXAMPLES
 from tests.support import PROTOCOLS
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code, codex
 
 
 def test_unsupported_lists_every_cause_with_its_path_and_code():

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from deltawire._engine.conversion import fit_request
-from deltawire._model.requests.servers import SERVERS
+from deltawire._servers.profiles import SERVERS
 from deltawire.gateway import Upstream
 from deltawire.requests import (
     MalformedRequest,
@@ -17,10 +17,10 @@ from deltawire.requests import (
     convert_request,
     load_profile,
 )
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
 from tests.requests.features import EXAMPLES
 from tests.support import PROTOCOLS
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code, codex
 
 each_protocol = pytest.mark.parametrize("p", PROTOCOLS)
 

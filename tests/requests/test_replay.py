@@ -10,7 +10,7 @@ from deltawire import convert_request
 from deltawire._model.envelopes import DROPPED, MARK
 from deltawire.tools import Outcome, next_request
 from tests.support import PROTOCOLS
-from tests.tools.script import whole
+from tests.support.script import whole
 
 USER = {"role": "user", "content": "Who?"}
 THOUGHT = "They mean WALRUS."

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from deltawire import Decoder
-from tests.requests import bodies as b
-from tests.requests.clients import codex
-from tests.support import PROTOCOLS, RECORDED, label, needs_corpus
-from tests.translation import sdks
+from tests.support import PROTOCOLS, RECORDED, label, needs_corpus, sdks
+from tests.support import bodies as b
+from tests.support.agent_clients import codex
 
 SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2ln+/=="}}}
 # Within one protocol, state is sealed only for a named issuer.

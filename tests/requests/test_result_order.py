@@ -8,7 +8,7 @@ from itertools import permutations
 import pytest
 
 from deltawire import convert_request
-from deltawire._model.requests.servers import SERVERS
+from deltawire._servers.profiles import SERVERS
 from deltawire.requests import Call, CallResult, Profile, Request, write_request
 from tests.support import PROTOCOLS
 

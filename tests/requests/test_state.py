@@ -4,8 +4,8 @@ import pytest
 
 from deltawire._model.envelopes import MARK, seal
 from deltawire.requests import HeldState, Profile, held_state
-from tests.requests import bodies as b
 from tests.support import PROTOCOLS
+from tests.support import bodies as b
 
 every_pair = pytest.mark.parametrize(
     ("source", "target"), [(s, t) for s in PROTOCOLS for t in PROTOCOLS]

@@ -3,7 +3,7 @@ from ast import literal_eval
 
 import pytest
 
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 CHOICES = {
     "auto": {"chat": "auto", "responses": "auto", "messages": {"type": "auto"}},

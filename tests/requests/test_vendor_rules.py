@@ -7,7 +7,7 @@ from anthropic.types import TextBlock
 from openai.types.chat import ChatCompletionMessage
 
 from deltawire import convert_request
-from tests.requests import bodies as b
+from tests.support import bodies as b
 
 U, A = b.user("a"), b.assistant("b")
 NOTE = {"role": "developer", "content": "n"}

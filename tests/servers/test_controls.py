@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
-from tests.servers.conversations import conversation
-from tests.servers.mocks import SERVERS
-from tests.servers.recorded import recorded_requests
+from tests.support import bodies as b
 from tests.support import needs_corpus
+from tests.support.agent_clients import claude_code, codex
+from tests.support.servers.conversations import conversation
+from tests.support.servers.mocks import SERVERS
+from tests.support.servers.recorded import recorded_requests
 
 # GPUStack runs vLLM. The corpus has no request to SGLang.
 PROVIDERS = {"llama.cpp": "llamacpp", "vllm": "gpustack"}

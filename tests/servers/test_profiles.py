@@ -7,12 +7,12 @@ from functools import cache
 import pytest
 
 import deltawire
-from tests.requests import bodies as b
-from tests.requests.clients import claude_code, codex
-from tests.servers.conversations import conversation
-from tests.servers.mocks import SERVERS
-from tests.servers.recorded import recorded_requests
 from tests.support import PROTOCOLS, needs_corpus
+from tests.support import bodies as b
+from tests.support.agent_clients import claude_code, codex
+from tests.support.servers.conversations import conversation
+from tests.support.servers.mocks import SERVERS
+from tests.support.servers.recorded import recorded_requests
 
 each_server = pytest.mark.parametrize("name", SERVERS)
 

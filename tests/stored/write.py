@@ -11,8 +11,8 @@ import time
 import deltawire
 from deltawire.stores import open_store
 from deltawire.tools import Toolbox
-from tests.gateway.harness import ask, calls, gateway, model, says
-from tests.loopback import Loopback
+from tests.support.harness import ask, calls, gateway, model, says
+from tests.support.loopback import Loopback
 
 A_CENTURY = 100 * 365 * 86400
 path = f"{sys.argv[1]}.db"

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from deltawire.tools import Toolbox
-from tests.redis_server import redis_server, store_location
+from tests.support.redis_server import redis_server, store_location
 
 __all__ = ["redis_server", "store_location"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from deltawire import Upstream
-from deltawire._model.extras import MissingExtra, require
+from deltawire._base.errors import MissingExtra, require
 
 HOST = "http://127.0.0.1:8000"
 

@@ -14,8 +14,8 @@ import deltawire
 from deltawire.stores import open_store
 from deltawire.stores._histories import Histories
 from deltawire.tools import Toolbox
-from tests.gateway.harness import calls
 from tests.support import ROOT
+from tests.support.harness import calls
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import pytest
 
 from deltawire.stores import open_store
 from deltawire.tools import LedgerError, Toolbox, ToolError
-from tests.redis_server import RedisServer
 from tests.support import PROTOCOLS
-from tests.tools.script import ANYTHING, REFUND_A, add_refund, errors, turn
+from tests.support.redis_server import RedisServer
+from tests.support.script import ANYTHING, REFUND_A, add_refund, errors, turn
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import pytest
 
 from deltawire import StreamEnded, TextDelta, ToolCallCompleted
 from deltawire.tools import LoopStopped, Outcome, Retrying, ToolLoop, Transcript
-from tests.loopback import Loopback, Reply, json_reply
 from tests.support import PROTOCOLS, ROOT, frames, sse
-from tests.tools.script import ANYTHING, REFUND_A, add_refund, errors, whole, wire
+from tests.support.loopback import Loopback, Reply, json_reply
+from tests.support.script import ANYTHING, REFUND_A, add_refund, errors, whole, wire
 
 USER = [{"role": "user", "content": "Refund A."}]
 REQUESTS = {

@@ -8,9 +8,9 @@ import httpx2
 import pytest
 
 from deltawire.tools import LoopStopped, Outcome, Toolbox, ToolLoop
-from tests.gateway.harness import calls, question, says
-from tests.loopback import PATIENCE, Loopback, Reply, json_reply
 from tests.support import PROTOCOLS
+from tests.support.harness import calls, question, says
+from tests.support.loopback import PATIENCE, Loopback, Reply, json_reply
 
 REQUIRED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
 NAMED = {

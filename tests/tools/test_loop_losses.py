@@ -4,8 +4,8 @@ import pytest
 
 from deltawire import Upstream
 from deltawire.tools import Media, Toolbox, ToolLoop
-from tests.gateway.harness import calls, question, says
-from tests.loopback import Loopback, Reply, json_reply
+from tests.support.harness import calls, question, says
+from tests.support.loopback import Loopback, Reply, json_reply
 
 
 def screenshot():

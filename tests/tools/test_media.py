@@ -6,8 +6,8 @@ import pytest
 
 import deltawire
 from deltawire.tools import Media, Outcome, Toolbox, next_request
-from tests.gateway.harness import calls, question
 from tests.support import PROTOCOLS
+from tests.support.harness import calls, question
 
 PNG = Media("image", data="iVBORw0KGgo=", media_type="image/png")
 PDF = Media("file", data="JVBERg==", media_type="application/pdf", filename="a.pdf")

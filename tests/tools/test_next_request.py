@@ -6,7 +6,7 @@ import pytest
 import deltawire
 from deltawire.tools import Failure, Outcome, next_request
 from tests.support import PROTOCOLS, decode, sse
-from tests.tools.script import REFUND_A, turn, whole, wire
+from tests.support.script import REFUND_A, turn, whole, wire
 
 USER = {"role": "user", "content": "Hello"}
 CALL = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "f", "arguments": "{}"}

@@ -9,7 +9,7 @@ import pytest
 
 from deltawire.tools import Toolbox
 from tests.support import ROOT
-from tests.tools.script import REFUND_A, add_refund, turn
+from tests.support.script import REFUND_A, add_refund, turn
 
 
 @pytest.fixture

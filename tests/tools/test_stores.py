@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from deltawire.stores import StoreError, open_store
-from tests.redis_server import RedisServer
+from tests.support.redis_server import RedisServer
 
 
 @pytest.fixture

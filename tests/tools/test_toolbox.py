@@ -17,9 +17,9 @@ import pytest
 import deltawire
 from deltawire.tools import Toolbox, ToolError, TurnIncomplete
 from deltawire.tools._run import MAX_OVERDUE_THREADS
-from tests.loopback import Loopback, json_reply
 from tests.support import PROTOCOLS, QUIRKS, decode, expected, label
-from tests.tools.script import ANYTHING, REFUND, REFUND_A, add_refund, errors, turn, wire
+from tests.support.loopback import Loopback, json_reply
+from tests.support.script import ANYTHING, REFUND, REFUND_A, add_refund, errors, turn, wire
 
 
 def echo(**arguments):

@@ -30,7 +30,7 @@ from deltawire.tools import Toolbox
 from tests.stored import typed_calls
 from tests.stored.typed_calls import Bank, Card
 from tests.support import ROOT
-from tests.tools.script import turn
+from tests.support.script import turn
 
 ID = "0a0b0c0d-0000-4000-8000-00000000000e"
 counter = itertools.count()

@@ -8,7 +8,7 @@ import os
 import sys
 
 from deltawire.tools import Toolbox
-from tests.tools.script import ANYTHING, turn
+from tests.support.script import ANYTHING, turn
 
 
 def main(location, effects, orders, stop_at):

@@ -3,14 +3,15 @@
 Keeping a field, or reporting it as a loss, is not handling it, since any unknown field gets that.
 """
 
-from deltawire._model.enums import PartKind, State
-from deltawire._protocols.chat import calls, content
-from deltawire._protocols.chat import decoder as chat
+from deltawire._base.enums import PartKind, State
+from deltawire._protocols.chat.decode import calls, content
+from deltawire._protocols.chat.decode import decoder as chat
 from deltawire._protocols.common import bookkeeping
 from deltawire._protocols.common.stops import KNOWN_STOPS
-from deltawire._protocols.messages import decoder as messages
-from deltawire._protocols.responses import decoder as responses
-from deltawire._protocols.responses import items, turns
+from deltawire._protocols.messages.decode import decoder as messages
+from deltawire._protocols.responses.decode import decoder as responses
+from deltawire._protocols.responses.decode import items
+from deltawire._protocols.responses.request import turns
 from tests import support
 from tests.vendors.sdk_types import alternatives, fields, words
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from deltawire._model.turns import Answer
-from deltawire._protocols.messages.turns import follow
+from deltawire._model.requests.rules import Answer
+from deltawire._protocols.messages.request.turns import follow
 from deltawire.tools import Toolbox
 from tests import support
 from tests.vendors.handling import AT_LIMIT, CALL, TOOL_USE, outcome, response_of

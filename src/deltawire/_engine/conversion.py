@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Unpack
 
+from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.errors import MalformedRequest, misused
+from deltawire._base.losses import Loss, LossCode
 from deltawire._core import dumps, loads
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.translator import (
@@ -14,15 +17,10 @@ from deltawire._engine.translator import (
     TranslatorOptions,
     translate_response,
 )
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import MalformedRequest
-from deltawire._model.losses import Loss, LossCode
-from deltawire._model.misuse import misused
 from deltawire._model.replies.context import ReplyOptions
-from deltawire._model.requests.depth import as_plain, too_deep
 from deltawire._model.requests.names import Calls, Names
-from deltawire._model.requests.neutral import Call, Json, Request
-from deltawire._model.requests.numbers import report_rounding
+from deltawire._model.requests.neutral import Call, Request
+from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter

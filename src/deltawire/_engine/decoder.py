@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TypedDict
 
+from deltawire._base.enums import Limits, ProtocolName
+from deltawire._base.errors import misused
 from deltawire._core import Assembler, DecodingEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
-from deltawire._model.enums import Limits, ProtocolName
-from deltawire._model.misuse import misused
 from deltawire._model.replies.decoder import ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS

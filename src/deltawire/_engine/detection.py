@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
+from deltawire._base.enums import Json
 from deltawire._core import Assembler, ShapeRule
-from deltawire._model.replies.decoder import Json, ProtocolDecoder, decoder_for
+from deltawire._model.replies.decoder import ProtocolDecoder, decoder_for
 from deltawire._protocols import PROTOCOLS
 
 

@@ -3,10 +3,10 @@
 from enum import StrEnum
 from itertools import permutations
 
+from deltawire._base.enums import ProtocolName
+from deltawire._base.errors import Unsupported
 from deltawire._engine.conversion import convert_request, write_request
-from deltawire._model.enums import ProtocolName
 from deltawire._model.envelopes import seal
-from deltawire._model.errors import Unsupported
 from deltawire._model.requests.neutral import Message, Request
 from deltawire._model.requests.policy import REFUSED
 from deltawire._model.requests.profile import ProfileLike

@@ -4,19 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Unpack
 
+from deltawire._base.enums import Json, Limits, ProtocolName, State
+from deltawire._base.errors import ErrorInfo, ErrorKind, misused
+from deltawire._base.losses import Loss
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
 from deltawire._engine.decoder import Decoder, EndingOptions, checked_limit, tag_keeping
 from deltawire._engine.detection import DetectingDecoder
-from deltawire._model.diagnosis import add_headers, read_error
-from deltawire._model.enums import Limits, ProtocolName, State
-from deltawire._model.errors import ErrorInfo, ErrorKind
-from deltawire._model.losses import Loss
-from deltawire._model.misuse import misused
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable
-from deltawire._model.replies.decoder import Json
 from deltawire._model.replies.visibility import Visibility
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import add_headers, read_error
 
 # Filters are imported only where some are given.
 if TYPE_CHECKING:
@@ -101,7 +99,8 @@ class Translator(TranslatingEngine):
         if not filters:
             self._connect(encoder._out, encoder._write)
             return
-        from deltawire._engine.filters import joints, pipeline
+        from deltawire._engine.filters import adapters as joints
+        from deltawire._engine.filters import pipeline
 
         self._pipeline = pipeline.Pipeline(filters, encoder._context)
         self._connect(encoder._out, joints.filtering_sink(self._pipeline, encoder))
@@ -182,7 +181,7 @@ def write_response(
         result.protocol or protocol, PROTOCOLS[protocol].encoder().format, **options
     )
     if filters and (result.text_kept or result.state is not State.COMPLETED):
-        from deltawire._engine.filters.joints import filter_result
+        from deltawire._engine.filters.adapters import filter_result
 
         result = filter_result(result, filters, context)
     if result.state is _COMPLETED:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from math import ceil
 
+from deltawire._base.enums import ProtocolName
+from deltawire._base.errors import ErrorInfo, ErrorKind, Interrupted, LimitExceeded, unreadable
+from deltawire._base.losses import Loss
 from deltawire._engine.translator import write_error
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import crowded_window, read_error, request_id
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import ErrorInfo, ErrorKind, Interrupted, LimitExceeded, unreadable
-from deltawire._model.losses import Loss
+from deltawire._servers.errors import crowded_window, read_error, request_id
 
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {

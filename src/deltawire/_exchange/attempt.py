@@ -3,22 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from deltawire._base.enums import Json, Limits
+from deltawire._base.errors import ErrorInfo
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.translator import ReadingOptions, Translator, translate_response
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.deadlines import Deadlines
-from deltawire._exchange.decoding import Decoding
 from deltawire._exchange.ownership import OwnedIds
-from deltawire._exchange.passthrough import Passthrough
 from deltawire._exchange.record import Record
-from deltawire._exchange.skimming import LongBody, tap_whole
+from deltawire._exchange.relays.decoding import Decoding
+from deltawire._exchange.relays.passthrough import Passthrough
+from deltawire._exchange.relays.skimming import LongBody, tap_whole
+from deltawire._exchange.relays.withholding import Withholding
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._exchange.withholding import Withholding
-from deltawire._model.enums import Limits
-from deltawire._model.errors import ErrorInfo
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
-from deltawire._model.requests.neutral import Json
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 

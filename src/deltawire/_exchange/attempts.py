@@ -1,26 +1,47 @@
-"""Which attempt comes next: the first, a corrected one, one at a spare, or none."""
+"""Which attempt comes next: the first, a corrected one, one at a spare, or none.
 
+The client's W3C Trace Context, which goes upstream only if it is well formed.
+"""
+
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from deltawire._base.enums import PartKind
+from deltawire._base.errors import ErrorInfo
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.corrector import Corrector, precedes_work
+from deltawire._exchange.corrections import Corrector, precedes_work
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
-from deltawire._exchange.resting import REQUEST_AT_FAULT, blames_upstream
-from deltawire._exchange.routing import Routing
+from deltawire._exchange.routing import REQUEST_AT_FAULT, Routing, blames_upstream
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_term, quotes
 from deltawire._exchange.summary import without_secrets
-from deltawire._exchange.tracing import trace_headers
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import request_id, retry_after
-from deltawire._model.enums import PartKind
-from deltawire._model.errors import ErrorInfo
-from deltawire._model.labels import OMITTED, as_id, as_term, quotes
-from deltawire._model.refusals import Cause, Refusal
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import request_id, retry_after
+from deltawire._servers.rejections import Cause, Refusal
+
+MAX_STATE_MEMBERS = 32
+
+# A version after 00 may add fields. No id is all zeros.
+_PARENT = (
+    r"(?!ff|00.{54})[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+    r"(-[0-9A-Za-z-]{0,200})?"
+)
+_MEMBER = r"[a-z0-9][a-z0-9_*/@-]{0,255}=[ -+\--<>-~]{1,256}"
+
+
+def trace_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """`traceparent`, and `tracestate`, which means nothing without it."""
+    if not re.fullmatch(_PARENT, parent := headers.get("traceparent", "").strip(" \t")):
+        return {}
+    members = [m for each in headers.get("tracestate", "").split(",") if (m := each.strip(" \t"))]
+    if 0 < len(members) <= MAX_STATE_MEMBERS and all(re.fullmatch(_MEMBER, m) for m in members):
+        return {"traceparent": parent, "tracestate": ",".join(members)}
+    return {"traceparent": parent}
 
 
 class Attempts:

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from deltawire._model.errors import DeadlinePassed
+from deltawire._base.errors import DeadlinePassed
 
 MAX_ERROR_BYTES = 1 << 20
 MAX_ERROR_SECONDS = 5.0

@@ -17,6 +17,9 @@ from collections.abc import Mapping
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from deltawire._base.enums import Json, Limits, ProtocolName, State
+from deltawire._base.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
+from deltawire._base.losses import Loss
 from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.translator import write_error
@@ -25,21 +28,16 @@ from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt, Relay
 from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
-from deltawire._exchange.decoding import Decoding
-from deltawire._exchange.packed import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
+from deltawire._exchange.relays.decoding import Decoding
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase
-from deltawire._exchange.uploads import too_large, unpacked
+from deltawire._exchange.uploads import MAX_KEPT_BYTES, too_large, unpacked
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._model.diagnosis import read_error
-from deltawire._model.enums import Limits, ProtocolName, State
-from deltawire._model.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
-from deltawire._model.losses import Loss
 from deltawire._model.protocol import Operation
-from deltawire._model.requests.neutral import Json
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import read_error
 
 if TYPE_CHECKING:
     from deltawire._exchange.operations import Target
@@ -386,7 +384,7 @@ class Exchange:
 
     def _filter(self, failure: Rejection) -> None:
         """A server that cannot parse its model's output quotes that in the error."""
-        from deltawire._engine.filters.joints import filter_error
+        from deltawire._engine.filters.adapters import filter_error
 
         shown = filter_error(failure.error, self._attempt.upstream.protocol, self._routing.filters)
         if shown is not failure.error:

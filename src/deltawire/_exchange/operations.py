@@ -11,6 +11,8 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
+from deltawire._base.enums import Json, Limits, ProtocolName, State
+from deltawire._base.errors import ErrorInfo
 from deltawire._core import Usage, as_count, as_object, dumps, loads
 from deltawire._engine.conversion import fit_request
 from deltawire._exchange.answers import Rejection, rejection
@@ -18,22 +20,19 @@ from deltawire._exchange.attempt import Attempt, Relay
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.lessons import NO_CHANGES, Changes
 from deltawire._exchange.ownership import OwnedIds, is_minted, tag_id, untag_id
-from deltawire._exchange.passthrough import Passthrough
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
+from deltawire._exchange.relays.passthrough import Passthrough
+from deltawire._exchange.relays.skimming import outlined
 from deltawire._exchange.routing import Route, Routing
-from deltawire._exchange.skimming import outlined
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import is_error, read_error
-from deltawire._model.enums import Limits, ProtocolName, State
 from deltawire._model.envelopes import seal
-from deltawire._model.errors import ErrorInfo
 from deltawire._model.protocol import Operation
-from deltawire._model.requests.depth import as_plain
-from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.policy import quoted
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import is_error, read_error
 
 # An id becomes one step of the upstream's path, so it can hold no separator and be no `..`.
 _is_path_step = re.compile(r"\w[\w.:=+~-]{0,2047}", re.ASCII).fullmatch

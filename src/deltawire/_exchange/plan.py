@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from functools import partial
 
+from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, NotOwned, Unsupported
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import (
     Conversion,
@@ -13,18 +15,14 @@ from deltawire._engine.conversion import (
 )
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.balance import by_weight
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
-from deltawire._exchange.packed import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.record import UnsupportedInfo
-from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.routing import Route, Routing, by_weight
 from deltawire._exchange.steps import Load, Save
+from deltawire._exchange.uploads import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import NOT_ALLOWABLE, ErrorKind, NotOwned, Unsupported
-from deltawire._model.requests.depth import too_deep
-from deltawire._model.requests.neutral import Json
+from deltawire._model.requests.plain_json import too_deep
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.rules import Chaining
 from deltawire._protocols import PROTOCOLS

@@ -4,6 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from deltawire._base.enums import ProtocolName, State
+from deltawire._base.errors import ErrorInfo
+from deltawire._base.losses import Loss
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_path, as_term, bare_url, quotes
 from deltawire._exchange.summary import (
     LABELS,
     Summary,
@@ -14,13 +18,8 @@ from deltawire._exchange.summary import (
     without_secrets,
 )
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.diagnosis import request_id
-from deltawire._model.enums import ProtocolName, State
-from deltawire._model.errors import ErrorInfo
-from deltawire._model.labels import OMITTED, as_id, as_path, as_term, quotes
-from deltawire._model.losses import Loss
-from deltawire._model.redaction import bare_url
 from deltawire._model.result import Result
+from deltawire._servers.errors import request_id
 
 MAX_PATHS_LOGGED = 5
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from deltawire._base.enums import Json
 from deltawire._core import Event
-from deltawire._exchange.credentials import Tokens
-from deltawire._model.requests.neutral import Json
+from deltawire._exchange.upstream import Tokens
 
 
 class Phase(Enum):

@@ -6,16 +6,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from deltawire._base.enums import ProtocolName, State, StopReason
+from deltawire._base.errors import ErrorKind, misused
+from deltawire._base.losses import Loss
 from deltawire._core import Usage
-from deltawire._model.diagnosis import request_id
-from deltawire._model.enums import ProtocolName, State, StopReason
-from deltawire._model.errors import ErrorKind
-from deltawire._model.labels import OMITTED, as_id, as_model, as_term
-from deltawire._model.losses import Loss
-from deltawire._model.misuse import misused
-from deltawire._model.redaction import Secrets, bare_url
+from deltawire._exchange.safe_logging import OMITTED, Secrets, as_id, as_model, as_term, bare_url
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import request_id
 
 LABELS = ("model", "response_id", "request_id", "error_type", "error_code")
 _UNKNOWN: dict[str, Any] = {"quirks": (), "unknown_events": ()}

@@ -12,7 +12,7 @@ from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, Connect, Listener, UseStore
-from deltawire._http.sending import Sender, is_connection_fault, may_have_sent
+from deltawire._http.drivers import Sender, is_connection_fault, may_have_sent
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -9,11 +9,13 @@ from typing import Any
 
 import anyio.to_thread
 
-from deltawire._http.inflate import ENCODINGS, adistrust_end, ainflate
 from deltawire._http.sources import (
     BYTES,
+    ENCODINGS,
     READ_BYTES,
     Body,
+    adistrust_end,
+    ainflate,
     blocking_body,
     describe_httpx,
     encoding_of,

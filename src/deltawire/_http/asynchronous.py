@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar, Unpack
 
 import anyio
 
+from deltawire._base.enums import ProtocolName
+from deltawire._base.errors import Interrupted
+from deltawire._base.settings import NUMBER, Rule, check, optional
 from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._http.async_sources import async_body
 from deltawire._http.read_timer import ReadTimer
-from deltawire._http.reporting import areport
 from deltawire._http.sources import Body, not_a_source, refused_response
-from deltawire._http.tracker import Options, Tracked, Tracker, closed_early
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import Interrupted
+from deltawire._http.tracker import Options, Tracked, Tracker, areport, closed_early
 from deltawire._model.result import Result
-from deltawire._model.settings import NUMBER, Rule, check, optional
 
 # A reasoning model can think for minutes before its first byte.
 IDLE_TIMEOUT = 300.0

@@ -6,12 +6,11 @@ from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar, Unpack
 
+from deltawire._base.enums import ProtocolName
 from deltawire._core import Event, StreamEnded
 from deltawire._exchange.deadlines import lingering
-from deltawire._http.reporting import refuse_async, report
 from deltawire._http.sources import Body, blocking_body, not_a_source, refused_response
-from deltawire._http.tracker import Options, Tracked, Tracker
-from deltawire._model.enums import ProtocolName
+from deltawire._http.tracker import Options, Tracked, Tracker, refuse_async, report
 from deltawire._model.result import Result
 
 Item = TypeVar("Item")

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Iterator
 from types import ModuleType
 
+from deltawire._base.errors import ConfigError
 from deltawire._http.connections import is_transport
-from deltawire._model.errors import ConfigError
 
 # Enough for an agent, its model, that model's provider, its SDK and the SDK's HTTP client.
 _MAX_DEPTH = 6

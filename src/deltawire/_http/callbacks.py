@@ -11,12 +11,12 @@ from math import inf
 from time import monotonic
 from typing import Any, Protocol
 
+from deltawire._base.errors import Interrupted
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import FetchToken, Head, Load, Phase, Save
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.tokens import afetch_token
-from deltawire._model.errors import Interrupted
 
 # How long a client gets to take the error that ends its request.
 GRACE_SECONDS = 2.0

@@ -2,14 +2,18 @@
 
 They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts,
 and by the wait for the first output.
+
+The one place where a request is handed to an HTTP client.
 """
 
 from asyncio import current_task
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
+from typing import Any
 
+from deltawire._base.errors import Interrupted
 from deltawire._exchange.attempt import Relay
 from deltawire._exchange.deadlines import error_body, lingering
 from deltawire._exchange.exchange import Exchange
@@ -19,10 +23,39 @@ from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded
 from deltawire._http.blocking import linger
 from deltawire._http.read_timer import ReadTimer
-from deltawire._http.sending import Sender, is_connection_fault, may_have_sent
 from deltawire._http.sources import Body, blocking_body
 from deltawire._http.tokens import afetch_token, fetch_token
-from deltawire._model.errors import Interrupted
+
+# Gives a context manager, sync or async as its client is, whose value is the unread response.
+Sender = Callable[[HttpRequest], Any]
+
+# Classes are known by their names, so that httpx and httpx2 both count and neither is imported.
+_FAULTS = {"RequestError", "ClientError", "OSError"}
+_BEFORE_SENDING = {"ConnectError", "ConnectTimeout", "PoolTimeout"}
+_BEFORE_SENDING |= {"ClientConnectorError", "ConnectionTimeoutError"}
+
+
+def send(client: Any, request: HttpRequest) -> Any:
+    """A `Sender`, once it is given a client of httpx or aiohttp."""
+    method, url, headers, content, stream = request
+    if not hasattr(client, "stream"):
+        return client.request(method, url, data=content, headers=headers, allow_redirects=False)
+    if not stream:
+        return client.stream(method, url, content=content, headers=headers)
+    from httpx_sse import aconnect_sse, connect_sse
+
+    connect = aconnect_sse if hasattr(client, "aclose") else connect_sse
+    return connect(client, method, url, content=content, headers=headers)
+
+
+def is_connection_fault(error: BaseException) -> bool:
+    """Whether sending failed for the network or the server, and not for a bug."""
+    return any(kind.__name__ in _FAULTS for kind in type(error).__mro__)
+
+
+def may_have_sent(error: BaseException) -> bool:
+    """Whether any byte of the request may have left before this fault."""
+    return not any(kind.__name__ in _BEFORE_SENDING for kind in type(error).__mro__)
 
 
 def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:

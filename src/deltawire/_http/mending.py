@@ -7,14 +7,14 @@ replies back as they got them, and a vendor would reject this and every later tu
 import sys
 from typing import Any
 
+from deltawire._base.errors import MalformedRequest
+from deltawire._base.losses import Loss
 from deltawire._core import dumps
 from deltawire._engine.conversion import parse_body
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.uploads import unpacked
 from deltawire._http.connections import library_of
 from deltawire._model.envelopes import DROPPED
-from deltawire._model.errors import MalformedRequest
-from deltawire._model.losses import Loss
 from deltawire._model.protocol import WireProtocol
 from deltawire._model.requests.policy import LossReport
 

@@ -12,9 +12,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
+from deltawire._base.errors import ConfigError, misused
 from deltawire._exchange.operations import Target, find_target
-from deltawire._model.errors import ConfigError
-from deltawire._model.misuse import misused
 from deltawire._model.protocol import WireProtocol
 from deltawire._protocols import PROTOCOLS
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from deltawire._base.enums import Limits
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Routing
-from deltawire._http.reporting import OnSummary, check_callable
-from deltawire._model.enums import Limits
+from deltawire._http.tracker import OnSummary, check_callable
 
 if TYPE_CHECKING:
     from starlette.responses import Response

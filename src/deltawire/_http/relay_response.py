@@ -15,8 +15,8 @@ from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._http.asgi import ClientConnection, Message, Receive, Responder, Send
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit
-from deltawire._http.reporting import OnSummary, areport
 from deltawire._http.sources import unwrap
+from deltawire._http.tracker import OnSummary, areport
 
 # Stands for the upstream until its response shows where the request went.
 _UNKNOWN_URL = "http://upstream.invalid"

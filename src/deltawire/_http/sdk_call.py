@@ -6,15 +6,14 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
+from deltawire._base.enums import State
+from deltawire._base.errors import StreamDisconnected, StreamFailed, disconnected
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Head, Output, Phase
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.connections import Connections, library_of
 from deltawire._http.drivers import adrive, drive
-from deltawire._http.reporting import OnSummary, areport, report
-from deltawire._http.tracker import closed_early
-from deltawire._model.enums import State
-from deltawire._model.errors import StreamDisconnected, StreamFailed, disconnected
+from deltawire._http.tracker import OnSummary, areport, closed_early, report
 
 # The body is handed on without its encoding, and an error may be added to it.
 _FRAMING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")

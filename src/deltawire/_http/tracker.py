@@ -1,24 +1,77 @@
-"""What the sync and async drivers share: everything about a live stream but its I/O."""
+"""What the sync and async drivers share: everything about a live stream but its I/O.
+
+Calling a user's `on_summary`. An async one is awaited, or refused where nothing can await it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from deltawire._base.enums import Limits, ProtocolName, State
+from deltawire._base.errors import (
+    Interrupted,
+    StreamDisconnected,
+    StreamFailed,
+    misused,
+    unknown_option,
+)
 from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.deadlines import error_body
 from deltawire._exchange.summary import Summary, log_unknown_events, summarize
-from deltawire._http.reporting import OnSummary, check_callable
 from deltawire._http.sources import Body
-from deltawire._model.diagnosis import add_headers, read_error
-from deltawire._model.enums import Limits, ProtocolName, State
-from deltawire._model.errors import Interrupted, StreamDisconnected, StreamFailed
-from deltawire._model.misuse import unknown_option
 from deltawire._model.result import Result
+from deltawire._servers.errors import add_headers, read_error
 
 if TYPE_CHECKING:
+    from deltawire._engine.filters.adapters import FilteredDecoder
     from deltawire._engine.filters.base import Filter
-    from deltawire._engine.filters.joints import FilteredDecoder
+
+
+OnSummary = Callable[[Summary], object]
+
+_CANNOT_AWAIT = (
+    "on_summary is async, and a sync client or stream cannot await it: pass a plain function"
+)
+
+
+def check_callable(on_summary: OnSummary | None) -> None:
+    """Raise TypeError unless this is a function or None."""
+    if not (on_summary is None or callable(on_summary)):
+        raise misused("on_summary", "a function", on_summary)
+
+
+def refuse_async(on_summary: OnSummary | None) -> None:
+    """Raise TypeError for an async function, before a blocking request is made."""
+    if on_summary is None:
+        return
+    if iscoroutinefunction(on_summary) or iscoroutinefunction(type(on_summary).__call__):
+        raise TypeError(_CANNOT_AWAIT)
+
+
+def report(on_summary: OnSummary, summary: Summary) -> None:
+    """Call the function from blocking code. Only its result shows that a lambda is async."""
+    if _needs_awaiting(result := on_summary(summary)):
+        if iscoroutine(result):
+            result.close()
+        raise TypeError(_CANNOT_AWAIT)
+
+
+async def areport(on_summary: OnSummary, summary: Summary) -> None:
+    """Call the function and await its result, even for a request that was cancelled."""
+    result = on_summary(summary)
+    if isawaitable(result) and _needs_awaiting(result):
+        import anyio  # The blocking wrappers, which share this module, start faster without it.
+
+        with anyio.CancelScope(shield=True):
+            await result
+
+
+def _needs_awaiting(result: object) -> bool:
+    """A task or future runs by itself, and whoever returned one chose not to wait for it."""
+    return isawaitable(result) and not hasattr(result, "add_done_callback")
+
 
 _OUTPUT = (Delta, AudioDelta, ToolCallStarted)
 
@@ -101,11 +154,11 @@ class Tracker:
             fields=fields and not filters,
         )
         if filters and fields:
-            from deltawire._engine.filters.fields import FilteredFieldDecoder
+            from deltawire._engine.filters.adapters import FilteredFieldDecoder
 
             self.decoder = FilteredFieldDecoder(self.decoder, filters, limits)
         elif filters:
-            from deltawire._engine.filters import joints
+            from deltawire._engine.filters import adapters as joints
 
             self.decoder = joints.FilteredDecoder(self.decoder, filters)
         self.is_tap = is_tap

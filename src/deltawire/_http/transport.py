@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
+from deltawire._base.enums import Limits
+from deltawire._base.errors import MalformedRequest
+from deltawire._base.losses import Loss
 from deltawire._engine.conversion import fit_request, parse_body
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.answers import Rejection, rejection
@@ -16,11 +19,8 @@ from deltawire._http import paths
 from deltawire._http.bypasses import check_clients
 from deltawire._http.connections import Connections
 from deltawire._http.mending import mended
-from deltawire._http.reporting import OnSummary, check_callable, refuse_async
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
-from deltawire._model.enums import Limits
-from deltawire._model.errors import MalformedRequest
-from deltawire._model.losses import Loss
+from deltawire._http.tracker import OnSummary, check_callable, refuse_async
 from deltawire._model.protocol import WireProtocol
 from deltawire._protocols import PROTOCOLS
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from deltawire._base.enums import State, StopReason
+from deltawire._base.errors import InvalidAnswer, require
 from deltawire._core import rounded_loads
-from deltawire._model.enums import State, StopReason
-from deltawire._model.errors import InvalidAnswer
-from deltawire._model.extras import require
 from deltawire._model.result import Result
 from deltawire._model.schema_problems import Validator, json_path
 

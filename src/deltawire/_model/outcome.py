@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from deltawire._base.enums import State, StopReason
+from deltawire._base.losses import Loss
 from deltawire._core import ToolCall, Usage, dumps
-from deltawire._model.enums import State, StopReason
-from deltawire._model.losses import Loss
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
 from deltawire._model.tool_values import as_parts, encode

@@ -7,7 +7,7 @@ programs need stands behind a function, so that one which only decodes does not 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from deltawire._model.enums import ProtocolName
+from deltawire._base.enums import ProtocolName
 
 if TYPE_CHECKING:
     from deltawire._core import Assembler

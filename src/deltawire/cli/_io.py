@@ -1,10 +1,94 @@
-"""Reading the input file and writing untrusted text to a terminal."""
+"""Reading the input file and writing untrusted text to a terminal.
 
+Reading a saved or piped response, with or without the headers that `curl -i` prints.
+"""
+
+import re
 import sys
-from collections.abc import Iterator
+from codecs import getincrementaldecoder
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from io import BufferedReader
+from itertools import chain
 from typing import cast
+
+from deltawire._base.errors import ErrorInfo
+from deltawire._servers.errors import read_error
+
+_STATUS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*HTTP/[0-9.]+ ([0-9]{3})\b")
+_BLANK_LINE = re.compile(rb"\r*\n\r*\n|\r\r")
+_LEADING = b"\xef\xbb\xbf \t\r\n"
+_MAX_HEAD_BYTES = 1 << 16
+_MAX_ERROR_BYTES = 1 << 20
+_CHUNKS_CHECKED = 16
+_CONTINUATION = bytes(range(0x80, 0xC0))
+
+
+@dataclass
+class Recording:
+    file: BufferedReader
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    _start: bytes = b""
+
+    def __post_init__(self) -> None:
+        # Proxies, redirects and `100 Continue` each put another head before the last one.
+        while match := _STATUS_LINE.match(self._fill(lambda data: len(data.strip()) >= 16)):
+            self.status = int(match[1])
+            self._start = self._start[match.end() :]
+            head, *body = _BLANK_LINE.split(self._fill(_BLANK_LINE.search), maxsplit=1)
+            lines = [line.partition(":") for line in head.decode("latin-1").splitlines()[1:]]
+            self.headers = {name.strip().lower(): value.strip() for name, _, value in lines}
+            self._start = b"".join(body)
+
+    def chunks(self, has_failed: Callable[[], bool]) -> Iterator[bytes]:
+        """The body, each piece as soon as it can be read. It says so if that is not UTF-8.
+
+        Checking costs more than decoding does, so past the start it waits for the reader to fail.
+        """
+        recent: deque[bytes] = deque(maxlen=_CHUNKS_CHECKED)
+        is_settled = False
+        for chunk in chain([self._start], iter(partial(self.file.read1, 1 << 16), b"")):
+            is_first = not recent
+            recent.append(chunk)
+            yield chunk
+            if not is_settled and (is_first or has_failed()):
+                is_settled = _warns(b"".join(recent)) or not is_first
+        if not is_settled:
+            _warns(b"".join(recent))  # A fault in the last frame shows only once the input ends.
+
+    @property
+    def failed(self) -> bool:
+        return self.status is not None and not 200 <= self.status < 300
+
+    def is_json(self) -> bool:
+        return self._fill(lambda data: data.strip(_LEADING)).lstrip(_LEADING)[:1] in (b"{", b"[")
+
+    def http_error(self) -> ErrorInfo | None:
+        """The error that the status line reports, if any. This reads the body."""
+        if not self.failed:
+            return None
+        return read_error(self._start + self.file.read(_MAX_ERROR_BYTES), self.status, self.headers)
+
+    def _fill(self, enough: Callable[[bytes], object]) -> bytes:
+        while not enough(self._start) and len(self._start) < _MAX_HEAD_BYTES:
+            if not (chunk := self.file.read1(1 << 16)):
+                break
+            self._start += chunk
+        return self._start
+
+
+def _warns(data: bytes) -> bool:
+    """Say so if these bytes, which may begin and end within a character, are not UTF-8."""
+    try:
+        getincrementaldecoder("utf-8")().decode(data[:3].lstrip(_CONTINUATION) + data[3:])
+    except UnicodeDecodeError:
+        print("deltawire: the input is not UTF-8, which a stream must be", file=sys.stderr)
+        return True
+    return False
 
 
 class UsageError(Exception):

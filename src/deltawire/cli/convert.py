@@ -4,8 +4,8 @@ import argparse
 import json
 import sys
 
-from deltawire._model.errors import NOT_ALLOWABLE
-from deltawire._model.requests.depth import as_plain
+from deltawire._base.errors import NOT_ALLOWABLE
+from deltawire._model.requests.plain_json import as_plain
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError, open_input, printable
 from deltawire.requests import Unsupported, convert_request, load_profile

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from deltawire._base.settings import blaming
 from deltawire._core import loads
 from deltawire._http.tokens import import_hook
-from deltawire._model.settings import blaming
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 from deltawire.probe import EndpointError, Finding, Target, as_markdown, as_table, probe

@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from deltawire._model.enums import Limits
-from deltawire._model.errors import DeltawireError
-from deltawire._model.extras import require
-from deltawire._model.settings import at_least, blaming, check_table
+from deltawire._base.enums import Limits
+from deltawire._base.errors import DeltawireError, require
+from deltawire._base.settings import at_least, blaming, check_table
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 

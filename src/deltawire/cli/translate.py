@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from deltawire._engine.translator import Reply, Translator, translate_response
 from deltawire._protocols import PROTOCOLS
-from deltawire.cli._io import open_input, printable
-from deltawire.cli._recording import Recording
+from deltawire.cli._io import Recording, open_input, printable
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,8 +1,8 @@
 """The ASGI callable."""
 
+from deltawire._base.errors import misused
 from deltawire._http.asgi import Message, Receive, Responder, Send
 from deltawire._http.callbacks import Connect
-from deltawire._model.misuse import misused
 from deltawire.gateway._config import Config
 from deltawire.gateway._service import Service, admit_bug
 

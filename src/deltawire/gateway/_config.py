@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from deltawire._exchange.credentials import read_secret
+from deltawire._base.errors import ConfigError
+from deltawire._base.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.upstream import Upstream
-from deltawire._model.errors import ConfigError
-from deltawire._model.redaction import harmless
-from deltawire._model.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
+from deltawire._exchange.safe_logging import harmless
+from deltawire._exchange.upstream import Upstream, read_secret
 from deltawire.gateway._client.heads import RESERVED_HEADERS
 
 ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
+from deltawire._base.enums import State
+from deltawire._base.errors import require
 from deltawire._exchange.record import Record
 from deltawire._exchange.summary import total_usage
-from deltawire._model.enums import State
-from deltawire._model.extras import require
 from deltawire.gateway._counters import Counters, SharedSlots
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import closing
 
+from deltawire._base.errors import LimitExceeded
 from deltawire._core import dumps
 from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection
@@ -11,7 +12,6 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.callbacks import Connect
 from deltawire._http.tokens import authorized
-from deltawire._model.errors import LimitExceeded
 from deltawire._protocols.common.model_list import read_model_list, write_model_list
 
 LIST_SECONDS = 10.0

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from deltawire._model.errors import ConfigError, StoreError
-from deltawire._model.settings import blaming
-from deltawire.gateway._captures import Captures
+from deltawire._base.errors import ConfigError, StoreError
+from deltawire._base.settings import blaming
+from deltawire.gateway._capture import Captures
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations

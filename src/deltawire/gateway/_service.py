@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+from deltawire._base.enums import ProtocolName
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.operations import Target, find_target
+from deltawire._exchange.safe_logging import as_url_path
 from deltawire._exchange.steps import Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
-from deltawire._model.enums import ProtocolName
-from deltawire._model.labels import as_url_path
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
 from deltawire.gateway._client.pool import Pool

@@ -8,12 +8,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
-from deltawire._exchange.upstream import Upstream
-from deltawire._http.tokens import import_hook
-from deltawire._model.enums import Limits
-from deltawire._model.requests.policy import check_codes
-from deltawire._model.settings import (
+from deltawire._base.enums import Limits
+from deltawire._base.settings import (
     FLAG,
     NUMBER,
     TABLE,
@@ -25,6 +21,10 @@ from deltawire._model.settings import (
     blaming,
     check_table,
 )
+from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
+from deltawire._exchange.upstream import Upstream
+from deltawire._http.tokens import import_hook
+from deltawire._model.requests.policy import check_codes
 from deltawire.gateway._config import (
     Config,
     by_position,

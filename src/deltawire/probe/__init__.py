@@ -1,6 +1,6 @@
 """Tell whether an endpoint really works for agents, beyond HTTP 200."""
 
-from deltawire._model.errors import EndpointError
+from deltawire._base.errors import EndpointError
 from deltawire.probe._findings import Finding, Report, Verdict
 from deltawire.probe._render import as_markdown, as_table
 from deltawire.probe._run import CHECKS, probe

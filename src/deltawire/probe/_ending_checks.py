@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from deltawire._base.enums import Json, State, StopReason
 from deltawire._core import loads
-from deltawire._model.enums import State, StopReason
-from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS, Json, as_object
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS, as_object
 from deltawire._model.result import Result
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import MIN_TOKENS, Session

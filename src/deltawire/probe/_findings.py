@@ -7,8 +7,8 @@ from enum import StrEnum
 from math import ceil
 from typing import Any
 
+from deltawire._base.enums import State
 from deltawire._exchange.summary import Summary
-from deltawire._model.enums import State
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 

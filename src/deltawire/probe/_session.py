@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
 
+from deltawire._base.enums import Json, State, StopReason
+from deltawire._base.errors import ErrorKind
 from deltawire._core import dumps, loads
 from deltawire._engine.translator import write_response
 from deltawire._exchange.summary import Summary
-from deltawire._model.enums import State, StopReason
-from deltawire._model.errors import ErrorKind
-from deltawire._model.replies.decoder import WHOLE_STOPS, Json
-from deltawire._model.turns import Answer
+from deltawire._model.replies.decoder import WHOLE_STOPS
+from deltawire._model.requests.rules import Answer
 from deltawire._protocols import PROTOCOLS
 from deltawire.probe._findings import Concluded, Finding, Verdict
 from deltawire.probe._target import merged

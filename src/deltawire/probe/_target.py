@@ -6,11 +6,10 @@ from typing import Any
 
 import httpx
 
-from deltawire._exchange.credentials import KeyHook
-from deltawire._exchange.upstream import Upstream
+from deltawire._base.enums import ProtocolName
+from deltawire._exchange.safe_logging import Secrets, bare_url
+from deltawire._exchange.upstream import KeyHook, Upstream
 from deltawire._http.tokens import authorized
-from deltawire._model.enums import ProtocolName
-from deltawire._model.redaction import Secrets, bare_url
 from deltawire._model.requests.profile import ProfileLike
 
 MAX_QUOTE_LENGTH = 160

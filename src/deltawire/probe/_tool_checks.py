@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from deltawire._core import ArgumentsDelta
 from deltawire._engine.decoder import Decoder
-from deltawire._model.turns import Answer
+from deltawire._model.requests.rules import Answer
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._weather import (

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from jsonschema_rs import Draft202012Validator
 
+from deltawire._base.enums import Json
 from deltawire._core import ToolCall
-from deltawire._model.replies.decoder import Json
-from deltawire._model.turns import Answer
+from deltawire._model.requests.rules import Answer
 from deltawire.probe._findings import Concluded, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._wire import RoundTrip

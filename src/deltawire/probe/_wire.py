@@ -12,13 +12,13 @@ import anyio
 import httpx
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from deltawire._base.enums import Json
+from deltawire._base.errors import EndpointError, StreamError
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.summary import Summary
 from deltawire._http.asynchronous import atap
-from deltawire._http.sending import send
-from deltawire._model.errors import EndpointError, StreamError
-from deltawire._model.replies.decoder import Json
+from deltawire._http.drivers import send
 from deltawire._model.result import Result
 from deltawire.probe._target import Target
 

@@ -1,8 +1,8 @@
 """Convert requests between the protocols, with every loss reported and nothing invented."""
 
+from deltawire._base.errors import MalformedRequest, Unsupported
 from deltawire._engine.conversion import Conversion, convert_request, held_state, write_request
 from deltawire._engine.matrix import FEATURES, Support, capability, matrix_table
-from deltawire._model.errors import MalformedRequest, Unsupported
 from deltawire._model.requests.neutral import (
     Call,
     CallResult,

@@ -2,7 +2,7 @@
 
 import os
 
-from deltawire._model.errors import StoreError
+from deltawire._base.errors import StoreError
 from deltawire.stores._base import Store
 from deltawire.stores._redis import RedisStore
 from deltawire.stores._sqlite import SQLiteStore

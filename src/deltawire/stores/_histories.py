@@ -9,14 +9,13 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any
 
+from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
 from deltawire.stores._base import Store
 
 NAMESPACE = "responses"
 # Each full run of so many elements becomes one list. A longer history shares those runs.
 RUN_LENGTH = 16
-
-Json = dict[str, Any]
 
 
 class Histories:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from deltawire._model.errors import StoreError
-from deltawire._model.extras import require
+from deltawire._base.errors import StoreError, require
 from deltawire.stores._base import Store
 
 TIMEOUT_SECONDS = 5.0

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-from deltawire._model.errors import StoreError
+from deltawire._base.errors import StoreError
 from deltawire.stores._base import Store
 
 APPLICATION_ID = int.from_bytes(b"dwir")

@@ -1,6 +1,6 @@
 """From a completed call to the next request: validate, authorise, run once and answer by id."""
 
-from deltawire._model.errors import LedgerError, LoopStopped, ToolError, TurnIncomplete
+from deltawire._base.errors import LedgerError, LoopStopped, ToolError, TurnIncomplete
 from deltawire._model.outcome import Failure, Halt, Outcome, Transcript
 from deltawire._model.requests.neutral import Media
 from deltawire.stores import StoreError

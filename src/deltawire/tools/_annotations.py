@@ -6,8 +6,8 @@ from inspect import Parameter, unwrap
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
-from deltawire._model.errors import MissingExtra
-from deltawire._model.replies.decoder import Json
+from deltawire._base.enums import Json
+from deltawire._base.errors import MissingExtra
 from deltawire.tools._ledger import Fingerprint
 
 try:

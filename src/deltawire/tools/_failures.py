@@ -2,9 +2,9 @@
 
 import logging
 
+from deltawire._base.enums import ProtocolName
+from deltawire._base.errors import DeltawireError, ToolError
 from deltawire._core import ToolCall
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import DeltawireError, ToolError
 from deltawire._model.outcome import Failure, Outcome
 from deltawire._model.tool_values import has_media
 from deltawire.stores import StoreError

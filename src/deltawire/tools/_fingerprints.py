@@ -37,7 +37,7 @@ from pydantic import AnyUrl, BaseModel, NameEmail, RootModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from deltawire._model.exact_json import exact_dumps, exact_loads
+from deltawire._base.exact_json import exact_dumps, exact_loads
 from deltawire.tools._ledger import Fingerprint, arguments_digest
 
 Validate = Callable[[str], BaseModel]

@@ -11,8 +11,8 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from deltawire._base.errors import LedgerError
 from deltawire._core import dumps, loads
-from deltawire._model.errors import LedgerError
 from deltawire._model.outcome import Failure
 from deltawire._model.tool_values import decode, encode
 from deltawire.stores import Store, StoreError

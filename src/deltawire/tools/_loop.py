@@ -17,18 +17,17 @@ from typing import Any, Protocol
 import anyio
 import httpx
 
+from deltawire._base.enums import Limits, ProtocolName
+from deltawire._base.errors import misused
+from deltawire._base.settings import POSITIVE, at_least, check, optional
 from deltawire._core import Event, dumps
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.summary import log_unknown_events
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
-from deltawire._http.drivers import adrive, drive
-from deltawire._http.sending import send
-from deltawire._model.enums import Limits, ProtocolName
-from deltawire._model.misuse import misused
+from deltawire._http.drivers import adrive, drive, send
 from deltawire._model.outcome import Outcome, Transcript
-from deltawire._model.settings import POSITIVE, at_least, check, optional
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._run import Runner
 from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish_each

@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
+from deltawire._base.errors import LoopStopped
 from deltawire._core import Part
-from deltawire._model.enums import PartKind, ProtocolName, State, StopReason
-from deltawire._model.errors import LoopStopped
 from deltawire._model.outcome import Halt, Outcome, Transcript
 from deltawire._model.result import Result
 from deltawire.tools._run import Runner

@@ -9,9 +9,9 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
+from deltawire._base.enums import ProtocolName
+from deltawire._base.errors import ToolError
 from deltawire._core import ToolCall, dumps, rounded_loads
-from deltawire._model.enums import ProtocolName
-from deltawire._model.errors import ToolError
 from deltawire._model.outcome import Failure, Outcome
 from deltawire._model.tool_values import encode
 from deltawire.stores import StoreError

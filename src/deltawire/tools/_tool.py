@@ -14,17 +14,16 @@ from inspect import (
 )
 from typing import TYPE_CHECKING, Any
 
+from deltawire._base.enums import Json
 from deltawire._core import rounded_loads
-from deltawire._model.turns import not_strict
+from deltawire._model.requests.rules import not_strict
 from deltawire.tools._ledger import Fingerprint, arguments_digest
 from deltawire.tools._runtime import Job
-from deltawire.tools._schema import Schema
-from deltawire.tools._strict import closed
+from deltawire.tools._schema import Schema, closed
 
 if TYPE_CHECKING:
     from deltawire.tools._annotations import TypedArguments
 
-Json = dict[str, Any]
 KeyFunction = Callable[[Json, Any], str | int]
 
 MAX_PROBLEMS = 5

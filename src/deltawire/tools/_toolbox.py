@@ -8,17 +8,17 @@ from functools import partial
 from inspect import getdoc
 from typing import Any, Self, TypeVar
 
+from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.errors import misused
+from deltawire._base.settings import POSITIVE, at_least, check, optional
 from deltawire._core import ToolCall
-from deltawire._model.enums import ProtocolName
-from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome
 from deltawire._model.result import Result
-from deltawire._model.settings import POSITIVE, at_least, check, optional
 from deltawire.stores import Store, StoreError, open_store
 from deltawire.tools._ledger import Ledger
 from deltawire.tools._run import Rules, Runner
 from deltawire.tools._runtime import BLOCKING, CONCURRENT, finish
-from deltawire.tools._tool import Json, KeyFunction, RegisteredTool
+from deltawire.tools._tool import KeyFunction, RegisteredTool
 from deltawire.tools._turns import turns_of, whole_calls
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,18 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from deltawire._base.enums import Json, ProtocolName, State, StopReason
+from deltawire._base.errors import StreamDisconnected, StreamFailed, TurnIncomplete, misused
 from deltawire._core import ToolCall
 from deltawire._engine.conversion import write_request
 from deltawire._engine.translator import write_response
-from deltawire._model.enums import ProtocolName, State, StopReason
-from deltawire._model.errors import StreamDisconnected, StreamFailed, TurnIncomplete
-from deltawire._model.misuse import misused
 from deltawire._model.outcome import Outcome
-from deltawire._model.replies.decoder import Json
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
 from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.rules import Answer, Turns
 from deltawire._model.result import Result
-from deltawire._model.turns import Answer, Turns
 from deltawire._protocols import PROTOCOLS
 
 RUNNABLE_STOPS = (StopReason.TOOL_CALLS, StopReason.STOP, StopReason.PAUSE)

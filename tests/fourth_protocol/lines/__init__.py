@@ -8,7 +8,7 @@ A request is {"model", "stream", "log": [entry, ...], "tools": [{"name", "schema
 from deltawire import PartKind, StopReason, ToolCall
 from deltawire._core import DeltaTemplate
 from deltawire._model.protocol import Endpoint, WireProtocol
-from deltawire._model.replies.client_calls import restore_call
+from deltawire._model.replies.client_forms import restore_call
 from deltawire._model.replies.context import ReplyFormat
 from deltawire._model.replies.decoder import ProtocolDecoder
 from deltawire._model.replies.encoder import Encoder

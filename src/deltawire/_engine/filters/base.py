@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from inspect import iscoroutinefunction
 
+from deltawire._base.enums import PartKind
 from deltawire._core import StreamEnded, ToolCall
-from deltawire._model.enums import PartKind
 
 FILTER_FAILED = "filter_failed"  # the code of the error that ends a stream whose filter raised
 

@@ -9,6 +9,7 @@ order.
 from inspect import isawaitable
 from typing import Any
 
+from deltawire._base.enums import State, StopReason
 from deltawire._core import (
     Delta,
     Event,
@@ -22,8 +23,7 @@ from deltawire._core import (
     dumps,
 )
 from deltawire._engine.filters.report import Report
-from deltawire._model.enums import State, StopReason
-from deltawire._model.replies.client_calls import WRAPPED_FIELD
+from deltawire._model.replies.client_forms import WRAPPED_FIELD
 from deltawire._model.replies.context import ReplyContext
 
 

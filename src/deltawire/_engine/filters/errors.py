@@ -12,9 +12,9 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
+from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._engine.filters.report import Report
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._protocols.common.structure import ERROR
 
 # A server's own sentence, or the path of a field. With the usual patterns any last word could begin

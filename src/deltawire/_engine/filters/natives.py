@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from deltawire._base.enums import Json
 from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, PartStarted, dumps
 from deltawire._engine.filters.report import Report
 from deltawire._engine.filters.scrubber import Scrubber, parsed
-from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.decoder import as_object
 from deltawire._protocols import PROTOCOLS
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from deltawire._base.enums import PartKind, State
+from deltawire._base.errors import ErrorInfo, ErrorKind, LimitExceeded, unreadable
 from deltawire._core import (
     Event,
     LogprobsAdded,
@@ -28,10 +30,8 @@ from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
 from deltawire._engine.filters.proof import Proofs, is_cut
 from deltawire._engine.filters.report import Report
 from deltawire._engine.filters.texts import Text
-from deltawire._model.enums import PartKind, State
-from deltawire._model.errors import ErrorInfo, ErrorKind, LimitExceeded, unreadable
 from deltawire._model.replies.context import ReplyContext
-from deltawire._model.replies.own_events import OwnEvents
+from deltawire._model.replies.event_completer import OwnEvents
 from deltawire._model.result import Result
 
 # For a part whose deltas need no more than this: rewrite one, and record what is shown of it.

@@ -7,9 +7,9 @@ later part that the model has written something into, or a stop that is known to
 
 from typing import Any
 
+from deltawire._base.enums import PartKind, State, StopReason
 from deltawire._core import Delta, Event, PartEnded, PartStarted, StreamEnded, ToolCallStarted
 from deltawire._engine.filters.report import Report
-from deltawire._model.enums import PartKind, State, StopReason
 from deltawire._model.replies.decoder import WHOLE_STOPS
 
 # A pause falls between two steps of a turn. A result that a caller has built may name no stop.

@@ -4,12 +4,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Mapping
 
+from deltawire._base.enums import PartKind
+from deltawire._base.errors import LimitExceeded
+from deltawire._base.settings import at_least, check
 from deltawire._engine.filters.base import Filter, Rewriter
 from deltawire._engine.filters.json_text import TextOrJson, may_be_json
 from deltawire._engine.filters.partial import Searcher
-from deltawire._model.enums import PartKind
-from deltawire._model.errors import LimitExceeded
-from deltawire._model.settings import at_least, check
 
 Replacement = str | Callable[[re.Match[str]], str]
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from deltawire._base.enums import PartKind
+from deltawire._base.losses import Loss, LossCode
 from deltawire._core import Part
 from deltawire._engine.filters.base import Chain, Filter, Rewriter
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._model.enums import PartKind
-from deltawire._model.losses import Loss, LossCode
 from deltawire._model.replies.structure import UNKNOWN, Places, Structure
 from deltawire._protocols import PROTOCOLS
 from deltawire._protocols.common.structure import spelled

@@ -6,6 +6,7 @@ end therefore waits until its last character is decided, and the next part waits
 
 from collections import deque
 
+from deltawire._base.enums import PartKind, State
 from deltawire._core import (
     AnnotationAdded,
     AudioDelta,
@@ -22,8 +23,7 @@ from deltawire._core import (
 )
 from deltawire._engine.filters.base import Rewriter
 from deltawire._engine.filters.report import Report
-from deltawire._model.enums import PartKind, State
-from deltawire._model.replies.own_events import OwnEvents
+from deltawire._model.replies.event_completer import OwnEvents
 from deltawire._protocols.common.structure import points_into_text, without_text
 
 DELTAS: dict[PartKind, type[Delta]] = {

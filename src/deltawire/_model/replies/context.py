@@ -1,19 +1,62 @@
-"""What the writer of one reply knows: both protocols, the caller's options and the losses."""
+"""What the writer of one reply knows: both protocols, the caller's options and the losses.
+
+Finding the native fields of a reply that its client is not shown.
+"""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple, Protocol, TypedDict
 
-from deltawire._core import Part, Usage
-from deltawire._model.enums import ProtocolName, StopReason
-from deltawire._model.errors import ErrorInfo, ErrorKind
-from deltawire._model.losses import Loss, LossCode
-from deltawire._model.misuse import unknown_option
+from deltawire._base.enums import Json, ProtocolName, StopReason
+from deltawire._base.errors import ErrorInfo, ErrorKind, unknown_option
+from deltawire._base.losses import Loss, LossCode
+from deltawire._core import Part, Usage, unlisted
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._model.replies.decoder import Json
-from deltawire._model.replies.native_fields import NativeFields
 from deltawire._model.result import Result
+
+EMPTY: tuple[object, ...] = (None, "", [], {})
+
+
+class NativeFields(NamedTuple):
+    """What a protocol's native data holds, as far as the writer of a reply must know."""
+
+    # The fields that are bookkeeping, or that the neutral form has taken over.
+    of_response: frozenset[str] = frozenset()
+    of_part: frozenset[str] = frozenset()
+    # Keys of `result.native` under which the decoder gathers fields that no protocol can show.
+    groups: tuple[str, ...] = ()
+    # The fields whose loss has a code of its own, in place of `native_field`.
+    codes: Mapping[str, LossCode] = {}
+    # Given a part's native data and whether the client speaks the same protocol: more lost names.
+    nested: Callable[[Json, bool], list[str]] = lambda native, is_native: []
+    unshown_usage: Callable[[Usage], list[str]] = lambda usage: []
+    # Whether a text is the model's remark on its way to the answer.
+    is_commentary: Callable[[object], bool] = lambda native: False
+
+    def in_response(self, native: Json, is_native: bool) -> list[str]:
+        """The fields of a response that only its own protocol can show, or that none can."""
+        names = []
+        for name in unlisted(native, self.of_response):
+            value = native[name]
+            if name in self.groups and isinstance(value, dict):
+                names += [f"{name}.{field}" for field in value]
+            elif not (is_native or _says_nothing(value)):
+                names.append(name)
+        return names
+
+    def in_part(self, native: Json, is_native: bool) -> list[str]:
+        """The same for a part."""
+        names = self.nested(native, is_native)
+        return names if is_native else names + unlisted(native, self.of_part)
+
+
+def _says_nothing(value: object) -> bool:
+    """Whether a field is empty, or only counts things that did not happen."""
+    if isinstance(value, dict):
+        return all(map(_says_nothing, filter(None, value.values())))
+    return value in EMPTY
+
 
 # How each choice ends for the client.
 Stops = dict[int, StopReason]

@@ -4,6 +4,9 @@ import re
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from deltawire._base.enums import Json, ProtocolName, StopReason
+from deltawire._base.errors import MalformedReply
+from deltawire._base.repeats import HEARTBEAT_FIELDS, HEARTBEATS
 from deltawire._core import (
     Assembler,
     EventTable,
@@ -17,13 +20,8 @@ from deltawire._core import (
     report_unread,
 )
 from deltawire._core import as_object as as_object
-from deltawire._model.diagnosis import error_in_event, is_error
-from deltawire._model.enums import ProtocolName, StopReason
-from deltawire._model.errors import MalformedReply
-from deltawire._model.heartbeats import HEARTBEAT_FIELDS, HEARTBEATS
 from deltawire._model.protocol import PROTOCOLS
-
-Json = dict[str, Any]
+from deltawire._servers.errors import error_in_event, is_error
 
 DONE = b"[DONE]"
 _PING = {"type": "ping"}

@@ -6,6 +6,9 @@ The core's `EventWriter` follows the events, and calls the methods here.
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
+from deltawire._base.enums import ProtocolName, State
+from deltawire._base.errors import ErrorInfo, ErrorKind
+from deltawire._base.losses import Loss
 from deltawire._core import (
     AnnotationAdded,
     AudioDelta,
@@ -24,11 +27,8 @@ from deltawire._core import (
     ToolCallStarted,
     dumps,
 )
-from deltawire._model.enums import ProtocolName, State
-from deltawire._model.errors import ErrorInfo, ErrorKind
-from deltawire._model.losses import Loss
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._model.replies.client_calls import (
+from deltawire._model.replies.client_forms import (
     WRAPPED_FIELD,
     ClientCall,
     UpstreamCall,
@@ -43,7 +43,7 @@ from deltawire._model.replies.context import (
     Untranslatable,
 )
 from deltawire._model.replies.decoder import hides_cut
-from deltawire._model.replies.own_events import OwnEvents
+from deltawire._model.replies.event_completer import OwnEvents
 from deltawire._model.replies.visibility import Visibility, lose_part
 
 COMMENT = b": keep-alive\n\n"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from deltawire._base.enums import Json
 from deltawire._core import Part, ToolCall
-from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.decoder import as_object
 
 
 class Unread(Enum):

@@ -6,9 +6,9 @@ it reports.
 
 from collections.abc import Iterable
 
+from deltawire._base.enums import PartKind, State, StopReason
+from deltawire._base.losses import LossCode
 from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
-from deltawire._model.enums import PartKind, State, StopReason
-from deltawire._model.losses import LossCode
 from deltawire._model.replies.context import ReplyContext, Stops, Untranslatable
 from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.result import Result

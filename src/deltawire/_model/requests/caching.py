@@ -2,7 +2,8 @@
 
 from typing import final
 
-from deltawire._model.requests.neutral import Json, Path
+from deltawire._base.enums import Json
+from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import Breakpoint, LossReport
 
 MAX_BREAKPOINTS = 4  # both vendors' limit

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, ClassVar
 
-from deltawire._model.losses import LossCode
+from deltawire._base.enums import Json
+from deltawire._base.losses import LossCode
 from deltawire._model.requests import schemas
-from deltawire._model.requests.history import IdRule
+from deltawire._model.requests.history import CallIds, IdRule, Step, in_call_order
 from deltawire._model.requests.media import stand_in
-from deltawire._model.requests.neutral import Json, Media, Path, Request
+from deltawire._model.requests.neutral import Media, Path, Request
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
 from deltawire._model.requests.reader import RequestReader
-from deltawire._model.requests.result_order import CallIds, Step, in_call_order
 from deltawire._model.requests.writer import (
     ATTRIBUTION,
     RequestWriter,

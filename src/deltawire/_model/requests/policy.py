@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from deltawire._model.errors import MalformedRequest, Unsupported
-from deltawire._model.losses import Loss, LossCode
-from deltawire._model.requests.neutral import Json, Path
+from deltawire._base.enums import Json
+from deltawire._base.errors import MalformedRequest, Unsupported
+from deltawire._base.losses import Loss, LossCode
+from deltawire._model.requests.neutral import Path
 
 # Each code with what it means.
 REPORTED: dict[LossCode, str] = {

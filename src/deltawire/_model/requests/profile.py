@@ -7,9 +7,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
-from deltawire._model.protocol import PROTOCOLS
-from deltawire._model.requests.servers import SERVERS
-from deltawire._model.settings import (
+from deltawire._base.settings import (
     FLAG,
     TABLE,
     TEXT,
@@ -20,6 +18,8 @@ from deltawire._model.settings import (
     list_of,
     one_of,
 )
+from deltawire._model.protocol import PROTOCOLS
+from deltawire._servers.profiles import SERVERS
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING_FIELDS = (

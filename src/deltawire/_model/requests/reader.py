@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import count, repeat
 from typing import Any, TypeVar
 
+from deltawire._base.enums import Json
+from deltawire._base.losses import LossCode
 from deltawire._model.envelopes import Envelope, is_sealed
-from deltawire._model.losses import LossCode
 from deltawire._model.requests.caching import MarkedText
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import (
     Content,
     Instruction,
-    Json,
     Media,
     Path,
     Reasoning,

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
+from deltawire._base.enums import Json
+from deltawire._base.losses import LossCode
 from deltawire._core import dumps
-from deltawire._model.losses import LossCode
-from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
 MAX_DEPTH = 200

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from deltawire._model.enums import ProtocolName
+from deltawire._base.enums import Json, ProtocolName
 from deltawire._model.envelopes import WAS_DROPPED, Envelope, unseal
-from deltawire._model.requests.neutral import Json, Path
+from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
 

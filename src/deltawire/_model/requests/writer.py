@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, ClassVar
 
+from deltawire._base.enums import Json
+from deltawire._base.losses import LossCode
 from deltawire._core import dumps
-from deltawire._model.losses import LossCode
 from deltawire._model.requests import schemas
 from deltawire._model.requests.caching import Breakpoints
 from deltawire._model.requests.history import Entry, History, IdRule, Turn
@@ -16,7 +17,6 @@ from deltawire._model.requests.neutral import (
     Call,
     Instruction,
     Item,
-    Json,
     Media,
     Message,
     Path,

@@ -4,25 +4,25 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import EndingFields, WireProtocol
-from deltawire._protocols.chat.decoder import ChatDecoder
+from deltawire._protocols.chat.decode.decoder import ChatDecoder
 from deltawire._protocols.common.openai_endpoint import openai_endpoint
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
-    from deltawire._protocols.chat.encoder import ChatEncoder
+    from deltawire._protocols.chat.encode.encoder import ChatEncoder
 
 
 @cache
 def _encoder() -> "type[ChatEncoder]":
-    from deltawire._protocols.chat.encoder import ChatEncoder
+    from deltawire._protocols.chat.encode.encoder import ChatEncoder
 
     return ChatEncoder
 
 
 @cache
 def _requests() -> "RequestRules":
-    from deltawire._protocols.chat.request_rules import RULES
+    from deltawire._protocols.chat.request.rules import RULES
 
     return RULES
 

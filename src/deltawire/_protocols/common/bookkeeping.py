@@ -1,7 +1,7 @@
 """The fields of a reply that say nothing about what the model wrote.
 
 These alone may be left out of a translation with no loss reported. Any other field reaches the
-client, is reported, or fails the stream: `tests/translation/test_markers.py` holds us to that.
+client, is reported, or fails the stream: `tests/engine/translation/test_markers.py` checks that.
 """
 
 # On any Responses event, and on the heartbeats of any protocol.

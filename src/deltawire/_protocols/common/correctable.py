@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from deltawire._model.enums import ProtocolName
+from deltawire._base.enums import Json, ProtocolName
 from deltawire._model.replies.decoder import as_object
-from deltawire._model.requests.neutral import Json
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 # For each of Chat's two names for the output limit, the other.

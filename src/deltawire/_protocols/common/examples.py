@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deltawire._model.requests.neutral import Json
+from deltawire._base.enums import Json
 
 PNG, PDF = "iVBORw0KGgo=", "JVBERi0xLjQK"
 PNG_URL, PDF_URL = f"data:image/png;base64,{PNG}", f"data:application/pdf;base64,{PDF}"

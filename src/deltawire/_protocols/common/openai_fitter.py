@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import RequestFitter, tool_name
-from deltawire._model.requests.neutral import Json
 
 
 class OpenAIFitter(RequestFitter):

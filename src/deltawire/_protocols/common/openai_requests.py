@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
+from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests import schemas
 from deltawire._model.requests.media import PDF, sniffed_type
@@ -10,7 +11,6 @@ from deltawire._model.requests.neutral import (
     CallResult,
     Content,
     Instruction,
-    Json,
     Media,
     Message,
     OutputFormat,
@@ -20,7 +20,7 @@ from deltawire._model.requests.neutral import (
     as_parts,
 )
 from deltawire._model.requests.writer import RequestWriter
-from deltawire._protocols.common.schema_rules import unenforced_by_openai
+from deltawire._protocols.common.strict_schemas import unenforced_by_openai
 from deltawire._protocols.common.tool_fields import VendorReader
 
 SHARED_HINTS = (

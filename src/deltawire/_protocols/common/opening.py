@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from deltawire._model.requests.neutral import Json
+from deltawire._base.enums import Json
 
 # These bound the work, however large a request is.
 MAX_ENTRIES = 64

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from deltawire._model.enums import ProtocolName
-from deltawire._model.requests.neutral import Json
+from deltawire._base.enums import Json, ProtocolName
 
 # Fields of the body, a tool, a message or a content part that only one of the two protocols has.
 _CHAT_SIGNS = {

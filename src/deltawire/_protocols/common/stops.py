@@ -14,9 +14,9 @@ its stem only chooses the name under which it is shown, or makes it a failure.
 from enum import IntEnum
 from typing import NamedTuple
 
+from deltawire._base.enums import StopReason
+from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._core import Assembler, Part, ToolCall
-from deltawire._model.enums import StopReason
-from deltawire._model.errors import ErrorInfo, ErrorKind
 from deltawire._model.replies.decoder import LIMIT_UNSTATED
 
 

@@ -1,6 +1,7 @@
 """What the protocols spell alike in the native data of a text, as far as a filter must know."""
 
-from deltawire._model.replies.decoder import Json, as_object
+from deltawire._base.enums import Json
+from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.structure import places
 
 # The places of an error's body, which servers write in any protocol's form.

@@ -4,24 +4,24 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import EndingFields, Endpoint, Operation, WireProtocol
-from deltawire._protocols.messages.decoder import MessagesDecoder
+from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
-    from deltawire._protocols.messages.encoder import MessagesEncoder
+    from deltawire._protocols.messages.encode.encoder import MessagesEncoder
 
 
 @cache
 def _encoder() -> "type[MessagesEncoder]":
-    from deltawire._protocols.messages.encoder import MessagesEncoder
+    from deltawire._protocols.messages.encode.encoder import MessagesEncoder
 
     return MessagesEncoder
 
 
 @cache
 def _requests() -> "RequestRules":
-    from deltawire._protocols.messages.request_rules import RULES
+    from deltawire._protocols.messages.request.rules import RULES
 
     return RULES
 

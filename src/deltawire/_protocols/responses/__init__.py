@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import EndingFields, WireProtocol
 from deltawire._protocols.common.openai_endpoint import openai_endpoint
-from deltawire._protocols.responses.decoder import ResponsesDecoder
+from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
 from deltawire._protocols.responses.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
-    from deltawire._protocols.responses.encoder import ResponsesEncoder
+    from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
 
 
 @cache
 def _encoder() -> "type[ResponsesEncoder]":
-    from deltawire._protocols.responses.encoder import ResponsesEncoder
+    from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
 
     return ResponsesEncoder
 
 
 @cache
 def _requests() -> "RequestRules":
-    from deltawire._protocols.responses.request_rules import RULES
+    from deltawire._protocols.responses.request.rules import RULES
 
     return RULES
 

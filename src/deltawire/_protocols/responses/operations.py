@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from deltawire._base.enums import Json
 from deltawire._core import as_object
 from deltawire._model.protocol import Operation
-from deltawire._model.replies.decoder import Json
 from deltawire._protocols.common.openai_endpoint import EMBEDDINGS
 
 

@@ -1,10 +1,11 @@
 """The places of a Responses reply that hold ids and labels, and the items that are calls."""
 
+from deltawire._base.enums import Json
 from deltawire._core import Part, ToolCall, loads
-from deltawire._model.replies.decoder import Json, as_object
+from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.structure import Places, Structure, places
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
-from deltawire._protocols.responses.reply import FORMAT
+from deltawire._protocols.responses.encode.reply import FORMAT
 
 _LOCAL_CALLS = ("local_shell_call", "apply_patch_call", "computer_call")
 

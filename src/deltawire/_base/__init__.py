@@ -1,0 +1,1 @@
+"""What every layer and the compiled core stand on: errors, enums, losses and settings."""

@@ -1,0 +1,207 @@
+"""Where a pipeline joins a decoder, an encoder or a finished result.
+
+`fields=True` together with filters.
+
+A call is shown as the model wrote it, since a changed one would do something else. Its fields are
+only for display, so they are read from a second copy of its arguments, which is masked.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from deltawire._base.enums import Limits, PartKind, ProtocolName, State
+from deltawire._base.errors import ErrorInfo, LimitExceeded
+from deltawire._core import (
+    AnnotationAdded,
+    ArgumentsDelta,
+    AudioDelta,
+    Event,
+    FieldViews,
+    LogprobsAdded,
+    NativeDelta,
+    Part,
+    PartEnded,
+    PartStarted,
+    StreamEnded,
+    StreamStarted,
+    ToolCall,
+    ToolCallCompleted,
+    ToolCallDropped,
+    ToolCallStarted,
+)
+from deltawire._engine.decoder import Decoder
+from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._engine.filters.json_text import TextOrJson
+from deltawire._engine.filters.pipeline import Pipeline
+from deltawire._engine.filters.texts import DELTAS
+from deltawire._model.replies.context import ReplyContext
+from deltawire._model.replies.encoder import Encoder
+from deltawire._model.result import Result
+
+_TEXT_DELTAS = frozenset(DELTAS.values())
+
+
+class FilteredDecoder:
+    """A decoder whose events and result have passed the filters."""
+
+    def __init__(self, decoder: Decoder, filters: Iterable[Filter]) -> None:
+        self._decoder, self._pipeline = decoder, Pipeline(filters)
+
+    @property
+    def result(self) -> Result:
+        return self._pipeline.result(self._decoder.result)
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        return self._filtered(self._decoder.feed(chunk))
+
+    def close(self, error: BaseException | None = None) -> list[Event]:
+        return self._filtered(self._decoder.close(error))
+
+    def fail(self, error: ErrorInfo) -> list[Event]:
+        return self._filtered(self._decoder.fail(error))
+
+    def _filtered(self, events: list[Event]) -> list[Event]:
+        self._pipeline.run(events)
+        return self._pipeline.take()
+
+
+def filtering_sink(
+    pipeline: Pipeline, encoder: Encoder[Any]
+) -> Callable[[list[Any], str | None], None]:
+    """What a translator gives its events to, in place of the encoder."""
+    shortcuts: dict[int, tuple[Callable[[str], str], Callable[[str], None], Any]] = {}
+
+    def sink(events: list[Any], source: str | None) -> None:
+        event = events[0]
+        try:
+            if type(event) in _TEXT_DELTAS and event.index in shortcuts and len(events) == 1:
+                rewrite, record, template = shortcuts[event.index]
+                try:
+                    if text := rewrite(event.text):
+                        template.write(text)
+                        record(text)
+                    return
+                except BaseException as error:
+                    pipeline.fail(error)
+            else:
+                pipeline.run(events)
+        except BaseException:
+            flush(source)
+            raise
+        flush(source)
+
+    def flush(source: str | None) -> None:
+        shortcuts.clear()
+        if events := pipeline.take():
+            encoder._write(events, source)
+        for index in pipeline.rewritten:
+            # The core would write this part's deltas straight to the encoder's template.
+            encoder._out.route(index, None)
+            slot = encoder._slots.get(index)
+            if slot and slot.template and (shortcut := pipeline.shortcut(index)):
+                shortcuts[index] = (*shortcut, slot.template)
+
+    return sink
+
+
+def filter_result(result: Result, filters: Iterable[Filter], client: ReplyContext) -> Result:
+    """A result as it would be had its stream passed the filters."""
+    pipeline = Pipeline(filters, client)
+    pipeline.run(_replay(result))
+    pipeline.take()
+    return pipeline.result(result)
+
+
+def filter_error(error: ErrorInfo, protocol: ProtocolName, filters: Iterable[Filter]) -> ErrorInfo:
+    """An error as a filtered stream would end in it. If unchanged, it is the same object."""
+    pipeline = Pipeline(filters)
+    pipeline.run(_replay(Result(State.FAILED, protocol, error=error)))
+    shown = pipeline.ending and pipeline.ending.error
+    assert shown is not None
+    return error if (shown.message, shown.native) == (error.message, error.native) else shown
+
+
+def _replay(result: Result) -> Iterator[Event]:
+    yield StreamStarted(protocol=result.protocol)
+    for index, part in enumerate(result.parts):
+        if isinstance(part, ToolCall):
+            yield from _replay_call(index, part)
+        else:
+            yield from _replay_part(index, part)
+    yield StreamEnded(
+        result.state,
+        result.stop_reason,
+        result.usage,
+        result.error,
+        result.raw_stop_reason,
+        result.further_stops,
+        result.native,
+        result.losses,
+    )
+
+
+def _replay_call(index: int, call: ToolCall) -> Iterator[Event]:
+    if call.state is State.COMPLETED:
+        yield ToolCallStarted(index, call.id, call.name, choice=call.choice)
+        yield ArgumentsDelta(index, call.raw_arguments, call.choice)
+        yield ToolCallCompleted(index, call)
+    elif not call.duplicate:
+        yield ToolCallDropped(index, call)
+
+
+def _replay_part(index: int, part: Part) -> Iterator[Event]:
+    yield PartStarted(index, part.kind, part.choice, part.raw_kind, part.native)
+    if part.size:
+        yield DELTAS.get(part.kind, NativeDelta)(index, part.text, part.choice)
+    for annotation in part.annotations:
+        yield AnnotationAdded(index, annotation)
+    if part.has_logprobs:
+        yield LogprobsAdded(index, part.logprobs)
+    if audio := part.audio:
+        yield AudioDelta(index, audio)
+    yield PartEnded(index, part)
+
+
+_INVALID = "\0"  # No JSON holds this anywhere, so a view that is given it drops its fields.
+
+
+class FilteredFieldDecoder(FilteredDecoder):
+    """Reads fields from what has passed the filters, so that none shows what they removed."""
+
+    def __init__(self, decoder: Decoder, filters: Iterable[Filter], limits: Limits | None) -> None:
+        super().__init__(decoder, filters)
+        self._views = FieldViews(limits)
+        self._max_held = (limits or Limits()).max_argument_bytes
+        self._masks: dict[int, Rewriter | None] = {}  # by call; None once its fields are dropped
+
+    def _filtered(self, events: list[Event]) -> list[Event]:
+        events = super()._filtered(events)
+        if not self._pipeline.report.rewriting:
+            return self._views.follow(events)
+        try:
+            return [shown for event in events for shown in self._with_fields(event)]
+        except BaseException as error:
+            self._pipeline.fail(error)
+            return self._views.follow(self._pipeline.take())
+
+    def _with_fields(self, event: Event) -> list[Event]:
+        if type(event) is ArgumentsDelta and event.index in self._masks:
+            return [event, *self._masked_fields(event.index, event.text, False)]
+        if type(event) is ToolCallCompleted and event.index in self._masks:
+            return [*self._masked_fields(event.index, "", True), event]
+        if type(event) is ToolCallStarted and not event.free_form:
+            self._masks[event.index] = TextOrJson(self._new(), self._new, self._max_held)
+        return self._views.follow([event])
+
+    def _new(self) -> Rewriter:
+        return self._pipeline.report.new_rewriter(PartKind.TEXT) or Rewriter()
+
+    def _masked_fields(self, index: int, text: str, is_last: bool) -> list[Event]:
+        if (mask := self._masks[index]) is None:
+            return []
+        try:
+            [text] = mask._feed_parts([text], is_last)
+        except LimitExceeded:
+            # The call is sound, so too much waiting text costs it only its display.
+            text, self._masks[index] = _INVALID, None
+        return self._views.follow([ArgumentsDelta(index, text)])[1:] if text else []

@@ -1,0 +1,307 @@
+"""Following an untouched reply that is past the decoder's limits, only to learn how it ends.
+
+The limits bound what a decoder keeps, and an untouched reply needs none of that. So from the frame
+that passed one, a second decoder gets only the `Outline` of each frame that can bear on the ending.
+
+A JSON text of any size and depth, cut down as it passes to the little that tells an ending.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import fields, replace
+from itertools import accumulate
+from typing import Unpack
+
+from deltawire._base.enums import Limits, ProtocolName, State
+from deltawire._base.errors import ErrorInfo, LimitExceeded, disconnected, unreadable
+from deltawire._base.losses import Loss
+from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
+from deltawire._engine.decoder import Decoder, EndingOptions
+from deltawire._model.protocol import EndingFields
+from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import is_error
+
+MAX_OUTLINE_BYTES = 4 << 20
+_MAX_STRING_BYTES = 2048
+_MAX_DEPTH = 8
+_BLOCK_BYTES = 1 << 12
+
+_TOKENS = re.compile(rb"[][{}]|[^][{}\s]+").findall
+# Each bracket as its step in depth, in a signed byte.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+
+
+class Outline:
+    """Keeps short strings, numbers and the containers that `fields` names. Others become null.
+
+    `text` is valid JSON only if the whole was balanced, which is all that is checked of the parts
+    left out. Time is linear, and `feed` raises `LimitExceeded` if even the outline grows too large.
+    """
+
+    def __init__(self, fields: EndingFields) -> None:
+        self._fields = fields
+        self.text = bytearray()
+        self._string = b""  # the latest, which before a container is its name
+        self._is_in_string = False
+        self._backslash = b""  # one whose escape goes on in the next block
+        self._depth = 0  # of the containers that are kept
+        self._skipped_depth = 0
+
+    def feed(self, data: bytes) -> None:
+        for start in range(0, len(data), _BLOCK_BYTES):
+            block = self._backslash + data[start : start + _BLOCK_BYTES]
+            # With these two escapes respelled, every quote begins or ends a string.
+            block = block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
+            self._backslash = b"\\" if block.endswith(b"\\") else b""
+            runs = block.removesuffix(b"\\").split(b'"')
+            if not (self._skipped_depth and self._skips_all(runs)):
+                self._read(runs)
+            if len(self.text) > MAX_OUTLINE_BYTES:
+                raise LimitExceeded("the outline of a frame", MAX_OUTLINE_BYTES)
+
+    def _skips_all(self, runs: list[bytes]) -> bool:
+        """Pass a block that lies within one skipped container, with no Python step per token."""
+        brackets = b"".join(runs[self._is_in_string :: 2]).translate(_STEPS, _NO_BRACKETS)
+        depths = list(accumulate(memoryview(brackets).cast("b"), initial=self._skipped_depth))
+        if min(depths) <= 0:
+            return False
+        self._skipped_depth = depths[-1]
+        self._is_in_string ^= len(runs) % 2 == 0
+        return True
+
+    def _read(self, runs: list[bytes]) -> None:
+        for index, run in enumerate(runs):
+            if index:
+                self._take_quote()
+            if not self._is_in_string:
+                for token in _TOKENS(run):
+                    self._take_token(token)
+            elif len(self._string) < _MAX_STRING_BYTES:
+                self._string += run
+
+    def _take_quote(self) -> None:
+        self._is_in_string = not self._is_in_string
+        if self._is_in_string:
+            self._string = b""
+        elif not self._skipped_depth:
+            string = self._string
+            if len(string) >= _MAX_STRING_BYTES:
+                # The cut must not fall inside an escape or a character.
+                plain = string[:_MAX_STRING_BYTES].partition(b"\\")[0]
+                string = plain.decode(errors="ignore").encode() + b"..."
+            self.text += b'"%b"' % string
+
+    def _take_token(self, token: bytes) -> None:
+        step = (token in b"[{") - (token in b"]}")
+        if self._skipped_depth:
+            self._skipped_depth += step
+        elif step > 0 and not self._keeps_container():
+            self.text += self._fields.stand_ins.get(self._string, b"null")
+            self._skipped_depth = 1
+        else:
+            self.text += token
+            self._depth += step
+
+    def _keeps_container(self) -> bool:
+        is_member = self.text.endswith(b":")
+        is_wanted = not is_member or self._string in self._fields.containers
+        return is_wanted and self._depth < _MAX_DEPTH
+
+
+QUIRK = "past_limit"
+_LINE_ENDS = (b"\n", b"\r")
+
+
+def is_past_limit(error: ErrorInfo) -> bool:
+    """Whether the fault is a limit on this side. An upstream's error may have the same code."""
+    return error.code == "limit_exceeded" and error.native is None
+
+
+def tap_whole(
+    protocol: ProtocolName, content: bytes, limits: Limits | None, **ending: Unpack[EndingOptions]
+) -> Result:
+    """The result of a whole response that passes untouched."""
+    result = _decoded(protocol, content, limits, ending)
+    if result.error and is_past_limit(result.error) and (outline := outlined(protocol, content)):
+        result = _decoded(protocol, outline, None, ending)
+        return replace(result, quirks=[*result.quirks, QUIRK])
+    return result
+
+
+def outlined(protocol: ProtocolName, content: bytes) -> bytes:
+    """The outline of a whole body, or nothing if it has none."""
+    if (ending := PROTOCOLS[protocol].ending) is None:
+        return b""
+    outline = Outline(ending)
+    try:
+        outline.feed(content)
+    except LimitExceeded:
+        return b""
+    return bytes(outline.text)
+
+
+def _decoded(
+    protocol: ProtocolName, content: bytes, limits: Limits | None, ending: EndingOptions
+) -> Result:
+    decoder = Decoder(protocol, limits=limits, keep_text=False, think_tags=False, **ending)
+    decoder.feed(content)
+    decoder.close()
+    return decoder.result
+
+
+class Skimmer:
+    """Takes a `Decoder`'s place at the frame that begins at `offset`. `earlier` is its result."""
+
+    _closing_offset = None  # it sees no calls, and so has no frames to hold back
+
+    def __init__(
+        self, protocol: ProtocolName, earlier: Result, offset: int, ending: EndingOptions
+    ) -> None:
+        self._protocol, self._earlier = PROTOCOLS[protocol], earlier
+        assert self._protocol.ending is not None
+        self._fields = self._protocol.ending
+        self._decoder = Decoder(
+            protocol, keep_text=False, think_tags=False, shape_cache=False, **ending
+        )
+        self._amended = self._decoder._amended
+        self._position = self._frame_start = offset
+        self._line = bytearray()  # what has come of a line that is not being outlined
+        self._other_lines = bytearray()  # those of the frame that hold no JSON object
+        self._outline: Outline | None = None
+        self._is_in_data = self._follows_return = False
+
+    @property
+    def result(self) -> Result:
+        earlier, later = self._earlier, self._decoder.result
+        counts = {f.name: getattr(later.usage, f.name) for f in fields(Usage)}
+        return replace(
+            later,
+            id=earlier.id or later.id,
+            model=earlier.model or later.model,
+            # The first decoder dropped the calls that were open, but the client gets them.
+            parts=[p for p in earlier.parts if not (isinstance(p, ToolCall) and p.reason)],
+            usage=replace(earlier.usage, **{name: n for name, n in counts.items() if n}),
+            quirks=[*earlier.quirks, QUIRK],
+        )
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        try:
+            for piece in chunk.splitlines(keepends=True):
+                events += self._take(piece)
+                if events and type(events[-1]) is StreamEnded:
+                    break
+        except LimitExceeded as error:
+            events += self._decoder.fail(unreadable(error, None))
+        return self._located(events)
+
+    def close(self, error: BaseException | None = None) -> list[Event]:
+        if any(part.choice for part in self._earlier.parts):
+            # Only a last event can vouch for choices that this decoder may not have seen.
+            error = error or EOFError()
+        events = self._decoder.feed(self._frame() + self._line)
+        return self._located(events + self._decoder.close(error))
+
+    def fail(self, error: ErrorInfo) -> list[Event]:
+        return self._located(self._decoder.fail(error))
+
+    def _take(self, piece: bytes) -> list[Event]:
+        """Read a line, or as much of one as the chunk has."""
+        self._position += len(piece)
+        follows_return, self._follows_return = self._follows_return, piece.endswith(b"\r")
+        if follows_return and piece == b"\n":
+            return []
+        line = self._line
+        if not self._is_in_data:
+            if not line and piece.startswith(_LINE_ENDS):
+                return self._end_frame()
+            line += piece
+            if line.startswith(b"data:") and (self._outline or line.startswith(_OBJECT_DATA)):
+                self._outline, self._is_in_data = self._outline or Outline(self._fields), True
+                piece = bytes(line[len(b"data:") :])
+                line.clear()
+        if self._outline and self._is_in_data:
+            self._outline.feed(piece)
+            self._is_in_data = not piece.endswith(_LINE_ENDS)
+        elif len(line) + len(self._other_lines) > MAX_OUTLINE_BYTES:
+            raise LimitExceeded("the outline of a frame", MAX_OUTLINE_BYTES)
+        elif piece.endswith(_LINE_ENDS):
+            self._other_lines += line.rstrip(b"\r\n") + b"\n"
+            line.clear()
+        return []
+
+    def _frame(self) -> bytes:
+        data = b"data: " + self._outline.text + b"\n" if self._outline else b""
+        return bytes(self._other_lines + data)
+
+    def _end_frame(self) -> list[Event]:
+        events = [] if self._is_mere_content() else self._decoder.feed(self._frame() + b"\n")
+        if not (events and type(events[-1]) is StreamEnded):
+            self._frame_start = self._position
+        self._outline, self._other_lines = None, bytearray()
+        return events
+
+    def _is_mere_content(self) -> bool:
+        """Whether the frame is a sound event of a type that says nothing of the ending."""
+        try:
+            payload = loads(self._outline.text if self._outline else b"")
+        except ValueError:
+            return False
+        kind = payload.get("type")
+        if not isinstance(kind, str) or kind in self._fields.events or is_error(payload):
+            return False
+        return not (b"error" in self._other_lines or self._protocol.decoder.is_response(payload))
+
+    def _located(self, events: list[Event]) -> list[Event]:
+        """Give an error the offset that its frame has in the real stream."""
+        if events and type(ending := events[-1]) is StreamEnded and ending.error:
+            ending.error.offset = self._frame_start
+        return events
+
+
+_OBJECT_DATA = (b"data:{", b"data: {")
+
+
+class LongBody:
+    """The way for an untouched whole reply that is too large to hold, as a `Translator`.
+
+    `judge` gives the result of the body's outline. The last piece waits for that verdict,
+    so a body that was cut or has failed never reaches the client as valid JSON.
+    """
+
+    def __init__(self, protocol: ProtocolName, judge: Callable[[bytes], Result]) -> None:
+        ending = PROTOCOLS[protocol].ending
+        assert ending is not None
+        self._outline, self._judge, self._last = Outline(ending), judge, b""
+        self.result = Result(State.RECEIVING, protocol)
+        self.losses: list[Loss] = []
+        self.ended = False
+        self.error: ErrorInfo | None = None
+
+    def feed(self, chunk: bytes) -> bytes:
+        try:
+            self._outline.feed(chunk)
+        except LimitExceeded as error:
+            return self.fail(unreadable(error, None))
+        data = self._last + chunk
+        end = max(len(data.rstrip()) - 1, 0)
+        self._last = data[end : end + 1024]
+        return data[:end]
+
+    def close(self, error: BaseException | None = None) -> bytes:
+        if error:
+            return self.fail(disconnected(error, 0, False))
+        result = self._judge(bytes(self._outline.text))
+        self.result = replace(result, quirks=[*result.quirks, QUIRK])
+        self.ended, self.error = True, result.error
+        return b"" if self.error else self._last
+
+    def fail(self, error: ErrorInfo) -> bytes:
+        self.ended, self.error = True, error
+        self.result = replace(self.result, state=State.FAILED, error=error)
+        return b""
+
+    def heartbeat(self) -> bytes:
+        return b""

@@ -1,0 +1,236 @@
+"""Which of an upstream's labels may be logged. A server can put the prompt in any of them.
+
+Length and spaces prove nothing: many scripts have no spaces, and `patient_has_hiv` looks like any
+code. So a code, type or name is kept only if it is made of the words that APIs use for them. Ids
+and model names cannot be listed, and are kept if they have the form of one.
+
+Keeping secrets out of errors, logs and reports. Servers quote the key that they reject.
+
+`labels.py` does the same for prompts.
+"""
+
+import re
+from functools import cache, lru_cache
+from urllib.parse import unquote, unquote_plus, urlsplit
+
+MASK = "[key]"
+# Anything shorter may be a placeholder such as "x", which also occurs inside ordinary words.
+MIN_SECRET_LENGTH = 8
+# This much of a secret is known for one even if a shortened message ends there.
+MIN_START_LENGTH = 12
+
+_KEY_START = "sk-|csk-|gsk_|xai-|pplx-|hf_|AIza"
+_KEY = rf"\b({_KEY_START})[\w*-]{{16,}}"
+_compiled = cache(re.compile)  # when first used, which keeps it out of import time
+_CUT = r'(?=\.\.\.|…|\\u2026|"|\Z)'
+
+
+class Secrets:
+    """API keys, and the credentials and query values of the URL that they are sent to."""
+
+    def __init__(self, url: str, *keys: str | None) -> None:
+        parts = urlsplit(url.strip())
+        credentials = {(key or "").strip() for key in keys}
+        credentials.add(unquote(parts.password or parts.username or ""))
+        values = [pair.split("=", 1)[-1] for pair in parts.query.split("&")]
+        secrets = credentials | {read(v) for v in values for read in (unquote, unquote_plus)}
+        # The longest goes first, since one secret may hold another.
+        self._long = [
+            secret
+            for secret in sorted(secrets, key=lambda secret: (-len(secret), secret))
+            if len(secret) >= MIN_SECRET_LENGTH
+        ]
+        self._short = [secret for secret in credentials if 0 < len(secret) < MIN_SECRET_LENGTH]
+
+    def redact(self, text: str, *, placeholders: bool = False) -> str:
+        """With `placeholders`, a short key goes too, where it stands as a word."""
+        for secret in self._long:
+            # A token may have thousands of characters, and its pattern takes long to compile.
+            if secret[0].isalnum() and secret[-1] != "\\":  # Either end could be half an escape.
+                text = text.replace(secret, MASK)
+            if re.search(_spellings(secret[:MIN_START_LENGTH]), text):
+                text = re.sub(_spellings(secret), MASK, text)
+        for secret in self._short if placeholders else ():
+            text = re.sub(rf"(?<![\w-]){_spellings(secret)}(?![\w-])", MASK, text)
+        return text
+
+    def redact_bytes(self, data: bytes) -> bytes:
+        """The same for a body, whose other bytes stay as they are."""
+        return self.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _spellings(secret: str) -> str:
+    whole = [f"(?:{_escapes(character)})" for character in secret[:MIN_START_LENGTH]]
+    rest = [f"(?:{_escapes(character)}|{_CUT})" for character in secret[MIN_START_LENGTH:]]
+    return "".join(whole + rest)
+
+
+def _escapes(character: str) -> str:
+    """A character as itself, in a URL, in JSON, or in JSON that is quoted in JSON."""
+    percent = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
+    plain = re.escape(character) if character.isalnum() else rf"\\{{0,3}}{re.escape(character)}"
+    return rf"(?i:{percent}|\\{{1,2}}u{ord(character):04x})|{plain}"
+
+
+def harmless(text: str) -> str:
+    """An upstream's words, without control characters or anything shaped like an API key."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else "?" for character in text)
+    # A pattern that opens with letters is sought several times faster than one with a boundary.
+    return re.sub(_KEY, "(key)", text) if _compiled(_KEY_START).search(text) else text
+
+
+def bare_url(url: str) -> str | None:
+    """A URL without its credentials and query."""
+    url = url.partition("?")[0].partition("#")[0]
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")
+        _ = parts.port  # This fails where a slash in a password has split the userinfo.
+    except ValueError:
+        return None
+    host = parts.netloc.rpartition("@")[2]
+    path = parts.path.partition(";")[0]
+    bare = parts._replace(netloc=host, path=path).geturl()
+    return harmless(bare[:512])
+
+
+MAX_LABEL_LENGTH = 128
+OMITTED = "(omitted)"
+
+_WORDS = frozenset(
+    """
+    abort aborted accepted access account active added after allowed already annotation annotations
+    api apply argument arguments array arrearage audio auth authentication authorization authorized
+    available bad balance base billing bio block blocked body broken budget busy cache cached call
+    calls canceled cancelled capacity changed charset chat chatcmpl check choice choices chunk
+    citation citations client closed cmpl code compaction complete completed completion concurrency
+    conflict connection container content context cost count created creation credentials credit
+    credits custom data deactivated deadline decoding decommissioned delta denied deployment
+    deprecated detail details dimensions disabled disconnected document done down download early
+    empty encoding end endpoint engine entity ephemeral error errors event events exceed exceeded
+    exceeds exception execution exhausted exists expired extra failed failure fetch field fields
+    file filter filtered fingerprint finish forbidden format found function gateway gen generation
+    geo grant hard header heartbeat hold host http id idle image implemented in incomplete index
+    inference input inspection insufficient internal interpreter invalid item json keepalive key
+    large left length limit limited limits list loading logprobs long malformed management many max
+    mcp media message messages metadata method min misalignment mismatch missing mode model
+    moderation msg name native network new no not null object of old on organization origin other
+    out output overflow overloaded param parameter parameters params parse part partial parts patch
+    pause payload payment pending per permission ping policy precondition prediction previous
+    processing profile progress project prompt protocol provider query queue queued quota ramp range
+    rate reached read reason reasoning redirect refusal refused region rejected req request requests
+    required residency resource resp response results role route safety schema search sequence
+    server service shell shutdown signature size slow small spend start state status stop storage
+    store stream string subject summary support supported system text thinking thread throttled
+    throttling tier time timeout timings to token tokens too tool tools total transcript turn type
+    unauthenticated unauthorized unavailable unexpected unknown unprocessable unsupported update
+    upstream url usage use user uses validation value values vector version violation warning web
+    window workspace
+    """.split()  # noqa: SIM905
+)
+# The steps of the paths that vendors' APIs have, and that clients and monitors try.
+_URL_STEPS = frozenset(
+    """
+    api api-docs assistants audio batch batches cancel chat compact complete completions containers
+    content conversations count_tokens deployments detokenize docs edits embeddings event_logging
+    favicon.ico files fine_tuning generate generations health healthz hello images input_items
+    input_tokens items jobs messages metrics models moderations anthropic openai openapi.json props
+    realtime rerank responses runs search show skills speech tags threads tokenize transcriptions
+    translations uploads v1 v1beta v2 vector_stores version videos
+    """.split()  # noqa: SIM905
+)
+MAX_URL_STEPS = 6
+_STEP = r"""\[(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)\]|\.?[^.\[]+|.+"""
+_PLAIN_STEP = r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}"
+# A whole run of letters that is spelt as a word is, and as random letters seldom are.
+_SPELT = r"(?<![A-Za-z0-9])(?:[A-Z]++|[A-Z]?[a-z]++)(?![A-Za-z0-9])"
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+"
+# Each request's log line uses these three.
+_find_spelt = re.compile(_SPELT).findall
+_find_runs = re.compile(r"[A-Za-z0-9]+").findall
+_is_id = re.compile(r"[A-Za-z0-9_.:=+/-]+").fullmatch
+
+
+def as_term(text: str | None) -> str | None:
+    """An error's type or code, or the name of an event or field."""
+    if not text:
+        return None
+    if re.fullmatch(r"-?[0-9]{1,5}", text):
+        return text
+    if not re.fullmatch(r"[\w. -]{1,64}", text, re.ASCII):
+        return OMITTED
+    return text if all(word.lower() in _WORDS for word in re.findall(_WORD, text)) else OMITTED
+
+
+def as_id(text: str | None) -> str | None:
+    """An id: ASCII, with at most one word that is neither known nor hexadecimal."""
+    if not text:
+        return None
+    if len(text) > MAX_LABEL_LENGTH or not _is_id(text):
+        return OMITTED
+    if len(runs := _find_spelt(text)) > 1:
+        words = [run for run in map(str.lower, runs) if run not in _WORDS and run.strip("abcdef")]
+        if len(words) > 1:
+            return OMITTED
+    return harmless(text)
+
+
+def as_model(text: str | None) -> str | None:
+    """A model's name or path. An `@` may open it or a version, but not make it an address."""
+    if not text:
+        return None
+    return _as_model(text) if len(text) <= MAX_LABEL_LENGTH else OMITTED
+
+
+@lru_cache(maxsize=128)
+def _as_model(text: str) -> str:
+    fits = re.fullmatch(r"@?[\w.:/\[\]+-]+(@[\w-]+)?", text, re.ASCII)
+    return harmless(text) if fits else OMITTED
+
+
+def quotes(label: str, request: bytes | None, model: str) -> bool:
+    """Whether a label, or a telling word in it, is taken from a request for `model`.
+
+    A request that is no longer held (None) may have had any word.
+    """
+    for word in _telling(label, model):  # noqa: SIM110 (a generator costs more than the search)
+        if request is None or word in request:
+            return True
+    return False
+
+
+@lru_cache(maxsize=128)
+def _telling(label: str, model: str) -> list[bytes]:
+    if label in (OMITTED, model):
+        return []
+    words = [word for word in _find_runs(label) if word.lower() not in _WORDS]
+    telling = [word.encode() for word in words if len(word) > 4 and word not in model]
+    # What holds a telling word is found by that word, which saves a search.
+    return telling or ([label.encode()] if words and len(label) > 3 else [])
+
+
+def as_url_path(path: str) -> str:
+    """The path that a client asked for. A step that no API has may be an id, a key or a prompt."""
+    return _url_path(path[:MAX_LABEL_LENGTH])
+
+
+@lru_cache(maxsize=128)
+def _url_path(path: str) -> str:
+    steps = path.removeprefix("/").split("/", MAX_URL_STEPS - 1)
+    return "/" + "/".join(step if not step or step in _URL_STEPS else "[?]" for step in steps)
+
+
+def as_path(path: str, in_reply: bool) -> str:
+    """A field's name is a peer's text, so only one that looks like a protocol's is kept."""
+    return (_known_path if len(path) <= MAX_LABEL_LENGTH else _path)(path, in_reply)
+
+
+def _path(path: str, in_reply: bool) -> str:
+    def shown(step: re.Match[str]) -> str:
+        is_foreign = in_reply and step[0][0] not in "$[" and as_term(step[0]) == OMITTED
+        return step[0] if re.fullmatch(_PLAIN_STEP, step[0], re.ASCII) and not is_foreign else "[?]"
+
+    return re.sub(_STEP, shown, path, flags=re.DOTALL)
+
+
+_known_path = lru_cache(maxsize=512)(_path)  # A client tends to lose the same fields each time.

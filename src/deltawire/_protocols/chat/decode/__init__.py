@@ -1,0 +1,1 @@
+"""Reading a Chat Completions reply."""

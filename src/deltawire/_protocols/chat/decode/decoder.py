@@ -1,0 +1,416 @@
+"""Chat Completions chunks, as OpenAI and its many imitators write them.
+
+Token counts, under each name that Chat servers give them.
+"""
+
+from functools import cache
+from typing import Any, ClassVar
+
+from deltawire._base.enums import Json, StopReason
+from deltawire._base.errors import MalformedReply, wrong_type
+from deltawire._core import (
+    Assembler,
+    Part,
+    ShapeRule,
+    Synonyms,
+    as_count,
+    covers,
+    has_any,
+    list_of,
+    report_conflict,
+    stated,
+)
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
+from deltawire._protocols.chat.decode.choice import (
+    STOP_FIELDS,
+    Choice,
+    Phase,
+    is_bare_text,
+    vendor_error,
+)
+from deltawire._protocols.chat.decode.values import (
+    CHOICE_EXTRAS,
+    EXTRAS,
+    MIRROR,
+    RESTATED,
+    SCORED,
+    UNLEARNABLE,
+    UNLESS_TAG,
+    Paths,
+    objects,
+)
+from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
+from deltawire._protocols.common.stops import (
+    Stop,
+    at_limit,
+    failure_of,
+    report_unstated,
+    unproven_ending,
+)
+from deltawire._servers.errors import is_error
+
+_PROMPT, _COMPLETION = "prompt_tokens_details.", "completion_tokens_details."
+
+
+def _paths(home: str, *names: str) -> list[str]:
+    """Where OpenAI puts a count, and then each of its names in each place."""
+    return [home + names[0], *(at + name for at in (_PROMPT, _COMPLETION, "") for name in names)]
+
+
+_CACHE_READS = (
+    "cached_tokens",
+    "prompt_cache_hit_tokens",
+    "num_cached_tokens",
+    "cache_read_input_tokens",
+)
+_COUNTS = Synonyms(
+    "usage",
+    _paths("", "prompt_tokens", "input_tokens"),
+    _paths("", "completion_tokens", "output_tokens"),
+    _paths(_PROMPT, *_CACHE_READS),
+    _paths(_PROMPT, "cache_write_tokens", "cache_creation_input_tokens"),
+    _paths(_COMPLETION, "reasoning_tokens", "thinking_tokens"),
+    ["total_tokens"],
+)
+
+
+def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
+    """Apply a usage object. Takes and returns the latest total, which has no neutral form."""
+    given, made, cached, written, reasoning, stated_total = _COUNTS.pick(stream, usage)
+    stream.count(given, made, cached, written, reasoning, usage)
+    total = as_count(stated_total) or total
+    # xAI leaves reasoning out of the completion count. Only the total can show that.
+    known = stream.usage
+    if known.reasoning_tokens and known.reasoning_tokens == remainder(stream, total):
+        output = (known.output_tokens or 0) + known.reasoning_tokens
+        stream.count(None, output, None, None, None, usage)
+    return total
+
+
+def remainder(stream: Assembler, total: int | None) -> int:
+    """What the total holds besides the input and output counts."""
+    usage = stream.usage
+    return total - (usage.input_tokens or 0) - (usage.output_tokens or 0) if total else 0
+
+
+_CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
+_PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
+_CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
+_NO_STOP = (StopReason.STOP, None)
+
+
+@cache
+def _rule(paths: Paths) -> ShapeRule:
+    texts = [path for path in paths if path not in (SCORED, RESTATED, UNLESS_TAG)]
+    attached = SCORED if SCORED in paths else RESTATED
+    return ShapeRule(
+        [("choices", 0, *(("text",) if path == MIRROR else ("delta", *path))) for path in texts],
+        [
+            *[(name,) for name in CHAT_CHUNK],
+            *[("choices", 0, name) for name in CHAT_CHOICE],
+            ("choices", 0, "delta", "token_id"),
+        ],
+        ("usage",),
+        ("choices", 0, attached[1]) if attached in paths else (),
+        "<" if UNLESS_TAG in paths else None,
+        RESTATED in paths,
+        rounds=SCORED in paths,
+    )
+
+
+class ChatDecoder(ProtocolDecoder):
+    """Reads chunks and whole responses, and hands each entry of `choices` to its `Choice`."""
+
+    __slots__ = (
+        "choices",
+        "counted_at",
+        "error",
+        "foreign_error",
+        "native",
+        "stray_text",
+        "think_tags",
+        "total",
+    )
+
+    protocol = "chat"
+    rounded: ClassVar[Json] = {"choices": {"logprobs": True}}
+    limit_fields = ("max_completion_tokens", "max_tokens")
+
+    def __init__(self, stream: Assembler, think_tags: bool = True) -> None:
+        self.stream = stream
+        self.native = stream.native  # a slot is quicker to read than the assembler's attribute
+        self.think_tags = think_tags
+        self.choices: dict[int, Choice] = {}
+        self.total: int | None = None
+        self.stray_text = b""  # lines that are no part of any event
+        self.error: Any = None  # what a choice of the current frame says went wrong
+        # For a reply with no finish reason: the stream's progress before its latest usage, and
+        # the error in its latest frame of an unknown kind.
+        self.counted_at = -1
+        self.foreign_error: Json | None = None
+
+    @staticmethod
+    def is_response(document: Json) -> bool:
+        return "choices" in document
+
+    def amended(self, payload: Json) -> Json:
+        choices = [*map(as_object, list_of(payload.get("choices")))]
+        cut = [self._amended_finish(c) if c.get("finish_reason") else c for c in choices]
+        return payload if cut == choices else payload | {"choices": cut}
+
+    def _amended_finish(self, entry: Json) -> Json:
+        """A choice's last entry, which states a hidden limit and marks the calls that were cut."""
+        if LIMIT_UNSTATED in self.stream.quirks:
+            entry = entry | {"finish_reason": "length"}
+        index = entry.get("index") or 0
+        choice = self.choices.get(index) if type(index) is int else None
+        if choice is None or choice.content.calls is None:
+            return entry
+        delta = as_object(entry.get("delta"))
+        sent = objects("tool_calls", delta.get("tool_calls") or [])
+        marked = choice.content.calls.with_cut_marks(sent)
+        return entry if marked == sent else entry | {"delta": delta | {"tool_calls": marked}}
+
+    def read(self, payload: Json, event: str) -> ShapeRule | None:
+        stream, native = self.stream, self.native
+        entries = payload.get("choices")
+        repeatable = "x_groq" not in payload or not self._read_groq(payload["x_groq"])
+        if usage := payload.get("usage"):
+            self.counted_at = stream.progress
+            self.read_captured(usage)
+        if not entries:
+            self._read_without_choices(payload, event)
+            return None
+        if not (self.choices or stream.started):
+            stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
+        if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, native):
+            self._report_replaced(replaced)
+        if type(entries) is not list:
+            raise wrong_type("choices", entries)
+        for entry in entries:
+            paths = self._read_choice(entry)
+        # Any such field of the chunk has just been kept, and there are fewer of those to look at.
+        if native and has_any(native, STOP_FIELDS):
+            repeatable = not self._read_stops(payload) and repeatable
+        if self.error or event == "error" or payload.get("error"):
+            self._fail(payload)
+        elif repeatable and len(entries) == 1 and paths is not UNLEARNABLE:
+            return _rule(paths) if paths else NO_EFFECT
+        return None
+
+    def read_response(self, response: Json) -> None:
+        if not response.get("choices"):
+            return self.fail(response) if is_error(response) else self.refuse_document(response)
+        self.read(response, "")
+        if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
+            self.counted_at = self.stream.progress  # a whole body's usage counts all of it
+            self._complete()
+
+    def read_captured(self, usage: Any) -> None:
+        if type(usage) is dict:
+            self.total = read_usage(self.stream, usage, self.total)
+        else:
+            self.stream.lose("usage", "usage_detail", "it is not an object")
+
+    def read_attached(self, part: Part, logprobs: Any) -> None:
+        if logprobs:
+            self.choices[part.choice].content.read_logprobs(logprobs)
+
+    def read_restated(self, part: Part, message: Any, text: str) -> None:
+        if message:
+            self.choices[part.choice].read_message(message, {"content": text})
+
+    def read_fields(self, lines: bytes) -> None:
+        self.stray_text = lines[:1024]
+        super().read_fields(lines)
+
+    def read_done(self) -> None:
+        if not self.choices and (unknown := self.stream.unknown_events):
+            problem = f"no Chat chunk came, only events such as {unknown[0]}"
+            raise MalformedReply(problem + self.stream.suspicion)
+        if self.stray_text and not self._has_stops():
+            # A proxy that loses its upstream may write its error as a bare line, and then [DONE].
+            self.fail({"error": {"message": self.stray_text.decode(errors="replace").strip()}})
+        else:
+            self._complete()
+
+    def read_end(self) -> None:
+        if self.choices and all(c.phase is Phase.FINISHED for c in self.choices.values()):
+            self.stream.quirk("done_missing")
+            self._complete()
+        else:
+            self.read_cut()
+
+    def read_cut(self) -> None:
+        """The stream will not complete, so the text that is held back joins what arrived."""
+        for choice in self.choices.values():
+            choice.content.release()
+
+    def fail(self, body: Any) -> None:
+        self.read_cut()
+        super().fail(body)
+
+    def _read_choice(self, entry: Any) -> Paths | None:
+        if type(entry) is not dict:
+            raise wrong_type("choice", entry)
+        index = entry.get("index") or 0
+        if type(index) is not int:
+            raise wrong_type("choice index", index)
+        choice = self.choices.get(index) or self._add_choice(index)
+        delta = entry.get("delta")
+        paths = None if delta is None else choice.read_delta(delta)
+        rest = stated(entry, _PLAIN_CHOICE)
+        if rest and ("message" in rest or "text" in rest):
+            paths = self._read_beside_delta(choice, entry, paths)
+        if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
+            # A rule has room for one attached value.
+            is_full = paths is UNLEARNABLE or RESTATED in (paths or ())
+            paths = UNLEARNABLE if is_full else (*(paths or ()), SCORED)
+        if reason := entry.get("finish_reason"):
+            choice.finish(reason)
+            paths = UNLEARNABLE
+        if rest and self._read_choice_fields(choice, entry, rest):
+            paths = UNLEARNABLE
+        if choice.failure:
+            self._note_failure(choice.failure)
+        return paths
+
+    def _add_choice(self, index: int) -> Choice:
+        if not 0 <= index < 1 << 31:
+            raise MalformedReply("a choice's index must be a small integer")
+        self.stream.reserve(4096)
+        choice = self.choices[index] = Choice(self.stream, index, self.think_tags)
+        return choice
+
+    def _read_beside_delta(self, choice: Choice, entry: Json, paths: Paths | None) -> Paths | None:
+        """Read `message` and `text`, which may copy the delta, add to it or stand in its place."""
+        delta = None if paths is None else entry["delta"]
+        message, text = entry.get("message"), entry.get("text")
+        if message and choice.read_message(message, delta):
+            if paths and delta and text is None and is_bare_text(delta):
+                return (*paths, RESTATED)
+            paths, delta = UNLEARNABLE, delta or message
+        if not text and type(text) is not int:
+            return paths
+        if delta is None and (entry.get("delta") is None or "content" not in choice.seen):
+            choice.read_delta({"content": text})
+            choice.seen.discard("content")  # it stands for text that deltas have brought
+        elif delta is None or text not in delta.values():
+            extras = self.native.setdefault(CHOICE_EXTRAS, {})
+            self.stream.keep_fields({"text": text}, frozenset(), extras)
+        elif paths and delta[paths[0][0]] == text:
+            return (*paths, MIRROR)
+        return UNLEARNABLE
+
+    def _read_choice_fields(self, choice: Choice, entry: Json, rest: Json) -> bool:
+        """Read the fields that OpenAI's choices lack. True means that no shape may skip them."""
+        if _CHOICE_FIELDS.issuperset(entry):
+            return False
+        stream = self.stream
+        stream.keep_fields(rest, _CHOICE_FIELDS, self.native.setdefault(CHOICE_EXTRAS, {}))
+        self.error = entry.get("error") or self.error
+        if usage := entry.get("usage"):
+            stream.quirk("usage_inside_choice")
+            self.read_captured(usage)
+        if states_stop := any(map(entry.get, STOP_FIELDS)):
+            choice.read_stops(entry)
+        return states_stop or bool(usage)
+
+    def _read_stops(self, payload: Json) -> bool:
+        """A stop that is stated for the whole chunk counts for each choice that it names, or 0."""
+        if not any(map(payload.get, STOP_FIELDS)):
+            return False
+        for entry in objects("choices", payload.get("choices") or [{}]):
+            if choice := self.choices.get(entry.get("index") or 0):
+                choice.read_stops(payload)
+                if choice.failure:
+                    self._note_failure(choice.failure)
+        return True
+
+    def _read_groq(self, fields: Any) -> bool:
+        if usage := as_object(fields).get("usage"):
+            self.read_captured(usage)
+        return bool(usage)
+
+    def _read_without_choices(self, payload: Json, event: str) -> None:
+        kind = payload.get("type")
+        if is_error(payload, event):
+            self.fail(payload)
+        elif "choices" in payload or (
+            "type" not in payload and ("id" in payload or "usage" in payload)
+        ):
+            if payload.get("id") and not self.stream.started:
+                self.stream.start(payload["id"], payload.get("model"), payload.get("created"))
+            if replaced := self.stream.keep_fields(payload, _CHUNK_FIELDS, self.native):
+                self._report_replaced(replaced)
+            if has_any(self.native, STOP_FIELDS) and self._read_stops(payload) and self.error:
+                self._fail(payload)
+        else:
+            self.foreign_error = vendor_error(payload)
+            self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
+
+    def _report_replaced(self, earlier: Json) -> None:
+        for name, value in earlier.items():
+            if name not in CHAT_SERVING and not covers(self.native[name], value):
+                report_conflict(self.stream, name)
+
+    def _note_failure(self, stop: Stop) -> None:
+        self.error = self.error or failure_of(stop)
+
+    def _fail(self, payload: Json) -> None:
+        if payload.get("error"):
+            self.fail({key: value for key, value in payload.items() if key != "choices"})
+        else:
+            self.fail({"error": self.error or {"message": "the upstream sent an error event"}})
+
+    def _has_stops(self) -> bool:
+        """Whether there are choices, and each has said why it stopped."""
+        for choice in self.choices.values():
+            if choice.stop.word is None:
+                return False
+        return bool(self.choices)
+
+    def _is_whole_without_stop(self) -> bool:
+        """Whether a reply that lacks a finish reason shows in another way that it has ended.
+
+        A server that gives up in mid-reply may still write `[DONE]`. It does not go on to count
+        the output, and it does not leave a valid call as the last thing.
+        """
+        stream = self.stream
+        if not stream.states_stop_reason:
+            return True
+        is_counted = self.counted_at == stream.progress and stream.usage.output_tokens
+        silent = [choice for choice in self.choices.values() if choice.stop.word is None]
+        return bool(silent and (is_counted or all(choice.ends_in_call() for choice in silent)))
+
+    def _end_without_stop(self) -> None:
+        """Fail or disconnect a reply that lacks a finish reason, unless it is whole anyway."""
+        if error := self.foreign_error or vendor_error(self.native):
+            self.fail({"error": error})
+        elif self._is_whole_without_stop():
+            report_unstated(self.stream, "finish_reason_missing")
+        else:
+            self.read_cut()
+            self.stream.disconnect(unproven_ending())
+
+    def _complete(self) -> None:
+        stream, stops = self.stream, {}
+        if not self._has_stops():
+            self._end_without_stop()
+            if stream.ending is not None:
+                return
+        limit = stream.output_limit
+        for index, choice in self.choices.items():
+            stop = choice.stop
+            if limit:
+                # The usage is the sum over the choices, each of which has the limit for itself.
+                stop = at_limit(stream, stop, limit, limit * len(self.choices))
+            stops[index] = choice.settle(stop)
+            if choice.failure:
+                self._note_failure(choice.failure)
+                return self._fail({})
+        reason, word = stops.pop(0, _NO_STOP)
+        if remainder(stream, self.total):
+            detail = "the total is not the sum of the input and output counts"
+            stream.lose("usage.total_tokens", "usage_detail", detail)
+        stream.complete(reason, word, stops or None)

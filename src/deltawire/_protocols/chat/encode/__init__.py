@@ -1,0 +1,1 @@
+"""Writing a Chat Completions reply."""

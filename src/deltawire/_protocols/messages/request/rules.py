@@ -1,0 +1,83 @@
+"""The request half of the protocol's record.
+
+For each feature that Messages has, the fields that add it to a plain request.
+"""
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.rules import RequestRules
+from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.examples import USER, said
+from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
+from deltawire._protocols.messages.request import turns
+from deltawire._protocols.messages.request.fitter import MessagesFitter
+from deltawire._protocols.messages.request.reader import MessagesReader
+from deltawire._protocols.messages.request.state import filter_state, is_state, replayable
+from deltawire._protocols.messages.request.writer import MessagesWriter
+
+STATE = {"type": "thinking", "thinking": "", "signature": "AA=="}
+
+
+def examples(own: str, foreign: str) -> dict[str, Json]:
+    def block(kind: str, **fields: object) -> Json:
+        return {"messages": [said("user", [{"type": kind, **fields}])]}
+
+    def result(**fields: object) -> Json:
+        call = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+        answer = {"type": "tool_result", "tool_use_id": "c", **fields}
+        return {"messages": [USER, said("assistant", [call]), said("user", [answer])]}
+
+    def thinking(**fields: str) -> Json:
+        blocks = [STATE | fields, {"type": "text", "text": "a"}]
+        return {"messages": [USER, said("assistant", blocks), USER]}
+
+    tool: Json = {"name": "f", "input_schema": e.SCHEMA}
+    png = {"type": "base64", "media_type": "image/png", "data": e.PNG}
+    pdf = {"type": "base64", "media_type": "application/pdf", "data": e.PDF}
+    expired = said("system", "a", clear_at="next_user_message")
+    serial = {"type": "auto", "disable_parallel_tool_use": True}
+    forced = {"type": "tool", "name": "f"}
+    return {
+        "image": block("image", source=png),
+        "inline_pdf": block("document", source=pdf, title="a.pdf"),
+        "file_url": block("document", source={"type": "url", "url": e.LINK}),
+        "file_id": block("document", source={"type": "file", "file_id": "f"}),
+        "image_in_result": result(content=[{"type": "image", "source": png}]),
+        "error_result": result(content="a", is_error=True),
+        "system_prompt": {"system": "a"},
+        "later_system_message": {"messages": [USER, said("system", "a")]},
+        "expired_turn_instruction": {"messages": [USER, expired, said("assistant", "a"), USER]},
+        "assistant_prefill": {"messages": [USER, said("assistant", "a")]},
+        "function_tool": {"tools": [tool]},
+        "strict_tool": {"tools": [tool | {"strict": True}]},
+        "tool_choice": {"tools": [tool, tool | {"name": "g"}], "tool_choice": forced},
+        "serial_calls": {"tools": [tool], "tool_choice": serial},
+        "deferred_tool": {"tools": [tool | {"defer_loading": True}]},
+        "hosted_tool": {"tools": [tool, {"type": "web_search_20250305", "name": "web_search"}]},
+        "json_schema": {"output_config": {"format": {"type": "json_schema", "schema": e.SCHEMA}}},
+        "token_limit": {"max_tokens": 4096},
+        "temperature": {"temperature": 0.5},
+        "stop_sequences": {"stop_sequences": ["a"]},
+        "effort": {"output_config": {"effort": "low"}},
+        "thinking_budget": {"thinking": {"type": "enabled", "budget_tokens": 2000}},
+        "reasoning_text": thinking(thinking="a", signature=""),
+        "own_reasoning_state": thinking(signature=own),
+        "foreign_reasoning_state": thinking(signature=foreign),
+        "state_handle": {"container": "c"},
+        "cache_breakpoint": block("text", text="a", cache_control={"type": "ephemeral"}),
+        "user_id": {"metadata": {"user_id": "u"}},
+    }
+
+
+RULES = RequestRules(
+    MessagesReader,
+    MessagesWriter,
+    turns,
+    MessagesFitter,
+    examples,
+    example_state=STATE,
+    filter_state=filter_state,
+    replayable=replayable,
+    is_state=is_state,
+    offers_hosted_tool=offers_hosted_tool,
+    shows_hosted_call=shows_hosted_call,
+)

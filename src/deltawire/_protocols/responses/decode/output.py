@@ -1,0 +1,295 @@
+"""A response's list of items: when each opens and ends, and which of them a stop has cut.
+
+Deciding which item an event or a snapshot's entry is about, whatever happens to its labels.
+"""
+
+from typing import Any
+
+from deltawire._base.enums import Json, PartKind, State
+from deltawire._core import Assembler, ToolCall, label_of, list_of, name_of
+from deltawire._model.replies.decoder import as_object
+from deltawire._protocols.common.stops import CUT, REVOKED, Stop, withdrawn
+from deltawire._protocols.responses.decode.items import (
+    ARGUMENT_FIELDS,
+    REPLAYING,
+    SECTION_FIELDS,
+    Item,
+    Stage,
+    type_of,
+)
+
+
+class Matcher:
+    """The items so far, under each label that has been given them."""
+
+    __slots__ = ("by_id", "by_index", "items", "stream")
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        self.items: list[Item] = []
+        self.by_id: dict[str, Item] = {}  # call ids and item ids
+        self.by_index: dict[Any, Item] = {}
+
+    def labelled(self, index: Any, item_id: Any) -> Item | None:
+        """The item of any type at an index, or else with an id."""
+        item = self.by_index.get(label_of(index, "output_index"))
+        return item or self.by_id.get(label_of(item_id, "item_id"))
+
+    def label(self, item: Item, native: Json, index: Any) -> None:
+        """Let an item be found by its index and its ids."""
+        if index is not None:
+            self.by_index[label_of(index, "output_index")] = item
+            item.index = index
+        if item_id := native.get("id"):
+            self.by_id[item_id] = item
+        if item.type in ARGUMENT_FIELDS and (call_id := native.get("call_id")):
+            self.by_id[call_id] = item
+
+    def find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
+        """The item that an event is about: by call id, then by item id, then by index."""
+        at_index = self.by_index.get(index if type(index) is int else label_of(index, "index"))
+        if at_index is not None and at_index.type == item_type:
+            known = at_index.native
+            # This also tells apart items that share an id.
+            if item_id == known.get("id") and (not call_id or call_id == known.get("call_id")):
+                return at_index
+        else:
+            at_index = None
+        if at_index is not None and at_index.drifting and not call_id:
+            return at_index
+        for label in (call_id, item_id):
+            if (
+                item := self.by_id.get(label_of(label, "id"))
+            ) is not None and item.type == item_type:
+                return item
+        if at_index is not None:
+            if item_id and at_index.native.get("id") and not at_index.drifting:
+                # Copilot encrypts the id afresh for each event.
+                self.stream.quirk("item_id_changes")
+                at_index.drifting = True
+            return at_index
+        return self._unlabelled(item_type, item_id) if index is None else None
+
+    def _unlabelled(self, item_type: str, item_id: Any) -> Item | None:
+        """Some servers send no index, and then an event is about the item that is open."""
+        if self.items and (last := self.items[-1]).type == item_type:
+            labelled = item_id and (last.native.get("id") or last.native.get("call_id"))
+            return None if last.done or labelled else last
+        return None
+
+    def pair(self, output: list[Json]) -> list[tuple[Json, Item | None]]:
+        """Match snapshot entries to streamed items: by id, and else in order within each type."""
+        if not self.items:
+            return [(native, None) for native in output]
+        unmatched = dict.fromkeys(self.items)
+        pairs: list[tuple[Json, Item | None]] = []
+        for native in output:
+            item = self.by_id.get(native.get("id", "")) or self.by_id.get(native.get("call_id", ""))
+            if item in unmatched and item and item.type == type_of(native):
+                del unmatched[item]
+                pairs.append((native, item))
+            else:
+                pairs.append((native, None))
+        if not unmatched:
+            return pairs
+        spare: dict[tuple[str, Any], list[Item]] = {}
+        for item in reversed(unmatched):
+            name = item.part.name if isinstance(item.part, ToolCall) else None
+            spare.setdefault((item.type, name or None), []).append(item)
+        for position, (native, item) in enumerate(pairs):
+            item_type = type_of(native)
+            name = name_of(native.get("name"), "name")
+            same = spare.get((item_type, name)) or spare.get((item_type, None))
+            if item is None and same:
+                pairs[position] = (native, same.pop())
+        return pairs
+
+
+_TOOL_CALL, _REFUSAL = PartKind.TOOL_CALL, PartKind.REFUSAL
+_COMPLETED, _FAILED = State.COMPLETED, State.FAILED
+
+
+class OutputItems:
+    """The items of one response."""
+
+    __slots__ = ("matcher", "stream", "unfinished", "waiting")
+
+    def __init__(self, stream: Assembler) -> None:
+        self.stream = stream
+        self.matcher = Matcher(stream)
+        # Runnable items that are done, and that a limit may yet turn out to have cut.
+        self.waiting: dict[Item, None] = {}  # any later item vouches for these
+        self.unfinished: dict[Item, None] = {}  # done as `in_progress`: only a normal stop does
+
+    def add(self, native: Json, index: Any) -> Item:
+        """Open a new item."""
+        if self.waiting:
+            self._settle(False)
+        if items := self.matcher.items:
+            items[-1].hold_place()
+        self.stream.reserve(1024)
+        item = Item(self.stream, native)
+        items.append(item)
+        self.matcher.label(item, native, index)
+        return item
+
+    def announce(self, native: Json, index: Any) -> None:
+        """Take an item's opening form."""
+        item = self.matcher.labelled(index, native.get("id"))
+        if item is not None and item.may_be_replayed_by(native, index):
+            # Its done event will show whether this is a replay or an item of its own.
+            item.stage = REPLAYING
+            return
+        self.stream.keep_frame()
+        if item is not None and item.awaits(native):
+            item.describe(native)
+            self.matcher.label(item, native, index)
+        else:
+            self.add(native, index)
+
+    def conclude(self, native: Json, index: Any) -> None:
+        """Take an item's done event."""
+        item_type = type_of(native)
+        call_id = native.get("call_id") if item_type in ARGUMENT_FIELDS else None
+        item = self.matcher.find(item_type, call_id, native.get("id"), index)
+        if item is not None and item.done:
+            if item.is_repeated_by(native, index):
+                self.stream.quirk("item_done_repeated")
+                return item.compare_with(native)
+            item = None
+        self.stream.keep_frame()
+        self._finish(item or self.add(native, index), native)
+
+    def is_restated_by(self, snapshot: list[Any]) -> bool:
+        """Whether every item is settled, and the snapshot only repeats their final forms."""
+        items = self.matcher.items
+        if self.waiting or self.unfinished or len(snapshot) != len(items):
+            return False
+        return snapshot == [item.native for item in items if item.done]
+
+    def refuses_calls(self, snapshot: list[Json]) -> bool:
+        """Whether the turn has both calls and a refusal, which revokes them."""
+        has_call = has_refusal = False
+        for part in self.stream.parts:
+            has_call = has_call or part.kind is _TOOL_CALL
+            has_refusal = has_refusal or part.kind is _REFUSAL
+        for native in snapshot:
+            has_call = has_call or "call_id" in native
+        if has_call and not has_refusal:
+            for native in snapshot:
+                for section in list_of(native.get("content")):
+                    has_refusal |= bool(as_object(section).get("refusal"))
+        return has_call and has_refusal
+
+    def ends_unfinished(self, snapshot: list[Json]) -> bool:
+        """Whether the last item is text or reasoning that calls itself incomplete."""
+        if snapshot:
+            last = snapshot[-1]
+            if last.get("status") == "incomplete" and type_of(last) in SECTION_FIELDS:
+                return True
+        items = self.matcher.items
+        if not items or len(items) < len(snapshot):
+            return False
+        return items[-1].part is None and items[-1].native.get("status") == "incomplete"
+
+    def hides_cut(self, native: Any, index: Any) -> bool:
+        """Whether an item's final form is that of one which was abandoned, and does not say so."""
+        fields = as_object(native)
+        if fields.get("status") == "incomplete" or type_of(fields) in SECTION_FIELDS:
+            return False
+        item = self.matcher.find(type_of(fields), fields.get("call_id"), fields.get("id"), index)
+        return item is None or (item.part is not None and item.part.state is not _COMPLETED)
+
+    def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
+        """Settle every item by the final snapshot and by the way that the turn stopped."""
+        cut, revoked = bool(stop.verdict), stop.verdict is REVOKED
+        # Only what follows a waiting call in the snapshot's order can vouch for it.
+        unplaced, self.waiting = self.waiting, {}
+        for native, item in self.matcher.pair(snapshot):
+            is_last = item is not None or native is snapshot[-1]
+            if item is None:
+                if streamed:
+                    self.stream.quirk("item_only_in_snapshot")
+                item = self.add(native, None)
+            elif not item.done:
+                self.stream.quirk("item_done_missing")
+            if item.part is not None and item.part.state is _COMPLETED:
+                self._confirm(item, native, cut)
+            elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
+                item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
+                item.abandon()
+            elif item.done and item not in unplaced and item not in self.unfinished:
+                item.compare_with(native)
+            else:
+                unplaced.pop(item, None)
+                self.unfinished.pop(item, None)
+                self._finish(item, native, may_settle=not cut)
+        if unplaced:
+            self.waiting |= unplaced
+        if stop.verdict is CUT:
+            self._drop_last(stop)
+        self._end_the_rest(cut, revoked)
+
+    def _confirm(self, item: Item, native: Json, cut: bool) -> None:
+        """Hold the snapshot's form of an item against the one that completed it."""
+        status = native.get("status")
+        if item.is_runnable and (status == "incomplete" or (cut and status == "in_progress")):
+            item.abandon()
+        else:
+            item.compare_with(native)
+
+    def _drop_last(self, stop: Stop) -> None:
+        """Abandon what a token limit may have cut, whatever its status says."""
+        items = self.matcher.items
+        last = {part.index for part in withdrawn(self.stream, stop)}
+        for item in items:
+            # The snapshot can add text to an earlier item, which proves nothing about the last.
+            if item.part and item.is_runnable and (item is items[-1] or item.part.index in last):
+                item.abandon()
+
+    def _end_the_rest(self, cut: bool, revoked: bool) -> None:
+        for item in self.matcher.items:
+            if not item.done:
+                self.stream.quirk("item_done_missing")
+            is_cut = cut and (item.stage is Stage.OPEN or item in self.unfinished)
+            if (revoked or is_cut) and item.is_runnable:
+                item.abandon()
+            elif not item.done:
+                self._finish(item, item.assumed_end())
+        if self.waiting or self.unfinished:
+            self.waiting |= self.unfinished
+            self._settle(cut)
+
+    def _finish(self, item: Item, native: Json, may_settle: bool = True) -> None:
+        item.finish(native)
+        if item.part is None:
+            return
+        status = native.get("status") if item.is_runnable else "completed"
+        if status == "incomplete" or (status == "failed" and item.type in ARGUMENT_FIELDS):
+            item.abandon()
+        elif status == "in_progress":
+            self.unfinished[item] = None
+        elif not item.is_runnable:
+            item.settle(None)
+        else:
+            # Some servers close every item at a limit. A call can still be revoked then, but a
+            # native item cannot, and free text does not show that it was cut.
+            can_settle = item.type == "function_call" or (status and item.type in ARGUMENT_FIELDS)
+            if not (may_settle and can_settle and item.settle(None)):
+                self.waiting[item] = None
+            if item.part.state is not _FAILED:
+                self.stream.mark_closing()
+
+    def _settle(self, cut: bool) -> None:
+        for item in self.waiting:
+            item.settle(cut)
+        self.waiting.clear()
+
+    def _is_cut(self, item: Item, native: Json, cut: bool, is_last: bool) -> bool:
+        """Whether the final snapshot shows a runnable item as one that was not finished."""
+        status = native.get("status")
+        if status == "incomplete" or not cut or status == "completed":
+            return status == "incomplete"
+        # Without a status, only a function's arguments can vouch for an item that had no end.
+        is_unsure = item.stage is Stage.OPEN and item.type != "function_call" and is_last
+        return is_unsure or status == "in_progress" or item in self.unfinished

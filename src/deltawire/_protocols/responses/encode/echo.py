@@ -1,0 +1,76 @@
+"""The request's settings, as a Response must restate them.
+
+The Open Responses specification (`ResponseResource`) requires each of these, and lets only some be
+null. One that the request leaves out has the protocol's default, which says just that.
+"""
+
+from deltawire._base.enums import Json
+
+_ECHOED = {
+    "frequency_penalty": 0,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "parallel_tool_calls": True,
+    "presence_penalty": 0,
+    "previous_response_id": None,
+    "prompt_cache_key": None,
+    "reasoning": None,
+    "safety_identifier": None,
+    # The protocol's default is true, but a client must not count on a copy that nobody has made.
+    "store": False,
+    "temperature": 1,
+    "tool_choice": "auto",
+    "top_logprobs": 0,
+    "top_p": 1,
+    "user": None,
+}
+# These say how the request was served, so asking for another value does not make it so.
+_SERVED = {"background": False, "service_tier": "auto", "truncation": "disabled"}
+SETTINGS: Json = {**_ECHOED, **_SERVED, "metadata": {}, "text": {"format": {"type": "text"}}}
+PROMPT: Json = {"instructions": None, "tools": []}
+_ASKED = SETTINGS.keys() - _SERVED.keys()
+
+
+def own_copy(response: Json) -> Json:
+    """A copy of a response with the default settings, which shares no container with them."""
+    copy = response.copy()
+    copy["metadata"], copy["tools"], copy["text"] = {}, [], {"format": {"type": "text"}}
+    return copy
+
+
+def settings(request: Json, stored: bool | None) -> Json:
+    """The settings that a request has, with the fields that only a response requires of each."""
+    given = {name: v for name, v in request.items() if name in _ASKED and v is not None}
+    if stored is not None:
+        given["store"] = stored
+    if isinstance(reasoning := given.get("reasoning"), dict):
+        given["reasoning"] = {"effort": None, "summary": None} | reasoning
+    if isinstance(text := given.get("text"), dict):
+        given["text"] = text | {"format": _completed(text.get("format") or {"type": "text"})}
+    if "tool_choice" in given and _type_of(given["tool_choice"]) == "allowed_tools":
+        given["tool_choice"] = {"mode": "auto"} | given["tool_choice"]
+    return given
+
+
+def prompt(request: Json) -> Json:
+    """The same for the instructions and tools, which in an agent take tens of kilobytes."""
+    given = {
+        name: request[name] for name in ("instructions", "tools") if request.get(name) is not None
+    }
+    if isinstance(tools := given.get("tools"), list):
+        given["tools"] = list(map(_completed, tools))
+    return given
+
+
+def _type_of(value: object) -> object:
+    return value.get("type") if isinstance(value, dict) else None
+
+
+def _completed(definition: Json) -> Json:
+    """A tool or a text format."""
+    kind = _type_of(definition)
+    if kind == "function":
+        return {"description": None, "parameters": None, "strict": None} | definition
+    if kind == "json_schema":
+        return {"description": None} | definition | {"strict": bool(definition.get("strict"))}
+    return definition

@@ -1,0 +1,83 @@
+"""The request half of the protocol's record.
+
+For each feature that Responses has, the fields that add it to a plain request.
+"""
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.rules import RequestRules
+from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.examples import USER, said
+from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
+from deltawire._protocols.responses.request import turns
+from deltawire._protocols.responses.request.chaining import CHAINING
+from deltawire._protocols.responses.request.fitter import ResponsesFitter
+from deltawire._protocols.responses.request.reader import ResponsesReader
+from deltawire._protocols.responses.request.state import filter_state, is_state, replayable
+from deltawire._protocols.responses.request.writer import ResponsesWriter
+
+STATE: Json = {"type": "reasoning", "summary": [], "encrypted_content": "AA=="}
+
+
+def examples(own: str, foreign: str) -> dict[str, Json]:
+    def part(kind: str, **fields: object) -> Json:
+        return {"input": [said("user", [{"type": f"input_{kind}", **fields}])]}
+
+    def reasoning(**fields: object) -> Json:
+        return {"input": [USER, STATE | fields, said("assistant", "a"), USER]}
+
+    named = {"type": "function", "name": "f"}
+    tool: Json = {**named, "parameters": e.SCHEMA}
+    tools = [tool, tool | {"name": "g"}]
+    allowed = {"type": "allowed_tools", "mode": "auto", "tools": [named]}
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    image = {"type": "input_image", "image_url": e.PNG_URL}
+    result = {"type": "function_call_output", "call_id": "c", "output": [image]}
+    summary = [{"type": "summary_text", "text": "a"}]
+    return e.openai_examples("input", tool) | {
+        "image": part("image", image_url=e.PNG_URL),
+        "inline_pdf": part("file", filename="a.pdf", file_data=e.PDF_URL),
+        "file_url": part("file", file_url=e.LINK),
+        "file_id": part("file", file_id="f"),
+        "image_in_result": {"input": [USER, call, result]},
+        "strict_tool": {"tools": [tool | {"strict": True}]},
+        "tool_choice": {"tools": tools, "tool_choice": named},
+        "allowed_tools": {"tools": tools, "tool_choice": allowed},
+        "freeform_tool": {"tools": [{"type": "custom", "name": "f"}]},
+        "tool_namespace": {"tools": [{"type": "namespace", "name": "n", "tools": tools}]},
+        "additional_tools": {"input": [{"type": "additional_tools", "tools": tools}, USER]},
+        "deferred_tool": {"tools": [tool | {"defer_loading": True}]},
+        "client_tool_search": {"tools": [{"type": "tool_search", "execution": "client"}]},
+        "hosted_tool": {"tools": [tool, {"type": "web_search"}]},
+        "json_schema": {"text": {"format": {"type": "json_schema", **e.FORMAT}}},
+        "json_object": {"input": "JSON", "text": {"format": {"type": "json_object"}}},
+        "token_limit": {"max_output_tokens": 4096},
+        "effort": {"reasoning": {"effort": "low"}},
+        "reasoning_text": reasoning(summary=summary, encrypted_content=None),
+        "own_reasoning_state": reasoning(encrypted_content=own),
+        "foreign_reasoning_state": reasoning(encrypted_content=foreign),
+        "state_handle": {"previous_response_id": "r"},
+        "cache_breakpoint": part("text", text="a", **e.BREAKPOINT),
+    }
+
+
+def _relay_obstacle(body: Json, is_translated: bool) -> str | None:
+    if body.get("background") and body.get("stream") is not True:
+        return "background needs stream: true, since the gateway relays only finished replies"
+    return None
+
+
+RULES = RequestRules(
+    ResponsesReader,
+    ResponsesWriter,
+    turns,
+    ResponsesFitter,
+    examples,
+    example_state=STATE,
+    relay_obstacle=_relay_obstacle,
+    chaining=CHAINING,
+    filter_state=filter_state,
+    replayable=replayable,
+    is_state=is_state,
+    offers_hosted_tool=offers_hosted_tool,
+    shows_hosted_call=shows_hosted_call,
+)

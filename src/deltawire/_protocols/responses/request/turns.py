@@ -1,0 +1,88 @@
+"""Tool definitions, and the request that follows a Responses response."""
+
+from collections.abc import Sequence
+
+from deltawire._base.enums import Json
+from deltawire._core import Part
+from deltawire._model.replies.decoder import as_object
+from deltawire._model.requests.rules import Answer
+from deltawire._protocols.common.strict_schemas import for_openai
+
+HISTORY_FIELD, STORED_HISTORY_FIELD = "input", "conversation"
+
+_ENCRYPTED = "reasoning.encrypted_content"
+_HOSTED_CALLS = frozenset(
+    f"{tool}_call"
+    for tool in ("web_search", "file_search", "image_generation", "code_interpreter", "mcp")
+)
+
+
+def define(labels: Json, schema: Json, strict: bool) -> Json:
+    schema = for_openai(labels["name"], schema) if strict else schema
+    # Without `strict`, this protocol is strict, and the model fills every optional field.
+    return {"type": "function", **labels, "parameters": schema, "strict": strict}
+
+
+def name_of(definition: Json) -> str | None:
+    return definition.get("name")
+
+
+def for_loop(request: Json) -> Json:
+    # A server that stores nothing can only take back reasoning that comes with its content.
+    include = request.get("include") or []
+    wanted = (
+        request.get("store") is False and request.get("reasoning") and _ENCRYPTED not in include
+    )
+    return {"include": [*include, _ENCRYPTED]} if wanted else {}
+
+
+def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
+    return [item["output"] for item in history if "output" in item], []
+
+
+def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
+    outputs: list[Json] = [
+        {
+            "type": "custom_tool_call_output" if answer.free_form else "function_call_output",
+            "call_id": answer.call_id,
+            "output": answer.content,
+        }
+        for answer in answers
+    ]
+    # A call made by a hosted program is answered to that program.
+    callers = {item.get("call_id"): item.get("caller") for item in response["output"]}
+    for output in outputs:
+        if as_object(caller := callers.get(output["call_id"])).get("type") not in (None, "direct"):
+            output["caller"] = caller
+    if request.get("conversation"):
+        return request | {"input": outputs}
+    if chain:
+        return request | {"previous_response_id": response["id"], "input": outputs}
+    earlier = request.get("input") or []
+    if isinstance(earlier, str):
+        earlier = [{"role": "user", "content": earlier}]
+    return request | {"input": [*earlier, *response["output"], *outputs]}
+
+
+def unforced(choice: object) -> object:
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        return choice | {"mode": "auto"}
+    return choice if choice == "none" else "auto"
+
+
+def client_items(native_parts: Sequence[Part]) -> list[str]:
+    items = [(part.raw_kind or "", as_object(part.native)) for part in native_parts]
+    answered = {item.get("call_id") for kind, item in items if kind.endswith("_output")}
+    # A call of a type not known here counts too, since it has an id for an answer.
+    return [
+        kind
+        for kind, item in items
+        if kind == "mcp_approval_request"
+        or item.get("execution") == "client"
+        or (
+            kind.endswith("_call")
+            and kind not in _HOSTED_CALLS
+            and item.get("execution") != "server"
+            and item.get("call_id") not in (None, *answered)
+        )
+    ]

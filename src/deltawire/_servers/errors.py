@@ -1,0 +1,257 @@
+"""Reading an upstream's error, in any server's shape, into one record."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from deltawire._base.errors import ErrorInfo, ErrorKind
+from deltawire._core import loads
+
+if TYPE_CHECKING:
+    from deltawire._servers.rejections import Refusal, Window
+
+MAX_MESSAGE_LENGTH = 500
+
+# Patterns are compiled on first use, which keeps them out of the import time.
+_OVERFLOW = (
+    r"context[ _-]?(length|window|size|limit)|prompt (is )?too long|too[ _]many[ _]prompt[ _]tokens"
+    r"|input (is )?too long|exceeds the maximum number of tokens|maximum prompt length"
+    r"|maximum allowed (input )?length|exceeded model token limit|range of input length"
+    r"|more than max tokens allowed|prompt exceeds max length|length of all messages is too long"
+    r"|(input|prompt)( token count)? (\(\d+( tokens)?\) )?(is too long|exceeds the (limit|max))"
+    r"|longer than the maximum model length|reduce the length of the (messages|prompt)"
+    r"|input tokens exceed the configured limit|inputs. must have less than \d+ tokens"
+)
+_MISSING_MODEL = r"model not found|model_not_found|model .{0,200}does not exist"
+_EXHAUSTED = r"quota|billing|credit|insufficient[ _]balance"
+# Some servers report these two as a plain 400.
+_BAD_KEY = r"api[ _-]key (is )?(not valid|invalid|expired)|(incorrect|invalid) (x-)?api[ _-]key"
+_NO_CREDIT = (
+    r"credit balance is too low|insufficient (account )?(balance|credits|funds)"
+    r"|requires more credits|used all available credits"
+)
+# A limit that passes by itself, though servers also call it a quota and count it in tokens.
+_PASSING = r"per[ _-]?(min(ute)?|second|hour)\b|\b[rt]pm\b|(try again|retry) in \d|throttl"
+# One request is over a whole minute's allowance, so no wait helps (OpenAI, Groq).
+_OVER_ALLOWANCE = "request too large for"
+_KIND_BY_LABEL = (
+    (r"overload|unavailable|capacity|slow_down|insufficient_system", ErrorKind.OVERLOADED),
+    (r"rate_?limit|too_many_requests|resource_exhausted|" + _EXHAUSTED, ErrorKind.RATE_LIMIT),
+    (r"auth|permission|api_key|forbidden", ErrorKind.AUTH),
+    (r"not_found", ErrorKind.NOT_FOUND),
+    (r"invalid|bad.?request|too_large|policy|content_filter", ErrorKind.INVALID_REQUEST),
+)
+_KIND_BY_STATUS = {
+    401: ErrorKind.AUTH,
+    402: ErrorKind.RATE_LIMIT,
+    403: ErrorKind.AUTH,
+    404: ErrorKind.NOT_FOUND,
+    408: ErrorKind.SERVER,
+    409: ErrorKind.SERVER,
+    429: ErrorKind.RATE_LIMIT,
+    503: ErrorKind.OVERLOADED,
+    529: ErrorKind.OVERLOADED,
+}
+_RETRYABLE = (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED, ErrorKind.SERVER)
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+
+
+def is_error(payload: dict[str, Any], event: str = "") -> bool:
+    """Whether a frame is an error. Proxies send one protocol's errors in another's stream."""
+    kind = payload.get("type")
+    if payload.get("error") or "error" in (event, kind, payload.get("object")):
+        return True
+    if kind is not None or "choices" in payload:
+        return kind in ("response.error", "response.failed")
+    return bool(payload.get("detail") or (payload.get("message") and payload.get("code")))
+
+
+def error_in_event(body: Any) -> ErrorInfo:
+    """Describe an error that came in a stream, where it may stand inside a failed response."""
+    response = body.get("response") if isinstance(body, dict) else None
+    nested = response.get("error") if isinstance(response, dict) else None
+    return read_error({"error": nested} if nested else body)
+
+
+def read_error(
+    body: Any, status: int | None = None, headers: Mapping[str, str] | None = None
+) -> ErrorInfo:
+    """Describe an error from its body (bytes or parsed JSON), HTTP status and headers."""
+    if isinstance(body, bytes | bytearray):
+        body = _parsed(body)
+    outer = body[0] if isinstance(body, list) and body else body
+    outer = outer if isinstance(outer, dict) else {"message": outer}
+    inner = outer.get("error") or outer.get("detail")
+    fields = {**outer, **inner} if isinstance(inner, dict) else {"message": inner, **outer}
+    message = _message(fields.get("message")) or _message(inner)
+    if relayed := _relayed(fields.get("metadata")):
+        message = _message(f"{message}: {relayed}")
+    error_type = _label(fields.get("type") or fields.get("status"))
+    error_type = None if error_type == "error" else error_type
+    code = _label(fields.get("code"))
+    stated = status if status and status >= 300 else _stated_status(fields)
+    labels = f"{error_type or ''} {code or ''}".lower()
+    words = message.lower()
+    kind = _classify(stated, labels, words)
+    is_final = _is_unpaid(stated, labels, words) or _OVER_ALLOWANCE in words
+    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _refusal(message)):
+        # A chat template's refusal comes as a 500. It stays one, as another upstream may do.
+        kind, is_final = ErrorKind.INVALID_REQUEST if found.blames_limit else kind, True
+    error = ErrorInfo(
+        kind,
+        message or "the upstream reported an error and gave no reason",
+        retryable=kind in _RETRYABLE and not is_final,
+        status=status or stated,
+        type=error_type,
+        code=code,
+        request_id=_label(fields.get("request_id")),
+        native=body,
+    )
+    if headers:
+        add_headers(error, headers)
+    return error
+
+
+def is_exhausted(error: ErrorInfo) -> bool:
+    """Whether a balance or quota is used up, as against a limit that passes by itself."""
+    if error.kind is not ErrorKind.RATE_LIMIT or error.retryable:
+        return False
+    labels = f"{error.type} {error.code}".lower()
+    return error.native is None or _is_unpaid(error.status, labels, error.message.lower())
+
+
+def crowded_window(error: ErrorInfo) -> "Window | None":
+    """The exact counts, if the prompt fits its window and only the output limit does not."""
+    found = _refusal(error.message) if error.kind is ErrorKind.INVALID_REQUEST else None
+    window = found.window if found else None
+    return window if window and window.is_exact and window.has_room else None
+
+
+def add_headers(error: ErrorInfo, headers: Mapping[str, str]) -> None:
+    """Complete an error with what the response's headers say."""
+    lowered = {name.lower(): value for name, value in headers.items()}
+    error.request_id = request_id(lowered) or error.request_id
+    error.retry_after = retry_after(lowered)
+    advice = lowered.get("x-should-retry")
+    if advice in ("true", "false"):
+        error.retryable = advice == "true"
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    """The upstream's id for a request, from headers that answer to lower-case names."""
+    for name in _REQUEST_ID_HEADERS:
+        if value := headers.get(name):
+            return _label(value)
+    return None
+
+
+def _parsed(body: bytes | bytearray) -> Any:
+    text = body.decode("utf-8-sig", "replace").strip()
+    frame = re.match(r"(?:event:.*\n)?data:(.*)", text)
+    with suppress(ValueError):
+        return loads(frame[1] if frame else text)
+    if not text.startswith("<"):
+        return text
+    title = re.search(r"<title>([^<]{1,200})", text, re.IGNORECASE)
+    return "the upstream sent a web page" + (f": {title[1]}" if title else "")
+
+
+def _relayed(metadata: Any) -> str:
+    """The provider's own message, which a router such as OpenRouter passes on as a string."""
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if isinstance(raw, str):
+        raw = _parsed(raw.encode(errors="replace"))
+    return _message(raw.get("error") or raw if isinstance(raw, dict) else raw)
+
+
+def _complaint(entry: Any) -> str:
+    # The `input` field of a validation report repeats the request, so it is left out.
+    if not isinstance(entry, dict):
+        return entry if isinstance(entry, str) else ""
+    steps = entry["loc"] if isinstance(entry.get("loc"), list) else []
+    place = ".".join(_label(step) or "" for step in steps)
+    text = entry.get("msg") or entry.get("message")
+    return "" if not isinstance(text, str) else f"{place}: {text}" if place else text
+
+
+def _message(value: Any) -> str:
+    if isinstance(value, dict):
+        value = value.get("message") or value.get("detail")
+    if isinstance(value, list):
+        value = "; ".join(filter(None, map(_complaint, value)))
+    if not isinstance(value, str):
+        return ""
+    text = _harmless(" ".join(value[: 4 * MAX_MESSAGE_LENGTH].split()))
+    return text if len(text) <= MAX_MESSAGE_LENGTH else text[: MAX_MESSAGE_LENGTH - 1] + "…"
+
+
+def _label(value: Any) -> str | None:
+    return _harmless(str(value)[:128]) if type(value) in (str, int) and value != "" else None
+
+
+def _stated_status(fields: dict[str, Any]) -> int | None:
+    for name in ("status_code", "status", "code"):
+        if re.fullmatch(r"[45][0-9][0-9]", _label(fields.get(name)) or ""):
+            return int(fields[name])
+    return None
+
+
+def _refusal(message: str) -> "Refusal | None":
+    from deltawire._servers.rejections import read_refusal
+
+    return read_refusal(message)
+
+
+def _is_unpaid(status: int | None, labels: str, message: str) -> bool:
+    if status == 402 or re.search(_NO_CREDIT, message):
+        return True
+    return bool(re.search(_EXHAUSTED, labels)) and not re.search(_PASSING, f"{labels} {message}")
+
+
+def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
+    by_status = _KIND_BY_STATUS.get(status or 0)
+    if by_status not in (ErrorKind.AUTH, ErrorKind.RATE_LIMIT):
+        if re.search(_OVERFLOW, f"{labels} {message}") and not re.search(_PASSING, message):
+            return ErrorKind.CONTEXT_OVERFLOW
+        if re.search(_MISSING_MODEL, f"{labels} {message}"):
+            return ErrorKind.NOT_FOUND
+        if re.search(_BAD_KEY, message):
+            return ErrorKind.AUTH
+        if re.search(_NO_CREDIT, message):
+            return ErrorKind.RATE_LIMIT
+    if status == 403 and re.search(_NO_CREDIT, message):
+        return ErrorKind.RATE_LIMIT
+    if status == 429 and "overload" in labels:
+        return ErrorKind.OVERLOADED
+    if by_status:
+        return by_status
+    by_label = next((kind for pattern, kind in _KIND_BY_LABEL if re.search(pattern, labels)), None)
+    if status and status < 500:
+        return by_label or ErrorKind.INVALID_REQUEST
+    if by_label and not (status and by_label is ErrorKind.INVALID_REQUEST):
+        return by_label
+    if re.search(r"rate[ -]limit|too many requests|(tokens|requests) per min", message):
+        return ErrorKind.RATE_LIMIT
+    return ErrorKind.OVERLOADED if "overloaded" in message else ErrorKind.SERVER
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response asks to wait, from headers that answer to lower-case names."""
+    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if name in headers and re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers[name].strip()):
+            return float(headers[name]) / scale
+    if "retry-after" in headers:
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError, OverflowError):
+            return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _harmless(text: str) -> str:
+    # Its module needs urllib, which a program that meets no error should not have to import.
+    from deltawire._exchange.safe_logging import harmless
+
+    return harmless(text)

@@ -1,0 +1,282 @@
+"""A secret is planted in each string and key of a reply in turn, and nobody can read it anywhere.
+
+The replies below mark with `Open` the places that the manual lists as unseen by filters. Those
+marks are written from the protocols, and owe nothing to the library's own tables.
+"""
+
+import json
+import random
+from copy import deepcopy
+
+import pytest
+
+import deltawire
+from deltawire import FieldCompleted, FieldDelta, Redact, StreamError
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Save
+from tests.engine.filters.test_redact import cut
+from tests.support import PROTOCOLS, block, chunk, decode, frames, item, sse, translate
+from tests.support.driver import reply, sent, upstreams
+
+STEM, SECRET = "zqxwvk", "zqxwvk@vault.test"
+FILTERS = [Redact(r"\b[a-z]{6}@vault\.test\b", "[gone]")]
+FORMS = {
+    "plain": f"see {SECRET} now",
+    "escaped": f'{{"note": "line\\n{STEM}\\u0040vault.test"}}',
+    "split": f"see {SECRET}",
+    "cut": f"see {SECRET[:-2]}",
+}
+
+
+class Open(str):
+    """An id, a label or opaque state."""
+
+
+def typed(kind, **fields):
+    return {"type": Open(kind), **fields}
+
+
+def data():
+    """What a model or a hosted tool writes, under keys that are labels in other places."""
+    return {"name": "n", "id": "i", "type": "t", "user_id": "u", "deep": [{"signature": "s"}]}
+
+
+def hosted(kind, **fields):
+    return typed(kind, id=Open(f"{kind}_1"), extra="x", **fields)
+
+
+def result(kind, content):
+    return typed(kind, tool_use_id=Open("server_tool_use_1"), content=content)
+
+
+CITATION = typed("web_search_result_location", url="u", title="t", cited_text="c")
+PAGE = typed("web_search_result", url="u", title="t", encrypted_content=Open("e"))
+DOCUMENT = typed("document", title="t", source=typed("text", data="d"))
+BLOCKS = [
+    typed("thinking", thinking="hm", signature=Open("sig")),
+    typed("text", text="one", citations=[CITATION]),
+    hosted("server_tool_use", name=Open("web_search"), input=data()),
+    result("web_search_tool_result", [PAGE]),
+    result("web_fetch_tool_result", typed("web_fetch_result", url="u", content=DOCUMENT)),
+    hosted("mcp_tool_use", name=Open("look"), server_name=Open("crm"), input=data()),
+    result("mcp_tool_result", [typed("text", text="t")]),
+    result("code_execution_tool_result", typed("code_execution_result", stdout="o", stderr="e")),
+    typed("compaction", content="c", encrypted_content=Open("e")),
+    hosted("novel_block", name="n", body=data()),
+]
+LINK = typed("url_citation", url="u", title="t")
+TOKEN = {"token": "one", "logprob": -1.0, "top_logprobs": [{"token": "t", "logprob": -2.0}]}
+SECTION = typed("output_text", text="one", annotations=[LINK], logprobs=[TOKEN])
+FILE = {"file_id": Open("f"), "filename": "f", "text": "t", "attributes": data()}
+SERVER = {"name": Open("look"), "server_label": Open("crm")}
+CONTAINER = typed("container_reference", container_id=Open("c"))
+ITEMS = [
+    hosted("reasoning", summary=[typed("summary_text", text="hm")], encrypted_content=Open("e")),
+    hosted("message", role=Open("assistant"), content=[SECTION]),
+    hosted("message", role=Open("assistant"), content=[typed("refusal", refusal="no")]),
+    hosted("web_search_call", action=typed("search", query="q", queries=["q"])),
+    hosted("file_search_call", queries=["q"], results=[FILE]),
+    hosted("code_interpreter_call", code="c", outputs=[typed("logs", logs="l")]),
+    hosted("image_generation_call", revised_prompt="p", result="r"),
+    hosted("mcp_call", **SERVER, arguments="{}", output="o"),
+    hosted("mcp_approval_request", **SERVER, arguments="{}"),
+    hosted("shell_call", call_id=Open("c"), environment=CONTAINER, action={"commands": ["c"]}),
+    hosted("program", call_id=Open("p"), code="c"),
+    hosted("novel_call", name="n", body=data()),
+]
+ANNOTATION = typed("url_citation", url_citation={"url": "u", "title": "t"})
+MESSAGE_FIELDS = [
+    {"reasoning_content": "hm"},
+    {"reasoning_details": [typed("reasoning.text", text="hm", signature=Open("s"), extra="x")]},
+    {"content": "one", "annotations": [ANNOTATION]},
+    {"refusal": "no"},
+    {"audio": {"id": Open("a"), "transcript": "one"}},
+    {"executed_tools": [data()]},
+    {"label": "l"},
+]
+PARTS = {"chat": MESSAGE_FIELDS, "responses": ITEMS, "messages": BLOCKS}
+# Each reply also has fields of its own. A limit cuts none of the strings under these keys.
+UNCUT = {"citations", "annotations", "logprobs", "usage", "extra", "label"}
+
+
+def own_fields():
+    usage = {"input_tokens": 5, "output_tokens": 7, "note": "n"}
+    return {"id": Open("r1"), "model": Open("m"), "usage": usage, "novel": data(), "name": "n"}
+
+
+def chat_reply(parts, fields, is_cut, split):
+    finish = "length" if is_cut else "stop"
+    message = {name: value for part in parts for name, value in part.items()}
+    whole = fields | {"choices": [{"index": 0, "message": message, "finish_reason": finish}]}
+    deltas = []
+    for name, value in message.items():
+        if name == "audio":
+            deltas += [{name: value | {"transcript": p}} for p in split(value["transcript"])]
+        else:
+            deltas += [{name: p} for p in (split(value) if isinstance(value, str) else [value])]
+    return whole, sse(*map(chunk, deltas), chunk(finish=finish) | fields, b"[DONE]")
+
+
+def block_events(index, whole, split):
+    kind = whole["type"]
+    if kind in ("text", "thinking"):
+        deltas = [typed(f"{kind}_delta", **{kind: piece}) for piece in split(whole[kind])]
+        return block(index, whole | {kind: ""}, *deltas)
+    if "input" in whole:
+        pieces = split(json.dumps(whole["input"]))
+        deltas = [typed("input_json_delta", partial_json=piece) for piece in pieces]
+        return block(index, whole | {"input": {}}, *deltas)
+    if kind == "compaction":
+        return block(index, typed(kind), whole | typed("compaction_delta"))
+    return block(index, whole)
+
+
+def messages_reply(parts, fields, is_cut, split):
+    stop = {"stop_reason": "max_tokens" if is_cut else "end_turn"}
+    events = [event for at, part in enumerate(parts) for event in block_events(at, part, split)]
+    start = typed("message_start", message=fields | {"content": []})
+    stream = sse(start, *events, typed("message_delta", delta=stop), typed("message_stop"))
+    return typed("message", content=parts, **fields, **stop), stream
+
+
+def item_events(index, whole, split):
+    kind = whole["type"]
+    if kind in ("message", "reasoning"):
+        field = "content" if kind == "message" else "summary"
+        section = whole[field][0]
+        name = section["type"].replace("summary_text", "reasoning_summary_text")
+        text = section.get("text") or section["refusal"]
+        deltas = [(f"{name}.delta", {"delta": piece}) for piece in split(text)]
+        return item(index, whole, *deltas, **{field: []})
+    for field in {"code", "arguments"} & whole.keys():
+        deltas = [(f"{kind}_{field}.delta", {"delta": piece}) for piece in split(whole[field])]
+        return item(index, whole, *deltas, (f"{kind}_{field}.done", {field: whole[field]}))
+    return item(index, whole)
+
+
+def responses_reply(parts, fields, is_cut, split):
+    parts = [part | {"id": f"item_{at}"} for at, part in enumerate(parts)]
+    status = "incomplete" if is_cut else "completed"
+    whole = fields | {"object": "response", "status": status, "output": parts}
+    if is_cut:
+        whole["incomplete_details"] = {"reason": "max_output_tokens"}
+    events = [event for at, part in enumerate(parts) for event in item_events(at, part, split)]
+    start = typed("response.created", response=fields | {"output": []})
+    return whole, sse(start, *events, typed(f"response.{status}", response=whole))
+
+
+WRITERS = {"chat": chat_reply, "responses": responses_reply, "messages": messages_reply}
+
+
+def positions(value, path=()):
+    """The path of each string that is not `Open`. One that ends in None stands for a new key."""
+    if isinstance(value, dict):
+        yield (*path, None)
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from positions(value[key], (*path, key))
+    elif type(value) is str:
+        yield path
+
+
+def planted(value, path, text):
+    holder = value = deepcopy(value)
+    for key in path[:-1]:
+        holder = holder[key]
+    if path[-1] is None:
+        holder |= {text: "v", f"{text} ": ["v"]}
+    else:
+        holder[path[-1]] = text
+    return value
+
+
+def replies(protocol, form, rng):
+    """For each position, a whole reply and a stream. The parts around the secret's are random."""
+    text, is_cut, parts = FORMS[form], form == "cut", PARTS[protocol]
+    split = list if form == "split" else lambda whole: cut(whole, rng)
+    for part in [*parts, None]:
+        for path in positions(part or own_fields()):
+            if is_cut and (path[-1] is None or not UNCUT.isdisjoint(path)):
+                continue
+            before, after = rng.sample([other for other in parts if other is not part], 2)
+            if part is None:
+                chosen, fields = [before], planted(own_fields(), path, text)
+            else:
+                chosen, fields = [before, planted(part, path, text)], own_fields()
+                # A Chat message does not say which of its texts came last, so a cut one is alone.
+                chosen = chosen[protocol == "chat" :] if is_cut else [*chosen, after]
+            whole, stream = WRITERS[protocol](chosen, fields, is_cut, split)
+            yield path, json.dumps(whole).encode()
+            yield path, stream
+
+
+def read_events(source, body, filters):
+    reader, events = deltawire.stream(frames(body), source, filters=filters, fields=True), []
+    try:
+        events += reader
+    except StreamError as error:
+        events.append(error.result)
+    deltas = "".join(getattr(event, "text", "") for event in events)
+    return [deltas, repr([record.as_dict() for record in (*events, reader.result)])]
+
+
+def read_stored(source, body, filters):
+    """What a gateway's client gets, and what is stored for its later requests."""
+    routing = Routing([Route("*", upstreams(source))], filters=filters)
+    routing.has_store = True
+    exchange = Exchange(routing, "responses", 0)
+    request = {"model": "m", "input": "hi", "stream": not body.startswith(b"{")}
+    exchange.receive_request(json.dumps(request).encode(), False, 0)
+    reply(exchange, body)
+    stored = [repr(step.items()) for step in exchange.output if type(step) is Save]
+    return [*stored, sent(exchange)[1].decode()]
+
+
+def readable(source, target, body, filters):
+    """All that a client, an event or a later request can read. Deltas are also read joined."""
+    texts = read_events(source, body, filters) + read_stored(source, body, filters)
+    for protocol in {source, target}:
+        output, translator = translate(source, protocol, frames(body), filters=filters)
+        whole = deltawire.translate_response(body, source, protocol, filters=filters)
+        texts += [output.decode(), whole.content.decode(), *read_events(protocol, output, None)]
+        texts += [repr([owner.result.as_dict(), owner.losses]) for owner in (translator, whole)]
+    return "\n".join(texts)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("source", PROTOCOLS)
+def test_a_planted_secret_is_nowhere(source, form):
+    rng, seen, count = random.Random(f"{source} {form}"), 0, 0
+    for path, body in replies(source, form, rng):
+        assert decode(source, body)[1].state == "completed", path
+        assert STEM not in readable(source, rng.choice(PROTOCOLS), body, FILTERS), (path, body)
+        seen += STEM in "".join(read_events(source, body, None))
+        count += 1
+    # Without filters the secret does arrive, except in the few places that a decoder leaves out.
+    assert seen > 0.85 * count > 20
+
+
+@pytest.mark.parametrize("form", ["plain", "escaped"])
+@pytest.mark.parametrize("source", PROTOCOLS)
+def test_a_secret_in_an_error_is_nowhere(source, form):
+    error = {"error": typed("server_error", message="m", failed_generation="f", more=data())}
+    for path in positions(error):
+        body = sse(typed("error") | planted(error, path, FORMS[form]))
+        assert STEM not in readable(source, source, body, FILTERS), path
+
+
+@pytest.mark.parametrize("form", ["plain", "escaped", "split"])
+@pytest.mark.parametrize("source", PROTOCOLS)
+def test_a_secret_in_a_call_is_in_no_field_event(source, form):
+    rng = random.Random(f"{source} {form}")
+    for path in positions(data()):
+        arguments = planted(data(), path, FORMS[form])
+        call = typed("tool_use", id="c", name="write", input=arguments)
+        body = messages_reply([call], own_fields(), False, lambda text: cut(text, rng))[1]
+        body = translate("messages", source, frames(body))[0]
+        reader = deltawire.stream(frames(body), filters=FILTERS, fields=True)
+        fields = [event for event in reader if isinstance(event, FieldDelta | FieldCompleted)]
+        assert STEM not in repr(fields) + "".join(getattr(event, "text", "") for event in fields)
+        assert "[gone]" in repr(fields[-1].value) and fields[-1].path == ()
+        assert reader.result.tool_calls[0].arguments == arguments
