@@ -7,7 +7,8 @@ from typing import Any
 from deltawire._base.enums import ProtocolName, State
 from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import Loss
-from deltawire._exchange.safe_logging import OMITTED, as_id, as_path, as_term, bare_url, quotes
+from deltawire._base.redaction import bare_url
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_path, as_term, quotes
 from deltawire._exchange.summary import (
     LABELS,
     Summary,

@@ -3,96 +3,12 @@
 Length and spaces prove nothing: many scripts have no spaces, and `patient_has_hiv` looks like any
 code. So a code, type or name is kept only if it is made of the words that APIs use for them. Ids
 and model names cannot be listed, and are kept if they have the form of one.
-
-Keeping secrets out of errors, logs and reports. Servers quote the key that they reject.
-
-`labels.py` does the same for prompts.
 """
 
 import re
-from functools import cache, lru_cache
-from urllib.parse import unquote, unquote_plus, urlsplit
+from functools import lru_cache
 
-MASK = "[key]"
-# Anything shorter may be a placeholder such as "x", which also occurs inside ordinary words.
-MIN_SECRET_LENGTH = 8
-# This much of a secret is known for one even if a shortened message ends there.
-MIN_START_LENGTH = 12
-
-_KEY_START = "sk-|csk-|gsk_|xai-|pplx-|hf_|AIza"
-_KEY = rf"\b({_KEY_START})[\w*-]{{16,}}"
-_compiled = cache(re.compile)  # when first used, which keeps it out of import time
-_CUT = r'(?=\.\.\.|…|\\u2026|"|\Z)'
-
-
-class Secrets:
-    """API keys, and the credentials and query values of the URL that they are sent to."""
-
-    def __init__(self, url: str, *keys: str | None) -> None:
-        parts = urlsplit(url.strip())
-        credentials = {(key or "").strip() for key in keys}
-        credentials.add(unquote(parts.password or parts.username or ""))
-        values = [pair.split("=", 1)[-1] for pair in parts.query.split("&")]
-        secrets = credentials | {read(v) for v in values for read in (unquote, unquote_plus)}
-        # The longest goes first, since one secret may hold another.
-        self._long = [
-            secret
-            for secret in sorted(secrets, key=lambda secret: (-len(secret), secret))
-            if len(secret) >= MIN_SECRET_LENGTH
-        ]
-        self._short = [secret for secret in credentials if 0 < len(secret) < MIN_SECRET_LENGTH]
-
-    def redact(self, text: str, *, placeholders: bool = False) -> str:
-        """With `placeholders`, a short key goes too, where it stands as a word."""
-        for secret in self._long:
-            # A token may have thousands of characters, and its pattern takes long to compile.
-            if secret[0].isalnum() and secret[-1] != "\\":  # Either end could be half an escape.
-                text = text.replace(secret, MASK)
-            if re.search(_spellings(secret[:MIN_START_LENGTH]), text):
-                text = re.sub(_spellings(secret), MASK, text)
-        for secret in self._short if placeholders else ():
-            text = re.sub(rf"(?<![\w-]){_spellings(secret)}(?![\w-])", MASK, text)
-        return text
-
-    def redact_bytes(self, data: bytes) -> bytes:
-        """The same for a body, whose other bytes stay as they are."""
-        return self.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-
-def _spellings(secret: str) -> str:
-    whole = [f"(?:{_escapes(character)})" for character in secret[:MIN_START_LENGTH]]
-    rest = [f"(?:{_escapes(character)}|{_CUT})" for character in secret[MIN_START_LENGTH:]]
-    return "".join(whole + rest)
-
-
-def _escapes(character: str) -> str:
-    """A character as itself, in a URL, in JSON, or in JSON that is quoted in JSON."""
-    percent = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
-    plain = re.escape(character) if character.isalnum() else rf"\\{{0,3}}{re.escape(character)}"
-    return rf"(?i:{percent}|\\{{1,2}}u{ord(character):04x})|{plain}"
-
-
-def harmless(text: str) -> str:
-    """An upstream's words, without control characters or anything shaped like an API key."""
-    if not text.isprintable():
-        text = "".join(character if character.isprintable() else "?" for character in text)
-    # A pattern that opens with letters is sought several times faster than one with a boundary.
-    return re.sub(_KEY, "(key)", text) if _compiled(_KEY_START).search(text) else text
-
-
-def bare_url(url: str) -> str | None:
-    """A URL without its credentials and query."""
-    url = url.partition("?")[0].partition("#")[0]
-    try:
-        parts = urlsplit(url if "://" in url else f"//{url}")
-        _ = parts.port  # This fails where a slash in a password has split the userinfo.
-    except ValueError:
-        return None
-    host = parts.netloc.rpartition("@")[2]
-    path = parts.path.partition(";")[0]
-    bare = parts._replace(netloc=host, path=path).geturl()
-    return harmless(bare[:512])
-
+from deltawire._base.redaction import harmless
 
 MAX_LABEL_LENGTH = 128
 OMITTED = "(omitted)"

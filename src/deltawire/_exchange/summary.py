@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from deltawire._base.enums import ProtocolName, State, StopReason
 from deltawire._base.errors import ErrorKind, misused
 from deltawire._base.losses import Loss
+from deltawire._base.redaction import Secrets, bare_url
 from deltawire._core import Usage
-from deltawire._exchange.safe_logging import OMITTED, Secrets, as_id, as_model, as_term, bare_url
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_model, as_term
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import request_id

@@ -17,8 +17,8 @@ from urllib.parse import quote, urlsplit
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import misused
 from deltawire._base.losses import LossCode
+from deltawire._base.redaction import Secrets
 from deltawire._base.settings import NUMBER, POSITIVE, TABLE, blaming, check_table, optional
-from deltawire._exchange.safe_logging import Secrets
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS

@@ -252,6 +252,6 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 def _harmless(text: str) -> str:
     # Its module needs urllib, which a program that meets no error should not have to import.
-    from deltawire._exchange.safe_logging import harmless
+    from deltawire._base.redaction import harmless
 
     return harmless(text)

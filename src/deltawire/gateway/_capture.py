@@ -19,9 +19,9 @@ from typing import Any
 from urllib.parse import quote
 
 from deltawire._base.errors import ConfigError
+from deltawire._base.redaction import MASK, MIN_SECRET_LENGTH, Secrets, bare_url, harmless
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.record import Record
-from deltawire._exchange.safe_logging import MASK, MIN_SECRET_LENGTH, Secrets, bare_url, harmless
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.callbacks import Connect, Connection, Listener
 from deltawire.gateway._config import Config

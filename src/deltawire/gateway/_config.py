@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from deltawire._base.errors import ConfigError
+from deltawire._base.redaction import harmless
 from deltawire._base.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.safe_logging import harmless
 from deltawire._exchange.upstream import Upstream, read_secret
 from deltawire.gateway._client.heads import RESERVED_HEADERS
 

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from deltawire._base.enums import ProtocolName
-from deltawire._exchange.safe_logging import Secrets, bare_url
+from deltawire._base.redaction import Secrets, bare_url
 from deltawire._exchange.upstream import KeyHook, Upstream
 from deltawire._http.tokens import authorized
 from deltawire._model.requests.profile import ProfileLike
