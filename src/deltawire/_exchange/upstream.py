@@ -18,7 +18,7 @@ from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import misused
 from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
-from deltawire._base.settings import NUMBER, POSITIVE, TABLE, blaming, check_table, optional
+from deltawire._base.settings import NUMBER, POSITIVE, TABLE, check_table, config_path, optional
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
@@ -65,7 +65,7 @@ def read_headers(table: Mapping[str, str], read: Callable[[str], str] | None) ->
         raise ValueError(f"expected {TABLE.expected}")
     headers = {}
     for name, entry in table.items():
-        with blaming(header_word(name)):
+        with config_path(header_word(name)):
             headers[name.lower()] = header_value(read(entry) if read else entry)
     return headers
 
@@ -160,17 +160,17 @@ class Upstream:
     def __post_init__(self) -> None:
         if not isinstance(self.url, str):
             raise misused("url", "a string", self.url)
-        with blaming("protocol"):
+        with config_path("protocol"):
             self._endpoint = PROTOCOLS[self.protocol].endpoint
-        with blaming("url"):
+        with config_path("url"):
             server = server_at(urlsplit(self.url.strip()).hostname or "")
             self._vendor_root = SERVERS[server].roots.get(self.protocol, "")
             self.endpoint = self.url_for(self._endpoint.path)
-        with blaming("profile"):
+        with config_path("profile"):
             self.has_profile = self.profile is not None
             given = self.profile if self.has_profile else server
             self.profile = resolve_profile(given, self.protocol)
-        with blaming("allow"):
+        with config_path("allow"):
             check_codes(self.allow)
         check_table({name: getattr(self, name) for name in _NUMBERS}, _NUMBERS)
         self._read_credentials()
@@ -246,20 +246,20 @@ class Upstream:
         return {name: f"{scheme} {key}" if scheme else key}
 
     def _read_credentials(self) -> None:
-        with blaming("api_key" if self.key_env is None else "key_env"):
+        with config_path("api_key" if self.key_env is None else "key_env"):
             key = self.api_key if self.key_env is None else read_secret(self.key_env)
             key = header_value(key or "", "the API key")
-        with blaming("key_hook"):
+        with config_path("key_hook"):
             if key and self.key_hook is not None:
                 raise ValueError("expected either a key or a hook, and not both")
             self.tokens = None if self.key_hook is None else Tokens(self.key_hook)
         for setting, word in (("key_header", self.key_header), ("key_scheme", self.key_scheme)):
             if word is not None and (setting, word) != ("key_scheme", ""):
-                with blaming(setting):
+                with config_path(setting):
                     header_word(word)
-        with blaming("headers"):
+        with config_path("headers"):
             plain = read_headers(self.headers, None)
-        with blaming("headers_env"):
+        with config_path("headers_env"):
             secret = read_headers(self.headers_env, read_secret)
         self._extra = plain | secret
         keyed = self.key_headers(key) if key else {}

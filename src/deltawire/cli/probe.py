@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from deltawire._base.settings import blaming
+from deltawire._base.settings import config_path
 from deltawire._core import loads
 from deltawire._http.tokens import import_hook
 from deltawire._protocols import PROTOCOLS
@@ -144,7 +144,7 @@ def _key(urls: list[str], position: int) -> str | None:
 
 def _access(args: Namespace) -> dict[str, Any]:
     """The flags for the key and the headers, which only the first URL's server may get."""
-    with blaming("--key-hook"):
+    with config_path("--key-hook"):
         hook = args.key_hook and import_hook(args.key_hook, Path())
     variables = dict(pair.partition("=")[::2] for pair in args.header_env)
     key = {"key_hook": hook, "key_header": args.key_header, "key_scheme": args.key_scheme}

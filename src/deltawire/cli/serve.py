@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import Limits
 from deltawire._base.errors import DeltawireError, require
-from deltawire._base.settings import at_least, blaming, check_table
+from deltawire._base.settings import at_least, check_table, config_path
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 
@@ -168,7 +168,7 @@ def _from_flags(args: argparse.Namespace) -> "Config":
 
     if args.protocol is None:
         raise UsageError(f"--upstream needs --protocol, one of {', '.join(PROTOCOLS)}")
-    with blaming("profile"):
+    with config_path("profile"):
         profile = load_profile(args.profile) if args.profile else None
     upstream = Upstream(
         args.upstream,

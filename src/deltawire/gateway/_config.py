@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from deltawire._base.errors import ConfigError
 from deltawire._base.redaction import harmless
-from deltawire._base.settings import POSITIVE, TEXT, TEXTS, Rule, blaming, check_table, optional
+from deltawire._base.settings import POSITIVE, TEXT, TEXTS, Rule, check_table, config_path, optional
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream, read_secret
 from deltawire.gateway._client.heads import RESERVED_HEADERS
@@ -87,10 +87,10 @@ class Config(Routing):
         check_table({name: getattr(self, name) for name in _RULES}, _RULES)
         for index, route in enumerate(self.routes):
             for position, upstream in enumerate(route.upstreams):
-                with blaming(f"routes[{index}].upstreams[{position}]"):
+                with config_path(f"routes[{index}].upstreams[{position}]"):
                     _check_upstream(upstream)
         self.has_store = self.store is not None
-        with blaming("client_keys"):
+        with config_path("client_keys"):
             self.key_names = key_names(self.client_keys)
         self.is_shared = len(self.key_names) > 1
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from deltawire._base.errors import ConfigError, StoreError
-from deltawire._base.settings import blaming
+from deltawire._base.settings import config_path
 from deltawire.gateway._capture import Captures
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
@@ -27,7 +27,7 @@ class Resources:
             self.conversations = earlier.conversations
         elif config.store is not None:
             try:
-                with blaming("store"):
+                with config_path("store"):
                     self.conversations = Conversations(open_store(config.store), config.store_ttl)
             except StoreError as error:
                 raise StoreError(f"store: {error}") from error
@@ -48,7 +48,7 @@ def check_resources(config: Config) -> None:
     if config.store is None:
         return
     if "://" in config.store or config.store in ("", ":memory:"):
-        with blaming("store"):
+        with config_path("store"):
             open_store(config.store).close()  # Redis is first contacted by a command.
         return
     path = Path(config.store).expanduser().absolute()
@@ -69,7 +69,7 @@ def _check_folder(key: str, path: Path) -> None:
 
 
 def _dialer(config: Config) -> Dialer:
-    with blaming("proxy"):
+    with config_path("proxy"):
         dialer = Dialer(config.connect_timeout, config.ca_file, config.proxy)
     urls = [upstream.endpoint for route in config.routes for upstream in route.upstreams]
     if config.ca_file or any(url.startswith("https:") for url in urls):

@@ -18,8 +18,8 @@ from deltawire._base.settings import (
     TEXTS,
     Rule,
     at_least,
-    blaming,
     check_table,
+    config_path,
 )
 from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
 from deltawire._exchange.upstream import Upstream
@@ -68,20 +68,20 @@ def read_config(path: Path, read: Read) -> Config:
     check_table(table, _FILE, "routes")
     routes = []
     for index, entry in enumerate(table.pop("routes")):
-        with blaming(f"routes[{index}]"):
+        with config_path(f"routes[{index}]"):
             routes.append(_route(entry, Path(path).parent))
     if variable := table.pop("client_keys_env", None):
-        with blaming("client_keys_env"):
+        with config_path("client_keys_env"):
             table["client_keys"] = client_keys_in(variable)
     if "clients" in table:
-        with blaming("clients"):
+        with config_path("clients"):
             unnamed = by_position(table.get("client_keys", ()))
             table["client_keys"] = _clients(table.pop("clients"), unnamed, path.parent, read)
     for key in ("store", "ca_file", "capture"):
         if key in table and "://" not in table[key]:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
     if "limits" in table:
-        with blaming("limits"):
+        with config_path("limits"):
             check_table(table["limits"], _LIMITS)
         table["limits"] = Limits(**table["limits"])
     return Config(routes, **table)
@@ -94,7 +94,7 @@ def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
     keys = dict(unnamed)
     for name, entry in table.items():
         check_client_name(name)
-        with blaming(name):
+        with config_path(name):
             if name in keys:
                 raise ValueError("a key in client_keys_env already has this name")
             keys[name] = _own_keys(entry, folder, read)
@@ -107,9 +107,9 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
         raise ValueError("expected a table with either key_env or key_file")
     check_table(table, _CLIENT)
     if "key_env" in table:
-        with blaming("key_env"):
+        with config_path("key_env"):
             return client_keys_in(table["key_env"])
-    with blaming("key_file"):
+    with config_path("key_file"):
         try:
             text = read(folder / os.path.expanduser(table["key_file"]))
         except OSError as error:
@@ -121,15 +121,15 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
 
 def _route(table: Table, folder: Path) -> Route:
     check_table(table, _ROUTE, "model", "upstreams")
-    with blaming("allow"):
+    with config_path("allow"):
         allowed = check_codes(table.get("allow", ()))
     upstreams = []
     for index, entry in enumerate(table["upstreams"]):
-        with blaming(f"upstreams[{index}]"):
+        with config_path(f"upstreams[{index}]"):
             check_table(entry, _UPSTREAM, "url", "protocol")
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             if "key_hook" in entry:
-                with blaming("key_hook"):
+                with config_path("key_hook"):
                     entry["key_hook"] = import_hook(entry["key_hook"], folder)
             upstreams.append(Upstream(**entry))
     return Route(table["model"], upstreams)
