@@ -2,7 +2,7 @@ from dataclasses import fields
 
 import pytest
 
-from deltawire._model.requests.policy import REFUSED, REPORTED
+from deltawire._base.losses import REQUEST_CODES
 from deltawire.requests import (
     FEATURES,
     Profile,
@@ -42,7 +42,7 @@ def test_an_unknown_feature_is_named():
 def test_the_docs_hold_the_matrix_every_code_and_every_profile_key():
     page = (ROOT / "docs" / "requests.md").read_text(encoding="utf-8")
     assert matrix_table() in page
-    for code in [*REPORTED, *REFUSED]:
+    for code in REQUEST_CODES:
         assert f"| `{code}` |" in page
     page = (ROOT / "docs" / "profiles.md").read_text(encoding="utf-8")
     for key in fields(Profile):

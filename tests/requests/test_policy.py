@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from deltawire import DeltawireError
-from deltawire._model.requests.policy import REFUSED
+from deltawire._base.losses import UNSUPPORTED_CODES
 from deltawire.requests import MalformedRequest, Profile, Unsupported, convert_request, held_state
 from tests.requests.features import EXAMPLES
 from tests.support import PROTOCOLS
@@ -177,7 +177,7 @@ def test_no_damage_to_a_body_raises_anything_else(source):
         for damaged in mutations(body):
             for target in PROTOCOLS:
                 try:
-                    convert_request(damaged, source, target, allow=REFUSED)
+                    convert_request(damaged, source, target, allow=UNSUPPORTED_CODES)
                     held_state(damaged, source)
                     outcomes.add("converted")
                 except (MalformedRequest, Unsupported) as error:

@@ -5,10 +5,10 @@ from itertools import permutations
 
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import Unsupported
+from deltawire._base.losses import UNSUPPORTED_CODES
 from deltawire._engine.conversion import convert_request, write_request
 from deltawire._model.envelopes import seal
 from deltawire._model.requests.neutral import Message, Request
-from deltawire._model.requests.policy import REFUSED
 from deltawire._model.requests.profile import ProfileLike
 from deltawire._protocols import PROTOCOLS
 
@@ -46,7 +46,7 @@ def capability(
     if feature not in examples:
         return None
     # What any request loses, such as a missing token limit, is not the feature's doing.
-    usual = convert_request(plain, source, target, profile=profile, allow=REFUSED).losses
+    usual = convert_request(plain, source, target, profile=profile, allow=UNSUPPORTED_CODES).losses
     try:
         lost = convert_request(plain | examples[feature], source, target, profile=profile).losses
     except Unsupported:

@@ -7,57 +7,8 @@ from typing import NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest, Unsupported
-from deltawire._base.losses import Loss, LossCode
+from deltawire._base.losses import REQUEST_CODES, UNSUPPORTED_CODES, Loss, LossCode
 from deltawire._model.requests.neutral import Path
-
-# Each code with what it means.
-REPORTED: dict[LossCode, str] = {
-    "unknown_field": "A field that no protocol defines was dropped.",
-    "hint_dropped": "Metadata, or a preference that the target has no field for, was dropped.",
-    "cache_breakpoint": "A cache breakpoint was dropped, or has another lifetime.",
-    "sampling": "A sampling field that the profile does not accept was dropped.",
-    "default_added": "The target needs a value that the request lacks, such as `max_tokens`.",
-    "reasoning_dropped": "Reasoning text, or another issuer's state, was not replayed.",
-    "reasoning_setting": "An effort, budget or summary setting was changed or dropped.",
-    "role_changed": "A developer message became a system message, or a lone prompt the user's.",
-    "instruction_role": "A later system message is sent in its place as marked user text.",
-    "limit_changed": "The token limit was moved into the range that the server takes.",
-    "relabelled": "Media goes under the type that its bytes have.",
-    "instruction_expired": "An instruction for one earlier turn was left out.",
-    "superseded": "A block that a `fallback` block voided, or an incomplete one, was left out.",
-    "attribution_dropped": "The client's attribution line was left out, as the profile asks.",
-    "prefill": "The request ends on the assistant's turn, which only Messages continues.",
-    "reordered": "A result moved up to its call or into call order, or text moved ahead of calls.",
-    "media_moved": "Media moved from a tool result to a user message after the results.",
-    "error_flag": "A result's error flag became a marker in its text.",
-    "content_as_text": "A text document, search result, tool reference or refusal became text.",
-    "empty_content": "A message or block with nothing but white space was left out.",
-    "renamed": "A call id or tool name was mapped to one that the target takes.",
-    "tool_list_changed": "A deferred or later tool is offered from the start, or one is withheld.",
-    "freeform_wrapped": "A free-form tool became a function with one string field, `input`.",
-    "grammar": "A free-form tool's grammar is described to the model, but not enforced.",
-    "schema_changed": "A schema was closed, lost a keyword that the profile rejects, or is lax.",
-    "number_rounded": "A decimal with more digits than a float holds was rounded.",
-}
-
-# Each code with its cause. `losses.IF_ALLOWED` says what comes of allowing it.
-REFUSED: dict[LossCode, str] = {
-    "hosted_tool": "A tool that the provider defines or runs, or its history.",
-    "native_item": "An item or block that only the source protocol has.",
-    "state_handle": "A reference to state that another server holds.",
-    "file_id": "A file stored with another vendor.",
-    "media": "Media that the target cannot take in that form.",
-    "multiple_choices": "`n` above 1.",
-    "stop_sequences": "Stop sequences that the target does not take.",
-    "schema_not_enforced": "A schema that the target cannot enforce.",
-    "unpaired_call": "A call without a result.",
-    "unpaired_result": "A result without a call.",
-    "ambiguous_call_id": "Two unanswered calls with one id.",
-    "invalid_arguments": "Arguments that are no JSON object, going to Messages.",
-    "thinking_budget": "A budget that does not fit the token limit.",
-    "legacy_functions": "Chat's `functions`.",
-    "constraint": "Any other demand that would not be met, such as moderation or audio output.",
-}
 
 CACHE_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 _JSON_TYPES = {
@@ -75,8 +26,9 @@ def check_codes(codes: Iterable[str]) -> frozenset[str]:
     """The codes as a set; a misspelt one raises ValueError."""
     allowed = frozenset([codes] if isinstance(codes, str) else codes)
     for code in allowed:
-        if code not in REFUSED and code not in REPORTED:
-            raise ValueError(f"unknown loss code {code!r}: the refusals are {', '.join(REFUSED)}")
+        if code not in REQUEST_CODES:
+            known = ", ".join(UNSUPPORTED_CODES)
+            raise ValueError(f"unknown loss code {code!r}: those that need allowing are {known}")
     return allowed
 
 
@@ -163,7 +115,7 @@ class LossReport:
             for loss in self.losses
             if loss.path in self.indispensable
             or (
-                (strict or (loss.code in REFUSED and loss not in self.excused))
+                (strict or (loss.code in UNSUPPORTED_CODES and loss not in self.excused))
                 and loss.code not in allow
             )
         ]
