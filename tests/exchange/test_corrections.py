@@ -10,7 +10,7 @@ from deltawire._exchange.corrections import MAX_RESENDS
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
-from deltawire._servers.rejections import WORDINGS, read_refusal
+from deltawire._servers.rejections import WORDINGS, diagnose
 from tests.exchange.wordings import MESSAGES
 from tests.support import PROTOCOLS, chat, chunk, sse
 from tests.support.agent_clients import claude_code, codex
@@ -67,7 +67,7 @@ def is_remembered(routes, **fields):
 
 
 def test_each_message_has_its_cause_and_each_row_a_message():
-    found = {message: read_refusal(message) for each in MESSAGES.values() for message in each}
+    found = {message: diagnose(message) for each in MESSAGES.values() for message in each}
     causes = {message: cause for cause, each in MESSAGES.items() for message in each}
     assert {message: refusal and refusal.cause for message, refusal in found.items()} == causes
     rows = {wording for each in WORDINGS.values() for wording in each}
@@ -94,7 +94,7 @@ def test_a_ceiling_is_corrected_reported_and_remembered(client, target, stream):
 @pytest.mark.parametrize("message", MESSAGES["window_remainder"])
 @pytest.mark.parametrize("target", ["chat", "messages"])
 def test_the_remainder_is_for_one_request(message, target):
-    routes, window = routing(target), read_refusal(message).window
+    routes, window = routing(target), diagnose(message).window
     server = refusing(message, lambda body: limit(body) == window.asked)
     exchange, (_, second) = run(routes, server, "messages", max_tokens=window.asked)
     assert exchange.record.status == 200
@@ -105,7 +105,7 @@ def test_the_remainder_is_for_one_request(message, target):
 
 @pytest.mark.parametrize("message", MESSAGES["window_remainder"])
 def test_the_counts_are_read_in_their_places(message):
-    window = read_refusal(message).window
+    window = diagnose(message).window
     assert window.prompt < window.size <= window.prompt + window.asked
 
 

@@ -22,7 +22,7 @@ from deltawire._exchange.summary import without_secrets
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import request_id, retry_after
-from deltawire._servers.rejections import Cause, Refusal
+from deltawire._servers.rejections import Cause, Diagnosis
 
 MAX_STATE_MEMBERS = 32
 
@@ -51,10 +51,10 @@ class Attempts:
     _current: Attempt
     _upstream: Upstream  # that attempt's, as the route has it
     _began: float
-    _spares: list[Upstream] | None = None
+    _fallbacks: list[Upstream] | None = None
     _failure: Rejection | None = None  # the answer, unless a spare does better
     _corrector: Corrector | None = None
-    _refusal: Refusal | None = None  # what that failure says is wrong with the request
+    _diagnosis: Diagnosis | None = None  # what that failure says is wrong with the request
     _prepared: Attempt | None = None  # the next, where that is the current one with another token
     _token: tuple[Attempt, str] | None = None  # the current one as it was before it got its token
     _has_renewed = False  # whether the current upstream has already refused a token
@@ -71,18 +71,18 @@ class Attempts:
     @property
     def is_last(self) -> bool:
         """Whether no spare could follow the current attempt."""
-        return self.may_have_acted or not self._spares
+        return self.may_have_acted or not self._fallbacks
 
     def choose(self, plan: Plan, now: float) -> Attempt:
         """The next attempt. Raises the `Rejection` for the client if there is none."""
-        if self._spares is None:
-            self._spares = plan.upstreams()[:]
+        if self._fallbacks is None:
+            self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
                 self._model = plan.model or ""
-        elif attempt := self._prepared or (self._refusal and self._corrected(self._refusal)):
+        elif attempt := self._prepared or (self._diagnosis and self._corrected(self._diagnosis)):
             self._prepared = None
             return attempt
-        while upstream := self._next_upstream(self._spares, now):
+        while upstream := self._next_upstream(self._fallbacks, now):
             self._corrector = Corrector(plan, upstream, self._headers, self._routing.lessons)
             try:
                 attempt = self._corrector.first_attempt(now)
@@ -105,8 +105,8 @@ class Attempts:
         self._began = now
         if "traceparent" in self._headers:
             attempt.request.headers.update(trace_headers(self._headers))
-        if self._spares and not upstream.tokens:
-            self._expect_output(self._spares, now)
+        if self._fallbacks and not upstream.tokens:
+            self._expect_output(self._fallbacks, now)
 
     def authorize(self, token: str) -> None:
         """Give the current attempt the token from its upstream's key hook."""
@@ -120,8 +120,8 @@ class Attempts:
         """The current attempt failed unseen. Say whether another may yet make it good."""
         error, upstream = failure.error, self._current.upstream
         self._deadlines.expect_output(None)
-        self._refusal = self.correctable(error)
-        if not (self._renews_token(error) or self._refusal):
+        self._diagnosis = self.correctable(error)
+        if not (self._renews_token(error) or self._diagnosis):
             self.blame(error, now, sent)
             if not self.falls_back(error):
                 return False
@@ -153,29 +153,29 @@ class Attempts:
 
     def stop(self) -> None:
         """This side is giving up: no attempt is to follow, and no upstream is to blame."""
-        self._spares = []
+        self._fallbacks = []
         self._corrector = self._model = self._token = None
 
     def release(self) -> None:
         """Forget all that holds the request, as the traceback of a failure does."""
         self._failure = self._token = None
 
-    def correctable(self, error: ErrorInfo) -> Refusal | None:
+    def correctable(self, error: ErrorInfo) -> Diagnosis | None:
         """The refusal in an error, if the request may be changed for it and sent again."""
         result = self._record.result
         if not (self._corrector and self._routing.corrections) or (result and result.parts):
             return None
-        refusal = self._corrector.read(error)
-        if refusal is None or (self.may_have_acted and not precedes_work(refusal, error)):
+        diagnosis = self._corrector.read(error)
+        if diagnosis is None or (self.may_have_acted and not precedes_work(diagnosis, error)):
             return None
         # A spare that may see the images is better than an answer without them.
-        return None if refusal.cause is Cause.IMAGES and self.falls_back(error) else refusal
+        return None if diagnosis.cause is Cause.IMAGES and self.falls_back(error) else diagnosis
 
     def falls_back(self, error: ErrorInfo) -> bool:
         """Whether a spare is to be tried after this error."""
         if error.code == FILTER_FAILED:
             return False  # The upstream is not at fault.
-        return bool(self._spares) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
+        return bool(self._fallbacks) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
 
     def has_acted(self) -> bool:
         """Whether a hosted tool may have run: one that was offered, or one that the reply shows.
@@ -186,13 +186,13 @@ class Attempts:
         parts = self._record.result.parts if self._record.result else ()
         return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
 
-    def _next_upstream(self, spares: list[Upstream], now: float) -> Upstream | None:
+    def _next_upstream(self, fallbacks: list[Upstream], now: float) -> Upstream | None:
         """The first that is not resting, or else the one whose rest ends first."""
-        if len(spares) > 1:
-            rests = [self._rest_left(upstream, now) for upstream in spares]
-            return spares.pop(rests.index(min(rests)))
-        if spares:
-            return spares.pop()
+        if len(fallbacks) > 1:
+            rests = [self._rest_left(upstream, now) for upstream in fallbacks]
+            return fallbacks.pop(rests.index(min(rests)))
+        if fallbacks:
+            return fallbacks.pop()
         # No spare could take the request after all, so a slow answer is better than none.
         slow, self._slow = self._slow, None
         return slow
@@ -205,11 +205,11 @@ class Attempts:
         seconds = min(routing.rest if asked is None else asked, routing.max_rest)
         routing.resting.begin(self._current.upstream, model, now, seconds)
 
-    def _expect_output(self, spares: list[Upstream], now: float) -> None:
+    def _expect_output(self, fallbacks: list[Upstream], now: float) -> None:
         """A whole reply is silent until its end, and a resting spare is no better than waiting."""
         seconds = self._current.upstream.first_output_timeout or self._routing.first_output_timeout
         may_leave = seconds and self._current.request.stream and not self.may_have_acted
-        if may_leave and not all(self._rest_left(spare, now) for spare in spares):
+        if may_leave and not all(self._rest_left(fallback, now) for fallback in fallbacks):
             self._deadlines.expect_output(seconds, now)
 
     def _renews_token(self, error: ErrorInfo) -> bool:
@@ -239,11 +239,11 @@ class Attempts:
             if label:
                 entry[name] = OMITTED if quotes(label, record.request, record.model) else label
 
-    def _corrected(self, refusal: Refusal) -> Attempt | None:
+    def _corrected(self, diagnosis: Diagnosis) -> Attempt | None:
         """The refused request, corrected. If it cannot be, the failure is treated as any other."""
         assert self._corrector is not None and self._failure is not None
-        self._refusal = None
-        if attempt := self._corrector.next_attempt(self._current, refusal):
+        self._diagnosis = None
+        if attempt := self._corrector.next_attempt(self._current, diagnosis):
             self._record.corrections.append(self._corrector.causes[-1].value)
         elif self.falls_back(self._failure.error):
             self._pass_over(self._current.upstream, self._failure.error, self._record.headers)

@@ -19,7 +19,7 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._model.requests.profile import EFFORTS
 from deltawire._protocols.common import correctable
 from deltawire._protocols.common.correctable import names_url
-from deltawire._servers.rejections import Cause, Refusal, Window, read_refusal
+from deltawire._servers.rejections import Cause, Diagnosis, Window, diagnose
 
 # No model's ceiling is lower, so a message that says so is not believed for other requests.
 MIN_CEILING = 256
@@ -63,17 +63,19 @@ _FIXED = {
 }
 
 
-def remedies(refusal: Refusal, body: Json, protocol: ProtocolName, last: bool) -> Iterator[Remedy]:
+def remedies(
+    diagnosis: Diagnosis, body: Json, protocol: ProtocolName, last: bool
+) -> Iterator[Remedy]:
     """What to try for the body that was refused, the mildest first. `last` says no try follows."""
-    if remedy := _remedy(refusal, body, protocol, last):
+    if remedy := _remedy(diagnosis, body, protocol, last):
         yield remedy
         if remedy.cause is Cause.REASONING_FIELD:
             yield _FIXED[Cause.REASONING_REFUSED]
 
 
-def _remedy(refusal: Refusal, body: Json, protocol: ProtocolName, last: bool) -> Remedy | None:
-    cause, found = refusal.cause, refusal.matches[0]
-    if window := refusal.window:
+def _remedy(diagnosis: Diagnosis, body: Json, protocol: ProtocolName, last: bool) -> Remedy | None:
+    cause, found = diagnosis.cause, diagnosis.matches[0]
+    if window := diagnosis.window:
         return _fit_window(window, protocol) if window.has_room else None
     if cause is Cause.OUTPUT_CEILING:
         ceiling = {"max_output_tokens": (most := int(found["most"]))}
@@ -83,7 +85,7 @@ def _remedy(refusal: Refusal, body: Json, protocol: ProtocolName, last: bool) ->
     if cause is Cause.EFFORT:
         levels = tuple(word for word in EFFORTS if word in re.split("[, ]+", found["levels"]))
         return Remedy(cause, {"efforts": levels}) if levels else Remedy(cause, own=_NO_THINKING)
-    return _FIXED.get(cause) or _mend_fields(refusal, body, last)
+    return _FIXED.get(cause) or _mend_fields(diagnosis, body, last)
 
 
 def _fit_window(window: Window, protocol: ProtocolName) -> Remedy:
@@ -97,8 +99,8 @@ def _fit_window(window: Window, protocol: ProtocolName) -> Remedy:
     return Remedy(Cause.WINDOW_REMAINDER, own={"max_output_tokens": max(limit, 1)})
 
 
-def _mend_fields(refusal: Refusal, body: Json, last: bool) -> Remedy | None:
-    words = [word for found in refusal.matches for word in found["field"].split(", ")]
+def _mend_fields(diagnosis: Diagnosis, body: Json, last: bool) -> Remedy | None:
+    words = [word for found in diagnosis.matches for word in found["field"].split(", ")]
     limits = [
         other
         for name, other in correctable.OTHER_LIMIT_FIELD.items()
@@ -127,9 +129,9 @@ _FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES)
 _QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call(?! id)|generated"
 
 
-def precedes_work(refusal: Refusal, error: ErrorInfo) -> bool:
+def precedes_work(diagnosis: Diagnosis, error: ErrorInfo) -> bool:
     """Whether a refusal shows that the request failed validation, so that no hosted tool ran."""
-    return error.status in (400, 422) and refusal.cause not in _FOUND_MIDWAY
+    return error.status in (400, 422) and diagnosis.cause not in _FOUND_MIDWAY
 
 
 class Corrector:
@@ -157,24 +159,24 @@ class Corrector:
             return attempt
         return self._plan.attempt(self._upstream, self._features)
 
-    def read(self, error: ErrorInfo) -> Refusal | None:
+    def read(self, error: ErrorInfo) -> Diagnosis | None:
         """The refusal in an upstream's error, if another try may follow."""
         if error.native is None or error.kind in _NO_FAULT_OF_THE_BODY:
             return None
-        return read_refusal(error.message) if len(self.causes) < MAX_RESENDS else None
+        return diagnose(error.message) if len(self.causes) < MAX_RESENDS else None
 
-    def next_attempt(self, refused: Attempt, refusal: Refusal) -> Attempt | None:
+    def next_attempt(self, rejected: Attempt, diagnosis: Diagnosis) -> Attempt | None:
         """The request again, unless no remedy changes its body."""
-        body, found = refused.conversion.body, refusal.matches[0]
+        body, found = rejected.conversion.body, diagnosis.matches[0]
         # A change after which the server says the same again was no remedy.
         self._unproven = [entry for entry in self._unproven if entry[0] not in found.string]
         is_last = len(self.causes) == MAX_RESENDS - 1
-        for remedy in remedies(refusal, body, self._upstream.protocol, is_last):
+        for remedy in remedies(diagnosis, body, self._upstream.protocol, is_last):
             changes = combined(combined(self._changes, remedy.general), remedy.own)
             attempt = self._attempt(changes, self._omitted + remedy.omitted)
             if attempt and attempt.conversion.body != body:
                 self._changes = changes
-                self._adopt(remedy, refusal, body)
+                self._adopt(remedy, diagnosis, body)
                 attempt.conversion.losses.extend(map(_as_loss, self.causes))
                 return attempt
         return None
@@ -190,21 +192,25 @@ class Corrector:
         except Rejection:
             return None
 
-    def _adopt(self, remedy: Remedy, refusal: Refusal, body: Json) -> None:
+    def _adopt(self, remedy: Remedy, diagnosis: Diagnosis, body: Json) -> None:
         self.causes.append(remedy.cause)
         self._omitted += remedy.omitted
-        if remedy.general and refusal.wording.is_general and self._is_servers_own(refusal, body):
-            self._unproven.append((refusal.matches[0][0], remedy.general))
+        if (
+            remedy.general
+            and diagnosis.wording.is_general
+            and self._is_servers_own(diagnosis, body)
+        ):
+            self._unproven.append((diagnosis.matches[0][0], remedy.general))
 
-    def _is_servers_own(self, refusal: Refusal, body: Json) -> bool:
+    def _is_servers_own(self, diagnosis: Diagnosis, body: Json) -> bool:
         """Whether the words cannot be a client's: in its request, its model's output or a URL."""
-        content, first = dumps(body), refusal.matches[0]
+        content, first = dumps(body), diagnosis.matches[0]
         if names_url(content) or re.search(_QUOTES_OUTPUT, first.string[: first.start()]):
             return False
         text = content.decode(errors="replace")
         # A server may echo a control character as itself, or as its escape.
         readings = _letters(text), _letters(re.sub(r"\\(?:u....|.)", "", text))
-        said = [_letters(found[0]) for found in refusal.matches]
+        said = [_letters(found[0]) for found in diagnosis.matches]
         return not any(words in reading for words in said for reading in readings)
 
 

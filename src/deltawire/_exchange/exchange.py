@@ -40,7 +40,7 @@ from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import read_error
 
 if TYPE_CHECKING:
-    from deltawire._exchange.operations import Target
+    from deltawire._exchange.operations import AskedOperation
 
 _DEFAULT_LIMITS = Limits()
 
@@ -55,7 +55,7 @@ class Exchange:
     _body: BoundedBody
     _relay: Relay
     # Only some requests have these.
-    _target: "Target | None" = None
+    _target: "AskedOperation | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     _encoding: str | None = None
     _unfiltered: Rejection | None = None  # an error status, whose words a correction may need
@@ -111,7 +111,7 @@ class Exchange:
 
     # The client's side.
 
-    def aim(self, target: "Target") -> None:
+    def set_operation(self, target: "AskedOperation") -> None:
         """Before its body, learn that the request is for something other than a reply."""
         self._target, self.operation = target, target.operation
         self._protocol = self.record.protocol = target.protocol

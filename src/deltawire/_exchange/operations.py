@@ -39,7 +39,7 @@ _is_path_step = re.compile(r"\w[\w.:=+~-]{0,2047}", re.ASCII).fullmatch
 _LACKS_PATH = (404, 405, 501)
 
 
-class Target(NamedTuple):
+class AskedOperation(NamedTuple):
     """What a request's method and URL ask for."""
 
     protocol: ProtocolName
@@ -47,7 +47,7 @@ class Target(NamedTuple):
     response_id: str = ""
     query: str = ""
 
-    def without_foreign_query(self) -> "Target":
+    def without_foreign_query(self) -> "AskedOperation":
         """With only the operation's own parameters, since any other may hold an SDK's key."""
         own = self.operation.parameters
         pairs = [pair for pair in parse_qsl(self.query, True) if pair[0].removesuffix("[]") in own]
@@ -58,7 +58,7 @@ class Target(NamedTuple):
         return (StoredPlan if self.response_id else BodyPlan)(routing, self, content, owner)
 
 
-def find_target(method: str, path: str, raw: bytes) -> Target | None:
+def find_operation(method: str, path: str, raw: bytes) -> AskedOperation | None:
     """`path` is decoded, and begins at the API's root. `raw` is the URL as it was sent."""
     raw_path, _, query = raw.partition(b"?")
     if b"%2f" in raw_path.lower():
@@ -68,7 +68,9 @@ def find_target(method: str, path: str, raw: bytes) -> Target | None:
             pattern = re.escape(operation.path).replace(r"\{id\}", "([^/]+)")
             if operation.method == method and (found := re.fullmatch(pattern, path)):
                 response_id = "".join(found.groups())
-                return Target(protocol.name, operation, response_id, query.decode("latin-1"))
+                return AskedOperation(
+                    protocol.name, operation, response_id, query.decode("latin-1")
+                )
     return None
 
 
@@ -130,7 +132,9 @@ class OperationAttempt(Attempt):
 class BodyPlan(Plan):
     """For an operation whose body names a model, and so a route."""
 
-    def __init__(self, routing: Routing, target: Target, content: bytes, owner: str) -> None:
+    def __init__(
+        self, routing: Routing, target: AskedOperation, content: bytes, owner: str
+    ) -> None:
         self._operation = operation = target.operation
         super().__init__(routing, target.protocol, content, owner, not operation.has_conversation)
         if operation.shows_output and routing.filters:
@@ -189,7 +193,9 @@ class BodyPlan(Plan):
 class StoredPlan(Plan):
     """For an operation on a stored response, whose id takes the model's place in routing."""
 
-    def __init__(self, routing: Routing, target: Target, content: bytes, owner: str) -> None:
+    def __init__(
+        self, routing: Routing, target: AskedOperation, content: bytes, owner: str
+    ) -> None:
         self._operation = operation = target.operation
         chaining = PROTOCOLS[target.protocol].requests().chaining
         assert chaining is not None
@@ -239,7 +245,7 @@ class StoredPlan(Plan):
         if not (bare := self._own_ids.unlock(shown)):
             raise _no_response("was not issued under this key")
         issuer, upstream_id = untag_id(bare)
-        other = find_target("POST", self._operation.path.format(id=upstream_id), b"")
+        other = find_operation("POST", self._operation.path.format(id=upstream_id), b"")
         if not _is_path_step(upstream_id) or (other and other.operation != self._operation):
             raise _no_response("has no valid id")
         return issuer, upstream_id

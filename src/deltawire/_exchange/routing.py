@@ -24,7 +24,7 @@ from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, che
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols.common.opening import conversation_marks
-from deltawire._servers.rejections import read_refusal
+from deltawire._servers.rejections import diagnose
 
 MAX_RESTS = 1024
 # Another upstream would find the same fault, and the client must act on it.
@@ -38,7 +38,7 @@ def blames_upstream(error: ErrorInfo, model: str) -> bool:
     if error.kind in REQUEST_AT_FAULT or error.code in _FOUND_ON_THIS_SIDE:
         return False
     words = f"{error.code} {error.message}".lower()
-    if error.kind in (ErrorKind.SERVER, ErrorKind.NOT_FOUND) and read_refusal(error.message):
+    if error.kind in (ErrorKind.SERVER, ErrorKind.NOT_FOUND) and diagnose(error.message):
         return False  # A chat template's refusal comes as a 500, and a router's as a 404.
     if error.kind is ErrorKind.NOT_FOUND:
         # An API says this also of a file or item that the request names.

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from deltawire._base.errors import ConfigError, misused
-from deltawire._exchange.operations import Target, find_target
+from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._model.protocol import WireProtocol
 from deltawire._protocols import PROTOCOLS
 
@@ -69,7 +69,7 @@ def reply_protocol(request: Any, in_clouds: bool) -> WireProtocol | None:
     return None
 
 
-def operation_target(request: Any) -> Target | None:
+def asked_operation(request: Any) -> AskedOperation | None:
     """Return the operation below a protocol's own path that a request asks for, if any.
 
     Embeddings are not among them. A transport has one route, so they would go to the model that
@@ -79,7 +79,7 @@ def operation_target(request: Any) -> Target | None:
     for protocol in PROTOCOLS.values():
         root, own, rest = path.rpartition(f"{protocol.endpoint.path}/")
         if own and _is_root_of(protocol, root, request):
-            return find_target(request.method, own + rest, request.url.raw_path)
+            return find_operation(request.method, own + rest, request.url.raw_path)
     return None
 
 

@@ -12,7 +12,7 @@ from deltawire._engine.conversion import fit_request, parse_body
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.operations import Target
+from deltawire._exchange.operations import AskedOperation
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
@@ -33,7 +33,7 @@ _AnyTransport: Any = object
 _NEVER = float(sys.maxsize)
 
 # A request is for a reply in some protocol, or for another operation, or it is refused.
-Course = WireProtocol | Target | Rejection
+Course = WireProtocol | AskedOperation | Rejection
 
 _PAST_UPSTREAMS = (
     "a Transport with upstreams does not serve {asked}, and sends nothing to the SDK's own URL. "
@@ -149,11 +149,11 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         # Replies come first, so that no wide pattern of the user's can switch the transport off.
         if protocol := paths.reply_protocol(request, in_clouds=self._guards):
             return protocol
-        is_named, target = self._named.covers(request), paths.operation_target(request)
+        is_named, target = self._named.covers(request), paths.asked_operation(request)
         asked = f"{request.method} {paths.sent_path(request)}"
         if not self._guards:
-            refusal = rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
-            return None if is_named else target or refusal
+            failure = rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
+            return None if is_named else target or failure
         if self._routing.filters and not (is_named or paths.shows_no_output(request)):
             return rejection(400, "unsupported", _PAST_FILTERS.format(asked=asked))
         # A count of tokens is not watched, but its conversation may need mending like a reply's.
@@ -162,19 +162,19 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     def _prepare(self, request: Any, course: Course) -> tuple[Any, Exchange | None]:
         """Return the request as it is to be sent, and its exchange unless it goes unwatched."""
         if isinstance(course, Rejection):
-            return request, self._refuse(request, paths.error_protocol(request), course)
-        protocol = PROTOCOLS[course.protocol] if isinstance(course, Target) else course
+            return request, self._reject(request, paths.error_protocol(request), course)
+        protocol = PROTOCOLS[course.protocol] if isinstance(course, AskedOperation) else course
         if not self._guards:
             exchange = self._exchange(request, protocol)
-            if isinstance(course, Target):
-                exchange.aim(course.without_foreign_query())
+            if isinstance(course, AskedOperation):
+                exchange.set_operation(course.without_foreign_query())
             exchange.receive_request(request.content, False, monotonic())
             return request, exchange
         try:
             request, losses = mended(request, protocol)
-        except Rejection as refusal:
-            return request, self._refuse(request, protocol, refusal)
-        if isinstance(course, Target):
+        except Rejection as failure:
+            return request, self._reject(request, protocol, failure)
+        if isinstance(course, AskedOperation):
             return request, None
         return request, self._guard(request, protocol, losses)
 
@@ -188,17 +188,17 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             body = {}
         if isinstance(obstacle := protocol.requests().relay_obstacle(body, False), str):
             # Its reply comes later, by a way that no filter would see.
-            refusal = rejection(400, "unsupported", obstacle)
-            return self._refuse(request, protocol, refusal) if self._routing.filters else None
+            failure = rejection(400, "unsupported", obstacle)
+            return self._reject(request, protocol, failure) if self._routing.filters else None
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
         conversion = fit_request(body, protocol.name, None, None, ())
         conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return exchange
 
-    def _refuse(self, request: Any, protocol: WireProtocol, refusal: Rejection) -> Exchange:
+    def _reject(self, request: Any, protocol: WireProtocol, failure: Rejection) -> Exchange:
         exchange = self._exchange(request, protocol)
-        exchange.reject(refusal)
+        exchange.reject(failure)
         return exchange
 
     def _exchange(self, request: Any, protocol: WireProtocol) -> Exchange:

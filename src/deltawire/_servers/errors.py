@@ -10,7 +10,7 @@ from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._core import loads
 
 if TYPE_CHECKING:
-    from deltawire._servers.rejections import Refusal, Window
+    from deltawire._servers.rejections import Diagnosis, Window
 
 MAX_MESSAGE_LENGTH = 500
 
@@ -96,7 +96,7 @@ def read_error(
     words = message.lower()
     kind = _classify(stated, labels, words)
     is_final = _is_unpaid(stated, labels, words) or _OVER_ALLOWANCE in words
-    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _refusal(message)):
+    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _diagnosis(message)):
         # A chat template's refusal comes as a 500. It stays one, as another upstream may do.
         kind, is_final = ErrorKind.INVALID_REQUEST if found.blames_limit else kind, True
     error = ErrorInfo(
@@ -124,7 +124,7 @@ def is_exhausted(error: ErrorInfo) -> bool:
 
 def crowded_window(error: ErrorInfo) -> "Window | None":
     """The exact counts, if the prompt fits its window and only the output limit does not."""
-    found = _refusal(error.message) if error.kind is ErrorKind.INVALID_REQUEST else None
+    found = _diagnosis(error.message) if error.kind is ErrorKind.INVALID_REQUEST else None
     window = found.window if found else None
     return window if window and window.is_exact and window.has_room else None
 
@@ -198,10 +198,10 @@ def _stated_status(fields: dict[str, Any]) -> int | None:
     return None
 
 
-def _refusal(message: str) -> "Refusal | None":
-    from deltawire._servers.rejections import read_refusal
+def _diagnosis(message: str) -> "Diagnosis | None":
+    from deltawire._servers.rejections import diagnose
 
-    return read_refusal(message)
+    return diagnose(message)
 
 
 def _is_unpaid(status: int | None, labels: str, message: str) -> bool:

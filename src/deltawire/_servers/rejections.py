@@ -193,7 +193,7 @@ class Window(NamedTuple):
         return self.has_room and (self.is_exact or self.prompt <= self.asked + 1)
 
 
-class Refusal(NamedTuple):
+class Diagnosis(NamedTuple):
     """A message that a row of the table matches, with each place where it does."""
 
     cause: Cause
@@ -223,10 +223,10 @@ def _rows() -> list[tuple[Cause, Wording, re.Pattern[str]]]:
     return [(cause, row, re.compile(row.pattern)) for cause in WORDINGS for row in WORDINGS[cause]]
 
 
-def read_refusal(message: str) -> Refusal | None:
+def diagnose(message: str) -> Diagnosis | None:
     """The cause that an error's message names, if it is one of the table's."""
     text = re.sub(r"""[`'"\\]|(?<=\d),(?=\d{3}\b)""", "", message.lower())
     for cause, wording, pattern in _rows():
         if pattern.search(text):
-            return Refusal(cause, wording, list(pattern.finditer(text)))
+            return Diagnosis(cause, wording, list(pattern.finditer(text)))
     return None

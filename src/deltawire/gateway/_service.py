@@ -11,7 +11,7 @@ from deltawire._base.enums import ProtocolName
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.operations import Target, find_target
+from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._exchange.safe_logging import as_url_path
 from deltawire._exchange.steps import Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
@@ -71,7 +71,7 @@ class Service:
             if method == "GET" and path == "/v1/models":
                 return exchange, self._list_models(exchange)
             if method != "POST" or protocol is None:
-                exchange.aim(_target(method, path, raw))
+                exchange.set_operation(_target(method, path, raw))
         except Rejection as failure:
             exchange.reject(failure)
         return exchange, None
@@ -174,9 +174,11 @@ def _start_afresh(pool: Pool) -> None:
     pool.idle.clear()
 
 
-def _target(method: str, path: str, raw: bytes) -> Target:
+def _target(method: str, path: str, raw: bytes) -> AskedOperation:
     """Raises the 404 for a request that is neither for a reply nor for any other operation."""
-    if path.startswith("/v1/") and (target := find_target(method, path.removeprefix("/v1"), raw)):
+    if path.startswith("/v1/") and (
+        target := find_operation(method, path.removeprefix("/v1"), raw)
+    ):
         return target
     endpoints = [protocol.endpoint for protocol in PROTOCOLS.values()]
     served = [f"POST /v1{endpoint.path}" for endpoint in endpoints]
