@@ -103,6 +103,8 @@ cdef class Assembler:
 
     def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, bint is_aside=False, /):
         """Begin a part. A native one `is_aside` if a server may write it at any point of a call."""
+        if kind is TOOL_CALL:
+            raise TypeError("a call is opened with open_call()")
         cdef Part part = Part.__new__(Part)
         part.vouches = kind is NATIVE_KIND and not is_aside
         cdef PartStarted event = PartStarted.__new__(PartStarted)

@@ -242,10 +242,13 @@ cdef class StreamEnded(Event):
     losses: tuple = cython.dataclasses.field(default=(), repr=False)
 
 
+# The event that adds text to each kind of part. Python code reads the table as `DELTA_OF_KIND`.
 cdef dict DELTA_TYPES = {
     PartKind.TEXT: TextDelta,
     PartKind.REFUSAL: RefusalDelta,
     PartKind.REASONING: ReasoningDelta,
+    PartKind.TOOL_CALL: ArgumentsDelta,
     PartKind.AUDIO: TranscriptDelta,
     PartKind.NATIVE: NativeDelta,
 }
+DELTA_OF_KIND = MappingProxyType(DELTA_TYPES)

@@ -7,7 +7,7 @@ cimport cython
 from foreign cimport *
 
 import json
-from types import MethodDescriptorType
+from types import MappingProxyType, MethodDescriptorType
 
 import orjson
 

@@ -123,6 +123,10 @@ cdef class Part:
             "state": self.state, "raw_kind": self.raw_kind,
         }
 
+    def replace(self, **changes):
+        """A copy of the part, with the given arguments of its constructor changed."""
+        return type(self)(**(self.fields() | changes))
+
     def as_dict(self):
         """The fields as plain JSON values, with the class's name under "type"."""
         return json_form(self)
@@ -200,6 +204,15 @@ cdef class ToolCall(Part):
     def duplicate(self):
         """Whether this is only a replay of an earlier call, and so neither run nor dropped."""
         return self.reason == "duplicate"
+
+    def replace(self, **changes):
+        """A copy of the call, with the given arguments of its constructor changed.
+
+        New `arguments` are also written as the copy's `raw_arguments`, unless those are given too.
+        """
+        if changes.get("arguments") is not None:
+            changes.setdefault("raw_arguments", None)
+        return Part.replace(self, **changes)
 
     @property
     def _closed(self):

@@ -1,7 +1,13 @@
 # The other side of the assembler: it follows the events of one stream for an encoder.
 #
-# Only the steps that every reply takes are here. `Encoder`, in plain Python, is its subclass, and
-# is asked about all that takes a decision.
+# Every reply opens a part, adds to it and closes it. In a short reply those steps are much of the
+# cost of translating, so they are compiled here. `Encoder`, in plain Python, is the subclass of
+# `EventWriter`, and is called for everything that takes a decision or writes a protocol's bytes.
+#
+# Cython calls those methods by name, so no type checker sees the calls. `_core.pyi` therefore
+# declares them: `WriterHooks` has the subclass's methods, and `WriterContext` and
+# `WriterVisibility` those of the two objects given to `_attach`. mypy holds the Python side to
+# these declarations, and `test_writer_hooks.py` holds this file to them.
 
 cdef object NATIVE_KIND = PartKind.NATIVE
 cdef object AUDIO_KIND = PartKind.AUDIO
@@ -42,7 +48,7 @@ cdef class EventWriter(Exclusive):
     cdef object context
     cdef object visibility
     cdef readonly bint _started
-    cdef dict speakers  # by kind and choice, the index of the part that is being written
+    cdef dict open_by_kind  # by kind and choice, the index of the part that is being written
     cdef readonly dict _slots
     # The events of parts that wait. Two open parts of one kind would be shuffled together, so the
     # later waits for the earlier. A call in a further choice waits for the stream's end.
@@ -52,13 +58,13 @@ cdef class EventWriter(Exclusive):
     cdef public object error
 
     def __cinit__(self):
-        self.speakers = {}
+        self.open_by_kind = {}
         self._slots = {}
         self._held = {}
         self._unsettled = {}
 
     def _attach(self, context, visibility, /):
-        """Return the output."""
+        """Take the reply's context and visibility, and return the `Output` to write to."""
         if self.output is not None:
             raise TypeError(f"a {type(self).__name__} cannot be initialised twice")
         self.context = context
@@ -94,7 +100,7 @@ cdef class EventWriter(Exclusive):
         return True
 
     cdef object follow(self, event):
-        """Return any events that were waiting for this one."""
+        """Write or hold one event. Return the held events that it releases, or None."""
         if self._held:
             held = self._held.get(getattr(event, "index", None))
             if held is not None:
@@ -129,7 +135,7 @@ cdef class EventWriter(Exclusive):
         if has_no_text:
             if not self._start_native(slot):
                 return 0
-        elif self.speakers.setdefault((slot.kind, slot.choice), slot.index) != slot.index:
+        elif self.open_by_kind.setdefault((slot.kind, slot.choice), slot.index) != slot.index:
             self._held[slot.index] = [event]
             return 0
         self._slots[slot.index] = slot
@@ -149,6 +155,7 @@ cdef class EventWriter(Exclusive):
         return 0
 
     cdef object end_part(self, PartEnded event):
+        """Close a part's slot. Return the events of a part that waited for it, or None."""
         cdef Slot slot = self._slots.pop(event.index, None)
         cdef Part part = event.part
         if slot is None:
@@ -159,8 +166,8 @@ cdef class EventWriter(Exclusive):
             self.visibility.end_part(part)
         self._close_part(slot, part)
         self.output.route(slot.index, None)
-        self.speakers.pop((slot.kind, slot.choice), None)
-        return self._next_speaker(slot) if self._held else None
+        self.open_by_kind.pop((slot.kind, slot.choice), None)
+        return self._next_waiting(slot) if self._held else None
 
     cdef int start_call(self, ToolCallStarted event) except -1:
         if event.choice and self._waits(event.choice, event):
@@ -196,6 +203,7 @@ cdef class EventWriter(Exclusive):
 
 @cython.nonecheck(True)
 cdef inline bint is_as_announced(ToolCall call, ToolCallStarted start) except -1:
+    """Whether a completed call has the name, namespace and form that its start event gave."""
     return (
         call.name == start.name
         and call.namespace == start.namespace

@@ -87,7 +87,7 @@ def test_the_basic_tests_pass_in_a_thread_that_did_not_import_the_core():
         "from concurrent.futures import ThreadPoolExecutor\n"
         "sys.exit(ThreadPoolExecutor(1).submit(pytest.main, sys.argv[1:]).result())"
     )
-    files = [f"tests/engine/{name}" for name in BASIC_TESTS]
+    files = [f"tests/engine/decoding/{name}" for name in BASIC_TESTS]
     command = [sys.executable, "-c", script, "-q", "-p", "no:cacheprovider", *files]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -132,7 +132,7 @@ class Encoder(EventWriter, Generic[Place]):
         elif self._visibility.is_runnable(part):
             self._unsettled[slot.index] = slot
 
-    def _next_speaker(self, ended: Slot[Place]) -> list[Event] | None:
+    def _next_waiting(self, ended: Slot[Place]) -> list[Event] | None:
         """The events of the part that was waiting for this one."""
         for index, held in self._held.items():
             start = held[0]
