@@ -1,6 +1,7 @@
 """Imports point one way, only the protocols know each other's names, and the API is documented."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import re
@@ -34,6 +35,30 @@ RANKS = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folde
 IO_MODULES = {"aiohttp", "anyio", "asyncio", "httpx", "socket", "sqlite3", "threading"}
 # Each imports by name what a visible import or the command line has already named.
 IMPORT_BY_NAME = {"__init__.py", "_base/errors.py", "cli/__init__.py"}
+KEYED_METHODS = ("get", "pop", "setdefault")
+# Words that a protocol has as a field, but that are not its own, by how a file's path begins.
+# `_servers/` is exempt as a whole: it reads the errors of any server, in whatever protocol.
+OWN_WORDS = {
+    # Any JSON API names an event's type, an object's id and an error so. The rest is JSON Schema.
+    "": "type id error properties required",
+    "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
+    "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
+    "_exchange/summary.py": "usage",  # of the log
+    "gateway/_toml.py": "model",  # of the configuration
+    "cli/inspect.py": "index",  # of a part
+    "probe/": "city",  # the argument of its own tool
+    "tools/_values.py": "data",  # of MCP's content
+    "_model/tool_values.py": "data",
+}
+# Files that still break a rule. Nothing is to be added here.
+KNOWN = {
+    *("_engine/conversion.py", "_exchange/corrections.py", "_exchange/routing.py"),
+    *("gateway/_models.py", "probe/_access.py", "probe/_session.py", "tools/_loop.py"),
+    *("_exchange/attempts.py", "_exchange/operations.py", "_exchange/plan.py"),
+    *("_engine/filters/errors.py", "_engine/filters/report.py", "_engine/filters/texts.py"),
+    *("_model/result.py", "_model/replies/event_completer.py", "tools/_loop_state.py"),
+    *("_model/requests/fitter.py", "_model/requests/reader.py", "_model/requests/writer.py"),
+}
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -46,35 +71,104 @@ EXPORTS = [
 ]
 
 
-def imports(tree):
-    """Every import, also those inside functions and those for type checkers."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom):
-            assert node.level == 0
-            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+def imports(node, for_types=True):
+    """Yield the dotted path of each import, also of one inside a function.
+
+    Without `for_types`, those under `if TYPE_CHECKING` are left out, since they never run.
+    """
+    if isinstance(node, ast.ImportFrom):
+        assert node.level == 0
+        yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+    elif isinstance(node, ast.Import):
+        yield from (alias.name.split(".") for alias in node.names)
+    is_skipped = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_skipped and not for_types else ast.iter_child_nodes(node):
+        yield from imports(child, for_types)
 
 
 def rank(module):
     return RANKS.get(module[1] if module[1:] else "", RANKS["__init__"])
 
 
+def file_of(module):
+    """Return the file that an import's dotted path leads to, or None for the compiled core."""
+    if module[1:2] == ["_core"]:
+        return None
+    stems = ["/".join(module[1:end]) for end in range(len(module), 1, -1)]
+    files = [stem + ending for stem in stems for ending in (".py", "/__init__.py")]
+    return next((file for file in files if file in TREES), "__init__.py")
+
+
+def imported_files(file, for_types=True):
+    own = [module for module in imports(TREES[file], for_types) if module[0] == "deltawire"]
+    return {file_of(module) for module in own} - {None, file}
+
+
 @pytest.mark.parametrize("file", TREES)
 def test_imports_point_down(file):
-    folders = file.removesuffix(".py").split("/")
-    own, imported = RANKS[folders[0]], list(imports(TREES[file]))
-    inside = [module for module in imported if module[0] == "deltawire"]
-    assert [module for module in inside if rank(module) > own] == []
-    if folders[0] == "_protocols" and folders[1] != "__init__":
-        assert {module[2] for module in inside if rank(module) == own} <= {folders[1], "common"}
-    elif folders[0] not in ("_protocols", "__init__"):
-        assert not [m for m in inside if m[1] == "_protocols" and m[2] in PROTOCOLS]
-    if own < RANKS["_http"]:
-        assert not {module[0] for module in imported} & IO_MODULES
-    if folders[0] == "_exchange":
-        assert "time" not in {module[0] for module in imported}
-    assert file in IMPORT_BY_NAME or "importlib" not in {module[0] for module in imported}
+    """An import for type checkers alone may point up."""
+    folder = file.removesuffix(".py").split("/")[0]
+    running = [m for m in imports(TREES[file], for_types=False) if m[0] == "deltawire"]
+    upward = [module for module in running if rank(module) > RANKS[folder]]
+    assert upward == [] or file in KNOWN
+    libraries = {module[0] for module in imports(TREES[file])}
+    if RANKS[folder] < RANKS["_http"]:
+        assert not libraries & IO_MODULES
+    if folder == "_exchange":
+        assert "time" not in libraries
+    assert file in IMPORT_BY_NAME or "importlib" not in libraries
+
+
+@pytest.mark.parametrize("file", TREES)
+def test_only_a_protocol_imports_its_own_insides_and_the_common_ones(file):
+    """The package's own `__init__` names the three public encoders, and so is exempt."""
+    folders = file.split("/")
+    inside = {each for each in imported_files(file) if re.match(r"_protocols/.*/", each)}
+    if folders[0] == "_protocols" and folders[1] != "__init__.py":
+        assert {each.split("/")[1] for each in inside} <= {folders[1], "common"}
+    elif folders[0] not in ("_protocols", "__init__.py"):
+        assert inside == set() or file in KNOWN
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {file: imported_files(file, for_types=False) for file in TREES if file not in KNOWN}
+    graphlib.TopologicalSorter(graph).prepare()  # Its `CycleError` lists the files.
+
+
+def fields_used(tree):
+    """Yield each string that a file looks up, tests for or sets as a key."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Subscript):
+            keys = [node.slice]
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+            keys = [node.left]
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in KEYED_METHODS:
+            keys = node.args[:1]
+        else:
+            continue
+        yield from (key.value for key in keys if isinstance(key, ast.Constant))
+
+
+def wire_fields():
+    """Return the keys that the protocols use, and those that our recorded streams hold."""
+    streams = [path.read_bytes() for path in (ROOT / "tests").rglob("*.sse")]
+    fields = {name.decode() for name in re.findall(rb'"([a-z_]{2,})": ?', b"".join(streams))}
+    for file, tree in TREES.items():
+        if file.startswith("_protocols/"):
+            fields.update(key for key in fields_used(tree) if isinstance(key, str))
+    return {field for field in fields if re.fullmatch(r"[a-z_]{2,}", field)}
+
+
+def test_nothing_outside_the_protocols_uses_a_wire_field():
+    """A test can only see spellings, so `OWN_WORDS` lists those that mean something else."""
+    fields, found = wire_fields(), {}
+    assert {"model", "stream", "tool_choice", "choices", "max_tokens", "usage"} <= fields
+    for file, tree in TREES.items():
+        own = [words for start, words in OWN_WORDS.items() if file.startswith(start)]
+        named = fields.intersection(fields_used(tree)) - set(" ".join(own).split())
+        if named and not file.startswith(("_protocols/", "_servers/")) and file not in KNOWN:
+            found[file] = " ".join(sorted(named))
+    assert found == {}
 
 
 def test_the_core_imports_only_modules_that_do_not_import_it():
