@@ -513,7 +513,7 @@ class WriterContext(Protocol):
     def source(self) -> str | None: ...
     def set_source(self, source: str | None, /) -> None: ...
 
-# What `EventWriter` uses of a `Visibility`.
+# What `EventWriter` uses of a `VisibilityJudge`.
 @type_check_only
 class WriterVisibility(Protocol):
     @property

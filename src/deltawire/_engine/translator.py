@@ -11,7 +11,7 @@ from deltawire._core import TranslatingEngine, dumps, with_direct_feed
 from deltawire._engine.decoder import Decoder, EndingOptions, checked_limit, tag_keeping
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable
-from deltawire._model.replies.visibility import Visibility
+from deltawire._model.replies.visibility import VisibilityJudge
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import add_headers, read_error
@@ -99,11 +99,10 @@ class Translator(TranslatingEngine):
         if not filters:
             self._connect(encoder._out, encoder._write)
             return
-        from deltawire._engine.filters import adapters as joints
-        from deltawire._engine.filters import pipeline
+        from deltawire._engine.filters import adapters, pipeline
 
         self._pipeline = pipeline.Pipeline(filters, encoder._context)
-        self._connect(encoder._out, joints.filtering_sink(self._pipeline, encoder))
+        self._connect(encoder._out, adapters.filtering_sink(self._pipeline, encoder))
 
     @property
     def result(self) -> Result:
@@ -189,7 +188,7 @@ def write_response(
             raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
             body = context.format.response_body(
-                context, result, *Visibility(context).whole_reply(result)
+                context, result, *VisibilityJudge(context).whole_reply(result)
             )
             return Reply(body, 200, result, None, context)
         except Untranslatable as failure:

@@ -158,9 +158,9 @@ class Tracker:
 
             self.decoder = FilteredFieldDecoder(self.decoder, filters, limits)
         elif filters:
-            from deltawire._engine.filters import adapters as joints
+            from deltawire._engine.filters import adapters
 
-            self.decoder = joints.FilteredDecoder(self.decoder, filters)
+            self.decoder = adapters.FilteredDecoder(self.decoder, filters)
         self.is_tap = is_tap
         self.body: Body | None = None
         self.first_delta: float | None = None

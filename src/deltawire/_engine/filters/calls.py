@@ -22,7 +22,7 @@ from deltawire._core import (
     ToolCallDropped,
     dumps,
 )
-from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.report import FilterReport
 from deltawire._model.replies.client_forms import WRAPPED_FIELD
 from deltawire._model.replies.context import ReplyContext
 
@@ -30,7 +30,7 @@ from deltawire._model.replies.context import ReplyContext
 class HeldCalls:
     """The calls of one reply. `client` is the context of the reply's writer, if it has one."""
 
-    def __init__(self, report: Report, client: ReplyContext | None) -> None:
+    def __init__(self, report: FilterReport, client: ReplyContext | None) -> None:
         self._report, self._client = report, client
         # All of these are by the part's index.
         self.open: dict[int, list[Any]] = {}  # the events of calls that are yet to be judged

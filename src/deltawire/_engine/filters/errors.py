@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from deltawire._base.errors import ErrorInfo, ErrorKind
-from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.scrubber import Scrubber
 from deltawire._protocols.common.structure import ERROR
 
@@ -26,7 +26,7 @@ _has_json_or_gap = re.compile(r'\{\s*\\?"|\.\.\.|…').search
 _quotation_ends = re.compile(r"""['"`](?!\w)|\.\.\.|…|\Z""").finditer
 
 
-def scrubbed_error(report: Report, error: ErrorInfo) -> ErrorInfo:
+def scrubbed_error(report: FilterReport, error: ErrorInfo) -> ErrorInfo:
     """The error as it may be shown. A change is reported."""
     scrubber = report.scrubber()
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, PartStarted, dumps
-from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.scrubber import Scrubber, parsed
 from deltawire._model.replies.decoder import as_object
 from deltawire._protocols import PROTOCOLS
 
 
-def scrubbed_part(report: Report, events: list[Any], is_cut: bool) -> list[Event]:
+def scrubbed_part(report: FilterReport, events: list[Any], is_cut: bool) -> list[Event]:
     """Take all the events of a native part, and return those that may be shown."""
     start, part, structure = events[0], events[-1].part, report.structure
     if not report.rewriting or structure.is_run_by_client(as_object(part.native)):
@@ -56,7 +56,7 @@ def _scrubbed_input(scrubber: Scrubber, text: str) -> str:
     return text if shown == value and scrubber.scrub(text) == text else dumps(shown).decode()
 
 
-def _are_clean(scrubber: Scrubber, report: Report, fragments: list[Any]) -> bool:
+def _are_clean(scrubber: Scrubber, report: FilterReport, fragments: list[Any]) -> bool:
     """Whether the filters would change no fragment, and none of the texts that they make up."""
     joined = _joined(fragments)
     return bool(
@@ -78,7 +78,10 @@ def _joined(values: Iterable[Any]) -> Any:
 
 
 def scrubbed_fields(
-    report: Report, native: Json | None, is_cut: bool, names_withheld: Callable[[object], bool]
+    report: FilterReport,
+    native: Json | None,
+    is_cut: bool,
+    names_withheld: Callable[[object], bool],
 ) -> Json:
     """A response's own fields, less all that the filters would change or have refused."""
     if not (native and report.source):
@@ -99,7 +102,7 @@ def scrubbed_fields(
     return kept
 
 
-def _is_clean_group(scrubber: Scrubber, report: Report, group: Json) -> bool:
+def _is_clean_group(scrubber: Scrubber, report: FilterReport, group: Json) -> bool:
     """A group has the deltas' unknown fields by path, which may be the text token by token."""
     if report.has_changed or any(report.shown_path(path) != path for path in group):
         return False

@@ -28,10 +28,10 @@ from deltawire._engine.filters.calls import HeldCalls, has_state
 from deltawire._engine.filters.errors import scrubbed_error
 from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
 from deltawire._engine.filters.proof import Proofs, is_cut
-from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.texts import Text
 from deltawire._model.replies.context import ReplyContext
-from deltawire._model.replies.event_completer import OwnEvents
+from deltawire._model.replies.event_completer import EventCompleter
 from deltawire._model.result import Result
 
 # For a part whose deltas need no more than this: rewrite one, and record what is shown of it.
@@ -42,10 +42,10 @@ class Pipeline:
     """After `run`, even if that raises, `take` gives the events to be shown."""
 
     # These are set as the first event arrives, since `Filter.start` may raise too.
-    _report: Report
+    _report: FilterReport
     _calls: HeldCalls
     _proofs: Proofs | None
-    _own: OwnEvents
+    _completer: EventCompleter
 
     def __init__(self, filters: Iterable[Filter], client: ReplyContext | None = None) -> None:
         self._filters, self._client = checked(filters), client
@@ -89,7 +89,7 @@ class Pipeline:
         self.ending = StreamEnded(
             State.FAILED, error=error, losses=(*self._report.losses.values(),)
         )
-        self._out += self._own.complete(self.ending)
+        self._out += self._completer.complete(self.ending)
         if isinstance(cause, LimitExceeded):
             return
         if not (self._is_contained and isinstance(cause, Exception)):
@@ -115,7 +115,7 @@ class Pipeline:
         return events
 
     @property
-    def report(self) -> Report:
+    def report(self) -> FilterReport:
         return self._report
 
     @property
@@ -127,7 +127,9 @@ class Pipeline:
         """A way around `run` for the deltas of a rewritten part, until `run` is next called."""
         text = self._receiving[index]
         return (
-            (text.rewriter.feed, self._own.texts(index).append) if len(text.sections) == 1 else None
+            (text.rewriter.feed, self._completer.texts(index).append)
+            if len(text.sections) == 1
+            else None
         )
 
     def result(self, upstream: Result) -> Result:
@@ -149,10 +151,10 @@ class Pipeline:
         return result
 
     def _prepare(self, filters: tuple[Filter, ...]) -> None:
-        self._report = Report(filters)
+        self._report = FilterReport(filters)
         self._calls = HeldCalls(self._report, self._client)
         self._proofs = Proofs(self._report) if self._report.rewriting else None
-        self._own = OwnEvents(self._report)
+        self._completer = EventCompleter(self._report)
 
     def _disowned(self, event: Any) -> Any:
         """The end of a part, without state that names a refused call."""
@@ -173,7 +175,7 @@ class Pipeline:
         if shown is not None and self.ending is None:
             ends = [e for e in self._calls.waiting if type(e) is PartEnded and e.index == index]
             whole = ends[0].part if ends else part if index in self._untouched else None
-            text = whole.text if whole else "".join(self._own.texts(index))
+            text = whole.text if whole else "".join(self._completer.texts(index))
             return Part(part.kind, text, raw_kind=part.raw_kind, **place)
         # An empty part keeps the place of one that is withheld, so that indexes hold. A native one
         # stays native: it is the sign that a hosted tool may have run.
@@ -185,7 +187,7 @@ class Pipeline:
     def _follow(self, event: Any) -> None:
         kind = type(event)
         if kind is StreamStarted:
-            self._own.complete(event)
+            self._completer.complete(event)
             self._out.append(replace(event, usage=self._usage(event.usage)))
         elif kind is StreamEnded:
             self._end(event)
@@ -264,7 +266,7 @@ class Pipeline:
             self._resting.remove(text)
         self._close_before(start, start.kind)
         if text is None and (rewriter := self._report.rewriter(start.kind)) is not None:
-            return Text(rewriter, self._report, self._own, self._out)
+            return Text(rewriter, self._report, self._completer, self._out)
         return text
 
     def _close_before(self, start: PartStarted | ToolCallStarted, kind: PartKind) -> None:

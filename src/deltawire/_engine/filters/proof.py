@@ -9,7 +9,7 @@ from typing import Any
 
 from deltawire._base.enums import PartKind, State, StopReason
 from deltawire._core import Delta, Event, PartEnded, PartStarted, StreamEnded, ToolCallStarted
-from deltawire._engine.filters.report import Report
+from deltawire._engine.filters.report import FilterReport
 from deltawire._model.replies.decoder import WHOLE_STOPS
 
 # A pause falls between two steps of a turn. A result that a caller has built may name no stop.
@@ -28,7 +28,7 @@ class Proofs:
     Those are the end of a native part, and all events of a later part while it is still empty.
     """
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: FilterReport) -> None:
         self._report = report
         self._unproved: dict[int, int] = {}  # by choice, the index of the last part that has ended
         self._delayed: dict[int, list[Event]] = {}  # by choice

@@ -17,7 +17,7 @@ from deltawire._protocols.common.structure import spelled
 _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
 
 
-class Report:
+class FilterReport:
     """The losses of one reply, and the text that they stand for."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:

@@ -22,8 +22,8 @@ from deltawire._core import (
     TranscriptDelta,
 )
 from deltawire._engine.filters.base import Rewriter
-from deltawire._engine.filters.report import Report
-from deltawire._model.replies.event_completer import OwnEvents
+from deltawire._engine.filters.report import FilterReport
+from deltawire._model.replies.event_completer import EventCompleter
 from deltawire._protocols.common.structure import points_into_text, without_text
 
 DELTAS: dict[PartKind, type[Delta]] = {
@@ -49,9 +49,9 @@ class Text:
     """A run of parts. The first of `sections` is being shown, and the last is being received."""
 
     def __init__(
-        self, rewriter: Rewriter, report: Report, own: OwnEvents, out: list[Event]
+        self, rewriter: Rewriter, report: FilterReport, completer: EventCompleter, out: list[Event]
     ) -> None:
-        self.rewriter, self._report, self._own, self._out = rewriter, report, own, out
+        self.rewriter, self._report, self._completer, self._out = rewriter, report, completer, out
         self._is_empty = True
         self._item_changed = False  # an earlier part of the same native item was changed
         self.sections: deque[Section] = deque()
@@ -95,7 +95,7 @@ class Text:
                 self._emit(DELTAS[start.kind](start.index, piece, start.choice))
 
     def _emit(self, event: Event) -> None:
-        self._out += self._own.complete(event)
+        self._out += self._completer.complete(event)
 
     def _begin(self, start: PartStarted) -> None:
         native = self._report.scrub_part(without_text(start.native), start.kind)
@@ -105,7 +105,7 @@ class Text:
         section, report = self.sections[0], self._report
         start = section.start
         part = section.part or Part(start.kind, choice=start.choice, state=state)
-        text = "".join(self._own.texts(start.index))
+        text = "".join(self._completer.texts(start.index))
         is_changed = text != part.text
         if is_changed:
             report.has_changed = True

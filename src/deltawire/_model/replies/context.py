@@ -18,7 +18,7 @@ from deltawire._model.result import Result
 EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
-class NativeFields(NamedTuple):
+class FieldLossFinder(NamedTuple):
     """What a protocol's native data holds, as far as the writer of a reply must know."""
 
     # The fields that are bookkeeping, or that the neutral form has taken over.
@@ -95,7 +95,7 @@ class ReplyFormat(NamedTuple):
     error_body: Callable[[ErrorInfo], Json]
     # Whether some JSON is opaque state that the protocol's writer can send as it is.
     is_state: Callable[[Json], bool]
-    native: NativeFields = NativeFields()
+    native: FieldLossFinder = FieldLossFinder()
     # How a frame begins if the protocol's clients take it for a failure without our help.
     failure_frame: bytes = b"event: error"
     # What stands before an event's number, in a protocol that numbers them.
@@ -173,7 +173,7 @@ class ReplyContext:
         self.is_native = source == self.target
 
     @property
-    def source_fields(self) -> NativeFields:
+    def source_fields(self) -> FieldLossFinder:
         """What the upstream's native data holds."""
         return _native_fields(self.source or self.target)
 
@@ -218,5 +218,5 @@ class ReplyContext:
 
 
 @cache
-def _native_fields(protocol: str) -> NativeFields:
+def _native_fields(protocol: str) -> FieldLossFinder:
     return PROTOCOLS[protocol].encoder().format.native

@@ -43,8 +43,8 @@ from deltawire._model.replies.context import (
     Untranslatable,
 )
 from deltawire._model.replies.decoder import hides_cut
-from deltawire._model.replies.event_completer import OwnEvents
-from deltawire._model.replies.visibility import Visibility, lose_part
+from deltawire._model.replies.event_completer import EventCompleter
+from deltawire._model.replies.visibility import VisibilityJudge, lose_part
 
 COMMENT = b": keep-alive\n\n"
 
@@ -66,7 +66,7 @@ class Encoder(EventWriter, Generic[Place]):
     to this one.
     """
 
-    __slots__ = ("_context", "_ending", "_out", "_own", "_visibility")
+    __slots__ = ("_completer", "_context", "_ending", "_out", "_visibility")
 
     format: ClassVar[ReplyFormat]
     # Whether a call that has begun can be left unclosed while the turn's other calls stand.
@@ -76,16 +76,16 @@ class Encoder(EventWriter, Generic[Place]):
         format = self.format
         source = format.name if source is None else PROTOCOLS[source].name
         self._context = context = ReplyContext(source, format, **options)
-        self._visibility = visibility = Visibility(context)
+        self._visibility = visibility = VisibilityJudge(context)
         self._out = self._attach(context, visibility)
         self._ending: StreamEnded | None = None
-        self._own: OwnEvents | None = None
+        self._completer: EventCompleter | None = None
 
     def encode(self, events: Event | Iterable[Event]) -> bytes:
         """Return the bytes for these events. Starts and ends of parts may be left out."""
-        self._own = self._own or OwnEvents(self._context)
+        self._completer = self._completer or EventCompleter(self._context)
         for event in [events] if isinstance(events, Event) else events:
-            completed = self._own.complete(event)
+            completed = self._completer.complete(event)
             self._write(completed, self._context.source)
             if isinstance(event, StreamEnded):
                 self._ending = event

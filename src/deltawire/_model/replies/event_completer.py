@@ -63,7 +63,7 @@ class _Given:
         self.waiting: list[LogprobsAdded] = []
 
 
-class OwnEvents:
+class EventCompleter:
     """Follows the events of one stream."""
 
     def __init__(self, context: Reporter) -> None:

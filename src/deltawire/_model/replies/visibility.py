@@ -23,7 +23,7 @@ _NATIVE, _AUDIO, _COMPLETED = PartKind.NATIVE, PartKind.AUDIO, State.COMPLETED
 _STOP, _TOOL_CALLS = StopReason.STOP, StopReason.TOOL_CALLS
 
 
-class Visibility:
+class VisibilityJudge:
     """Follows one reply's parts and calls."""
 
     __slots__ = ("_branched", "_completed", "_context", "_dropped", "adopted", "revoked")

@@ -16,7 +16,7 @@ from deltawire._model.replies.client_forms import (
     unsigned_tag,
     without_namespace,
 )
-from deltawire._model.replies.context import NativeFields, ReplyContext, ReplyFormat, Stops
+from deltawire._model.replies.context import FieldLossFinder, ReplyContext, ReplyFormat, Stops
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.result import ReasoningGaps, Result
 from deltawire._protocols.chat.decode.reasoning import as_block, is_block
@@ -312,7 +312,7 @@ FORMAT = ReplyFormat(
     response_body,
     error_body,
     is_state=lambda state: _is_call_state(state) or _has_details(state),
-    native=NativeFields(
+    native=FieldLossFinder(
         frozenset(bookkeeping.CHAT_SERVING),
         frozenset({"reasoning_details"}),
         EXTRAS,

@@ -19,7 +19,7 @@ from deltawire._model.replies.client_forms import (
     unsigned_tag,
     without_namespace,
 )
-from deltawire._model.replies.context import NativeFields, ReplyContext, ReplyFormat, Stops
+from deltawire._model.replies.context import FieldLossFinder, ReplyContext, ReplyFormat, Stops
 from deltawire._model.replies.decoder import WHOLE_STOPS, as_object
 from deltawire._model.result import Result
 from deltawire._protocols.common import bookkeeping
@@ -244,7 +244,7 @@ def _wants_json(request: Json) -> bool:
 _OF_BLOCK = frozenset(
     ("type", "id", "name", "input", "text", "citations", "thinking", "signature", "caller")
 )
-_NATIVE = NativeFields(
+_NATIVE = FieldLossFinder(
     frozenset(bookkeeping.MESSAGES_MESSAGE),
     _OF_BLOCK,
     (),

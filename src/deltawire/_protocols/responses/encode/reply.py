@@ -18,7 +18,7 @@ from deltawire._model.replies.client_forms import (
     tag,
     unsigned_tag,
 )
-from deltawire._model.replies.context import NativeFields, ReplyContext, ReplyFormat, Stops
+from deltawire._model.replies.context import FieldLossFinder, ReplyContext, ReplyFormat, Stops
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.visibility import lose_part
 from deltawire._model.result import Result
@@ -363,7 +363,7 @@ FORMAT = ReplyFormat(
     response_body,
     error_body,
     is_state=lambda state: state.get("type") == "reasoning",
-    native=NativeFields(
+    native=FieldLossFinder(
         frozenset({*bookkeeping.RESPONSES_RESPONSE, *_OWN_FIELDS}),
         frozenset({*bookkeeping.RESPONSES_ITEM, *_WRITTEN_FIELDS, *_CALL_FIELDS}),
         codes=LOSS_CODES,
