@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from deltawire._base.losses import IF_ALLOWED, Loss, LossCode
 
 if TYPE_CHECKING:
-    from deltawire._model.outcome import Halt, Transcript
     from deltawire._model.result import Result
+    from deltawire.tools._outcome import Halt, Transcript
 
 
 def misused(argument: str, expected: str, value: object) -> TypeError:

@@ -136,6 +136,11 @@ def setting(
     return {"setting": Setting(rule, help, file_rule, unit, flag)}
 
 
+def seconds(help: str) -> dict[str, Setting]:
+    """The metadata for a setting that is a positive number of seconds, and has a flag."""
+    return setting(POSITIVE, help, unit="s", flag="SECONDS")
+
+
 @cache
 def settings_of(kind: type) -> Mapping[str, Setting]:
     """The settings that a dataclass declares, by name and in order, each with its default."""

@@ -12,14 +12,25 @@ moves only its own share of the conversations.
 import re
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import translate
 from hashlib import blake2b
 from math import inf, log
 
 from deltawire._base.enums import Json, Limits
 from deltawire._base.errors import ConfigError, ErrorInfo, ErrorKind, misused
-from deltawire._base.settings import FLAG, NOT_NEGATIVE, POSITIVE, check_table, optional
+from deltawire._base.settings import (
+    ANY,
+    FLAG,
+    NOT_NEGATIVE,
+    POSITIVE,
+    TABLE,
+    TABLES,
+    TEXT,
+    check_settings,
+    seconds,
+    setting,
+)
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
@@ -104,18 +115,14 @@ def by_weight(upstreams: Sequence[Upstream], body: Json) -> list[Upstream]:
     return sorted(upstreams, key=draw)
 
 
-NUMBERS = ("heartbeat", "connect_timeout", "idle_timeout", "total_timeout", "max_body_bytes")
-
-FALLBACK_RULES = {"rest": NOT_NEGATIVE, "max_rest": NOT_NEGATIVE}
-FALLBACK_RULES["first_output_timeout"] = optional(POSITIVE)
-
-
 @dataclass
 class Route:
     """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
 
-    model: str
-    upstreams: Sequence[Upstream]
+    model: str = field(metadata=setting(ANY, "A name, or a pattern with * and ?", in_file=TEXT))
+    upstreams: Sequence[Upstream] = field(
+        metadata=setting(ANY, "Those that can serve it, in order of preference", in_file=TABLES)
+    )
 
     def __post_init__(self) -> None:
         if not self.model:
@@ -148,20 +155,64 @@ class Route:
 class Routing:
     """The first route that matches a request's model takes it. Times are in seconds."""
 
-    routes: Sequence[Route]
+    routes: Sequence[Route] = field(
+        metadata=setting(
+            ANY, "The routes, of which the first that matches is taken", in_file=TABLES
+        )
+    )
     _: KW_ONLY
-    heartbeat: float = 15.0
-    connect_timeout: float = 10.0
+    heartbeat: float = field(
+        default=15.0, metadata=seconds("Silence after which a stream gets a heartbeat")
+    )
+    connect_timeout: float = field(
+        default=10.0,
+        metadata=seconds("For connecting to an upstream, with the proxy's tunnel and TLS"),
+    )
     # A reply that is not streamed is silent until it is whole, and the SDKs wait this long.
-    idle_timeout: float = 600.0
-    total_timeout: float = 3600.0
-    first_output_timeout: float | None = None  # after which a stream is left for a spare
-    rest: float = 30.0  # for an upstream that fails and names no time
-    max_rest: float = 300.0
-    max_body_bytes: int = 64 << 20
-    limits: Limits | None = None
-    filters: Sequence[Filter] = ()
-    corrections: bool = True  # whether a refused request may be changed and sent again
+    idle_timeout: float = field(
+        default=600.0,
+        metadata=seconds("For an upstream that sends nothing, or a client that reads nothing"),
+    )
+    total_timeout: float = field(
+        default=3600.0, metadata=seconds("For the whole request, fallbacks included")
+    )
+    first_output_timeout: float | None = field(
+        default=None,
+        metadata=seconds("How long a stream may go without output before a fallback is asked"),
+    )
+    rest: float = field(
+        default=30.0,
+        metadata=setting(
+            NOT_NEGATIVE, "How long an upstream rests if it fails and names no time", unit="s"
+        ),
+    )
+    max_rest: float = field(
+        default=300.0,
+        metadata=setting(NOT_NEGATIVE, "The longest rest. 0 turns resting off", unit="s"),
+    )
+    max_body_bytes: int = field(
+        default=64 << 20,
+        metadata=setting(
+            POSITIVE,
+            "A larger request, unpacked and with its stored history, gets 413",
+            unit="bytes",
+            flag="N",
+        ),
+    )
+    limits: Limits | None = field(
+        default=None, metadata=setting(ANY, "A table of limits on a reply", in_file=TABLE)
+    )
+    filters: Sequence[Filter] = field(
+        default=(), metadata=setting(ANY, "The filters that each reply passes", in_file=False)
+    )
+    corrections: bool = field(
+        default=True,
+        metadata=setting(
+            FLAG,
+            "Whether a request that an upstream rejects may be corrected and sent again",
+            flag="",
+        ),
+    )
 
     def __post_init__(self) -> None:
         _check_each("routes", self.routes, Route)
@@ -170,15 +221,11 @@ class Routing:
             if shadow := next((r for r in earlier if r.matches(route.model)), None):
                 problem = f"never reached, since the route {shadow.model!r} comes first"
                 raise ConfigError(f"routes[{index}].model", problem)
-        check_table(
-            {name: getattr(self, name) for name in NUMBERS}, dict.fromkeys(NUMBERS, POSITIVE)
-        )
+        check_settings(self)
         try:
             self.filters = Contained(checked(self.filters or ()))
         except TypeError as error:
             raise ConfigError("filters", str(error)) from None
-        check_table({"corrections": self.corrections}, {"corrections": FLAG})
-        check_table({name: getattr(self, name) for name in FALLBACK_RULES}, FALLBACK_RULES)
         self.lessons, self.resting = Lessons(), Resting()
         self._by_operation: dict[str, Routing] = {}
         self.has_store = False  # whether the driver can load and save conversations

@@ -18,7 +18,18 @@ from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import misused
 from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
-from deltawire._base.settings import NUMBER, POSITIVE, TABLE, check_table, config_path, optional
+from deltawire._base.settings import (
+    ANY,
+    NUMBER,
+    POSITIVE,
+    TABLE,
+    TEXT,
+    TEXTS,
+    Rule,
+    check_settings,
+    config_path,
+    setting,
+)
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
@@ -117,7 +128,8 @@ class Tokens:
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEY_HEADERS = ("x-api-key", "api-key", "authorization")
-_NUMBERS = dict.fromkeys(("weight", "first_output_timeout"), optional(POSITIVE))
+_NAME_OR_TABLE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
+_TEXT_OR_EMPTY = Rule("a string", lambda value: isinstance(value, str))
 
 
 class HttpRequest(NamedTuple):
@@ -140,22 +152,73 @@ class Upstream:
     and those in the upstream's own protocol pass untouched: `has_profile` is then false.
     """
 
-    url: str = field(repr=False)
-    protocol: ProtocolName
+    url: str = field(
+        repr=False,
+        metadata=setting(
+            ANY, "The base URL as the vendor's SDK takes it, with or without /v1", in_file=TEXT
+        ),
+    )
+    protocol: ProtocolName = field(
+        metadata=setting(ANY, "The protocol that it speaks", in_file=TEXT)
+    )
     _: KW_ONLY
-    model: str | None = None
-    key_env: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    key_hook: KeyHook | None = field(default=None, repr=False)
-    key_header: str | None = None
-    key_scheme: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    headers_env: Mapping[str, str] = field(default_factory=dict)
-    profile: Any = None  # given as a name, a table, a `Profile` or None, and kept as a `Profile`
-    allow: Sequence[LossCode] = ()
-    name: str | None = None
-    weight: float | None = None
-    first_output_timeout: float | None = None
+    model: str | None = field(
+        default=None,
+        metadata=setting(ANY, "The model to ask for, in place of the client's", in_file=TEXT),
+    )
+    key_env: str | None = field(
+        default=None, metadata=setting(ANY, "The variable that holds its key", in_file=TEXT)
+    )
+    api_key: str | None = field(
+        default=None, repr=False, metadata=setting(ANY, "The key itself", in_file=False)
+    )
+    key_hook: KeyHook | None = field(
+        default=None,
+        repr=False,
+        metadata=setting(
+            ANY, "In place of a key, a function that returns a short-lived token", in_file=TEXT
+        ),
+    )
+    key_header: str | None = field(
+        default=None,
+        metadata=setting(
+            ANY, "The header for the key or token, in place of the protocol's", in_file=TEXT
+        ),
+    )
+    key_scheme: str | None = field(
+        default=None,
+        metadata=setting(ANY, 'The word before the key, or "" for none', in_file=_TEXT_OR_EMPTY),
+    )
+    headers: Mapping[str, str] = field(
+        default_factory=dict,
+        repr=False,
+        metadata=setting(ANY, "A table of more headers for every request", in_file=TABLE),
+    )
+    headers_env: Mapping[str, str] = field(
+        default_factory=dict,
+        metadata=setting(
+            ANY, "More headers, with the name of a variable for each value", in_file=TABLE
+        ),
+    )
+    # This is given as a name, a table, a `Profile` or None, and kept as a `Profile`.
+    profile: Any = field(
+        default=None,
+        metadata=setting(ANY, "What this server does differently", in_file=_NAME_OR_TABLE),
+    )
+    allow: Sequence[LossCode] = field(
+        default=(), metadata=setting(ANY, "Loss codes to accept", in_file=TEXTS)
+    )
+    name: str | None = field(
+        default=None,
+        metadata=setting(ANY, "Its name in the log and in x-deltawire-upstream", in_file=TEXT),
+    )
+    weight: float | None = field(
+        default=None, metadata=setting(POSITIVE, "Its share of conversations")
+    )
+    first_output_timeout: float | None = field(
+        default=None,
+        metadata=setting(POSITIVE, "Its own value for the top-level key of that name", unit="s"),
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.url, str):
@@ -172,7 +235,7 @@ class Upstream:
             self.profile = resolve_profile(given, self.protocol)
         with config_path("allow"):
             check_codes(self.allow)
-        check_table({name: getattr(self, name) for name in _NUMBERS}, _NUMBERS)
+        check_settings(self)
         self._read_credentials()
         # The tag on this upstream's state. Replicas derive the same one, and it reveals nothing.
         identity = self.name or f"{self.endpoint} {self.key_env or self.api_key}"
@@ -253,9 +316,9 @@ class Upstream:
             if key and self.key_hook is not None:
                 raise ValueError("expected either a key or a hook, and not both")
             self.tokens = None if self.key_hook is None else Tokens(self.key_hook)
-        for setting, word in (("key_header", self.key_header), ("key_scheme", self.key_scheme)):
-            if word is not None and (setting, word) != ("key_scheme", ""):
-                with config_path(setting):
+        for option, word in (("key_header", self.key_header), ("key_scheme", self.key_scheme)):
+            if word is not None and (option, word) != ("key_scheme", ""):
+                with config_path(option):
                     header_word(word)
         with config_path("headers"):
             plain = read_headers(self.headers, None)

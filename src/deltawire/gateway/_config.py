@@ -7,7 +7,17 @@ from urllib.parse import urlsplit
 
 from deltawire._base.errors import ConfigError
 from deltawire._base.redaction import harmless
-from deltawire._base.settings import POSITIVE, TEXT, TEXTS, Rule, check_table, config_path, optional
+from deltawire._base.settings import (
+    ANY,
+    POSITIVE,
+    TEXT,
+    TEXTS,
+    Rule,
+    check_table,
+    config_path,
+    seconds,
+    setting,
+)
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream, read_secret
 from deltawire.gateway._client.heads import RESERVED_HEADERS
@@ -16,9 +26,6 @@ ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 _OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))
 _KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
-_RULES = {"client_keys": _KEYS, "hosts": TEXTS, "store_ttl": POSITIVE}
-_RULES["capture_max_bytes"] = POSITIVE
-_RULES |= dict.fromkeys(("ca_file", "proxy", "capture"), optional(TEXT))
 
 
 def client_keys_in(variable: str) -> list[str]:
@@ -62,29 +69,65 @@ def _check_upstream(upstream: Upstream) -> None:
     """Refuse what the gateway's own HTTP client would leave out."""
     if "@" in urlsplit(upstream.endpoint).netloc:
         raise ConfigError("url", "a URL takes no user or password: name the key's variable")
-    for setting in ("headers", "headers_env"):
-        for name in RESERVED_HEADERS.intersection(map(str.lower, getattr(upstream, setting))):
-            raise ConfigError(f"{setting}.{name}", "the gateway sets this header itself")
+    for option in ("headers", "headers_env"):
+        for name in RESERVED_HEADERS.intersection(map(str.lower, getattr(upstream, option))):
+            raise ConfigError(f"{option}.{name}", "the gateway sets this header itself")
 
 
 @dataclass(kw_only=True)
 class Config(Routing):
     """The routes, who may use them, and where conversations are stored. Times are in seconds."""
 
-    client_keys: ClientKeys = field(default=(), repr=False)
-    hosts: Sequence[str] = ()
-    store: str | None = field(default=None, repr=False)
-    store_ttl: float = 86400.0
-    ca_file: str | None = None
-    proxy: str | None = field(default=None, repr=False)
-    capture: str | None = None  # a folder for failed exchanges
-    capture_max_bytes: int = 256 << 20
+    client_keys: ClientKeys = field(
+        default=(),
+        repr=False,
+        metadata=setting(
+            _KEYS, "The keys that clients may use, with or without names", in_file=False
+        ),
+    )
+    hosts: Sequence[str] = field(
+        default=(),
+        metadata=setting(TEXTS, "Host names to serve without keys, behind your own authentication"),
+    )
+    store: str | None = field(
+        default=None,
+        repr=False,
+        metadata=setting(
+            ANY,
+            "A SQLite path or a redis:// URL, for previous_response_id",
+            in_file=TEXT,
+            flag="PATH_OR_URL",
+        ),
+    )
+    store_ttl: float = field(
+        default=86400.0, metadata=seconds("How long a stored response can be continued")
+    )
+    ca_file: str | None = field(
+        default=None,
+        metadata=setting(
+            TEXT, "A PEM file of authorities to trust besides the system's", flag="PEM"
+        ),
+    )
+    proxy: str | None = field(
+        default=None,
+        repr=False,
+        metadata=setting(
+            TEXT, "An HTTP proxy through which all upstreams are reached by CONNECT", flag="URL"
+        ),
+    )
+    capture: str | None = field(
+        default=None,
+        metadata=setting(TEXT, "A folder for failed exchanges, prompts included", flag="DIR"),
+    )
+    capture_max_bytes: int = field(
+        default=256 << 20,
+        metadata=setting(POSITIVE, "The most that the folder of captures may hold", unit="bytes"),
+    )
 
     def __post_init__(self) -> None:
         if not self.routes:
             raise ConfigError("routes", "expected at least one route")
         super().__post_init__()
-        check_table({name: getattr(self, name) for name in _RULES}, _RULES)
         for index, route in enumerate(self.routes):
             for position, upstream in enumerate(route.upstreams):
                 with config_path(f"routes[{index}].upstreams[{position}]"):

@@ -10,18 +10,15 @@ from typing import Any
 
 from deltawire._base.enums import Limits
 from deltawire._base.settings import (
-    FLAG,
-    NUMBER,
     TABLE,
-    TABLES,
     TEXT,
     TEXTS,
-    Rule,
     at_least,
+    check_file_table,
     check_table,
     config_path,
 )
-from deltawire._exchange.routing import FALLBACK_RULES, NUMBERS, Route
+from deltawire._exchange.routing import Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import import_hook
 from deltawire._model.requests.policy import check_codes
@@ -37,19 +34,8 @@ from deltawire.gateway._config import (
 Table = dict[str, Any]
 Read = Callable[[Path], str]
 
-_PROFILE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
-_SCHEME = Rule("a string", lambda value: isinstance(value, str))
-_FILE = {"routes": TABLES, "clients": TABLE, "limits": TABLE, "hosts": TEXTS, "corrections": FLAG}
-_FILE |= dict.fromkeys(("client_keys_env", "store", "ca_file", "proxy", "capture"), TEXT)
-_FILE |= dict.fromkeys(("store_ttl", "capture_max_bytes", *NUMBERS), NUMBER)
 _CLIENT = {"key_env": TEXT, "key_file": TEXT}
-_FILE |= FALLBACK_RULES
 _LIMITS = {field.name: at_least(1) for field in fields(Limits)}
-_ROUTE = {"model": TEXT, "upstreams": TABLES, "allow": TEXTS}
-_UPSTREAM = dict.fromkeys(("url", "protocol", "model", "key_env", "name"), TEXT)
-_UPSTREAM |= {"profile": _PROFILE, "allow": TEXTS, "headers": TABLE, "headers_env": TABLE}
-_UPSTREAM |= {"key_hook": TEXT, "key_header": TEXT, "key_scheme": _SCHEME}
-_UPSTREAM |= dict.fromkeys(("weight", "first_output_timeout"), NUMBER)
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -65,7 +51,7 @@ def read_text(path: Path) -> str:
 def read_config(path: Path, read: Read) -> Config:
     """`load_config`, with the text of this file and of its key files taken from `read`."""
     table = tomllib.loads(read(path))
-    check_table(table, _FILE, "routes")
+    check_file_table(table, Config, clients=TABLE, client_keys_env=TEXT)
     routes = []
     for index, entry in enumerate(table.pop("routes")):
         with config_path(f"routes[{index}]"):
@@ -120,13 +106,13 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
 
 
 def _route(table: Table, folder: Path) -> Route:
-    check_table(table, _ROUTE, "model", "upstreams")
+    check_file_table(table, Route, allow=TEXTS)
     with config_path("allow"):
         allowed = check_codes(table.get("allow", ()))
     upstreams = []
     for index, entry in enumerate(table["upstreams"]):
         with config_path(f"upstreams[{index}]"):
-            check_table(entry, _UPSTREAM, "url", "protocol")
+            check_file_table(entry, Upstream)
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             if "key_hook" in entry:
                 with config_path("key_hook"):

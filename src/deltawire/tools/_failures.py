@@ -5,10 +5,10 @@ import logging
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import DeltawireError, ToolError
 from deltawire._core import ToolCall
-from deltawire._model.outcome import Failure, Outcome
-from deltawire._model.tool_values import has_media
 from deltawire.stores import StoreError
+from deltawire.tools._outcome import Failure, Outcome
 from deltawire.tools._turns import written_results
+from deltawire.tools._values import has_media
 
 logger = logging.getLogger("deltawire.tools")
 

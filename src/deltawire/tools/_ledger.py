@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from deltawire._base.errors import LedgerError
 from deltawire._core import dumps, loads
-from deltawire._model.outcome import Failure
-from deltawire._model.tool_values import decode, encode
 from deltawire.stores import Store, StoreError
 from deltawire.tools._execution import is_running
+from deltawire.tools._outcome import Failure
+from deltawire.tools._values import decode, encode
 
 NAMESPACE = "calls"
 _PINS = "call-digests"  # the namespace of `Ledger._pinned`

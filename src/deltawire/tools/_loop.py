@@ -27,8 +27,8 @@ from deltawire._exchange.summary import log_unknown_events
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
 from deltawire._http.drivers import adrive, drive, send
-from deltawire._model.outcome import Outcome, Transcript
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
+from deltawire.tools._outcome import Outcome, Transcript
 from deltawire.tools._run import Runner
 from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish_each
 from deltawire.tools._toolbox import Toolbox

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._base.errors import LoopStopped
 from deltawire._core import Part
-from deltawire._model.outcome import Halt, Outcome, Transcript
 from deltawire._model.result import Result
+from deltawire.tools._outcome import Halt, Outcome, Transcript
 from deltawire.tools._run import Runner
 from deltawire.tools._turns import RUNNABLE_STOPS, has_lost_call, next_request, turns_of
 

@@ -12,14 +12,14 @@ from typing import Any
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import ToolError
 from deltawire._core import ToolCall, dumps, rounded_loads
-from deltawire._model.outcome import Failure, Outcome
-from deltawire._model.tool_values import encode
 from deltawire.stores import StoreError
 from deltawire.tools._execution import Execution
 from deltawire.tools._failures import failed, logger, showable
 from deltawire.tools._ledger import Entry, Ledger, Status, idempotency_key
+from deltawire.tools._outcome import Failure, Outcome
 from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
 from deltawire.tools._tool import RegisteredTool
+from deltawire.tools._values import encode
 
 Report = Callable[[Outcome], None]
 Identity = tuple[str, str]  # a tool's name and a digest, which identical calls share

@@ -9,12 +9,12 @@ from deltawire._base.errors import StreamDisconnected, StreamFailed, TurnIncompl
 from deltawire._core import ToolCall
 from deltawire._engine.conversion import write_request
 from deltawire._engine.translator import write_response
-from deltawire._model.outcome import Outcome
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.rules import Answer, Turns
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+from deltawire.tools._outcome import Outcome
 
 RUNNABLE_STOPS = (StopReason.TOOL_CALLS, StopReason.STOP, StopReason.PAUSE)
 

@@ -9,7 +9,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import ToolCall, Usage, dumps
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
-from deltawire._model.tool_values import as_parts, encode
+from deltawire.tools._values import as_parts, encode
 
 _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
