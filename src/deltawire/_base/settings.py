@@ -138,7 +138,7 @@ def setting(
 
 def seconds(help: str) -> dict[str, Setting]:
     """The metadata for a setting that is a positive number of seconds, and has a flag."""
-    return setting(POSITIVE, help, unit="s", flag="SECONDS")
+    return setting(POSITIVE, help, in_file=NUMBER, unit="s", flag="SECONDS")
 
 
 @cache

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 HTTP = {"aiohttp", "anthropic", "http", "httpx", "httpx2", "httpx_sse", "openai", "requests"}
-HEAVY = HTTP | {"anyio", "asyncio", "jsonschema", "logging", "socket", "sqlite3", "ssl", "trio"}
+HEAVY = HTTP | {"anyio", "asyncio", "logging", "socket", "sqlite3", "ssl", "trio"}
+HEAVY |= {"jsonschema", "jsonschema_rs"}
 TURN = repr(b'data: {"choices":[{"finish_reason":"stop"}]}\n\n')
 
 
