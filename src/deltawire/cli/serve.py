@@ -1,4 +1,8 @@
-"""`deltawire serve`: the gateway under uvicorn."""
+"""`deltawire serve`: turns flags and a TOML file into a `Config`, and runs it under uvicorn.
+
+The gateway's modules are imported only once they are needed, so that `--help` works without the
+`gateway` extra, and a run without it ends in one line that says what to install.
+"""
 
 import argparse
 import os
@@ -11,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import Limits
 from deltawire._base.errors import DeltawireError, require
-from deltawire._base.settings import at_least, check_table, config_path
+from deltawire._base.settings import Setting, at_least, check_table, config_path, settings_of
+from deltawire._exchange.gateway_settings import GatewaySettings
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 
@@ -22,22 +27,20 @@ if TYPE_CHECKING:
 UPSTREAM_KEY = "DELTAWIRE_API_KEY"
 CLIENT_KEYS = "DELTAWIRE_CLIENT_KEYS"
 
-_SECONDS = {
-    "store_ttl": "keep a stored response this long (default: 86400)",
-    "heartbeat": "send a heartbeat after this much silence (default: 15)",
-    "connect_timeout": "give up on connecting to an upstream (default: 10)",
-    "idle_timeout": "give up when no byte moves for this long (default: 600)",
-    "first_output_timeout": "leave a silent stream for a spare upstream (default: never)",
-    "total_timeout": "give up on a whole request (default: 3600)",
+# Each of these has a flag of its own name, which wins over the file.
+_OVERRIDES = {
+    name: declared
+    for name, declared in settings_of(GatewaySettings).items()
+    if declared.flag is not None
 }
 _LIMITS = {
-    "max_frame_bytes": "of one event or whole reply that is translated (default: 32 MiB)",
-    "max_argument_bytes": "of one translated call's arguments (default: 16 MiB)",
-    "max_stream_bytes": "of all that is kept of one reply (default: 128 MiB)",
-    "max_parts": "of one translated reply (default: 4096)",
-    "max_json_depth": "of a translated reply's JSON (default: 200)",
+    "max_frame_bytes": "The most bytes in one event or whole reply that is translated",
+    "max_argument_bytes": "The most bytes in one translated call's arguments",
+    "max_stream_bytes": "The most bytes that are kept of one reply",
+    "max_parts": "The most parts in one translated reply",
+    "max_json_depth": "The deepest nesting in a translated reply's JSON",
 }
-_OVERRIDES = (*_SECONDS, "store", "ca_file", "proxy", "corrections", "capture", "max_body_bytes")
+# These describe the one upstream of `--upstream`, and so cannot go with `--config`.
 _UPSTREAM_FLAGS = ("protocol", "model", "profile", "allow")
 
 
@@ -61,24 +64,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--port", type=int, default=8080, help="(default: 8080)")
     add("--workers", type=int, default=1, help="the number of processes (default: 1)")
-    add("--store", metavar="PATH_OR_URL", help="SQLite or Redis, for previous_response_id")
-    add(
-        "--no-corrections",
-        dest="corrections",
-        action="store_false",
-        default=None,
-        help="never change a request that an upstream refused and send it again",
-    )
-    add("--ca-file", metavar="PEM", help="authorities to trust for upstreams, besides the system's")
-    add("--proxy", metavar="URL", help="an HTTP proxy to reach upstreams through, by CONNECT")
-    add("--capture", metavar="DIR", help="save failed exchanges here, prompts included")
     add("--check", action="store_true", help="validate the config and exit")
-    for name, meaning in _SECONDS.items():
-        add(_flag(name), type=float, metavar="SECONDS", help=meaning)
-    add("--max-body-bytes", type=int, metavar="N", help="of a request, unpacked (default: 64 MiB)")
-    for name, meaning in _LIMITS.items():
-        add(_flag(name), type=int, metavar="N", help=meaning)
     add("--drain", type=int, default=30, metavar="SECONDS", help="grace on SIGTERM (default: 30)")
+    for name, declared in _OVERRIDES.items():
+        _add_setting(parser, name, declared)
+    for name, meaning in _LIMITS.items():
+        unit = "bytes" if name.endswith("_bytes") else ""
+        limit = Setting(at_least(1), meaning, None, unit, "N", getattr(Limits(), name))
+        _add_setting(parser, name, limit)
+
+
+def _add_setting(parser: argparse.ArgumentParser, name: str, declared: Setting) -> None:
+    """Add a setting's flag. If not given, it is None, and the file's value holds."""
+    meaning = declared.help[0].lower() + declared.help[1:]
+    if declared.default is True:
+        meaning = f"set to false: {meaning}"
+        parser.add_argument(
+            _flag(f"no_{name}"), dest=name, action="store_false", default=None, help=meaning
+        )
+    else:
+        parse = {"SECONDS": float, "N": int}.get(declared.flag or "", str)
+        meaning += f" (default: {declared.shown_default()})"
+        parser.add_argument(_flag(name), type=parse, metavar=declared.flag, help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -124,7 +131,10 @@ def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 
 def _config(args: argparse.Namespace, read: "Read") -> "Config":
-    """The file with the flags over it. A reload comes this way too, and so keeps the same rules."""
+    """Return the config of the file or of `--upstream`, with the other flags applied over it.
+
+    A reload calls this too, and so keeps the flags and the rule that remote clients need keys.
+    """
     from deltawire.gateway import ConfigError
     from deltawire.gateway._access import is_loopback
     from deltawire.gateway._config import client_keys_in

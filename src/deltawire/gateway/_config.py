@@ -2,30 +2,24 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from deltawire._base.errors import ConfigError
 from deltawire._base.redaction import harmless
 from deltawire._base.settings import (
-    ANY,
-    POSITIVE,
     TEXT,
     TEXTS,
     Rule,
     check_table,
     config_path,
-    seconds,
-    setting,
 )
+from deltawire._exchange.gateway_settings import ClientKeys, GatewaySettings
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream, read_secret
 from deltawire.gateway._client.heads import RESERVED_HEADERS
 
-ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
-
 _OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))
-_KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
 
 
 def client_keys_in(variable: str) -> list[str]:
@@ -75,54 +69,8 @@ def _check_upstream(upstream: Upstream) -> None:
 
 
 @dataclass(kw_only=True)
-class Config(Routing):
+class Config(GatewaySettings):
     """The routes, who may use them, and where conversations are stored. Times are in seconds."""
-
-    client_keys: ClientKeys = field(
-        default=(),
-        repr=False,
-        metadata=setting(
-            _KEYS, "The keys that clients may use, with or without names", in_file=False
-        ),
-    )
-    hosts: Sequence[str] = field(
-        default=(),
-        metadata=setting(TEXTS, "Host names to serve without keys, behind your own authentication"),
-    )
-    store: str | None = field(
-        default=None,
-        repr=False,
-        metadata=setting(
-            ANY,
-            "A SQLite path or a redis:// URL, for previous_response_id",
-            in_file=TEXT,
-            flag="PATH_OR_URL",
-        ),
-    )
-    store_ttl: float = field(
-        default=86400.0, metadata=seconds("How long a stored response can be continued")
-    )
-    ca_file: str | None = field(
-        default=None,
-        metadata=setting(
-            TEXT, "A PEM file of authorities to trust besides the system's", flag="PEM"
-        ),
-    )
-    proxy: str | None = field(
-        default=None,
-        repr=False,
-        metadata=setting(
-            TEXT, "An HTTP proxy through which all upstreams are reached by CONNECT", flag="URL"
-        ),
-    )
-    capture: str | None = field(
-        default=None,
-        metadata=setting(TEXT, "A folder for failed exchanges, prompts included", flag="DIR"),
-    )
-    capture_max_bytes: int = field(
-        default=256 << 20,
-        metadata=setting(POSITIVE, "The most that the folder of captures may hold", unit="bytes"),
-    )
 
     def __post_init__(self) -> None:
         if not self.routes:

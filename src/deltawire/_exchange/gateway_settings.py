@@ -1,0 +1,66 @@
+"""The settings that a gateway has besides those of `Routing`.
+
+They are declared here, and not beside `gateway.Config`, because `deltawire serve --help` is made
+from them, and must work where the `gateway` extra is missing and that package cannot be imported.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from deltawire._base.settings import ANY, POSITIVE, TEXT, TEXTS, Rule, seconds, setting
+from deltawire._exchange.routing import Routing
+
+ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
+
+_KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
+
+
+@dataclass(kw_only=True)
+class GatewaySettings(Routing):
+    """The fields of `gateway.Config`, which adds the checks that need the gateway's own code."""
+
+    client_keys: ClientKeys = field(
+        default=(),
+        repr=False,
+        metadata=setting(
+            _KEYS, "The keys that clients may use, with or without names", in_file=False
+        ),
+    )
+    hosts: Sequence[str] = field(
+        default=(),
+        metadata=setting(TEXTS, "Host names to serve without keys, behind your own authentication"),
+    )
+    store: str | None = field(
+        default=None,
+        repr=False,
+        metadata=setting(
+            ANY,
+            "A SQLite path or a redis:// URL, for previous_response_id",
+            in_file=TEXT,
+            flag="PATH_OR_URL",
+        ),
+    )
+    store_ttl: float = field(
+        default=86400.0, metadata=seconds("How long a stored response can be continued")
+    )
+    ca_file: str | None = field(
+        default=None,
+        metadata=setting(
+            TEXT, "A PEM file of authorities to trust besides the system's", flag="PEM"
+        ),
+    )
+    proxy: str | None = field(
+        default=None,
+        repr=False,
+        metadata=setting(
+            TEXT, "An HTTP proxy through which all upstreams are reached by CONNECT", flag="URL"
+        ),
+    )
+    capture: str | None = field(
+        default=None,
+        metadata=setting(TEXT, "A folder for failed exchanges, prompts included", flag="DIR"),
+    )
+    capture_max_bytes: int = field(
+        default=256 << 20,
+        metadata=setting(POSITIVE, "The most that the folder of captures may hold", unit="bytes"),
+    )
