@@ -40,7 +40,7 @@ KEYED_METHODS = ("get", "pop", "setdefault")
 # `_servers/` is exempt as a whole: it reads the errors of any server, in whatever protocol.
 OWN_WORDS = {
     # Any JSON API names an event's type, an object's id and an error so. The rest is JSON Schema.
-    "": "type id error properties required",
+    "": "type id error properties required description object",
     "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
     "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
     "_exchange/summary.py": "usage",  # of the log
