@@ -13,6 +13,7 @@ update the manual. A test fails until all three agree.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 # The keys of `LOSS_RULES` again, since a type checker cannot read them from a dict.
@@ -271,3 +272,22 @@ class Loss:
 
     def __str__(self) -> str:
         return f"{self.code} at {self.path}" + (f": {self.detail}" if self.detail else "")
+
+
+# An upstream's replies lose the same few things, and a frozen record is slow to make.
+shared_loss = lru_cache(maxsize=512)(Loss)
+
+
+class ReplyLosses:
+    """The losses of one reply, by path and code, in the order in which they were met."""
+
+    __slots__ = ("losses",)
+
+    def __init__(self) -> None:
+        self.losses: dict[tuple[str, str], Loss] = {}
+
+    def lose(self, where: int | str, code: LossCode, detail: str) -> None:
+        """Report a loss once. A number stands for the part with that index."""
+        path = f"parts[{where}]" if isinstance(where, int) else where
+        if (path, code) not in self.losses:
+            self.losses[path, code] = shared_loss(path, code, detail)

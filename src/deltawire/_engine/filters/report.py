@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from deltawire._base.enums import PartKind
-from deltawire._base.losses import Loss, LossCode
+from deltawire._base.losses import ReplyLosses
 from deltawire._core import Part
 from deltawire._engine.filters.base import Chain, Filter, Rewriter
 from deltawire._engine.filters.scrubber import Scrubber
@@ -17,26 +17,21 @@ from deltawire._protocols.common.structure import spelled
 _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
 
 
-class FilterReport:
+class FilterReport(ReplyLosses):
     """The losses of one reply, and the text that they stand for."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:
+        super().__init__()
         self.rewriting = [f for f in filters if type(f).rewriter is not Filter.rewriter]
         self._used: list[Rewriter] = []
         self.judges = [f for f in filters if type(f).allows is not Filter.allows]
         self.has_changed = False  # whether any text was changed, or any call refused
         self.source: str | None = None
         self.structure = Structure()
-        self.losses: dict[tuple[str, str], Loss] = {}
 
     def set_source(self, source: str | None) -> None:
         load = PROTOCOLS[source].structure if source else None
         self.source, self.structure = source, load() if load else Structure()
-
-    def lose(self, where: int | str, code: LossCode, detail: str) -> None:
-        """Report a loss once. A number stands for the part with that index."""
-        path = f"parts[{where}]" if isinstance(where, int) else where
-        self.losses.setdefault((path, code), Loss(path, code, detail))
 
     def rewriter(self, kind: PartKind) -> Rewriter | None:
         """The rewriter for one text of the reply. What it takes out is looked for in copies."""

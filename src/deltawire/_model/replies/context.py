@@ -5,12 +5,12 @@ Finding the native fields of a reply that its client is not shown.
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple, Protocol, TypedDict
 
 from deltawire._base.enums import Json, ProtocolName, StopReason
 from deltawire._base.errors import ErrorInfo, ErrorKind, unknown_option
-from deltawire._base.losses import Loss, LossCode
+from deltawire._base.losses import Loss, LossCode, ReplyLosses, shared_loss
 from deltawire._core import Part, Usage, unlisted
 from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.result import Result
@@ -60,9 +60,6 @@ def _says_nothing(value: object) -> bool:
 
 # How each choice ends for the client.
 Stops = dict[int, StopReason]
-
-# An upstream's replies lose the same few things, and a frozen record is slow to make.
-_loss = lru_cache(maxsize=512)(Loss)
 
 
 class CallNames(Protocol):
@@ -116,7 +113,7 @@ class Untranslatable(Exception):
         self.error = ErrorInfo(ErrorKind.SERVER, message, retryable=True, code=code)
 
 
-class ReplyContext:
+class ReplyContext(ReplyLosses):
     """One reply's settings, and the record of what its client was not shown."""
 
     __slots__ = (
@@ -125,7 +122,6 @@ class ReplyContext:
         "include_usage",
         "is_native",
         "issuer",
-        "losses",
         "model",
         "request",
         "response_id",
@@ -165,7 +161,7 @@ class ReplyContext:
         self.request = request
         self.response_id = response_id
         self.stored = stored  # whether the caller keeps the reply, if it says
-        self.losses: dict[tuple[str, str], Loss] = {}
+        self.losses = {}  # as the base class would set it, without the cost of a call
         self.shown_fields: tuple[str, ...] = ()  # of a foreign response's native ones
 
     def set_source(self, source: str | None) -> None:
@@ -181,12 +177,6 @@ class ReplyContext:
         if self.response_id is not None:
             return self.response_id(upstream_id)
         return upstream_id or prefix + os.urandom(12).hex()
-
-    def lose(self, where: int | str, code: LossCode, detail: str) -> None:
-        """Report a loss once. A number stands for the part with that index."""
-        path = f"parts[{where}]" if isinstance(where, int) else where
-        if (path, code) not in self.losses:
-            self.losses[path, code] = _loss(path, code, detail)
 
     def lose_form(self, index: int, code: LossCode) -> None:
         self.lose(index, code, f"{self.target} has no form for this {self.source} data")
@@ -210,10 +200,12 @@ class ReplyContext:
         if native:
             for name in fields.in_response(native, self.is_native):
                 if name not in self.shown_fields:
-                    losses.append(_loss(name[:64], fields.codes.get(name, "native_field"), detail))
+                    losses.append(
+                        shared_loss(name[:64], fields.codes.get(name, "native_field"), detail)
+                    )
         if not self.is_native:
             for path in fields.unshown_usage(usage):
-                losses.append(_loss(path, "usage_detail", detail))
+                losses.append(shared_loss(path, "usage_detail", detail))
         return losses
 
 
