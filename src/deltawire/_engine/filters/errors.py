@@ -15,7 +15,6 @@ from itertools import pairwise
 from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._protocols.common.structure import ERROR
 
 # A server's own sentence, or the path of a field. With the usual patterns any last word could begin
 # a match, so without this exception every error would lose one.
@@ -36,7 +35,8 @@ def scrubbed_error(report: FilterReport, error: ErrorInfo) -> ErrorInfo:
     # An error without a body is the library's own, and quotes nothing.
     if error.native is not None:
         scrubber.read_value = shown_text
-    message, native = scrubber.scrub(error.message), scrubber.scrub(error.native, ERROR)
+    message = scrubber.scrub(error.message)
+    native = scrubber.scrub(error.native, report.spelling.error)
     if (message, native) != (error.message, error.native):
         report.lose("error", "text_filtered", "a filter changed or withheld text")
     return replace(error, message=message, native=native)

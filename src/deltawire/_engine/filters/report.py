@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from deltawire._base.enums import PartKind
@@ -9,9 +10,8 @@ from deltawire._base.losses import ReplyLosses
 from deltawire._core import Part
 from deltawire._engine.filters.base import Chain, Filter, Rewriter
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._model.replies.structure import UNKNOWN, Places, Structure
+from deltawire._model.replies.structure import UNKNOWN, Places, Spelling, Structure
 from deltawire._protocols import PROTOCOLS
-from deltawire._protocols.common.structure import spelled
 
 # A path joins the upstream's keys and is cut at 64 characters, either of which can hide a match.
 _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
@@ -27,11 +27,11 @@ class FilterReport(ReplyLosses):
         self.judges = [f for f in filters if type(f).allows is not Filter.allows]
         self.has_changed = False  # whether any text was changed, or any call refused
         self.source: str | None = None
-        self.structure = Structure()
+        self.structure, self.spelling = _structure_of(None)
 
     def set_source(self, source: str | None) -> None:
-        load = PROTOCOLS[source].structure if source else None
-        self.source, self.structure = source, load() if load else Structure()
+        self.source = source
+        self.structure, self.spelling = _structure_of(source)
 
     def rewriter(self, kind: PartKind) -> Rewriter | None:
         """The rewriter for one text of the reply. What it takes out is looked for in copies."""
@@ -55,7 +55,7 @@ class FilterReport(ReplyLosses):
         if not part.has_logprobs:
             return False
         entries = part.logprobs
-        tokens = spelled(entries)
+        tokens = self.spelling.logprob_text(entries)
         # The entries also hold the tokens that the model did not choose.
         copies = [tokens.decode(errors="replace"), entries]
         is_hidden = (
@@ -84,3 +84,16 @@ class FilterReport(ReplyLosses):
         """A scrubber that knows what has been taken out of the reply's texts so far."""
         quotes = {old: new for used in self._used for old, new in used._replaced().items()}
         return Scrubber(self.rewriting, lambda: self.new_rewriter(kind), quotes, passed)
+
+
+@cache
+def _structure_of(source: str | None) -> tuple[Structure, Spelling]:
+    """What a protocol's record says of its native data. With no source, no place is exempt.
+
+    A stream can fail before it shows its protocol, and a caller's own result may name none. Such
+    data is read in the first spelling that is registered.
+    """
+    load = PROTOCOLS[source].structure if source else None
+    structure = load() if load else Structure()
+    others = (entry.structure().spelling for entry in PROTOCOLS.values() if entry.structure)
+    return structure, structure.spelling or next(filter(None, others))

@@ -24,7 +24,6 @@ from deltawire._core import (
 from deltawire._engine.filters.base import Rewriter
 from deltawire._engine.filters.report import FilterReport
 from deltawire._model.replies.event_completer import EventCompleter
-from deltawire._protocols.common.structure import points_into_text, without_text
 
 DELTAS: dict[PartKind, type[Delta]] = {
     PartKind.TEXT: TextDelta,
@@ -98,7 +97,8 @@ class Text:
         self._out += self._completer.complete(event)
 
     def _begin(self, start: PartStarted) -> None:
-        native = self._report.scrub_part(without_text(start.native), start.kind)
+        report = self._report
+        native = report.scrub_part(report.spelling.without_text(start.native), start.kind)
         self._emit(PartStarted(start.index, start.kind, start.choice, start.raw_kind, native))
 
     def _end(self, state: State) -> None:
@@ -134,7 +134,7 @@ class Text:
 
     def _is_spoiled(self, annotation: object) -> bool:
         report = self._report
-        is_misplaced = report.has_changed and points_into_text(annotation)
+        is_misplaced = report.has_changed and report.spelling.points_into_text(annotation)
         return is_misplaced or report.scrub(annotation, report.structure.annotation) != annotation
 
     def _without_copies(self, index: int, part: Part) -> Part:
@@ -153,7 +153,7 @@ class Text:
             part.kind,
             part.text,
             choice=part.choice,
-            native=report.scrub_part(without_text(native), part.kind),
+            native=report.scrub_part(report.spelling.without_text(native), part.kind),
             opaque={} if opaque else None,  # Empty state says that there was some, and it is gone.
             continued=part.continued,
             state=part.state,

@@ -39,6 +39,18 @@ def places(labels: str = "", texts: str = "", media: str = "") -> Places:
     return tree
 
 
+class Spelling(NamedTuple):
+    """How a protocol spells the data that accompanies a text, and the body of an error."""
+
+    error: Places
+    # From the block or item of a part to a copy without its text, or None if nothing is left.
+    without_text: Callable[[object], Json | None]
+    # Whether a citation gives offsets in the answer, which any change of the answer makes wrong.
+    points_into_text: Callable[[object], bool]
+    # From a part's logprobs to the text that their tokens spell out, in UTF-8.
+    logprob_text: Callable[[list[object]], bytes]
+
+
 class Structure(NamedTuple):
     """What filters must know of a protocol's native data. With the defaults they read all of it."""
 
@@ -57,6 +69,8 @@ class Structure(NamedTuple):
     as_call: Callable[[Part], ToolCall | None] = lambda part: None
     # Whether the client runs an item just as it stands, so that a masked one would do other things.
     is_run_by_client: Callable[[Json], bool] = lambda item: False
+    # Without this, the spelling of the first registered protocol that has one is assumed.
+    spelling: Spelling | None = None
 
     def of_part(self, native: object) -> Places:
         """The places of a part's block or item."""

@@ -1,6 +1,7 @@
 """The places of a Chat reply that hold ids and labels."""
 
 from deltawire._model.replies.structure import Structure, places
+from deltawire._protocols.common.structure import SPELLING
 
 STRUCTURE = Structure(
     response=places(
@@ -22,4 +23,5 @@ STRUCTURE = Structure(
     ),
     # An unknown field stands beside the text, and often comes only with the last chunk.
     has_native_output=False,
+    spelling=SPELLING,
 )

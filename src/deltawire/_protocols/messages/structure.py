@@ -2,6 +2,7 @@
 
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.structure import Places, Structure, places
+from deltawire._protocols.common.structure import SPELLING
 
 
 def _block(labels: str = "", texts: str = "", media: str = "") -> Places:
@@ -70,4 +71,5 @@ STRUCTURE = Structure(
     other_part=_block(),
     event=places("type index delta.type delta.encrypted_content delta.signature", "delta.content"),
     is_fragment=lambda event: as_object(event.get("delta")).get("type") != "compaction_delta",
+    spelling=SPELLING,
 )

@@ -5,6 +5,7 @@ from deltawire._core import Part, ToolCall, loads
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.replies.structure import Places, Structure, places
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
+from deltawire._protocols.common.structure import SPELLING
 from deltawire._protocols.responses.encode.reply import FORMAT
 
 _LOCAL_CALLS = ("local_shell_call", "apply_patch_call", "computer_call")
@@ -123,4 +124,5 @@ STRUCTURE = Structure(
     is_fragment=lambda event: "delta" in event,
     as_call=_as_call,
     is_run_by_client=_is_run_by_client,
+    spelling=SPELLING,
 )
