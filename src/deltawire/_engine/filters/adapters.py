@@ -12,13 +12,13 @@ from typing import Any
 from deltawire._base.enums import Limits, PartKind, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, LimitExceeded
 from deltawire._core import (
+    DELTA_OF_KIND,
     AnnotationAdded,
     ArgumentsDelta,
     AudioDelta,
     Event,
     FieldViews,
     LogprobsAdded,
-    NativeDelta,
     Part,
     PartEnded,
     PartStarted,
@@ -152,7 +152,7 @@ def _replay_call(index: int, call: ToolCall) -> Iterator[Event]:
 def _replay_part(index: int, part: Part) -> Iterator[Event]:
     yield PartStarted(index, part.kind, part.choice, part.raw_kind, part.native)
     if part.size:
-        yield DELTAS.get(part.kind, NativeDelta)(index, part.text, part.choice)
+        yield DELTA_OF_KIND[part.kind](index, part.text, part.choice)
     for annotation in part.annotations:
         yield AnnotationAdded(index, annotation)
     if part.has_logprobs:

@@ -139,16 +139,8 @@ class HeldCalls:
             return call
         name, namespace, was_wrapped = self._client.calls.client_tool(call.name)
         text = call.arguments.get(WRAPPED_FIELD) if was_wrapped and not call.free_form else None
-        return ToolCall(
-            call.id,
-            name,
-            text if isinstance(text, str) else call.arguments,
-            raw_arguments=text if isinstance(text, str) else call.raw_arguments,
-            namespace=namespace or call.namespace,
-            index=call.index,
-            choice=call.choice,
-            native=call.native,
-        )
+        declared = call.replace(name=name, namespace=namespace or call.namespace)
+        return declared.replace(arguments=text) if isinstance(text, str) else declared
 
 
 def has_state(event: Event) -> bool:

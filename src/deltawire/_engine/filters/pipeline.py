@@ -161,7 +161,7 @@ class Pipeline:
         if not self._calls.names_withheld(event.part.opaque):
             return event
         self._report.lose(event.index, "opaque_state", "its call was refused")
-        return PartEnded(event.index, _changed(event.part, native=None, opaque={}))
+        return PartEnded(event.index, event.part.replace(native=None, opaque={}))
 
     def _shown_part(self, index: int, part: Part) -> Part:
         shown = self._shown.get(index)
@@ -171,17 +171,22 @@ class Pipeline:
             return part
         if isinstance(part, ToolCall) and part.duplicate and not self._report.judges:
             return part
-        place: dict[str, Any] = {"index": index, "choice": part.choice, "state": State.RECEIVING}
         if shown is not None and self.ending is None:
-            ends = [e for e in self._calls.waiting if type(e) is PartEnded and e.index == index]
-            whole = ends[0].part if ends else part if index in self._untouched else None
-            text = whole.text if whole else "".join(self._completer.texts(index))
-            return Part(part.kind, text, raw_kind=part.raw_kind, **place)
-        # An empty part keeps the place of one that is withheld, so that indexes hold. A native one
-        # stays native: it is the sign that a hosted tool may have run.
+            return self._open_part(index, part)
+        return self._placeholder(index, part)
+
+    def _open_part(self, index: int, part: Part) -> Part:
+        """A part whose start has been shown and whose end has not, with its text so far."""
+        ends = [e for e in self._calls.waiting if type(e) is PartEnded and e.index == index]
+        whole = ends[0].part if ends else part if index in self._untouched else None
+        text = whole.text if whole else "".join(self._completer.texts(index))
+        return _bare_part(index, part, text, State.RECEIVING)
+
+    def _placeholder(self, index: int, part: Part) -> Part:
+        """An empty part that keeps the place of one that is withheld, so that indexes hold."""
+        # A native one stays native: it is the sign that a hosted tool may have run.
         if part.kind is PartKind.NATIVE and index not in self._calls.withheld:
-            place["state"] = State.FAILED if self.ending else State.RECEIVING
-            return Part(part.kind, raw_kind=part.raw_kind, **place)
+            return _bare_part(index, part, "", State.FAILED if self.ending else State.RECEIVING)
         return Part(PartKind.TEXT, index=index, choice=part.choice)
 
     def _follow(self, event: Any) -> None:
@@ -233,7 +238,7 @@ class Pipeline:
         for event in events:
             part = getattr(event, "part", None) or getattr(event, "call", None)
             if part is not None and self._report.hides_logprobs(part):
-                event = type(event)(event.index, _changed(part, logprobs=()))
+                event = type(event)(event.index, part.replace(logprobs=()))
             elif part is not None and part.has_logprobs:
                 self._out.append(LogprobsAdded(event.index, part.logprobs))
             self._out.append(event)
@@ -305,7 +310,8 @@ class Pipeline:
         return replace(usage, native=native)
 
 
-def _changed(part: Any, **changes: object) -> Any:
-    """A copy of a part or call, made as a pickle's would be."""
-    rebuild, (part_type, fields) = part.__reduce__()
-    return rebuild(part_type, fields | changes)
+def _bare_part(index: int, part: Part, text: str, state: State) -> Part:
+    """A part of the same kind and choice, with none of the data that filters have yet to read."""
+    return Part(
+        part.kind, text, index=index, choice=part.choice, state=state, raw_kind=part.raw_kind
+    )

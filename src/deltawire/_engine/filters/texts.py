@@ -8,6 +8,7 @@ from collections import deque
 
 from deltawire._base.enums import PartKind, State
 from deltawire._core import (
+    DELTA_OF_KIND,
     AnnotationAdded,
     AudioDelta,
     Delta,
@@ -16,20 +17,16 @@ from deltawire._core import (
     Part,
     PartEnded,
     PartStarted,
-    ReasoningDelta,
-    RefusalDelta,
-    TextDelta,
-    TranscriptDelta,
 )
 from deltawire._engine.filters.base import Rewriter
 from deltawire._engine.filters.report import FilterReport
 from deltawire._model.replies.event_completer import EventCompleter
 
-DELTAS: dict[PartKind, type[Delta]] = {
-    PartKind.TEXT: TextDelta,
-    PartKind.REASONING: ReasoningDelta,
-    PartKind.REFUSAL: RefusalDelta,
-    PartKind.AUDIO: TranscriptDelta,
+# The kinds of part that a rewriter can be given, each with the event that carries its text.
+DELTAS = {
+    kind: delta
+    for kind, delta in DELTA_OF_KIND.items()
+    if kind not in (PartKind.TOOL_CALL, PartKind.NATIVE)
 }
 
 
@@ -149,13 +146,11 @@ class Text:
             return part
         if opaque:
             report.lose(index, "opaque_state", "it holds or signs filtered text")
-        return Part(
-            part.kind,
-            part.text,
-            choice=part.choice,
+        return part.replace(
             native=report.scrub_part(report.spelling.without_text(native), part.kind),
             opaque={} if opaque else None,  # Empty state says that there was some, and it is gone.
-            continued=part.continued,
-            state=part.state,
-            raw_kind=part.raw_kind,
+            # `_release_extras` has already shown those of these that may be shown.
+            annotations=(),
+            logprobs=(),
+            audio=b"",
         )

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from deltawire._base.enums import DropReason, PartKind, State
 from deltawire._base.losses import LossCode
 from deltawire._core import (
+    DELTA_OF_KIND,
     AnnotationAdded,
     ArgumentsDelta,
     AudioDelta,
@@ -22,11 +23,8 @@ from deltawire._core import (
     Part,
     PartEnded,
     PartStarted,
-    ReasoningDelta,
-    RefusalDelta,
     StreamEnded,
     StreamStarted,
-    TextDelta,
     ToolCall,
     ToolCallCompleted,
     ToolCallDropped,
@@ -35,12 +33,11 @@ from deltawire._core import (
 )
 from deltawire._model.replies.decoder import as_object
 
-_KINDS: dict[type, PartKind] = {
-    TextDelta: PartKind.TEXT,
-    RefusalDelta: PartKind.REFUSAL,
-    ReasoningDelta: PartKind.REASONING,
+# A delta of one of these kinds needs no start event, since its type says all that one would.
+_DELTAS = {
+    kind: DELTA_OF_KIND[kind] for kind in (PartKind.TEXT, PartKind.REFUSAL, PartKind.REASONING)
 }
-_DELTAS: dict[PartKind, type[Delta]] = {kind: delta for delta, kind in _KINDS.items()}
+_KINDS: dict[type, PartKind] = {delta: kind for kind, delta in _DELTAS.items()}
 
 
 class Reporter(Protocol):
@@ -150,19 +147,14 @@ class EventCompleter:
             if opaque:
                 self._context.lose(index, "opaque_state", "the text that it signs was changed")
             native, opaque = None, None if opaque is None else {}
-        sent = Part(
-            part.kind,
-            text,
+        sent = part.replace(
+            text=text,
             index=index,
-            choice=part.choice,
             native=native,
             opaque=opaque,
             annotations=given.annotations,
             logprobs=given.logprobs,
             audio=b"".join(given.audio),
-            continued=part.continued,
-            state=part.state,
-            raw_kind=part.raw_kind,
         )
         return [*events, PartEnded(index, sent)]
 
@@ -196,18 +188,8 @@ class EventCompleter:
         arguments = text if call.free_form else _parsed(text)
         if arguments is None or not text:
             return [*events, _dropped(given, call.id, call.name, "invalid_json")]
-        sent = ToolCall(
-            call.id,
-            call.name,
-            arguments,
-            raw_arguments=text,
-            namespace=call.namespace,
-            free_form=call.free_form,
-            index=index,
-            choice=call.choice,
-            native=call.native,
-            opaque=call.opaque,
-        )
+        # The call's logprobs spell out the arguments that were replaced.
+        sent = call.replace(arguments=arguments, raw_arguments=text, index=index, logprobs=())
         return [*events, ToolCallCompleted(index, sent)]
 
     def _end_open(self, given: _Given, state: State) -> list[Event]:
