@@ -1,17 +1,19 @@
 """`result.parse`: an answer is validated only if it is known to be whole."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import State, StopReason
 from deltawire._base.errors import InvalidAnswer, require
 from deltawire._core import rounded_loads
-from deltawire._model.result import Result
 from deltawire._model.schema_problems import Validator, json_path
+
+if TYPE_CHECKING:
+    from deltawire._model.result import Result
 
 MAX_PROBLEMS = 5
 
 
-def parse_answer(result: Result, model: Any) -> Any:
+def parse_answer(result: "Result", model: Any) -> Any:
     """The answer as an instance of a type, or as plain values that satisfy a JSON Schema."""
     if not result.text_kept:
         raise ValueError("this result has no text to parse: decode with keep_text=True")
@@ -35,7 +37,7 @@ def parse_answer(result: Result, model: Any) -> Any:
     return value
 
 
-def _whole_value(result: Result) -> Any:
+def _whole_value(result: "Result") -> Any:
     stop = result.stop_reason
     if result.state is not State.COMPLETED:
         raise InvalidAnswer("cut", f"is not whole: the stream's state is {result.state}", result)

@@ -1,4 +1,10 @@
-"""`as_dict()`: events, results and what they hold, as plain JSON values."""
+"""`as_dict()`: events, results and what they hold, as plain JSON values.
+
+    TextDelta(0, "Hi").as_dict() == {"type": "TextDelta", "index": 0, "text": "Hi", "choice": 0}
+
+Enums become their values, and bytes become base64. The core and `Result` both import this module
+when they are first asked, so it imports neither, and knows their classes by name.
+"""
 
 from base64 import b64encode
 from dataclasses import fields, is_dataclass
@@ -6,33 +12,36 @@ from enum import Enum
 from math import isfinite
 from typing import Any
 
-from deltawire._core import Event, NativeEvent, Part, ToolCall, Usage
-from deltawire._model.result import Result
-
 _PART = (
     *("index", "kind", "raw_kind", "choice", "state", "text", "annotations", "logprobs"),
     *("audio", "native", "opaque", "continued"),
 )
-_CALL = ("id", "name", "namespace", "arguments", "raw_arguments", "free_form", "reason")
-_ANSWER = ("text", "reasoning", "refusal", "tool_calls", "dropped_calls")
+# By the name of a class, the attributes to give beside any fields that it has as a dataclass.
+_ATTRIBUTES = {
+    "Part": _PART,
+    "ToolCall": ("id", "name", "namespace", "arguments", "raw_arguments", "free_form", "reason"),
+    "Result": ("text", "reasoning", "refusal", "tool_calls", "dropped_calls"),
+}
 
 
-def as_dict(record: Event | Result | Part | Usage) -> dict[str, Any]:
-    """A copy of the record's fields, with the name of its class under "type"."""
-    values = {name: _plain(getattr(record, name)) for name in _names(record)}
-    if isinstance(record, NativeEvent):
+def as_dict(record: Any) -> dict[str, Any]:
+    """A copy of an event, result, part or usage, with the name of its class under "type"."""
+    values = _plain_fields(record)
+    if "type" in values:  # A `NativeEvent` has a type of its own, which is the upstream's.
         values["native_type"] = values.pop("type")
     return {"type": type(record).__name__, **values}
 
 
-def _names(record: Any) -> tuple[str, ...]:
-    if isinstance(record, Part):
-        return _PART + _CALL if isinstance(record, ToolCall) else _PART
-    names = tuple(field.name for field in fields(record))
-    return names + _ANSWER if isinstance(record, Result) else names
+def _plain_fields(record: Any) -> dict[str, Any]:
+    """The record's fields and listed attributes by name, each as a plain JSON value."""
+    names = [field.name for field in fields(record)] if is_dataclass(record) else []
+    for base in reversed(type(record).__mro__):
+        names += _ATTRIBUTES.get(base.__name__, ())
+    return {name: _plain(getattr(record, name)) for name in names}
 
 
 def _plain(value: Any) -> Any:
+    """A value as one that any JSON writer takes. Containers are copied."""
     match value:
         case Enum():
             return value.value
@@ -47,8 +56,8 @@ def _plain(value: Any) -> Any:
             return [_plain(member) for member in value]
         case bytes():
             return b64encode(value).decode()
-        case Event() | Result() | Part() | Usage():
-            return as_dict(value)
+    if hasattr(value, "as_dict"):
+        return as_dict(value)
     if is_dataclass(value):  # an error or a loss: an error's own `type` is the upstream's
-        return {name: _plain(getattr(value, name)) for name in _names(value)}
+        return _plain_fields(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")
