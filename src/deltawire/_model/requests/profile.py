@@ -1,11 +1,22 @@
-"""What one server does differently from its protocol's own API, as plain data."""
+"""A profile: what one server does differently from its protocol's own API, as plain data.
+
+    extends = "vllm"
+    images = false
+    protocols.chat.max_tokens_field = "max_tokens"
+
+Each key is declared once, as a field of `Profile` with its default, the rule for its values and its
+meaning. The checks on a profile and the table in docs/profiles.md come from those declarations, and
+a test fails while the manual differs from `keys_table()`.
+
+To add a key, declare it here, and give it a function and a row in the table of `fitter.py`.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from operator import attrgetter
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from deltawire._base.settings import (
     FLAG,
@@ -36,65 +47,280 @@ ID_CHARACTERS = {"any": None, "word": "[^A-Za-z0-9_-]", "alphanumeric": "[^A-Za-
 MIN_THINKING_BUDGET = 1024
 
 
+class Key(NamedTuple):
+    """The declaration of one profile key."""
+
+    default: Any
+    rule: Rule  # what a value must be
+    meaning: str  # the manual's description
+    shown: str  # the manual's words for the default, where the value alone would mislead
+
+    def shown_default(self) -> str:
+        """The default as the manual gives it."""
+        if self.shown or self.default is None:
+            return self.shown or "unset"
+        if isinstance(self.default, str):
+            return f"`{self.default}`"
+        return "empty" if self.default in ((), {}) else str(self.default).lower()
+
+
+def _key(default: Any, rule: Rule, meaning: str, shown: str = "") -> Any:
+    """A dataclass field that carries its `Key`."""
+    metadata = {"key": Key(default, rule, meaning, shown)}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def _some_of(choices: Sequence[str]) -> Rule:
+    return list_of(one_of(*choices), ", ".join(choices))
+
+
+def _are_budgets(value: Any) -> bool:
+    fits = at_least(MIN_THINKING_BUDGET).fits
+    return TABLE.fits(value) and all(key in EFFORTS and fits(value[key]) for key in value)
+
+
+def _table_of(rule: Rule, plural: str) -> Rule:
+    return Rule(f"a table of {plural}", lambda v: TABLE.fits(v) and all(map(rule.fits, v.values())))
+
+
+def _is_json(value: Any) -> bool:
+    """Whether a value can be written as JSON. One from TOML may hold a date, which cannot."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_json, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | int | float)
+
+
+_BUDGETS = Rule(f"a table from efforts to {MIN_THINKING_BUDGET} or more", _are_budgets)
+_JSON_FIELDS = _table_of(Rule("", _is_json), "JSON values")
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Profile:
-    """The defaults describe the API of the protocol's vendor; None stands for that API's rule.
+    """What one server does differently from the API of its protocol's vendor.
 
+    The defaults describe that API, and None stands for whatever it does in the protocol at hand.
     Within one protocol, a key that is left at its default changes nothing, but see
     `orders_results`.
     """
 
-    mid_conversation_system: bool = True
-    developer_role: bool = True
-    user_after_tool: bool = True
-    ordered_results: bool | None = None
-    several_prefills: bool = True
-    text_parts: bool = True
-    images: bool = True
-    image_urls: bool = True
-    files: bool = True
-    file_part: str | None = None
-    audio: bool = True
-    result_media: bool = True
-    thinking_parts: bool = True
-    json_schema: bool = True
-    drop_attribution: bool = False
-    drop_web_search: bool = False
-    prefill_field: str | None = None
-    max_tokens_field: str | None = None
-    max_output_tokens: int | None = None
-    default_max_tokens: int = 16384
-    sampling: Sequence[str] | None = None
-    thinking: str | None = None
-    thinking_field: str | None = None
-    thinking_budgets: Mapping[str, int] = field(default_factory=dict)
-    efforts: Sequence[str] | None = None
-    reasoning_replay: bool | None = None
-    reasoning_field: str = "reasoning_content"
-    think_tags: bool = True
-    states_stop_reason: bool = True
-    cache_field: str | None = None
-    auto_cache: str | None = None
-    freeform_tools: bool | None = None
-    tool_choice: str = "allowed_tools"
-    max_tools: int | None = None
-    unsigned_call_fields: Mapping[str, Any] = field(default_factory=dict)
-    id_characters: str | None = None
-    id_min_length: int = 1
-    id_max_length: int | None = None
-    ignored_fields: Sequence[str] = ()
-    rejected_fields: Sequence[str] = ()
-    renamed_fields: Mapping[str, str] = field(default_factory=dict)
-    extra_fields: Mapping[str, Any] = field(default_factory=dict)
-    rejected_tools: Sequence[str] = ()
-    rejected_keywords: Sequence[str] = ()
-    protocols: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    mid_conversation_system: bool = _key(
+        True,
+        FLAG,
+        "The server takes system messages after the first. If not, they become marked user text.",
+    )
+    developer_role: bool = _key(
+        True, FLAG, "The server takes the `developer` role. Messages never does."
+    )
+    ordered_results: bool | None = _key(
+        None,
+        FLAG,
+        "Within one protocol, put results in the order of their calls, since many templates show "
+        "the model no ids. Unset means true as soon as the profile has any key about requests. "
+        "Conversion always does so.",
+        shown="unset; false for `openai` and `anthropic`",
+    )
+    several_prefills: bool = _key(
+        True, FLAG, "A Chat request may end on several assistant messages. If not, they are joined."
+    )
+    user_after_tool: bool = _key(
+        True,
+        FLAG,
+        "A Chat user message may follow a tool result. If not, a short assistant note goes "
+        "between.",
+    )
+    text_parts: bool = _key(
+        True, FLAG, "Chat content may be an array of texts. If not, they are joined by blank lines."
+    )
+    images: bool = _key(True, FLAG, "The model reads images. If not, each becomes a marker.")
+    image_urls: bool = _key(True, FLAG, "The server fetches an image by its URL.")
+    files: bool = _key(
+        True,
+        FLAG,
+        "The server takes files. If not, a text file becomes text, and any other a marker.",
+    )
+    file_part: str | None = _key(
+        None,
+        one_of("file", "document_url", "image_url"),
+        "The Chat part for a file: `file`, `document_url` or `image_url`.",
+    )
+    audio: bool = _key(True, FLAG, "The server takes audio.")
+    result_media: bool = _key(
+        True,
+        FLAG,
+        "A Chat client's tool message may keep its media. If not, that moves to a user message, "
+        "as it always does in conversion.",
+    )
+    thinking_parts: bool = _key(True, FLAG, "The server takes Mistral's `thinking` parts.")
+    json_schema: bool = _key(
+        True,
+        FLAG,
+        "Chat's `response_format` takes a schema. If not, JSON mode is used, with the schema in "
+        "the prompt.",
+    )
+    prefill_field: str | None = _key(
+        None,
+        one_of("prefix", "continue_final_message"),
+        "How Chat continues an assistant's turn: `prefix` or `continue_final_message`.",
+    )
+    drop_web_search: bool = _key(
+        False,
+        FLAG,
+        "In conversion, drop a hosted web search that is offered beside other tools, as Codex's "
+        "is.",
+        shown="false; true in every built-in profile",
+    )
+    drop_attribution: bool = _key(
+        False, FLAG, "Leave out Claude Code's changing first line, which defeats prefix caches."
+    )
+    max_tokens_field: str | None = _key(
+        None,
+        one_of("max_completion_tokens", "max_tokens"),
+        "Chat's token limit, or `max_tokens`.",
+        shown="`max_completion_tokens`",
+    )
+    max_output_tokens: int | None = _key(
+        None, at_least(1), "The highest token limit. A higher one is lowered."
+    )
+    default_max_tokens: int = _key(
+        16384, at_least(1), "What Messages is sent when the request has no limit."
+    )
+    sampling: Sequence[str] | None = _key(
+        None,
+        _some_of(SAMPLING_FIELDS),
+        'The sampling fields that the server takes, such as `["temperature", "top_k"]`.',
+        shown="The SDK's fields; none for Messages",
+    )
+    thinking: str | None = _key(
+        None,
+        one_of("adaptive", "budget", "none"),
+        "`budget` for Messages models that need `budget_tokens`; `none` sends no reasoning "
+        "settings.",
+        shown="`adaptive`",
+    )
+    thinking_field: str | None = _key(
+        None,
+        one_of("thinking", "reasoning"),
+        "Chat's other reasoning field: DeepSeek's `thinking` switch, or OpenRouter's `reasoning` "
+        "budget.",
+    )
+    thinking_budgets: Mapping[str, int] = _key(
+        {},
+        _BUDGETS,
+        "The budget for each effort, such as `{low = 2048}`. One that does not fit the token "
+        "limit becomes half of that.",
+    )
+    efforts: Sequence[str] | None = _key(
+        None,
+        _some_of(EFFORTS),
+        "The efforts that the server takes. Others become the nearest.",
+        shown="The SDK's levels",
+    )
+    reasoning_replay: bool | None = _key(
+        None,
+        FLAG,
+        "True replays unsigned reasoning text, unless another upstream wrote it. Unset drops it "
+        "between protocols; false drops it within one too.",
+    )
+    reasoning_field: str = _key(
+        "reasoning_content",
+        one_of("reasoning_content", "reasoning"),
+        "The field of a Chat message that holds replayed reasoning text: `reasoning_content` or "
+        "`reasoning`.",
+    )
+    think_tags: bool = _key(True, FLAG, "A Chat answer's opening `<think>` block is reasoning.")
+    states_stop_reason: bool = _key(
+        True,
+        FLAG,
+        "The server says why each reply ended. If it never does, set false: a reply that reaches "
+        "its protocol's end marker without a reason then counts as whole.",
+    )
+    cache_field: str | None = _key(
+        None,
+        one_of("cache_control", "prompt_cache_breakpoint", "none"),
+        "The form of a cache breakpoint: `cache_control`, `prompt_cache_breakpoint` or `none`.",
+        shown="The vendor's",
+    )
+    auto_cache: str | None = _key(
+        None,
+        one_of("request", "block", "none"),
+        "Where a conversation gets `cache_control` unasked: on the `request`, on its last "
+        "`block`, or `none`.",
+        shown="`request` for Messages; else `none`",
+    )
+    tool_choice: str = _key(
+        "allowed_tools",
+        one_of("allowed_tools", "named", "required", "auto"),
+        "The richest choice that works: `allowed_tools`, `named`, `required` or `auto`. For a "
+        "richer one, only the chosen tools are sent.",
+    )
+    max_tools: int | None = _key(
+        None,
+        at_least(1),
+        "The most tools in a converted Chat or Responses request.",
+        shown="128 for Chat",
+    )
+    unsigned_call_fields: Mapping[str, Any] = _key(
+        {},
+        _JSON_FIELDS,
+        "Fields for a Chat turn's first call if it lacks them, such as Gemini's placeholder "
+        "signature.",
+    )
+    freeform_tools: bool | None = _key(
+        None,
+        FLAG,
+        "The server takes OpenAI's `custom` tools. Messages never does.",
+        shown="Responses only",
+    )
+    id_characters: str | None = _key(
+        None,
+        one_of(*ID_CHARACTERS),
+        "The alphabet of call ids: `any`, `word` (letters, digits, `_`, `-`) or `alphanumeric`.",
+        shown="`any`; `word` for Messages",
+    )
+    id_min_length: int = _key(1, at_least(1), "The shortest call id.")
+    id_max_length: int | None = _key(
+        None, at_least(6), "The longest call id.", shown="64; 65536 for Messages"
+    )
+    ignored_fields: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Fields that the server accepts but ignores, such as `response_format` or `text.format`. "
+        "Each is reported, or refused if it binds the model beyond a token limit, stop sequences "
+        "or serial calls.",
+    )
+    rejected_fields: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Fields that the server rejects. They are removed, and accounted for as `ignored_fields` "
+        "are. `messages.refusal` names a field of each Chat message.",
+    )
+    renamed_fields: Mapping[str, str] = _key(
+        {},
+        _table_of(TEXT, "strings"),
+        'Fields that the server knows by another name, such as `{seed = "random_seed"}`.',
+    )
+    extra_fields: Mapping[str, Any] = _key(
+        {}, _JSON_FIELDS, "Fields to add to every body. The request's own values win."
+    )
+    rejected_tools: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Types of hosted tool to drop within one protocol, unless nothing else is offered.",
+    )
+    rejected_keywords: Sequence[str] = _key((), TEXTS, "JSON Schema keywords to remove.")
+    protocols: Mapping[str, Mapping[str, Any]] = _key(
+        {},
+        _table_of(TABLE, "tables"),
+        "Keys that hold for one protocol only, such as `protocols.chat.images = false`.",
+    )
 
     def __post_init__(self) -> None:
-        for entry in fields(self):
-            rule, value = _RULES.get(entry.name, FLAG), getattr(self, entry.name)
-            if not (value is None and entry.default is None):
-                check(rule, **{f"profile key {entry.name!r}": value})
+        for name, key in KEYS.items():
+            value = getattr(self, name)
+            if value is not key.default:
+                check(key.rule, **{f"profile key {name!r}": value})
         if self.id_min_length > (self.id_max_length or 64):
             raise ValueError("profile key 'id_min_length' is above 'id_max_length'")
         for protocol, table in self.protocols.items():
@@ -127,7 +353,7 @@ class Profile:
         requests describes a vendor.
         """
         if self.ordered_results is None:
-            return _request_keys(self) != _request_keys(_VENDOR)
+            return _request_keys(self) != _request_keys(VENDOR)
         return self.ordered_results
 
     def for_protocol(self, protocol: str) -> Self:
@@ -141,7 +367,7 @@ ProfileLike: TypeAlias = Profile | Mapping[str, Any] | str
 
 
 def resolve_profile(profile: ProfileLike, protocol: str) -> Profile:
-    """What a built-in name, a table or a profile says of one protocol."""
+    """The `Profile` for one protocol, from a built-in name, a table of keys or a `Profile`."""
     if isinstance(profile, str):
         return _built_in(profile, protocol)
     if type(profile) is not Profile and isinstance(profile, Mapping):  # The second test is slow.
@@ -176,57 +402,20 @@ def _built_in(name: str, protocol: str) -> Profile:
 
 
 def _check_keys(table: Mapping[str, Any], *others: str) -> None:
-    names = [*(entry.name for entry in fields(Profile) if entry.name != "protocols"), *others]
+    names = [*(name for name in KEYS if name != "protocols"), *others]
     for key in table:
         if key not in names:
             raise ValueError(f"unknown profile key {key!r}: the keys are {', '.join(names)}")
 
 
-def _are_budgets(value: Any) -> bool:
-    fits = at_least(MIN_THINKING_BUDGET).fits
-    return TABLE.fits(value) and all(key in EFFORTS and fits(value[key]) for key in value)
+def keys_table() -> str:
+    """Every key with its default and its meaning, as the manual's Markdown table."""
+    rows = [("Key", "Default", "Meaning"), ("---",) * 3]
+    rows += [(f"`{name}`", key.shown_default(), key.meaning) for name, key in KEYS.items()]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _table_of(rule: Rule, plural: str) -> Rule:
-    return Rule(f"a table of {plural}", lambda v: TABLE.fits(v) and all(map(rule.fits, v.values())))
-
-
-def _is_json(value: Any) -> bool:
-    """TOML also has dates."""
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_json, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, str | int | float)
-
-
-_RULES = {
-    "file_part": one_of("file", "document_url", "image_url"),
-    "prefill_field": one_of("prefix", "continue_final_message"),
-    "max_tokens_field": one_of("max_completion_tokens", "max_tokens"),
-    "sampling": list_of(one_of(*SAMPLING_FIELDS), ", ".join(SAMPLING_FIELDS)),
-    "thinking": one_of("adaptive", "budget", "none"),
-    "thinking_field": one_of("thinking", "reasoning"),
-    "thinking_budgets": Rule(
-        f"a table from efforts to {MIN_THINKING_BUDGET} or more", _are_budgets
-    ),
-    "efforts": list_of(one_of(*EFFORTS), ", ".join(EFFORTS)),
-    "reasoning_field": one_of("reasoning_content", "reasoning"),
-    "cache_field": one_of("cache_control", "prompt_cache_breakpoint", "none"),
-    "auto_cache": one_of("request", "block", "none"),
-    "tool_choice": one_of("allowed_tools", "named", "required", "auto"),
-    "id_characters": one_of(*ID_CHARACTERS),
-    "id_max_length": at_least(6),
-    "renamed_fields": _table_of(TEXT, "strings"),
-    "protocols": _table_of(TABLE, "tables"),
-    **dict.fromkeys(
-        ("max_output_tokens", "default_max_tokens", "max_tools", "id_min_length"), at_least(1)
-    ),
-    **dict.fromkeys(
-        ("ignored_fields", "rejected_fields", "rejected_tools", "rejected_keywords"), TEXTS
-    ),
-    **dict.fromkeys(
-        ("extra_fields", "unsigned_call_fields"), _table_of(Rule("", _is_json), "JSON values")
-    ),
-}
-_VENDOR = Profile()
+KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
+VENDOR = Profile()  # the profile of a server that does exactly as its protocol's vendor
 _REPLY_KEYS = ("think_tags", "states_stop_reason")
-_request_keys = attrgetter(*(key.name for key in fields(Profile) if key.name not in _REPLY_KEYS))
+_request_keys = attrgetter(*(name for name in KEYS if name not in _REPLY_KEYS))
