@@ -11,7 +11,7 @@ from deltawire._base.errors import ConfigError, Interrupted
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import MAX_RESTS, Route, Routing, by_weight
 from deltawire._exchange.steps import Phase
-from deltawire._protocols.common.opening import conversation_marks
+from deltawire._protocols.common.recognition import conversation_marks
 from tests.support import decode
 from tests.support.driver import begin, reply, sent, upstreams
 from tests.support.harness import PAIRS, question, says, up_to

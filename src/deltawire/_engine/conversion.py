@@ -25,7 +25,7 @@ from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._protocols import PROTOCOLS
-from deltawire._protocols.common.request_detection import detect_protocol
+from deltawire._protocols.common.recognition import detect_protocol
 
 _DEFAULT_PROFILE = Profile()
 

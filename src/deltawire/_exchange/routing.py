@@ -34,7 +34,7 @@ from deltawire._base.settings import (
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
-from deltawire._protocols.common.opening import conversation_marks
+from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._servers.rejections import diagnose
 
 MAX_RESTS = 1024

@@ -12,7 +12,7 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.callbacks import Connect
 from deltawire._http.tokens import authorized
-from deltawire._protocols.common.model_list import read_model_list, write_model_list
+from deltawire._protocols.common.endpoints import read_model_list, write_model_list
 
 LIST_SECONDS = 10.0
 MAX_LIST_BYTES = 16 << 20

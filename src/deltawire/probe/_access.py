@@ -5,7 +5,7 @@ import re
 from deltawire._base.enums import State
 from deltawire._base.errors import EndpointError, ErrorKind
 from deltawire._engine.decoder import Decoder
-from deltawire._protocols.common.model_list import read_model_list
+from deltawire._protocols.common.endpoints import read_model_list
 from deltawire.probe._findings import Concluded
 from deltawire.probe._session import MIN_TOKENS, Session
 from deltawire.probe._wire import RoundTrip

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import EndingFields, WireProtocol
 from deltawire._protocols.chat.decode.decoder import ChatDecoder
-from deltawire._protocols.common.openai_endpoint import openai_endpoint
+from deltawire._protocols.common.endpoints import openai_endpoint
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure

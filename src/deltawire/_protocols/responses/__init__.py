@@ -4,7 +4,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import EndingFields, WireProtocol
-from deltawire._protocols.common.openai_endpoint import openai_endpoint
+from deltawire._protocols.common.endpoints import openai_endpoint
 from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
 from deltawire._protocols.responses.operations import OPERATIONS
 

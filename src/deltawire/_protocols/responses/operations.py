@@ -6,7 +6,7 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._core import as_object
 from deltawire._model.protocol import Operation
-from deltawire._protocols.common.openai_endpoint import EMBEDDINGS
+from deltawire._protocols.common.endpoints import EMBEDDINGS
 
 
 def items_of(answer: Json) -> list[Any]:

@@ -1,0 +1,84 @@
+"""What stays the same in every request of one conversation, and differs between conversations.
+
+Telling a request's protocol from its body, for when no URL says it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from deltawire._base.enums import Json, ProtocolName
+
+# Fields of the body, a tool, a message or a content part that only one of the two protocols has.
+_CHAT_SIGNS = {
+    *("max_completion_tokens", "response_format", "reasoning_effort", "stop", "n", "functions"),
+    *("stream_options", "parallel_tool_calls", "function", "tool_calls", "tool_call_id"),
+    *("reasoning_content", "reasoning_details", "image_url", "input_audio", "file"),
+}
+_MESSAGES_SIGNS = {
+    *("system", "stop_sequences", "thinking", "output_config", "output_format", "container"),
+    *("mcp_servers", "anthropic_version", "clear_at", "input_schema", "tool_use_id", "input"),
+    *("source", "signature", "data", "cache_control", "user_id"),
+}
+
+
+def detect_protocol(body: Json) -> ProtocolName:
+    """A body that fits both Chat and Messages means the same in each, and counts as Chat."""
+    if "messages" not in body:
+        return "responses"
+    messages, tools = _objects(body["messages"]), _objects(body.get("tools"))
+    parts = [part for message in messages for part in _objects(message.get("content"))]
+    sources = (body, *_objects([body.get("metadata")]), *tools, *messages, *parts)
+    keys = {key for source in sources for key in source}
+    opening = messages[0] if messages else {}
+    prompted = opening.get("role") in ("system", "developer") and "clear_at" not in opening
+    if prompted or keys & _CHAT_SIGNS:
+        return "chat"
+    # A Chat tool keeps its name in a nested object.
+    named = any("name" in tool for tool in tools)
+    return "messages" if named or keys & _MESSAGES_SIGNS else "chat"
+
+
+def _objects(values: Any) -> list[Json]:
+    return [value for value in values if isinstance(value, dict)] if type(values) is list else []
+
+
+# These bound the work, however large a request is.
+MAX_ENTRIES = 64
+MAX_BLOCKS = 16
+EDGE_LENGTH = 2048
+
+# The fields that lead to a block's content. Marks such as `cache_control` move from turn to turn.
+_CONTENT = ["text", "source", "image_url", "input_audio", "file"]
+_CONTENT += ["data", "url", "file_data", "file_id", "file_url"]
+
+
+def conversation_marks(body: Json) -> list[str]:
+    """The client's cache key, or else samples of all that the user said before the first reply."""
+    key = body.get("prompt_cache_key")
+    texts = [key] if key and isinstance(key, str) else _opening(body)
+    # A template may put its own text at either end, so the length counts too.
+    return [f"{len(text)} {text[:EDGE_LENGTH]} {text[-EDGE_LENGTH:]}" for text in texts]
+
+
+def _opening(body: Json) -> list[str]:
+    entries = body.get("messages") or body.get("input")
+    if not isinstance(entries, list):
+        return list(_content(entries))
+    blocks: list[object] = []
+    for entry in entries[:MAX_ENTRIES]:
+        role = entry.get("role") if isinstance(entry, dict) else None
+        if role == "user":
+            content = entry.get("content")
+            blocks += content[-MAX_BLOCKS:] if isinstance(content, list) else [content]
+        # Instructions are left out: an agent's sessions share them, and they may hold the time.
+        elif blocks and role not in ("system", "developer"):
+            break
+    # Agents put shared context first, and the user's own words last.
+    return [text for block in blocks[-MAX_BLOCKS:] for text in _content(block)]
+
+
+def _content(value: object, depth: int = 2) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth and isinstance(value, dict):
+        yield from _content(next(filter(None, map(value.get, _CONTENT)), None), depth - 1)
