@@ -45,18 +45,19 @@ OWN_WORDS = {
     "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
+    "_exchange/routing.py": "model",  # a word in an error's message
     "cli/inspect.py": "index",  # of a part
     "probe/": "city",  # the argument of its own tool
     "tools/_values.py": "data",  # of MCP's content
-    "_model/tool_values.py": "data",
+    "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol
 }
 # Files that still break a rule. Nothing is to be added here.
 KNOWN = {
-    *("_engine/conversion.py", "_exchange/corrections.py", "_exchange/routing.py"),
-    *("gateway/_models.py", "probe/_access.py", "probe/_session.py", "tools/_loop.py"),
-    *("_exchange/attempts.py", "_exchange/operations.py", "_exchange/plan.py"),
     *("_engine/filters/errors.py", "_engine/filters/report.py", "_engine/filters/texts.py"),
-    *("_model/result.py", "_model/replies/event_completer.py", "tools/_loop_state.py"),
+    *(
+        "_model/result.py",
+        "_model/replies/event_completer.py",
+    ),
     *("_model/requests/fitter.py", "_model/requests/reader.py", "_model/requests/writer.py"),
 }
 TREES = {

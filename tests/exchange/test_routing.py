@@ -262,7 +262,7 @@ def agent_request(task):
 
 def test_conversations_spread_by_weight_and_spares_keep_their_order():
     listed = weighted(None, 3, 1, None)
-    orders = [by_weight(listed, agent_request(f"task {n}")) for n in range(2000)]
+    orders = [by_weight(listed, agent_request(f"task {n}"), "chat") for n in range(2000)]
     assert 1420 < Counter(order[0].weight for order in orders)[3] < 1580
     assert all(order[2:] == [listed[0], listed[3]] for order in orders)
 
@@ -277,7 +277,7 @@ def test_every_process_makes_the_same_choice():
 def test_an_added_upstream_takes_only_its_own_share():
     two, three = weighted(1, 1), weighted(1, 1, 1)
     for body in (agent_request(str(n)) for n in range(100)):
-        assert by_weight(three, body)[0] in (by_weight(two, body)[0], three[2])
+        assert by_weight(three, body, "chat")[0] in (by_weight(two, body, "chat")[0], three[2])
 
 
 def test_a_conversation_is_known_by_what_does_not_change():
@@ -305,7 +305,7 @@ def test_images_tell_conversations_apart_and_a_large_opening_is_sampled():
 
 @pytest.mark.parametrize("entries", [None, 3, [3], [{"role": "user"}], "\ud800"])
 def test_any_body_can_be_weighed(entries):
-    assert len(by_weight(weighted(1, 1), {"messages": entries, "prompt_cache_key": 3})) == 2
+    assert len(by_weight(weighted(1, 1), {"messages": entries, "prompt_cache_key": 3}, "chat")) == 2
 
 
 def test_signed_reasoning_outweighs_the_weights():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from deltawire._protocols.common.recognition import detect_protocol
+from deltawire._engine.conversion import detect_protocol
 from deltawire.requests import Unsupported, convert_request
 from tests.requests.features import EXAMPLES
 from tests.support import bodies as b

@@ -17,6 +17,7 @@ from deltawire._engine.translator import (
     TranslatorOptions,
     translate_response,
 )
+from deltawire._model.protocol import Ask
 from deltawire._model.replies.context import ReplyOptions
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
@@ -25,9 +26,9 @@ from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._protocols import PROTOCOLS
-from deltawire._protocols.common.recognition import detect_protocol
 
 _DEFAULT_PROFILE = Profile()
+_NO_ASK = Ask()
 
 
 @dataclass(slots=True)
@@ -45,6 +46,7 @@ class Conversion:
     _client_body: Json = field(repr=False)
     _names: Names = field(repr=False)
     _profile: Profile = field(default=_DEFAULT_PROFILE, repr=False)
+    _in_url: Ask = field(default=_NO_ASK, repr=False)  # for a side whose body does not say it
 
     @property
     def content(self) -> bytes:
@@ -57,7 +59,18 @@ class Conversion:
     @property
     def stream(self) -> bool:
         """Whether the client asked for a stream."""
-        return self._client_body.get("stream") is True
+        return PROTOCOLS[self.source].endpoint.ask_of(self._client_body, self._in_url).stream
+
+    @property
+    def model(self) -> str | None:
+        """The model that the upstream is to be asked for, if any is named."""
+        return PROTOCOLS[self.target].endpoint.ask_of(self.body, self._in_url).model
+
+    @property
+    def path(self) -> str:
+        """Where to post the body: the path under the root of the upstream's API, with any query."""
+        path, query = PROTOCOLS[self.target].endpoint.locate(Ask(self.model, self.stream))
+        return f"{path}?{query}" if query else path
 
     @property
     def client_ids(self) -> Mapping[str, str]:
@@ -84,11 +97,10 @@ class Conversion:
         }
 
     def _reply_options(self, given: ReplyOptions) -> Json:
-        model = self.body.get("model")
         return {
             "issuer": self.issuer,
             "calls": self.calls(),
-            "model": model if isinstance(model, str) else None,
+            "model": self.model,
             "include_usage": PROTOCOLS[self.source].requests().wants_usage(self._client_body),
             "request": self._client_body,
             **self._ending_options(),
@@ -102,6 +114,7 @@ def convert_request(
     target: ProtocolName,
     *,
     model: str | None = None,
+    stream: bool | None = None,
     profile: ProfileLike | None = None,
     allow: Iterable[LossCode] = (),
     strict: bool = False,
@@ -116,6 +129,9 @@ def convert_request(
     the one that issued the request's handles and untagged state, if that is another. `history`
     holds the Responses items that the request's state handles stand for. With None for `source`,
     the body tells it. The body and the history may hold the SDKs' own objects.
+
+    `model` replaces the client's. If `source` has the model and the stream flag in its URL, the
+    body says neither, and `model` and `stream` must.
     """
     recipient = _recipient(target, issuer)
     fitted, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
@@ -123,7 +139,7 @@ def convert_request(
     given = body
     client_body, has_floats = as_plain(parse_body(given))
     body, source = client_body, source or detect_protocol(client_body)
-    rules = PROTOCOLS[source].requests()
+    rules, ask = PROTOCOLS[source].requests(), _ask(client_body, source, model, stream)
     if history is not None:
         history = as_plain(history)[0]
         if rules.chaining is None:
@@ -138,6 +154,8 @@ def convert_request(
         report.cache_fields = PROTOCOLS[target].requests().writer.carried_breakpoints(fitted)
         reader = rules.reader(report)
         request = reader.read(body)
+        if PROTOCOLS[source].endpoint.ask_in_url:
+            request.model, request.stream = ask
         report.indispensable = reader.indispensable_tools()
         if fitted.drop_web_search:
             report.excused.update(report.web_searches)
@@ -146,10 +164,11 @@ def convert_request(
     if has_floats and isinstance(given, bytes | str):
         report.spliced = None  # These paths are those of the body as it was given.
         report_rounding(given, report)
-    if model is not None:
-        written["model"] = model
+    written |= PROTOCOLS[target].endpoint.model_in_body(model)
     losses = report.settle(target, allowed, strict)
-    return Conversion(written, losses, source, target, recipient.issuer, client_body, names, fitted)
+    return Conversion(
+        written, losses, source, target, recipient.issuer, client_body, names, fitted, ask
+    )
 
 
 def write_request(
@@ -168,7 +187,8 @@ def write_request(
     fitted = _profile(profile, target)
     body, names = _write(request, recipient, fitted, report)
     losses = report.settle(target, check_codes(allow), strict)
-    return Conversion(body, losses, target, target, recipient.issuer, body, names, fitted)
+    ask = Ask(request.model, request.stream)
+    return Conversion(body, losses, target, target, recipient.issuer, body, names, fitted, ask)
 
 
 def fit_request(
@@ -177,15 +197,20 @@ def fit_request(
     model: str | None,
     profile: ProfileLike | None,
     allow: Iterable[LossCode],
+    stream: bool = False,
 ) -> Conversion:
-    """Apply a profile to a request that its caller wrote for this very upstream, state and all."""
+    """Apply a profile to a request that its caller wrote for this very upstream, state and all.
+
+    `stream` counts only in a protocol whose body cannot say it.
+    """
     report = LossReport()
     written = PROTOCOLS[protocol].requests().replayable(body, report)
-    written = written | ({} if model is None else {"model": model})
+    written = written | PROTOCOLS[protocol].endpoint.model_in_body(model)
     fitted = _profile(profile, protocol)
     _fit(written, None, protocol, fitted, report)
     losses = report.settle(protocol, check_codes(allow), False)
-    return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted)
+    ask = Ask(model, stream)
+    return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
 
 
 def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
@@ -193,6 +218,20 @@ def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
     state_filter = StateFilter(_recipient(protocol, None), LossReport())
     PROTOCOLS[protocol].requests().filter_state(as_plain(parse_body(body))[0], state_filter)
     return state_filter.held
+
+
+def detect_protocol(body: Json) -> ProtocolName:
+    """Return the protocol of a request that came with no URL to say it."""
+    return next(p.name for p in reversed(PROTOCOLS.values()) if p.requests().is_request(body))
+
+
+def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | None) -> Ask:
+    """Return the model and the stream flag for the upstream, from the body and the arguments."""
+    endpoint = PROTOCOLS[source].endpoint
+    if stream is not None and not endpoint.ask_in_url:
+        raise ValueError(f"stream stands in for a URL's flag, and {source} has that in the body")
+    ask = endpoint.ask_of(body, Ask(model, bool(stream)))
+    return ask if model is None else Ask(model, ask.stream)
 
 
 def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:

@@ -17,11 +17,9 @@ from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import REQUEST_AT_FAULT, Routing, blames_upstream
-from deltawire._exchange.safe_logging import OMITTED, as_id, as_term, quotes
-from deltawire._exchange.summary import without_secrets
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers.errors import request_id, retry_after
+from deltawire._servers.errors import retry_after
 from deltawire._servers.rejections import Cause, Diagnosis
 
 MAX_STATE_MEMBERS = 32
@@ -87,7 +85,7 @@ class Attempts:
             try:
                 attempt = self._corrector.first_attempt(now)
             except Rejection as failure:
-                self._pass_over(upstream, failure.error, {})
+                self._record.pass_over(upstream, failure.error)
                 self._failure = self._failure or failure
             else:
                 self._upstream, self._slow, self._has_renewed = upstream, None, False
@@ -99,7 +97,7 @@ class Attempts:
         """This attempt is about to be sent, unless it has yet to get its token."""
         self._current, upstream, record = attempt, attempt.upstream, self._record
         body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
-        record.begin(upstream, body.get("model"), attempt.conversion.losses)
+        record.begin(upstream, attempt.conversion.model, attempt.conversion.losses)
         record.hides_id = bool(self._routing.is_shared and rules.chaining)
         self.may_have_acted = not upstream.tokens and rules.offers_hosted_tool(body)
         self._began = now
@@ -125,7 +123,7 @@ class Attempts:
             self.blame(error, now, sent)
             if not self.falls_back(error):
                 return False
-            self._pass_over(upstream, error, self._record.headers)
+            self._record.pass_over(upstream, error)
             self._slow = self._upstream if error.code == "first_output_timeout" else None
         self._failure = failure
         return True
@@ -225,20 +223,6 @@ class Attempts:
         self._prepared, self._has_renewed = bare, True
         return True
 
-    def _pass_over(self, upstream: Upstream, error: ErrorInfo, headers: Mapping[str, str]) -> None:
-        """Note why, in labels that are held to the same rules as the summary's."""
-        record = self._record
-        labels = {"request_id": as_id(request_id(headers) or error.request_id)}
-        if error.native is not None:
-            labels |= {"error_type": as_term(error.type), "error_code": as_term(error.code)}
-        record.pass_over(upstream, error)
-        entry = record.passed_over[-1]
-        if error.native is None and error.code:
-            entry["error_code"] = error.code  # It is this side's own.
-        for name, label in without_secrets(labels, upstream.secrets).items():
-            if label:
-                entry[name] = OMITTED if quotes(label, record.request, record.model) else label
-
     def _corrected(self, diagnosis: Diagnosis) -> Attempt | None:
         """The refused request, corrected. If it cannot be, the failure is treated as any other."""
         assert self._corrector is not None and self._failure is not None
@@ -246,7 +230,7 @@ class Attempts:
         if attempt := self._corrector.next_attempt(self._current, diagnosis):
             self._record.corrections.append(self._corrector.causes[-1].value)
         elif self.falls_back(self._failure.error):
-            self._pass_over(self._current.upstream, self._failure.error, self._record.headers)
+            self._record.pass_over(self._current.upstream, self._failure.error)
         else:
             raise self._failure
         return attempt

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.enums import Json
 from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._base.losses import Loss
 from deltawire._core import dumps
@@ -17,8 +17,8 @@ from deltawire._exchange.lessons import NO_CHANGES, Changes, Lessons, combined
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.requests.profile import EFFORTS
-from deltawire._protocols.common import correctable
-from deltawire._protocols.common.correctable import names_url
+from deltawire._model.requests.rules import Correctable
+from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause, Diagnosis, Window, diagnose
 
 # No model's ceiling is lower, so a message that says so is not believed for other requests.
@@ -64,46 +64,50 @@ _FIXED = {
 
 
 def remedies(
-    diagnosis: Diagnosis, body: Json, protocol: ProtocolName, last: bool
+    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
 ) -> Iterator[Remedy]:
     """What to try for the body that was refused, the mildest first. `last` says no try follows."""
-    if remedy := _remedy(diagnosis, body, protocol, last):
+    if remedy := _remedy(diagnosis, body, correctable, last):
         yield remedy
         if remedy.cause is Cause.REASONING_FIELD:
             yield _FIXED[Cause.REASONING_REFUSED]
 
 
-def _remedy(diagnosis: Diagnosis, body: Json, protocol: ProtocolName, last: bool) -> Remedy | None:
+def _remedy(
+    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
+) -> Remedy | None:
     cause, found = diagnosis.cause, diagnosis.matches[0]
     if window := diagnosis.window:
-        return _fit_window(window, protocol) if window.has_room else None
+        return _fit_window(window, correctable) if window.has_room else None
     if cause is Cause.OUTPUT_CEILING:
         ceiling = {"max_output_tokens": (most := int(found["most"]))}
-        if not 0 < most < (correctable.output_limit(body) or 0):
+        if not 0 < most < correctable.output_limit(body):
             return None
         return Remedy(cause, ceiling) if most >= MIN_CEILING else Remedy(cause, own=ceiling)
     if cause is Cause.EFFORT:
         levels = tuple(word for word in EFFORTS if word in re.split("[, ]+", found["levels"]))
         return Remedy(cause, {"efforts": levels}) if levels else Remedy(cause, own=_NO_THINKING)
-    return _FIXED.get(cause) or _mend_fields(diagnosis, body, last)
+    return _FIXED.get(cause) or _mend_fields(diagnosis, body, correctable, last)
 
 
-def _fit_window(window: Window, protocol: ProtocolName) -> Remedy:
+def _fit_window(window: Window, correctable: Correctable) -> Remedy:
     # Some servers want the sum to stay below the window.
     limit = window.size - window.prompt - 1
     if not window.is_exact:
-        if not correctable.needs_limit(protocol):
+        if not correctable.needs_limit:
             # The server then takes the remainder itself, which is less than was asked for.
-            return Remedy(Cause.WINDOW_REMAINDER, omitted=correctable.LIMIT_FIELDS)
+            return Remedy(Cause.WINDOW_REMAINDER, omitted=correctable.limit_fields)
         limit = min(limit, window.asked) // 4
     return Remedy(Cause.WINDOW_REMAINDER, own={"max_output_tokens": max(limit, 1)})
 
 
-def _mend_fields(diagnosis: Diagnosis, body: Json, last: bool) -> Remedy | None:
+def _mend_fields(
+    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
+) -> Remedy | None:
     words = [word for found in diagnosis.matches for word in found["field"].split(", ")]
     limits = [
         other
-        for name, other in correctable.OTHER_LIMIT_FIELD.items()
+        for name, other in correctable.other_limit_field.items()
         if name in words and name in body
     ]
     renamed = {"max_tokens_field": limits[0]} if limits else {}
@@ -141,6 +145,7 @@ class Corrector:
         self, plan: Plan, upstream: Upstream, headers: Mapping[str, str], lessons: Lessons
     ) -> None:
         self._plan, self._upstream, self._lessons = plan, upstream, lessons
+        self._correctable = PROTOCOLS[upstream.protocol].requests().correctable
         self._features = plan.features(upstream, headers)
         # What a server takes also depends on the features that a client's headers switch on.
         switches = hash(tuple(self._features.values()))
@@ -171,7 +176,7 @@ class Corrector:
         # A change after which the server says the same again was no remedy.
         self._unproven = [entry for entry in self._unproven if entry[0] not in found.string]
         is_last = len(self.causes) == MAX_RESENDS - 1
-        for remedy in remedies(diagnosis, body, self._upstream.protocol, is_last):
+        for remedy in remedies(diagnosis, body, self._correctable, is_last):
             changes = combined(combined(self._changes, remedy.general), remedy.own)
             attempt = self._attempt(changes, self._omitted + remedy.omitted)
             if attempt and attempt.conversion.body != body:
@@ -205,7 +210,8 @@ class Corrector:
     def _is_servers_own(self, diagnosis: Diagnosis, body: Json) -> bool:
         """Whether the words cannot be a client's: in its request, its model's output or a URL."""
         content, first = dumps(body), diagnosis.matches[0]
-        if names_url(content) or re.search(_QUOTES_OUTPUT, first.string[: first.start()]):
+        quotes_output = re.search(_QUOTES_OUTPUT, first.string[: first.start()])
+        if quotes_output or self._correctable.names_url(content):
             return False
         text = content.decode(errors="replace")
         # A server may echo a control character as itself, or as its escape.

@@ -35,7 +35,7 @@ from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase
 from deltawire._exchange.uploads import MAX_KEPT_BYTES, too_large, unpacked
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._model.protocol import Operation
+from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import read_error
 
@@ -57,6 +57,7 @@ class Exchange:
     # Only some requests have these.
     _target: "AskedOperation | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
+    in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
     _encoding: str | None = None
     _unfiltered: Rejection | None = None  # an error status, whose words a correction may need
 
@@ -329,7 +330,9 @@ class Exchange:
         if self._target:
             plan = self._target.plan(self._routing, content, self.owner)
         else:
-            plan = Plan(self._routing, self._protocol, content, self.owner, self._decoded)
+            plan = Plan(
+                self._routing, self._protocol, content, self.owner, self._decoded, self.in_url
+            )
         self._plan, self.record.route = plan, plan.route.model
         if plan.load:
             self.output.append(plan.load)

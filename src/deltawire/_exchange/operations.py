@@ -27,7 +27,7 @@ from deltawire._exchange.relays.skimming import outlined
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.envelopes import seal
-from deltawire._model.protocol import Operation
+from deltawire._model.protocol import Ask, Operation, model_in_path
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.policy import quoted
 from deltawire._model.result import Result
@@ -46,6 +46,7 @@ class AskedOperation(NamedTuple):
     operation: Operation
     response_id: str = ""
     query: str = ""
+    model: str | None = None  # if the path names one
 
     def without_foreign_query(self) -> "AskedOperation":
         """With only the operation's own parameters, since any other may hold an SDK's key."""
@@ -65,11 +66,11 @@ def find_operation(method: str, path: str, raw: bytes) -> AskedOperation | None:
         return None  # Decoding has made a separator of something that was none.
     for protocol in PROTOCOLS.values():
         for operation in protocol.endpoint.operations:
-            pattern = re.escape(operation.path).replace(r"\{id\}", "([^/]+)")
+            pattern = re.escape(operation.path).replace(r"\{id\}", "(?P<response_id>[^/]+)")
+            pattern = pattern.replace(r"\{model\}", "(?P<model>.+)")
             if operation.method == method and (found := re.fullmatch(pattern, path)):
-                response_id = "".join(found.groups())
                 return AskedOperation(
-                    protocol.name, operation, response_id, query.decode("latin-1")
+                    protocol.name, operation, query=query.decode("latin-1"), **found.groupdict()
                 )
     return None
 
@@ -124,8 +125,8 @@ class OperationAttempt(Attempt):
         return Result(State.FAILED, protocol, error=error), answer
 
     def _usage(self, answer: Json) -> Usage:
-        stated = as_object(answer.get("usage"))
-        counts = (as_count(stated.get(name)) for name in self.operation.usage_fields)
+        stated = as_object(answer.get(self.operation.usage_field))
+        counts = (as_count(stated.get(name)) for name in self.operation.count_fields)
         return Usage(next(counts, None), next(counts, None))
 
 
@@ -136,7 +137,9 @@ class BodyPlan(Plan):
         self, routing: Routing, target: AskedOperation, content: bytes, owner: str
     ) -> None:
         self._operation = operation = target.operation
-        super().__init__(routing, target.protocol, content, owner, not operation.has_conversation)
+        in_url = Ask(target.model) if PROTOCOLS[target.protocol].endpoint.ask_in_url else None
+        direct = not operation.has_conversation
+        super().__init__(routing, target.protocol, content, owner, direct, in_url)
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
         name = operation.optional_list
@@ -162,23 +165,28 @@ class BodyPlan(Plan):
         if operation.has_conversation:
             conversion = super().attempt(upstream, features, changes).conversion
             # A profile also supplies settings for a reply, which this path would refuse.
-            known = {"model", *self._body, *PROTOCOLS[self._protocol].endpoint.prompt_fields}
+            known = {self._endpoint.model_field, *self._body, *self._endpoint.prompt_fields}
             conversion.body = {k: v for k, v in conversion.body.items() if k in known}
         else:
-            conversion = fit_request(self._body, upstream.protocol, upstream.model, None, ())
+            model = self._beside_body(upstream)[0]
+            conversion = fit_request(self._body, upstream.protocol, model, None, ())
         is_same = conversion.body == self._body and self._content.startswith(b"{")
         for name in self._stand_in:
             if conversion.body.get(name) == []:
                 del conversion.body[name]
-        request = upstream.post(self._content if is_same else conversion.content, False, features)
-        request = request._replace(url=upstream.url_for(operation.path))
+        content = self._content if is_same else conversion.content
+        request = upstream.post(content, False, features, url=self._url(upstream, conversion.model))
         # No hosted tool that it offers will run, so none may keep it from falling back.
-        conversion.body = {"model": conversion.body.get("model")}
+        conversion.body = self._endpoint.model_in_body(conversion.model)
         untouched = not operation.tag or len(self.route.upstreams) == 1
         ids = self._ids if operation.tag and self._routing.is_shared else None
         return OperationAttempt(
             upstream, conversion, request, {}, untouched, ids=ids, operation=operation
         )
+
+    def _url(self, upstream: Upstream, model: str | None) -> str:
+        path = self._operation.path
+        return upstream.url_for(path.format(model=model_in_path(model)) if self._in_url else path)
 
     def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
         if able := [upstream for upstream in upstreams if _has(upstream, self._operation)]:
@@ -228,7 +236,7 @@ class StoredPlan(Plan):
         operation, fixed = self._operation, dict(parse_qsl(urlsplit(upstream.url).query, True))
         query = urlencode([pair for pair in self._query if pair[0] not in fixed])
         url = upstream.url_for(operation.path.format(id=quote(self._upstream_id, ":=+")), query)
-        request = upstream.post(b"", self._streams, features)._replace(url=url)
+        request = upstream.post(b"", self._streams, features, url=url)
         if operation.method != "POST":
             request = request._replace(method=operation.method, content=None)
         ids = self._input_ids if operation.cursors else self._own_ids

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from deltawire._base.enums import Json, ProtocolName
-from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, NotOwned, Unsupported
+from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, MalformedRequest, NotOwned, Unsupported
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import (
     Conversion,
@@ -21,8 +21,8 @@ from deltawire._exchange.record import UnsupportedInfo
 from deltawire._exchange.routing import Route, Routing, by_weight
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.uploads import MAX_KEPT_BYTES, PackedRequest, shed_definitions
-from deltawire._exchange.upstream import Upstream
-from deltawire._model.requests.plain_json import too_deep
+from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.rules import Chaining
 from deltawire._protocols import PROTOCOLS
@@ -40,19 +40,26 @@ class Plan:
     """
 
     def __init__(
-        self, routing: Routing, protocol: ProtocolName, content: bytes, owner: str, direct: bool
+        self,
+        routing: Routing,
+        protocol: ProtocolName,
+        content: bytes,
+        owner: str,
+        direct: bool,
+        in_url: Ask | None = None,
     ) -> None:
         self._routing, self._protocol, self._content = routing, protocol, content
         self._owner, self._direct = owner, direct
-        self._rules = PROTOCOLS[protocol].requests()
+        self._rules, self._endpoint = PROTOCOLS[protocol].requests(), PROTOCOLS[protocol].endpoint
+        self._in_url = in_url
         self._body = self._onward = parse_body(content)
         self._origin: str | None = None
         self._stored: bytes | None = None  # the history, which is parsed along with the conversion
         self._history: list[Json] | None = None
         self.size = len(content)
         self._ids: OwnedIds | None = None
+        self.model = self._asked_model()
         self.route = self._find_route()
-        self.model: str | None = self._body.get("model")
         self._upstreams = list(self.route.upstreams)
         self.load: Load | None = None  # what the request needs from the store
         self._referred: tuple[str, ...] = ()  # the ids of the items that it only names
@@ -96,7 +103,7 @@ class Plan:
             )
             return [self._first_of_protocol()]
         if self.route.is_weighted:
-            upstreams[:] = by_weight(upstreams, body)
+            upstreams[:] = by_weight(upstreams, body, self._protocol)
         # Reasoning text that lost its tag is taken for that of the conversation's first choice.
         self._origin = self._first_of_protocol().issuer
         upstreams.sort(key=lambda u: u.issuer not in held.issuers)
@@ -108,7 +115,7 @@ class Plan:
             return {}
         return {
             name: value
-            for name in PROTOCOLS[self._protocol].endpoint.feature_headers
+            for name in self._endpoint.feature_headers
             if (value := client_headers.get(name)) and is_safe_header(f"{name}:{value}")
         }
 
@@ -130,13 +137,7 @@ class Plan:
             raise rejection(400, "item_not_found", str(error)) from None
         if omitted:
             conversion.body = {k: v for k, v in conversion.body.items() if k not in omitted}
-        unchanged = same and conversion.body == self._body and self._content.startswith(b"{")
-        try:
-            content = self._content if unchanged else dumps(conversion.body)
-        except RecursionError:
-            # Arguments and envelopes are JSON inside strings, which conversion may have opened.
-            raise too_deep() from None
-        request = upstream.post(content, conversion.stream, features)
+        request = self._request(upstream, conversion, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched)
         if self._routing.filters:
@@ -160,7 +161,7 @@ class Plan:
     def release(self, attempt: Attempt) -> None:
         """Free a large request, now that no other attempt can follow. A store needs its bytes."""
         if isinstance(shown := attempt.reply_options.get("request"), PackedRequest):
-            unneeded = PROTOCOLS[self._protocol].endpoint.prompt_fields
+            unneeded = self._endpoint.prompt_fields
             # Only a response that can be continued restates its settings in the events we add.
             shown.pack(list(shown) if attempt.untouched and not self._rules.chaining else unneeded)
             attempt.request = attempt.request._replace(content=None)
@@ -175,6 +176,20 @@ class Plan:
         assert self._rules.chaining is not None
         return self._rules.chaining
 
+    def _request(
+        self, upstream: Upstream, conversion: Conversion, features: Mapping[str, str]
+    ) -> HttpRequest:
+        """Return the HTTP request for a conversion, in the client's own bytes if it is the same."""
+        unchanged = upstream.protocol == self._protocol and conversion.body == self._body
+        content = (
+            self._content if unchanged and self._content.startswith(b"{") else conversion.content
+        )
+        try:
+            return upstream.post(content, conversion.stream, features, model=conversion.model)
+        except MalformedRequest as error:
+            # The model cannot stand in this upstream's URL, but a fallback may take it.
+            raise rejection(400, "malformed_request", str(error)) from None
+
     def _convert(
         self, upstream: Upstream, same: bool, untouched: bool, changes: Changes
     ) -> Conversion:
@@ -182,13 +197,15 @@ class Plan:
         profile = upstream.profile if upstream.has_profile or not same else None
         if changes:
             profile = corrected(profile, changes)
+        model, stream = self._beside_body(upstream)
         if same and self._direct:
-            return fit_request(body, self._protocol, upstream.model, profile, upstream.allow)
+            return fit_request(body, self._protocol, model, profile, upstream.allow, bool(stream))
         conversion = convert_request(
             self._chaining.unlock_request(body, self._ids) if same and self._ids else body,
             self._protocol,
             upstream.protocol,
-            model=upstream.model,
+            model=model,
+            stream=stream,
             profile=profile,
             allow=upstream.allow,
             issuer=upstream.issuer,
@@ -203,6 +220,12 @@ class Plan:
                 raise Unsupported(upstream.protocol, [obstacle])
             conversion.losses.append(obstacle)
         return conversion
+
+    def _beside_body(self, upstream: Upstream) -> tuple[str | None, bool | None]:
+        """Return the model and the stream flag for a conversion. None leaves one to the body."""
+        if self._in_url is None:
+            return upstream.model, None
+        return upstream.model or self.model, self._in_url.stream
 
     def _name_reply(self, attempt: Attempt, same: bool) -> None:
         """Decide the id by which the client will know the response."""
@@ -220,12 +243,15 @@ class Plan:
             ids = OwnedIds(self._owner, True, theirs)
             options["response_id"] = lambda upstream_id: ids.lock(upstream_id or mint_id())
 
+    def _asked_model(self) -> str | None:
+        """Return the model that the client names, in its URL or its body."""
+        model = self._in_url.model if self._in_url else self._body.get(self._endpoint.model_field)
+        if model is None or (isinstance(model, str) and len(model) <= MAX_MODEL_LENGTH):
+            return model
+        raise LossReport().malformed("model", f"at most {MAX_MODEL_LENGTH} characters", model)
+
     def _find_route(self) -> Route:
-        model = self._body.get("model")
-        if model is None:
-            model = ""
-        if not isinstance(model, str) or len(model) > MAX_MODEL_LENGTH:
-            raise LossReport().malformed("model", f"at most {MAX_MODEL_LENGTH} characters", model)
+        model = self.model or ""
         if route := self._routing.route_for(model):
             return route
         raise rejection(404, "model_not_found", f"the gateway has no route for {quoted(model)}")

@@ -17,7 +17,7 @@ from fnmatch import translate
 from hashlib import blake2b
 from math import inf, log
 
-from deltawire._base.enums import Json, Limits
+from deltawire._base.enums import Json, Limits, ProtocolName
 from deltawire._base.errors import ConfigError, ErrorInfo, ErrorKind, misused
 from deltawire._base.settings import (
     ANY,
@@ -34,7 +34,7 @@ from deltawire._base.settings import (
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
-from deltawire._protocols.common.recognition import conversation_marks
+from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import diagnose
 
 MAX_RESTS = 1024
@@ -100,9 +100,11 @@ class Resting:
                 self._rests.pop(key, None)
 
 
-def by_weight(upstreams: Sequence[Upstream], body: Json) -> list[Upstream]:
+def by_weight(upstreams: Sequence[Upstream], body: Json, protocol: ProtocolName) -> list[Upstream]:
     """Those with a weight in this conversation's order, and then the others in their own."""
-    marks = "\n".join(conversation_marks(body)).encode(errors="replace")
+    marks = "\n".join(PROTOCOLS[protocol].requests().conversation_marks(body)).encode(
+        errors="replace"
+    )
     conversation = blake2b(marks, digest_size=16).digest()
 
     def draw(upstream: Upstream) -> float:

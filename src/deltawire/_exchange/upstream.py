@@ -30,6 +30,7 @@ from deltawire._base.settings import (
     config_path,
     setting,
 )
+from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
@@ -127,6 +128,7 @@ class Tokens:
 
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+# Servers of any protocol may take a key in these, besides the header that the protocol names.
 _KEY_HEADERS = ("x-api-key", "api-key", "authorization")
 _NAME_OR_TABLE = Rule("a name or a table", lambda value: TEXT.fits(value) or TABLE.fits(value))
 _TEXT_OR_EMPTY = Rule("a string", lambda value: isinstance(value, str))
@@ -228,7 +230,7 @@ class Upstream:
         with config_path("url"):
             server = server_at(urlsplit(self.url.strip()).hostname or "")
             self._vendor_root = SERVERS[server].roots.get(self.protocol, "")
-            self.endpoint = self.url_for(self._endpoint.path)
+            self.endpoint = self.url_for(self._endpoint.path).replace("%7Bmodel%7D", "{model}")
         with config_path("profile"):
             self.has_profile = self.profile is not None
             given = self.profile if self.has_profile else server
@@ -250,7 +252,7 @@ class Upstream:
     @staticmethod
     def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
         """The one that another's request went to, so that its key is known for a secret."""
-        keys = (headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
+        keys = (headers.get(name, "").rpartition(" ")[2] for name in _key_headers(protocol))
         return _addressed(url, protocol, next(filter(None, keys), None))
 
     def url_for(self, path: str, query: str = "") -> str:
@@ -274,20 +276,43 @@ class Upstream:
             fragment="",
         ).geturl()
 
-    def post(self, content: bytes, stream: bool, features: Mapping[str, str] = {}) -> HttpRequest:
-        """The request for a model's reply. `features` are the client's headers that go along."""
+    def reply_url(self, model: str | None, stream: bool) -> str:
+        """Return the URL of a reply. Raises `MalformedRequest` if the model cannot stand in it."""
+        if self._endpoint.ask_in_url is None:
+            return self.endpoint
+        return self.url_for(*self._endpoint.locate(Ask(model, stream)))
+
+    def post(
+        self,
+        content: bytes,
+        stream: bool,
+        features: Mapping[str, str] = {},
+        *,
+        model: str | None = None,
+        url: str | None = None,
+    ) -> HttpRequest:
+        """Return the request for a reply from `model`, or for the operation at `url`.
+
+        `features` are the client's headers that go along.
+        """
         headers = {"content-type": "application/json", **self._headers, **features}
         if features and self._extra:
             # A feature header with no fixed value is a list, to which both sides may add.
             for name in features.keys() & self._extra.keys() - self._endpoint.fixed_headers.keys():
                 listed = map(str.strip, f"{self._extra[name]},{features[name]}".split(","))
                 headers[name] = ",".join(dict.fromkeys(listed))
-        return HttpRequest("POST", self.endpoint, headers, content, stream)
+        return HttpRequest("POST", url or self.reply_url(model, stream), headers, content, stream)
 
     def list_models(self) -> HttpRequest:
         """The request for the server's list of models."""
-        url = self.url_for("/models", self._endpoint.models_query)
+        listing = self._endpoint.model_list
+        url = self.url_for("/models", listing.query if listing else "")
         return HttpRequest("GET", url, self._headers.copy())
+
+    def read_models(self, body: bytes) -> list[str] | None:
+        """Return the names in the answer to `list_models`, or None if it is no such list."""
+        listing = self._endpoint.model_list
+        return listing.read(body) if listing else None
 
     def with_token(self, token: str) -> "Upstream":
         """A copy for one request, which sends this token and knows it for a secret."""
@@ -327,10 +352,15 @@ class Upstream:
         self._extra = plain | secret
         keyed = self.key_headers(key) if key else {}
         self._headers = {**self._endpoint.fixed_headers, **keyed, **self._extra}
-        values = [*secret.values(), *(plain[name] for name in _KEY_HEADERS if name in plain)]
+        values = [*secret.values(), *(plain[n] for n in _key_headers(self.protocol) if n in plain)]
         # A server may quote a credential without its scheme.
         self._keys = [key, *values, *(value.rpartition(" ")[2] for value in values)]
         self.secrets = Secrets(self.url, *self._keys)
+
+
+def _key_headers(protocol: ProtocolName) -> tuple[str, ...]:
+    """Return the names of the headers that may carry a key to a server of this protocol."""
+    return (*_KEY_HEADERS, *PROTOCOLS[protocol].endpoint.key_header(""))
 
 
 @lru_cache(maxsize=64)

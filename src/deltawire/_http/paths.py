@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from deltawire._base.errors import ConfigError, misused
 from deltawire._exchange.operations import AskedOperation, find_operation
-from deltawire._model.protocol import WireProtocol
+from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._protocols import PROTOCOLS
 
 # The roots under which vendors serve their APIs. With any root at all, a harmless path such as
@@ -61,12 +61,22 @@ def reply_protocol(request: Any, in_clouds: bool) -> WireProtocol | None:
     path = request.url.path.rstrip("/")
     for protocol in PROTOCOLS.values():
         endpoint = protocol.endpoint
+        if url_ask(request, protocol):
+            return protocol
         root = path.removesuffix(endpoint.path)
-        if root != path and _is_root_of(protocol, root, request):
+        if root != path and not endpoint.ask_in_url and _is_root_of(protocol, root, request):
             return protocol
         if in_clouds and endpoint.cloud_path and re.search(endpoint.cloud_path, path):
             return protocol
     return None
+
+
+def url_ask(request: Any, protocol: WireProtocol) -> Ask | None:
+    """Return the model and stream flag in a request's URL, if the protocol puts them there."""
+    if (form := protocol.endpoint.ask_in_url) is None:
+        return None
+    query = request.url.query.decode("latin-1")
+    return next(filter(None, (form.read(end, query) for end in _endings(request))), None)
 
 
 def asked_operation(request: Any) -> AskedOperation | None:
@@ -80,6 +90,11 @@ def asked_operation(request: Any) -> AskedOperation | None:
         root, own, rest = path.rpartition(f"{protocol.endpoint.path}/")
         if own and _is_root_of(protocol, root, request):
             return find_operation(request.method, own + rest, request.url.raw_path)
+        # Where the model is in the URL, the operations on it are beside the reply's path.
+        for ending in _endings(request) if protocol.endpoint.ask_in_url else ():
+            asked = find_operation(request.method, ending, request.url.raw_path)
+            if asked and asked.model and asked.operation.has_conversation:
+                return asked
     return None
 
 
@@ -98,9 +113,15 @@ def shows_no_output(request: Any) -> bool:
 def error_protocol(request: Any) -> WireProtocol:
     """Return the protocol in whose shape the sender of a request to any path expects an error."""
     for protocol in PROTOCOLS.values():
-        if protocol.endpoint.fixed_headers and _has_headers(protocol, request):
+        if any(name in request.headers for name in protocol.endpoint.telling_headers):
             return protocol
     return next(iter(PROTOCOLS.values()))
+
+
+def _endings(request: Any) -> list[str]:
+    """Return the path from each of its slashes on, since an SDK's base URL may have any root."""
+    path: str = request.url.path.rstrip("/")
+    return [path[slash.start() :] for slash in re.finditer("/", path)]
 
 
 def _fits(known: str, path: str) -> bool:

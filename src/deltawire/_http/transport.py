@@ -21,7 +21,7 @@ from deltawire._http.connections import Connections
 from deltawire._http.mending import mended
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._http.tracker import OnSummary, check_callable, refuse_async
-from deltawire._model.protocol import WireProtocol
+from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._protocols import PROTOCOLS
 
 if TYPE_CHECKING:
@@ -168,6 +168,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             exchange = self._exchange(request, protocol)
             if isinstance(course, AskedOperation):
                 exchange.set_operation(course.without_foreign_query())
+            else:
+                exchange.in_url = paths.url_ask(request, protocol)
             exchange.receive_request(request.content, False, monotonic())
             return request, exchange
         try:
@@ -191,7 +193,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             failure = rejection(400, "unsupported", obstacle)
             return self._reject(request, protocol, failure) if self._routing.filters else None
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
-        conversion = fit_request(body, protocol.name, None, None, ())
+        model, stream = paths.url_ask(request, protocol) or Ask()
+        conversion = fit_request(body, protocol.name, model, None, (), stream)
         conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return exchange

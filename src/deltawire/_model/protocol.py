@@ -2,12 +2,22 @@
 
 Code outside `_protocols` asks a record, and never compares a protocol's name. Whatever only some
 programs need stands behind a function, so that one which only decodes does not import it.
+
+Every request for a reply names a model and says whether the reply is to be streamed. Protocols
+differ in where they put those two values:
+
+    POST /v1/chat/completions                         {"model": "m", "stream": true, ...}
+    POST /v1/models/m:streamGenerateContent?alt=sse   {...}
+
+The rest of the library therefore carries them beside the body, as an `Ask`, and only an `Endpoint`
+reads them from a request or writes them into one.
 """
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from deltawire._base.enums import ProtocolName
+from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.errors import MalformedRequest
 
 if TYPE_CHECKING:
     from deltawire._core import Assembler
@@ -17,8 +27,35 @@ if TYPE_CHECKING:
     from deltawire._model.requests.rules import RequestRules
 
 
+class Ask(NamedTuple):
+    """The model that a request names, and whether it asks for a stream."""
+
+    model: str | None = None
+    stream: bool = False
+
+
+class AskInUrl(NamedTuple):
+    """How a protocol writes an `Ask` as a path under the API's root and a query, and reads it."""
+
+    # It is given the model's name with its escapes, and the stream flag.
+    write: Callable[[str, bool], tuple[str, str]]
+    # It is given a decoded path and the query. None means that the path asks for no reply.
+    read: Callable[[str, str], Ask | None]
+
+
+class ModelList(NamedTuple):
+    """How a protocol's servers answer `GET /models`."""
+
+    read: Callable[[bytes], list[str] | None]  # None means that the body is no such list
+    write: Callable[[list[str]], Json]
+    query: str = ""  # what makes a server list all its models on one page
+
+
 class Operation(NamedTuple):
-    """A path that a protocol's servers have beside that of a reply. `{id}` is a response's id."""
+    """Something that a protocol's servers do besides replying, such as counting tokens.
+
+    In `path`, `{id}` stands for a response's id and `{model}` for a model's name.
+    """
 
     method: str
     path: str
@@ -28,9 +65,10 @@ class Operation(NamedTuple):
     # Marks an answer's ids and state with their issuer, given what tags an id and seals state.
     tag: Callable[[Any, Callable[[str], str], Callable[[Any], str]], None] | None = None
     parameters: tuple[str, ...] = ()  # of its query
-    cursors: tuple[str, ...] = ()  # those that hold an id, if it lists a client's input
+    cursors: tuple[str, ...] = ()  # the parameters that hold an id, if it lists a client's input
     stream_flag: str | None = None  # the parameter that asks for events
-    usage_fields: tuple[str, ...] = ()  # the names of the input and output counts that it spends
+    usage_field: str = ""  # the object of its answer that counts the tokens which it spent
+    count_fields: tuple[str, ...] = ()  # the names there of the input and the output count
 
 
 class EndingFields(NamedTuple):
@@ -44,14 +82,26 @@ class EndingFields(NamedTuple):
 class Endpoint(NamedTuple):
     """Where a protocol is served, and the headers that it asks for."""
 
+    # The path of a reply under the API's root. With `ask_in_url` it is only shown to people.
     path: str
     # From the path of a base URL to the root of the API, as the vendor's SDK does it.
     root: Callable[[str], str]
+    # From a key to the header that carries it. The gateway looks for a client's key there too.
     key_header: Callable[[str], dict[str, str]]
+    # A protocol has either these two fields in its requests' bodies, or `ask_in_url`.
+    model_field: str = ""
+    stream_field: str = ""
+    ask_in_url: AskInUrl | None = None
+    # The parameter of the query in which a client may give its key instead. Upstreams get none.
+    key_parameter: str = ""
+    # The roots under which the gateway serves this protocol.
+    served_roots: tuple[str, ...] = ("/v1",)
     fixed_headers: Mapping[str, str] = {}
+    # Headers that show a client to be of this protocol, where the path that it asks for does not.
+    telling_headers: tuple[str, ...] = ()
     # The only headers of a client that go upstream, and only to one of its own protocol.
     feature_headers: tuple[str, ...] = ()
-    models_query: str = ""
+    model_list: ModelList | None = None
     # The fields of a request that the writer of its reply never reads, so they can be freed early.
     prompt_fields: tuple[str, ...] = ()
     # The field of a request whose stream its client may resume from an event's number.
@@ -62,6 +112,38 @@ class Endpoint(NamedTuple):
     # The vendor's other methods and paths whose answers never hold what a model wrote. A guard
     # with filters lets only these pass. `{id}` and `{model}` each stand for one step.
     paths_without_output: tuple[tuple[str, str], ...] = ()
+
+    def ask_of(self, body: Json, in_url: Ask) -> Ask:
+        """Return what a request asks: `in_url`, or what the body says if it is the place for it."""
+        if self.ask_in_url:
+            return in_url
+        model = body.get(self.model_field)
+        return Ask(model if isinstance(model, str) else None, body.get(self.stream_field) is True)
+
+    def model_in_body(self, model: str | None) -> Json:
+        """Return the field by which a body names this model, if the protocol has such a field."""
+        return {} if model is None or self.ask_in_url else {self.model_field: model}
+
+    def locate(self, ask: Ask) -> tuple[str, str]:
+        """Return the path and query of a request for a reply. Raises as `model_in_path` does."""
+        if self.ask_in_url is None:
+            return self.path, ""
+        return self.ask_in_url.write(model_in_path(ask.model), ask.stream)
+
+
+def model_in_path(model: str | None) -> str:
+    """Return a model's name with the escapes for a path. Raises `MalformedRequest` for a bad one.
+
+    A client chooses the name, and must not be able to lead its request to another of the
+    upstream's paths. A slash stays, as in `vendor/model`, but a step such as `..` is not taken.
+    """
+    from urllib.parse import quote
+
+    if not model:
+        raise MalformedRequest("model", "a name, which the upstream needs in its URL", "none")
+    if not model.isprintable() or {"", ".", ".."} & set(model.split("/")):
+        raise MalformedRequest("model", "a name that can stand in a URL's path", "another")
+    return quote(model)
 
 
 class WireProtocol(NamedTuple):
@@ -74,7 +156,7 @@ class WireProtocol(NamedTuple):
     requests: "Callable[[], RequestRules]"
     # For `think_tags=False`, in a protocol whose decoder reads those tags.
     tag_keeping_decoder: "Callable[[Assembler], ProtocolDecoder] | None" = None
-    # Without these, the limits also fail a reply that passes untouched.
+    # Without this, a reply that passes untouched is decoded in full, and so is held to `Limits`.
     ending: EndingFields | None = None
     # Without this, filters read every string of the native data, ids and labels included.
     structure: "Callable[[], Structure] | None" = None

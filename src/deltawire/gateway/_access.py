@@ -4,8 +4,11 @@ import re
 from functools import lru_cache
 from hashlib import sha256
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from urllib.parse import parse_qsl
 
+from deltawire._base.enums import ProtocolName
 from deltawire._exchange.answers import rejection
+from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._config import Config
 
 MAX_HOST_LENGTH = 300
@@ -36,6 +39,14 @@ def _place(host_header: str, peer: str | None) -> tuple[str, bool]:
     return host, is_loopback(host) and not is_remote
 
 
+def _key_in(headers: dict[str, str], name: str) -> str:
+    """Return the key that a header holds, or "". In `authorization` it follows a scheme."""
+    if name != "authorization":
+        return headers.get(name, "")
+    scheme, _, token = headers.get(name, "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
 class Access:
     """Raises `Rejection` for a request that may not be served."""
 
@@ -43,6 +54,9 @@ class Access:
         # Looking up a digest takes no time that depends on how much of a key is right.
         self.names = {sha256(k.encode()).hexdigest(): name for k, name in config.key_names.items()}
         self._hosts = {host.lower() for host in config.hosts}
+        # A client may give its key in any protocol's header, whichever protocol it speaks.
+        named = (name for each in PROTOCOLS.values() for name in each.endpoint.key_header(""))
+        self._key_headers = list(dict.fromkeys(named))
 
     def check_place(self, headers: dict[str, str], peer: str | None) -> None:
         """Without keys, keep out other machines, and web pages that a local browser shows."""
@@ -56,10 +70,16 @@ class Access:
             message = "a gateway without client keys answers only to a loopback host"
             raise rejection(403, "host_refused", message)
 
-    def identify(self, headers: dict[str, str]) -> str:
-        """The digest of the client's key, which owns whatever is stored for it."""
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        for key in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):
+    def identify(self, headers: dict[str, str], protocol: ProtocolName, raw: bytes) -> str:
+        """Return the digest of the client's key, which owns whatever is stored for it.
+
+        `raw` is the URL as it was sent, since some protocols allow the key in its query.
+        """
+        keys = [_key_in(headers, name) for name in self._key_headers]
+        if parameter := PROTOCOLS[protocol].endpoint.key_parameter:
+            query = parse_qsl(raw.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
+            keys.append(dict(query).get(parameter, ""))
+        for key in keys:
             digest = sha256(key.strip().encode("latin-1")).hexdigest()
             if digest in self.names or (key and not self.names):
                 return digest

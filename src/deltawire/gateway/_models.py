@@ -12,13 +12,13 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.callbacks import Connect
 from deltawire._http.tokens import authorized
-from deltawire._protocols.common.endpoints import read_model_list, write_model_list
+from deltawire._model.protocol import ModelList
 
 LIST_SECONDS = 10.0
 MAX_LIST_BYTES = 16 << 20
 
 
-async def list_models(routing: Routing, connect: Connect) -> bytes:
+async def list_models(routing: Routing, connect: Connect, form: ModelList) -> bytes:
     """Every name that has a route. A pattern stands for the upstream's names that it matches."""
     found = await asyncio.gather(
         *[_names(route, connect, routing.connect_timeout) for route in routing.routes]
@@ -27,7 +27,7 @@ async def list_models(routing: Routing, connect: Connect) -> bytes:
     failures = [each for each in found if isinstance(each, Rejection)]
     if failures and not names:
         raise failures[0]
-    return dumps(write_model_list(names))
+    return dumps(form.write(names))
 
 
 async def _names(route: Route, connect: Connect, token_seconds: float) -> list[str] | Rejection:
@@ -59,7 +59,7 @@ async def _ask(upstream: Upstream, connect: Connect, token_seconds: float) -> li
         raise failure
     if cause:
         raise answers.broken(cause)
-    if (names := read_model_list(content)) is None:
+    if (names := upstream.read_models(content)) is None:
         raise answers.rejection(502, "malformed_list", "the upstream sent no list of models")
     return names
 

@@ -15,6 +15,7 @@ from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._exchange.safe_logging import as_url_path
 from deltawire._exchange.steps import Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
+from deltawire._model.protocol import Ask, ModelList
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._access import Access
 from deltawire.gateway._client.pool import Pool
@@ -33,7 +34,12 @@ class Service:
     """One gateway's state. A server calls `admit`, drives the exchange, and then calls `report`."""
 
     def __init__(self, config: Config) -> None:
-        self._paths = {f"/v1{each.endpoint.path}": each.name for each in PROTOCOLS.values()}
+        self._paths = {
+            root + each.endpoint.path: each.name
+            for each in PROTOCOLS.values()
+            if not each.endpoint.ask_in_url
+            for root in each.endpoint.served_roots
+        }
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
         self._use(config, Resources(config))
         self._retiring: dict[asyncio.Task[None], Callable[[], None]] = {}  # with what each closes
@@ -57,21 +63,25 @@ class Service:
 
         `path` is decoded, and `raw` is the URL as it was sent, with its query.
         """
-        protocol = self._paths.get(path)
-        exchange = Exchange(self._config, protocol or _likely(path, headers), monotonic(), headers)
+        protocol, in_url = self._paths.get(path), None
+        if protocol is None:
+            protocol, in_url = _reply_in_url(path, raw)
+        spoken = protocol or _likely(path, headers)
+        exchange = Exchange(self._config, spoken, monotonic(), headers)
+        exchange.in_url = in_url
         try:
             self._access.check_place(headers, peer)
             if path == "/health" and method in ("GET", "HEAD"):
                 exchange.answer(200, b'{"status":"ok"}')
                 return exchange, None
-            exchange.owner = self._access.identify(headers)
+            exchange.owner = self._access.identify(headers, spoken, raw)
             exchange.record.client = self._access.names.get(exchange.owner)
             if method == "GET" and path == "/metrics":
                 return exchange, self._show_metrics(exchange)
-            if method == "GET" and path == "/v1/models":
-                return exchange, self._list_models(exchange)
+            if method == "GET" and (form := _model_list(spoken, path)):
+                return exchange, self._list_models(exchange, form)
             if method != "POST" or protocol is None:
-                exchange.set_operation(_target(method, path, raw))
+                exchange.set_operation(_operation(method, path, raw))
         except Rejection as failure:
             exchange.reject(failure)
         return exchange, None
@@ -147,9 +157,9 @@ class Service:
         if exchange.phase is not Phase.DONE:
             exchange.answer(200, text, {"content-type": CONTENT_TYPE})
 
-    async def _list_models(self, exchange: Exchange) -> None:
+    async def _list_models(self, exchange: Exchange, form: ModelList) -> None:
         try:
-            listed = await list_models(self._config, self.pool().connect)
+            listed = await list_models(self._config, self.pool().connect, form)
         except Rejection as failure:
             if exchange.phase is not Phase.DONE:  # as it is after a deadline
                 exchange.reject(failure)
@@ -174,22 +184,54 @@ def _start_afresh(pool: Pool) -> None:
     pool.idle.clear()
 
 
-def _target(method: str, path: str, raw: bytes) -> AskedOperation:
-    """Raises the 404 for a request that is neither for a reply nor for any other operation."""
-    if path.startswith("/v1/") and (
-        target := find_operation(method, path.removeprefix("/v1"), raw)
-    ):
-        return target
+def _below_roots(path: str, protocol: ProtocolName) -> list[str]:
+    """Return what follows each of the protocol's roots that the path begins with."""
+    roots = PROTOCOLS[protocol].endpoint.served_roots
+    return [path.removeprefix(root) for root in roots if path.startswith(f"{root}/")]
+
+
+def _reply_in_url(path: str, raw: bytes) -> tuple[ProtocolName | None, Ask | None]:
+    """Return the protocol, model and stream flag of a URL that holds them, or else two Nones."""
+    query = raw.partition(b"?")[2].decode("latin-1")
+    for protocol in PROTOCOLS.values():
+        if form := protocol.endpoint.ask_in_url:
+            for rest in _below_roots(path, protocol.name):
+                if ask := form.read(rest, query):
+                    return protocol.name, ask
+    return None, None
+
+
+def _model_list(protocol: ProtocolName, path: str) -> ModelList | None:
+    """Return the form in which to list the models, if that is what the path asks for."""
+    is_asked = "/models" in _below_roots(path, protocol)
+    return PROTOCOLS[protocol].endpoint.model_list if is_asked else None
+
+
+def _operation(method: str, path: str, raw: bytes) -> AskedOperation:
+    """Return the operation that a request asks for. Raises a 404 that lists the paths if none."""
+    for protocol in PROTOCOLS.values():
+        for rest in _below_roots(path, protocol.name):
+            if (asked := find_operation(method, rest, raw)) and asked.protocol == protocol.name:
+                return asked
     endpoints = [protocol.endpoint for protocol in PROTOCOLS.values()]
-    served = [f"POST /v1{endpoint.path}" for endpoint in endpoints]
-    served += [f"{o.method} /v1{o.path}" for endpoint in endpoints for o in endpoint.operations]
+    served = [f"POST {each.served_roots[0]}{each.path}" for each in endpoints]
+    served += [f"{o.method} {e.served_roots[0]}{o.path}" for e in endpoints for o in e.operations]
     listed = ", ".join(dict.fromkeys([*served, "GET /v1/models"]))
     raise rejection(404, "unknown_route", f"the API's paths that the gateway serves are {listed}")
 
 
 def _likely(path: str, headers: dict[str, str]) -> ProtocolName:
-    """The protocol whose error shape the caller of some other path expects."""
-    for protocol in reversed(PROTOCOLS.values()):
-        if protocol.endpoint.path in path or headers.keys() & protocol.endpoint.fixed_headers:
-            break
-    return protocol.name
+    """Return the protocol that the caller of a path other than a reply's seems to speak.
+
+    That decides the form of its errors and of the list of models. The default is the first.
+    """
+    default, *others = PROTOCOLS.values()
+    for protocol in reversed(others):
+        endpoint = protocol.endpoint
+        has_own_root = _below_roots(path, protocol.name) and not _below_roots(path, default.name)
+        if endpoint.path in path or has_own_root or headers.keys() & endpoint.telling_headers:
+            return protocol.name
+        for rest in _below_roots(path, protocol.name) if endpoint.ask_in_url else ():
+            if (asked := find_operation("POST", rest, b"")) and asked.protocol == protocol.name:
+                return protocol.name
+    return default.name

@@ -5,7 +5,6 @@ import re
 from deltawire._base.enums import State
 from deltawire._base.errors import EndpointError, ErrorKind
 from deltawire._engine.decoder import Decoder
-from deltawire._protocols.common.endpoints import read_model_list
 from deltawire.probe._findings import Concluded
 from deltawire.probe._session import MIN_TOKENS, Session
 from deltawire.probe._wire import RoundTrip
@@ -78,4 +77,4 @@ def _wrong_model(session: Session, models: list[str]) -> str:
 
 def _models(session: Session) -> list[str]:
     listing = session.wire.post(None, min(session.seconds_left(), 5), "models")
-    return read_model_list(listing.raw) or []
+    return session.target.upstream.read_models(listing.raw) or []

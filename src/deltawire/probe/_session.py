@@ -98,8 +98,8 @@ class Session:
                 "Look at the stream with --record and deltawire inspect.",
             )
         body = turns.follow(turn.body, reply.body, answers, chain)
-        if "tool_choice" in body:
-            body["tool_choice"] = turns.unforced(body["tool_choice"])
+        if turns.CHOICE_FIELD in body:
+            body[turns.CHOICE_FIELD] = turns.unforced(body[turns.CHOICE_FIELD])
         if say:
             body = merged(body, {self.conversation_field: [{"role": "user", "content": say}]})
         return body

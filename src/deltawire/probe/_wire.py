@@ -69,7 +69,11 @@ class Wire:
             upstream = await target._authorized(seconds)
         except Rejection as failure:
             raise EndpointError("key", failure.error.message) from None
-        asked = upstream.list_models() if body is None else upstream.post(dumps(body), True)
+        asked = (
+            upstream.list_models()
+            if body is None
+            else upstream.post(dumps(body), True, model=target.model)
+        )
         request = send(self._client, asked)
         tap = atap(request, target.protocol, keep_text=True, idle_timeout=None, total_timeout=None)
         raw, broke = bytearray(), None

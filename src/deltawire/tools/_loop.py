@@ -27,6 +27,8 @@ from deltawire._exchange.summary import log_unknown_events
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
 from deltawire._http.drivers import adrive, drive, send
+from deltawire._model.protocol import Ask
+from deltawire._protocols import PROTOCOLS
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._outcome import Outcome, Transcript
 from deltawire.tools._run import Runner
@@ -90,7 +92,7 @@ class ToolLoop:
             corrections=corrections,
         )
         self._toolbox, self._protocol, self._client = toolbox, upstream.protocol, client
-        self._chain = chain
+        self._chain, self._endpoint = chain, PROTOCOLS[upstream.protocol].endpoint
         self._bounds = Bounds(max_turns, max_retries, max_retry_wait)
 
     def run(self, request: Request, *, scope: str, context: Any = None) -> Transcript:
@@ -131,21 +133,27 @@ class ToolLoop:
         if self._chain:
             check_chain(self._protocol, request)
         turns = turns_of(self._protocol)
-        first = {**request, "stream": True}
+        first = dict(request)
+        if not self._endpoint.ask_in_url:
+            first[self._endpoint.stream_field] = True
         first |= turns.for_loop(first)
-        given = list(request.get("tools") or ())
+        given = list(request.get(turns.TOOLS_FIELD) or ())
         names = {turns.name_of(definition) for definition in given}
         own = [
             d for d in self._toolbox.definitions(self._protocol) if turns.name_of(d) not in names
         ]
         if own:
-            first["tools"] = given + own
+            first[turns.TOOLS_FIELD] = given + own
         runner = Runner(self._toolbox._rules, runtime, scope, context)
         return LoopState(self._protocol, self._bounds, self._chain, runner, Transcript(first))
 
     def _exchange(self, state: LoopState) -> Exchange:
         exchange = Exchange(self._routing, self._protocol, time.monotonic(), decoded=True)
-        exchange.receive_request(dumps(state.transcript.request), False, time.monotonic())
+        body = dict(state.transcript.request)
+        if self._endpoint.ask_in_url:
+            # A loop's request names its model alike in every protocol, as the vendors' SDKs do.
+            exchange.in_url = Ask(body.pop("model", None), stream=True)
+        exchange.receive_request(dumps(body), False, time.monotonic())
         return exchange
 
     def _events(self, state: LoopState) -> Generator[LoopEvent, None, None]:

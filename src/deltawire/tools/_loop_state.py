@@ -68,9 +68,10 @@ class LoopState:
         outcomes = [by_call[id(call)] for call in calls]
         transcript.outcomes += outcomes
         request = next_request(transcript.request, result, outcomes, chain=self.chain)
-        if request.get("tool_choice") and (calls or _native_parts(result)):
+        turns = turns_of(self.protocol)
+        if request.get(turns.CHOICE_FIELD) and (calls or _native_parts(result)):
             # A choice that forces a call would force it again on every turn.
-            request["tool_choice"] = turns_of(self.protocol).unforced(request["tool_choice"])
+            request[turns.CHOICE_FIELD] = turns.unforced(request[turns.CHOICE_FIELD])
         transcript.request = request
         if self.finished:
             yield transcript
@@ -96,7 +97,8 @@ class LoopState:
         return None
 
     def _lacks_forced_call(self, result: Result) -> bool:
-        turns, choice = turns_of(self.protocol), self.transcript.request.get("tool_choice")
+        turns = turns_of(self.protocol)
+        choice = self.transcript.request.get(turns.CHOICE_FIELD)
         if not choice or turns.unforced(choice) == choice or result.stop_reason is StopReason.PAUSE:
             return False
         name = turns.name_of(choice) if isinstance(choice, dict) else None

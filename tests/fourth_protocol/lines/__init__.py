@@ -1,13 +1,19 @@
 """A made-up protocol, as small as one can be, that shows what a new one has to bring.
 
-A request is {"model", "stream", "log": [entry, ...], "tools": [{"name", "schema"}]}. An entry is
+Like Google's, it has the model and the stream flag in its URL: a request goes to /models/M:say, or
+to /models/M:stream?alt=sse, under /v1 or /v2. The key is in `x-lines-pass`, or in `?pass=`.
+
+A request is {"log": [entry, ...], "kit": [{"name", "schema"}], "search": flag}. An entry is
 {"user": text}, {"say": text}, {"call": id, "name", "args"} or {"result": id, "text"}. A reply is
 {"lines": [entry, ...]}, or `lines.*` events that end with `lines.end`.
 """
 
+import json
+import re
+
 from deltawire import PartKind, StopReason, ToolCall
 from deltawire._core import DeltaTemplate
-from deltawire._model.protocol import Endpoint, WireProtocol
+from deltawire._model.protocol import Ask, AskInUrl, Endpoint, ModelList, Operation, WireProtocol
 from deltawire._model.replies.client_forms import restore_call
 from deltawire._model.replies.context import ReplyFormat
 from deltawire._model.replies.decoder import ProtocolDecoder
@@ -96,8 +102,8 @@ class LinesReader(RequestReader):
     protocol = vendor = "lines"
 
     def read(self, body):
-        self.top_level(body, ("log", "tools"), (), {})
-        self.request.tools = [Tool(t["name"], schema=t["schema"]) for t in body.get("tools", ())]
+        self.top_level(body, ("log", "kit"), (), {"search": "hosted_tool"})
+        self.request.tools = [Tool(t["name"], schema=t["schema"]) for t in body.get("kit", ())]
         for entry, path in self.objects(body.get("log"), "log"):
             if "call" in entry:
                 self.items.append(Call(entry["call"], entry["name"], entry["args"], path))
@@ -129,11 +135,12 @@ class LinesWriter(RequestWriter):
                     log += [{"say": text} for text in self.assistant_texts(item)]
             log += [{"result": each.call_id, "text": each.content} for each in entry.results]
         tools = [{"name": tool.name, "schema": tool.schema} for tool in self.tools()]
-        return self.opening() | {"stream": self.request.stream, "log": log, "tools": tools}
+        return {"log": log, "kit": tools}
 
 
 class LinesTurns:
     HISTORY_FIELD, STORED_HISTORY_FIELD = "log", ""
+    TOOLS_FIELD, CHOICE_FIELD = "kit", "must"
 
     def define(self, labels, schema, strict):
         return {"name": labels["name"], "schema": schema}
@@ -152,6 +159,32 @@ class LinesTurns:
         return []
 
 
-RULES = RequestRules(LinesReader, LinesWriter, LinesTurns())
-ENDPOINT = Endpoint("/lines", lambda base: base or "/v1", lambda key: {"x-lines-key": key})
+def write_url(model, stream):
+    return (f"/models/{model}:stream", "alt=sse") if stream else (f"/models/{model}:say", "")
+
+
+def read_url(path, query):
+    found = re.fullmatch(r"/models/(.+):(say|stream)", path)
+    return found and Ask(found[1], found[2] == "stream")
+
+
+RULES = RequestRules(
+    LinesReader,
+    LinesWriter,
+    LinesTurns(),
+    offers_hosted_tool=lambda body: bool(body.get("search")),
+    conversation_marks=lambda body: [str(body.get("log", [])[:1])],
+    is_request=lambda body: "log" in body,
+)
+ENDPOINT = Endpoint(
+    "/models/{model}:say",
+    root=lambda base: base or "/v1",
+    key_header=lambda key: {"x-lines-pass": key},
+    ask_in_url=AskInUrl(write_url, read_url),
+    key_parameter="pass",
+    served_roots=("/v1", "/v2"),
+    telling_headers=("x-lines-pass",),
+    model_list=ModelList(lambda body: json.loads(body)["names"], lambda names: {"names": names}),
+    operations=(Operation("POST", "/models/{model}:count", has_conversation=True),),
+)
 PROTOCOL = WireProtocol("lines", ENDPOINT, LinesDecoder, lambda: LinesEncoder, lambda: RULES)

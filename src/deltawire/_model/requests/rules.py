@@ -1,9 +1,12 @@
 """The half of a protocol's record that concerns requests.
 
-What the tool loop asks of each protocol's `turns` module.
+`RequestRules` is all that conversion, the exchange and the tool loop know of a protocol's request
+bodies. The other types here are its parts: `Turns` for the tool loop, `Chaining` for stored
+responses, and `Correctable` for requests that a server has rejected. A protocol's
+`request/rules.py` fills them in, and is imported only when a request is first handled.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from deltawire._base.enums import Json
@@ -28,38 +31,44 @@ class Answer(NamedTuple):
 
 
 def not_strict(tool: str, at: Path, problem: str) -> ValueError:
-    """The error for a schema that a provider would refuse in a strict tool."""
+    """Return the error for a schema that a provider would reject in a strict tool."""
     return ValueError(f"{tool} cannot be strict, since schema{spell(at)} {problem}")
 
 
 class Turns(Protocol):
-    """No function changes its arguments. Those that return fields return the ones to replace."""
+    """What the tool loop needs to know of a protocol. Each protocol's `turns` module is one.
+
+    No function changes its arguments.
+    """
 
     # The field that holds the conversation, and that which names one the server keeps, if any.
     HISTORY_FIELD: str
     STORED_HISTORY_FIELD: str
+    # The field that lists the tools, and the one that says which of them the model must call.
+    TOOLS_FIELD: str
+    CHOICE_FIELD: str
 
     def define(self, labels: Json, schema: Json, strict: bool, /) -> Json:
-        """A tool's definition, from its name and description and the schema of its arguments."""
+        """Return a tool's definition, from its name, description and arguments' schema."""
 
     def name_of(self, definition: Json, /) -> str | None: ...
 
     def for_loop(self, request: Json, /) -> Json:
-        """The fields that make a streamed response state its usage, and fit to be sent back."""
+        """Return the fields to set, so that a stream states its usage and can be sent back."""
 
     def results_in(self, history: list[Json], /) -> tuple[list[str | list[Json]], list[Json]]:
-        """The content of each result in a history of one turn's calls, and their attachments."""
+        """Return each result's content in a history of one turn, and their attachments."""
 
     def follow(
         self, request: Json, response: Json, answers: Sequence[Answer], chain: bool, /
     ) -> Json:
-        """The request that continues after a whole response."""
+        """Return the request that continues after a whole response."""
 
     def unforced(self, choice: object, /) -> object:
-        """The tool choice that also lets the model answer."""
+        """Return a tool choice like this one that also lets the model answer in words."""
 
     def client_items(self, native_parts: Sequence[Part], /) -> list[str]:
-        """The types of the items, other than tool calls, that wait for the client to act."""
+        """Return the types of the items, other than calls, that wait for the client to act."""
 
 
 class IdLock(Protocol):
@@ -78,7 +87,8 @@ class Chaining(NamedTuple):
     """For a protocol whose requests can name an earlier response in place of the history."""
 
     previous_field: str
-    is_stored: Callable[[Json], bool]
+    is_stored: Callable[[Json], bool]  # whether a request asks for its response to be kept
+    # The request with these earlier items in place of the id that stands for them.
     with_history: Callable[[Json, Sequence[Json], LossReport], Json]
     # From a request, its history and its response to all that the next request stands on.
     transcript: Callable[[Json, Sequence[Json], Json], list[Json]]
@@ -89,9 +99,30 @@ class Chaining(NamedTuple):
     with_items: Callable[[Json, Sequence[Json]], Json]
     # The whole response, from the data of a stream's last event.
     final_response: Callable[[Json], Json]
+    # Replaces the ids in a response or an event by their locked forms.
     lock_reply: Callable[[object, IdLock], None]
     # Raises `NotOwned` for an id that the client does not own.
     unlock_request: Callable[[Json, IdLock], Json]
+
+
+class Correctable(NamedTuple):
+    """The fields of a request that a correction may change. The defaults name none."""
+
+    limit_fields: tuple[str, ...] = ()  # the names of the output limit
+    other_limit_field: Mapping[str, str] = {}  # for each such name, the one to try in its place
+    needs_limit: bool = True  # whether a request without an output limit is invalid
+    # The body's hints that a server may mean by a word of its message.
+    hints_called: Callable[[str, Json], Iterable[str]] = lambda word, body: ()
+    bookkeeping_in: Callable[[Json], list[str]] = lambda body: []  # the hints that matter least
+    # Whether a server's rejection of this hint is a reason to take it from other requests too.
+    holds_for_all: Callable[[str, Json], bool] = lambda name, body: False
+    # Whether a body has the server fetch something, so that a third party can word its error.
+    names_url: Callable[[bytes], object] = lambda content: True
+
+    def output_limit(self, body: Json) -> int:
+        """Return the most tokens that the body asks for, or 0 if it sets no limit."""
+        limits = (body.get(name) for name in self.limit_fields)
+        return max((limit for limit in limits if type(limit) is int), default=0)
 
 
 class RequestRules(NamedTuple):
@@ -100,6 +131,14 @@ class RequestRules(NamedTuple):
     reader: type[RequestReader]
     writer: type[RequestWriter]
     turns: Turns
+    # Whether a body lets the server run a tool itself. Such a request is never sent twice, so
+    # there is no default: a protocol that forgot this would have its hosted tools run again.
+    offers_hosted_tool: Callable[[Json], bool]
+    # Texts that are the same in each request of one conversation, by which weights place it.
+    conversation_marks: Callable[[Json], list[str]]
+    # Whether a body that came with no URL can be this protocol's. The last registered is asked
+    # first, so a new protocol need only know its own.
+    is_request: Callable[[Json], bool]
     fitter: type[RequestFitter] = RequestFitter
     # A small request for each feature of the capability matrix that the protocol has, given an
     # envelope of the target's own state and one of another's.
@@ -112,9 +151,11 @@ class RequestRules(NamedTuple):
     replayable: Callable[[Json, LossReport], Json] = lambda body, _: body
     # A client can forge an envelope, so its content must have the shape of reasoning.
     is_state: Callable[[Json], bool] = lambda state: False
+    # Whether the client expects counts of tokens in its stream.
     wants_usage: Callable[[Json], bool] = lambda body: True
-    offers_hosted_tool: Callable[[Json], bool] = lambda body: False
+    # Whether the bytes of a whole reply that failed hold the call of a hosted tool.
     shows_hosted_call: Callable[[bytes], object] = lambda reply: False
     # Given a body and whether its reply would be translated: why a relay could not deliver that.
     relay_obstacle: Callable[[Json, bool], Loss | str | None] = lambda body, translated: None
     chaining: Chaining | None = None
+    correctable: Correctable = Correctable()

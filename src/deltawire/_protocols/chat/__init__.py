@@ -1,4 +1,8 @@
-"""OpenAI Chat Completions."""
+"""The record of OpenAI Chat Completions.
+
+Only the decoder is imported at once. The other parts load when they are first asked for, so that
+`import deltawire` stays quick.
+"""
 
 from functools import cache, partial
 from typing import TYPE_CHECKING

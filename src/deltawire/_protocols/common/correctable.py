@@ -1,15 +1,19 @@
-"""The fields of a request, in any of the protocols, that a correction may change."""
+"""The fields of OpenAI's and Anthropic's requests that a correction may change.
+
+One table serves all three protocols, since a rule applies only to a field that the body has.
+"""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.enums import Json
 from deltawire._model.replies.decoder import as_object
+from deltawire._model.requests.rules import Correctable
 
-LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 # For each of Chat's two names for the output limit, the other.
-OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 # Without these, the model is asked the same thing and may do the same things.
 _BOOKKEEPING = (
@@ -23,19 +27,6 @@ _HINTS = (
     *("reasoning_effort", "reasoning.effort", "reasoning", "output_config.effort", "thinking"),
     *("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"),
 )
-
-# Whether a body has the server fetch something, so that a third party's words can be in an error.
-names_url = re.compile(rb'(?i)url":"\s*http').search
-
-
-def output_limit(body: Json) -> int | None:
-    """The most tokens that the body asks for."""
-    return max((body[name] for name in LIMIT_FIELDS if type(body.get(name)) is int), default=None)
-
-
-def needs_limit(protocol: ProtocolName) -> bool:
-    """Whether a request without an output limit is invalid."""
-    return protocol == "messages"
 
 
 def hints_called(word: str, body: Json) -> Iterator[str]:
@@ -54,7 +45,7 @@ def bookkeeping_in(body: Json) -> list[str]:
 
 
 def holds_for_all(name: str, body: Json) -> bool:
-    """Whether a server's refusal of this hint is a reason to take it from other requests too."""
+    """Whether a server's rejection of this hint is a reason to take it from other requests too."""
     if name == "store":
         return body[name] is False  # One that only cannot store must still be told not to.
     # OpenAI refuses the first two only together with reasoning.
@@ -64,3 +55,14 @@ def holds_for_all(name: str, body: Json) -> bool:
 def _value(body: Json, name: str) -> Any:
     outer, _, inner = name.partition(".")
     return as_object(body.get(outer)).get(inner) if inner else body.get(outer)
+
+
+CORRECTABLE = Correctable(
+    _LIMIT_FIELDS,
+    _OTHER_LIMIT_FIELD,
+    needs_limit=False,
+    hints_called=hints_called,
+    bookkeeping_in=bookkeeping_in,
+    holds_for_all=holds_for_all,
+    names_url=re.compile(rb'(?i)url":"\s*http').search,
+)

@@ -1,16 +1,13 @@
-"""How OpenAI and its imitators are addressed.
-
-The list of models, in one body that both vendors' SDKs read.
-"""
+"""How OpenAI and its imitators are addressed, and the list of models that Anthropic shares."""
 
 from typing import Any
 
 from deltawire._core import loads
-from deltawire._model.protocol import Endpoint, Operation
+from deltawire._model.protocol import Endpoint, ModelList, Operation
 
 
 def read_model_list(body: bytes) -> list[str] | None:
-    """The names in a server's list, or None if the body is no such list."""
+    """Return the names in a server's list, or None if the body is no such list."""
     try:
         return [entry["id"] for entry in loads(body)["data"] if isinstance(entry["id"], str)]
     except (LookupError, TypeError, ValueError):
@@ -18,7 +15,7 @@ def read_model_list(body: bytes) -> list[str] | None:
 
 
 def write_model_list(names: list[str]) -> dict[str, Any]:
-    """The body that lists these names."""
+    """Return a list of these names, in one body that both vendors' SDKs can read."""
     for_openai = {"object": "model", "created": 0, "owned_by": "deltawire"}
     for_anthropic = {"type": "model", "created_at": "1970-01-01T00:00:00Z"}
     return {
@@ -30,7 +27,7 @@ def write_model_list(names: list[str]) -> dict[str, Any]:
     }
 
 
-EMBEDDINGS = Operation("POST", "/embeddings", usage_fields=("prompt_tokens",))
+EMBEDDINGS = Operation("POST", "/embeddings", usage_field="usage", count_fields=("prompt_tokens",))
 
 # The content of a file is left out, since it may be the results of a batch.
 _PATHS_WITHOUT_OUTPUT = (
@@ -53,11 +50,15 @@ _PATHS_WITHOUT_OUTPUT = (
 def openai_endpoint(
     path: str, *prompt_fields: str, operations: tuple[Operation, ...] = (EMBEDDINGS,)
 ) -> Endpoint:
-    """OpenAI's SDK adds no version, and imitators have roots such as /v1beta/openai."""
+    """Return the endpoint of one of OpenAI's protocols, whose replies are at `path`."""
     return Endpoint(
         path,
+        # OpenAI's SDK adds no version, and imitators have roots such as /v1beta/openai.
         root=lambda base: base or "/v1",
         key_header=lambda key: {"authorization": f"Bearer {key}"},
+        model_field="model",
+        stream_field="stream",
+        model_list=ModelList(read_model_list, write_model_list),
         # Routers take Anthropic's too, for the Claude models behind them.
         feature_headers=("openai-beta", "anthropic-version", "anthropic-beta"),
         prompt_fields=prompt_fields,

@@ -1,12 +1,22 @@
-"""What stays the same in every request of one conversation, and differs between conversations.
+"""What a request's body shows at a glance: which conversation it continues, and its protocol.
 
-Telling a request's protocol from its body, for when no URL says it.
+Weights must send each turn of a conversation to the same upstream, which has its prompt cached, and
+nothing is stored between requests. So a conversation is known by what the user said before the
+first reply, since every later request repeats that:
+
+    {"messages": [{"role": "user", "content": "fix the bug"}]}
+    {"messages": [{"role": "user", "content": "fix the bug"}, {"role": "assistant", ...}, ...]}
+
+A body's protocol has to be guessed only where no URL says it, as in `deltawire convert`. Chat and
+Messages both have `messages`, and are told apart by the fields that only one of them has.
+
+Both run before any reader has checked the body, so they must take a value of any type.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-from deltawire._base.enums import Json, ProtocolName
+from deltawire._base.enums import Json
 
 # Fields of the body, a tool, a message or a content part that only one of the two protocols has.
 _CHAT_SIGNS = {
@@ -21,10 +31,10 @@ _MESSAGES_SIGNS = {
 }
 
 
-def detect_protocol(body: Json) -> ProtocolName:
-    """A body that fits both Chat and Messages means the same in each, and counts as Chat."""
+def is_messages_request(body: Json) -> bool:
+    """Return whether a body is of Messages. One that fits Chat too means the same there."""
     if "messages" not in body:
-        return "responses"
+        return False
     messages, tools = _objects(body["messages"]), _objects(body.get("tools"))
     parts = [part for message in messages for part in _objects(message.get("content"))]
     sources = (body, *_objects([body.get("metadata")]), *tools, *messages, *parts)
@@ -32,10 +42,10 @@ def detect_protocol(body: Json) -> ProtocolName:
     opening = messages[0] if messages else {}
     prompted = opening.get("role") in ("system", "developer") and "clear_at" not in opening
     if prompted or keys & _CHAT_SIGNS:
-        return "chat"
+        return False
     # A Chat tool keeps its name in a nested object.
     named = any("name" in tool for tool in tools)
-    return "messages" if named or keys & _MESSAGES_SIGNS else "chat"
+    return named or bool(keys & _MESSAGES_SIGNS)
 
 
 def _objects(values: Any) -> list[Json]:
@@ -53,7 +63,7 @@ _CONTENT += ["data", "url", "file_data", "file_id", "file_url"]
 
 
 def conversation_marks(body: Json) -> list[str]:
-    """The client's cache key, or else samples of all that the user said before the first reply."""
+    """Return the client's cache key, or else samples of what the user said before any reply."""
     key = body.get("prompt_cache_key")
     texts = [key] if key and isinstance(key, str) else _opening(body)
     # A template may put its own text at either end, so the length counts too.

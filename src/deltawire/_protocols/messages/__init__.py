@@ -1,9 +1,14 @@
-"""Anthropic Messages."""
+"""The record of Anthropic Messages.
+
+Only the decoder is imported at once. The other parts load when they are first asked for, so that
+`import deltawire` stays quick.
+"""
 
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import EndingFields, Endpoint, Operation, WireProtocol
+from deltawire._model.protocol import EndingFields, Endpoint, ModelList, Operation, WireProtocol
+from deltawire._protocols.common.endpoints import read_model_list, write_model_list
 from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
@@ -37,9 +42,12 @@ _ENDPOINT = Endpoint(
     "/messages",
     root=lambda base: base.removesuffix("/v1") + "/v1",  # Anthropic's SDK adds it to any base.
     key_header=lambda key: {"x-api-key": key},
+    model_field="model",
+    stream_field="stream",
+    telling_headers=("anthropic-version",),
     fixed_headers={"anthropic-version": "2023-06-01"},
     feature_headers=("anthropic-version", "anthropic-beta"),
-    models_query="limit=1000",
+    model_list=ModelList(read_model_list, write_model_list, "limit=1000"),
     prompt_fields=("messages", "system", "tools"),
     operations=(Operation("POST", "/messages/count_tokens", has_conversation=True),),
     # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.

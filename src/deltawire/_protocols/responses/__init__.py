@@ -1,4 +1,8 @@
-"""OpenAI Responses."""
+"""The record of OpenAI Responses.
+
+Only the decoder is imported at once. The other parts load when they are first asked for, so that
+`import deltawire` stays quick.
+"""
 
 from functools import cache
 from typing import TYPE_CHECKING

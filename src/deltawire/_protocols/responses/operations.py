@@ -10,7 +10,7 @@ from deltawire._protocols.common.endpoints import EMBEDDINGS
 
 
 def items_of(answer: Json) -> list[Any]:
-    """Those of a response or a compaction, or of a page of a list."""
+    """Return the items of a response, of a compaction or of a page of a list."""
     items = answer.get("output") or answer.get("data")
     return items if isinstance(items, list) else []
 
@@ -36,7 +36,8 @@ OPERATIONS = (
         optional_list="input",
         shows_output=True,
         tag=_tag,
-        usage_fields=_USAGE,
+        usage_field="usage",
+        count_fields=_USAGE,
     ),
     Operation(
         "GET",

@@ -1,7 +1,4 @@
-"""The request half of the protocol's record.
-
-For each feature that Chat Completions has, the fields that add it to a plain request.
-"""
+"""The half of the record of Chat Completions that concerns requests."""
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
@@ -13,13 +10,20 @@ from deltawire._protocols.chat.request.reader import ChatReader
 from deltawire._protocols.chat.request.state import filter_state, is_state, replayable
 from deltawire._protocols.chat.request.writer import ChatWriter
 from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
+from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 
 STATE = {"reasoning_details": [{"type": "reasoning.encrypted", "data": "AA=="}]}
 
 
 def examples(own: str, foreign: str) -> dict[str, Json]:
+    """Return, for each feature of the capability matrix, the fields that add it to a request.
+
+    `own` is an envelope with the target's own reasoning state, and `foreign` one with another's.
+    """
+
     def part(kind: str, value: Json | str, **fields: Json) -> Json:
         return {"messages": [said("user", [{"type": kind, kind: value, **fields}])]}
 
@@ -66,8 +70,8 @@ RULES = RequestRules(
     ChatReader,
     ChatWriter,
     turns,
-    ChatFitter,
-    examples,
+    fitter=ChatFitter,
+    examples=examples,
     example_state=STATE,
     wants_usage=lambda body: bool(as_object(body.get("stream_options")).get("include_usage")),
     relay_obstacle=_relay_obstacle,
@@ -76,4 +80,7 @@ RULES = RequestRules(
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,
+    conversation_marks=conversation_marks,
+    is_request=lambda body: "messages" in body,
+    correctable=CORRECTABLE,
 )

@@ -9,6 +9,7 @@ from deltawire._model.requests.rules import Answer
 from deltawire._protocols.common.strict_schemas import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
+TOOLS_FIELD, CHOICE_FIELD = "tools", "tool_choice"
 
 # Servers report these, and refuse them in a request.
 _REPORTS = frozenset({"annotations", "executed_tools", "provider_metadata", "content_parts"})

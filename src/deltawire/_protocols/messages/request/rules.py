@@ -1,12 +1,11 @@
-"""The request half of the protocol's record.
-
-For each feature that Messages has, the fields that add it to a plain request.
-"""
+"""The half of the record of Messages that concerns requests."""
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
+from deltawire._protocols.common.recognition import conversation_marks, is_messages_request
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.messages.request import turns
 from deltawire._protocols.messages.request.fitter import MessagesFitter
@@ -18,6 +17,11 @@ STATE = {"type": "thinking", "thinking": "", "signature": "AA=="}
 
 
 def examples(own: str, foreign: str) -> dict[str, Json]:
+    """Return, for each feature of the capability matrix, the fields that add it to a request.
+
+    `own` is an envelope with the target's own reasoning state, and `foreign` one with another's.
+    """
+
     def block(kind: str, **fields: object) -> Json:
         return {"messages": [said("user", [{"type": kind, **fields}])]}
 
@@ -72,12 +76,15 @@ RULES = RequestRules(
     MessagesReader,
     MessagesWriter,
     turns,
-    MessagesFitter,
-    examples,
+    fitter=MessagesFitter,
+    examples=examples,
     example_state=STATE,
     filter_state=filter_state,
     replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,
+    conversation_marks=conversation_marks,
+    is_request=is_messages_request,
+    correctable=CORRECTABLE._replace(needs_limit=True),
 )

@@ -9,6 +9,7 @@ from deltawire._model.requests.rules import Answer
 from deltawire._protocols.common.strict_schemas import for_anthropic
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
+TOOLS_FIELD, CHOICE_FIELD = "tools", "tool_choice"
 
 
 def define(labels: Json, schema: Json, strict: bool) -> Json:

@@ -1,12 +1,11 @@
-"""The request half of the protocol's record.
-
-For each feature that Responses has, the fields that add it to a plain request.
-"""
+"""The half of the record of Responses that concerns requests."""
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
+from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.responses.request import turns
 from deltawire._protocols.responses.request.chaining import CHAINING
@@ -19,6 +18,11 @@ STATE: Json = {"type": "reasoning", "summary": [], "encrypted_content": "AA=="}
 
 
 def examples(own: str, foreign: str) -> dict[str, Json]:
+    """Return, for each feature of the capability matrix, the fields that add it to a request.
+
+    `own` is an envelope with the target's own reasoning state, and `foreign` one with another's.
+    """
+
     def part(kind: str, **fields: object) -> Json:
         return {"input": [said("user", [{"type": f"input_{kind}", **fields}])]}
 
@@ -70,8 +74,8 @@ RULES = RequestRules(
     ResponsesReader,
     ResponsesWriter,
     turns,
-    ResponsesFitter,
-    examples,
+    fitter=ResponsesFitter,
+    examples=examples,
     example_state=STATE,
     relay_obstacle=_relay_obstacle,
     chaining=CHAINING,
@@ -80,4 +84,7 @@ RULES = RequestRules(
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,
+    conversation_marks=conversation_marks,
+    is_request=lambda body: "messages" not in body,
+    correctable=CORRECTABLE,
 )

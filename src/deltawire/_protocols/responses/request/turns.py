@@ -9,6 +9,7 @@ from deltawire._model.requests.rules import Answer
 from deltawire._protocols.common.strict_schemas import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "input", "conversation"
+TOOLS_FIELD, CHOICE_FIELD = "tools", "tool_choice"
 
 _ENCRYPTED = "reasoning.encrypted_content"
 _HOSTED_CALLS = frozenset(
