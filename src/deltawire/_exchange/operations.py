@@ -95,7 +95,8 @@ class OperationAttempt(Attempt):
     ) -> tuple[ErrorInfo | None, bytes, Json | None]:
         protocol, issuer, tag = self.upstream.protocol, self.upstream.issuer, self.operation.tag
         # Embeddings take many times their bytes once parsed, and nothing here reads them.
-        result, answer = self._read(outlined(protocol, content) if self.untouched else content)
+        can_skim = self.untouched and PROTOCOLS[protocol].ending is not None
+        result, answer = self._read(outlined(protocol, content) if can_skim else content)
         record.result = result
         if tag and not (result.error or self.untouched):
             tag(answer, partial(tag_id, issuer), partial(seal, issuer, protocol))
