@@ -88,6 +88,8 @@ class Record:
         entry: dict[str, Any] = {"upstream": upstream.label, "status": error.status}
         entry["error_kind"] = error.kind.value
         entry |= {name: label for name, label in labels.items() if label}
+        if error.native is None and error.code:
+            entry["error_code"] = error.code  # It is this side's own, and so quotes nothing.
         if isinstance(error, UnsupportedInfo):
             entry["refused"] = error.codes
         self.passed_over.append(entry)
