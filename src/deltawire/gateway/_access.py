@@ -6,7 +6,6 @@ from hashlib import sha256
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import parse_qsl
 
-from deltawire._base.enums import ProtocolName
 from deltawire._exchange.answers import rejection
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._config import Config
@@ -70,13 +69,13 @@ class Access:
             message = "a gateway without client keys answers only to a loopback host"
             raise rejection(403, "host_refused", message)
 
-    def identify(self, headers: dict[str, str], protocol: ProtocolName, raw: bytes) -> str:
+    def identify(self, headers: dict[str, str], parameter: str = "", raw: bytes = b"") -> str:
         """Return the digest of the client's key, which owns whatever is stored for it.
 
-        `raw` is the URL as it was sent, since some protocols allow the key in its query.
+        A protocol may allow the key as a `parameter` in the query of `raw`, the URL as it was sent.
         """
         keys = [_key_in(headers, name) for name in self._key_headers]
-        if parameter := PROTOCOLS[protocol].endpoint.key_parameter:
+        if parameter:
             query = parse_qsl(raw.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
             keys.append(dict(query).get(parameter, ""))
         for key in keys:

@@ -74,7 +74,8 @@ class Service:
             if path == "/health" and method in ("GET", "HEAD"):
                 exchange.answer(200, b'{"status":"ok"}')
                 return exchange, None
-            exchange.owner = self._access.identify(headers, spoken, raw)
+            parameter = PROTOCOLS[spoken].endpoint.key_parameter
+            exchange.owner = self._access.identify(headers, parameter, raw)
             exchange.record.client = self._access.names.get(exchange.owner)
             if method == "GET" and path == "/metrics":
                 return exchange, self._show_metrics(exchange)
