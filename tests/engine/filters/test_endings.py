@@ -9,6 +9,7 @@ import deltawire
 from deltawire import Redact, StreamError, Transport, Upstream
 from tests.engine.filters.test_redact import EMAIL
 from tests.engine.filters.test_secrets import STEM, WRITERS, readable, typed
+from tests.exchange.wordings import MESSAGES
 from tests.support import PROTOCOLS, sse
 from tests.support.harness import question
 
@@ -73,6 +74,11 @@ def test_an_unknown_stop_word(source, word):
         (400, {"message": f"""Invalid JSON [input_value='[{{"to": "{FRAGMENT}', type=str]"""}),
         (400, {"message": f"bad output: {FRAGMENT}... (truncated)"}),
         (400, {"message": "word " * 98 + f"{FRAGMENT}lt.test"}),  # The library cuts this itself.
+        (400, {"message": f"cannot parse: mail {FRAGMENT}"}),
+        (400, {"message": f"the value '{FRAGMENT}' is cut, so try again."}),
+        (429, {"message": f"stopped at {STEM}@ for now"}),
+        (500, {"message": f"read {FRAGMENT} and then nothing;"}),
+        (500, {"message": f"bad call (to={FRAGMENT},err=eof)"}),
         (400, {"message": "Failed.", "failed_generation": f"<function=send>to {FRAGMENT}"}),
         (400, {"message": "Failed.", "failed_generation": json.dumps({"to": FRAGMENT})}),
     ],
@@ -99,3 +105,30 @@ def test_an_error_that_quotes_a_fragment(source, status, fields):
 def test_an_ordinary_error_keeps_its_words(status, message):
     body = json.dumps({"error": {"message": message, "param": "messages[0].foo"}}).encode()
     assert next(answers("chat", "chat", body, status)) == body.decode()
+
+
+def shown_message(message, status, filters):
+    body = {"error": {"message": message}}
+    reply = deltawire.translate_response(body, "chat", "chat", status=status, filters=filters)
+    return reply.error.message
+
+
+@pytest.mark.parametrize(
+    ("pattern", "fragment"),
+    [
+        (EMAIL, FRAGMENT),
+        (r"(?:\d[ -]?){15}\d", "4111 1111 1111 11"),
+        (r"\d{16}", "41111111111111"),
+        (r"\d{3}-\d\d-\d{4}", "123-45-67"),
+        (r"sk-\w{40}", "sk-abcdef"),
+    ],
+)
+def test_a_fragment_goes_and_the_delay_after_it_stays(pattern, fragment):
+    message = "Stopped at ({}). Limit 30,000, used 29000. Please try again in 6m0.5s."
+    filters = [Redact(pattern, "#")]
+    assert shown_message(message.format(fragment), 429, filters) == message.format("…")
+
+
+@pytest.mark.parametrize("message", MESSAGES["window_remainder"] + MESSAGES["output_ceiling"])
+def test_a_limit_survives_the_filters(message):
+    assert shown_message(message, 400, [*FILTERS, Redact(r"(?:\d[ -]?){15}\d", "#")]) == message
