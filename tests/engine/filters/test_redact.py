@@ -18,6 +18,8 @@ PATTERNS = [
     *(r"(\w+) \1", r"(a)?(?(1)b|c)", "(?s)a.*?c", "(?i)AB", "(?i:A)b", "a++b", "(?>ab|a)c"),
     *("|a", "a|", r"(?a)\w+", r"\w+", "(?x) a b  # note", r"(?i:(a))\1", "a(?!)|b", r"(?<=^a)b"),
     *(r"[ab]+c|b+@|c", r"\b[a.]+b", r"(?<!b)([ab]*?)c", r"(?i:a{2,})b|(?:\w+ )", r"\Ba+(?=c)"),
+    *(r"(?:\w+\.)+c", r"([ab]+c){2,}?a", r"(?:a*bc)*@", r"a?[ab]+c", r"(b?)a??\w+ ", r"a[ab]*c"),
+    *(r"(?:ab)+c|b", r"\b(?:a+ )+b", r"(?:a|)b+c", r"(?>a+?)b", r"(?:a+?b)++c", r"(?i:a?)b+c"),
 ]
 ALPHABET = "aaabbbc \n.@Aé\u0301"
 
@@ -142,6 +144,18 @@ def test_time_is_linear_in_a_words_length(pattern, size):
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
     began = time.process_time()
     assert streamed(Redact(pattern, "#", max_held=len(text)), pieces) == text
+    assert time.process_time() - began < 3
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"(?:\w+\.)+com", r"(\w+\.)*\w+@", r'"?\w+@', r"""(['"]?)\w+@""", r"[a-z]\w*@"],
+)
+@pytest.mark.parametrize("word", ["a" * 100_000, "ab." * 30_000], ids=["letters", "labels"])
+def test_time_is_linear_for_other_openings(pattern, word):
+    text = word + " ends"
+    began = time.process_time()
+    assert streamed(Redact(pattern, "#", max_held=len(text)), [text]) == text
     assert time.process_time() - began < 3
 
 

@@ -28,6 +28,7 @@ _CHARACTERS = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.ANY, _parser.IN)
 _REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
 _LOOKS = (_parser.ASSERT, _parser.ASSERT_NOT)
 _REFERENCES = (_parser.GROUPREF, _parser.GROUPREF_EXISTS)
+_LONGEST_ROUND = 16  # each search tries as many places unguarded as a guard looks back
 
 
 class PartialPattern:
@@ -144,8 +145,8 @@ class Searcher:
 
     `re` tries `\w+@` from each letter of a word to the word's end, which takes quadratic time. But
     if the attempt from one letter has failed, that from the next must fail too, since the run could
-    have begun a letter sooner. So a run that opens the pattern gets a lookbehind which rules those
-    attempts out. It must not apply where a search begins, as no attempt has failed before that.
+    have begun a letter sooner. `_Guards` rules such attempts out. Its guards must not apply where a
+    search begins, as no attempt has failed before that.
     """
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
@@ -154,9 +155,12 @@ class Searcher:
         self._pattern, self.partial = pattern, PartialPattern(tree, flags)
         self._later: re.Pattern[str] | None = None
         self._later_partial: re.Pattern[str] | None = None
+        self._reach = 1
         # A reference can tell where the run began, and an empty match does not move a search on.
         if tree.getwidth()[0] and not any(op in _REFERENCES for op, _ in _walk(tree)):
-            guarded = _guarded(tree, [])
+            guards = _Guards(tree.state)
+            guarded = guards.sequence(list(tree), [], [])
+            self._reach = guards.reach
             self._later = _compiler.compile(guarded, flags)
             self._later_partial = PartialPattern(guarded, flags).pattern
 
@@ -166,44 +170,142 @@ class Searcher:
 
     def matches(self, text: str, start: int) -> Iterator[re.Match[str]]:
         """The same matches as the pattern's `finditer` gives."""
-        return _found(self._pattern, self._later, text, start)
+        return self._found(self._pattern, self._later, text, start)
 
     def undecided_from(self, text: str, start: int) -> int:
         """Where the first attempt begins that more text could change, or else the text's size."""
         size = len(text)
-        attempts = _found(self.partial.pattern, self._later_partial, text, start)
+        attempts = self._found(self.partial.pattern, self._later_partial, text, start)
         return next((attempt.start() for attempt in attempts if attempt.end() == size), size)
 
+    def _found(
+        self, first: re.Pattern[str], later: re.Pattern[str] | None, text: str, start: int
+    ) -> Iterator[re.Match[str]]:
+        """The matches of `first`, found with the help of its guarded form `later`."""
+        if later is None:
+            yield from first.finditer(text, start)
+            return
+        while match := self._next(first, later, text, start):
+            yield match
+            start = match.end()
 
-def _found(
-    first: re.Pattern[str], later: re.Pattern[str] | None, text: str, start: int
-) -> Iterator[re.Match[str]]:
-    if later is None:
-        yield from first.finditer(text, start)
-        return
-    while match := first.match(text, start) or later.search(text, start + 1):
-        yield match
-        start = match.end()
+    def _next(
+        self, first: re.Pattern[str], later: re.Pattern[str], text: str, start: int
+    ) -> re.Match[str] | None:
+        """The first match from `start` on. A guard applies only where it sees nothing earlier."""
+        for at in range(start, start + self._reach):
+            if match := first.match(text, at):
+                return match
+        match = later.search(text, start + self._reach)
+        # The guarded form may hold a group twice, so the pattern itself fills the groups.
+        return first.match(text, match.start()) if match and first.groups else match
 
 
-def _guarded(tree: Any, before: list[Node]) -> Any:
-    """The tree, with a lookbehind before each unbounded run that can open it.
+class _Guards:
+    r"""Adds lookbehinds to a pattern, which rule out the attempts that are bound to fail.
 
-    `before` holds the assertions that precede the tree, which the earlier attempt must have passed.
+    A search only reaches a place once every earlier attempt has failed. So a way through the
+    pattern can be skipped if its success would mean that an earlier attempt succeeds:
+
+        \w+@          (?<!\w)\w+@                 the run could have begun a letter sooner
+        (?:\w+\.)+    (?<!\w\.)(?<!\w)\w+\.(?:\w+\.)*    or the repeat a whole round sooner
+        "?\w+@        "\w+@|(?<!\w)\w+@           without the quote, the run opens the pattern
+        [a-z]\w*@     [a-z](?<![a-z]\w)\w*@       the run could have taken the first letter
+
+    That earlier attempt must be free to take the same way, so nothing within an atomic group or a
+    possessive repeat is guarded. In each method, `before` holds the assertions that precede the
+    steps, which the earlier attempt must have passed too, and `after` the steps that follow them.
     """
-    nodes = list(tree)
-    at = next((at for at, node in enumerate(nodes) if not _sees_no_further(node)), None)
-    if at is None:
-        return tree
-    (op, argument), before = nodes[at], before + nodes[:at]
-    if op in _REPEATS and argument[1] is _parser.MAXREPEAT and _is_character(argument[2]):
-        earlier = _parser.SubPattern(tree.state, [*before, argument[2][0]])
-        nodes.insert(at, (_parser.ASSERT_NOT, (-1, earlier)))
-    elif op is _parser.BRANCH:
-        nodes[at] = op, (None, [_guarded(option, before) for option in argument[1]])
-    elif op is _parser.SUBPATTERN and not (before and (argument[1] or argument[2])):
-        nodes[at] = op, (*argument[:3], _guarded(argument[3], before))
-    return _parser.SubPattern(tree.state, nodes)
+
+    def __init__(self, state: Any) -> None:
+        self._state = state
+        self.reach = 1  # at most how much sooner an attempt that a guard relies on has begun
+
+    def sequence(self, nodes: list[Node], before: list[Node], after: list[Node]) -> Any:
+        """The steps as a tree, with guards at each way in which they can open the pattern."""
+        at = next((at for at, node in enumerate(nodes) if not _sees_no_further(node)), None)
+        if at is None:
+            return self._tree([*nodes, *self._round_sooner(after[:1], before + nodes)])
+        opening = self._opening(nodes[at], nodes[at + 1 :], before + nodes[:at], after)
+        return self._tree([*nodes[:at], *opening])
+
+    def _tree(self, nodes: list[Node]) -> Any:
+        return _parser.SubPattern(self._state, nodes)
+
+    def _opening(
+        self, node: Node, rest: list[Node], before: list[Node], after: list[Node]
+    ) -> list[Node]:
+        """The guarded form of a step that opens the pattern, and of the `rest` of its sequence."""
+        op, argument = node
+        if op in _REPEATS:
+            return [*self._round_sooner([node], before), *self._unrolled(node, rest, before, after)]
+        following = rest + after
+        if op is _parser.BRANCH:
+            options = [self.sequence(list(option), before, following) for option in argument[1]]
+            node = op, (None, options)
+        elif op is _parser.SUBPATTERN:
+            # A group's own flags would change the meaning of steps that are copied into it.
+            has_flags = argument[1] or argument[2]
+            if not (has_flags and before):
+                body = self.sequence(list(argument[3]), before, [] if has_flags else following)
+                node = op, (*argument[:3], body)
+        elif op in _CHARACTERS and following and _is_endless_run(following[0]):
+            return [node, self._not_after([*before, node, following[0][1][2][0]]), *rest]
+        return [node, *rest]
+
+    def _unrolled(
+        self, node: Node, rest: list[Node], before: list[Node], after: list[Node]
+    ) -> list[Node]:
+        """A repeat with its first round written out, so that what opens that can be guarded."""
+        op, (least, most, body) = node
+        is_plain_run = least and _is_character(body)
+        if op is _parser.POSSESSIVE_REPEAT or is_plain_run or not (most and body.getwidth()[0]):
+            return [node, *rest]
+        more = most if most is _parser.MAXREPEAT else most - 1
+        later_rounds = [(op, (max(least - 1, 0), more, body))] if more else []
+        taken = [*self.sequence(list(body), before, []), *later_rounds, *rest]
+        if least:
+            return taken
+        options = [self._tree(taken), self.sequence(rest, before, after)]
+        return [(_parser.BRANCH, (None, options if op is _parser.MAX_REPEAT else options[::-1]))]
+
+    def _round_sooner(self, nodes: list[Node], before: list[Node]) -> list[Node]:
+        """The guard, if any, for an opening step that can be repeated once more in front."""
+        for op, argument in nodes:
+            is_endless = op in _REPEATS and argument[1] is _parser.MAXREPEAT
+            if is_endless and (op is not _parser.POSSESSIVE_REPEAT or _is_character(argument[2])):
+                characters = _shortest_match(argument[2]) or []
+                if 0 < len(characters) <= _LONGEST_ROUND:
+                    self.reach = max(self.reach, len(characters))
+                    return [self._not_after([*before, *characters])]
+        return []
+
+    def _not_after(self, nodes: list[Node]) -> Node:
+        return _parser.ASSERT_NOT, (-1, self._tree(nodes))
+
+
+def _shortest_match(tree: Any) -> list[Node] | None:
+    """Single characters that match only what the tree does, or None if it is not that simple."""
+    characters: list[Node] = []
+    for op, argument in tree:
+        inner: list[Node] | None = None
+        if op in _CHARACTERS:
+            inner = [(op, argument)]
+        elif op is _parser.SUBPATTERN and not (argument[1] or argument[2]):
+            inner = _shortest_match(argument[3])
+        elif op in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and argument[0] <= _LONGEST_ROUND:
+            once = _shortest_match(argument[2])
+            inner = once and once * argument[0]
+        if inner is None:
+            return None
+        characters += inner
+    return characters
+
+
+def _is_endless_run(node: Node) -> bool:
+    """Whether a step repeats one character without an upper bound."""
+    op, argument = node
+    return op in _REPEATS and argument[1] is _parser.MAXREPEAT and _is_character(argument[2])
 
 
 def _sees_no_further(node: Node) -> bool:
