@@ -1,27 +1,24 @@
 """One try at an upstream, and the reader that its reply calls for."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from deltawire._base.enums import Json, Limits
 from deltawire._base.errors import ErrorInfo
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.decoder import EndingOptions
-from deltawire._engine.translator import ReadingOptions, Translator, translate_response
+from deltawire._engine.decoder import Decoder, EndingOptions
+from deltawire._engine.translator import ReadingOptions, translate_response
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.ownership import OwnedIds
 from deltawire._exchange.record import Record
-from deltawire._exchange.relays.decoding import Decoding
+from deltawire._exchange.relays.base import Relay, Translating
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import LongBody, tap_whole
-from deltawire._exchange.relays.withholding import Withholding
+from deltawire._exchange.relays.wrappers import Locking, Withholding
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
-
-Relay = Translator | Passthrough | Decoding | Withholding | LongBody
 
 
 @dataclass(slots=True)
@@ -36,25 +33,31 @@ class Attempt:
     stored: bool = False
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
 
-    def relay(
-        self, limits: Limits | None, headers: Mapping[str, str], decoded: bool, deadlines: Deadlines
-    ) -> Relay:
-        """The reader of a streamed reply. With `decoded` it gives events, and otherwise bytes."""
-        client = self.conversion.source
-        if decoded:
-            return Decoding(
-                client, limits, headers, self.upstream.profile.think_tags, self._ending()
-            )
+    def open_relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
+        """Return the relay that gives a streamed reply as the client's bytes."""
+        relay = self.relay(limits, deadlines)
+        return Locking(relay, self.ids) if self.ids else relay
+
+    def relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
+        """Return the relay for a streamed reply, before any locking of its ids."""
         if self.untouched:
+            client = self.conversion.source
             resumable = bool(self.conversion.body.get(PROTOCOLS[client].endpoint.resume_field))
             request = self.reply_options.get("request")
             return Passthrough(
                 client, limits, self.ids is not None, resumable, request, self._ending()
             )
-        translator = self.conversion.translator(limits=limits, **self.reply_options)
+        relay = Translating(self.conversion.translator(limits=limits, **self.reply_options))
         if deadlines.output:
-            return Withholding(translator, deadlines, "filters" in self.reply_options)
-        return translator
+            return Withholding(relay, deadlines, "filters" in self.reply_options)
+        return relay
+
+    def decoder(self, limits: Limits | None) -> Decoder:
+        """Return a decoder for the reply, for a client that reads events."""
+        think_tags = self.upstream.profile.think_tags
+        return Decoder(
+            self.conversion.source, limits=limits, think_tags=think_tags, **self._ending()
+        )
 
     def read_whole(
         self, content: bytes, limits: Limits | None, record: Record

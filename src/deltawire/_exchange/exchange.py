@@ -1,15 +1,24 @@
 """One request for a model's reply, from its first byte to its last.
 
-As h11 does for a connection, this owns every decision and does no I/O. A driver tells it what
-arrived and what time it is, and carries out what it asks for:
+As h11 does for a connection, this owns every change of phase and does no I/O. A driver tells it
+what arrived and what time it is, and carries out what it asks for:
 
     UPLOADING -> READY -> SENT -> ERROR_BODY | WHOLE_BODY | STREAMING -> LINGERING -> DONE
-                   ^                   |  (a failure that a correction or a spare may make good)
+                   ^                   |  (a failure that a correction or a fallback may make good)
                    +-------------------+
 
 In READY the driver calls `next_request` and sends the result. It keeps that connection only for as
-long as `is_connected`. After each call it works through `output`, in order, and by the time `due`
-it calls `tick`.
+long as `is_connected`, and passes on the response with `receive_head`, `receive` and `receive_end`.
+After each call it works through `output`, in order, and by the time `due` it calls `tick`.
+
+The way back to READY is open only while the client has been sent nothing, which is for as long as
+`record.status` is None. The other decisions each have their own owner:
+
+    Upload     the client's body, its bound and its encoding                  uploads.py
+    Plan       the route, and the request as each upstream is to get it       plan.py
+    Attempts   whether to try again, and where                                attempts.py
+    Relay      what the client gets for each chunk of a reply                 relays/
+    HttpAnswer the form of the answer, and of a failure                       answering.py
 """
 
 from collections import deque
@@ -19,25 +28,22 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
-from deltawire._base.losses import Loss
-from deltawire._core import Tokenizer, dumps, loads
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.translator import write_error
 from deltawire._exchange import answers
+from deltawire._exchange.answering import EventAnswer, HttpAnswer, VerbatimAnswer
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.attempt import Attempt, Relay
+from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
-from deltawire._exchange.relays.decoding import Decoding
+from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase
-from deltawire._exchange.uploads import MAX_KEPT_BYTES, too_large, unpacked
+from deltawire._exchange.uploads import MAX_KEPT_BYTES, Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers.errors import read_error
 
 if TYPE_CHECKING:
     from deltawire._exchange.operations import AskedOperation
@@ -46,20 +52,22 @@ _DEFAULT_LIMITS = Limits()
 
 
 class Exchange:
-    """With `decoded`, the output is events and not bytes. `owner` stands for the client's key."""
+    """The phases of one request, which a driver moves along.
+
+    With `decoded`, the output is events and not bytes. `owner` stands for the client's key.
+    """
 
     # Each is set by the phase that first needs it.
     _plan: Plan
     _attempt: Attempt
     _status: int
     _body: BoundedBody
-    _relay: Relay
+    _relay: Relay[Any]
     # Only some requests have these.
     _target: "AskedOperation | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
-    _encoding: str | None = None
-    _unfiltered: Rejection | None = None  # an error status, whose words a correction may need
+    _adopted: Attempt | None = None  # the one request, if the driver brought it ready to send
 
     def __init__(
         self,
@@ -71,13 +79,9 @@ class Exchange:
         decoded: bool = False,
     ) -> None:
         self._routing, self._protocol, self._headers = routing, protocol, headers
-        self._decoded = decoded
-        self._upload: list[bytes] = []
-        self._request_size = 0  # with any stored history
-        self._spoke = now
-        self._is_adopted = False
-        self._is_flowing = False  # whether the relay's output goes on with nothing to note
-        self.is_verbatim = False  # the client wrote the request, and gets the upstream's own errors
+        self._upload = Upload(headers, routing.max_body_bytes)
+        self._spoke = now  # when the client was last sent anything
+        self._is_flowing = False  # whether the reply's first output has left
         self.cause: BaseException | None = None  # what broke the latest connection
         self.owner = ""
         self.phase = _UPLOADING
@@ -85,6 +89,7 @@ class Exchange:
         self.deadlines = Deadlines(now, routing.idle_timeout, routing.total_timeout)
         self.record = Record(protocol, now)
         self.attempts = Attempts(routing, headers, self.record, self.deadlines)
+        self.answering = (EventAnswer if decoded else HttpAnswer)(routing, self.record, self.output)
 
     @property
     def is_connected(self) -> bool:
@@ -101,7 +106,7 @@ class Exchange:
         """How many bytes `next_request` or `receive_end` would convert, were it called now."""
         if self.phase is _WHOLE_BODY:
             return len(self._body.data)
-        return self._request_size if self.phase is _READY else 0
+        return self._upload.size if self.phase is _READY else 0
 
     @property
     def due(self) -> float:
@@ -122,26 +127,24 @@ class Exchange:
     def receive_request(self, data: bytes, more: bool, now: float) -> None:
         """Take a piece of the client's body."""
         self.deadlines.heard = now
-        self._upload.append(data)
-        self._request_size += len(data)
-        limit, stated = self._routing.max_body_bytes, self._headers.get("content-length", "")
-        if self._request_size > limit or (stated.isdecimal() and float(stated) > limit):
-            self.reject(too_large(limit))
+        if failure := self._upload.add(data, more):
+            self.reject(failure)
         elif not more:
             self.phase = _READY
-            if "content-encoding" in self._headers:
-                # Until it is unpacked, `backlog` must allow for the most that it may hold.
-                self._encoding, self._request_size = self._headers["content-encoding"], limit
 
     def adopt(
         self, upstream: Upstream, conversion: Conversion, content: bytes, *, verbatim: bool = False
     ) -> None:
-        """In place of a client's body, take the one request that the driver has ready to send."""
+        """In place of a client's body, take the one request that the driver has ready to send.
+
+        With `verbatim`, the client wrote that request, and gets the upstream's own errors.
+        """
         request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
         filters = self._routing.filters
         untouched = conversion.source == conversion.target and not filters
-        self._attempt = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
-        self._is_adopted, self.is_verbatim = True, verbatim
+        self._adopted = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
+        way = VerbatimAnswer if verbatim else HttpAnswer
+        self.answering = way(self._routing, self.record, self.output, names_upstream=False)
         self.record.request, self.phase = content, Phase.READY
 
     def locate(self, upstream: Upstream) -> None:
@@ -152,7 +155,7 @@ class Exchange:
         """Take the answer to a `Load`."""
         try:
             self._plan.take_history(stored, items)
-            self._request_size = self._plan.size
+            self._upload.size = self._plan.size
         except Rejection as failure:
             self.reject(failure)
 
@@ -165,27 +168,13 @@ class Exchange:
 
     def answer(self, status: int, body: bytes, headers: Mapping[str, str] = {}) -> None:
         """End with a whole JSON response."""
-        self._start(status, {**answers.JSON_HEADERS, "content-length": str(len(body)), **headers})
-        self.output.append(body)
+        self.answering.send_whole(status, body, headers)
         self.phase = _DONE
 
     def reject(self, failure: Rejection) -> None:
-        """End with an HTTP error."""
-        record = self.record
-        if failure is self._unfiltered:
-            self._filter(failure)
-        record.error = failure.error
-        if self._decoded:
-            self._relay = Decoding(self._protocol, None, {})
-            self.output.append(self._relay.fail(failure.error))
-            record.result, self.phase = self._relay.result, Phase.DONE
-            return
-        status, fields = write_error(failure.error, self._protocol)
-        body = failure.body or dumps(fields)
-        if not failure.error.retryable or self.attempts.has_acted():
-            # Both vendors' SDKs would otherwise send the request again by themselves.
-            failure.headers["x-should-retry"] = "false"
-        self.answer(status, self._redacted(body), failure.headers)
+        """End with an error in place of a reply."""
+        self.answering.send_error(failure, self.attempts.has_acted())
+        self.phase = _DONE
 
     def abandon(self, error: ErrorInfo) -> None:
         """End at once, since the client can be sent nothing more."""
@@ -200,10 +189,10 @@ class Exchange:
 
     def next_request(self, now: float) -> HttpRequest | None:
         """Choose an upstream and convert the request. None means that `output` has what to do."""
-        if self._is_adopted:
-            return self._begin(self._attempt, now)
+        if self._adopted:
+            return self._begin(self._adopted, now)
         try:
-            if self._upload:
+            if self._upload.pieces:
                 self._make_plan()
             return None if self.output else self._begin(self.attempts.choose(self._plan, now), now)
         except MalformedRequest as error:
@@ -215,59 +204,34 @@ class Exchange:
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> None:
         """Take the upstream's status, and headers that answer to lower-case names."""
         self._status, self.record.headers, self.deadlines.heard = status, headers, now
-        attempt, limits = self._attempt, self._routing.limits
         if not 200 <= status < 300:
             self.phase, self._body = Phase.ERROR_BODY, error_body(now)
-        elif not (attempt.request.stream or (self.is_verbatim and _is_stream(headers))):
-            limit = (limits or _DEFAULT_LIMITS).max_stream_bytes
-            self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
+        elif relay := self.answering.open_stream(self._attempt, status, self.deadlines):
+            self.phase, self._relay = _STREAMING, relay
         else:
-            self._relay = attempt.relay(limits, headers, self._decoded, self.deadlines)
-            self.phase = _STREAMING
-            if self.is_verbatim:
-                self._start(status, {})
+            limit = (self._routing.limits or _DEFAULT_LIMITS).max_stream_bytes
+            self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
 
     def receive(self, chunk: bytes, now: float) -> None:
-        """Take a piece of the upstream's body, without its content encoding."""
+        """Take a piece of the upstream's body, without its content encoding.
+
+        If the phase is still STREAMING afterwards, `output` has gained at most one piece, with a
+        `Head` before it if it is the first.
+        """
         self.deadlines.heard = now
         if self.phase is _STREAMING:
-            data = self._relay.feed(chunk)
-            if self._relay.ended:
-                self._end_stream(data, now, is_open=True)
-            elif data:
-                self._send(data, now)
-                if self.record.first_delta is None:
-                    self._note_opening(now)
+            relay = self._relay
+            piece = relay.feed(chunk)
+            if relay.ended:
+                self._end_stream(piece, now, is_open=True)
+            elif piece and self._is_flowing:  # Nearly every chunk comes this way.
+                self._spoke = now
+                self.output.append(piece)
+            elif piece:
+                self._send(piece, now)
+                self._note_opening(now)
         elif self._body.add(chunk, now):
             self._outgrow(now)
-
-    def steady_relay(self) -> Relay | None:
-        """The relay, once `receive` would only hand on what that returns for each chunk.
-
-        A driver that sends no heartbeats may then feed it, and call `end_relay` when it has ended.
-        """
-        return self._relay if self._is_flowing and self.phase is _STREAMING else None
-
-    def end_relay(self, last: Any, now: float) -> None:
-        """Take what the steady relay returned for its last chunk."""
-        self._end_stream(last, now, is_open=True)
-
-    def forward(self, chunk: bytes, now: float) -> bytes | None:
-        """`receive`, for a driver that can write at once. None means that `output` has what to do.
-
-        In the middle of a stream this gives the client's bytes, and nothing else has changed.
-        """
-        if not (self._is_flowing and self.phase is _STREAMING) or self.output:
-            self.receive(chunk, now)
-            return None
-        self.deadlines.heard = now
-        data: bytes = self._relay.feed(chunk)  # type: ignore[assignment]
-        if self._relay.ended:
-            self._end_stream(data, now, is_open=True)
-            return None
-        if data:
-            self._spoke = now
-        return data
 
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
@@ -277,15 +241,12 @@ class Exchange:
         self.cause = cause
         if self.phase is _WHOLE_BODY and not cause:
             return self._end_whole(bytes(self._body.data), now)
-        if self.phase is _SENT and self._decoded:
-            self.receive_head(200, {}, now)  # To a reader of events, no answer is a cut one.
+        if self.phase is _SENT and self.answering.shows_silence_as_cut:
+            self.receive_head(200, {}, now)
         if self.phase is _STREAMING:
-            if isinstance(cause, Interrupted) and not self._decoded:
-                self._end_stream(self._relay.fail(answers.broken(cause).error), now)
-            else:
-                self._end_stream(self._relay.close(cause), now)
+            self._end_stream(self.answering.close_stream(self._relay, cause), now)
         elif self.phase is Phase.LINGERING:
-            if self._attempt.untouched and not (self._attempt.ids or self._decoded):
+            if self._relay.is_transparent and self._attempt.untouched:
                 self.output.append(bytes(self._body.data))
             self.phase = Phase.DONE
         elif self.phase is Phase.ERROR_BODY:
@@ -311,7 +272,7 @@ class Exchange:
                 self._send(self._relay.heartbeat(), now)
 
     def interrupt(self, cause: Interrupted, now: float) -> None:
-        """Stop waiting. Only after a silent upstream is there time for another."""
+        """Stop waiting. Another upstream is tried only if this one was given up for its silence."""
         if cause.code not in ("idle_timeout", "first_output_timeout"):
             self.attempts.stop()
         if self.is_connected:
@@ -322,22 +283,25 @@ class Exchange:
     # Attempts.
 
     def _make_plan(self) -> None:
-        content, self._upload = b"".join(self._upload), []
-        if self._encoding is not None:
-            content = unpacked(content, self._encoding, self._routing.max_body_bytes)
-            self._request_size = len(content)
-        self.record.request = content
+        """Read the client's request and find its route. Ask for any stored history it needs."""
+        self.record.request = content = self._upload.take()
         if self._target:
             plan = self._target.plan(self._routing, content, self.owner)
         else:
             plan = Plan(
-                self._routing, self._protocol, content, self.owner, self._decoded, self.in_url
+                self._routing,
+                self._protocol,
+                content,
+                self.owner,
+                self.answering.is_own_request,
+                self.in_url,
             )
         self._plan, self.record.route = plan, plan.route.model
         if plan.load:
             self.output.append(plan.load)
 
     def _begin(self, attempt: Attempt, now: float) -> HttpRequest | None:
+        """Start an attempt. Return its request, or None if a token must be fetched first."""
         self.attempts.begin(attempt, now)
         self._attempt, self.cause, self.deadlines.heard = attempt, None, now
         if tokens := attempt.upstream.tokens:
@@ -347,9 +311,9 @@ class Exchange:
         return attempt.request
 
     def _fail_attempt(self, failure: Rejection, now: float, sent: bool = True) -> None:
-        """The client has been sent nothing, so a correction or a spare may yet serve it."""
+        """End an attempt of which the client has seen nothing: try again, or send the error."""
         redact = self._attempt.upstream.secrets.redact
-        headers = self._passed_headers(failure.error.retry_after)
+        headers = self.answering.headers(failure.error.retry_after)
         failure.headers = {name: redact(value) for name, value in headers.items()}
         if self.attempts.fail(failure, now, sent):
             self.phase = Phase.READY
@@ -359,44 +323,28 @@ class Exchange:
     # Replies.
 
     def _outgrow(self, now: float) -> None:
-        """A body has passed its bound. An untouched reply then flows on, and any other ends."""
+        """Act on a body that has passed its bound: an untouched reply flows on, any other ends."""
         if self.phase is not _WHOLE_BODY:
             return self.receive_end(now)
-        if not (relay := not self._decoded and self._attempt.long_body(self._body.data)):
+        if not (relay := self.answering.open_long_body(self._attempt, self._body.data)):
             return self.receive_end(now, LimitExceeded("max_stream_bytes", self._body.limit))
-        self._start(200, answers.JSON_HEADERS | self._passed_headers())
         self._relay, self.phase, so_far = relay, _STREAMING, bytes(self._body.data)
         del self._body
         self.receive(so_far, now)
 
     def _end_error(self, body: bytes, now: float) -> None:
-        upstream, headers = self._attempt.upstream, self.record.headers
-        if self.is_verbatim:
-            failure = Rejection(read_error(body, self._status, headers), body)
-            if self._routing.filters:
-                self._filter(failure)
-            self.record.error = failure.error
-            if failure.body is None:
-                body = dumps(write_error(failure.error, self._protocol)[1])
-            return self.answer(self._status, body)
-        failure = answers.upstream_error(upstream, self._protocol, self._status, headers, body)
+        """Take the whole body of an error status."""
+        failure = self.answering.take_error_status(self._attempt, self._status, body)
+        if failure is None:
+            self.phase = _DONE
+            return
         self.attempts.may_have_acted &= not answers.was_turned_away(failure.error)
         failure = self._attempt.explain(failure)
-        self._unfiltered = failure if self._routing.filters else None
+        self.answering.filter_if_sent(failure)
         self._fail_attempt(failure, now)
 
-    def _filter(self, failure: Rejection) -> None:
-        """A server that cannot parse its model's output quotes that in the error."""
-        from deltawire._engine.filters.adapters import filter_error
-
-        shown = filter_error(failure.error, self._attempt.upstream.protocol, self._routing.filters)
-        if shown is not failure.error:
-            self.record.reply_losses = [Loss("error", "text_filtered", "a filter changed text")]
-        # An error holds only the start of a body that is not JSON.
-        if shown is not failure.error or not isinstance(shown.native, dict):
-            failure.error, failure.body = shown, None
-
     def _end_whole(self, received: bytes, now: float) -> None:
+        """Take the whole body of a reply that is not streamed."""
         attempt = self._attempt
         error, content, to_store = attempt.read_whole(received, self._routing.limits, self.record)
         if error:
@@ -406,7 +354,7 @@ class Exchange:
         if to_store:
             self._save(to_store)
         content = attempt.ids.lock_reply(content) if attempt.ids else content
-        self.answer(200, content, self._passed_headers())
+        self.answer(200, content, self.answering.headers())
         self.attempts.succeed(now)
 
     def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
@@ -418,63 +366,52 @@ class Exchange:
             record.first_delta = now
         if not error:
             self.attempts.succeed(now)
-        elif record.status is None and self._is_failed_attempt(error):
+        elif record.status is None and self.answering.is_failed_attempt(
+            error, record.result, self.attempts
+        ):
             record.reply_losses = []
             return self._fail_attempt(Rejection(error), now)
         else:
             self.attempts.blame(error, now)
-        if error and self._decoded:
-            error.message = self._attempt.upstream.secrets.redact(error.message)
-        elif error:
-            last = self._redacted(last)
-        elif self._attempt.stored and (chaining := PROTOCOLS[self._protocol].requests().chaining):
-            # The client may continue on another replica as soon as it has the last event.
-            self._save(chaining.final_response(loads(Tokenizer().feed(last)[-1].data)))
+        if error:
+            last = self.answering.without_secrets(last, error)
+        elif self._attempt.stored and (response := self._relay.final_response(last)):
+            # This comes first, since a client with the last event may go on at another replica.
+            self._save(response)
         self._send(last, now)
         self.phase = Phase.DONE
         if is_open and record.result.state is State.COMPLETED and not error:
             self.phase, self._body = Phase.LINGERING, lingering(now)
 
-    def _is_failed_attempt(self, error: ErrorInfo) -> bool:
-        """Whether a stream that failed unseen counts as a failed attempt, and not as a reply."""
-        if self._decoded:
-            return self.attempts.correctable(error) is not None
-        return self.attempts.falls_back(error) or not self._relay.result.parts
-
     def _note_opening(self, now: float) -> None:
+        """Look at a stream whose first output has yet to be noted, and free a large request.
+
+        The record keeps the request only to check that the reply's labels do not quote it.
+        """
         record, so_far = self.record, self._relay.result
         if so_far.parts:
-            record.first_delta = now
-            self._is_flowing = not self._attempt.ids
+            record.first_delta, self._is_flowing = now, True
         has_labels = so_far.parts or (so_far.id and so_far.model)
-        if has_labels and record.request and self._request_size > MAX_KEPT_BYTES:
+        if has_labels and record.request and self._upload.size > MAX_KEPT_BYTES:
             record.forget_request(so_far)
 
     def _note_reply(self) -> None:
+        """Copy the relay's outcome to the record."""
         record, relay = self.record, self._relay
         record.result, record.error, record.reply_losses = relay.result, relay.error, relay.losses
 
-    def _send(self, data: Any, now: float) -> None:
+    def _send(self, piece: Any, now: float) -> None:
+        """Add a piece of a stream to the output.
+
+        The first begins the response. No other attempt can follow it, so a large request is freed.
+        """
         if self.record.status is None:
-            self._start(200, answers.STREAM_HEADERS | self._passed_headers())
-            if self._request_size > MAX_KEPT_BYTES:
+            self.answering.send_head(200, answers.STREAM_HEADERS | self.answering.headers())
+            if self._upload.size > MAX_KEPT_BYTES:
                 self._plan.release(self._attempt)
                 self.attempts.release()
         self._spoke = now
-        self.output.append(self._attempt.ids.lock_frames(data) if self._attempt.ids else data)
-
-    def _start(self, status: int, headers: dict[str, str]) -> None:
-        self.record.status = status
-        self.output.append(Head(status, headers))
-
-    def _passed_headers(self, retry_after: float | None = None) -> dict[str, str]:
-        headers = answers.passed_headers(self.record.headers, self.record.losses, retry_after)
-        if not self._is_adopted:
-            headers["x-deltawire-upstream"] = self._attempt.upstream.header_label
-        return headers
-
-    def _redacted(self, error: bytes) -> bytes:
-        return self.record.upstream.secrets.redact_bytes(error) if self.record.upstream else error
+        self.output.append(piece)
 
     def _save(self, response: Json) -> None:
         self.output.append(self._plan.save(response))
@@ -485,7 +422,3 @@ _READY, _WHOLE_BODY, _STREAMING = Phase.READY, Phase.WHOLE_BODY, Phase.STREAMING
 _UPLOADING, _SENT, _DONE = Phase.UPLOADING, Phase.SENT, Phase.DONE
 _UNCONNECTED = (Phase.UPLOADING, Phase.READY, Phase.DONE)
 _BOUNDED = (Phase.ERROR_BODY, Phase.LINGERING)
-
-
-def _is_stream(headers: Mapping[str, str]) -> bool:
-    return "text/event-stream" in headers.get("content-type", "")

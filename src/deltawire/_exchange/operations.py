@@ -16,12 +16,13 @@ from deltawire._base.errors import ErrorInfo
 from deltawire._core import Usage, as_count, as_object, dumps, loads
 from deltawire._engine.conversion import fit_request
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.attempt import Attempt, Relay
+from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.lessons import NO_CHANGES, Changes
 from deltawire._exchange.ownership import OwnedIds, is_minted, tag_id, untag_id
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
+from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import outlined
 from deltawire._exchange.routing import Route, Routing
@@ -81,9 +82,7 @@ class OperationAttempt(Attempt):
 
     operation: Operation
 
-    def relay(
-        self, limits: Limits | None, headers: Mapping[str, str], decoded: bool, deadlines: Deadlines
-    ) -> Relay:
+    def relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         deadlines.expect_output(None)
         return Passthrough(self.upstream.protocol, limits, self.ids is not None, resumable=True)
 

@@ -5,7 +5,7 @@ A large request, in the little room that it needs once its reply has begun.
 
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -77,6 +77,36 @@ class PackedRequest(dict[str, Any]):
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # A decompressor copies what follows each member's end, so many small members need short slices.
 _SLICE_BYTES = 1 << 13
+
+
+class Upload:
+    """Gathers a client's body, which may be at most `limit` bytes both packed and unpacked."""
+
+    __slots__ = ("_headers", "_limit", "pieces", "size")
+
+    def __init__(self, headers: Mapping[str, str], limit: int) -> None:
+        self._headers, self._limit = headers, limit
+        self.pieces: list[bytes] = []
+        self.size = 0  # how many bytes there are to convert; the exchange adds any stored history
+
+    def add(self, data: bytes, more: bool) -> Rejection | None:
+        """Keep a piece. Return the error for a body that is too large, or says that it will be."""
+        self.pieces.append(data)
+        self.size += len(data)
+        stated = self._headers.get("content-length", "")
+        if self.size > self._limit or (stated.isdecimal() and float(stated) > self._limit):
+            return too_large(self._limit)
+        if not more and "content-encoding" in self._headers:
+            self.size = self._limit  # Until it is unpacked, allow for the most that it may hold.
+        return None
+
+    def take(self) -> bytes:
+        """Return the whole body, unpacked, and let go of it. Raises `Rejection` as `unpacked`."""
+        content, self.pieces = b"".join(self.pieces), []
+        if "content-encoding" in self._headers:
+            content = unpacked(content, self._headers["content-encoding"], self._limit)
+            self.size = len(content)
+        return content
 
 
 def too_large(limit: int) -> Rejection:

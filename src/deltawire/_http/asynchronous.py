@@ -1,7 +1,6 @@
 """`astream`, `acollect` and `atap`: the engine over an async source, on asyncio or trio."""
 
 import weakref
-from asyncio import current_task
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -150,18 +149,13 @@ class _AsyncDriver:
             body = await self.open()
             if tracker.refused:
                 deadlines.idle = min(deadlines.idle, error_body(0).seconds)
-            read, loop = timer.start(body.chunks.__anext__)
+            timer.start(body.chunks.__anext__)
             feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
             done = False
             while not done:
                 try:
-                    deadlines.heard = now = monotonic()
-                    if now >= deadlines.end:
-                        raise timer.reason()
-                    timer.waiter = current_task(loop) if loop else None
-                    chunk = await read()
+                    chunk = await timer.read()
                 except BaseException as error:
-                    timer.waiter = None
                     events = tracker.end(timer.blame(error))
                     chunk, done = b"", True
                 else:

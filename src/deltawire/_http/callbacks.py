@@ -134,14 +134,19 @@ class CallbackDriver:
             self.advance()
 
     def on_data(self, chunk: bytes) -> None:
+        exchange = self.exchange
+        exchange.receive(chunk, monotonic())
         if self.is_blocked or self._job:
-            self.exchange.receive(chunk, monotonic())
             if self._connection:
                 self._connection.pause()
-        elif data := self.exchange.forward(chunk, monotonic()):
-            return self._write(None, data, False)
-        elif self.exchange.phase is _STREAMING and not self.exchange.output:
-            return
+        elif exchange.phase is _STREAMING:
+            # Nothing was holding output up, so it is only what this chunk has added. In the middle
+            # of a stream that is nothing or one piece, and neither needs `advance`.
+            output = exchange.output
+            if not output:
+                return
+            if type(output[0]) is bytes:
+                return self._write(None, output.popleft(), False)  # type: ignore[arg-type]
         self.advance()
 
     def on_end(self, cause: BaseException | None, sent: bool = True, last: bytes = b"") -> None:
@@ -168,21 +173,30 @@ class CallbackDriver:
         try:
             if self._connection and not exchange.is_connected:
                 self._hang_up()
-            while not (self.is_blocked or self._job or self.is_over):
-                if self._is_written:
-                    self._end(True)
-                elif exchange.output or exchange.phase is _DONE:
-                    self._flush()
-                elif exchange.phase is not _READY:
-                    break
-                elif exchange.backlog > MAX_INLINE_BYTES:
-                    return self._in_thread(partial(exchange.next_request, monotonic()))
-                elif request := exchange.next_request(monotonic()):
-                    self._connection = self._connect(request, self)
-            if not self.is_over and (due := exchange.due) < self._timer_due:
+            self._work()
+            if (
+                self._postponed is None
+                and not self.is_over
+                and (due := exchange.due) < self._timer_due
+            ):
                 self._set_timer(due, self._tick)
         except Exception as error:
             self.on_bug(error)
+
+    def _work(self) -> None:
+        """Write output and send requests, until there is something to wait for."""
+        exchange = self.exchange
+        while not (self.is_blocked or self._job or self.is_over):
+            if self._is_written:
+                self._end(True)
+            elif exchange.output or exchange.phase is _DONE:
+                self._flush()
+            elif exchange.phase is not _READY:
+                break
+            elif exchange.backlog > MAX_INLINE_BYTES:
+                self._in_thread(partial(exchange.next_request, monotonic()))
+            elif request := exchange.next_request(monotonic()):
+                self._connection = self._connect(request, self)
 
     def wait_for(self, work: Awaitable[Any]) -> None:
         """Hold all output until this is done. If it gives a request, send that."""

@@ -6,15 +6,13 @@ and by the wait for the first output.
 The one place where a request is handed to an HTTP client.
 """
 
-from asyncio import current_task
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
 from typing import Any
 
 from deltawire._base.errors import Interrupted
-from deltawire._exchange.attempt import Relay
 from deltawire._exchange.deadlines import error_body, lingering
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import FetchToken, Output, Phase
@@ -33,6 +31,9 @@ Sender = Callable[[HttpRequest], Any]
 _FAULTS = {"RequestError", "ClientError", "OSError"}
 _BEFORE_SENDING = {"ConnectError", "ConnectTimeout", "PoolTimeout"}
 _BEFORE_SENDING |= {"ClientConnectorError", "ConnectionTimeoutError"}
+
+# Looking a member up on its enum is slow, and these are needed for each chunk.
+_REPLYING, _LINGERING = (Phase.STREAMING, Phase.WHOLE_BODY), Phase.LINGERING
 
 
 def send(client: Any, request: HttpRequest) -> Any:
@@ -72,72 +73,54 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
             while output or (body and exchange.is_connected):
                 if output:
                     yield output.popleft()
-                elif body and (relay := exchange.steady_relay()):
-                    yield from _pump(exchange, relay, body)
                 elif body:
                     _read(exchange, body)
 
 
 async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
     """The async form of `drive`, which also keeps the exchange's deadlines."""
-    output, deadlines = exchange.output, exchange.deadlines
+    output = exchange.output
     while output:
         yield output.popleft()
     while exchange.phase is Phase.READY:
         async with AsyncExitStack() as connection:
-            timer = ReadTimer(deadlines)
+            timer = ReadTimer(exchange.deadlines)
             connection.callback(timer.stop)
-            request = exchange.next_request(monotonic())
-            if step := _token_step(exchange):
-                exchange.receive_token(await afetch_token(*step), monotonic())
-            body = request and await _aopen(exchange, send, request, connection, timer)
-            if body:
-                read, loop = timer.start(body.chunks.__anext__)
-            while output or (body and exchange.is_connected):
-                if output:
+            body = await _abegin(exchange, send, connection, timer)
+            while True:
+                while output:
                     yield output.popleft()
-                    continue
-                if body and exchange.phase in (Phase.ERROR_BODY, Phase.LINGERING):
-                    bounds = error_body if exchange.phase is Phase.ERROR_BODY else lingering
-                    _end_with(exchange, await read_bounded(body, bounds(monotonic())))
-                    continue
-                relay = exchange.steady_relay()
-                while True:
+                if body and exchange.phase in _REPLYING:
                     try:
-                        deadlines.heard = now = monotonic()
-                        if now >= deadlines.end:
-                            raise timer.reason()
-                        timer.waiter = current_task(loop) if loop else None
-                        chunk = await read()
+                        chunk = await timer.read()
                     except BaseException as error:
-                        timer.waiter = None
                         _end(exchange, timer.blame(error))
-                        break
-                    timer.waiter = None
-                    if relay is None:
+                    else:
+                        timer.waiter = None
                         exchange.receive(chunk, monotonic())
-                        break
-                    data = relay.feed(chunk)
-                    if relay.ended:
-                        exchange.end_relay(data, monotonic())
-                        break
-                    if data:
-                        yield data
+                elif body and exchange.is_connected:
+                    await _aread_rest(exchange, body)
+                else:
+                    break
 
 
-def _pump(exchange: Exchange, relay: Relay, body: Body) -> Iterator[Output]:
-    """The rest of a stream, at the least cost for each chunk."""
-    read, feed = body.chunks.__next__, relay.feed
-    while True:
-        try:
-            chunk = read()
-        except Exception as error:
-            return _end(exchange, None if isinstance(error, StopIteration) else error)
-        data = feed(chunk)
-        if relay.ended:
-            return exchange.end_relay(data, monotonic())
-        if data:
-            yield data
+async def _abegin(
+    exchange: Exchange, send: Sender, connection: AsyncExitStack, timer: ReadTimer
+) -> Body | None:
+    """Send the next request, and return its response's body if there is one to read."""
+    request = exchange.next_request(monotonic())
+    if step := _token_step(exchange):
+        exchange.receive_token(await afetch_token(*step), monotonic())
+    body = await _aopen(exchange, send, request, connection, timer) if request else None
+    if body:
+        timer.start(body.chunks.__anext__)
+    return body
+
+
+async def _aread_rest(exchange: Exchange, body: Body) -> None:
+    """Read an error's body, or what follows a stream's last event, within their short bounds."""
+    bounds = error_body if exchange.phase is Phase.ERROR_BODY else lingering
+    _end_with(exchange, await read_bounded(body, bounds(monotonic())))
 
 
 def _token_step(exchange: Exchange) -> FetchToken | None:
@@ -180,7 +163,7 @@ async def _aopen(
 
 
 def _read(exchange: Exchange, body: Body) -> None:
-    if exchange.phase is Phase.LINGERING:
+    if exchange.phase is _LINGERING:
         return _end_with(exchange, linger(body))
     try:
         chunk = _read_in_time(exchange, body) if exchange.deadlines.output else next(body.chunks)

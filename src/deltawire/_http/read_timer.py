@@ -5,6 +5,7 @@ reader only notes when it began to wait, and one timer for the whole stream look
 """
 
 import asyncio
+from asyncio import current_task
 from collections.abc import Awaitable, Callable
 from functools import partial
 from math import inf
@@ -20,7 +21,17 @@ Value = TypeVar("Value")
 
 
 class ReadTimer:
-    """Around each read, the reader sets `waiter` to its task and `deadlines.heard` to the time."""
+    """Keeps the deadlines of one response's reads. After `start`, each read has this form:
+
+        try:
+            chunk = await timer.read()
+        except BaseException as error:
+            cause = timer.blame(error)
+        else:
+            timer.waiter = None
+
+    That is left to the reader since a coroutine around it would be one more for every chunk.
+    """
 
     def __init__(self, deadlines: Deadlines) -> None:
         self.deadlines = deadlines
@@ -30,16 +41,28 @@ class ReadTimer:
         self._timer: asyncio.TimerHandle | None = None
         self._scope: anyio.CancelScope | None = None
         self._prior_cancellations = 0
+        self._loop: asyncio.AbstractEventLoop | None = None
 
-    def start(self, read: Read) -> tuple[Read, asyncio.AbstractEventLoop | None]:
-        """Return the read to use and, on asyncio, the loop whose current task is the `waiter`."""
+    def start(self, read: Read) -> None:
+        """Begin to time the reads of a body, which this function makes."""
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
             # Trio can interrupt a task only through a scope.
-            return partial(self.in_scope, read), None
-        task = asyncio.current_task()
+            self._read: Read = partial(self.in_scope, read)
+            return
+        self._read, self._loop = read, asyncio.get_running_loop()
+        task = current_task()
         self._prior_cancellations = task.cancelling() if task else 0
         self._check()
-        return read, asyncio.get_running_loop()
+
+    def read(self) -> Awaitable[bytes]:
+        """Note that a wait begins, and return the read to await. Raises if the time is up."""
+        deadlines, loop = self.deadlines, self._loop
+        deadlines.heard = now = monotonic()
+        if now >= deadlines.end:
+            raise self.reason()
+        if loop:
+            self.waiter = current_task(loop)
+        return self._read()
 
     def stop(self) -> None:
         if self._timer:
@@ -63,6 +86,7 @@ class ReadTimer:
 
     def blame(self, error: BaseException) -> BaseException | None:
         """Why a read raised: None for the end of input. A caller's cancellation is raised again."""
+        self.waiter = None
         if self._withdraw():
             return self.reason()
         if not isinstance(error, Exception):

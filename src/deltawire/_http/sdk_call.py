@@ -8,6 +8,7 @@ from typing import Any
 
 from deltawire._base.enums import State
 from deltawire._base.errors import StreamDisconnected, StreamFailed, disconnected
+from deltawire._exchange.answering import VerbatimAnswer
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Head, Output, Phase
 from deltawire._exchange.upstream import HttpRequest
@@ -51,10 +52,11 @@ class SdkCall:
     ) -> None:
         self._exchange, self._request, self._connections = exchange, request, connections
         self._on_summary, self._library = on_summary, library_of(request)
+        self._is_verbatim = isinstance(exchange.answering, VerbatimAnswer)
         self._upstream_response: Any = None
 
     def _outgoing(self, request: HttpRequest) -> Any:
-        if self._exchange.is_verbatim:
+        if self._is_verbatim:
             return self._request
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
         outgoing = self._library.Request(
@@ -75,7 +77,7 @@ class SdkCall:
             self._raise_connection_fault()
         headers: Any = head.headers
         theirs, extensions = self._upstream_response, {}
-        if self._exchange.is_verbatim and theirs and theirs.status_code == head.status:
+        if self._is_verbatim and theirs and theirs.status_code == head.status:
             headers = [h for h in theirs.headers.raw if h[0].lower() not in _FRAMING_HEADERS]
             extensions = theirs.extensions
         body = _stream_class(stream)(self)

@@ -1,1 +1,1 @@
-"""The ways in which a streamed reply is carried from an upstream to its client."""
+"""The relays, which carry a reply from an upstream to its client. `base.py` has the interface."""

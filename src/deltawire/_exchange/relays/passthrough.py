@@ -19,6 +19,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import Event, StreamEnded, StreamStarted
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._engine.translator import Translator
+from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.frames import amend_frames, last_number, renumbered
 from deltawire._exchange.relays.skimming import Skimmer, is_past_limit
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS
@@ -38,7 +39,7 @@ _IS_DOCUMENT = re.compile(rb"[\xef\xbb\xbf\s]*[{[]").match
 _FRAME_END = re.compile(b"|".join(_BLANK_LINES)).search
 
 
-class Passthrough:
+class Passthrough(Relay[bytes]):
     """Taps a stream and hands on whole frames, so that a heartbeat or an error can follow any.
 
     Past a limit a `Skimmer` is the tap, and a frame too large to hold passes in pieces, unless the
@@ -68,6 +69,8 @@ class Passthrough:
         "error",
         "losses",
     )
+
+    is_transparent = True
 
     def __init__(
         self,
@@ -106,8 +109,7 @@ class Passthrough:
         events, held = self._decoder.feed(chunk), self._held
         if events:
             if self._start is None:
-                self._start = next((e for e in events if type(e) is StreamStarted), None)
-                self._is_plain = self._start is not None
+                self._note_start(events)
             if type(events[-1]) is StreamEnded:
                 held += chunk
                 return self._end(events)
@@ -117,19 +119,7 @@ class Passthrough:
             if events or ((key := self._format.sequence_key) and key in chunk):
                 self._latest = chunk
             return chunk
-        held += chunk
-        if len(held) > _MIN_FRAME_BYTES + len(chunk) and self._is_overfull(len(chunk)):
-            return self._shed(len(chunk))
-        # Comments ahead of the first event wait for it, since an error may yet come in its place.
-        if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
-            return b""
-        if closing is not None and len(held) < _MAX_UNPROVEN_BYTES:
-            self._is_holding = True
-            return self._release(len(held), closing)
-        # Whole frames that were held may stand before the place where the last search stopped.
-        start = 0 if self._is_holding else max(0, len(held) - len(chunk) - 2)
-        self._is_holding = False
-        return self._release(self._last_frame_end(start))
+        return self._hold(chunk, closing)
 
     def close(self, error: BaseException | None = None) -> bytes:
         last = self._end(self._decoder.close(error))
@@ -158,6 +148,30 @@ class Passthrough:
             # It has taken the upstream's next number, so each later event moves up by one.
             self._latest, self._shift, self._is_plain = beat, self._shift + 1, False
         return beat
+
+    def _note_start(self, events: list[Event]) -> None:
+        self._start = next((event for event in events if type(event) is StreamStarted), None)
+        self._is_plain = self._start is not None
+
+    def _hold(self, chunk: bytes, closing: int | None) -> bytes:
+        """Add a chunk to what is held, and return the frames that may now pass.
+
+        `closing` is the offset of the first frame that only the stream's ending can prove.
+        """
+        held = self._held
+        held += chunk
+        if len(held) > _MIN_FRAME_BYTES + len(chunk) and self._is_overfull(len(chunk)):
+            return self._shed(len(chunk))
+        # Comments ahead of the first event wait for it, since an error may yet come in its place.
+        if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
+            return b""
+        if closing is not None and len(held) < _MAX_UNPROVEN_BYTES:
+            self._is_holding = True
+            return self._release(len(held), closing)
+        # Whole frames that were held may stand before the place where the last search stopped.
+        start = 0 if self._is_holding else max(0, len(held) - len(chunk) - 2)
+        self._is_holding = False
+        return self._release(self._last_frame_end(start))
 
     @property
     def _most_held(self) -> int:

@@ -17,6 +17,7 @@ from deltawire._base.errors import ErrorInfo, LimitExceeded, disconnected, unrea
 from deltawire._base.losses import Loss
 from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
 from deltawire._engine.decoder import Decoder, EndingOptions
+from deltawire._exchange.relays.base import Relay
 from deltawire._model.protocol import EndingFields
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -264,7 +265,7 @@ class Skimmer:
 _OBJECT_DATA = (b"data:{", b"data: {")
 
 
-class LongBody:
+class LongBody(Relay[bytes]):
     """The way for an untouched whole reply that is too large to hold, as a `Translator`.
 
     `judge` gives the result of the body's outline. The last piece waits for that verdict,
@@ -275,10 +276,14 @@ class LongBody:
         ending = PROTOCOLS[protocol].ending
         assert ending is not None
         self._outline, self._judge, self._last = Outline(ending), judge, b""
-        self.result = Result(State.RECEIVING, protocol)
+        self._result = Result(State.RECEIVING, protocol)
         self.losses: list[Loss] = []
         self.ended = False
         self.error: ErrorInfo | None = None
+
+    @property
+    def result(self) -> Result:
+        return self._result
 
     def feed(self, chunk: bytes) -> bytes:
         try:
@@ -294,13 +299,13 @@ class LongBody:
         if error:
             return self.fail(disconnected(error, 0, False))
         result = self._judge(bytes(self._outline.text))
-        self.result = replace(result, quirks=[*result.quirks, QUIRK])
+        self._result = replace(result, quirks=[*result.quirks, QUIRK])
         self.ended, self.error = True, result.error
         return b"" if self.error else self._last
 
     def fail(self, error: ErrorInfo) -> bytes:
         self.ended, self.error = True, error
-        self.result = replace(self.result, state=State.FAILED, error=error)
+        self._result = replace(self.result, state=State.FAILED, error=error)
         return b""
 
     def heartbeat(self) -> bytes:

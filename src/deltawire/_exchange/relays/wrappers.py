@@ -1,0 +1,96 @@
+"""Relays that change what another relay returns: by holding it back, or by locking its ids."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from deltawire._base.enums import Json, PartKind
+from deltawire._base.errors import ErrorInfo
+from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.ownership import OwnedIds
+from deltawire._exchange.relays.base import Relay
+from deltawire._model.result import Result
+
+
+class Wrapper(Relay[bytes]):
+    """Answers for an inner relay in everything but the bytes, which a subclass changes."""
+
+    if not TYPE_CHECKING:
+        ended = property(attrgetter("_inner.ended"))
+        error = property(attrgetter("_inner.error"))
+        losses = property(attrgetter("_inner.losses"))
+
+    def __init__(self, inner: Relay[bytes]) -> None:
+        self._inner = inner
+
+    @property
+    def result(self) -> Result:
+        return self._inner.result
+
+    def final_response(self, last: bytes) -> Json | None:
+        return self._inner.final_response(last)
+
+
+class Withholding(Wrapper):
+    """Keeps a stream's opening events from the client until real output follows them.
+
+    It is used while a fallback would replace an upstream whose first output is late. The opening
+    events name the response and its model, so after them no other upstream could take over.
+    """
+
+    # Once the opening has been released, this is the inner relay's own method.
+    feed: Callable[[bytes], bytes]
+
+    def __init__(self, inner: Relay[bytes], deadlines: Deadlines, is_filtered: bool) -> None:
+        super().__init__(inner)
+        self._deadlines, self._is_filtered = deadlines, is_filtered
+        self._held = bytearray()
+        self.feed = self._hold
+
+    def close(self, error: BaseException | None = None) -> bytes:
+        return self._release(self._inner.close(error))
+
+    def fail(self, error: ErrorInfo) -> bytes:
+        return self._release(self._inner.fail(error))
+
+    def heartbeat(self) -> bytes:
+        return self._inner.heartbeat()
+
+    def _hold(self, chunk: bytes, /) -> bytes:
+        self._held += self._inner.feed(chunk)
+        return self._release(b"") if self.ended or self._has_output() else b""
+
+    def _has_output(self) -> bool:
+        # Reasoning counts as soon as it begins, since many models do not show it. What a filter
+        # is still holding looks like an empty text.
+        return any(
+            part.text or part.kind is not PartKind.TEXT or self._is_filtered
+            for part in self.result.parts
+        )
+
+    def _release(self, last: bytes) -> bytes:
+        """Lift the deadline for the first output, and return all that was held and then `last`."""
+        self._deadlines.expect_output(None)
+        self.feed, held, self._held = self._inner.feed, self._held, bytearray()
+        return bytes(held) + last
+
+
+class Locking(Wrapper):
+    """Locks each id in a stream to the client's key. The inner relay must return whole frames."""
+
+    def __init__(self, inner: Relay[bytes], ids: OwnedIds) -> None:
+        super().__init__(inner)
+        self._lock = ids.lock_frames
+
+    def feed(self, chunk: bytes, /) -> bytes:
+        frames = self._inner.feed(chunk)
+        return frames and self._lock(frames)
+
+    def close(self, error: BaseException | None = None) -> bytes:
+        return self._lock(self._inner.close(error))
+
+    def fail(self, error: ErrorInfo) -> bytes:
+        return self._lock(self._inner.fail(error))
+
+    def heartbeat(self) -> bytes:
+        return self._lock(self._inner.heartbeat())
