@@ -1,4 +1,14 @@
-"""Replies from one protocol to another: a decoder joined to an encoder."""
+"""Replies from one protocol to another: a decoder joined to an encoder.
+
+    upstream's bytes -> decoder -> events -> filters, if any -> encoder -> client's bytes
+
+`Translator` does this for a stream. Most deltas never become events: once the encoder has opened a
+part, the core copies their text straight into the encoder's template.
+
+`translate_response` does it for a whole response. It decodes to a `Result`, which `write_response`
+writes as one JSON body. Both ways take their decisions from a `VisibilityJudge`, so a client is
+shown the same whether or not it asked for a stream.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

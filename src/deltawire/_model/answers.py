@@ -1,4 +1,8 @@
-"""`result.parse`: an answer is validated only if it is known to be whole."""
+"""`result.parse`: an answer is validated only if it is known to be whole.
+
+Valid JSON proves nothing, since a token limit can cut `1250000` to `125`. So the stream's state and
+stop reason are checked first, and only then is the text parsed and held to the schema or type.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +42,7 @@ def parse_answer(result: "Result", model: Any) -> Any:
 
 
 def _whole_value(result: "Result") -> Any:
+    """The answer as parsed JSON. Raises `InvalidAnswer` if it may be cut, or is no JSON."""
     stop = result.stop_reason
     if result.state is not State.COMPLETED:
         raise InvalidAnswer("cut", f"is not whole: the stream's state is {result.state}", result)

@@ -24,18 +24,22 @@ WAS_DROPPED = "a filter dropped its state"  # the detail of the loss where its r
 
 
 class Envelope(NamedTuple):
+    """An opened envelope: the upstream that issued the state, its protocol, and the state."""
+
     issuer: str
     protocol: str
     state: dict[str, Any]
 
 
 def seal(issuer: str, protocol: str, state: dict[str, Any]) -> str:
+    """The state as one string, which a client of any protocol can hold and send back."""
     # This is `urlsafe_b64encode`, whose table takes nearly as long as the encoding itself.
     encoded = b2a_base64(dumps([issuer, protocol, state]), newline=False)
     return MARK + encoded.replace(b"+", b"-").replace(b"/", b"_").decode()
 
 
 def is_sealed(value: object) -> bool:
+    """Whether a value is an envelope or the marker `DROPPED`."""
     return isinstance(value, str) and (value.startswith(MARK) or value == DROPPED)
 
 

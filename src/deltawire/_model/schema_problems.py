@@ -64,7 +64,7 @@ class Validator:
 
 
 class Explainer:
-    """Explains what a schema has already refused. It plays no part in the verdict."""
+    """Explains why a value has failed a schema. It plays no part in the verdict."""
 
     def __init__(self, schema: Any, mask: str | None) -> None:
         self._mask = mask
@@ -118,6 +118,7 @@ class Explainer:
         return error.message
 
     def _first_error(self, path: Path, instance: Any) -> list[ValidationError]:
+        """The first error of the subschema at `path` as a list, which is empty if it has none."""
         try:
             if (part := self._parts.get(_pointer(path))) is not None:
                 part.validate(instance)
@@ -135,6 +136,7 @@ def json_path(steps: Iterable[str | int], root: str = "$") -> str:
 
 
 def _exceeds(value: object, depth: int) -> bool:
+    """Whether a value has containers nested more than `depth` deep."""
     if not isinstance(value, dict | list):
         return False
     members = value.values() if isinstance(value, dict) else value
@@ -142,4 +144,5 @@ def _exceeds(value: object, depth: int) -> bool:
 
 
 def _pointer(path: Path) -> str:
+    """A path as a JSON Pointer from the root of the schema."""
     return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

@@ -1,9 +1,14 @@
-"""Where a pipeline joins a decoder, an encoder or a finished result.
+"""Where a `Pipeline` is joined to the rest of the library.
 
-`fields=True` together with filters.
+A pipeline takes events and gives events, so each of its users needs an adapter:
 
-A call is shown as the model wrote it, since a changed one would do something else. Its fields are
-only for display, so they are read from a second copy of its arguments, which is masked.
+- `FilteredDecoder` stands in for a `Decoder`, for the wrappers.
+- `FilteredFieldDecoder` does so under `fields=True`. A call is shown as the model wrote it, since a
+  changed one would do something else. Its fields are only for display, so they are read from a
+  second copy of its arguments, which is masked.
+- `filtering_sink` stands between a translator's decoder and its encoder.
+- `filter_result` and `filter_error` replay a finished result or an error as events, so that whole
+  responses follow the same rules as streams.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -68,7 +73,11 @@ class FilteredDecoder:
 def filtering_sink(
     pipeline: Pipeline, encoder: Encoder[Any]
 ) -> Callable[[list[Any], str | None], None]:
-    """What a translator gives its events to, in place of the encoder."""
+    """The function that a translator gives its events to, in place of the encoder.
+
+    Nearly every call brings one delta of a text that is being shown. That goes through its rewriter
+    and straight to the encoder's template, and only other events take the pipeline's whole way.
+    """
     shortcuts: dict[int, tuple[Callable[[str], str], Callable[[str], None], Any]] = {}
 
     def sink(events: list[Any], source: str | None) -> None:
@@ -122,6 +131,7 @@ def filter_error(error: ErrorInfo, protocol: ProtocolName, filters: Iterable[Fil
 
 
 def _replay(result: Result) -> Iterator[Event]:
+    """The events of a stream that would have given this result, with one delta for each part."""
     yield StreamStarted(protocol=result.protocol)
     for index, part in enumerate(result.parts):
         if isinstance(part, ToolCall):
@@ -185,6 +195,7 @@ class FilteredFieldDecoder(FilteredDecoder):
             return self._views.follow(self._pipeline.take())
 
     def _with_fields(self, event: Event) -> list[Event]:
+        """An event, with the field events that it gives rise to."""
         if type(event) is ArgumentsDelta and event.index in self._masks:
             return [event, *self._masked_fields(event.index, event.text, False)]
         if type(event) is ToolCallCompleted and event.index in self._masks:
@@ -194,9 +205,11 @@ class FilteredFieldDecoder(FilteredDecoder):
         return self._views.follow([event])
 
     def _new(self) -> Rewriter:
+        """A rewriter for one string of the arguments."""
         return self._pipeline.report.new_rewriter(PartKind.TEXT) or Rewriter()
 
     def _masked_fields(self, index: int, text: str, is_last: bool) -> list[Event]:
+        """The field events for the next piece of a call's arguments, once that is masked."""
         if (mask := self._masks[index]) is None:
             return []
         try:

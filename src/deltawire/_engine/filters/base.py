@@ -23,9 +23,11 @@ class Rewriter:
         return ""
 
     def _feed_parts(self, pieces: list[str], is_last: bool) -> list[str]:
-        """Take pieces with the end of a part between each two, and return the same form.
+        """Like `feed` and `close`, for a text that runs through several parts.
 
-        An end may come out of a later call than it went into, but not later than the last.
+        A part ends between each two pieces, in the argument and in the result. So `["ab", "c"]`
+        says that "ab" ends one part and "c" begins the next. While text is held, the end of its
+        part is held too, but all have come out after the call with `is_last`.
         """
         shown = [piece and self.feed(piece) for piece in pieces]
         if is_last:

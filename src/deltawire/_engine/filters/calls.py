@@ -103,7 +103,7 @@ class HeldCalls:
             ending.further_stops = {**(ending.further_stops or {}), **further}
 
     def withhold_all(self) -> None:
-        """A filter has failed, so no call that is still waiting may leave."""
+        """Withhold every call that is still waiting, because a filter has failed."""
         self.withheld |= self._allowed
 
     def names_withheld(self, value: object) -> bool:
@@ -112,6 +112,7 @@ class HeldCalls:
         return any(dumps(call.id) in text for call in self.withheld.values())
 
     def _waits(self, event: Any) -> bool:
+        """Whether a filtered event must wait, being an allowed call or coming after one."""
         index = getattr(event, "index", -1)
         is_call = index in self._allowed or index in self.withheld
         if is_call or (self._behind and type(event) is PartStarted):
@@ -120,6 +121,7 @@ class HeldCalls:
         return index in self._behind if isinstance(event, Delta) else bool(self._behind)
 
     def _allows(self, index: int, call: ToolCall) -> bool:
+        """Ask every filter about a call, and record and return their verdict."""
         for judge in self._report.judges:
             if isawaitable(verdict := judge.allows(call)):
                 raise TypeError("a filter cannot await its verdict on a call")
@@ -129,6 +131,7 @@ class HeldCalls:
         return True
 
     def _refuse(self, index: int, call: ToolCall, detail: str) -> bool:
+        """Withhold a call and report it. Returns False, as the verdict."""
         self.withheld[index], self._report.has_changed = call, True
         self._report.lose(index, "call_refused", detail)
         return False
@@ -149,6 +152,6 @@ def has_state(event: Event) -> bool:
 
 
 def _blank(call: ToolCall) -> ToolCall:
-    """A dropped call was never judged, so only the fact of it is passed on."""
+    """A dropped call without its id, name and arguments, which no filter has judged."""
     place: dict[str, Any] = {"index": call.index, "choice": call.choice, "state": call.state}
     return ToolCall("", "", None, raw_arguments="", reason=call.reason, **place)

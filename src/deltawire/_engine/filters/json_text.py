@@ -119,6 +119,7 @@ class _Json(Rewriter):
         return ["".join(texts) for texts in shown]
 
     def _end_parts(self, shown: Shown) -> None:
+        """Pass on the ends of parts that waited for a token to be whole."""
         for _ in range(self._late_ends):
             if self._string is not None:
                 self._string.end_part(shown)
@@ -127,6 +128,7 @@ class _Json(Rewriter):
         self._late_ends = 0
 
     def _read(self, text: str, shown: Shown, is_last: bool) -> None:
+        """Read as much of a text as can be decided, and keep the remainder in `_rest`."""
         at = min(self._skip, len(text))
         self._skip -= at
         shown[-1].append(text[:at])
@@ -255,6 +257,7 @@ class _String:
             shown[-1].append(self._keys.add("".join(self._original), "".join(self._masked)))
 
     def _show(self, pieces: list[str], is_last: bool, shown: Shown) -> None:
+        """Give pieces to the string's rewriter, and add what it returns to `shown`, encoded."""
         masked = self._rewriter._feed_parts(pieces, is_last)
         if self._keys is not None:
             self._original += pieces
@@ -268,9 +271,11 @@ class _String:
 
 
 def _encoded(text: str) -> str:
+    """A text as it is written inside a JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def _add(shown: Shown, pieces: list[str]) -> None:
+    """Add a rewriter's output to `shown`. Each piece after the first begins a new part."""
     shown[-1].append(pieces[0])
     shown += [[piece] for piece in pieces[1:]]

@@ -1,4 +1,14 @@
-"""What is shown of native parts, such as a hosted tool's call, and of a response's own fields."""
+"""What is shown of native parts, such as a hosted tool's call, and of a response's own fields.
+
+A native part has no one text, and can spell a secret in pieces that no pattern matches:
+
+    {"type": "response.mcp_call_arguments.delta", "delta": "ada@exa"}
+    {"type": "response.mcp_call_arguments.delta", "delta": "mple.com"}
+
+So all its events wait for its end. If the filters would change nothing, neither in a piece nor in
+the pieces joined, the events pass as they came. Otherwise the part is rebuilt from its filtered
+whole, and the pieces are left out.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -83,7 +93,7 @@ def scrubbed_fields(
     is_cut: bool,
     names_withheld: Callable[[object], bool],
 ) -> Json:
-    """A response's own fields, less all that the filters would change or have refused."""
+    """A response's own fields, filtered, and without those that name a withheld call."""
     if not (native and report.source):
         return report.scrub(native) or {}
     places, scrubber = report.structure.response, report.scrubber()
@@ -103,7 +113,10 @@ def scrubbed_fields(
 
 
 def _is_clean_group(scrubber: Scrubber, report: FilterReport, group: Json) -> bool:
-    """A group has the deltas' unknown fields by path, which may be the text token by token."""
+    """Whether a group of the deltas' unknown fields can be shown.
+
+    Such fields may hold the text token by token, so they are also read joined.
+    """
     if report.has_changed or any(report.shown_path(path) != path for path in group):
         return False
     joined = _joined([group])

@@ -48,6 +48,7 @@ class PartialPattern:
         return _parser.BRANCH, (None, [self._sequence(*option) for option in options])
 
     def _run_to_end(self, character: Node, most: int) -> list[Node]:
+        """Steps that match up to `most` of a character, and then the end of the text."""
         most = min(most, _parser.MAXREPEAT)
         return (
             [(_parser.MAX_REPEAT, (0, most, self._sequence(character))), _END] if most else [_END]
@@ -79,6 +80,7 @@ class PartialPattern:
         return self._sequence(*first, *self._rewrite(rest))
 
     def _rewrite(self, tree: Any) -> Any:
+        """A sequence of steps, each of which also succeeds at the end of the text."""
         nodes, steps = list(tree)[::-1], []
         while nodes:
             op, argument = node = nodes.pop()
@@ -93,6 +95,7 @@ class PartialPattern:
         return self._sequence(*steps)
 
     def _step(self, op: Any, argument: Any) -> Node:
+        """One step, rewritten so that it also succeeds wherever the end leaves it undecided."""
         node = (op, argument)
         if op in _REPEATS:
             return self._repeat(op, *argument)
@@ -122,6 +125,7 @@ class PartialPattern:
         return self._either([node], self._run_to_end(body[0], least - 1)) if least else node
 
     def _undecided_look(self, direction: int, body: Any) -> list[Node]:
+        """Steps that match where more text could change the outcome of a lookaround."""
         if direction > 0:
             return [(_parser.ATOMIC_GROUP, self._rewrite(body)), _END]
         # A lookbehind sees ahead only through a lookahead or a `$` within it.
@@ -129,7 +133,11 @@ class PartialPattern:
         return self._run_to_end(_ANY, _reach(nodes, 1) + ((_parser.AT, _parser.AT_END) in nodes))
 
     def _undecided_reference(self, group: int) -> list[Node]:
-        """The rest may begin the group's text if it is shorter, and of the group's characters."""
+        """Steps that match where the rest of the text may be the start of a group's text.
+
+        That is so if the rest is no longer than the group can be, and has only the group's
+        characters.
+        """
         groups = [argument for op, argument in self._nodes if op is _parser.SUBPATTERN]
         body = next(argument[3] for argument in groups if argument[0] == group)
         nodes = list(_walk(body))
@@ -322,6 +330,7 @@ def _is_character(body: Any) -> bool:
 
 
 def _walk(value: Any) -> Iterator[Node]:
+    """Every step of a tree, at any depth."""
     if isinstance(value, _parser.SubPattern):
         for node in value:
             yield node

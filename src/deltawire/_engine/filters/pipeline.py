@@ -1,4 +1,24 @@
-"""One reply's way through its filters: a decoder's events in, and those to be shown out."""
+"""One reply's way through its filters: a decoder's events in, and those to be shown out.
+
+Masking deltas is not enough, because a reply repeats its text. In Responses one address comes in
+each of these, and again in logprobs, citations and signed reasoning:
+
+    response.output_text.delta    "delta": "ada@exa"    and then    "delta": "mple.com"
+    response.output_text.done     "text": "ada@example.com"
+    response.completed            "output": [{"content": [{"text": "ada@example.com"}]}]
+
+The rule is that nothing leaves until the filters have read it, and that every copy is built from
+what was shown. `Pipeline` sends each event to the one module that can decide it:
+
+- `proof.py` first delays what would release a part's last words, which may have been cut.
+- `texts.py` passes text, reasoning, refusals and transcripts through their rewriters.
+- `calls.py` holds calls until they are judged and their turn has ended.
+- `natives.py` reads a native part once it is whole, and the response's own fields.
+- `errors.py` reads an upstream's error.
+
+A part that no filter is concerned with passes untouched. If a filter raises, the stream fails, and
+nothing that was held is shown.
+"""
 
 import logging
 import traceback
@@ -34,12 +54,13 @@ from deltawire._model.replies.context import ReplyContext
 from deltawire._model.replies.event_completer import EventCompleter
 from deltawire._model.result import Result
 
-# For a part whose deltas need no more than this: rewrite one, and record what is shown of it.
+# Two functions for the deltas of one part: the first rewrites a delta, and the second records the
+# text that was shown for it.
 Shortcut = tuple[Callable[[str], str], Callable[[str], None]]
 
 
 class Pipeline:
-    """After `run`, even if that raises, `take` gives the events to be shown."""
+    """The filters of one reply. After `run`, even if that raises, `take` gives what to show."""
 
     # These are set as the first event arrives, since `Filter.start` may raise too.
     _report: FilterReport
@@ -62,7 +83,7 @@ class Pipeline:
         self.ending: StreamEnded | None = None
 
     def run(self, events: Iterable[Event]) -> None:
-        """Take a decoder's events."""
+        """Pass a decoder's events through the filters. What may be shown waits for `take`."""
         try:
             if not self._has_begun:
                 self._has_begun = True
@@ -120,11 +141,14 @@ class Pipeline:
 
     @property
     def rewritten(self) -> Iterable[int]:
-        """The open parts whose deltas must come here."""
+        """The indexes of the open parts whose deltas must not go straight to an encoder."""
         return self._receiving
 
     def shortcut(self, index: int) -> Shortcut | None:
-        """A way around `run` for the deltas of a rewritten part, until `run` is next called."""
+        """A way around `run` for the deltas of a rewritten part, until `run` is next called.
+
+        None means that the part waits behind an earlier one, so its deltas need the whole way.
+        """
         text = self._receiving[index]
         return (
             (text.rewriter.feed, self._completer.texts(index).append)
@@ -151,19 +175,21 @@ class Pipeline:
         return result
 
     def _prepare(self, filters: tuple[Filter, ...]) -> None:
+        """Set up the helpers that depend on which filters there are."""
         self._report = FilterReport(filters)
         self._calls = HeldCalls(self._report, self._client)
         self._proofs = Proofs(self._report) if self._report.rewriting else None
         self._completer = EventCompleter(self._report)
 
     def _disowned(self, event: Any) -> Any:
-        """The end of a part, without state that names a refused call."""
+        """The event that ends a part, without its opaque state if that names a withheld call."""
         if not self._calls.names_withheld(event.part.opaque):
             return event
         self._report.lose(event.index, "opaque_state", "its call was refused")
         return PartEnded(event.index, event.part.replace(native=None, opaque={}))
 
     def _shown_part(self, index: int, part: Part) -> Part:
+        """One part of the decoder's result, as far as the client has been shown it."""
         shown = self._shown.get(index)
         if isinstance(shown, Part):
             return shown
@@ -190,6 +216,7 @@ class Pipeline:
         return Part(PartKind.TEXT, index=index, choice=part.choice)
 
     def _follow(self, event: Any) -> None:
+        """Send one event to whatever decides on it."""
         kind = type(event)
         if kind is StreamStarted:
             self._completer.complete(event)
@@ -209,6 +236,7 @@ class Pipeline:
             self._hold_or_pass(event)
 
     def _hold_or_pass(self, event: Any) -> None:
+        """Take an event of a call, of a native part, or of a part that no filter rewrites."""
         kind = type(event)
         if kind is LogprobsAdded:
             return  # Its part has them too, and they are decided at its end.
@@ -222,6 +250,7 @@ class Pipeline:
             self._pass([event])
 
     def _end_native(self, events: list[Any]) -> None:
+        """Take all the events of a native part that has ended, and show what may be shown."""
         index, part = events[-1].index, events[-1].part
         if part.state is not State.COMPLETED:
             # What was cut cannot be judged.
@@ -244,6 +273,7 @@ class Pipeline:
             self._out.append(event)
 
     def _open(self, start: PartStarted | ToolCallStarted) -> None:
+        """Take the start of a part, and decide whether it is held, rewritten or untouched."""
         if isinstance(start, ToolCallStarted):
             self._close_before(start, PartKind.TOOL_CALL)
             if self._report.judges:
@@ -286,6 +316,7 @@ class Pipeline:
                 text.close(State.COMPLETED, self._is_cut(start.choice))
 
     def _end(self, upstream: StreamEnded) -> None:
+        """Close all texts, settle the calls, and show the ending with its native data filtered."""
         report = self._report
         for text in (*self._resting, *self._receiving.values()):
             text.close(upstream.state, self._is_cut(text.sections[-1].start.choice))
@@ -303,6 +334,7 @@ class Pipeline:
         self._out.append(ending)
 
     def _usage(self, usage: Usage) -> Usage:
+        """The usage, with the strings of its native form filtered."""
         native = self._report.scrub(usage.native, self._report.structure.usage)
         if native == usage.native:
             return usage

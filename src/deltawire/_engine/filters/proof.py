@@ -53,6 +53,7 @@ class Proofs:
         return self._delay(self._empty[index], event)
 
     def _start(self, start: PartStarted | ToolCallStarted) -> list[Event]:
+        """Take the start of a part. A call or native output is proof, but an empty text is not."""
         if self._unproved.get(start.choice, start.index) >= start.index:
             return [start]
         if isinstance(start, ToolCallStarted):
@@ -69,6 +70,7 @@ class Proofs:
         return []
 
     def _prove(self, choice: int, proof: Event) -> list[Event]:
+        """Return a choice's delayed events, followed by the event that has released them."""
         self._unproved.pop(choice, None)
         self._empty = {index: other for index, other in self._empty.items() if other != choice}
         return [*self._delayed.pop(choice, ()), proof]

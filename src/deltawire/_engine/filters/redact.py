@@ -1,4 +1,14 @@
-"""`re.sub` on a text that arrives in pieces."""
+"""`re.sub` on a text that arrives in pieces.
+
+A match can span deltas, and text that has been shown cannot be taken back:
+
+    "Write to ada@exa"    shows "Write to ", and holds the rest
+    "mple.com today"      shows "[email] ", and holds "today", which could begin another address
+
+So text is held from the first place at which more text could change what matches, which
+`partial.py` finds. All before that place is decided, and is replaced just as `re.sub` would replace
+it. `max_held` bounds what is held, and with it the memory and the time of one search.
+"""
 
 import re
 from collections import deque
@@ -42,6 +52,7 @@ class Redact(Filter):
         return self._reader({})
 
     def _reader(self, found: dict[str, str]) -> Rewriter:
+        """A rewriter for one text, which records its replacements in `found`."""
         # A string of JSON is often JSON again, so it gets the same kind of reader.
         return TextOrJson(_Scanner(self, found), lambda: self._reader(found), self._max_held)
 
@@ -59,10 +70,11 @@ class Redact(Filter):
 
 
 class _Scanner(Rewriter):
-    """`_window` is the held text from `_start` on, after what the pattern can see behind it.
+    """Replaces the matches in one text that is not JSON.
 
-    Between two searches of a long window its pieces wait in `_backlog`, since adding each to the
-    window would copy all of it.
+    `_window` has the held text from `_start` on, and before that what the pattern can see behind a
+    match. Between two searches of a long window its pieces wait in `_backlog`, since adding each to
+    the window would copy all of it.
     """
 
     __slots__ = (
@@ -131,6 +143,7 @@ class _Scanner(Rewriter):
         return ["".join(texts) for texts in shown]
 
     def _add(self, text: str, shown: list[list[str]]) -> None:
+        """Take more text, and search the window if it has grown enough since the last search."""
         if self._backlog:
             self._backlog.append(text)
             self._size += len(text)
@@ -145,6 +158,7 @@ class _Scanner(Rewriter):
         self._short = 0 if self._due else min(_SHORT, self._redact._max_held)
 
     def _scan(self, shown: list[list[str]]) -> None:
+        """Show all of the window that is decided. Raises `LimitExceeded` if too much is left."""
         limit = self._redact._max_held
         cut = self._redact._searcher.undecided_from(self._window, self._start)
         held = len(self._window) - cut
@@ -179,6 +193,7 @@ class _Scanner(Rewriter):
         self._start = stop
 
     def _advance(self, count: int) -> None:
+        """Forget the first `count` characters of the window."""
         self._window = self._window[count:]
         self._start -= count
         self._ends = deque([end - count for end in self._ends])

@@ -1,4 +1,9 @@
-"""What the filters of one reply have changed, and keeping that out of native data."""
+"""What the filters of one reply have changed, and keeping that out of native data.
+
+All parts of a pipeline share one `FilterReport`. It hands out the rewriters, and so learns what
+they take out of the reply's texts. A citation or a search result may quote that without the
+surroundings by which a pattern knew it, so each `Scrubber` that the report makes looks for it too.
+"""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +23,7 @@ _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
 
 
 class FilterReport(ReplyLosses):
-    """The losses of one reply, and the text that they stand for."""
+    """One reply's filters, their losses, and what they have taken out of its texts."""
 
     def __init__(self, filters: Sequence[Filter]) -> None:
         super().__init__()
@@ -30,6 +35,7 @@ class FilterReport(ReplyLosses):
         self.structure, self.spelling = _structure_of(None)
 
     def set_source(self, source: str | None) -> None:
+        """Note the upstream's protocol, which says how its native data is to be read."""
         self.source = source
         self.structure, self.spelling = _structure_of(source)
 
@@ -77,7 +83,10 @@ class FilterReport(ReplyLosses):
         return path if is_safe else "..."
 
     def scrub_part(self, native: Any, kind: PartKind, passed: str = "") -> Any:
-        """The same for the block or item of a text, which may repeat the text `passed`."""
+        """The block or item of a part, with its strings rewritten.
+
+        `passed` is the part's own text, which the filters have already read and left alone.
+        """
         return native and self.scrubber(kind, passed).scrub(native, self.structure.of_part(native))
 
     def scrubber(self, kind: PartKind = PartKind.TEXT, passed: str = "") -> Scrubber:

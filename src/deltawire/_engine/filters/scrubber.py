@@ -52,6 +52,7 @@ class Scrubber:
         return self._cut_text(value) if self.is_cut else (self.read_value or self.whole)(value)
 
     def _object(self, fields: dict[str, Any], places: Places) -> dict[str, Any]:
+        """An object with its keys and values rewritten. Keys that are masked alike stay apart."""
         shown: dict[str, Any] = {}
         for number, (key, value) in enumerate(fields.items(), 1):
             name = key if key in places else self.whole(key)
@@ -61,6 +62,7 @@ class Scrubber:
         return shown
 
     def _number(self, number: object) -> object:
+        """A number as it is, or as a string if the filters change its digits."""
         text = dumps(number).decode()
         return number if (shown := self.whole(text)) == text else shown
 
@@ -76,6 +78,7 @@ class Scrubber:
         return self._unquoted(text, self._read(text, False))
 
     def _cut_text(self, text: str) -> str:
+        """A string that may lack its end, as it may be shown."""
         # A server may close the JSON that a limit has cut, so its strings are no more whole.
         if isinstance(value := parsed(text), dict | list):
             shown = self.scrub(value)
@@ -83,11 +86,15 @@ class Scrubber:
         return self.unfinished(text)
 
     def _read(self, text: str, is_whole: bool) -> str:
+        """What a new rewriter shows of a text. It is closed only if the text is whole."""
         rewriter = self._new_rewriter()
         return text if rewriter is None or not text else rewriter._feed_parts([text], is_whole)[0]
 
     def _unquoted(self, text: str, shown: str) -> str:
-        """A quotation may lack the surroundings by which the pattern knew the text."""
+        """The filtered form `shown` of a text, less what was taken out of the reply's texts.
+
+        A quotation may lack the surroundings by which the pattern knew the text.
+        """
         for old, new in self._quotes:
             if old in text:
                 shown = shown.replace(old, new)
@@ -113,4 +120,5 @@ def parsed(text: str) -> Any:
 
 
 def _is_quotable(old: str, new: str) -> bool:
+    """Whether a removed string is worth looking for: long enough, and not in its replacement."""
     return len(old) >= _SHORTEST_QUOTE and old not in new

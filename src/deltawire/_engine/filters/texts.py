@@ -1,7 +1,13 @@
 """Passing the texts of a reply through their rewriters.
 
-Clients join adjacent parts of one kind, so those are one text with one set of rewriters. A part's
-end therefore waits until its last character is decided, and the next part waits behind it.
+Clients join adjacent parts of one kind, so a match can span two of them, as where a citation ends a
+block:
+
+    {"type": "text", "text": "Write to ada@"}, {"type": "text", "text": "example.com"}
+
+Such a run of parts is therefore one `Text`, with one rewriter. A part's end waits until its last
+character is decided, and the next part waits behind it. Logprobs, citations and sound can spell out
+a part's text, so they wait for its end, and are dropped if they would show what was filtered.
 """
 
 from collections import deque
@@ -81,6 +87,7 @@ class Text:
             self._end(state)
 
     def _rewrite(self, pieces: list[str], is_last: bool) -> None:
+        """Give pieces to the rewriter, and show what it returns. A part ends between each two."""
         for number, piece in enumerate(self.rewriter._feed_parts(pieces, is_last)):
             if number:
                 self._end(State.COMPLETED)
@@ -94,11 +101,13 @@ class Text:
         self._out += self._completer.complete(event)
 
     def _begin(self, start: PartStarted) -> None:
+        """Show the start of a part, without any text that its native data already holds."""
         report = self._report
         native = report.scrub_part(report.spelling.without_text(start.native), start.kind)
         self._emit(PartStarted(start.index, start.kind, start.choice, start.raw_kind, native))
 
     def _end(self, state: State) -> None:
+        """Show the end of the first waiting part, and the start of the next."""
         section, report = self.sections[0], self._report
         start = section.start
         part = section.part or Part(start.kind, choice=start.choice, state=state)
@@ -116,6 +125,7 @@ class Text:
             self._begin(self.sections[0].start)
 
     def _release_extras(self, section: Section, is_changed: bool) -> None:
+        """Show those of a part's logprobs, citations and sound that give nothing away."""
         report, index = self._report, section.start.index
         hides_logprobs = section.part is None or report.hides_logprobs(section.part)
         for event in section.extras:
@@ -130,6 +140,7 @@ class Text:
                 self._emit(event)
 
     def _is_spoiled(self, annotation: object) -> bool:
+        """Whether a citation quotes filtered text, or has offsets in a text that has changed."""
         report = self._report
         is_misplaced = report.has_changed and report.spelling.points_into_text(annotation)
         return is_misplaced or report.scrub(annotation, report.structure.annotation) != annotation

@@ -1,6 +1,16 @@
-"""A tool call as the client declared it, whatever form the upstream knew it in.
+r"""The forms in which a client is given opaque state and tool calls.
 
-How an issuer's opaque state is handed to a client, which must bring it back.
+Opaque state, such as a signature, must come back in the next request, and must go to its issuer
+alone. A client of the same protocol gets it as it is, unless the upstream is one of several.
+Otherwise it is sealed in an envelope (see `_model/envelopes.py`).
+
+A call must look as the client declared its tool. Converting the request may have renamed the tool
+or its ids, or have wrapped a free-form tool in a function, so that the upstream sends:
+
+    {"name": "apply_patch", "arguments": "{\"input\": \"*** Begin Patch\"}"}
+
+`restore_call` and `arguments_text` undo that, and the client gets a free-form call with the text
+`*** Begin Patch`.
 """
 
 from dataclasses import dataclass
@@ -19,7 +29,7 @@ def names_upstream(context: ReplyContext) -> bool:
 
 
 def tag(context: ReplyContext, state: Json) -> str | None:
-    """Seal state of the client's own protocol, if it must return to a named upstream."""
+    """Seal state of the client's own protocol for a named upstream. With none, return None."""
     if context.is_native and context.issuer is not None and names_upstream(context):
         return seal(context.issuer, context.target, state)
     return None
@@ -55,6 +65,7 @@ def carry(context: ReplyContext, part: Part, call_id: str | None = None) -> Json
 
 
 def _envelope_in(state: Json | list[object]) -> str | None:
+    """The first envelope among the strings of some state, at any depth."""
     for child in state.values() if isinstance(state, dict) else state:
         if type(child) is str:
             if child.startswith(MARK):
@@ -82,7 +93,10 @@ class ClientCall:
 
 
 def restore_call(context: ReplyContext, call: UpstreamCall, shows_free_form: bool) -> ClientCall:
-    """Restore a call's id and name. Call this once for each call."""
+    """A call with the id, name and form that the client knows. Call this once for each call.
+
+    `shows_free_form` says whether the client can take a free-form call that it did not declare.
+    """
     call_id, name, namespace = call.id, call.name, call.namespace
     free_form, item = call.free_form, None
     if (names := context.calls) is not None:
@@ -98,7 +112,7 @@ def restore_call(context: ReplyContext, call: UpstreamCall, shows_free_form: boo
 
 
 def without_namespace(context: ReplyContext, index: int, call: ClientCall) -> ClientCall:
-    """Report the namespace of a call, for a protocol that has none."""
+    """Report the namespace of a call as lost, for a protocol that has none. Returns the call."""
     if call.namespace:
         context.lose(index, "namespace", f"a {context.target} call has no namespace")
     return call

@@ -1,6 +1,16 @@
 """What the writer of one reply knows: both protocols, the caller's options and the losses.
 
-Finding the native fields of a reply that its client is not shown.
+A reply is written either as a stream, by an `Encoder`, or as one JSON body, and the two must agree.
+So both work from the same three things:
+
+- A `ReplyFormat` is all that shared code asks about the client's protocol.
+- A `FieldLossFinder` knows the native data of the upstream's protocol. The decoder keeps every
+  field that has no neutral form, such as llama.cpp's `"timings": {...}`, and the finder says which
+  of those the client misses.
+- A `ReplyContext` belongs to one reply. It holds the options, and gathers the losses.
+
+Throughout, `is_native` means that the upstream and the client speak the same protocol, so that the
+upstream's native data can be passed on.
 """
 
 import os
@@ -19,7 +29,7 @@ EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 class FieldLossFinder(NamedTuple):
-    """What a protocol's native data holds, as far as the writer of a reply must know."""
+    """Names the fields of a protocol's native data that a client is not shown."""
 
     # The fields that are bookkeeping, or that the neutral form has taken over.
     of_response: frozenset[str] = frozenset()
@@ -28,14 +38,18 @@ class FieldLossFinder(NamedTuple):
     groups: tuple[str, ...] = ()
     # The fields whose loss has a code of its own, in place of `native_field`.
     codes: Mapping[str, LossCode] = {}
-    # Given a part's native data and whether the client speaks the same protocol: more lost names.
+    # From a part's native data and `is_native` to the names of lost fields that `of_part` misses.
     nested: Callable[[Json, bool], list[str]] = lambda native, is_native: []
+    # From a usage to the paths of the counts that only its own protocol can show.
     unshown_usage: Callable[[Usage], list[str]] = lambda usage: []
     # Whether a text is the model's remark on its way to the answer.
     is_commentary: Callable[[object], bool] = lambda native: False
 
     def in_response(self, native: Json, is_native: bool) -> list[str]:
-        """The fields of a response that only its own protocol can show, or that none can."""
+        """The names of a response's fields that the client misses.
+
+        A client of the same protocol misses only those in `groups`.
+        """
         names = []
         for name in unlisted(native, self.of_response):
             value = native[name]
@@ -46,7 +60,7 @@ class FieldLossFinder(NamedTuple):
         return names
 
     def in_part(self, native: Json, is_native: bool) -> list[str]:
-        """The same for a part."""
+        """The names of the fields of a part's block or item that the client misses."""
         names = self.nested(native, is_native)
         return names if is_native else names + unlisted(native, self.of_part)
 
@@ -162,26 +176,30 @@ class ReplyContext(ReplyLosses):
         self.response_id = response_id
         self.stored = stored  # whether the caller keeps the reply, if it says
         self.losses = {}  # as the base class would set it, without the cost of a call
-        self.shown_fields: tuple[str, ...] = ()  # of a foreign response's native ones
+        self.shown_fields: tuple[str, ...] = ()  # native fields that a writer found a form for
 
     def set_source(self, source: str | None) -> None:
+        """Note the upstream's protocol, once it has been detected."""
         self.source = source
         self.is_native = source == self.target
 
     @property
     def source_fields(self) -> FieldLossFinder:
-        """What the upstream's native data holds."""
+        """The finder of lost fields for the upstream's protocol."""
         return _native_fields(self.source or self.target)
 
     def reply_id(self, upstream_id: str | None, prefix: str) -> str:
+        """The id that the client sees: the caller's choice, the upstream's, or a new one."""
         if self.response_id is not None:
             return self.response_id(upstream_id)
         return upstream_id or prefix + os.urandom(12).hex()
 
     def lose_form(self, index: int, code: LossCode) -> None:
+        """Report data of a part that the client's protocol has no form for."""
         self.lose(index, code, f"{self.target} has no form for this {self.source} data")
 
     def lose_event(self, name: str) -> None:
+        """Report an event of an unknown type, which the client is not sent."""
         # The bound keeps a stream of ever new event types from growing the report without end.
         name = name[:64] if len(self.losses) < 256 else "..."
         self.lose(f"events[{name!r}]", "native_event", "the event has no known form")
@@ -194,7 +212,10 @@ class ReplyContext(ReplyLosses):
         return input_tokens or 0, output_tokens or 0
 
     def all_losses(self, decoded: Iterable[Loss], native: Json | None, usage: Usage) -> list[Loss]:
-        """Add the response's own fields and counts, which are only worth finding when asked for."""
+        """Every loss of the reply: those reported here, the decoder's, and unshown fields.
+
+        The response's own fields and counts are searched only now, since most callers never ask.
+        """
         losses = [*self.losses.values(), *decoded]
         fields, detail = self.source_fields, f"{self.target} has no such field"
         if native:

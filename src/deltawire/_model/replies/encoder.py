@@ -1,6 +1,19 @@
 """What the three encoders share: the decisions about parts and calls, and how a stream ends.
 
-The core's `EventWriter` follows the events, and calls the methods here.
+Writing a stream is divided among three layers:
+
+- The core's `EventWriter` follows the events, and keeps a `Slot` for each open part. It calls the
+  methods that `WriterHooks` in `_core.pyi` declares.
+- `Encoder` takes the decisions that are the same in every protocol, with a `VisibilityJudge`.
+- A protocol's subclass writes the bytes. When a part opens, it returns a `DeltaTemplate`: the frame
+  of a delta with a hole for the text. The core fills that without calling Python again.
+
+The central rule concerns calls. Many clients run a call as soon as it closes, but the stop reason
+that comes later may revoke it. So a call's deltas leave at once, and the call stays open, in
+`_unsettled`, until the ending shows that its turn stands:
+
+    _open_call -> deltas -> _finish_call -> _close_call      the turn stands
+                                         -> _abandon_call    it was revoked, or the stream failed
 """
 
 from collections.abc import Callable, Iterable
@@ -107,6 +120,8 @@ class Encoder(EventWriter, Generic[Place]):
         ending = self._ending or StreamEnded()
         return self._context.all_losses(ending.losses, ending.native, ending.usage)
 
+    # The core calls the methods below by name, as `WriterHooks` declares, or through `_on_other`.
+
     def _recover(self, failure: BaseException) -> bool:
         """Take an exception that stopped the writing. False passes it on to the caller."""
         if isinstance(failure, Untranslatable):
@@ -117,23 +132,26 @@ class Encoder(EventWriter, Generic[Place]):
         return False
 
     def _on_other(self, event: Event) -> None:
+        """Take an event that the core has no step of its own for."""
         # Events that are only for display repeat what the deltas say, and have no handler.
         if handler := _HANDLERS.get(type(event)):
             handler(self, event)
 
     def _start_native(self, slot: Slot[Place]) -> bool:
+        """Open a native or audio part, or report it as lost. Returns whether it is shown."""
         return self._open_native(slot) or lose_part(
             self._context, slot.index, slot.kind, slot.raw_kind
         )
 
     def _end_native(self, slot: Slot[Place], part: Part) -> None:
+        """Report a native part that was cut, and let one that a client would run wait as a call."""
         if part.state is not _COMPLETED:
             self._visibility.cut_part(part)
         elif self._visibility.is_runnable(part):
             self._unsettled[slot.index] = slot
 
     def _next_waiting(self, ended: Slot[Place]) -> list[Event] | None:
-        """The events of the part that was waiting for this one."""
+        """The held events of the part that waited for `ended` to end, or None if none did."""
         for index, held in self._held.items():
             start = held[0]
             if type(start) is PartStarted and (start.kind, start.choice) == (
@@ -144,18 +162,26 @@ class Encoder(EventWriter, Generic[Place]):
         return None
 
     def _waits(self, choice: int, event: ToolCallStarted | ToolCallDropped) -> bool:
-        """Hold a further choice's call, until it is known whether the first choice has none."""
+        """Hold a further choice's call until it is known whether the first choice has none.
+
+        Returns whether the event was held.
+        """
         if self._visibility.shows_choice(choice) or choice == self._visibility.adopted:
             return False
         self._held[event.index] = [event]
         return True
 
     def _begin_reshaping(self, slot: Slot[Place]) -> None:
-        """Free-form text streams inside a function's one field. The reverse waits for the end."""
+        """Begin a call whose form differs between the upstream and the client.
+
+        Free-form text can stream inside a function's one field. The reverse needs the parsed
+        arguments, and so waits for `_amend_call`.
+        """
         if slot.template and slot.start.free_form:
             slot.template.write(f'{{"{WRAPPED_FIELD}":"')
 
     def _reshape_arguments(self, slot: Slot[Place], text: str) -> None:
+        """Write a delta of free-form text as part of a JSON string."""
         if slot.template and slot.start.free_form:
             slot.template.write(dumps(text)[1:-1].decode())
 
@@ -173,6 +199,7 @@ class Encoder(EventWriter, Generic[Place]):
             slot.template.write('"}')
 
     def _on_call_drop(self, event: ToolCallDropped) -> None:
+        """Abandon a call that did not complete, so that the client cannot run it."""
         if event.call.choice and self._waits(event.call.choice, event):
             return
         self._visibility.drop_call(event.call)
@@ -209,6 +236,10 @@ class Encoder(EventWriter, Generic[Place]):
             context.lose_event(event.type)
 
     def _on_end(self, event: StreamEnded) -> list[Event] | None:
+        """Settle the open calls and end the client's stream.
+
+        If held calls must be written first, returns their events, with the ending again after them.
+        """
         self._ending = event
         if self.error or event.state != _COMPLETED:
             error = self.error or event.error
@@ -243,6 +274,7 @@ class Encoder(EventWriter, Generic[Place]):
         return [event for choice, held in calls if choice == adopted for event in held]
 
     def _end_with(self, error: ErrorInfo, ending: StreamEnded | None = None) -> None:
+        """End the stream in an error, and abandon the calls that were waiting to be closed."""
         self.error = error
         for slot in self._unsettled.values():
             self._visibility.revoke_call(slot.index)
@@ -250,10 +282,11 @@ class Encoder(EventWriter, Generic[Place]):
         self._fail(error, ending or StreamEnded(State.FAILED))
         self._out.closed = True
 
-    # Each protocol fills in the rest.
+    # Each protocol fills in the rest. `WriterHooks` declares those that the core calls itself.
 
     @staticmethod
     def _client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+        """A call as the client is to see it."""
         raise NotImplementedError
 
     def _begin(self, start: StreamStarted) -> None:
@@ -269,9 +302,11 @@ class Encoder(EventWriter, Generic[Place]):
         raise NotImplementedError
 
     def _close_part(self, slot: Slot[Place], part: Part) -> None:
+        """Write the end of a part that is no call, with any opaque state that it has."""
         raise NotImplementedError
 
     def _open_call(self, slot: Slot[Place]) -> DeltaTemplate:
+        """Announce a call, and return the template of its deltas."""
         raise NotImplementedError
 
     def _finish_call(self, slot: Slot[Place], call: ToolCall) -> None:
@@ -279,23 +314,26 @@ class Encoder(EventWriter, Generic[Place]):
         raise NotImplementedError
 
     def _annotate(self, slot: Slot[Place], annotation: Any) -> None:
+        """Write a citation. Only one of the client's own protocol gets here."""
         raise NotImplementedError
 
     def _complete(self, ending: StreamEnded, stops: Stops) -> None:
+        """Write the ending of a completed stream, given each choice's stop reason."""
         raise NotImplementedError
 
     def _fail(self, error: ErrorInfo, ending: StreamEnded) -> None:
+        """Write an error, in a form for which the protocol's clients raise."""
         raise NotImplementedError
 
     def _begin_late(self, start: StreamStarted) -> None:
-        """The upstream's start has come after the client's stream was opened."""
+        """Take the upstream's start, which has come after the client's stream was opened."""
 
     def _add_namespace(self, slot: Slot[Place]) -> None:
-        """A call's namespace has come only with its end."""
+        """Take a namespace that came only with a call's end. By default it is reported as lost."""
         without_namespace(self._context, slot.index, slot.call)
 
     def _close_call(self, slot: Slot[Place]) -> None:
-        """The turn stands, so the client may run the call."""
+        """Write what lets the client run a call, now that its turn stands."""
 
     def _abandon_call(self, slot: Slot[Place]) -> None:
         """Leave a call unclosed, since some clients run a call as soon as it closes."""
@@ -304,15 +342,18 @@ class Encoder(EventWriter, Generic[Place]):
         """Keep a client from running an abandoned call whose JSON it has had whole."""
 
     def _add_logprobs(self, slot: Slot[Place], logprobs: list[Any]) -> bool:
+        """Write logprobs of this protocol. False means that they have no place."""
         return False
 
     def _add_audio(self, slot: Slot[Place], data: bytes) -> None:
-        """Only a protocol whose `_open_native` takes audio gets here."""
+        """Write a piece of sound. Only a protocol whose `_open_native` takes audio gets here."""
 
     def _forward(self, slot: Slot[Place], event: NativeEvent) -> bool:
+        """Pass on an unknown event of an open part. False means that it has no place."""
         return False
 
     def _beat(self) -> None:
+        """Write a heartbeat."""
         self._out.write(COMMENT)
 
 

@@ -1,7 +1,18 @@
-"""Making whole the events that a caller gives an encoder: its own, or a decoder's, filtered.
+"""Completing the events that an encoder is given by a caller or by the filters.
 
-Starts and ends that were left out are supplied. A part ends as its deltas were given, whatever its
-end event says, so text that was withheld or rewritten on the way appears nowhere.
+An encoder expects what a decoder gives: each part has a start, deltas and an end, and the end holds
+the whole text. A server that makes its own reply would rather give only this:
+
+    TextDelta(0, "Hi"), StreamEnded()
+
+`EventCompleter` supplies the starts and ends that were left out:
+
+    StreamStarted(), PartStarted(0, TEXT), TextDelta(0, "Hi"), PartEnded(0, part), StreamEnded()
+
+The deltas are the truth. A part ends with the text of the deltas that were given, whatever its end
+event says, so text that was withheld or rewritten on the way cannot return in a done event. What
+vouches for the original text, such as a signature or logprobs, is then dropped and reported. A call
+is never completed on the caller's behalf: one that is still open at the end is dropped.
 """
 
 from contextlib import suppress
@@ -41,7 +52,7 @@ _KINDS: dict[type, PartKind] = {delta: kind for kind, delta in _DELTAS.items()}
 
 
 class Reporter(Protocol):
-    """Who is told of the stream's protocol, and of what its events lose."""
+    """What the completer tells of the stream's protocol, and of what its events lose."""
 
     def set_source(self, source: str | None) -> None: ...
 
@@ -61,7 +72,7 @@ class _Given:
 
 
 class EventCompleter:
-    """Follows the events of one stream."""
+    """Follows the events of one stream, and makes each part whole and true to its deltas."""
 
     def __init__(self, context: Reporter) -> None:
         self._context = context
@@ -71,7 +82,7 @@ class EventCompleter:
         self._replaced: set[str] = set()  # the original texts of reasoning that was changed
 
     def complete(self, event: Event) -> list[Event]:
-        """The events to write for this one."""
+        """Take the next event, and return the events to write in its place."""
         if not isinstance(event, Event):
             raise TypeError(f"expected an event, not {type(event).__name__}")
         if isinstance(event, FieldDelta | FieldCompleted | FieldsDropped):
@@ -91,6 +102,7 @@ class EventCompleter:
         return self._open[index].texts
 
     def _follow(self, event: Event) -> list[Event]:
+        """Record an event in its open part, and return the events to write for it."""
         match event:
             case PartStarted() | ToolCallStarted():
                 self._open[event.index] = _Given(event)
@@ -114,6 +126,7 @@ class EventCompleter:
         return [event]
 
     def _add(self, delta: Delta) -> list[Event]:
+        """Record a delta, and return it, after a start if its part had none."""
         events: list[Event] = [delta]
         name = f"{type(delta).__name__} for part {delta.index}"
         if delta.index not in self._open:
@@ -130,6 +143,7 @@ class EventCompleter:
         return events
 
     def _end_part(self, index: int, part: Part) -> list[Event]:
+        """The events that end a part, rebuilt from what has been given of it."""
         events: list[Event] = []
         if index not in self._open:
             start = PartStarted(index, part.kind, part.choice, part.raw_kind, part.native)
@@ -167,6 +181,7 @@ class EventCompleter:
         return value != "" and value in self._replaced
 
     def _release_logprobs(self, given: _Given, is_changed: bool) -> list[LogprobsAdded]:
+        """The logprobs that waited for the end of a part, or none if its text was changed."""
         if given.waiting and is_changed:
             self._context.lose(given.start.index, "logprobs", "their text was changed")
             return []
@@ -174,6 +189,7 @@ class EventCompleter:
         return given.waiting
 
     def _end_call(self, index: int, call: ToolCall) -> list[Event]:
+        """The events that end a call. Changed arguments that are invalid drop it."""
         events: list[Event] = []
         if is_whole := index not in self._open:
             fields = (call.id, call.name, call.namespace, call.free_form, call.choice, call.native)
@@ -193,6 +209,7 @@ class EventCompleter:
         return [*events, ToolCallCompleted(index, sent)]
 
     def _end_open(self, given: _Given, state: State) -> list[Event]:
+        """The events that end a part which is still open at the stream's end."""
         start = given.start
         if isinstance(start, ToolCallStarted):
             return self._follow(_dropped(given, start.id, start.name, "cut"))
@@ -205,7 +222,10 @@ class EventCompleter:
 
 
 def _add_logprobs(given: _Given, event: LogprobsAdded) -> list[Event]:
-    """Tokens spell out the text, so any but those of the last delta wait for the part's end."""
+    """Return the event if its tokens are just the last delta, and else keep it for the end.
+
+    Tokens spell out the text, so they must not show more than the deltas have.
+    """
     tokens = "".join([str(as_object(entry).get("token")) for entry in event.logprobs])
     if given.waiting or given.texts[-1:] != [tokens]:
         given.waiting.append(event)
@@ -215,6 +235,7 @@ def _add_logprobs(given: _Given, event: LogprobsAdded) -> list[Event]:
 
 
 def _parsed(text: str) -> dict[str, Any] | None:
+    """The arguments in a text, or None if it is no JSON object."""
     with suppress(ValueError):
         if isinstance(arguments := loads(text), dict):
             return arguments
@@ -222,6 +243,7 @@ def _parsed(text: str) -> dict[str, Any] | None:
 
 
 def _dropped(given: _Given, call_id: str, name: str, reason: DropReason) -> ToolCallDropped:
+    """The event that drops a call, with the arguments that have been given so far."""
     index, choice = given.start.index, given.start.choice
     call = ToolCall(
         call_id,

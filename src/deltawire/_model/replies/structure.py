@@ -1,7 +1,12 @@
 """How a protocol tells a filter which places of its native JSON need not be read.
 
-A key's name proves nothing: `name` is a label on a hosted call, and a person's name in that call's
-input. So a protocol lists whole paths. Whatever it does not list is read, keys included.
+Filters read every string of native data, since any may repeat what they masked. But a masked id or
+signature would break the next request. A key's name does not tell the two apart:
+
+    {"type": "server_tool_use", "name": "web_search", "input": {"name": "Ada Lovelace"}}
+
+The first `name` is a label, and the second is the model's output. So a protocol lists whole paths,
+in a `Structure` that filters get from its record. Whatever it does not list is read, keys included.
 """
 
 from collections.abc import Callable, Mapping

@@ -1,7 +1,20 @@
-"""The one rule for what a client is shown of a reply, and for how its turn ends.
+r"""The one rule for what a client is shown of a reply, and for how its turn ends.
 
-Streams ask it event by event, and whole responses through `whole_reply`. Whatever it holds back,
-it reports.
+A reply can hold more than its client can take: a second choice, another protocol's hosted tool, a
+call that was cut, or a stop reason that the client's protocol lacks. Leaving such a thing out is
+easy, but what remains must not look better than it is. Take this Chat ending:
+
+    "tool_calls": [{"function": {"name": "rm", "arguments": "{\"pa"}}], "finish_reason": "stop"
+
+Without the broken call it would read as a finished answer, so the reply fails instead. The rules:
+
+- Whatever is held back is reported as a loss.
+- Nothing unfinished ends as a normal stop.
+- A token limit cuts only what came last, so earlier calls stand. Any other abnormal stop revokes
+  the calls of its choice.
+
+Streams ask `VisibilityJudge` event by event, and whole responses through `whole_reply`, so that
+both forms of a reply show the same.
 """
 
 from collections.abc import Iterable
@@ -24,14 +37,14 @@ _STOP, _TOOL_CALLS = StopReason.STOP, StopReason.TOOL_CALLS
 
 
 class VisibilityJudge:
-    """Follows one reply's parts and calls."""
+    """Follows one reply's parts and calls, and decides which of them the client is shown."""
 
     __slots__ = ("_branched", "_completed", "_context", "_dropped", "adopted", "revoked")
 
     def __init__(self, context: ReplyContext) -> None:
         self._context = context
-        self._completed: set[int] = set()  # the choices that have such a call
-        self._dropped: set[int] = set()
+        self._completed: set[int] = set()  # the choices that have a whole call
+        self._dropped: set[int] = set()  # those that have a cut or invalid one
         self._branched = False  # whether any part was in a further choice
         self.adopted = 0  # the choice whose calls a client of one answer is shown
         self.revoked: tuple[int, ...] = ()  # the choices whose stop has withdrawn their calls
@@ -88,15 +101,18 @@ class VisibilityJudge:
                 context.lose_form(part.index, fields.codes.get(name, "native_field"))
 
     def cut_part(self, part: Part) -> None:
+        """Report a part that did not complete, and that the client therefore does not get."""
         detail = f"the {str(part.raw_kind)[:64]!r} did not complete"
         self._context.lose(part.index, "dropped_call", detail)
 
     def complete_call(self, call: ToolCall) -> None:
+        """Note a whole call, which makes its turn end with the stop reason `tool_calls`."""
         self._completed.add(call.choice)
         if call.native:
             self.end_part(call)
 
     def drop_call(self, call: ToolCall) -> None:
+        """Report a call that did not complete. Its turn can then no longer end normally."""
         if call.reason == "superseded":
             # Another model has taken over. It makes its own calls, and the turn may yet be whole.
             self._completed.discard(call.choice)
@@ -105,6 +121,7 @@ class VisibilityJudge:
         self._context.lose(call.index, "dropped_call", f"the call did not complete: {call.reason}")
 
     def revoke_call(self, index: int) -> None:
+        """Report a whole call that the turn's ending has withdrawn."""
         self._context.lose(index, "dropped_call", "the way that the turn ended withdrew the call")
 
     def adopt(self, choices_with_calls: Iterable[int]) -> None:
@@ -116,7 +133,10 @@ class VisibilityJudge:
         self.adopted = min((*choices_with_calls, *self._completed, *self._dropped), default=0)
 
     def settle(self, ending: Ending) -> Stops:
-        """How each choice of a completed stream ends for the client, and which are revoked."""
+        """Return the stop reason that the client is shown for each choice, and fill `revoked`.
+
+        Raises `Untranslatable` if no stop reason would be honest.
+        """
         reason, raw, further = ending.stop_reason, ending.raw_stop_reason, ending.further_stops
         if self.adopted and (reason is None or reason in WHOLE_STOPS):
             reason, raw = (further or {}).get(self.adopted, _NO_STOP)
@@ -128,7 +148,7 @@ class VisibilityJudge:
         return stops
 
     def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:
-        """Nothing unfinished ends as a normal stop."""
+        """The stop reason to show for one choice. Nothing unfinished ends as a normal stop."""
         context = self._context
         if reason is None or reason in WHOLE_STOPS:
             if choice in self._dropped:
@@ -173,6 +193,7 @@ class VisibilityJudge:
         )
 
     def _shows_whole(self, part: Part) -> bool:
+        """Whether a part of a whole response is shown. What it loses is reported."""
         if isinstance(part, ToolCall):
             if part.choice and not (self.shows_choice(part.choice) or part.choice == self.adopted):
                 return False

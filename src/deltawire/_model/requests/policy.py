@@ -1,4 +1,14 @@
-"""Which losses are reported and which are refused, and the report that gathers both."""
+"""The losses of one request's conversion, and the verdict on them.
+
+Readers, writers and fitters do not stop at the first thing that they cannot carry. Each notes it in
+a `LossReport`, under a path into the client's body, and goes on:
+
+    hint_dropped at metadata
+    hosted_tool at tools[0]: the type "web_search_20250305"
+
+At the end `LossReport.settle` raises one `Unsupported` that names every cause, so that the caller
+can mend or allow them all at once. `_base/losses.py` says which codes make a request unsupported.
+"""
 
 import json
 from collections.abc import Collection, Iterable
@@ -23,7 +33,7 @@ _JSON_TYPES = {
 
 
 def check_codes(codes: Iterable[str]) -> frozenset[str]:
-    """The codes as a set; a misspelt one raises ValueError."""
+    """The codes of an `allow=` as a set. One that no request can have raises ValueError."""
     allowed = frozenset([codes] if isinstance(codes, str) else codes)
     for code in allowed:
         if code not in REQUEST_CODES:
@@ -38,6 +48,7 @@ def quoted(label: str) -> str:
 
 
 def type_name(kind: type) -> str:
+    """A Python type's name in JSON's terms, such as "an array" for `list`."""
     return _JSON_TYPES.get(kind) or f"a Python {kind.__name__}"
 
 
@@ -53,7 +64,7 @@ def spell(path: Path) -> str:
 
 
 class Breakpoint(NamedTuple):
-    """A cache breakpoint as the client wrote it, with the place of its loss in the report."""
+    """A cache breakpoint as the client wrote it, and the loss that was noted for it, if any."""
 
     field: str
     ttl: object
@@ -75,10 +86,11 @@ class LossReport:
         self.excused: set[Loss] = set()  # those that the profile asks for, which need no `allow`
 
     def note(self, path: Path, code: LossCode, detail: str = "") -> None:
+        """Report a loss at a path into the source."""
         self.losses.append(Loss(self._locate(path), code, detail))
 
     def mend(self, path: Path, code: LossCode, detail: str) -> None:
-        """Report a change that the profile asks for."""
+        """Report a change that the profile asks for, and that therefore needs no `allow`."""
         self.note(path, code, detail)
         self.excused.add(self.losses[-1])
 
@@ -101,13 +113,17 @@ class LossReport:
                     self.note((path, key), "hint_dropped" if key in hints else "unknown_field")
 
     def malformed(self, path: Path, expected: str, found: object) -> MalformedRequest:
+        """The error to raise for a value of the wrong type. It names the type, never the value."""
         kind = type_name(type(found))
         if isinstance(found, str) and expected.startswith("one of"):
             kind = "another string"
         return MalformedRequest(self._locate(path), expected, kind)
 
     def settle(self, target: str, allow: frozenset[str], strict: bool) -> list[Loss]:
-        """The losses, unless any of them is refused."""
+        """Return the losses, or raise `Unsupported` if any needs an allowance that it lacks.
+
+        With `strict`, every loss needs one.
+        """
         if not self.losses:
             return self.losses
         causes = [
@@ -124,6 +140,10 @@ class LossReport:
         return self.losses
 
     def _locate(self, path: Path) -> str:
+        """A path as text that points into the client's own body, or into `history`.
+
+        Stored history may have been put in front of the client's items, which shifts their indexes.
+        """
         text = spell(path).removeprefix(".") or "$"
         if self.spliced and text.startswith(self.spliced[0] + "["):
             field, count = self.spliced

@@ -1,6 +1,11 @@
-"""Native data of replies that the protocols name alike.
+"""What the protocols' writers of replies share.
 
-The error object, which both of OpenAI's protocols write alike.
+Both of OpenAI's protocols write an error alike:
+
+    {"error": {"message": "...", "type": "rate_limit_error", "param": null, "code": "..."}}
+
+All three also spell some native fields and token counts alike, so the functions that find which of
+those a client misses are here, for each protocol's `FieldLossFinder`.
 """
 
 from deltawire._base.enums import Json
@@ -25,6 +30,7 @@ _ERROR_LABELS = {
 
 
 def error_body(error: ErrorInfo) -> Json:
+    """An error as the body that OpenAI's clients expect."""
     error_type, code = _ERROR_LABELS[error.kind]
     if is_exhausted(error):
         error_type = code = "insufficient_quota"
@@ -62,12 +68,15 @@ _DIRECT_CALLERS = (*EMPTY, {"type": "direct"})
 
 
 def indirect_caller(native: Json, is_native: bool) -> list[str]:
-    """A call's `caller`, unless that is the model itself, as in every other protocol."""
+    """`["caller"]` if the client misses who made a call, and else nothing.
+
+    A call by the model itself loses nothing, since that is what every other protocol assumes.
+    """
     return [] if is_native or native.get("caller") in _DIRECT_CALLERS else ["caller"]
 
 
 def with_own_counts(own: Json, counts: Json) -> Json:
-    """Within a protocol, the upstream's other counts stand beside ours, in each group too."""
+    """The upstream's usage `own`, with our `counts` written over it, in each group too."""
     return own | {
         name: as_object(own.get(name)) | value if type(value) is dict else value
         for name, value in counts.items()
@@ -95,6 +104,7 @@ def unshown_usage(usage: Usage) -> list[str]:
 def _add_filled(
     paths: list[str], parent: str, name: str, group: Json, known: frozenset[str]
 ) -> None:
+    """Add to `paths` the path of each count in a group that is neither zero nor `known`."""
     for key, value in group.items():
         if not value or key in known:
             continue

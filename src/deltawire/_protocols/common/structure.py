@@ -1,4 +1,4 @@
-"""What the protocols spell alike in the native data of a text, as far as a filter must know."""
+"""The `Spelling` that the three protocols share, which filters get through a protocol's record."""
 
 from deltawire._base.enums import Json
 from deltawire._model.replies.decoder import as_object

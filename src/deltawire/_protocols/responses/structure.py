@@ -12,6 +12,7 @@ _LOCAL_CALLS = ("local_shell_call", "apply_patch_call", "computer_call")
 
 
 def _is_run_by_client(item: Json) -> bool:
+    """Whether an item is a command that the client carries out just as it stands."""
     if item.get("type") == "shell_call":
         return as_object(item.get("environment")).get("type") in (None, "local")
     return item.get("type") in _LOCAL_CALLS or item.get("execution") == "client"
@@ -25,7 +26,10 @@ def _has_run(item: Json) -> bool:
 
 
 def _as_call(part: Part) -> ToolCall | None:
-    """A request for approval is the call that it names. Any other item is named by its type."""
+    """The call that filters judge for a native item, or None if it asks nothing of the client.
+
+    A request for approval is the call that it names. Any other item is named by its type.
+    """
     item = as_object(part.native)
     if item.get("type") == "mcp_approval_request":
         return ToolCall(
@@ -52,6 +56,7 @@ def _parsed(arguments: object) -> Json | None:
 
 
 def _item(labels: str = "", texts: str = "", media: str = "") -> Places:
+    """The places of an item: those that all items have, and the given ones."""
     shared = "type id call_id status caller.type caller.caller_id created_by"
     return places(f"{shared} {labels}", texts, media)
 

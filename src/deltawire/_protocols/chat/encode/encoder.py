@@ -1,4 +1,17 @@
-"""Neutral events as Chat Completions chunks."""
+"""Neutral events as Chat Completions chunks.
+
+    data: {"id":"c1",...,"choices":[{"index":0,"delta":{"role":"assistant"},...}]}
+    data: {"id":"c1",...,"choices":[{"index":0,"delta":{"content":"Hi"},...}]}
+    data: {"id":"c1",...,"choices":[{"index":0,"delta":{},...,"finish_reason":"stop"}]}
+    data: [DONE]
+
+Chat has no starts or ends of parts. A client builds its message by merging the deltas, so what is
+written must survive the way that OpenAI's SDK merges: strings are joined, and the entries of a list
+are matched by their `index`. A list whose entries have none is therefore sent once, at the end.
+
+Nor can a call be left unclosed. One that must not run, though its JSON is whole, gets `CUT_MARK`
+added to its arguments, so that they no longer parse.
+"""
 
 from base64 import b64encode
 from typing import Any
@@ -36,6 +49,7 @@ def _chunk(delta: bytes, logprobs: bytes = b"null", reason: bytes = b"null") -> 
 
 
 def _call_opening(free_form: bool) -> bytes:
+    """The pattern of the chunk that announces a call."""
     entry = {"index": "%j", **reply.call_entry(ClientCall("%j", "%j", None, free_form), "")}
     return _chunk(json_pattern({"tool_calls": [entry]}))
 
@@ -65,6 +79,8 @@ _STOP = StopReason.STOP
 
 
 class _Choice:
+    """What has been sent of one choice, and what waits for its end."""
+
     __slots__ = ("call_numbers", "deferred", "details", "gaps", "unsigned")
 
     def __init__(self) -> None:
@@ -113,6 +129,7 @@ class ChatEncoder(Encoder[int]):
         self._out.fill(_ROLE, self._head, 0)
 
     def _choice(self, index: int) -> _Choice:
+        """The state of a choice, which is announced first if it is new."""
         choices = self._choices
         if index not in choices:
             # The SDK places a choice by its order of arrival, so earlier ones must come first.
@@ -169,6 +186,7 @@ class ChatEncoder(Encoder[int]):
             slot.template.write(CUT_MARK)
 
     def _send_state(self, slot: Slot[int], part: Part, call_id: str | None) -> None:
+        """Send a part's opaque state, as reasoning details or as fields of its call."""
         choice = self._choice(slot.choice)
         details, own = reply.reasoning_details(self._context, part, call_id)
         for detail in details:

@@ -1,4 +1,13 @@
-"""The JSON of a Chat reply: the pieces that chunks share, and the whole response."""
+"""The JSON of a Chat reply: the pieces that chunks share, and the whole response.
+
+A choice has one message, so its parts are gathered into that message's fields:
+
+    {"role": "assistant", "content": "Hi", "reasoning_content": "...", "tool_calls": [...]}
+
+OpenAI defines no field for opaque state. It goes in `reasoning_details`, which OpenRouter
+introduced and its clients send back. The encoder uses the same functions, so that a stream adds up
+to the message of the whole response.
+"""
 
 import time
 from base64 import b64encode
@@ -45,10 +54,12 @@ def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str
 
 
 def head(reply_id: str, kind: str, created: object, model: str) -> Json:
+    """The fields that open a response, and every chunk of a stream."""
     return {"id": reply_id, "object": kind, "created": created, "model": model}
 
 
 def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    """A call as a Chat client is to see it, which is without a namespace."""
     call = restore_call(context, upstream, upstream.free_form and _takes_custom_calls(context))
     return without_namespace(context, upstream.index, call) if call.namespace else call
 
@@ -62,12 +73,14 @@ def _takes_custom_calls(context: ReplyContext) -> bool:
 
 
 def call_entry(call: ClientCall, text: str) -> Json:
+    """The entry of `tool_calls` for a call with these arguments."""
     if call.free_form:
         return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": text}}
 
 
 def reasoning_field(context: ReplyContext, raw_kind: str | None) -> str:
+    """The field for reasoning text: the upstream's own within Chat, or `reasoning_content`."""
     is_kept = context.is_native and raw_kind in ("reasoning", "reasoning_text")
     return raw_kind if is_kept and raw_kind else "reasoning_content"
 
@@ -75,7 +88,11 @@ def reasoning_field(context: ReplyContext, raw_kind: str | None) -> str:
 def reasoning_details(
     context: ReplyContext, part: Part, call_id: str | None
 ) -> tuple[list[Json], Json]:
-    """The entries that carry a part's state, or else a call's own fields with its `call_id`."""
+    """A part's opaque state, as a pair of which at most one side is filled.
+
+    The first is a list of entries for `reasoning_details`. The second is for state that belongs in
+    a call's own entry, and has that call's `call_id` and `fields`.
+    """
     state = carry(context, part, call_id)
     if isinstance(state, str):
         return [_carrier(state)], {}
@@ -90,6 +107,7 @@ def reasoning_details(
 
 
 def _carrier(envelope: str) -> Json:
+    """The entry of `reasoning_details` that holds an envelope."""
     return {"type": "reasoning.encrypted", "data": envelope, "format": "deltawire-v1"}
 
 
@@ -103,6 +121,7 @@ def _is_call_state(state: Json) -> bool:
 
 
 def usage_object(context: ReplyContext, usage: Usage) -> Json | None:
+    """The `usage` of a reply, or None if the upstream gave no counts."""
     if usage.input_tokens is None and usage.output_tokens is None:
         return None
     prompt, completion = context.required_counts(usage)
@@ -148,7 +167,7 @@ _SERVICE_TIERS = (None, "auto", "default", "flex", "scale", "priority", "fast")
 def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
-    """The whole response."""
+    """The JSON of a whole response, from the parts and stops that the client is shown."""
     messages = {}
     for index in stops:
         messages[index] = _Message(context)
@@ -211,6 +230,7 @@ class _Message:
         self.texts.setdefault(field, []).append(self.gaps.before(part) + part.text)
 
     def _add_own_data(self, part: Part, field: str) -> None:
+        """Add the logprobs and citations of a part that came from a Chat upstream."""
         if entries := part.logprobs:
             if are_logprobs(entries):
                 self.logprobs.setdefault(field, []).extend(entries)
@@ -230,6 +250,7 @@ class _Message:
             self.call_fields[own["call_id"]] = part.index, own["fields"]
 
     def choice(self, index: int, stop: StopReason) -> Json:
+        """The finished entry of `choices`."""
         if self.call_fields:
             calls = {entry["id"]: entry for entry in self.lists.get("tool_calls", ())}
             for call_id, (part_index, fields) in self.call_fields.items():
@@ -252,6 +273,7 @@ class _Message:
 
 
 def lose_call_state(context: ReplyContext, index: int) -> None:
+    """Report state that belongs to a call which the client does not get."""
     context.lose(index, "opaque_state", "its call is not in this reply")
 
 
@@ -276,7 +298,7 @@ _OWN_FIELDS = ("role", "refusal", "annotations", "tool_calls")
 
 
 def are_logprobs(entries: list[Any]) -> bool:
-    """Some servers fill the field with a format of their own, which clients cannot read."""
+    """Whether entries have the protocol's form. Some servers use one that clients cannot read."""
     return all(
         _is_logprob(entry)
         and type(top := entry.get("top_logprobs")) is list
@@ -290,6 +312,7 @@ def _is_logprob(entry: object) -> bool:
 
 
 def _takes_choices(request: Json | None) -> bool:
+    """Whether the client asked for several choices. With no request, it is assumed to."""
     return request is None or request.get("n") not in (None, 1)
 
 
@@ -298,6 +321,7 @@ def _wants_json(request: Json) -> bool:
 
 
 def _nested_fields(native: Json, is_native: bool) -> list[str]:
+    """The names of the lost fields that lie deeper in a part's native data."""
     if is_native:
         # The SDK joins the fields of a call's function, so unknown ones are never written.
         return ["function"] if "function" in native else []

@@ -1,4 +1,17 @@
-"""Neutral events as Messages events, with one block open at a time."""
+"""Neutral events as Messages events, with one block open at a time.
+
+    content_block_start    {"index": 0, "content_block": {"type": "text", "text": ""}}
+    content_block_delta    {"index": 0, "delta": {"type": "text_delta", "text": "Hi"}}
+    content_block_stop     {"index": 0}
+
+Messages sends its blocks one after another, but other protocols interleave the deltas of text and
+of several calls. So blocks stand in a queue. The first is being written, and the deltas of the
+others are held in their templates.
+
+A text block yields: it closes as soon as another block waits, and its part goes on in a new block.
+A call cannot be split, and clients run it at its `content_block_stop`, so it keeps the front of the
+queue until its turn stands. If the turn does not, the call is abandoned, and never gets a stop.
+"""
 
 from collections import deque
 from enum import Enum, auto
@@ -26,6 +39,7 @@ from deltawire._protocols.messages.encode import reply
 
 
 def _event(kind: str, **fields: object) -> bytes:
+    """The pattern of an event, for `Output.fill`."""
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), json_pattern({"type": kind, **fields}))
 
 
@@ -61,6 +75,8 @@ _REASONING, _REFUSAL, _NATIVE = PartKind.REASONING, PartKind.REFUSAL, PartKind.N
 
 
 class _Block:
+    """One content block, which is being written or waits in the queue."""
+
     __slots__ = ("number", "opening", "slot", "stage", "template", "trailing")
 
     def __init__(
@@ -95,6 +111,7 @@ class MessagesEncoder(Encoder[_Block]):
     def _add_block(
         self, slot: Slot[_Block], opening: bytes, deltas: bytes, stage: _Stage
     ) -> DeltaTemplate:
+        """Queue a block for a part, and return the template of its deltas."""
         if self._context.is_native and slot.native and slot.kind is not _NATIVE:
             opening = dumps(reply.with_own_fields(self._context, slot.native, loads(opening)))
         number, queue = self._count, self._queue
@@ -134,6 +151,7 @@ class MessagesEncoder(Encoder[_Block]):
             queue.popleft()
 
     def _send_delta(self, block: _Block, delta: Json) -> None:
+        """Send a delta other than text, or keep it while its block waits."""
         if block.opening is None:
             self._out.fill(_DELTA, block.number, delta)
         else:
@@ -144,7 +162,7 @@ class MessagesEncoder(Encoder[_Block]):
             self._send_delta(block, {"type": "signature_delta", "signature": signature})
 
     def _add_state(self, opening: Json) -> None:
-        """Send a whole block after the part's own, which keeps its place."""
+        """Queue a whole block of opaque state, which belongs to no open part."""
         self._add_block(Slot(-1, _NATIVE), dumps(opening), _TEXT, _CLOSED)
 
     def _end_block(self, slot: Slot[_Block], stage: _Stage) -> None:
@@ -166,7 +184,7 @@ class MessagesEncoder(Encoder[_Block]):
         return self._add_block(slot, _TEXT_BLOCK, _TEXT, _YIELDING)
 
     def _is_sealed(self, slot: Slot[_Block]) -> bool:
-        """Whether it is a compaction, which leaves whole at its end, inside its envelope."""
+        """Whether a part is a compaction that leaves whole at its end, inside an envelope."""
         return slot.raw_kind == "compaction" and names_upstream(self._context)
 
     def _open_native(self, slot: Slot[_Block]) -> bool:
@@ -196,6 +214,7 @@ class MessagesEncoder(Encoder[_Block]):
         self._end_block(slot, _CLOSED)
 
     def _close_reasoning(self, slot: Slot[_Block], part: Part) -> None:
+        """End a thinking block with its signature, or send its state as a block of its own."""
         state = carry(self._context, part)
         block = reply.state_block(state, part.text if slot.place else "") if state else {}
         is_signed = block.get("type") == "thinking"

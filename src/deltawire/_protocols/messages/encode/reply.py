@@ -1,6 +1,12 @@
-"""The JSON of a Messages reply: the pieces that events share, and the whole response.
+"""The JSON of a Messages reply: the pieces that events share, the whole response, and errors.
 
-The error object of Messages.
+Each part becomes one block of `content`. Opaque state from another protocol travels in the two
+kinds of block that clients send back unchanged:
+
+    {"type": "thinking", "thinking": "Let me see.", "signature": "deltawire.v1...."}
+    {"type": "redacted_thinking", "data": "deltawire.v1...."}
+
+The encoder uses the same functions, so that a stream adds up to the whole response.
 """
 
 from collections.abc import Iterable
@@ -32,37 +38,6 @@ from deltawire._protocols.common.replies import (
 from deltawire._protocols.common.stops import judge
 from deltawire._servers.errors import crowded_window, is_exhausted
 
-_ERROR_TYPES = {
-    ErrorKind.RATE_LIMIT: "rate_limit_error",
-    ErrorKind.OVERLOADED: "overloaded_error",
-    ErrorKind.CONTEXT_OVERFLOW: "invalid_request_error",
-    ErrorKind.AUTH: "authentication_error",
-    ErrorKind.NOT_FOUND: "not_found_error",
-    ErrorKind.INVALID_REQUEST: "invalid_request_error",
-    ErrorKind.SERVER: "api_error",
-}
-# The protocol has no type for an overflow, and its clients look for these words.
-_OVERFLOW = "prompt is too long"
-# On these words and the three counts, Claude Code lowers its output limit and tries again.
-_CROWDED = "input length and `max_tokens` exceed context limit"
-
-
-def error_body(error: ErrorInfo) -> Json:
-    error_type, message = _ERROR_TYPES[error.kind], error.message
-    if error.kind is ErrorKind.CONTEXT_OVERFLOW and _OVERFLOW not in message:
-        message = f"{_OVERFLOW}: {message}"
-    elif (window := crowded_window(error)) and not message.startswith(_CROWDED):
-        message = f"{_CROWDED}: {window.prompt} + {window.asked} > {window.size}. {message}"
-    elif is_exhausted(error):
-        error_type = "billing_error"
-    elif error.status == 403:
-        error_type = "permission_error"
-    fields = {"type": error_type, "message": message}
-    if error.code:
-        fields["code"] = error.code
-    return {"type": "error", "error": fields, "request_id": error.request_id}
-
-
 _STOP_REASONS = {
     StopReason.STOP: "end_turn",
     StopReason.TOOL_CALLS: "tool_use",
@@ -74,6 +49,7 @@ _REASONING, _NATIVE_PART, _REFUSAL = PartKind.REASONING, PartKind.NATIVE, PartKi
 
 
 def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
+    """A call as a Messages client is to see it, which is never free-form."""
     call = restore_call(context, upstream, False)
     if not call.namespace or (context.is_native and call.namespace == upstream.namespace):
         return call  # within the protocol, the block keeps its own `toolset_name`
@@ -81,7 +57,7 @@ def client_call(context: ReplyContext, upstream: UpstreamCall) -> ClientCall:
 
 
 def with_own_fields(context: ReplyContext, native: object, block: Json) -> Json:
-    """Within the protocol, a block keeps the fields that have no neutral form."""
+    """A block, with the upstream's other fields added if that speaks Messages too."""
     if not (context.is_native and native):
         return block
     return {k: v for k, v in as_object(native).items() if k != "citations"} | block
@@ -92,12 +68,17 @@ def tool_block(call_id: str, name: str, arguments: Json) -> Json:
 
 
 def native_block(context: ReplyContext, block: Json) -> Json:
-    """A compaction stands for the conversation, so it may return to its issuer alone."""
+    """A native block as the client gets it.
+
+    A compaction stands for the conversation and may return to its issuer alone, so it is sealed if
+    the upstream is one of several.
+    """
     envelope = tag(context, block) if block.get("type") == "compaction" else None
     return block | {"encrypted_content": envelope} if envelope else block
 
 
 def note_refusal(context: ReplyContext, index: int) -> None:
+    """Report that a model's refusal is shown as text, since Messages has no block for one."""
     context.lose(index, "refusal_as_text", "it is shown as text, with the stop reason 'refusal'")
 
 
@@ -134,6 +115,7 @@ def usage_object(context: ReplyContext, usage: Usage) -> Json:
 def stop_fields(
     context: ReplyContext, stop: StopReason, raw: str | None, native: Json | None, refused: bool
 ) -> Json:
+    """The fields that say how a message ended. `refused` means that it holds a refusal."""
     reason = "refusal" if refused and stop is StopReason.STOP else _STOP_REASONS[stop]
     fields: Json = {"stop_reason": reason, "stop_sequence": None}
     if context.is_native:
@@ -167,6 +149,7 @@ def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str
 
 
 def message_object(reply_id: str, model: str) -> Json:
+    """A message with no content, stop reason or usage yet."""
     return {
         "id": reply_id,
         "type": "message",
@@ -181,7 +164,7 @@ def message_object(reply_id: str, model: str) -> Json:
 def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
-    """The whole response."""
+    """The JSON of a whole response, from the parts and stops that the client is shown."""
     reply_id, model = labels(context, result)
     body = message_object(reply_id, model)
     content: list[Json] = body["content"]
@@ -211,6 +194,7 @@ def response_body(
 
 
 def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
+    """The block of a call, and one for its opaque state if it has any."""
     call = client_call(context, part)
     arguments = {WRAPPED_FIELD: part.arguments} if part.free_form else exact_arguments(part)
     block = with_own_fields(context, part.native, tool_block(call.id, call.name, arguments))
@@ -219,6 +203,7 @@ def _call_blocks(context: ReplyContext, part: ToolCall) -> list[Json]:
 
 
 def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
+    """The block of a reasoning part, or none if it has neither text nor state."""
     if state := carry(context, part):
         return [state_block(state, part.text)]
     if not part.size:
@@ -228,7 +213,40 @@ def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
     ]
 
 
+_ERROR_TYPES = {
+    ErrorKind.RATE_LIMIT: "rate_limit_error",
+    ErrorKind.OVERLOADED: "overloaded_error",
+    ErrorKind.CONTEXT_OVERFLOW: "invalid_request_error",
+    ErrorKind.AUTH: "authentication_error",
+    ErrorKind.NOT_FOUND: "not_found_error",
+    ErrorKind.INVALID_REQUEST: "invalid_request_error",
+    ErrorKind.SERVER: "api_error",
+}
+# The protocol has no type for an overflow, and its clients look for these words.
+_OVERFLOW = "prompt is too long"
+# On these words and the three counts, Claude Code lowers its output limit and tries again.
+_CROWDED = "input length and `max_tokens` exceed context limit"
+
+
+def error_body(error: ErrorInfo) -> Json:
+    """An error as a Messages body, in the words by which its clients recognise the cause."""
+    error_type, message = _ERROR_TYPES[error.kind], error.message
+    if error.kind is ErrorKind.CONTEXT_OVERFLOW and _OVERFLOW not in message:
+        message = f"{_OVERFLOW}: {message}"
+    elif (window := crowded_window(error)) and not message.startswith(_CROWDED):
+        message = f"{_CROWDED}: {window.prompt} + {window.asked} > {window.size}. {message}"
+    elif is_exhausted(error):
+        error_type = "billing_error"
+    elif error.status == 403:
+        error_type = "permission_error"
+    fields = {"type": error_type, "message": message}
+    if error.code:
+        fields["code"] = error.code
+    return {"type": "error", "error": fields, "request_id": error.request_id}
+
+
 def _is_state(state: Json) -> bool:
+    """Whether some state is a block that a Messages client can hold as it is."""
     kind = state.get("type")
     return kind == "redacted_thinking" or (
         kind == "thinking" and isinstance(state.get("thinking", ""), str)

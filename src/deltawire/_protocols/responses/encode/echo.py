@@ -53,7 +53,10 @@ def settings(request: Json, stored: bool | None) -> Json:
 
 
 def prompt(request: Json) -> Json:
-    """The same for the instructions and tools, which in an agent take tens of kilobytes."""
+    """The instructions and tools that a request has, as a response restates them.
+
+    They are apart from the settings because in an agent they take tens of kilobytes.
+    """
     given = {
         name: request[name] for name in ("instructions", "tools") if request.get(name) is not None
     }
@@ -67,7 +70,7 @@ def _type_of(value: object) -> object:
 
 
 def _completed(definition: Json) -> Json:
-    """A tool or a text format."""
+    """A tool or a text format, with the fields added that only a response requires."""
     kind = _type_of(definition)
     if kind == "function":
         return {"description": None, "parameters": None, "strict": None} | definition

@@ -1,8 +1,22 @@
 """Neutral events as Responses events, with the whole lifecycle of each item.
 
-The events of a Responses stream, as patterns for `Output.fill`.
+One text takes all of these events, and clients rely on each:
 
-The error of a failed response.
+    response.created, response.in_progress
+      response.output_item.added                 a message
+        response.content_part.added              a section of that message
+          response.output_text.delta, ...
+          response.output_text.done
+        response.content_part.done
+      response.output_item.done
+    response.completed                           the whole response again
+
+The done events and the last snapshot repeat the output, so a `reply.Draft` builds it as the deltas
+leave. Clients run a call at its `output_item.done`, so that event waits until the turn stands, and
+those of later items wait behind it. An item that is cut or revoked never gets one, and is left out
+of the last snapshot.
+
+The file begins with the patterns of the events, which `Output.fill` fills in.
 """
 
 from typing import Any
@@ -35,12 +49,16 @@ def members(fields: Json) -> bytes:
 
 
 def _event(name: str, fields: bytes) -> bytes:
+    """The pattern of an event with these fields, and with a hole for its sequence number."""
     kind = b"response." + name.encode()
     return b'event: %b\ndata: {"type":"%b",%b,"sequence_number":%%n}\n\n' % (kind, kind, fields)
 
 
 def _snapshot(name: str, outcome: bytes) -> bytes:
-    """Its first holes take the head, the settings and the prompt."""
+    """The pattern of an event with the whole response.
+
+    Its first three holes take the head, the settings and the prompt.
+    """
     return _event(name, b'"response":{%b,%b,%b,' + outcome + b"}")
 
 
@@ -63,7 +81,7 @@ LOGPROBS = _event("output_text.delta", b'%b,"delta":"","logprobs":%j')
 
 
 class SectionEvents:
-    """The life of one type of section of a message or reasoning item."""
+    """The patterns of the events for one type of section of a message or reasoning item."""
 
     __slots__ = ("added", "address", "deltas", "done", "text_done")
 
@@ -87,19 +105,6 @@ SECTIONS["summary_text"] = SectionEvents(
 )
 
 
-_FAILURE_CODES = {
-    ErrorKind.RATE_LIMIT: "rate_limit_exceeded",
-    ErrorKind.CONTEXT_OVERFLOW: "context_length_exceeded",
-    ErrorKind.INVALID_REQUEST: "invalid_prompt",
-}
-
-
-def response_error(error: ErrorInfo) -> Json:
-    """The `error` field, by whose code Codex decides what to do."""
-    code = "insufficient_quota" if is_exhausted(error) else _FAILURE_CODES.get(error.kind)
-    return {"code": code or "server_error", "message": error.message}
-
-
 # Looking a member up on its enum costs as much as a call.
 _NATIVE, _COMPLETED = PartKind.NATIVE, State.COMPLETED
 _DEFAULT_SETTINGS = members(echo.SETTINGS)
@@ -119,6 +124,8 @@ _HOSTED_EVENTS = tuple(
 
 
 class _Place:
+    """Where a part stands in the output: the position of its item, and its address."""
+
     __slots__ = ("address", "annotations", "position")
 
     def __init__(self, position: int, address: bytes) -> None:
@@ -170,13 +177,17 @@ class ResponsesEncoder(Encoder[_Place]):
         self._out.fill(ITEM_ADDED, position, self._draft.output[position])
 
     def _end_item(self, position: int) -> None:
-        """Codex keeps items in the order of their done events, so none overtakes a waiting call."""
+        """Send an item's done event, or queue it behind a call that waits.
+
+        Codex keeps items in the order of their done events, so none may overtake another.
+        """
         if self._unsettled or self._done:
             self._done[position] = None
         else:
             self._out.fill(ITEM_DONE, position, self._draft.output[position])
 
     def _send_waiting(self) -> None:
+        """Send the done events that waited for the ending, except those of unfinished items."""
         for position, slot in self._done.items():
             if position not in self._draft.unfinished:
                 item = self._draft.output[position]
@@ -188,12 +199,14 @@ class ResponsesEncoder(Encoder[_Place]):
                 self._out.fill(ITEM_DONE, position, item)
 
     def _place_item(self, slot: Slot[_Place], position: int) -> _Place:
+        """Announce the item of a call or native part, and return its place."""
         item_id = self._draft.output[position].get("id")
         slot.place = place = _Place(position, filled(ITEM_ADDRESS, item_id, position))
         self._announce(position)
         return place
 
     def _item_for(self, slot: Slot[_Place]) -> int:
+        """The position of the item for a part's section: one that it continues, or a new one."""
         draft, item_type = self._draft, reply.item_type_of(slot.kind)
         if item_type in draft.continued:
             return draft.continued.pop(item_type)
@@ -274,6 +287,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._out.fill(events.done, address, section)
 
     def _send_state(self, state: Json | str | None) -> None:
+        """Send opaque state, if there is any, as a reasoning item of its own."""
         if state:
             position = self._draft.add_state(state)
             self._announce(position)
@@ -301,7 +315,7 @@ class ResponsesEncoder(Encoder[_Place]):
             self._draft.unfinished.add(slot.place.position)
 
     def _add_namespace(self, slot: Slot[_Place]) -> None:
-        """The finished item has it."""
+        """Do nothing, since the finished item shows the namespace."""
 
     def _annotate(self, slot: Slot[_Place], annotation: Any) -> None:
         place = self._section_of(slot)
@@ -330,6 +344,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._send_outcome(outcome, ending.native)
 
     def _send_outcome(self, outcome: Json, native: Json | None) -> None:
+        """Send the last snapshot of the response."""
         status = outcome["status"]
         if self._context.is_native and native:
             self._send(f"response.{status}", {"response": self._draft.response(outcome, native)})
@@ -358,3 +373,16 @@ class ResponsesEncoder(Encoder[_Place]):
             super()._beat()
         else:
             self._start(StreamStarted())
+
+
+_FAILURE_CODES = {
+    ErrorKind.RATE_LIMIT: "rate_limit_exceeded",
+    ErrorKind.CONTEXT_OVERFLOW: "context_length_exceeded",
+    ErrorKind.INVALID_REQUEST: "invalid_prompt",
+}
+
+
+def response_error(error: ErrorInfo) -> Json:
+    """The `error` field of a failed response, by whose code Codex decides what to do."""
+    code = "insufficient_quota" if is_exhausted(error) else _FAILURE_CODES.get(error.kind)
+    return {"code": code or "server_error", "message": error.message}

@@ -1,4 +1,17 @@
-"""The JSON of a Responses reply: the pieces that events share, and the whole response."""
+"""The JSON of a Responses reply: the pieces that events share, and the whole response.
+
+A call or a native part is one item of `output`. Text and reasoning are sections of an item, and
+several parts can share one:
+
+    {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "..."}, ...]}
+    {"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": "Hi"}]}
+
+A part whose `continued` is set leaves its item open for the next. Every item needs an id: within
+the protocol it keeps the upstream's, and otherwise one is made from the reply's id and its
+position. Opaque state from another protocol travels in a reasoning item's `encrypted_content`.
+
+The encoder and `response_body` both build the output in a `Draft`, so the two forms agree.
+"""
 
 import time
 from collections.abc import Iterable
@@ -64,7 +77,7 @@ class Draft:
         self.continued: dict[str, int] = {}  # by type, the item that the next section joins
 
     def add(self, prefix: str, item: Json, native: object) -> int:
-        """Give an item its id, and return its position."""
+        """Add an item to the output, give it its id, and return its position."""
         position = len(self.output)
         item["id"] = f"{prefix}_{self.stem}{position:02x}"
         if self.context.is_native:
@@ -78,6 +91,7 @@ class Draft:
         return position
 
     def add_call(self, call: ClientCall, native: object) -> int:
+        """Add the item of a call, without arguments yet, and return its position."""
         item_type, field = call_form(call)
         item: Json = {"id": "", "type": item_type, "status": "in_progress", "call_id": call.id}
         if call.item:
@@ -89,6 +103,7 @@ class Draft:
         return self.add("ctc" if call.free_form else "fc", item, native)
 
     def finish_call(self, position: int, call: ClientCall, part: ToolCall) -> Json:
+        """Complete a call's item with its arguments, and return it."""
         item = self.output[position]
         if self.context.is_native:
             item = self.output[position] = as_object(part.native) | item
@@ -100,6 +115,7 @@ class Draft:
         return item
 
     def add_sectioned(self, item_type: str, native: object) -> int:
+        """Add an empty message or reasoning item, and return its position."""
         if item_type == "message":
             return self.add("msg", new_message(), native)
         position = self.add("rs", {"id": "", "type": "reasoning", "summary": []}, native)
@@ -109,6 +125,7 @@ class Draft:
         return position
 
     def state_of(self, part: Part) -> Json | str | None:
+        """The opaque state that the client must be given with a part, native or sealed."""
         if part.opaque is not None:
             return carry(self.context, part)
         is_item_end = part.kind is _REASONING and not part.continued
@@ -118,14 +135,21 @@ class Draft:
         return None
 
     def native_item(self, native: object) -> Json:
-        """A compaction or other encrypted item may return to its issuer alone."""
+        """A native item as the client gets it.
+
+        A compaction or other encrypted item may return to its issuer alone, so it is sealed if the
+        upstream is one of several.
+        """
         item = as_object(native)
         has_state = item.get("encrypted_content") or item.get("type") == "compaction"
         envelope = tag(self.context, item) if has_state else None
         return item | {"encrypted_content": envelope} if envelope else item
 
     def earlier_item(self, part: Part) -> int | None:
-        """The item that a part completes, when state has come only with the final snapshot."""
+        """The position of the reasoning item that a part only brings the state of, or None.
+
+        Some servers send that state only with the final snapshot.
+        """
         if part.size or not part.opaque or not self.context.is_native:
             return None
         item_id = as_object(part.native).get("id")
@@ -135,10 +159,14 @@ class Draft:
         )
 
     def shows_empty(self, item_type: str) -> bool:
-        """OpenAI wants a reasoning item back with the call after it, even one with no text."""
+        """Whether an item of this type is shown even with no text.
+
+        OpenAI wants a reasoning item back with the call after it, even an empty one.
+        """
         return item_type == "reasoning" and self.context.is_native
 
     def section_form(self, part: Part | Slot[Any]) -> SectionForm:
+        """The type of a part's section, and the item's field that lists it."""
         kind = part.kind
         if kind is not _REASONING:
             return ("refusal", "content") if kind is _REFUSAL else ("output_text", "content")
@@ -147,6 +175,7 @@ class Draft:
         return "summary_text", "summary"
 
     def add_section(self, position: int, form: SectionForm, part: Part) -> Json:
+        """Add a part's text to an item as a finished section, and return that."""
         section_type, field = form
         section = new_section(section_type, part.text)
         if self.context.is_native and section_type == "output_text":
@@ -187,6 +216,7 @@ class Draft:
         return is_invented and not item.get("content")
 
     def add_state(self, state: Json | str) -> int:
+        """Add a reasoning item that holds only opaque state, and return its position."""
         if isinstance(state, str):
             item = {"id": "", "type": "reasoning", "summary": [], "encrypted_content": state}
             return self.add("rs", item, None)
@@ -206,12 +236,14 @@ class Draft:
         return response
 
     def outcome(self, status: str, usage: Usage) -> Json:
+        """The fields that say how the response ended, with the items that were finished."""
         output = self.output
         if self.unfinished:
             output = [item for at, item in enumerate(output) if at not in self.unfinished]
         return new_outcome(status, output, _usage_object(self.context, usage))
 
     def final_outcome(self, stop: StopReason, raw: str | None, usage: Usage) -> Json:
+        """The outcome of a stream that completed, which a limit makes "incomplete"."""
         if stop not in _INCOMPLETE:
             return self.outcome("completed", usage)
         reason = _INCOMPLETE[stop]
@@ -273,13 +305,14 @@ def are_logprobs(entries: object) -> bool:
 
 
 def _logprob(entry: Json) -> Json:
-    """Deltas leave out the `bytes` that a finished part must have."""
+    """A logprob with the `bytes` that a finished part must have, and that deltas leave out."""
     token = entry.get("token") or ""
     filled = {"bytes": list(token.encode(errors="replace"))} | entry
     return filled | {"top_logprobs": [_logprob(top) for top in entry.get("top_logprobs") or ()]}
 
 
 def call_form(call: ClientCall) -> tuple[str, str]:
+    """The type of a call's item, and the field that holds its arguments."""
     return ("custom_tool_call", "input") if call.free_form else ("function_call", "arguments")
 
 
@@ -316,7 +349,7 @@ def _usage_object(context: ReplyContext, usage: Usage) -> Json | None:
 def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
-    """The whole response."""
+    """The JSON of a whole response, from the parts and stops that the client is shown."""
     draft = Draft(context, result)
     for part in parts:
         kind, state = part.kind, None
@@ -337,6 +370,7 @@ def response_body(
 
 
 def _add_section(draft: Draft, part: Part) -> Json | str | None:
+    """Add a text or reasoning part to the draft. Return state that needs an item of its own."""
     item_type, state = item_type_of(part.kind), draft.state_of(part)
     position = draft.continued.pop(item_type, None)
     if position is None and state:
@@ -354,6 +388,7 @@ def _add_section(draft: Draft, part: Part) -> Json | str | None:
 
 
 def _is_native_call(native: object) -> bool:
+    """Whether a native item asks its client to do something."""
     item = as_object(native)
     return asks_for_action(item) and not str(item.get("type")).endswith("_output")
 
