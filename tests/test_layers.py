@@ -52,14 +52,7 @@ OWN_WORDS = {
     "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol
 }
 # Files that still break a rule. Nothing is to be added here.
-KNOWN = {
-    *("_engine/filters/errors.py", "_engine/filters/report.py", "_engine/filters/texts.py"),
-    *(
-        "_model/result.py",
-        "_model/replies/event_completer.py",
-    ),
-    *("_model/requests/fitter.py", "_model/requests/reader.py", "_model/requests/writer.py"),
-}
+KNOWN = {"_model/requests/writer.py", "_model/requests/reader.py", "_model/requests/fitter.py"}
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))

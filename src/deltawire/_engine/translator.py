@@ -153,6 +153,10 @@ class Translator(TranslatingEngine):
         """Bytes to send during a silence, which the target's clients ignore."""
         return self._encoder.heartbeat()
 
+    def _final_response(self) -> Json | None:
+        """The whole response that ended a completed stream, if the target protocol sends one."""
+        return self._encoder._final_response()
+
 
 @dataclass(slots=True)
 class Reply:

@@ -7,7 +7,6 @@ surroundings by which a pattern knew it, so each `Scrubber` that the report make
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from deltawire._base.enums import PartKind
@@ -15,8 +14,7 @@ from deltawire._base.losses import ReplyLosses
 from deltawire._core import Part
 from deltawire._engine.filters.base import Chain, Filter, Rewriter
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._model.replies.structure import UNKNOWN, Places, Spelling, Structure
-from deltawire._protocols import PROTOCOLS
+from deltawire._model.replies.structure import UNKNOWN, Places, structure_of
 
 # A path joins the upstream's keys and is cut at 64 characters, either of which can hide a match.
 _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
@@ -32,12 +30,12 @@ class FilterReport(ReplyLosses):
         self.judges = [f for f in filters if type(f).allows is not Filter.allows]
         self.has_changed = False  # whether any text was changed, or any call refused
         self.source: str | None = None
-        self.structure, self.spelling = _structure_of(None)
+        self.structure, self.spelling = structure_of(None)
 
     def set_source(self, source: str | None) -> None:
         """Note the upstream's protocol, which says how its native data is to be read."""
         self.source = source
-        self.structure, self.spelling = _structure_of(source)
+        self.structure, self.spelling = structure_of(source)
 
     def rewriter(self, kind: PartKind) -> Rewriter | None:
         """The rewriter for one text of the reply. What it takes out is looked for in copies."""
@@ -93,16 +91,3 @@ class FilterReport(ReplyLosses):
         """A scrubber that knows what has been taken out of the reply's texts so far."""
         quotes = {old: new for used in self._used for old, new in used._replaced().items()}
         return Scrubber(self.rewriting, lambda: self.new_rewriter(kind), quotes, passed)
-
-
-@cache
-def _structure_of(source: str | None) -> tuple[Structure, Spelling]:
-    """What a protocol's record says of its native data. With no source, no place is exempt.
-
-    A stream can fail before it shows its protocol, and a caller's own result may name none. Such
-    data is read in the first spelling that is registered.
-    """
-    load = PROTOCOLS[source].structure if source else None
-    structure = load() if load else Structure()
-    others = (entry.structure().spelling for entry in PROTOCOLS.values() if entry.structure)
-    return structure, structure.spelling or next(filter(None, others))

@@ -19,7 +19,7 @@ that comes later may revoke it. So a call's deltas leave at once, and the call s
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
-from deltawire._base.enums import ProtocolName, State
+from deltawire._base.enums import Json, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._base.losses import Loss
 from deltawire._core import (
@@ -351,6 +351,10 @@ class Encoder(EventWriter, Generic[Place]):
     def _forward(self, slot: Slot[Place], event: NativeEvent) -> bool:
         """Pass on an unknown event of an open part. False means that it has no place."""
         return False
+
+    def _final_response(self) -> Json | None:
+        """The whole response that ended a completed stream, in a protocol that sends one."""
+        return None
 
     def _beat(self) -> None:
         """Write a heartbeat."""

@@ -42,7 +42,7 @@ from deltawire._core import (
     ToolCallStarted,
     loads,
 )
-from deltawire._model.replies.decoder import as_object
+from deltawire._model.replies.structure import structure_of
 
 # A delta of one of these kinds needs no start event, since its type says all that one would.
 _DELTAS = {
@@ -53,6 +53,8 @@ _KINDS: dict[type, PartKind] = {delta: kind for kind, delta in _DELTAS.items()}
 
 class Reporter(Protocol):
     """What the completer tells of the stream's protocol, and of what its events lose."""
+
+    source: str | None
 
     def set_source(self, source: str | None) -> None: ...
 
@@ -113,7 +115,7 @@ class EventCompleter:
             case AudioDelta(index, data) if index in self._open:
                 self._open[index].audio.append(data)
             case LogprobsAdded(index) if index in self._open:
-                return _add_logprobs(self._open[index], event)
+                return _add_logprobs(self._open[index], event, self._context.source)
             case PartEnded(index, part):
                 return self._end_part(index, part)
             case ToolCallCompleted(index, call):
@@ -221,12 +223,13 @@ class EventCompleter:
         return self._end_part(start.index, part)
 
 
-def _add_logprobs(given: _Given, event: LogprobsAdded) -> list[Event]:
+def _add_logprobs(given: _Given, event: LogprobsAdded, source: str | None) -> list[Event]:
     """Return the event if its tokens are just the last delta, and else keep it for the end.
 
     Tokens spell out the text, so they must not show more than the deltas have.
     """
-    tokens = "".join([str(as_object(entry).get("token")) for entry in event.logprobs])
+    _, spelling = structure_of(source)
+    tokens = spelling.logprob_tokens(event.logprobs)
     if given.waiting or given.texts[-1:] != [tokens]:
         given.waiting.append(event)
         return []

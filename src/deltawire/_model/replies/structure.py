@@ -11,10 +11,12 @@ in a `Structure` that filters get from its record. Whatever it does not list is 
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._core import Part, ToolCall
+from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.replies.decoder import as_object
 
 
@@ -54,6 +56,8 @@ class Spelling(NamedTuple):
     points_into_text: Callable[[object], bool]
     # From a part's logprobs to the text that their tokens spell out, in UTF-8.
     logprob_text: Callable[[list[object]], bytes]
+    # The same from the tokens as they are written, which is inexact for one within a character.
+    logprob_tokens: Callable[[list[object]], str]
 
 
 class Structure(NamedTuple):
@@ -81,3 +85,16 @@ class Structure(NamedTuple):
         """The places of a part's block or item."""
         kind = as_object(native).get("type")
         return self.parts.get(kind, self.other_part) if isinstance(kind, str) else self.other_part
+
+
+@cache
+def structure_of(source: str | None) -> tuple[Structure, Spelling]:
+    """What a protocol's record says of its native data. With no source, no place is exempt.
+
+    A stream can fail before it shows its protocol, and a caller's own result may name none. Such
+    data is read in the first spelling that is registered.
+    """
+    load = PROTOCOLS[source].structure if source else None
+    structure = load() if load else Structure()
+    others = (entry.structure().spelling for entry in PROTOCOLS.values() if entry.structure)
+    return structure, structure.spelling or next(filter(None, others))

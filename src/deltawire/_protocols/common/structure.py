@@ -37,4 +37,8 @@ def _logprob_text(logprobs: list[object]) -> bytes:
     return b"".join(pieces)
 
 
-SPELLING = Spelling(_ERROR, _without_text, _points_into_text, _logprob_text)
+def _logprob_tokens(logprobs: list[object]) -> str:
+    return "".join([str(as_object(entry).get("token")) for entry in logprobs])
+
+
+SPELLING = Spelling(_ERROR, _without_text, _points_into_text, _logprob_text, _logprob_tokens)

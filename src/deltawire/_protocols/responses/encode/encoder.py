@@ -137,7 +137,7 @@ class _Place:
 class ResponsesEncoder(Encoder[_Place]):
     """Writes events as a Responses stream."""
 
-    __slots__ = ("_done", "_draft", "_head", "_prompt", "_settings")
+    __slots__ = ("_done", "_draft", "_final", "_head", "_prompt", "_settings")
 
     format = reply.FORMAT
     can_abandon_calls = True
@@ -147,6 +147,8 @@ class ResponsesEncoder(Encoder[_Place]):
         self._draft = draft = reply.Draft(self._context, start)
         # Finished items whose done event waits, each with its call if it is one.
         self._done: dict[int, Slot[_Place] | None] = {}
+        # Once the stream has completed: its outcome, and the upstream's own fields.
+        self._final: tuple[Json, Json | None] | None = None
         # The pieces that each snapshot of the response repeats.
         self._head = head = filled(HEAD, *draft.labels)
         settings, prompt = _DEFAULT_SETTINGS, _DEFAULT_PROMPT
@@ -342,6 +344,10 @@ class ResponsesEncoder(Encoder[_Place]):
             self._send_waiting()
         outcome = self._draft.final_outcome(stops[0], ending.raw_stop_reason, ending.usage)
         self._send_outcome(outcome, ending.native)
+        self._final = outcome, ending.native
+
+    def _final_response(self) -> Json | None:
+        return self._draft.response(*self._final) if self._started and self._final else None
 
     def _send_outcome(self, outcome: Json, native: Json | None) -> None:
         """Send the last snapshot of the response."""
