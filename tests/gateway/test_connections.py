@@ -14,7 +14,7 @@ import pytest
 
 from deltawire import State
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.uploads import PackedRequest
+from deltawire._exchange.packing import PackedRequest
 from tests import support
 from tests.gateway.test_routing import BUSY, response_of
 from tests.support import PATHS, harness

@@ -9,8 +9,9 @@ import pytest
 
 import deltawire
 from deltawire import Limits, State
+from deltawire._exchange.relays.outline import Outline
 from deltawire._exchange.relays.passthrough import Passthrough
-from deltawire._exchange.relays.skimming import Outline, tap_whole
+from deltawire._exchange.relays.skimming import tap_whole
 from deltawire._model.protocol import EndingFields
 from deltawire.gateway import ConfigError, load_config
 from tests import support

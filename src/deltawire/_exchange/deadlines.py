@@ -57,11 +57,11 @@ class BoundedBody:
         return len(self.data) > self.limit or now > self.due
 
 
-def error_body(now: float) -> BoundedBody:
+def error_buffer(now: float) -> BoundedBody:
     """For the body of a status other than success."""
     return BoundedBody(now, MAX_ERROR_SECONDS, MAX_ERROR_BYTES)
 
 
-def lingering(now: float) -> BoundedBody:
+def linger_buffer(now: float) -> BoundedBody:
     """For whatever follows a stream's last event."""
     return BoundedBody(now, LINGER_SECONDS, MAX_LINGER_BYTES)

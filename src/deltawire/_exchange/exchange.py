@@ -34,13 +34,14 @@ from deltawire._exchange.answering import EventAnswer, HttpAnswer, VerbatimAnswe
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.attempts import Attempts
-from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
+from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_buffer, linger_buffer
+from deltawire._exchange.packing import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase
-from deltawire._exchange.uploads import MAX_KEPT_BYTES, Upload
+from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
@@ -205,7 +206,7 @@ class Exchange:
         """Take the upstream's status, and headers that answer to lower-case names."""
         self._status, self.record.headers, self.deadlines.heard = status, headers, now
         if not 200 <= status < 300:
-            self.phase, self._body = Phase.ERROR_BODY, error_body(now)
+            self.phase, self._body = Phase.ERROR_BODY, error_buffer(now)
         elif relay := self.answering.open_stream(self._attempt, status, self.deadlines):
             self.phase, self._relay = _STREAMING, relay
         else:
@@ -381,7 +382,7 @@ class Exchange:
         self._send(last, now)
         self.phase = Phase.DONE
         if is_open and record.result.state is State.COMPLETED and not error:
-            self.phase, self._body = Phase.LINGERING, lingering(now)
+            self.phase, self._body = Phase.LINGERING, linger_buffer(now)
 
     def _note_opening(self, now: float) -> None:
         """Look at a stream whose first output has yet to be noted, and free a large request.

@@ -17,10 +17,10 @@ from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
+from deltawire._exchange.packing import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.record import UnsupportedInfo
 from deltawire._exchange.routing import Route, Routing, by_weight
 from deltawire._exchange.steps import Load, Save
-from deltawire._exchange.uploads import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport, quoted

@@ -6,73 +6,10 @@ A large request, in the little room that it needs once its reply has begun.
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
 
 from deltawire._base.errors import MissingExtra, require
-from deltawire._core import dumps, loads
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.inflater import ENCODINGS, PIECE_BYTES, inflate
-from deltawire._model.requests.names import Names
-
-# A smaller request is kept as it is, since packing would cost more than it frees.
-MAX_KEPT_BYTES = 1 << 14
-_MAX_PLAIN_BYTES = 1 << 10
-_MAX_UNCOMPRESSED_BYTES = 48 << 10
-_MAX_FIELDS = 256
-
-
-def shed_definitions(names: Names) -> None:
-    """A reply needs only the tools that were renamed or recast, and only their names and kinds."""
-    names.tools = {
-        name: replace(tool, description=None, schema=None, grammar=None)
-        for name, tool in names.tools.items()
-        if name != tool.name or tool.namespace or tool.freeform or tool.call_item
-    }
-    names.upstream_names, names.unchanged = {}, set()
-
-
-class _Packed(NamedTuple):
-    data: bytes
-    is_compressed: bool
-
-
-class PackedRequest(dict[str, Any]):
-    """A copy of the client's body for the writer of its reply.
-
-    That writer needs some settings until the end, such as the tools that tell a call's form. As
-    JSON they take a fraction of the room that they do as objects. Reading one unpacks it.
-    """
-
-    __slots__ = ()
-
-    def pack(self, unneeded: Iterable[str]) -> None:
-        for name in unneeded:
-            self.pop(name, None)
-        if len(self) > _MAX_FIELDS:
-            return  # No real request has so many, and going through them would hold up others.
-        for name, value in super().items():
-            if (
-                isinstance(value, dict | list | str)
-                and len(data := dumps(value)) > _MAX_PLAIN_BYTES
-            ):
-                is_large = len(data) > _MAX_UNCOMPRESSED_BYTES
-                # The copy leaves behind the spare room of the serializer's buffer.
-                kept = zlib.compress(data, 1) if is_large else bytes(memoryview(data))
-                self[name] = _Packed(kept, is_large)
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        if type(value) is not _Packed:
-            return value
-        return loads(zlib.decompress(value.data) if value.is_compressed else value.data)
-
-    def get(self, name: str, default: Any = None, /) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401 (this is `get`)
-
-    def items(self) -> Any:
-        return [(name, self[name]) for name in self]
-
 
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # A decompressor copies what follows each member's end, so many small members need short slices.

@@ -9,13 +9,11 @@ from typing import Any
 
 import anyio.to_thread
 
+from deltawire._exchange.inflater import ENCODINGS, adistrust_end, ainflate
 from deltawire._http.sources import (
     BYTES,
-    ENCODINGS,
     READ_BYTES,
     Body,
-    adistrust_end,
-    ainflate,
     blocking_body,
     describe_httpx,
     encoding_of,

@@ -14,10 +14,10 @@ from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import Interrupted
 from deltawire._base.settings import NUMBER, Rule, check, optional
 from deltawire._core import Event, StreamEnded
-from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_body, lingering
+from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_buffer, linger_buffer
 from deltawire._http.async_sources import async_body
 from deltawire._http.read_timer import ReadTimer
-from deltawire._http.sources import Body, not_a_source, refused_response
+from deltawire._http.sources import Body, error_response, not_a_source
 from deltawire._http.tracker import Options, Tracked, Tracker, areport, closed_early
 from deltawire._model.result import Result
 
@@ -132,7 +132,7 @@ class _AsyncDriver:
             try:
                 response = await self.timer.in_scope(send)
             except BaseException as error:
-                if (response := refused_response(error)) is None:
+                if (response := error_response(error)) is None:
                     self._tracker.end(error)
                     await self.close()
                     if isinstance(error, Interrupted):
@@ -147,8 +147,8 @@ class _AsyncDriver:
         tracker, timer, deadlines = self._tracker, self.timer, self.timer.deadlines
         try:
             body = await self.open()
-            if tracker.refused:
-                deadlines.idle = min(deadlines.idle, error_body(0).seconds)
+            if tracker.has_error_status:
+                deadlines.idle = min(deadlines.idle, error_buffer(0).seconds)
             timer.start(body.chunks.__anext__)
             feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
             done = False
@@ -179,7 +179,7 @@ class _AsyncDriver:
         tracker, rest = self._tracker, b""
         if tracker.lingers and tracker.body:
             tracker.lingers = False
-            rest = await read_bounded(tracker.body, lingering(monotonic()))
+            rest = await read_bounded(tracker.body, linger_buffer(monotonic()))
             tracker.decoder.feed(rest)
         return rest
 

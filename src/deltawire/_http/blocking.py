@@ -8,9 +8,9 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from deltawire._base.enums import ProtocolName
 from deltawire._core import Event, StreamEnded
-from deltawire._exchange.deadlines import lingering
-from deltawire._http.sources import Body, blocking_body, not_a_source, refused_response
-from deltawire._http.tracker import Options, Tracked, Tracker, refuse_async, report
+from deltawire._exchange.deadlines import linger_buffer
+from deltawire._http.sources import Body, blocking_body, error_response, not_a_source
+from deltawire._http.tracker import Options, Tracked, Tracker, check_blocking, report
 from deltawire._model.result import Result
 
 Item = TypeVar("Item")
@@ -22,7 +22,7 @@ class Stream(Tracked, Generic[Item]):
     __slots__ = ("_driver", "_items")
 
     def __init__(self, source: object, tracker: Tracker) -> None:
-        refuse_async(tracker.on_summary)
+        check_blocking(tracker.on_summary)
         self._tracker = tracker
         # The generator does not refer back to this object, so dropping it closes the response.
         self._driver = _Driver(source, tracker)
@@ -77,7 +77,7 @@ def collect(
 
 def linger(body: Body) -> bytes:
     """Read what follows a stream's last event, if that can be done without hanging."""
-    rest = lingering(monotonic())
+    rest = linger_buffer(monotonic())
     if body.read_timeout:
         with suppress(Exception), body.read_timeout(rest.seconds):
             any(rest.add(chunk, monotonic()) for chunk in body.chunks)
@@ -99,7 +99,7 @@ class _Driver:
             try:
                 response = request.enter_context(self._source)
             except BaseException as error:
-                if (response := refused_response(error)) is None:
+                if (response := error_response(error)) is None:
                     self._tracker.end(error)
                     self.close()
                     raise

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any
 
 from deltawire._base.errors import Interrupted
-from deltawire._exchange.deadlines import error_body, lingering
+from deltawire._exchange.deadlines import error_buffer, linger_buffer
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import FetchToken, Output, Phase
 from deltawire._exchange.upstream import HttpRequest
@@ -119,7 +119,7 @@ async def _abegin(
 
 async def _aread_rest(exchange: Exchange, body: Body) -> None:
     """Read an error's body, or what follows a stream's last event, within their short bounds."""
-    bounds = error_body if exchange.phase is Phase.ERROR_BODY else lingering
+    bounds = error_buffer if exchange.phase is Phase.ERROR_BODY else linger_buffer
     _end_with(exchange, await read_bounded(body, bounds(monotonic())))
 
 

@@ -9,101 +9,14 @@ One thread watches all such reads. Starting one for each would cost more than a 
 
 import io
 import os
-import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf
-from time import monotonic
 from typing import Any
 
-from deltawire._exchange.inflater import ENCODINGS, Inflater, inflate
-
-__all__ = ["ENCODINGS", "adistrust_end", "ainflate", "distrust_end", "inflate"]
-
-_BLANK = b"\xef\xbb\xbf \t\r\n"
-
-
-def _check_end(opening: bytes, is_whole: Callable[[], bool]) -> None:
-    # A JSON body shows its own end.
-    if not opening.startswith(b"{") and not is_whole():
-        raise EOFError("the HTTP client does not show that the compressed body was whole")
-
-
-def distrust_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """For a body that its client decoded: only the protocol's own last event can complete it."""
-    opening = b""
-    for chunk in chunks:
-        opening = opening or chunk.lstrip(_BLANK)[:1]
-        yield chunk
-    _check_end(opening, bool)
-
-
-async def adistrust_end(
-    chunks: AsyncIterator[bytes], is_whole: Callable[[], bool] = bool
-) -> AsyncIterator[bytes]:
-    """The same, unless `is_whole` vouches for the body once it has ended."""
-    opening = b""
-    async for chunk in chunks:
-        opening = opening or chunk.lstrip(_BLANK)[:1]
-        yield chunk
-    _check_end(opening, is_whole)
-
-
-async def ainflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    inflater = Inflater()
-    async for chunk in chunks:
-        for piece in inflater.feed(chunk):
-            yield piece
-    inflater.close()
-
-
-class Watchdog:
-    """Its thread runs only while something is being watched, or was a moment ago."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
-        self._watched: dict[object, tuple[float, Callable[[], object]]] = {}
-        self._wakes_at = inf  # when the thread next looks, if there is one
-
-    @contextmanager
-    def after(self, seconds: float, interrupt: Callable[[], object]) -> Iterator[None]:
-        """Call `interrupt`, which must not block, unless the block has been left by then."""
-        watch, due = object(), monotonic() + seconds
-        with self._changed:
-            self._watched[watch] = due, interrupt
-            if self._wakes_at == inf:
-                threading.Thread(None, self._watch, "deltawire-watchdog", daemon=True).start()
-            elif due < self._wakes_at:
-                self._changed.notify()
-            self._wakes_at = min(self._wakes_at, due)
-        try:
-            yield
-        finally:
-            # Once the connection is back in its pool, it may be serving another request.
-            with self._changed:
-                self._watched.pop(watch, None)
-
-    def _watch(self) -> None:
-        with self._changed:
-            while self._wakes_at < inf:
-                self._changed.wait(self._wakes_at - monotonic())
-                now = monotonic()
-                for watch in [watch for watch, (due, _) in self._watched.items() if due <= now]:
-                    with suppress(Exception):  # The connection has just ended by itself.
-                        self._watched.pop(watch)[1]()
-                self._wakes_at = min((due for due, _ in self._watched.values()), default=inf)
-
-
-_watchdog = Watchdog()
-after = _watchdog.after
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_watchdog.reset)
-
+from deltawire._exchange.inflater import ENCODINGS, distrust_end, inflate
+from deltawire._http.watchdog import after
 
 READ_BYTES = 1 << 16
 BYTES = (bytes, bytearray, memoryview)
@@ -131,7 +44,7 @@ def unwrap(source: Any) -> Any:
     return source
 
 
-def refused_response(error: BaseException) -> Any:
+def error_response(error: BaseException) -> Any:
     """The response behind the error that an SDK raises for a bad status, if this is one."""
     response = unwrap(error)
     return response if hasattr(response, "iter_bytes") else None

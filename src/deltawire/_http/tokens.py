@@ -26,7 +26,7 @@ from deltawire._exchange.upstream import Tokens, Upstream
 
 # Runs an async function to its end, from the hook's thread.
 Run = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]
-Call = Future[str | Rejection]
+HookCall = Future[str | Rejection]
 
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -85,7 +85,7 @@ async def authorized(upstream: Upstream, seconds: float) -> Upstream:
     return upstream.with_token(token)
 
 
-def _join(tokens: Tokens, seconds: float, run: Run) -> tuple[Call, float]:
+def _join(tokens: Tokens, seconds: float, run: Run) -> tuple[HookCall, float]:
     """The call in flight, and the time that it has left. One that is stuck is left behind."""
     with _lock:
         now = monotonic()
@@ -124,7 +124,7 @@ def _on_loop(loop: asyncio.AbstractEventLoop, seconds: float, work: Any) -> obje
     return asyncio.run_coroutine_threadsafe(work(), loop).result(seconds)
 
 
-def _outcome(tokens: Tokens, call: Call, seconds: float) -> str | Rejection:
+def _outcome(tokens: Tokens, call: HookCall, seconds: float) -> str | Rejection:
     found = call.result() if call.done() else _failure(f"it took more than {seconds:g} s")
     if isinstance(found, str):
         return found

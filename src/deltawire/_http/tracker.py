@@ -18,7 +18,7 @@ from deltawire._base.errors import (
 )
 from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
 from deltawire._engine.decoder import Decoder, EndingOptions
-from deltawire._exchange.deadlines import error_body
+from deltawire._exchange.deadlines import error_buffer
 from deltawire._exchange.summary import Summary, log_unknown_events, summarize
 from deltawire._http.sources import Body
 from deltawire._model.result import Result
@@ -42,7 +42,7 @@ def check_callable(on_summary: OnSummary | None) -> None:
         raise misused("on_summary", "a function", on_summary)
 
 
-def refuse_async(on_summary: OnSummary | None) -> None:
+def check_blocking(on_summary: OnSummary | None) -> None:
     """Raise TypeError for an async function, before a blocking request is made."""
     if on_summary is None:
         return
@@ -172,17 +172,17 @@ class Tracker:
         self._cause: BaseException | None = None
 
     @property
-    def refused(self) -> bool:
+    def has_error_status(self) -> bool:
         return self.body is not None and not 200 <= (self.body.status or 200) < 300
 
     def attach(self, body: Body) -> Body:
         self.body = body
-        if self.refused:
-            self._error_body = error_body(monotonic())
+        if self.has_error_status:
+            self._error_body = error_buffer(monotonic())
         return body
 
     def feeder(self) -> Callable[[bytes], list[Event]]:
-        return self._feed_error if self.refused else self.decoder.feed
+        return self._feed_error if self.has_error_status else self.decoder.feed
 
     def note(self, events: list[Event]) -> bool:
         """See each batch up to the first delta, and the last. Say whether to stop reading."""
@@ -195,13 +195,15 @@ class Tracker:
         if ending.error and self.body:
             add_headers(ending.error, self.body.headers)
         # When it is this side that finds fault, the upstream may have much more to say.
-        self.lingers = not self.refused and not (ending.error and ending.error.native is None)
+        self.lingers = not self.has_error_status and not (
+            ending.error and ending.error.native is None
+        )
         return self.lingers or not self.is_tap
 
     def end(self, cause: BaseException | None) -> list[Event]:
         """The input has ended, or broken with this cause."""
         self._cause = cause
-        events = self._fail() if self.refused else self.decoder.close(cause)
+        events = self._fail() if self.has_error_status else self.decoder.close(cause)
         if events:
             self.note(events)
             self.lingers = False

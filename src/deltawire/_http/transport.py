@@ -20,7 +20,7 @@ from deltawire._http.bypasses import check_clients
 from deltawire._http.connections import Connections
 from deltawire._http.mending import mended
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
-from deltawire._http.tracker import OnSummary, check_callable, refuse_async
+from deltawire._http.tracker import OnSummary, check_blocking, check_callable
 from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._protocols import PROTOCOLS
 
@@ -102,7 +102,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         """Answer a request of a sync client."""
         course, exchange = self._course(request), None
         if course is not None:
-            refuse_async(self._on_summary)
+            check_blocking(self._on_summary)
             if not isinstance(course, Rejection):
                 request.read()
             request, exchange = self._prepare(request, course)

@@ -6,10 +6,8 @@ that passed one, a second decoder gets only the `Outline` of each frame that can
 A JSON text of any size and depth, cut down as it passes to the little that tells an ending.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import fields, replace
-from itertools import accumulate
 from typing import Unpack
 
 from deltawire._base.enums import Limits, ProtocolName, State
@@ -18,98 +16,10 @@ from deltawire._base.losses import Loss
 from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.relays.base import Relay
-from deltawire._model.protocol import EndingFields
+from deltawire._exchange.relays.outline import MAX_OUTLINE_BYTES, Outline
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import is_error
-
-MAX_OUTLINE_BYTES = 4 << 20
-_MAX_STRING_BYTES = 2048
-_MAX_DEPTH = 8
-_BLOCK_BYTES = 1 << 12
-
-_TOKENS = re.compile(rb"[][{}]|[^][{}\s]+").findall
-# Each bracket as its step in depth, in a signed byte.
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
-
-
-class Outline:
-    """Keeps short strings, numbers and the containers that `fields` names. Others become null.
-
-    `text` is valid JSON only if the whole was balanced, which is all that is checked of the parts
-    left out. Time is linear, and `feed` raises `LimitExceeded` if even the outline grows too large.
-    """
-
-    def __init__(self, fields: EndingFields) -> None:
-        self._fields = fields
-        self.text = bytearray()
-        self._string = b""  # the latest, which before a container is its name
-        self._is_in_string = False
-        self._backslash = b""  # one whose escape goes on in the next block
-        self._depth = 0  # of the containers that are kept
-        self._skipped_depth = 0
-
-    def feed(self, data: bytes) -> None:
-        for start in range(0, len(data), _BLOCK_BYTES):
-            block = self._backslash + data[start : start + _BLOCK_BYTES]
-            # With these two escapes respelled, every quote begins or ends a string.
-            block = block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
-            self._backslash = b"\\" if block.endswith(b"\\") else b""
-            runs = block.removesuffix(b"\\").split(b'"')
-            if not (self._skipped_depth and self._skips_all(runs)):
-                self._read(runs)
-            if len(self.text) > MAX_OUTLINE_BYTES:
-                raise LimitExceeded("the outline of a frame", MAX_OUTLINE_BYTES)
-
-    def _skips_all(self, runs: list[bytes]) -> bool:
-        """Pass a block that lies within one skipped container, with no Python step per token."""
-        brackets = b"".join(runs[self._is_in_string :: 2]).translate(_STEPS, _NO_BRACKETS)
-        depths = list(accumulate(memoryview(brackets).cast("b"), initial=self._skipped_depth))
-        if min(depths) <= 0:
-            return False
-        self._skipped_depth = depths[-1]
-        self._is_in_string ^= len(runs) % 2 == 0
-        return True
-
-    def _read(self, runs: list[bytes]) -> None:
-        for index, run in enumerate(runs):
-            if index:
-                self._take_quote()
-            if not self._is_in_string:
-                for token in _TOKENS(run):
-                    self._take_token(token)
-            elif len(self._string) < _MAX_STRING_BYTES:
-                self._string += run
-
-    def _take_quote(self) -> None:
-        self._is_in_string = not self._is_in_string
-        if self._is_in_string:
-            self._string = b""
-        elif not self._skipped_depth:
-            string = self._string
-            if len(string) >= _MAX_STRING_BYTES:
-                # The cut must not fall inside an escape or a character.
-                plain = string[:_MAX_STRING_BYTES].partition(b"\\")[0]
-                string = plain.decode(errors="ignore").encode() + b"..."
-            self.text += b'"%b"' % string
-
-    def _take_token(self, token: bytes) -> None:
-        step = (token in b"[{") - (token in b"]}")
-        if self._skipped_depth:
-            self._skipped_depth += step
-        elif step > 0 and not self._keeps_container():
-            self.text += self._fields.stand_ins.get(self._string, b"null")
-            self._skipped_depth = 1
-        else:
-            self.text += token
-            self._depth += step
-
-    def _keeps_container(self) -> bool:
-        is_member = self.text.endswith(b":")
-        is_wanted = not is_member or self._string in self._fields.containers
-        return is_wanted and self._depth < _MAX_DEPTH
-
 
 QUIRK = "past_limit"
 _LINE_ENDS = (b"\n", b"\r")
