@@ -45,7 +45,7 @@ OWN_WORDS = {
     "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
-    "_exchange/routing.py": "model",  # a word in an error's message
+    "_exchange/balance.py": "model",  # a word in an error's message
     "cli/inspect.py": "index",  # of a part
     "probe/": "city",  # the argument of its own tool
     "tools/_values.py": "data",  # of MCP's content

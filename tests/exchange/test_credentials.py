@@ -13,9 +13,9 @@ import deltawire
 from deltawire import Transport, Upstream
 from deltawire._base.errors import ConfigError
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.headers import Tokens
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
-from deltawire._exchange.upstream import Tokens
 from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire.cli import main
 from deltawire.probe import EndpointError, Target, probe

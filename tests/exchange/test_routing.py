@@ -8,8 +8,9 @@ import pytest
 import deltawire
 from deltawire import Upstream
 from deltawire._base.errors import ConfigError, Interrupted
+from deltawire._exchange.balance import MAX_RESTS, by_weight
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.routing import MAX_RESTS, Route, Routing, by_weight
+from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
 from deltawire._protocols.common.recognition import conversation_marks
 from tests.support import decode

@@ -1,4 +1,13 @@
-"""From one protocol's request body to another's, and the way back for the reply."""
+"""From one protocol's request body to another's, and the way back for the reply.
+
+Between two protocols, the source's reader makes a neutral `Request` of the body, and the target's
+writer writes that out. Within one protocol the body is only copied, since the neutral form would
+lose every field that it does not know. On both ways, state that the target's issuer can read is
+taken out of its envelopes, and the body is then fitted to the server's profile.
+
+Each stage notes what it drops, moves or supplies in one `LossReport`. Only at the end is that held
+against `allow` and `strict`, so that an `Unsupported` error names all the causes at once.
+"""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
@@ -243,6 +252,7 @@ def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
 
 
 def parse_body(body: object) -> Json:
+    """Return a request's body as a dict. Raises `MalformedRequest` if it is no JSON object."""
     if isinstance(body, bytes | str):
         try:
             body = loads(body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body)

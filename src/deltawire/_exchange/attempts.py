@@ -1,9 +1,16 @@
-"""Which attempt comes next: the first, a corrected one, one at a spare, or none.
+"""Which attempt comes next: the first, a corrected one, one at a fallback, or none.
 
-The client's W3C Trace Context, which goes upstream only if it is well formed.
+After an attempt has failed, and for as long as the client has had no byte, these are tried in turn:
+
+- the same request with a new token, once, if the upstream answered 401 to a hook's token
+- a corrected request at the same upstream, if its error names a cause that is known
+- the route's next upstream, unless the request itself is at fault
+
+One rule stands above those. A hosted tool, such as a remote MCP server, has side effects that this
+side cannot see or undo. So a request that may have set one off is never sent again, and only proof
+that it did not, such as a connection that never opened or a failed validation, lifts that.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,34 +19,17 @@ from deltawire._base.errors import ErrorInfo
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
+from deltawire._exchange.balance import REQUEST_AT_FAULT, blames_upstream
 from deltawire._exchange.corrections import Corrector, precedes_work
 from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.headers import trace_headers
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
-from deltawire._exchange.routing import REQUEST_AT_FAULT, Routing, blames_upstream
+from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import retry_after
 from deltawire._servers.rejections import Cause, Diagnosis
-
-MAX_STATE_MEMBERS = 32
-
-# A version after 00 may add fields. No id is all zeros.
-_PARENT = (
-    r"(?!ff|00.{54})[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
-    r"(-[0-9A-Za-z-]{0,200})?"
-)
-_MEMBER = r"[a-z0-9][a-z0-9_*/@-]{0,255}=[ -+\--<>-~]{1,256}"
-
-
-def trace_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """`traceparent`, and `tracestate`, which means nothing without it."""
-    if not re.fullmatch(_PARENT, parent := headers.get("traceparent", "").strip(" \t")):
-        return {}
-    members = [m for each in headers.get("tracestate", "").split(",") if (m := each.strip(" \t"))]
-    if 0 < len(members) <= MAX_STATE_MEMBERS and all(re.fullmatch(_MEMBER, m) for m in members):
-        return {"traceparent": parent, "tracestate": ",".join(members)}
-    return {"traceparent": parent}
 
 
 class Attempts:
@@ -47,16 +37,16 @@ class Attempts:
 
     # These stand on the class, so that a request which needs none of them pays for none.
     _current: Attempt
-    _upstream: Upstream  # that attempt's, as the route has it
+    _upstream: Upstream  # the current attempt's, as the route has it: without a token
     _began: float
     _fallbacks: list[Upstream] | None = None
-    _failure: Rejection | None = None  # the answer, unless a spare does better
+    _failure: Rejection | None = None  # the answer, unless a fallback does better
     _corrector: Corrector | None = None
     _diagnosis: Diagnosis | None = None  # what that failure says is wrong with the request
-    _prepared: Attempt | None = None  # the next, where that is the current one with another token
-    _token: tuple[Attempt, str] | None = None  # the current one as it was before it got its token
-    _has_renewed = False  # whether the current upstream has already refused a token
-    _slow: Upstream | None = None  # the one that has just been left for its late first output
+    _prepared: Attempt | None = None  # the next attempt, if only its token is to differ
+    _token: tuple[Attempt, str] | None = None  # the current attempt without its token, and that
+    _has_renewed = False  # whether the current upstream has already rejected a token
+    _slow: Upstream | None = None  # the upstream just left because its first output was late
     _model: str | None = None  # the client's, set only while upstreams may be put to rest
     may_have_acted = False  # a hosted tool may have run
 
@@ -68,11 +58,11 @@ class Attempts:
 
     @property
     def is_last(self) -> bool:
-        """Whether no spare could follow the current attempt."""
+        """Whether no fallback could follow the current attempt."""
         return self.may_have_acted or not self._fallbacks
 
     def choose(self, plan: Plan, now: float) -> Attempt:
-        """The next attempt. Raises the `Rejection` for the client if there is none."""
+        """Return the next attempt. Raises the `Rejection` for the client if there is none."""
         if self._fallbacks is None:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
@@ -94,7 +84,7 @@ class Attempts:
         raise self._failure
 
     def begin(self, attempt: Attempt, now: float) -> None:
-        """This attempt is about to be sent, unless it has yet to get its token."""
+        """Make this the current attempt. If it has yet to get its token, it is begun again then."""
         self._current, upstream, record = attempt, attempt.upstream, self._record
         body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
         record.begin(upstream, attempt.conversion.model, attempt.conversion.losses)
@@ -115,7 +105,10 @@ class Attempts:
         self._token = bare, token
 
     def fail(self, failure: Rejection, now: float, sent: bool = True) -> bool:
-        """The current attempt failed unseen. Say whether another may yet make it good."""
+        """Take a failure that the client has not seen, and return whether to try again.
+
+        `sent` is false if no byte of the request left this side.
+        """
         error, upstream = failure.error, self._current.upstream
         self._deadlines.expect_output(None)
         self._diagnosis = self.correctable(error)
@@ -140,7 +133,7 @@ class Attempts:
             self._rest(model if sent else None, now, retry_after(record.headers))
 
     def succeed(self, now: float) -> None:
-        """The current attempt was answered in full."""
+        """Note that the current attempt was answered in full, and end its upstream's rest."""
         if self._corrector:
             self._corrector.succeeded(now)
         if self._model is not None:
@@ -150,27 +143,27 @@ class Attempts:
                 self._rest(upstream.model or self._model, now, seconds)
 
     def stop(self) -> None:
-        """This side is giving up: no attempt is to follow, and no upstream is to blame."""
+        """Give up on this side, so that no attempt follows and no upstream is blamed."""
         self._fallbacks = []
         self._corrector = self._model = self._token = None
 
     def release(self) -> None:
-        """Forget all that holds the request, as the traceback of a failure does."""
+        """Free the request, which a failure's traceback and a token's attempt still hold."""
         self._failure = self._token = None
 
     def correctable(self, error: ErrorInfo) -> Diagnosis | None:
-        """The refusal in an error, if the request may be changed for it and sent again."""
+        """Return what an error says is wrong, if the request may be corrected and sent again."""
         result = self._record.result
         if not (self._corrector and self._routing.corrections) or (result and result.parts):
             return None
         diagnosis = self._corrector.read(error)
         if diagnosis is None or (self.may_have_acted and not precedes_work(diagnosis, error)):
             return None
-        # A spare that may see the images is better than an answer without them.
+        # A fallback that may see the images is better than an answer without them.
         return None if diagnosis.cause is Cause.IMAGES and self.falls_back(error) else diagnosis
 
     def falls_back(self, error: ErrorInfo) -> bool:
-        """Whether a spare is to be tried after this error."""
+        """Return whether the route's next upstream is to be tried after this error."""
         if error.code == FILTER_FAILED:
             return False  # The upstream is not at fault.
         return bool(self._fallbacks) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
@@ -178,20 +171,20 @@ class Attempts:
     def has_acted(self) -> bool:
         """Whether a hosted tool may have run: one that was offered, or one that the reply shows.
 
-        A request of which this is true is never sent again: not to a spare, not by the tool loop,
-        and not by a vendor's SDK.
+        A request of which this is true is never sent again: not to a fallback, not by the tool
+        loop, and not by a vendor's SDK.
         """
         parts = self._record.result.parts if self._record.result else ()
         return self.may_have_acted or any(part.kind is PartKind.NATIVE for part in parts)
 
     def _next_upstream(self, fallbacks: list[Upstream], now: float) -> Upstream | None:
-        """The first that is not resting, or else the one whose rest ends first."""
+        """Take the first upstream that is not resting, or else the one whose rest ends first."""
         if len(fallbacks) > 1:
             rests = [self._rest_left(upstream, now) for upstream in fallbacks]
             return fallbacks.pop(rests.index(min(rests)))
         if fallbacks:
             return fallbacks.pop()
-        # No spare could take the request after all, so a slow answer is better than none.
+        # No fallback could take the request after all, so a slow answer is better than none.
         slow, self._slow = self._slow, None
         return slow
 
@@ -204,14 +197,20 @@ class Attempts:
         routing.resting.begin(self._current.upstream, model, now, seconds)
 
     def _expect_output(self, fallbacks: list[Upstream], now: float) -> None:
-        """A whole reply is silent until its end, and a resting spare is no better than waiting."""
+        """Set the deadline for a first output, if leaving for a fallback could help.
+
+        It cannot for a whole reply, which is silent until its end, or if every fallback is resting.
+        """
         seconds = self._current.upstream.first_output_timeout or self._routing.first_output_timeout
         may_leave = seconds and self._current.request.stream and not self.may_have_acted
         if may_leave and not all(self._rest_left(fallback, now) for fallback in fallbacks):
             self._deadlines.expect_output(seconds, now)
 
     def _renews_token(self, error: ErrorInfo) -> bool:
-        """A token can be revoked before it expires, so the hook is asked once for another."""
+        """Prepare the same attempt with a new token after a 401, and return whether that was done.
+
+        A token can be revoked before it expires, so the hook is asked once for another.
+        """
         used, self._token = self._token, None
         if used is None or error.status != 401:
             return False
@@ -224,7 +223,7 @@ class Attempts:
         return True
 
     def _corrected(self, diagnosis: Diagnosis) -> Attempt | None:
-        """The refused request, corrected. If it cannot be, the failure is treated as any other."""
+        """Return the rejected request, corrected. Otherwise fall back, or raise its failure."""
         assert self._corrector is not None and self._failure is not None
         self._diagnosis = None
         if attempt := self._corrector.next_attempt(self._current, diagnosis):

@@ -1,6 +1,17 @@
-"""One request's tries at one upstream, each corrected for what the last was refused for.
+"""Changing a request that a server has rejected, so that it can be sent there again.
 
-What to change in a request, for each cause of a refusal.
+Servers that imitate an API each reject some part of it, and usually say which:
+
+    400 {"error": {"message": "Unsupported parameter: 'max_tokens' is not supported with this
+         model. Use 'max_completion_tokens' instead."}}
+
+`_servers/rejections.py` reads the cause from such words. Here each cause has a `Remedy`, which is
+nearly always a change to the upstream's profile. The request is then converted afresh, so that the
+change is reported as any other loss is.
+
+A remedy that led to a whole answer becomes a lesson for later requests. Those are other clients'
+too, and a server may echo what it was sent, so nothing is learned from words that a client could
+have put there.
 """
 
 import re
@@ -21,6 +32,13 @@ from deltawire._model.requests.rules import Correctable
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause, Diagnosis, Window, diagnose
 
+MAX_RESENDS = 4
+_NO_FAULT_OF_THE_BODY = (ErrorKind.AUTH, ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
+# A hosted tool's results can bring these about. The rest are found before any work begins.
+_FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES)
+# After these words a server quotes what the model wrote, which a client can dictate.
+_QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call(?! id)|generated"
+_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 # No model's ceiling is lower, so a message that says so is not believed for other requests.
 MIN_CEILING = 256
 # Each fits under the output limit that a request without one is given.
@@ -29,7 +47,7 @@ _NO_THINKING: Changes = {"thinking": "none"}
 
 
 class Remedy(NamedTuple):
-    """`general` holds for the model, and `own` only for this request."""
+    """Changes to a profile: `general` ones hold for the model, and `own` only for this request."""
 
     cause: Cause
     general: Changes = NO_CHANGES
@@ -66,7 +84,7 @@ _FIXED = {
 def remedies(
     diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
 ) -> Iterator[Remedy]:
-    """What to try for the body that was refused, the mildest first. `last` says no try follows."""
+    """Yield what to try for a rejected body, the mildest first. `last` says no try follows."""
     if remedy := _remedy(diagnosis, body, correctable, last):
         yield remedy
         if remedy.cause is Cause.REASONING_FIELD:
@@ -91,6 +109,7 @@ def _remedy(
 
 
 def _fit_window(window: Window, correctable: Correctable) -> Remedy:
+    """Return the remedy for a prompt that fits its window, but not with the output limit."""
     # Some servers want the sum to stay below the window.
     limit = window.size - window.prompt - 1
     if not window.is_exact:
@@ -104,6 +123,7 @@ def _fit_window(window: Window, correctable: Correctable) -> Remedy:
 def _mend_fields(
     diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
 ) -> Remedy | None:
+    """Return the remedy that renames the limit or drops the hints that the server named."""
     words = [word for found in diagnosis.matches for word in found["field"].split(", ")]
     limits = [
         other
@@ -125,16 +145,8 @@ def _mend_fields(
     )
 
 
-MAX_RESENDS = 4
-_NO_FAULT_OF_THE_BODY = (ErrorKind.AUTH, ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
-# A hosted tool's results can bring these about. The rest are found before any work begins.
-_FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES)
-# After these words a server quotes what the model wrote, which a client can dictate.
-_QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call(?! id)|generated"
-
-
 def precedes_work(diagnosis: Diagnosis, error: ErrorInfo) -> bool:
-    """Whether a refusal shows that the request failed validation, so that no hosted tool ran."""
+    """Return whether the request failed validation, so that no hosted tool can have run."""
     return error.status in (400, 422) and diagnosis.cause not in _FOUND_MIDWAY
 
 
@@ -156,22 +168,22 @@ class Corrector:
         self.causes: list[Cause] = []
 
     def first_attempt(self, now: float) -> Attempt:
-        """Raises `Rejection` if the request cannot go to this upstream."""
+        """Return the request with the known lessons. Raises `Rejection` if it cannot go here."""
         known = self._lessons.recall(self._model, now)
-        # What was learned from others must not get this request refused on our side.
+        # What was learned from others must not get this request turned down on our side.
         if known and (attempt := self._attempt(known, ())):
             self._changes = known
             return attempt
         return self._plan.attempt(self._upstream, self._features)
 
     def read(self, error: ErrorInfo) -> Diagnosis | None:
-        """The refusal in an upstream's error, if another try may follow."""
+        """Return the cause that an upstream's error names, if another try may follow."""
         if error.native is None or error.kind in _NO_FAULT_OF_THE_BODY:
             return None
         return diagnose(error.message) if len(self.causes) < MAX_RESENDS else None
 
     def next_attempt(self, rejected: Attempt, diagnosis: Diagnosis) -> Attempt | None:
-        """The request again, unless no remedy changes its body."""
+        """Return the request under the first remedy that changes its body, if one does."""
         body, found = rejected.conversion.body, diagnosis.matches[0]
         # A change after which the server says the same again was no remedy.
         self._unproven = [entry for entry in self._unproven if entry[0] not in found.string]
@@ -187,7 +199,7 @@ class Corrector:
         return None
 
     def succeeded(self, now: float) -> None:
-        """The latest attempt was answered in full, which proves its corrections."""
+        """Keep the corrections as lessons, now that a whole answer has proved them."""
         for _, changes in self._unproven:
             self._lessons.remember(self._model, changes, now)
 
@@ -208,7 +220,7 @@ class Corrector:
             self._unproven.append((diagnosis.matches[0][0], remedy.general))
 
     def _is_servers_own(self, diagnosis: Diagnosis, body: Json) -> bool:
-        """Whether the words cannot be a client's: in its request, its model's output or a URL."""
+        """Return whether no client can have caused these words, by request, output or URL."""
         content, first = dumps(body), diagnosis.matches[0]
         quotes_output = re.search(_QUOTES_OUTPUT, first.string[: first.start()])
         if quotes_output or self._correctable.names_url(content):
@@ -226,6 +238,3 @@ def _letters(text: str) -> bytes:
 
 def _as_loss(cause: Cause) -> Loss:
     return Loss("$", "corrected", f"the upstream refused the request for the cause {cause}")
-
-
-_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())

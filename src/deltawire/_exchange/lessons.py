@@ -1,4 +1,4 @@
-"""Changes to a profile that refusals have called for, and the memory of those that worked."""
+"""Changes to a profile that rejections have called for, and the memory of those that worked."""
 
 from collections.abc import Container, Hashable, Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ _NO_PROFILE = Profile()
 
 
 def combined(earlier: Changes, later: Changes) -> Changes:
-    """Both sets of changes. A ceiling only falls, and rejected fields add up."""
+    """Return both sets of changes as one. A ceiling only falls, and rejected fields add up."""
     both = {**earlier, **later}
     if ceiling := earlier.get("max_output_tokens"):
         both["max_output_tokens"] = min(ceiling, both["max_output_tokens"])
@@ -29,7 +29,7 @@ def combined(earlier: Changes, later: Changes) -> Changes:
 
 
 def corrected(profile: Profile | None, changes: Changes) -> Profile:
-    """The profile with the changes made."""
+    """Return a copy of the profile with the changes made."""
     profile = profile or _NO_PROFILE
     return replace(profile, **combined({key: getattr(profile, key) for key in changes}, changes))
 
@@ -38,7 +38,7 @@ class Lessons:
     """What has been learned of each upstream's models.
 
     Threads can share it with no lock: each step is one operation on a dict, and a race can only
-    lose a lesson, which the next refusal teaches again.
+    lose a lesson, which the next rejection teaches again.
     """
 
     __slots__ = ("_known",)
@@ -47,17 +47,19 @@ class Lessons:
         self._known: dict[Hashable, tuple[Changes, float]] = {}
 
     def of(self, upstreams: Container[tuple[str, str]]) -> "Lessons":
-        """A copy that knows only these upstreams. A model's key opens with issuer and endpoint."""
+        """Return a copy that knows only these upstreams, each given as its issuer and endpoint."""
         copy = Lessons()
         known: dict[Any, tuple[Changes, float]] = self._known.copy()
         copy._known = {model: known[model] for model in known if model[:2] in upstreams}
         return copy
 
     def recall(self, model: Hashable, now: float) -> Changes:
+        """Return the changes that are known for a model, unless they have expired."""
         changes, expiry = self._known.get(model, ({}, now))
         return changes if now < expiry else {}
 
     def remember(self, model: Hashable, changes: Changes, now: float) -> None:
+        """Add to a model's changes. That does not prolong the life of its earlier ones."""
         known = self._known
         earlier, expiry = known.pop(model, ({}, now))
         if now >= expiry:

@@ -41,7 +41,7 @@ _LACKS_PATH = (404, 405, 501)
 
 
 class AskedOperation(NamedTuple):
-    """What a request's method and URL ask for."""
+    """The operation that a request's method and URL ask for, and the values in that URL."""
 
     protocol: ProtocolName
     operation: Operation
@@ -50,18 +50,21 @@ class AskedOperation(NamedTuple):
     model: str | None = None  # if the path names one
 
     def without_foreign_query(self) -> "AskedOperation":
-        """With only the operation's own parameters, since any other may hold an SDK's key."""
+        """Return a copy with only the operation's own parameters. Others may hold an SDK's key."""
         own = self.operation.parameters
         pairs = [pair for pair in parse_qsl(self.query, True) if pair[0].removesuffix("[]") in own]
         return self._replace(query=urlencode(pairs))
 
     def plan(self, routing: Routing, content: bytes, owner: str) -> Plan:
-        """Raises `Rejection` or `MalformedRequest`, as `Plan` does."""
+        """Return the plan for this request. Raises `Rejection` or `MalformedRequest`."""
         return (StoredPlan if self.response_id else BodyPlan)(routing, self, content, owner)
 
 
 def find_operation(method: str, path: str, raw: bytes) -> AskedOperation | None:
-    """`path` is decoded, and begins at the API's root. `raw` is the URL as it was sent."""
+    """Return the operation that a request asks for, if any protocol has it.
+
+    `path` is decoded, and begins at the API's root. `raw` is the URL as it was sent.
+    """
     raw_path, _, query = raw.partition(b"?")
     if b"%2f" in raw_path.lower():
         return None  # Decoding has made a separator of something that was none.
@@ -78,7 +81,10 @@ def find_operation(method: str, path: str, raw: bytes) -> AskedOperation | None:
 
 @dataclass(slots=True, kw_only=True)
 class OperationAttempt(Attempt):
-    """With `untouched` false, state and ids in the answer are tagged with their issuer."""
+    """An attempt whose answer is no reply, and so meets no decoder.
+
+    With `untouched` false, state and ids in the answer are tagged with their issuer.
+    """
 
     operation: Operation
 
@@ -103,7 +109,7 @@ class OperationAttempt(Attempt):
         return result.error, content, None
 
     def explain(self, failure: Rejection) -> Rejection:
-        """A server that lacks a path seldom says so in the API's own words."""
+        """Return a 404 that names the path, for a server that seems to lack the operation."""
         status, operation = failure.error.status, self.operation
         if status not in _LACKS_PATH or (status == 404 and failure.body):
             return failure
@@ -131,17 +137,16 @@ class OperationAttempt(Attempt):
 
 
 class BodyPlan(Plan):
-    """For an operation whose body names a model, and so a route."""
+    """The plan for an operation whose request names a model, and so a route."""
 
-    def __init__(
-        self, routing: Routing, target: AskedOperation, content: bytes, owner: str
-    ) -> None:
-        self._operation = operation = target.operation
-        in_url = Ask(target.model) if PROTOCOLS[target.protocol].endpoint.ask_in_url else None
+    def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
+        self._operation = operation = asked.operation
+        in_url = Ask(asked.model) if PROTOCOLS[asked.protocol].endpoint.ask_in_url else None
         direct = not operation.has_conversation
-        super().__init__(routing, target.protocol, content, owner, direct, in_url)
+        super().__init__(routing, asked.protocol, content, owner, direct, in_url)
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
+        # Conversion needs this list, so an empty one stands in until the request is written.
         name = operation.optional_list
         self._stand_in: Json = {name: []} if name and self._body.get(name) is None else {}
         self._body, self._onward = self._body | self._stand_in, self._onward | self._stand_in
@@ -164,7 +169,7 @@ class BodyPlan(Plan):
         operation = self._operation
         if operation.has_conversation:
             conversion = super().attempt(upstream, features, changes).conversion
-            # A profile also supplies settings for a reply, which this path would refuse.
+            # A profile also supplies settings for a reply, which this path would reject.
             known = {self._endpoint.model_field, *self._body, *self._endpoint.prompt_fields}
             conversion.body = {k: v for k, v in conversion.body.items() if k in known}
         else:
@@ -189,6 +194,7 @@ class BodyPlan(Plan):
         return upstream.url_for(path.format(model=model_in_path(model)) if self._in_url else path)
 
     def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
+        """Return the upstreams whose protocol has the operation. Raises a 404 if none has."""
         if able := [upstream for upstream in upstreams if _has(upstream, self._operation)]:
             return able
         raise _nowhere(self._operation, f"the route {quoted(self.route.model)}")
@@ -199,22 +205,20 @@ class BodyPlan(Plan):
 
 
 class StoredPlan(Plan):
-    """For an operation on a stored response, whose id takes the model's place in routing."""
+    """The plan for an operation on a stored response, whose id takes the model's place."""
 
-    def __init__(
-        self, routing: Routing, target: AskedOperation, content: bytes, owner: str
-    ) -> None:
-        self._operation = operation = target.operation
-        chaining = PROTOCOLS[target.protocol].requests().chaining
+    def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
+        self._operation = operation = asked.operation
+        chaining = PROTOCOLS[asked.protocol].requests().chaining
         assert chaining is not None
         self._own_ids = OwnedIds(owner, routing.is_shared, chaining)
         # A client chooses the ids of its input, so locking them must not make them its own.
         self._input_ids = OwnedIds(f"{owner} input", routing.is_shared, chaining)
-        self._issuer, self._upstream_id = self._opened(target.response_id)
-        super().__init__(routing, target.protocol, b"{}", owner, True)
+        self._issuer, self._upstream_id = self._opened(asked.response_id)
+        super().__init__(routing, asked.protocol, b"{}", owner, True)
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
-        self._query = [self._parameter(*pair) for pair in parse_qsl(target.query, True)]
+        self._query = [self._parameter(*pair) for pair in parse_qsl(asked.query, True)]
         self._streams = any(
             name == operation.stream_flag and value.lower() in ("true", "1")
             for name, value in self._query
@@ -248,6 +252,7 @@ class StoredPlan(Plan):
         return attempt
 
     def _opened(self, shown: str) -> tuple[str | None, str]:
+        """Return the issuer, if tagged, and the upstream's id in the id that a client shows."""
         if is_minted(shown):
             raise _no_response("was translated from another protocol, so no upstream has it")
         if not (bare := self._own_ids.unlock(shown)):
@@ -266,7 +271,11 @@ class StoredPlan(Plan):
         return name, bare
 
     def _find_route(self) -> Route:
-        """A tagged id goes to its issuer. A bare one came from a route that does not tag."""
+        """Return a route made of the upstreams that may hold the response.
+
+        A tagged id goes to its issuer. A bare one came from a route that does not tag, so each
+        route's first able upstream is asked in turn.
+        """
         routes = sorted(self._routing.routes, key=lambda route: len(route.upstreams) > 1)
         found: dict[str, Upstream] = {}
         name = ""  # for the log: that of the first route which may have made the response

@@ -1,5 +1,9 @@
 """Response ids that lead back to their issuer, and work only with the key that received them.
 
+    resp_dw3f9a1c07be_resp_123   tagged: an issuer, and the id by which that upstream knows it
+    resp_dw_<40 hex digits>      minted: for a translated reply, which no upstream remembers
+    resp_dwk<base64>             locked: an upstream's id, encrypted for one client
+
 All clients share the upstream's account, so to the upstream an id is all the proof that it needs.
 A client therefore gets each id encrypted under its own key, and only what that key unlocks goes
 upstream. A mere signature would not do: another client could sign the id with its own key. Nothing
@@ -26,7 +30,7 @@ _MINTED = re.compile(r"resp_dw_[0-9a-f]{40}").fullmatch
 
 
 def mint_id() -> str:
-    """An id for a response that no upstream remembers."""
+    """Return a new id for a response that no upstream remembers."""
     return f"resp_dw_{os.urandom(20).hex()}"
 
 
@@ -35,11 +39,12 @@ def is_minted(response_id: str) -> bool:
 
 
 def tag_id(issuer: str, upstream_id: str | None) -> str:
+    """Return an id that names its issuer, or a minted one if the upstream gave none."""
     return f"resp_dw{issuer}_{upstream_id}" if upstream_id else mint_id()
 
 
 def untag_id(response_id: str) -> tuple[str | None, str]:
-    """The issuer, if the id names one, and the id that the issuer knows."""
+    """Return the issuer, if the id names one, and the id that the issuer knows."""
     found = _TAGGED(response_id)
     return (found[1], found[2]) if found else (None, response_id)
 
@@ -55,7 +60,7 @@ class OwnedIds:
         self._locked: dict[str, str] = {}
 
     def lock(self, bare: str) -> str:
-        """Equal ids lock alike, and keep the prefix by which clients tell their kind."""
+        """Return an id encrypted for this client. It keeps the prefix that tells its kind."""
         if bare not in self._locked:
             data, kind = bare.encode(errors="replace"), _KIND(bare)
             tag = self._tag(data)
@@ -64,7 +69,7 @@ class OwnedIds:
         return self._locked[bare]
 
     def unlock(self, shown: str) -> str | None:
-        """The upstream's id, or None if this key did not receive it."""
+        """Return the upstream's id, or None if this key did not receive it."""
         if found := _LOCKED(shown):
             with suppress(ValueError):
                 data = urlsafe_b64decode(found[1] + "==")
@@ -83,7 +88,7 @@ class OwnedIds:
         return _LOCKED(shown) is not None
 
     def lock_reply(self, content: bytes) -> bytes:
-        """A response or an event, with its ids locked."""
+        """Return the JSON of a response or an event with its ids locked."""
         try:
             reply = loads(content.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:
@@ -97,6 +102,7 @@ class OwnedIds:
             return content
 
     def lock_frames(self, frames: bytes) -> bytes:
+        """Return whole frames of a stream with the ids in their data locked."""
         return _DATA.sub(lambda line: line[1] + self.lock_reply(line[2]), frames)
 
     def _tag(self, data: bytes) -> bytes:

@@ -1,4 +1,23 @@
-"""Which upstreams a request may go to, and what each of them is sent."""
+"""Which upstreams a request may go to, and what each of them is sent.
+
+The model's name picks a route, but a request is not always free to go to any of its upstreams. It
+may bring back state that only one of them can read:
+
+    {"previous_response_id": "resp_dw3f9a1c07be_resp_123", ...}
+    {"type": "thinking", "signature": "deltawire.v1....", ...}
+
+So `upstreams` narrows and orders the route by these rules, of which the first that applies decides:
+
+- A handle, or state with no issuer's tag, cannot be moved. Only one upstream is tried.
+- Tagged reasoning can be left out at a loss. Its issuer comes first, and the others follow.
+- Otherwise the weights decide, or without them the route's own order.
+
+An id that this side minted stands for a conversation in the gateway's store. A plan does no I/O, so
+it sets `load`, and the driver's answer comes back through `take_history`.
+
+`attempt` then converts the request for one upstream. Where that changes nothing, the client's own
+bytes are sent.
+"""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -15,11 +34,12 @@ from deltawire._engine.conversion import (
 )
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
+from deltawire._exchange.balance import by_weight
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packing import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.record import UnsupportedInfo
-from deltawire._exchange.routing import Route, Routing, by_weight
+from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask
@@ -34,9 +54,11 @@ _NOT_STORED = "was not found: it has expired, or was not stored under this key"
 
 
 class Plan:
-    """Raises `Rejection` or `MalformedRequest` for a request that can go nowhere.
+    """One request's way to its route's upstreams.
 
-    A `direct` request was written for its upstream, so its state and ids are left alone.
+    Making one raises `Rejection` or `MalformedRequest` if the request can go nowhere. A `direct`
+    request was written for its upstream, so its state and ids are left alone. `in_url` is given if
+    the protocol has the model and the stream flag in its URL.
     """
 
     def __init__(
@@ -52,6 +74,7 @@ class Plan:
         self._owner, self._direct = owner, direct
         self._rules, self._endpoint = PROTOCOLS[protocol].requests(), PROTOCOLS[protocol].endpoint
         self._in_url = in_url
+        # `_onward` is the body with the ids by which the upstream knows things.
         self._body = self._onward = parse_body(content)
         self._origin: str | None = None
         self._stored: bytes | None = None  # the history, which is parsed along with the conversion
@@ -83,7 +106,7 @@ class Plan:
             raise rejection(413, "request_too_large", message)
 
     def upstreams(self) -> list[Upstream]:
-        """Those that may be tried, in order."""
+        """Return the upstreams that may be tried, in order."""
         if self._referred:
             resolved = self._chaining.with_items(self._body, loads(self._stored_items))
             self._body, self._onward = self._body | resolved, self._onward | resolved
@@ -110,7 +133,7 @@ class Plan:
         return upstreams
 
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
-        """The client's headers that go along to an upstream."""
+        """Return the client's headers that go along to an upstream."""
         if upstream.protocol != self._protocol:
             return {}
         return {
@@ -128,6 +151,7 @@ class Plan:
     ) -> Attempt:
         """Convert the request for one upstream, with changes to its profile and fields left out."""
         same = upstream.protocol == self._protocol
+        # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         try:
             conversion = self._convert(upstream, same, untouched, changes)
@@ -148,12 +172,12 @@ class Plan:
         return attempt
 
     def save(self, response: Json) -> Save:
-        """The step that stores a response. The items that it referred to are kept as long."""
+        """Return the step that stores a response, and keeps the items it refers to as long."""
         item_ids = self._referred + self._chaining.output_ids(response)
         return Save(response["id"], partial(self._transcript, response), item_ids)
 
     def _transcript(self, response: Json) -> list[Json]:
-        """All that a request which continues this response stands on."""
+        """Return all the items that a request which continues this response stands on."""
         body = self._body or parse_body(self._content)
         history = self._history or loads(self._stored or b"[]")
         return self._chaining.transcript(body, history, response)
@@ -257,6 +281,7 @@ class Plan:
         raise rejection(404, "model_not_found", f"the gateway has no route for {quoted(model)}")
 
     def _first_of_protocol(self) -> Upstream:
+        """Return the first upstream of the client's protocol, or else the very first."""
         return next(
             (u for u in self._upstreams if u.protocol == self._protocol), self._upstreams[0]
         )
@@ -288,7 +313,7 @@ class Plan:
             self.load = Load(previous)
 
     def _unresolved(self, error: Unsupported) -> Rejection | None:
-        """The refusal of a reference to an item that neither the store nor the upstream has."""
+        """Return the 400 for a reference to an item that no one has, if that is the cause."""
         chaining = self._rules.chaining
         if not (chaining and "state_handle" in error.codes and chaining.referred_ids(self._body)):
             return None
@@ -309,6 +334,7 @@ class Plan:
 
 
 def _unsupported(error: Unsupported) -> Rejection:
+    """Return the 400 for a conversion that would change the meaning, with how to allow it."""
     causes = "; ".join(map(str, error.causes[:MAX_CAUSES_SHOWN]))
     if (more := len(error.causes) - MAX_CAUSES_SHOWN) > 0:
         causes += f"; and {more} more"

@@ -1,12 +1,7 @@
 """Routes, and the settings that every exchange over them follows.
 
-Which upstreams have failed of late, and which failures say anything about an upstream.
-
-Spreading conversations over upstreams by weight, with weighted rendezvous hashing.
-
-Each upstream draws a number from its own identity and the conversation's, and the best draw wins.
-So every worker agrees without sharing anything, and an upstream that is added, removed or resting
-moves only its own share of the conversations.
+A `Routing` outlives its requests, so it also holds what they have learned: the corrections that
+worked, and which upstreams are resting.
 """
 
 import re
@@ -14,11 +9,9 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import translate
-from hashlib import blake2b
-from math import inf, log
 
-from deltawire._base.enums import Json, Limits, ProtocolName
-from deltawire._base.errors import ConfigError, ErrorInfo, ErrorKind, misused
+from deltawire._base.enums import Limits
+from deltawire._base.errors import ConfigError, misused
 from deltawire._base.settings import (
     ANY,
     FLAG,
@@ -31,90 +24,10 @@ from deltawire._base.settings import (
     seconds,
     setting,
 )
-from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
+from deltawire._engine.filters.base import Contained, Filter, checked
+from deltawire._exchange.balance import Resting
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
-from deltawire._protocols import PROTOCOLS
-from deltawire._servers.rejections import diagnose
-
-MAX_RESTS = 1024
-# Another upstream would find the same fault, and the client must act on it.
-REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
-_FOUND_ON_THIS_SIDE = (FILTER_FAILED, "limit_exceeded", "internal_error")
-_MODERATED = r"moderat|flagged|content.(policy|filter)"
-
-
-def blames_upstream(error: ErrorInfo, model: str) -> bool:
-    """Whether other requests for this model are likely to fail there too."""
-    if error.kind in REQUEST_AT_FAULT or error.code in _FOUND_ON_THIS_SIDE:
-        return False
-    words = f"{error.code} {error.message}".lower()
-    if error.kind in (ErrorKind.SERVER, ErrorKind.NOT_FOUND) and diagnose(error.message):
-        return False  # A chat template's refusal comes as a 500, and a router's as a 404.
-    if error.kind is ErrorKind.NOT_FOUND:
-        # An API says this also of a file or item that the request names.
-        is_model = "model" in words or "deployment" in words or model.lower() in _names(words)
-        return is_model or not isinstance(error.native, dict)
-    if error.kind is ErrorKind.AUTH:
-        return not re.search(_MODERATED, words)
-    if error.kind is ErrorKind.RATE_LIMIT:
-        # No wait helps one request that is over a whole allowance, and others may fit.
-        return "request too large" not in words
-    return True
-
-
-def _names(words: str) -> list[str]:
-    return re.findall(r"[\w./:@-]*\w", words)
-
-
-class Resting:
-    """When each rest began and ends. It holds for one model, or with None for the whole upstream.
-
-    Threads can share it with no lock, as they do `Lessons`: a race can only lose a rest.
-    """
-
-    __slots__ = ("_rests",)
-
-    def __init__(self) -> None:
-        self._rests: dict[tuple[bytes, str | None], tuple[float, float]] = {}
-
-    def left(self, upstream: Upstream, model: str, now: float) -> float:
-        """The seconds for which an upstream has yet to rest."""
-        if not (rests := self._rests):
-            return 0.0
-        ends = [rests.get((upstream.identity, scope), (now, now))[1] for scope in (model, None)]
-        return max(now, *ends) - now
-
-    def begin(self, upstream: Upstream, model: str | None, now: float, seconds: float) -> None:
-        """A failure never shortens a rest that has begun."""
-        rests, key = self._rests, (upstream.identity, model)
-        rests[key] = now, max(now + seconds, rests.pop(key, (now, now))[1])
-        # Clients choose the names, so there is no end to them.
-        for oldest in list(rests)[:-MAX_RESTS]:
-            rests.pop(oldest, None)
-
-    def end(self, upstream: Upstream, model: str, sent: float) -> None:
-        """A request has succeeded. That proves nothing if it was sent before the failure."""
-        for key in ((upstream.identity, model), (upstream.identity, None)):
-            if (rest := self._rests.get(key)) and rest[0] <= sent:
-                self._rests.pop(key, None)
-
-
-def by_weight(upstreams: Sequence[Upstream], body: Json, protocol: ProtocolName) -> list[Upstream]:
-    """Those with a weight in this conversation's order, and then the others in their own."""
-    marks = "\n".join(PROTOCOLS[protocol].requests().conversation_marks(body)).encode(
-        errors="replace"
-    )
-    conversation = blake2b(marks, digest_size=16).digest()
-
-    def draw(upstream: Upstream) -> float:
-        if upstream.weight is None:
-            return inf
-        bits = blake2b(upstream.identity + conversation, digest_size=6).digest()
-        # The least of exponential draws falls to each in proportion to its rate.
-        return -log((int.from_bytes(bits) + 0.5) / (1 << 48)) / upstream.weight
-
-    return sorted(upstreams, key=draw)
 
 
 @dataclass
@@ -143,7 +56,10 @@ class Route:
         return self._pattern.match(model) is not None if self.is_pattern else model == self.model
 
     def _check_accounts(self) -> None:
-        """An issuer's tag cannot depend on a hook or on headers, so it may not tell two apart."""
+        """Demand a name of an upstream that only its hook or headers tell from an earlier one.
+
+        An issuer's tag depends on neither, so the two would be sent each other's state.
+        """
         accounts: dict[str, object] = {}
         for index, upstream in enumerate(self.upstreams):
             if not (upstream.name or upstream.key_env or upstream.api_key):
@@ -234,11 +150,14 @@ class Routing:
         self.is_shared = False  # whether several client keys use the same upstreams
 
     def inherit(self, earlier: "Routing") -> None:
-        """Share what the settings that these replace have learned. It is keyed by value."""
+        """Take over the lessons and rests of the settings that these replace in a reload."""
         self.lessons, self.resting = earlier.lessons, earlier.resting
 
     def for_operation(self, path: str) -> "Routing":
-        """The same routes for a path whose failures and refusals say nothing of replies."""
+        """Return the same routes with rests of their own and no corrections, for an operation.
+
+        That a server cannot count tokens says nothing about its replies.
+        """
         if path not in self._by_operation:
             routing = copy(self)
             routing.resting, routing.corrections = Resting(), False
@@ -246,6 +165,7 @@ class Routing:
         return self._by_operation[path]
 
     def route_for(self, model: str) -> Route | None:
+        """Return the first route that matches a model, if any does."""
         for route in self.routes:
             if route.matches(model):
                 return route

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._core import Event
-from deltawire._exchange.upstream import Tokens
+from deltawire._exchange.headers import Tokens
 
 
 class Phase(Enum):

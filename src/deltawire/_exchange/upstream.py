@@ -1,16 +1,21 @@
 """One server and account, and the HTTP requests that it is sent.
 
-An upstream's keys and headers. No error here quotes a value, since any may be a secret.
+People write a base URL in many ways, and these all mean the same upstream:
+
+    https://api.openai.com
+    https://API.openai.com:443/v1/
+    https://api.openai.com/v1/chat/completions
+
+`url_for` brings them to one spelling. That matters beyond convenience, since the `issuer` is a
+digest of the URL and the key or its variable's name. It tags reasoning state and response ids that
+clients keep, so a change to how it is computed would orphan what they have stored.
 """
 
-import os
-import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from hashlib import blake2s
-from math import inf
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -20,7 +25,6 @@ from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
 from deltawire._base.settings import (
     ANY,
-    NUMBER,
     POSITIVE,
     TABLE,
     TEXT,
@@ -30,102 +34,19 @@ from deltawire._base.settings import (
     config_path,
     setting,
 )
+from deltawire._exchange.headers import (
+    KeyHook,
+    Tokens,
+    header_value,
+    header_word,
+    read_headers,
+    read_secret,
+)
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.profiles import SERVERS, server_at
-
-# A token is renewed this long before it expires, as azure-identity does, or halfway if sooner.
-RENEWAL_SECONDS = 300.0
-
-Issued = str | tuple[str, float]  # a token, alone or with the Unix time at which it expires
-KeyHook = Callable[[], Issued | Awaitable[Issued]]
-
-_is_name = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
-
-
-def read_secret(variable: str) -> str:
-    """The value of an environment variable that must be set."""
-    # The name is quoted only if it looks like one: a key is easily pasted in its place.
-    if not (isinstance(variable, str) and re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable)):
-        raise ValueError("expected the name of an environment variable, in capitals")
-    if not (value := os.environ.get(variable, "").strip()):
-        raise ValueError(f"the environment variable {variable} is not set")
-    return value
-
-
-def header_word(word: object) -> str:
-    """A header's name, or a scheme."""
-    if not (isinstance(word, str) and _is_name(word)):
-        raise ValueError("expected a name of letters, digits and hyphens")
-    return word
-
-
-def header_value(value: object, what: str = "the value") -> str:
-    """An HTTP library would refuse a wrong one too, but would quote it in its error."""
-    if not isinstance(value, str):
-        raise ValueError(f"{what} is not a string")
-    if not ((value := value.strip()).isascii() and value.isprintable()):
-        raise ValueError(f"{what} holds a character that cannot go in a header")
-    return value
-
-
-def read_headers(table: Mapping[str, str], read: Callable[[str], str] | None) -> dict[str, str]:
-    """Headers under lower-case names. `read` gives the value for an entry that only names it."""
-    if not TABLE.fits(table):
-        raise ValueError(f"expected {TABLE.expected}")
-    headers = {}
-    for name, entry in table.items():
-        with config_path(header_word(name)):
-            headers[name.lower()] = header_value(read(entry) if read else entry)
-    return headers
-
-
-class _Kept(NamedTuple):
-    token: str | None = None
-    renewal: float = -inf
-    expiry: float = -inf
-
-
-class Tokens:
-    """A key hook, and the latest of its tokens that came with an expiry. Times are Unix times.
-
-    A token without one is never kept: such a hook has its own cache, and knows when to renew.
-    """
-
-    def __init__(self, hook: KeyHook) -> None:
-        if not callable(hook):
-            raise ValueError("expected a function that returns a token")
-        self.hook = hook
-        self.call: Any = None  # the drivers' note of the call in flight, which requests share
-        self._kept = _Kept()
-
-    def fresh(self, now: float) -> str | None:
-        """The token, unless it is time to ask for another."""
-        kept = self._kept
-        return kept.token if now < kept.renewal else None
-
-    def unexpired(self, now: float) -> str | None:
-        """The token, for as long as it can stand in for one that could not be had."""
-        kept = self._kept
-        return kept.token if now < kept.expiry else None
-
-    def take(self, issued: object, now: float) -> str:
-        """The token in what the hook returned. Raises ValueError if there is none."""
-        token, expiry = issued if isinstance(issued, tuple) and len(issued) == 2 else (issued, now)
-        if not (token := header_value(token, "its token")):
-            raise ValueError("its token is empty")
-        if not NUMBER.fits(expiry):
-            raise ValueError("its token's expiry is not a Unix time")
-        self._kept = _Kept(token, expiry - min(RENEWAL_SECONDS, (expiry - now) / 2), expiry)
-        return token
-
-    def forget(self, token: str) -> None:
-        """The upstream has refused this token."""
-        if self._kept.token == token:
-            self._kept = _Kept()
-
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Servers of any protocol may take a key in these, besides the header that the protocol names.
@@ -251,12 +172,12 @@ class Upstream:
 
     @staticmethod
     def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
-        """The one that another's request went to, so that its key is known for a secret."""
+        """Return the upstream that an SDK's own request went to, so that its key gets masked."""
         keys = (headers.get(name, "").rpartition(" ")[2] for name in _key_headers(protocol))
         return _addressed(url, protocol, next(filter(None, keys), None))
 
     def url_for(self, path: str, query: str = "") -> str:
-        """The URL of a path under the API's root, in one spelling however the base was written."""
+        """Return the URL of a path under the API's root, however the base was written."""
         url, own_path = urlsplit(self.url.strip()), self._endpoint.path
         try:
             is_default = url.port == _DEFAULT_PORTS.get(url.scheme)
@@ -266,6 +187,7 @@ class Upstream:
             raise ValueError("a base URL starts with http:// or https:// and a host")
         base = url.path.rstrip("/")
         root = base.removesuffix(own_path) if base.endswith(own_path) else self._endpoint.root(base)
+        # A known vendor's host alone is enough, even where its API has an unusual root.
         if self._vendor_root and (base == "/v1" or f"{self._vendor_root}/".startswith(f"{base}/")):
             root = self._vendor_root
         user, at, host = url.netloc.rpartition("@")
@@ -304,7 +226,7 @@ class Upstream:
         return HttpRequest("POST", url or self.reply_url(model, stream), headers, content, stream)
 
     def list_models(self) -> HttpRequest:
-        """The request for the server's list of models."""
+        """Return the request for the server's list of models."""
         listing = self._endpoint.model_list
         url = self.url_for("/models", listing.query if listing else "")
         return HttpRequest("GET", url, self._headers.copy())
@@ -315,7 +237,7 @@ class Upstream:
         return listing.read(body) if listing else None
 
     def with_token(self, token: str) -> "Upstream":
-        """A copy for one request, which sends this token and knows it for a secret."""
+        """Return a copy for one request, which sends this token and masks it in errors."""
         upstream = copy(self)
         upstream.tokens, upstream._headers = None, self._headers | self.key_headers(token)
         upstream._keys = [*self._keys, token]
@@ -323,7 +245,10 @@ class Upstream:
         return upstream
 
     def key_headers(self, key: str) -> dict[str, str]:
-        """The one header that carries a key. `authorization` and a scheme each imply the other."""
+        """Return the one header that carries a key.
+
+        A `key_scheme` alone implies `authorization`, and that header alone implies `Bearer`.
+        """
         name, scheme = self.key_header, self.key_scheme
         if name is None and not scheme:
             usual = self._endpoint.key_header(key)
@@ -334,6 +259,7 @@ class Upstream:
         return {name: f"{scheme} {key}" if scheme else key}
 
     def _read_credentials(self) -> None:
+        """Check the key, the hook and the headers, and note which values are to be masked."""
         with config_path("api_key" if self.key_env is None else "key_env"):
             key = self.api_key if self.key_env is None else read_secret(self.key_env)
             key = header_value(key or "", "the API key")
@@ -365,6 +291,7 @@ def _key_headers(protocol: ProtocolName) -> tuple[str, ...]:
 
 @lru_cache(maxsize=64)
 def _addressed(url: str, protocol: ProtocolName, key: str | None) -> Upstream:
+    """Return an upstream whose endpoint is exactly this URL, and which masks this key."""
     upstream = Upstream(url, protocol)
     upstream.endpoint, upstream.secrets = url, Secrets(url, key)
     return upstream

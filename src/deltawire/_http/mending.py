@@ -27,7 +27,7 @@ _SIGNED = (
 
 
 def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
-    """Return a request that has been read without such reasoning, and the losses.
+    """Return the request without its marked reasoning, and the losses. Its body must be read.
 
     A request that holds none is returned itself. Raises `Rejection` if it cannot be changed.
     """

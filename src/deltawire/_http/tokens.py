@@ -22,7 +22,8 @@ from typing import Any
 import anyio
 
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.upstream import Tokens, Upstream
+from deltawire._exchange.headers import Tokens
+from deltawire._exchange.upstream import Upstream
 
 # Runs an async function to its end, from the hook's thread.
 Run = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]

@@ -1,4 +1,12 @@
-"""`Transport`: the driver of an exchange for an SDK, as its HTTP client's transport."""
+"""`Transport`: the driver of an exchange for an SDK, as its HTTP client's transport.
+
+It has two uses. With upstreams it routes: the SDK's request is converted and sent to one of them,
+and nothing goes to the SDK's own URL. With none it guards: the request goes where the SDK sent it,
+and the reply is only watched and filtered.
+
+An SDK sends more than requests for replies through its client, so `_course` first decides from the
+method and path what each one is. `_prepare` then makes its exchange, and `sdk_call.py` drives that.
+"""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,18 @@
-"""Reading an upstream's error, in any server's shape, into one record."""
+"""Reading an upstream's error, in any server's shape, into one record.
+
+Servers and the proxies before them do not keep to their protocol's form of an error:
+
+    {"error": {"message": "...", "type": "rate_limit_error"}}
+    [{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "..."}}]
+    {"detail": [{"loc": ["body", "tools"], "msg": "..."}]}
+    <html><title>502 Bad Gateway</title>
+
+So one reader takes them all, whatever the protocol, and this file names their fields.
+
+Nor is the status to be trusted: a bad key can be a 400, and an overflow a 500. The kind of an error
+is taken first from words that leave no doubt, then from a status that has one meaning, and last
+from the type and code. The kind decides whether a request is retried or goes to a fallback.
+"""
 
 import re
 import time
@@ -81,28 +95,18 @@ def read_error(
     """Describe an error from its body (bytes or parsed JSON), HTTP status and headers."""
     if isinstance(body, bytes | bytearray):
         body = _parsed(body)
-    outer = body[0] if isinstance(body, list) and body else body
-    outer = outer if isinstance(outer, dict) else {"message": outer}
-    inner = outer.get("error") or outer.get("detail")
-    fields = {**outer, **inner} if isinstance(inner, dict) else {"message": inner, **outer}
-    message = _message(fields.get("message")) or _message(inner)
-    if relayed := _relayed(fields.get("metadata")):
-        message = _message(f"{message}: {relayed}")
+    fields, message = _fields_and_message(body)
     error_type = _label(fields.get("type") or fields.get("status"))
-    error_type = None if error_type == "error" else error_type
+    if error_type == "error":  # That is the type of the event, and says nothing of the error.
+        error_type = None
     code = _label(fields.get("code"))
     stated = status if status and status >= 300 else _stated_status(fields)
     labels = f"{error_type or ''} {code or ''}".lower()
-    words = message.lower()
-    kind = _classify(stated, labels, words)
-    is_final = _is_unpaid(stated, labels, words) or _OVER_ALLOWANCE in words
-    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _diagnosis(message)):
-        # A chat template's refusal comes as a 500. It stays one, as another upstream may do.
-        kind, is_final = ErrorKind.INVALID_REQUEST if found.blames_limit else kind, True
+    kind, retryable = _judge(stated, labels, message)
     error = ErrorInfo(
         kind,
         message or "the upstream reported an error and gave no reason",
-        retryable=kind in _RETRYABLE and not is_final,
+        retryable=retryable,
         status=status or stated,
         type=error_type,
         code=code,
@@ -123,14 +127,14 @@ def is_exhausted(error: ErrorInfo) -> bool:
 
 
 def crowded_window(error: ErrorInfo) -> "Window | None":
-    """The exact counts, if the prompt fits its window and only the output limit does not."""
+    """Return the exact counts, if the prompt fits its window and only the limit does not."""
     found = _diagnosis(error.message) if error.kind is ErrorKind.INVALID_REQUEST else None
     window = found.window if found else None
     return window if window and window.is_exact and window.has_room else None
 
 
 def add_headers(error: ErrorInfo, headers: Mapping[str, str]) -> None:
-    """Complete an error with what the response's headers say."""
+    """Complete an error with the request id and the advice on retrying in a response's headers."""
     lowered = {name.lower(): value for name, value in headers.items()}
     error.request_id = request_id(lowered) or error.request_id
     error.retry_after = retry_after(lowered)
@@ -147,7 +151,31 @@ def request_id(headers: Mapping[str, str]) -> str | None:
     return None
 
 
+def _fields_and_message(body: Any) -> tuple[dict[str, Any], str]:
+    """Return an error's fields as one table, however they were nested, and its message."""
+    outer = body[0] if isinstance(body, list) and body else body
+    outer = outer if isinstance(outer, dict) else {"message": outer}
+    inner = outer.get("error") or outer.get("detail")
+    fields = {**outer, **inner} if isinstance(inner, dict) else {"message": inner, **outer}
+    message = _message(fields.get("message")) or _message(inner)
+    if relayed := _relayed(fields.get("metadata")):
+        message = _message(f"{message}: {relayed}")
+    return fields, message
+
+
+def _judge(status: int | None, labels: str, message: str) -> tuple[ErrorKind, bool]:
+    """Return an error's kind, and whether sending the same request again may help."""
+    words = message.lower()
+    kind = _classify(status, labels, words)
+    if kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER) and (found := _diagnosis(message)):
+        # A chat template's rejection comes as a 500. It stays one, as another upstream may do.
+        return ErrorKind.INVALID_REQUEST if found.blames_limit else kind, False
+    is_final = _is_unpaid(status, labels, words) or _OVER_ALLOWANCE in words
+    return kind, kind in _RETRYABLE and not is_final
+
+
 def _parsed(body: bytes | bytearray) -> Any:
+    """Return the JSON in a body or its first frame, or else its text or the title of its page."""
     text = body.decode("utf-8-sig", "replace").strip()
     frame = re.match(r"(?:event:.*\n)?data:(.*)", text)
     with suppress(ValueError):
@@ -167,6 +195,7 @@ def _relayed(metadata: Any) -> str:
 
 
 def _complaint(entry: Any) -> str:
+    """Return one entry of a validation report as `place: text`."""
     # The `input` field of a validation report repeats the request, so it is left out.
     if not isinstance(entry, dict):
         return entry if isinstance(entry, str) else ""
@@ -177,6 +206,7 @@ def _complaint(entry: Any) -> str:
 
 
 def _message(value: Any) -> str:
+    """Return the text in a value of any type as one line, shortened and with keys masked."""
     if isinstance(value, dict):
         value = value.get("message") or value.get("detail")
     if isinstance(value, list):
@@ -192,6 +222,7 @@ def _label(value: Any) -> str | None:
 
 
 def _stated_status(fields: dict[str, Any]) -> int | None:
+    """Return the HTTP status that an error gives in its own fields, as one in a stream may."""
     for name in ("status_code", "status", "code"):
         if re.fullmatch(r"[45][0-9][0-9]", _label(fields.get(name)) or ""):
             return int(fields[name])
@@ -211,22 +242,32 @@ def _is_unpaid(status: int | None, labels: str, message: str) -> bool:
 
 
 def _classify(status: int | None, labels: str, message: str) -> ErrorKind:
+    """Return an error's kind. `labels` are its type and code, and both texts are in lower case."""
     by_status = _KIND_BY_STATUS.get(status or 0)
-    if by_status not in (ErrorKind.AUTH, ErrorKind.RATE_LIMIT):
-        if re.search(_OVERFLOW, f"{labels} {message}") and not re.search(_PASSING, message):
-            return ErrorKind.CONTEXT_OVERFLOW
-        if re.search(_MISSING_MODEL, f"{labels} {message}"):
-            return ErrorKind.NOT_FOUND
-        if re.search(_BAD_KEY, message):
-            return ErrorKind.AUTH
-        if re.search(_NO_CREDIT, message):
-            return ErrorKind.RATE_LIMIT
+    # A limit on tokens per minute is worded much like an overflow, so these statuses come first.
+    is_decided = by_status in (ErrorKind.AUTH, ErrorKind.RATE_LIMIT)
+    if not is_decided and (by_words := _kind_by_words(labels, message)):
+        return by_words
     if status == 403 and re.search(_NO_CREDIT, message):
         return ErrorKind.RATE_LIMIT
     if status == 429 and "overload" in labels:
         return ErrorKind.OVERLOADED
-    if by_status:
-        return by_status
+    return by_status or _kind_by_labels(status, labels, message)
+
+
+def _kind_by_words(labels: str, message: str) -> ErrorKind | None:
+    """Return the kind of an error whose words leave no doubt, or else None."""
+    if re.search(_OVERFLOW, f"{labels} {message}") and not re.search(_PASSING, message):
+        return ErrorKind.CONTEXT_OVERFLOW
+    if re.search(_MISSING_MODEL, f"{labels} {message}"):
+        return ErrorKind.NOT_FOUND
+    if re.search(_BAD_KEY, message):
+        return ErrorKind.AUTH
+    return ErrorKind.RATE_LIMIT if re.search(_NO_CREDIT, message) else None
+
+
+def _kind_by_labels(status: int | None, labels: str, message: str) -> ErrorKind:
+    """Return the kind of an error that has no status, or one as vague as 400 or 500."""
     by_label = next((kind for pattern, kind in _KIND_BY_LABEL if re.search(pattern, labels)), None)
     if status and status < 500:
         return by_label or ErrorKind.INVALID_REQUEST

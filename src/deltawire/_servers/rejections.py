@@ -1,4 +1,11 @@
-"""The words in which servers refuse a request that a small change would get through.
+"""The words in which servers reject a request that a small change would get through.
+
+Few servers give a code for these causes, and most only a sentence:
+
+    max_tokens: 64000 > 8192, which is the maximum allowed number of output tokens
+
+`diagnose` looks a message up in `WORDINGS`. A pattern's named groups hold what the remedy in
+`_exchange/corrections.py` needs, such as the ceiling or the name of a field.
 
 tests/exchange/wordings.py has a whole message for each row. Most are known from public bug reports
 and from other clients' source, and not from calls of our own.
@@ -14,7 +21,7 @@ MIN_ROOM = 1024
 
 
 class Cause(StrEnum):
-    """Why a request was refused. The values are those of the log's `corrections`."""
+    """Why a request was rejected. The values are those of the log's `corrections`."""
 
     OUTPUT_CEILING = "output_ceiling"
     WINDOW_REMAINDER = "window_remainder"
@@ -194,7 +201,7 @@ class Window(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """A message that a row of the table matches, with each place where it does."""
+    """The cause that an error's message names, with each place where its wording matches."""
 
     cause: Cause
     wording: Wording
@@ -202,6 +209,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def window(self) -> Window | None:
+        """The counts in the message, if its cause is a prompt and a limit that pass the window."""
         if self.cause is not Cause.WINDOW_REMAINDER:
             return None
         found = self.matches[0].groupdict()
@@ -224,7 +232,7 @@ def _rows() -> list[tuple[Cause, Wording, re.Pattern[str]]]:
 
 
 def diagnose(message: str) -> Diagnosis | None:
-    """The cause that an error's message names, if it is one of the table's."""
+    """Return the cause that an error's message names, if it is one of the table's."""
     text = re.sub(r"""[`'"\\]|(?<=\d),(?=\d{3}\b)""", "", message.lower())
     for cause, wording, pattern in _rows():
         if pattern.search(text):

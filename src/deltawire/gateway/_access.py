@@ -1,4 +1,10 @@
-"""Who may use the gateway."""
+"""Who may use the gateway.
+
+With client keys, a request must bring one. Without them the gateway spends its upstreams' keys for
+anyone who reaches it, so it serves only this machine and the hosts that it was told of. A web page
+in a local browser is on this machine too. It gives itself away by `origin`, or, if its own name has
+been pointed at 127.0.0.1, by `host`.
+"""
 
 import re
 from functools import lru_cache
@@ -31,7 +37,7 @@ def is_loopback(host: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _place(host_header: str, peer: str | None) -> tuple[str, bool]:
-    """The host that a request names, and whether both that and its sender are this machine."""
+    """Return the host that a request names, and whether that and its sender are this machine."""
     found = _HOST(host_header.lower()) if len(host_header) < MAX_HOST_LENGTH else None
     host = (found[1] or found[2]) if found else ""
     is_remote = peer is not None and _address(peer) is not None and not is_loopback(peer)
@@ -47,7 +53,7 @@ def _key_in(headers: dict[str, str], name: str) -> str:
 
 
 class Access:
-    """Raises `Rejection` for a request that may not be served."""
+    """The checks of one config. Each raises `Rejection` for a request that may not be served."""
 
     def __init__(self, config: Config) -> None:
         # Looking up a digest takes no time that depends on how much of a key is right.

@@ -15,8 +15,9 @@ from deltawire._base.settings import (
     config_path,
 )
 from deltawire._exchange.gateway_settings import ClientKeys, GatewaySettings
+from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.upstream import Upstream, read_secret
+from deltawire._exchange.upstream import Upstream
 from deltawire.gateway._client.heads import RESERVED_HEADERS
 
 _OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))

@@ -19,7 +19,11 @@ MAX_LIST_BYTES = 16 << 20
 
 
 async def list_models(routing: Routing, connect: Connect, form: ModelList) -> bytes:
-    """Every name that has a route. A pattern stands for the upstream's names that it matches."""
+    """Return the body that lists every name that has a route.
+
+    A pattern stands for the upstream's names that it matches. An upstream's failure is raised only
+    if no name at all was found.
+    """
     found = await asyncio.gather(
         *[_names(route, connect, routing.connect_timeout) for route in routing.routes]
     )
@@ -31,6 +35,7 @@ async def list_models(routing: Routing, connect: Connect, form: ModelList) -> by
 
 
 async def _names(route: Route, connect: Connect, token_seconds: float) -> list[str] | Rejection:
+    """Return a route's names, from the first upstream that gives any list, or the last failure."""
     if not route.is_pattern:
         return [route.model]
     for upstream in route.upstreams:
@@ -46,6 +51,7 @@ async def _names(route: Route, connect: Connect, token_seconds: float) -> list[s
 
 
 async def _ask(upstream: Upstream, connect: Connect, token_seconds: float) -> list[str]:
+    """Return the names that an upstream lists. Raises `Rejection` if it gives no list."""
     upstream = await authorized(upstream, token_seconds)
     response = _WholeResponse()
     with closing(connect(upstream.list_models(), response)):

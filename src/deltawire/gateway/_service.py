@@ -1,4 +1,12 @@
-"""What both ways of serving share: paths, access, the log, the store and upstream connections."""
+"""The part of the gateway that does not depend on its HTTP server.
+
+`_app.py` serves through ASGI, and `_direct.py` as a protocol class of uvicorn's. Both hand each
+request to one `Service`, which reads its path, checks its key, and afterwards logs and counts it.
+The service also owns what requests share: the store, and the connections to upstreams.
+
+A reload replaces the config for new requests only. What the old one had open is closed when the
+last request that began under it has ended.
+"""
 
 import asyncio
 import logging
@@ -27,7 +35,7 @@ from deltawire.gateway._resources import Resources
 
 logger = logging.getLogger("deltawire.gateway")
 
-_MONITORING = ("/health", "/metrics")  # These are logged and counted only if they are refused.
+_MONITORING = ("/health", "/metrics")  # These are logged and counted only if they fail.
 
 
 class Service:
@@ -49,7 +57,10 @@ class Service:
         self.log_file: LogFile | None = None  # If set, it takes the place of `logging`.
 
     def pool(self) -> Pool:
-        """A mounted app is told of no start-up, and connections belong to one loop."""
+        """Return the running loop's connections to upstreams.
+
+        They are made on first use, since a mounted app is told of no start-up.
+        """
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             self._pools = {old: pool for old, pool in self._pools.items() if not old.is_closed()}
@@ -59,7 +70,7 @@ class Service:
     def admit(
         self, method: str, path: str, headers: dict[str, str], peer: str | None, raw: bytes = b""
     ) -> tuple[Exchange, Awaitable[None] | None]:
-        """A request's exchange, and any work that answers it in place of a model.
+        """Return a request's exchange, and any work that answers it in place of a model.
 
         `path` is decoded, and `raw` is the URL as it was sent, with its query.
         """
@@ -170,7 +181,7 @@ class Service:
 
 
 def admit_bug(exchange: Exchange) -> bool:
-    """End an exchange that raised. True means that it now has a 500 to send."""
+    """End an exchange that raised, and return whether it now has a 500 to send."""
     bug = rejection(500, "internal_error", "the gateway failed: its log has the cause")
     exchange.abandon(bug.error)
     if exchange.record.status is not None:

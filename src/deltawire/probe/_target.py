@@ -8,7 +8,8 @@ import httpx
 
 from deltawire._base.enums import ProtocolName
 from deltawire._base.redaction import Secrets, bare_url
-from deltawire._exchange.upstream import KeyHook, Upstream
+from deltawire._exchange.headers import KeyHook
+from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import authorized
 from deltawire._model.requests.profile import ProfileLike
 

@@ -1,4 +1,9 @@
-"""The HTTP drivers of the tool loop."""
+"""`ToolLoop`, which sends each turn's request and waits for its response.
+
+Every decision is in `_loop_state.py`. What is left here is written twice only because waiting is:
+once blocking, and once for asyncio and Trio. Each turn is one `Exchange`, so a loop gets the same
+corrections and key hooks as the gateway does.
+"""
 
 import sys
 import time
@@ -124,6 +129,7 @@ class ToolLoop:
         return aclosing(self._async_events(self._begin(request, CONCURRENT, scope, context)))
 
     def _begin(self, request: Request, runtime: Runtime, scope: str, context: Any) -> LoopState:
+        """Check a run's arguments and return its state. The toolbox's tools join the request."""
         if not isinstance(request, Mapping):
             raise misused("request", "the body of a request, as a dict", request)
         wanted = "Client" if runtime is BLOCKING else "AsyncClient"
@@ -148,6 +154,7 @@ class ToolLoop:
         return LoopState(self._protocol, self._bounds, self._chain, runner, Transcript(first))
 
     def _exchange(self, state: LoopState) -> Exchange:
+        """Return the exchange for the transcript's next request."""
         exchange = Exchange(self._routing, self._protocol, time.monotonic(), decoded=True)
         body = dict(state.transcript.request)
         if self._endpoint.ask_in_url:

@@ -1,4 +1,13 @@
-"""What a tool loop does after each response. It sends nothing, so both drivers share it."""
+"""What a tool loop does after each response. It sends nothing, so both drivers share it.
+
+A response leads to one of three things:
+
+- Its calls run and their results make the next request, if the model finished its turn and no call
+  was lost. With no calls, that is the end, unless the model only paused.
+- The same request is sent again, if the response failed, was cut or lost a call. None of its calls
+  has run, so that repeats nothing, unless the server ran a hosted tool or stored the turn.
+- The loop stops with `LoopStopped`, which says why and holds the transcript.
+"""
 
 import random
 from collections.abc import AsyncGenerator
@@ -26,6 +35,8 @@ class Retrying:
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
+    """The limits that a `ToolLoop` was given for each of its runs."""
+
     max_turns: int
     max_retries: int
     max_retry_wait: float
@@ -33,6 +44,8 @@ class Bounds:
 
 @dataclass(slots=True)
 class LoopState:
+    """One run of a loop. Until `finished`, a driver waits for `delay` and sends the request."""
+
     protocol: ProtocolName
     bounds: Bounds
     chain: bool
@@ -77,7 +90,7 @@ class LoopState:
             yield transcript
 
     def _judge(self, result: Result, has_acted: bool) -> Retrying | None:
-        """None for a response to act on. Raises `LoopStopped` for one that ends the loop."""
+        """Return None for a response to act on, or else the retry. Raises `LoopStopped` to end."""
         if result.state is not State.COMPLETED:
             return self._retry(result, has_acted, Halt.UPSTREAM, str(result.error))
         if result.stop_reason not in RUNNABLE_STOPS:
@@ -97,6 +110,7 @@ class LoopState:
         return None
 
     def _lacks_forced_call(self, result: Result) -> bool:
+        """Return whether the request forced a call that the response does not hold."""
         turns = turns_of(self.protocol)
         choice = self.transcript.request.get(turns.CHOICE_FIELD)
         if not choice or turns.unforced(choice) == choice or result.stop_reason is StopReason.PAUSE:
@@ -107,6 +121,7 @@ class LoopState:
         return not (came or _native_parts(result))
 
     def _retry(self, result: Result, has_acted: bool, reason: Halt, detail: str) -> Retrying:
+        """Return the notice of a retry, and set its delay. Raises `LoopStopped` if none may be."""
         error, turns = result.error, turns_of(self.protocol)
         if self.retries == self.bounds.max_retries or (error and not error.retryable):
             raise self._stopped(reason, detail)
