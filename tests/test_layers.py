@@ -42,6 +42,7 @@ OWN_WORDS = {
     # Any JSON API names an event's type, an object's id and an error so. The rest is JSON Schema.
     "": "type id error properties required description object",
     "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
+    "_model/requests/writer.py": "prompt_cache_key",  # a hint of the neutral request
     "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
@@ -52,7 +53,7 @@ OWN_WORDS = {
     "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol
 }
 # Files that still break a rule. Nothing is to be added here.
-KNOWN = {"_model/requests/writer.py", "_model/requests/reader.py", "_model/requests/fitter.py"}
+KNOWN = set()
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))

@@ -28,12 +28,14 @@ from deltawire._engine.translator import (
 )
 from deltawire._model.protocol import Ask
 from deltawire._model.replies.context import ReplyOptions
+from deltawire._model.requests.fitter import apply_profile
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
 from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
+from deltawire._model.requests.writer import RequestWriter
 from deltawire._protocols import PROTOCOLS
 
 _DEFAULT_PROFILE = Profile()
@@ -268,16 +270,20 @@ def _write(
 ) -> tuple[Json, Names]:
     writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
     body = writer.write()
-    _fit(body, request, recipient.protocol, profile, report)
+    _fit(body, writer, recipient.protocol, profile, report)
     return body, writer.names
 
 
 def _fit(
-    body: Json, request: Request | None, target: ProtocolName, profile: Profile, report: LossReport
+    body: Json,
+    writer: RequestWriter | None,
+    target: ProtocolName,
+    profile: Profile,
+    report: LossReport,
 ) -> None:
     if profile is not _DEFAULT_PROFILE:
         rules = PROTOCOLS[target].requests()
-        rules.fitter(body, rules.reader, rules.writer, profile, report, request).fit()
+        apply_profile(rules.places(body, rules.reader, writer or rules.writer, profile, report))
 
 
 def _has_parsed_arguments(item: object) -> bool:

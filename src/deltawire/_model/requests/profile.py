@@ -8,7 +8,7 @@ Each key is declared once, as a field of `Profile` with its default, the rule fo
 meaning. The checks on a profile and the table in docs/profiles.md come from those declarations, and
 a test fails while the manual differs from `keys_table()`.
 
-To add a key, declare it here, and give it a function and a row in the table of `fitter.py`.
+To add a key, declare it here, and give it a function and a row as `fitter.py` describes.
 """
 
 import os

@@ -34,7 +34,6 @@ class RequestReader:
 
     protocol: str
     vendor: str
-    text_types: tuple[str, ...] = ("text",)
 
     def __init__(self, report: LossReport) -> None:
         self.report = report
@@ -82,12 +81,11 @@ class RequestReader:
         return zip(values, zip(repeat(path), count()))  # noqa: B905 (a keyword slows the call)
 
     def content(self, value: Any, path: Path) -> Content:
-        if isinstance(value, str):
-            return value
-        if type(value) is list and len(value) == 1 and type(only := value[0]) is dict:
-            text = only.get("text")
-            if len(only) == 2 and type(text) is str and only.get("type") in self.text_types:
-                return text
+        """A message's content, which is a string or an array of parts."""
+        return value if isinstance(value, str) else self.parts(value, path)
+
+    def parts(self, value: Any, path: Path) -> list[str | Media]:
+        """The texts and media in an array of content parts."""
         parts: list[str | Media] = []
         for source, at in self.objects(value, path, "a string or an array"):
             self.add_part(source, at, parts)

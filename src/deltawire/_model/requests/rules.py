@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._core import Part
-from deltawire._model.requests.fitter import RequestFitter
+from deltawire._model.requests.fitter import Draft
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport, spell
 from deltawire._model.requests.reader import RequestReader
@@ -139,7 +139,8 @@ class RequestRules(NamedTuple):
     # Whether a body that came with no URL can be this protocol's. The last registered is asked
     # first, so a new protocol need only know its own.
     is_request: Callable[[Json], bool]
-    fitter: type[RequestFitter] = RequestFitter
+    # Where a profile's rules find things in a body, with the table of those rules.
+    places: type[Draft] = Draft
     # A small request for each feature of the capability matrix that the protocol has, given an
     # envelope of the target's own state and one of another's.
     examples: Callable[[str, str], Mapping[str, Json]] = lambda own, foreign: {}

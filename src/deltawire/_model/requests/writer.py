@@ -27,11 +27,8 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
 )
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
-from deltawire._model.requests.profile import EFFORTS, Profile
+from deltawire._model.requests.profile import EFFORTS, VENDOR, Profile
 from deltawire._model.requests.state import Recipient, why_unusable
-
-# Claude Code opens its prompt with this line, whose tail changes from request to request.
-ATTRIBUTION = "x-anthropic-billing-header:"
 
 _id_rule = lru_cache(maxsize=64)(IdRule)  # It has no state, and depends only on a profile.
 
@@ -45,7 +42,6 @@ class RequestWriter:
     sampling_fields: ClassVar[Sequence[str]]
     efforts: ClassVar[Sequence[str]] = EFFORTS
     freeform_tools: ClassVar[bool | None] = False  # None: no server of the protocol has them
-    turn_instructions: ClassVar[bool] = False
     cache_field: ClassVar[str] = "none"
     auto_cache: ClassVar[str] = "none"
     settings: ClassVar[Mapping[str, str]]  # the neutral name behind each wire field
@@ -64,6 +60,10 @@ class RequestWriter:
         self.names.define(request.tools)
         self.crosses_vendors = request.vendor not in (None, self.vendor)
         self.breakpoints = Breakpoints(profile.cache_field or self.cache_field, report)
+        # A profile's rules report on instructions, and need to know where the client had each.
+        # `sources` goes by the `id` of a written message. The first instruction may become a field.
+        self.sources: dict[int, tuple[Json, Path]] = {}
+        self.prompt_source: Path = ()
 
     @classmethod
     def carried_breakpoints(cls, profile: Profile) -> Collection[str]:
@@ -102,12 +102,11 @@ class RequestWriter:
 
     def history(self) -> tuple[list[Instruction], list[Entry]]:
         """The opening instructions, and the conversation that follows them."""
-        profile = self.profile
-        history = History(self.names, self.id_rule(profile), self.report)
+        history = History(self.names, self.id_rule(self.profile), self.report)
         history.arrange(self.request.items)
         prompt, entries = history.prompt, history.entries
-        if prompt and profile.drop_attribution:
-            prompt[:1] = self._without_attribution(prompt[0])
+        if prompt:
+            self.prompt_source = prompt[0].path
         if Instruction in map(type, entries):
             entries = self._with_instructions_placed(entries)
         if self.request.items and not prompt and not entries:
@@ -117,17 +116,10 @@ class RequestWriter:
             self.report.note(last.items[-1].path, "prefill")
         return prompt, entries
 
-    def one_prompt(self, prompt: list[Instruction]) -> list[Instruction]:
-        """To a server that takes no later instruction, the second is already one."""
-        if len(prompt) < 2 or self.profile.mid_conversation_system:
-            return prompt
-        roles = [self.role(item, has_developer=False) for item in prompt]
-        texts = [
-            text
-            for item in prompt
-            for text in ([item.content] if isinstance(item.content, str) else item.content)
-        ]
-        return [Instruction(texts, roles[0], Scope.GLOBAL, prompt[-1].path)]
+    def traced(self, message: Json, instruction: Instruction) -> Json:
+        """Note that `message` was written for `instruction`, and return it."""
+        self.sources[id(message)] = message, instruction.path
+        return message
 
     def set_breakpoints(self, body: Json) -> None:
         """Write the client's cache breakpoints, and one at the end of a conversation."""
@@ -152,42 +144,34 @@ class RequestWriter:
         """The last block of the prompt that can bear a breakpoint."""
         return None
 
-    def _without_attribution(self, first: Instruction) -> list[Instruction]:
-        texts = [first.content] if isinstance(first.content, str) else first.content
-        if not texts or not texts[0].startswith(ATTRIBUTION):
-            return [first]
-        self.report.note(first.path, "attribution_dropped")
-        rest = [text for text in (texts[0].partition("\n")[2], *texts[1:]) if text]
-        return [replace(first, content=rest)] if rest else []
-
     def _with_instructions_placed(self, entries: list[Entry]) -> list[Entry]:
-        takes_system = self.profile.mid_conversation_system
+        """The entries with each later instruction in the form that `later_instruction` gives."""
         last_user = len(entries) - 1
         while last_user >= 0 and not _has_user_side(entries[last_user]):
             last_user -= 1
         placed: list[Entry] = []
         for index, entry in enumerate(entries):
-            if type(entry) is Instruction:
-                expired = entry.scope == Scope.TURN and index < last_user
-                if expired and not (takes_system and self.turn_instructions):
-                    self.report.note(entry.path, "instruction_expired")
-                    continue
-                if not takes_system:
-                    entry = self.as_user(entry, "the profile takes none here")
-            placed.append(entry)
+            if type(entry) is not Instruction:
+                placed.append(entry)
+            elif entry.scope == Scope.TURN and index < last_user and not self.keeps_expired():
+                self.report.note(entry.path, "instruction_expired")
+            else:
+                placed.append(self.later_instruction(entry))
         return placed
+
+    def keeps_expired(self) -> bool:
+        """Whether an instruction for an earlier turn can be sent, marked as having expired."""
+        return False
+
+    def later_instruction(self, instruction: Instruction) -> Instruction | Message:
+        """What to write for an instruction that comes after the conversation has begun."""
+        return instruction
 
     def as_user(self, instruction: Instruction, why: str) -> Message:
         self.report.note(instruction.path, "instruction_role", why)
         text = instruction.content
         text = text if isinstance(text, str) else "\n\n".join(text)
         return Message("user", as_user_text(text), instruction.path)
-
-    def role(self, instruction: Instruction, has_developer: bool) -> str:
-        if instruction.role == "system" or has_developer:
-            return instruction.role
-        self.report.note(instruction.path, "role_changed", "developer became system")
-        return "system"
 
     def own_state(self, item: Reasoning) -> Json | None:
         envelope = item.envelope
@@ -296,20 +280,27 @@ class RequestWriter:
         if not parameters.get("properties") and "$ref" not in parameters:
             return {**parameters, "additionalProperties": False}, True
         if self.crosses_vendors:
-            parameters = schemas.enforceable(parameters, path, self.unenforced, self.report)
+            parameters = schemas.enforceable(parameters, path, self.lacking, self.report)
         return parameters, True
 
     def schema(self, schema: Json | None, path: Path) -> Json | None:
-        if schema and self.profile.rejected_keywords:
-            return schemas.without(schema, path, self.profile.rejected_keywords, self.report)
+        """A schema as the vendor's API takes it, whether or not it is strict."""
         return schema
+
+    def lacking(self, schema: Json) -> list[str]:
+        """The `unenforced` keywords of one schema, less those that the profile will remove."""
+        found = self.unenforced(schema)
+        return found and [key for key in found if key not in self.profile.rejected_keywords]
 
     def _stays_strict(self, tool: Tool, schema: Json | None) -> bool:
         path = (tool.path, tool.schema_key)
         if tool.strict:
             return self.can_enforce(schema or {}, path)
         parameters = schemas.as_parameters(schema)
-        if schemas.obstacles(parameters, path, self.unenforced, self.report, closed=True):
+        will_be_open = "additionalProperties" in self.profile.rejected_keywords
+        if will_be_open or schemas.obstacles(
+            parameters, path, self.lacking, self.report, closed=True
+        ):
             self.report.note(tool.path, "schema_changed", "strict by default there, but not here")
             return False
         return True
@@ -318,7 +309,7 @@ class RequestWriter:
         """Whether a schema that its source enforces can be strict here; refuses it if not."""
         if not self.crosses_vendors:
             return True
-        obstacles = schemas.obstacles(schema, path, self.unenforced, self.report, closed=False)
+        obstacles = schemas.obstacles(schema, path, self.lacking, self.report, closed=False)
         for obstacle in obstacles:
             self.report.note(obstacle, "schema_not_enforced", "outside the target's strict subset")
         return not obstacles
@@ -359,17 +350,18 @@ class RequestWriter:
                 names.append(self.names.upstream_name(name))
         return ToolChoice(choice.mode, names)
 
-    def effort(self) -> str | None:
-        """The effort, or the nearest one that the server has."""
+    def effort(self, profile: Profile = VENDOR) -> str | None:
+        """The request's effort, or the nearest one that the vendor's API or `profile` has."""
         if self.request.effort is None:
             return None
-        effort, why = nearest_effort(self.request.effort, self.efforts, self.profile)
+        effort, why = nearest_effort(self.request.effort, self.efforts, profile)
         if effort != self.request.effort:
             self.note("effort", "reasoning_setting", why)
         return effort
 
     def sampling(self) -> Json:
-        accepted = self.sampling_fields if self.profile.sampling is None else self.profile.sampling
+        """The sampling settings that the vendor's API has a field for, or this server adds."""
+        accepted = (*self.sampling_fields, *(self.profile.sampling or ()))
         return self._accepted(self.request.sampling, accepted, "sampling")
 
     def hints(self, accepted: Collection[str]) -> Json:

@@ -280,7 +280,6 @@ class OpenAIWriter(RequestWriter):
 
     def schema(self, schema: Json | None, path: Path) -> Json | None:
         """OpenAI refuses a pattern with a Unicode class, so the model is only told of it."""
-        schema = super().schema(schema, path)
         if not self._may_hold_unicode_class:
             return schema
 

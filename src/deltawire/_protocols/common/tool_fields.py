@@ -9,7 +9,7 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
-from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.neutral import Content, Path
 from deltawire._model.requests.reader import RequestReader
 
 # How the type of each tool that the client runs begins. Any other is taken for a hosted one.
@@ -56,6 +56,18 @@ _OFFERS_TOOL = r"(^|\.)(tools?|mcp_servers|web_search_options)\b"
 
 class VendorReader(RequestReader):
     """A reader of one of OpenAI's or Anthropic's protocols."""
+
+    text_types: tuple[str, ...] = ("text",)
+
+    def content(self, value: Any, path: Path) -> Content:
+        """A message's content. A lone text part, the commonest array, is read as its text."""
+        if isinstance(value, str):
+            return value
+        if type(value) is list and len(value) == 1 and type(only := value[0]) is dict:
+            text = only.get("text")
+            if len(only) == 2 and type(text) is str and only.get("type") in self.text_types:
+                return text
+        return self.parts(value, path)
 
     def tool_extras(
         self, source: Json, known: Collection[str], path: Path, hints: Collection[str]

@@ -5,7 +5,7 @@ from deltawire._base.losses import Loss
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.chat.request import turns
-from deltawire._protocols.chat.request.fitter import ChatFitter
+from deltawire._protocols.chat.request.places import ChatPlaces
 from deltawire._protocols.chat.request.reader import ChatReader
 from deltawire._protocols.chat.request.state import filter_state, is_state, replayable
 from deltawire._protocols.chat.request.writer import ChatWriter
@@ -70,7 +70,7 @@ RULES = RequestRules(
     ChatReader,
     ChatWriter,
     turns,
-    fitter=ChatFitter,
+    places=ChatPlaces,
     examples=examples,
     example_state=STATE,
     wants_usage=lambda body: bool(as_object(body.get("stream_options")).get("include_usage")),

@@ -39,6 +39,7 @@ class ChatWriter(OpenAIWriter):
         "max_completion_tokens": "max_tokens",
         "n": "choices",
         "parallel_tool_calls": "parallel_calls",
+        "reasoning.max_tokens": "thinking_budget",
         "reasoning_effort": "effort",
         "response_format": "output",
         "stream_options": "stream",
@@ -62,7 +63,7 @@ class ChatWriter(OpenAIWriter):
         if not body.get("store") and body.pop("metadata", None):
             self.note("metadata", "hint_dropped", "it needs store")
         if request.max_tokens is not None:
-            body[self.limit_field(self.profile)] = request.max_tokens
+            body["max_completion_tokens"] = request.max_tokens
         if stop := self.stop(MAX_STOP_SEQUENCES):
             body["stop"] = stop
         if request.output:
@@ -78,8 +79,7 @@ class ChatWriter(OpenAIWriter):
 
     def takes_budget(self) -> bool:
         # OpenRouter takes an effort or a budget, but not both.
-        takes = self.profile.thinking_field == "reasoning" and self.profile.thinking != "none"
-        return takes and self.request.effort is None
+        return self.profile.thinking_field == "reasoning" and self.request.effort is None
 
     def last_block(self, body: Json) -> Json | None:
         last = body["messages"][-1] if body["messages"] else {}
@@ -92,8 +92,7 @@ class ChatWriter(OpenAIWriter):
 
     def _messages(self) -> list[Json]:
         prompt, entries = self.history()
-        prompt = self.one_prompt(prompt + self.json_reminder())
-        messages = [self._instruction(item) for item in prompt]
+        messages = [self._instruction(item) for item in prompt + self.json_reminder()]
         for entry in entries:
             if type(entry) is Turn:
                 self._assistant(entry, messages)
@@ -107,8 +106,8 @@ class ChatWriter(OpenAIWriter):
         return messages
 
     def _instruction(self, item: Instruction) -> Json:
-        role = self.role(item, self.profile.developer_role)
-        return {"role": role, "content": self._content(item.content, item.path)}
+        message = {"role": item.role, "content": self._content(item.content, item.path)}
+        return self.traced(message, item)
 
     def _assistant(self, turn: Turn, messages: list[Json]) -> None:
         texts: list[str] = []
@@ -204,11 +203,7 @@ class ChatWriter(OpenAIWriter):
         if len(content) == 1 and isinstance(content[0], str):
             return str(content[0])
         parts = [part if isinstance(part, str) else self._media(part) for part in content if part]
-        if not parts or not self.profile.text_parts:
-            texts = [part for part in parts if isinstance(part, str)]
-            if len(texts) == len(parts):
-                return "\n\n".join(texts)
-        return [_text(part) if isinstance(part, str) else part for part in parts]
+        return [_text(part) if isinstance(part, str) else part for part in parts] or ""
 
     def part(self, part: str | Media) -> Json:
         written = part if isinstance(part, str) else self._media(part)

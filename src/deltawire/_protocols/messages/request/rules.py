@@ -8,7 +8,7 @@ from deltawire._protocols.common.examples import USER, said
 from deltawire._protocols.common.recognition import conversation_marks, is_messages_request
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.messages.request import turns
-from deltawire._protocols.messages.request.fitter import MessagesFitter
+from deltawire._protocols.messages.request.places import MessagesPlaces
 from deltawire._protocols.messages.request.reader import MessagesReader
 from deltawire._protocols.messages.request.state import filter_state, is_state, replayable
 from deltawire._protocols.messages.request.writer import MessagesWriter
@@ -76,7 +76,7 @@ RULES = RequestRules(
     MessagesReader,
     MessagesWriter,
     turns,
-    fitter=MessagesFitter,
+    places=MessagesPlaces,
     examples=examples,
     example_state=STATE,
     filter_state=filter_state,

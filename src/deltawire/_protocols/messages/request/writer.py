@@ -46,7 +46,6 @@ class MessagesWriter(RequestWriter):
     id_max_length = 1 << 16  # none is known
     sampling_fields = ()
     efforts = ("none", "low", "medium", "high", "xhigh", "max")
-    turn_instructions = True
     freeform_tools = None
     cache_field = "cache_control"
     auto_cache = "request"
@@ -95,6 +94,15 @@ class MessagesWriter(RequestWriter):
         blocks = body["messages"][-1]["content"] if body["messages"] else ()
         return next((b for b in reversed(blocks) if "thinking" not in b["type"]), None)
 
+    def keeps_expired(self) -> bool:
+        return self.profile.mid_conversation_system
+
+    def later_instruction(self, instruction: Instruction) -> Instruction | Message:
+        """A system message has to wait for the end of the user's turn, but user text need not."""
+        if self.profile.mid_conversation_system:
+            return instruction
+        return self.as_user(instruction, "the profile takes none here")
+
     def _user(self, body: Json) -> None:
         hint = "safety_identifier" if "safety_identifier" in self.request.hints else "user"
         if hints := self.hints((hint,)):
@@ -119,7 +127,7 @@ class MessagesWriter(RequestWriter):
     def _thinking(self, body: Json) -> Json:
         """Set `thinking`, and give the effort's share of `output_config`."""
         request, mode = self.request, self.profile.thinking or "adaptive"
-        effort, budget = self.effort(), request.thinking_budget
+        effort, budget = self.effort(self.profile), request.thinking_budget
         thinking: Json | None = None
         if effort == "none":
             body["thinking"] = {"type": "disabled"}
@@ -174,7 +182,7 @@ class MessagesWriter(RequestWriter):
         for key, value in (("name", output.name), ("description", output.description)):
             if value:
                 self.report.note((path[0], key), "hint_dropped")
-        schema = enforceable(schema, path, self.unenforced, self.report)
+        schema = enforceable(schema, path, self.lacking, self.report)
         if why := strict_budget.admit(schema, path, is_tool=False):
             self.report.note(path, "schema_not_enforced", why)
             return None
@@ -281,7 +289,8 @@ class MessagesWriter(RequestWriter):
             self.note("items", "empty_content", "the target refuses white space after a prefill")
 
     def _instruction(self, item: Instruction) -> list[Json]:
-        self.role(item, has_developer=False)
+        if item.role != "system":
+            self.report.note(item.path, "role_changed", "developer became system")
         return self._blocks(item.content, item.path)
 
     def _assistant(self, turn: Turn) -> list[Json]:

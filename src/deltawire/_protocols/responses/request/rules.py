@@ -9,7 +9,7 @@ from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.responses.request import turns
 from deltawire._protocols.responses.request.chaining import CHAINING
-from deltawire._protocols.responses.request.fitter import ResponsesFitter
+from deltawire._protocols.responses.request.places import ResponsesPlaces
 from deltawire._protocols.responses.request.reader import ResponsesReader
 from deltawire._protocols.responses.request.state import filter_state, is_state, replayable
 from deltawire._protocols.responses.request.writer import ResponsesWriter
@@ -74,7 +74,7 @@ RULES = RequestRules(
     ResponsesReader,
     ResponsesWriter,
     turns,
-    fitter=ResponsesFitter,
+    places=ResponsesPlaces,
     examples=examples,
     example_state=STATE,
     relay_obstacle=_relay_obstacle,

@@ -59,32 +59,27 @@ class ResponsesWriter(OpenAIWriter):
     def _reasoning(self, body: Json) -> None:
         summary = self.request.reasoning_summary
         reasoning = {"effort": effort} if (effort := self.effort()) else {}
-        if self.profile.thinking != "none":
-            # The client has no handle on stored reasoning, so it must carry the state itself.
-            body["include"] = ["reasoning.encrypted_content"]
-            if summary:
-                reasoning["summary"] = summary
-        elif summary:
-            self.note("reasoning_summary", "reasoning_setting", "the profile has no thinking")
+        # The client has no handle on stored reasoning, so it must carry the state itself.
+        body["include"] = ["reasoning.encrypted_content"]
+        if summary:
+            reasoning["summary"] = summary
         if reasoning:
             body["reasoning"] = reasoning
 
     def _input(self, body: Json) -> None:
         prompt, entries = self.history()
-        prompt = self.one_prompt(prompt + self.json_reminder())
+        prompt += self.json_reminder()
         if prompt and (entries or prompt[1:]) and self._suits_instructions(prompt[0]):
-            content = prompt.pop(0).content
-            body["instructions"] = content if isinstance(content, str) else str(content[0])
+            text = prompt.pop(0).content
+            body["instructions"] = text if isinstance(text, str) else str(text[0])
         items: list[Json] = []
         for entry in (*prompt, *entries):
             if type(entry) is Turn:
                 self._turn(entry, items)
                 continue
-            role = "user"
-            if type(entry) is Instruction:
-                role = self.role(entry, self.profile.developer_role)
-            parts = self._content(entry.content, entry.path)
-            items.append({"type": "message", "role": role, "content": parts})
+            content = self._content(entry.content, entry.path)
+            message = {"type": "message", "role": entry.role, "content": content}
+            items.append(self.traced(message, entry) if type(entry) is Instruction else message)
         body["input"] = items
 
     def _suits_instructions(self, first: Instruction) -> bool:

@@ -1,0 +1,41 @@
+"""Where a Chat Completions body keeps what a profile's rules edit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.history import CallIds, Step
+from deltawire._protocols.chat.request.dialect import DIALECT, LIMIT_FIELDS
+from deltawire._protocols.common.openai_places import OpenAIPlaces
+from deltawire._protocols.common.profile_rules import RULES
+
+
+class ChatPlaces(OpenAIPlaces):
+    """A Chat body, with OpenRouter's `reasoning` and DeepSeek's `thinking` too."""
+
+    rules = (*RULES, *DIALECT)
+    history_field = "messages"
+    effort_fields = ("reasoning_effort", "reasoning.effort")
+    reasoning_fields = ("reasoning", "thinking")
+    limit_fields = LIMIT_FIELDS
+    output_schema_field = "response_format.json_schema.schema"
+    tool_schema_field = "function.parameters"
+    media_types = ("image_url", "file", "document_url", "input_audio")
+
+    def call_ids(self) -> Iterable[tuple[Json, str]]:
+        for message in self.messages():
+            if "tool_call_id" in message:
+                yield message, "tool_call_id"
+            if "tool_calls" in message:
+                yield from [(call, "id") for call in self.objects(message, "tool_calls")]
+
+    def listed_ids(self, history: Any) -> CallIds:
+        calls = [call["id"] for m in history if "tool_calls" in m for call in m["tool_calls"] or ()]
+        return calls, [m["tool_call_id"] for m in history if "tool_call_id" in m]
+
+    def steps(self) -> Iterable[Step[int]]:
+        for index, message in enumerate(self.messages()):
+            if message.get("role") == "tool":
+                yield message.get("tool_call_id"), index
+            else:
+                yield from [(call.get("id"), None) for call in self.objects(message, "tool_calls")]

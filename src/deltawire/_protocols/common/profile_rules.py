@@ -1,0 +1,241 @@
+"""The table of profile rules that the three protocols share, and a function for each row.
+
+To add a rule, write a function that edits a body through its `Places` and reports the change, and
+give it a row in `RULES`, at the end. A rule for a field that only one protocol has goes in that
+protocol's `DIALECT` instead. `_model/requests/fitter.py` runs the rows.
+
+A writer reads a key only where it has to choose between forms, since the form that it did not write
+could not be had from the body afterwards:
+
+    freeform_tools, max_tools, default_max_tokens   what is written at all
+    cache_field, auto_cache                         the form of a cache breakpoint
+    reasoning_replay, reasoning_field               whether and where reasoning text is written
+    thinking_field, and for Messages the thinking   an effort, a budget or neither
+      keys and efforts
+    mid_conversation_system, for Messages           a system message must wait for the user's turn
+                                                    to end, while user text keeps its place
+    images, image_urls, files, audio, file_part     a part or a text: media that becomes a text is
+                                                    not moved, named or found to be unsupported
+    the id keys                                     the reply needs the way back to the client's ids
+
+The rules for those keys are `native_only`, and call the same functions as the writers. A writer
+also lets through the `sampling` fields that a server adds to the vendor's, and does not hold
+`rejected_keywords` against a strict schema. tests/requests/test_profile_keys.py checks that each
+key has the same effect on both routes.
+"""
+
+from deltawire._base.enums import Json
+from deltawire._model.requests import schemas
+from deltawire._model.requests.fitter import BASIC_RULES, ProfileRule
+from deltawire._model.requests.media import stand_in
+from deltawire._model.requests.neutral import Media
+from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
+from deltawire._model.requests.writer import nearest_effort
+from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
+
+# Claude Code opens its prompt with this line, whose tail changes from request to request.
+ATTRIBUTION = "x-anthropic-billing-header:"
+
+
+# The history.
+
+
+def order_results(places: Places) -> None:
+    """Put results in the order of their calls. Its row has no key, since that is the default."""
+    if _may_be_unordered(places) and places.profile.orders_results():
+        places.order_results()
+
+
+def _may_be_unordered(places: Places) -> bool:
+    """False if a quick look shows that the results are in the order of their calls."""
+    try:
+        calls, results = places.listed_ids(places.body[places.history_field])
+    except (KeyError, TypeError):
+        return True
+    return calls != results
+
+
+def drop_breakpoints(places: Places) -> None:
+    """Remove the cache breakpoints that the server has no field for."""
+    profile = places.profile
+    has_none = profile.cache_field == "none"
+    for key in CACHE_FIELDS:
+        if has_none or key in profile.rejected_fields:
+            for holder in (places.body, *places.tools(), *places.messages(), *places.parts()):
+                if key in holder:
+                    places.report.note((places.path(holder), key), "cache_breakpoint")
+                    del holder[key]
+
+
+def replace_media(places: Places) -> None:
+    """Put a text in the place of each part whose media the server cannot take."""
+    for part in places.parts():
+        if part.get("type") in places.media_types and (text := _stand_in(places, part)) is not None:
+            marks = cache_marks(part)
+            part.clear()
+            part.update(type=places.text_type, text=text, **marks)
+
+
+def _stand_in(places: Places, part: Json) -> str | None:
+    """The text that replaces a media part, or None if the part can stay."""
+    profile, path = places.profile, places.path(part)
+    read: list[str | Media] = []
+    places.reader(LossReport()).part(part, path, read)
+    texts = [p if isinstance(p, str) else stand_in(p, profile, places.report) for p in read]
+    is_text_document = Media not in map(type, read)
+    if None in texts or (is_text_document and profile.files):
+        return None
+    if is_text_document:
+        places.report.note(path, "content_as_text")
+    return "\n\n".join(filter(None, texts))
+
+
+def rename_ids(places: Places) -> None:
+    """Give each call, and its results, an id that the server takes."""
+    rule = places.writer.id_rule(places.profile)
+    fitted: dict[str, str] = {}
+    taken: set[str] = set()
+    for holder, key in places.call_ids():
+        if not isinstance(given := holder.get(key), str):
+            continue
+        if given not in fitted:
+            fitted[given] = new = rule.fitted(given, taken)
+            taken.add(new)
+            if new != given:
+                places.report.note(places.path(holder), "renamed", f"the call's id is now {new}")
+        holder[key] = fitted[given]
+
+
+def drop_attribution(places: Places) -> None:
+    """Remove Claude Code's first line, and the instruction itself if that was all of it."""
+    if (prompt := places.prompt()) is None:
+        return
+    holder, key = prompt
+    content = holder[key]
+    first = content[0] if isinstance(content, list) and content else content
+    text = first["text"] if is_text(first) else first
+    if not (isinstance(text, str) and text.startswith(ATTRIBUTION)):
+        return
+    path = places.prompt_path(key) if holder is places.body else places.path(holder)
+    places.report.note(path, "attribution_dropped")
+    rest = text.partition("\n")[2]
+    holder[key] = _with_first_text(places, holder, key, rest) if is_text(first) else rest
+    if holder[key]:
+        return
+    if holder is places.body:
+        del holder[key]
+    else:
+        places.remove(places.body, places.history_field, [holder])
+
+
+def _with_first_text(places: Places, holder: Json, key: str, text: str) -> str | list[Json]:
+    """The parts at `holder[key]` with another first text. A lone plain part becomes a string."""
+    first = places.objects(holder, key)[0]
+    parts: list[Json] = holder[key]
+    first["text"] = text
+    if not text:
+        del parts[0]
+        for field in cache_marks(first):
+            places.report.note((places.path(first, holder), field), "cache_breakpoint")
+    is_plain = len(parts) == 1 and is_text(parts[0]) and len(parts[0]) == 2
+    return parts[0]["text"] if is_plain else parts
+
+
+def keep_one_instruction(places: Places) -> None:
+    """Join the opening instructions, and turn the later ones into marked user text."""
+    opening, later = places.instructions()
+    if later:
+        places.demote(later)
+    if opening:
+        places.join_prompt(opening)
+
+
+def rename_developer(places: Places) -> None:
+    """Make each developer message a system message."""
+    opening, later = places.instructions()
+    for message in (*opening, *later):
+        places.as_system(message)
+
+
+# The tools.
+
+
+def drop_keywords(places: Places) -> None:
+    """Remove the keywords that the server rejects from every JSON Schema."""
+    keywords = places.profile.rejected_keywords
+    for holder, field, path in places.schemas():
+        if isinstance(schema := places.get(field, holder), dict):
+            places.put(field, schemas.without(schema, path, keywords, places.report), holder)
+
+
+def drop_hosted_tools(places: Places) -> None:
+    """Remove the hosted tools that the server lacks. The only or the forced one cannot go."""
+    tools, rejected = places.tools(), places.profile.rejected_tools
+    lost = [tool for tool in tools if tool.get("type") in rejected]
+    for tool in lost:
+        places.report.mend(places.path(tool), "hosted_tool", "the server has no such tool")
+    if lost and (len(lost) == len(tools) or any(map(places.is_forced, lost))):
+        places.report.indispensable = {loss.path for loss in places.report.losses[-len(lost) :]}
+    for holder in places.tool_holders():
+        own = places.objects(holder, "tools")
+        places.remove(holder, "tools", [tool for tool in own if tool.get("type") in rejected])
+
+
+def simplify_choice(places: Places) -> None:
+    """Say with the list of tools what the server's forms of tool choice cannot say."""
+    form, choice = places.profile.tool_choice, places.choice()
+    if choice is None or not isinstance(places.body.get("tools"), list):
+        return
+    if choice.names and not (form == "named" and places.names_one_tool()):
+        _offer_only(places, set(choice.names), choice.mode)
+    if form == "auto" and choice.mode == "none":
+        places.note("tool_choice", "tool_list_changed", "no tool is sent, so none is called")
+        places.set_choice(None)
+    elif form == "auto" and choice.mode == "required":
+        why = "the server cannot force a call"
+        places.report.note(places.field_path("tool_choice"), "constraint", why)
+
+
+def _offer_only(places: Places, names: set[str], mode: str) -> None:
+    """Offering only the chosen tools asks the same as a choice that names them."""
+    tools = places.body["tools"]
+    if kept := [tool for tool in tools if tool_name(tool) in names]:
+        if len(kept) < len(tools):
+            places.note("tool_choice", "tool_list_changed", "only the chosen tools are sent")
+        places.body["tools"] = kept
+        places.set_choice(mode)
+
+
+# The settings.
+
+
+def fit_reasoning(places: Places) -> None:
+    """Send the nearest effort that the server has, or no reasoning settings if it has none."""
+    profile = places.profile
+    if profile.efforts is None and profile.thinking != "none":
+        return
+    for field in places.effort_fields:
+        if isinstance(effort := places.get(field), str):
+            fitted, why = nearest_effort(effort, places.writer.efforts, profile)
+            if fitted != effort:
+                places.note(field, "reasoning_setting", why)
+                places.put(field, fitted)
+    if profile.thinking == "none":
+        places.drop_reasoning_settings()
+
+
+RULES = (
+    ProfileRule("", order_results, native_only=True),
+    ProfileRule("cache_field rejected_fields", drop_breakpoints, native_only=True),
+    ProfileRule("images image_urls files audio", replace_media, native_only=True),
+    ProfileRule("id_characters id_min_length id_max_length", rename_ids, native_only=True),
+    ProfileRule("rejected_keywords", drop_keywords),
+    ProfileRule("drop_attribution", drop_attribution),
+    # A Messages instruction can bring tools and an effort, so the rules for those come after this.
+    ProfileRule("mid_conversation_system", keep_one_instruction),
+    ProfileRule("developer_role", rename_developer),
+    ProfileRule("rejected_tools", drop_hosted_tools, native_only=True),
+    ProfileRule("tool_choice", simplify_choice),
+    ProfileRule("thinking efforts", fit_reasoning),
+    *BASIC_RULES,
+)

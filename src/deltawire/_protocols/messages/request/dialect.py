@@ -1,0 +1,95 @@
+"""The profile rules for what only Messages has, which all concern thinking.
+
+A model takes one of two forms, and the profile's `thinking` says which:
+
+    "thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}
+    "thinking": {"type": "enabled", "budget_tokens": 2048}
+
+A budget must be at least 1024 and below `max_tokens`, and cannot go with a forced call. Each rule
+is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs.
+"""
+
+from deltawire._model.requests.fitter import ProfileRule
+from deltawire._model.requests.profile import MIN_THINKING_BUDGET
+from deltawire._protocols.common.places import Places
+from deltawire._protocols.messages.request.writer import fitted_budget
+
+EFFORT_FIELD = "output_config.effort"
+_DEFAULT_EFFORT = "high"
+
+
+def drop_unsigned_thinking(places: Places) -> None:
+    """Remove the thinking blocks that have no signature, if the profile replays none."""
+    if places.profile.reasoning_replay:
+        return
+    for message in places.messages():
+        if message.get("role") != "assistant":
+            continue
+        blocks = places.objects(message, "content")
+        bare = [b for b in blocks if b.get("type") == "thinking" and not b.get("signature")]
+        for block in bare:
+            places.report.note(places.path(block), "reasoning_dropped", "it has no signature")
+        places.remove(message, "content", bare)
+
+
+def change_thinking_form(places: Places) -> None:
+    """Give `thinking` the form that the model takes, or remove it if there is none."""
+    profile, kind = places.profile, places.get("thinking.type")
+    lacks_off = profile.efforts is not None and "none" not in profile.efforts
+    if kind and (profile.thinking == "none" or (kind == "disabled" and lacks_off)):
+        _drop_thinking(places, "the profile has no such thinking")
+    elif profile.thinking == "adaptive" and kind == "enabled":
+        places.note("thinking", "reasoning_setting", "thinking is adaptive")
+        places.put("thinking.budget_tokens", None)
+        places.put("thinking.type", "adaptive")
+    elif profile.thinking == "budget":
+        if (effort := places.get(EFFORT_FIELD)) is not None:
+            places.note(EFFORT_FIELD, "reasoning_setting", "thinking has a budget")
+            places.put(EFFORT_FIELD, None)
+        if kind == "adaptive":
+            _give_budget(places, profile.thinking_budgets.get(str(effort or _DEFAULT_EFFORT)))
+
+
+def follow_lowered_limit(places: Places) -> None:
+    """Lower the thinking budget too, if the profile's ceiling has lowered the token limit."""
+    if "max_tokens" in places.changed_fields:
+        _keep_budget_below_limit(places)
+
+
+def _give_budget(places: Places, budget: int | None) -> None:
+    if budget is None:
+        _drop_thinking(places, "the profile gives no budget for it")
+    elif places.forces_call():
+        _drop_thinking(places, "a forced call rules out a thinking budget")
+    else:
+        places.note("thinking", "reasoning_setting", f"the budget is {budget}")
+        places.put("thinking.type", "enabled")
+        places.put("thinking.budget_tokens", budget)
+        _keep_budget_below_limit(places)
+
+
+def _keep_budget_below_limit(places: Places) -> None:
+    budget, limit = places.get("thinking.budget_tokens"), places.get("max_tokens")
+    if type(budget) is not int or type(limit) is not int or budget < limit:
+        return
+    if (fitted := fitted_budget(limit)) is None:
+        _drop_thinking(places, f"no budget of {MIN_THINKING_BUDGET} fits the token limit")
+    else:
+        places.note("thinking", "reasoning_setting", f"the budget is lowered to {fitted}")
+        places.put("thinking.budget_tokens", fitted)
+
+
+def _drop_thinking(places: Places, why: str) -> None:
+    places.note("thinking", "reasoning_setting", why)
+    del places.body["thinking"]
+    # An edit that clears thinking is rejected without it.
+    if isinstance(edits := places.get("context_management.edits"), list):
+        kept = [e for e in edits if not (isinstance(e, dict) and "thinking" in str(e.get("type")))]
+        places.put("context_management.edits", kept or None)
+
+
+DIALECT = (
+    ProfileRule("reasoning_replay", drop_unsigned_thinking, native_only=True),
+    ProfileRule("thinking thinking_budgets efforts", change_thinking_form, native_only=True),
+    ProfileRule("max_output_tokens", follow_lowered_limit),
+)

@@ -1,0 +1,103 @@
+"""Where a Responses body keeps what a profile's rules edit.
+
+Tools can be defined in three places, and the prompt can be in two:
+
+    {"instructions": "Be brief.",
+     "tools": [{"type": "function", ...}, {"type": "namespace", "tools": [...]}],
+     "input": [{"role": "developer", "content": "Use metric units."},
+               {"type": "additional_tools", "role": "developer", "tools": [...]}]}
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.fitter import ProfileRule
+from deltawire._model.requests.history import CallIds, Step
+from deltawire._protocols.common.openai_places import OpenAIPlaces
+from deltawire._protocols.common.profile_rules import RULES
+
+
+def drop_reasoning_text(places: OpenAIPlaces) -> None:
+    """Remove the reasoning items that hold no encrypted state, if the profile replays none."""
+    if places.profile.reasoning_replay:
+        return
+    thoughts = [item for item in places.messages() if item.get("type") == "reasoning"]
+    bare = [item for item in thoughts if not item.get("encrypted_content")]
+    for item in bare:
+        why = "the profile replays no reasoning text"
+        places.report.note(places.path(item), "reasoning_dropped", why)
+    places.remove(places.body, "input", bare)
+
+
+DIALECT = (ProfileRule("reasoning_replay", drop_reasoning_text, native_only=True),)
+
+
+class ResponsesPlaces(OpenAIPlaces):
+    """A Responses body. Its "messages" are all the items of `input`."""
+
+    rules = (*RULES, *DIALECT)
+    history_field = "input"
+    effort_fields = ("reasoning.effort",)
+    limit_fields = ("max_output_tokens",)
+    output_schema_field = "text.format.schema"
+    tool_schema_field = "parameters"
+    text_type = "input_text"
+    media_types = ("input_image", "input_file", "input_audio")
+
+    def find_parts(self) -> list[Json]:
+        return super().find_parts() + self.objects_in(self.messages(), "output")
+
+    def tool_holders(self) -> list[Json]:
+        # An `mcp_list_tools` item has `tools` too, but those are a record of another server's.
+        kinds = ("additional_tools", "tool_search_output")
+        holders = [self.body, *[item for item in self.messages() if item.get("type") in kinds]]
+        tools = self.objects_in(holders, "tools")
+        return holders + [tool for tool in tools if tool.get("type") == "namespace"]
+
+    def _has_instructions(self) -> bool:
+        return isinstance(text := self.body.get("instructions"), str) and text != ""
+
+    def prompt(self) -> tuple[Json, str] | None:
+        return (self.body, "instructions") if self._has_instructions() else super().prompt()
+
+    def join_prompt(self, opening: list[Json]) -> None:
+        """The server makes a system message of `instructions`, so that counts as the first."""
+        if not self._has_instructions():
+            super().join_prompt(opening)
+        elif self.is_native:
+            # The server may store `input` for the client's next request, which brings its own
+            # `instructions`. A prompt that had moved into `input` would then be there twice.
+            texts = [self.body["instructions"]]
+            for message in opening:
+                self.as_system(message)
+                texts.append(self.text_of(message))
+                why = "the opening instructions became one"
+                self.report.note(self.path(message), "reordered", why)
+            self.body["instructions"] = "\n\n".join(filter(None, texts))
+            self.remove(self.body, "input", opening)
+        else:
+            first = {"type": "message", "role": "system", "content": self.body.pop("instructions")}
+            self.messages().insert(0, first)
+            super().join_prompt([first, *opening])
+
+    def call_ids(self) -> Iterable[tuple[Json, str]]:
+        # With a handle, a result may answer a call that the server holds under the client's id.
+        if self.body.get("previous_response_id") or self.body.get("conversation"):
+            return ()
+        return [(item, "call_id") for item in self.messages()]
+
+    def listed_ids(self, history: Any) -> CallIds:
+        results = [item["call_id"] for item in history if "call_id" in item and "output" in item]
+        return [i["call_id"] for i in history if "call_id" in i and "output" not in i], results
+
+    def steps(self) -> Iterable[Step[int]]:
+        for index, item in enumerate(self.messages()):
+            if "call_id" in item:
+                yield item["call_id"], index if str(item.get("type")).endswith("_output") else None
+
+    def drop_reasoning_settings(self) -> None:
+        super().drop_reasoning_settings()
+        if isinstance(include := self.body.get("include"), list):
+            kept = [name for name in include if name != "reasoning.encrypted_content"]
+            self.put("include", kept or None)
