@@ -1,5 +1,26 @@
 # The state of one stream. A protocol's reader says what each frame means; this keeps the parts,
 # enforces the limits and the lifecycle, and makes the events.
+#
+# Whatever its protocol's frames look like, a reader reduces them to the same few calls:
+#
+#     stream.start(id, model, created)           StreamStarted
+#     part = stream.open(PartKind.TEXT, "text")  PartStarted
+#     stream.append(part, "Hi")                  TextDelta
+#     stream.close(part)                         PartEnded
+#     stream.complete(StopReason.STOP, "stop")   StreamEnded
+#
+# Only `complete` makes a stream a success. Every ending closes the parts that are still open and
+# drops the open calls, so no reader can leave a cut call looking whole. Calls are in `calls.pxi`.
+#
+# Two duties fall on each method here:
+#
+# - Whatever is kept is charged against `max_stream_bytes`. A reader reports the memory that it
+#   holds itself with `reserve` or `keep_frame`.
+# - Any change besides an append is recorded with `note`. The engine keeps its learned shapes only
+#   while nothing else has changed, so a missing `note` would let a shape replay a stale decision.
+#
+# Text comes by two routes, from the reader's `append` and from a shape's replay. They meet in
+# `receive`. In a translation, `emit` writes it straight to the part's template and makes no event.
 
 cdef enum:
     MAX_UNKNOWN_TYPES = 64
@@ -102,7 +123,11 @@ cdef class Assembler:
         self.begin()
 
     def open(self, kind, str raw_kind, native=None, Py_ssize_t choice=0, bint is_aside=False, /):
-        """Begin a part. A native one `is_aside` if a server may write it at any point of a call."""
+        """Open and return a part that is not a call.
+
+        A native part shows that the call before it has ended, unless it `is_aside`: a thing that a
+        server may write at any point of a call.
+        """
         if kind is TOOL_CALL:
             raise TypeError("a call is opened with open_call()")
         cdef Part part = Part.__new__(Part)
@@ -171,6 +196,11 @@ cdef class Assembler:
         if self.keep_text:
             part.restated, part.restated_size = whole, len(data)
         return True
+
+    def keep_digest(self, Part part not None, /):
+        """Let `matches_digests` know a part's text from here on, if the text itself is not kept."""
+        self.check_own(part)
+        part.has_digest = True
 
     def close(self, Part part not None, /):
         self.check_own(part)
@@ -273,13 +303,14 @@ cdef class Assembler:
         return replaced
 
     def reserve(self, Py_ssize_t size, bint repeatable=False, /):
-        """Count memory that the reader holds on to. Only if `repeatable` do the shapes hold."""
+        """Charge for memory that the reader keeps. This drops the shapes unless `repeatable`."""
         if not repeatable:
             # Before the first part, it is the reader's own state that is being built.
             self.note(CHANGED if self.opened else SET_UP)
         self.charge(size)
 
     cpdef quirk(self, str name):
+        """Record that the server departed from its protocol in a known way."""
         self.note(TOLERATED)
         if name not in self.quirks:
             self.quirks.append(name)
@@ -349,6 +380,7 @@ cdef class Assembler:
         self.abort(DISCONNECTED, error)
 
     cdef inline void note_content(self, Part part) noexcept:
+        """Record that a part got content, which may show that the call before it has ended."""
         if part.vouches:
             self.latest_index = part.index
         elif self.closing_progress == self.progress:
@@ -377,13 +409,14 @@ cdef class Assembler:
         return events
 
     cdef inline list take_events(self):
-        """The events for a caller, who has usually dropped the list when `reclaim_events` runs."""
+        """The waiting events. A list of one or none is only lent, so that it can be reused."""
         if len(self.events) > 1:
             return self.detach_events()
         self.events_lent = True
         return self.events
 
     cdef inline int reclaim_events(self) except -1:
+        """Take back the lent list, or start a new one if the caller still holds it."""
         self.events_lent = False
         if not is_unshared(<PyObject*>self.events) or len(self.events) > 1:
             self.events = []
@@ -487,7 +520,7 @@ cdef class Assembler:
         return 0
 
     cdef inline int receive(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
-        """Where both paths meet.
+        """Add UTF-8 text to a part, for the reader or for a shape, and send it on.
 
         `text` is the same bytes as a str, or PLAIN if they came with no escapes, or else None.
         """
@@ -501,6 +534,8 @@ cdef class Assembler:
             self.charge(size)
             with cython.critical_section(part):
                 push(&part.content, data, size)
+        elif part.has_digest:
+            add_to_digest(&part.digest, data, data + size, PY_SSIZE_T_MAX)
         part.size += size
         return self.emit(part, data, size, text)
 
@@ -515,6 +550,7 @@ cdef class Assembler:
         return self.emit_event(part, data, size, text)
 
     cdef inline int emit_event(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
+        """Make a delta event, reusing the last but one if nobody else still holds it."""
         cdef PyTypeObject* kind = part.delta_type
         cdef bint is_free = is_unshared(<PyObject*>self.earlier_delta)
         cdef Delta event = self.earlier_delta
@@ -588,6 +624,7 @@ cdef dict merged(dict known, dict latest, Py_ssize_t room):
 
 
 cdef Py_ssize_t footprint(name, value) except -1:
+    """The approximate memory that a kept field takes, in bytes."""
     if value is None:
         return 0
     return 256 + len(name) + len(value if isinstance(value, str) else dumps(value))

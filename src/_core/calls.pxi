@@ -1,4 +1,24 @@
 # The life of a tool call: when it is announced, which text may leave, and how it is settled.
+#
+# A call's arguments should be the concatenation of its fragments. Servers also send these:
+#
+#     {"a":      {"a":1}      each fragment restates all that came before it
+#     {"a":1}    {"a":1}      the whole object comes again at the end
+#     {}         {"a":1}      a placeholder opens every call
+#
+# They may also replay a whole call under the same id, or give different calls one id. A delta that
+# has left cannot be taken back, and a client may run whatever it is given. Three rules follow.
+#
+# Announcing. A call is announced once it has an id and a name and its object has opened, or else as
+# it completes. It waits while it may be the replay of an earlier call, and never overtakes one.
+#
+# Sending. Only text that no later fragment can change leaves as a delta. A fragment that may be a
+# restatement is set aside. At the call's end, plain concatenation wins if it is valid JSON, and the
+# latest restatement otherwise.
+#
+# Settling. A call completes only if it has a name and its arguments are one JSON object, or are
+# free-form text. Empty arguments and free-form text look the same whether they are whole or cut, so
+# the reader states its `Confidence`, and a call that a cut could explain waits or is dropped.
 
 cdef enum Confidence:
     WHOLE  # the model is known to have finished the call
@@ -18,6 +38,7 @@ cdef ToolCall open_call(Assembler assembler, Py_ssize_t choice, bint free_form):
 
 
 cdef int identify(Assembler assembler, ToolCall call, id, name) except -1:
+    """Give a call its id, if it has none, and its name. Note an id that another call has."""
     for value in (id, name):
         if value is not None and not isinstance(value, str):
             raise wrong_type("call id or name", value)
@@ -65,7 +86,7 @@ cdef inline int receive_arguments(
 cdef bint set_aside(
     Assembler assembler, ToolCall call, const byte* data, Py_ssize_t size
 ) except -1:
-    """Deal with a fragment that may be a restatement. False leaves it to be appended."""
+    """Hold back a fragment that may be a restatement. False means that it is to be appended."""
     cdef bytes fragment = to_bytes(data, size)
     cdef bytes latest = b"" if call.prefixes is None else call.prefixes.latest
     # Some servers open every call with `{}`, and then send the real object.
@@ -99,7 +120,7 @@ cdef void forget_arguments(ToolCall call) noexcept:
 
 
 cdef int replace_arguments(Assembler assembler, ToolCall call, bytes data) except -1:
-    """Swap in a text that begins with all that has been sent."""
+    """Replace a call's text by one that begins with all that has been sent."""
     check_size(assembler, len(data))
     assembler.kept -= call.size
     forget_arguments(call)
@@ -181,7 +202,11 @@ cdef bint may_be_replay(ToolCall call) except -1:
 
 
 cdef bint differs_in_value(ToolCall call, ToolCall original, Py_ssize_t at) noexcept:
-    """False means spacing, escapes or the order of keys, which only parsed values can judge."""
+    """Whether the first difference between two calls' texts, at `at`, is surely one of value.
+
+    False means that it may be spacing, an escape or the order of keys, which only the parsed values
+    can judge.
+    """
     cdef Nesting before
     cdef const byte* text = call.content.data
     cdef byte ours = text[at], theirs = original.content.data[at]
@@ -196,7 +221,12 @@ cdef bint differs_in_value(ToolCall call, ToolCall original, Py_ssize_t at) noex
 
 
 cdef bint announce_earlier(Assembler assembler, ToolCall call, bint cannot_wait) except -1:
-    """Clients run calls in the order they hear of them, so no call may overtake another."""
+    """Announce the calls before this one. False means that one is not ready, so this waits.
+
+    Clients run calls in the order in which they hear of them, so no call may overtake another. With
+    `cannot_wait`, an earlier call gets a made-up id, or is passed over if it has no name or may be
+    a replay.
+    """
     cdef ToolCall earlier
     while assembler.announced_parts < call.index:
         part = assembler.opened[assembler.announced_parts]
@@ -229,6 +259,7 @@ cdef int announce(Assembler assembler, ToolCall call) except -1:
 
 
 cdef int ensure_id(Assembler assembler, ToolCall call) except -1:
+    """Make up an id for a call that has none, or that has another call's."""
     cdef uint64_t digest = 0xCBF29CE484222325
     cdef byte c
     if call.id and call.shared_id is None:
@@ -253,18 +284,12 @@ cdef bint restate_arguments(Assembler assembler, ToolCall call, bytes whole) exc
     cdef const byte* data = whole
     cdef Py_ssize_t size = len(whole)
     cdef Py_ssize_t known = call.size
-    cdef Py_ssize_t trailing_at = call.nesting.trailing_at
     if size == known and call.prefixes is None and same(data, call.content.data, size):
         return True
     advance(&call.stage, RECEIVING)
     # Short restatements of a long text would take quadratic time, so rereading it counts as cost.
     assembler.charge(max(0, known - size))
-    if trailing_at and only_repeats(call.read(&call.content), trailing_at):
-        known = trailing_at
-    elif not call.sent and (
-        not call.free_form and not call.nesting.opener or is_empty_object(&call.nesting)
-    ):
-        known = 0  # only blanks or a placeholder came
+    known = binding_size(call)
     if size >= known and same(data, call.content.data, known):
         if call.prefixes is None or call.prefixes.lead_to(whole, call.read(&call.content)):
             call.high_surrogate = 0
@@ -279,8 +304,22 @@ cdef bint restate_arguments(Assembler assembler, ToolCall call, bytes whole) exc
     return value is not NOT_JSON and same_value(value, streamed)
 
 
+cdef Py_ssize_t binding_size(ToolCall call) except -1:
+    """How much of a call's text a restatement must repeat: no resent copy, and no placeholder."""
+    cdef Py_ssize_t trailing_at = call.nesting.trailing_at
+    cdef bint only_blanks = not call.free_form and not call.nesting.opener
+    if trailing_at and only_repeats(call.read(&call.content), trailing_at):
+        return trailing_at
+    if not call.sent and (only_blanks or is_empty_object(&call.nesting)):
+        return 0
+    return call.size
+
+
 cdef bint resolve_prefixes(Assembler assembler, ToolCall call, Confidence confidence) except -1:
-    """Choose between the two readings. False means that a cut could explain the restated one."""
+    """Take the fragments that were set aside as a concatenation, or else as restatements.
+
+    Returns False, and takes neither, if they may be a concatenation that was cut.
+    """
     cdef bytes joined
     prefixes = call.prefixes
     if not call.nesting.closed and call.size + prefixes.total <= assembler.limits.argument_bytes:
@@ -328,32 +367,46 @@ cdef set last_parts(Assembler assembler, Py_ssize_t choice):
 cdef bint settle(Assembler assembler, ToolCall call, Confidence confidence) except -1:
     """Complete or drop a call. False means that it was left open."""
     cdef bint doubtful = False  # a cut could have left the same text
-    cdef Py_ssize_t trailing_at
     if is_final(call.stage):
         return True
     assembler.flush_surrogate(call)
     if confidence == UNSURE and not call.name:
         return False
-    if call.free_form:  # no syntax shows that it is whole
-        value = call.text
-        doubtful = confidence == MAYBE_CUT or not value
-    elif call.prefixes is not None and not resolve_prefixes(assembler, call, confidence):
-        value = NOT_JSON
-        doubtful = True
-    else:
-        trailing_at = call.nesting.trailing_at
-        if trailing_at and only_repeats(call.read(&call.content), trailing_at):
-            assembler.quirk("arguments_resent")
-            replace_arguments(assembler, call, to_bytes(call.content.data, trailing_at))
-        value = None
-        if call.nesting.opener:
-            # Users get plain floats, which any library takes. The raw text has every digit.
-            value = parse_arguments(call.content.data, call.size, plain_loads)
-        doubtful = value is None or (confidence == MAYBE_CUT and value == {})
+    value = final_value(assembler, call, confidence, &doubtful)
     if confidence == UNSURE and doubtful:
         return False
     if confidence == MAYBE_CUT and (doubtful or value is NOT_JSON):
         return drop(assembler, call, FAILED, "cut")
+    return complete_if_valid(assembler, call, value)
+
+
+cdef object final_value(Assembler assembler, ToolCall call, Confidence confidence, bint* doubtful):
+    """The value of a call's text: None if it is blank or null, and NOT_JSON if it is invalid.
+
+    Sets `doubtful` if a cut could have left the same text.
+    """
+    cdef Py_ssize_t trailing_at
+    if call.free_form:  # no syntax shows that it is whole
+        value = call.text
+        doubtful[0] = confidence == MAYBE_CUT or not value
+        return value
+    if call.prefixes is not None and not resolve_prefixes(assembler, call, confidence):
+        doubtful[0] = True
+        return NOT_JSON
+    trailing_at = call.nesting.trailing_at
+    if trailing_at and only_repeats(call.read(&call.content), trailing_at):
+        assembler.quirk("arguments_resent")
+        replace_arguments(assembler, call, to_bytes(call.content.data, trailing_at))
+    value = None
+    if call.nesting.opener:
+        # Users get plain floats, which any library takes. The raw text has every digit.
+        value = parse_arguments(call.content.data, call.size, plain_loads)
+    doubtful[0] = value is None or (confidence == MAYBE_CUT and value == {})
+    return value
+
+
+cdef bint complete_if_valid(Assembler assembler, ToolCall call, value) except -1:
+    """Complete a call that was not cut, or drop it for its arguments or its lack of a name."""
     if value is NOT_JSON:
         return drop(assembler, call, FAILED, "invalid_json")
     if not (call.free_form or value is None or type(value) is dict):
@@ -369,6 +422,7 @@ cdef bint settle(Assembler assembler, ToolCall call, Confidence confidence) exce
 
 
 cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
+    """Complete a valid call and send the rest of its text. A replay ends with no event."""
     cdef ToolCallCompleted event
     cdef Py_ssize_t start = call.sent
     assembler.note(CHANGED)
@@ -394,6 +448,7 @@ cdef bint complete_call(Assembler assembler, ToolCall call, value) except -1:
 
 
 cdef bint drop(Assembler assembler, ToolCall call, Stage stage, str reason) except -1:
+    """End an open call as one that must not run."""
     if is_final(call.stage):
         return True
     if call.prefixes is not None:

@@ -1,4 +1,25 @@
 # From chunks to events: try the learned shapes, and give every other frame to the reader.
+#
+# A reader is a protocol's decoder in plain Python, which tells the assembler what a frame means.
+# Parsing a frame and calling Python costs many times what the rest does, and nearly every frame of
+# a long reply is the one before it with other text:
+#
+#     data: {"index":0,"delta":{"text":"Hel"}}
+#     data: {"index":0,"delta":{"text":"lo"}}
+#
+# So a frame takes the first of three routes that is open to it:
+#
+# 1. `replay_wire` matches a shape against the bytes where they lie in the chunk.
+# 2. `read_frame` has the frame's lines collected, and tries the shapes on its data. That serves a
+#    frame which is split between chunks, or has lines that a shape does not hold.
+# 3. `interpret` parses the frame and calls the reader. `update_shapes` then learns the frame or
+#    drops the shapes, and says why the first two routes always give what this one would.
+#
+# A body that begins with `{`, `[` or `<` is no event stream. It is collected, and read at its end
+# as a whole response, an error or a web page.
+#
+# Nothing that an upstream sends raises. `reject` turns a malformed frame or a passed limit into a
+# failed stream, and `finish` disconnects a stream that its reader has not completed.
 
 cdef enum Body:
     UNKNOWN
@@ -13,7 +34,7 @@ cdef StreamEnded NOT_ENDED = StreamEnded(State.RECEIVING)
 
 
 cdef bint is_inert(ShapeRule rule, payload, event) except -1:
-    """Whether a frame that left the assembler as it was has left the reader so too."""
+    """Whether a frame that changed nothing in the assembler changed nothing in the reader."""
     if rule is not None:
         return not rule.text_paths
     return payload is None or is_heartbeat(payload, event)
@@ -30,6 +51,7 @@ cdef inline str event_name(Span name):
 
 @cython.trashcan(True)
 cdef class Engine(Exclusive):
+    """Reads the bytes of one stream into its assembler. `feeding.pxi` has the two subclasses."""
     cdef Assembler assembler
     cdef object reader
     cdef object read
@@ -67,7 +89,7 @@ cdef class Engine(Exclusive):
         leave(self)
 
     def _amended(self, payload, /):
-        """What the reader makes of a frame that was held from `_closing_offset`."""
+        """A frame held from `_closing_offset`, made to claim only what is proven, or None."""
         self.enter()
         try:
             return self.reader.amended(payload)
@@ -76,7 +98,7 @@ cdef class Engine(Exclusive):
 
     @property
     def _closing_offset(self):
-        """Where the frames begin that call something finished before that is proven, or None."""
+        """The offset of the frames that call something finished before it is proven, or None."""
         cdef Assembler assembler = self.assembler
         if assembler is None or assembler.closing_progress != assembler.progress:
             return None
@@ -157,6 +179,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int drain(self) except -1:
+        """Hand the waiting events to the sink. An exception there fails the stream."""
         try:
             self.sink(self.assembler.detach_events(), self.reader.protocol)
         except BaseException as error:
@@ -165,6 +188,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef inline bint replay_wire(self) except -1:
+        """Replay the frame at the cursor if a shape matches it, and say whether one did."""
         cdef Framing* framing = &self.framing
         cdef Match found
         cdef const byte* stop
@@ -184,6 +208,7 @@ cdef class Engine(Exclusive):
         return False
 
     cdef inline int replay(self, Py_ssize_t rank, Match* found) except -1:
+        """Do what the reader did for the shape at `rank`, with the values that were `found`."""
         cdef Shape shape = <Shape>self.shapes[rank]
         cdef Span text = found.text
         if rank:
@@ -225,6 +250,11 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int flush_captures(self) except -1:
+        """Give the reader the last usage object that each shape has captured, oldest first.
+
+        Some servers put the usage in every frame, where only the last one counts. So a replay only
+        copies it, and it is parsed here, before anything else can look at the counts.
+        """
         cdef Shape shape
         cdef list pending
         if not self.captures:
@@ -265,6 +295,11 @@ cdef class Engine(Exclusive):
                 if shape.match_frame(framing.event.value, data, &found):
                     if shape.applies(assembler, &found, data.data, data.data + data.size):
                         return self.replay(i, &found)
+        return self.interpret(data)
+
+    cdef inline int interpret(self, Span data) except -1:
+        """Parse a frame that no shape has matched, give it to the reader and learn from that."""
+        cdef Assembler assembler = self.assembler
         self.flush_captures()
         assembler.frame = to_bytes(data.data, data.size)
         assembler.appends = assembler.attachments = 0
@@ -278,7 +313,7 @@ cdef class Engine(Exclusive):
         if payload is None:
             check_depth(data.data, data.size, assembler.limits.json_depth)
             payload = self.parse_object()
-        event = event_name(framing.event.value)
+        event = event_name(self.framing.event.value)
         if payload is None:
             outcome = self.reader.read_text(assembler.frame.strip(), event)
         elif self.table is not None:
@@ -293,6 +328,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef inline object parse_object(self):
+        """The current frame's JSON object, or None if its data is anything else."""
         cdef bytes data = self.assembler.frame
         cdef const byte* start = data
         # The check spares sentinels the cost of an exception. Bytes always end in a zero.
@@ -304,47 +340,84 @@ cdef class Engine(Exclusive):
             return None
 
     cdef inline int update_shapes(self, ShapeRule rule, payload, event, last_call) except -1:
-        """Learn a frame that only appended or attached. Any that did more drops the shapes.
+        """Drop the shapes that the frame just read may have outdated, and learn it if possible.
 
-        A reader has state of its own, so a frame for which it gives no rule counts as a change.
+        The shapes are sound while this holds: each does to a frame that matches it just what the
+        reader would do now. What the reader does depends only on the frame and on the state of
+        the stream, which is the assembler's and the reader's own.
+
+        It holds for a new shape because the reader vouches for it. By returning a rule, the reader
+        says that this frame, sent again with other values in the rule's holes, would only add
+        those to the same part. All other bytes must be equal, so they cannot mean anything else.
+        The assembler's record of the frame checks that claim, in `only_added` and `may_learn`.
+
+        It goes on holding because every other change of state drops all the shapes. The assembler
+        notes its own changes in `effect`. It cannot see the reader's, so a frame with no rule
+        counts as a change unless it is a heartbeat or holds no object. A frame that set something
+        up drops the older shapes and may still be learned, since its repeat finds that done.
+
+        An append changes state too, and readers look at that state in two ways: which call got
+        the last fragment, and whether a call's JSON has closed. `Shape.applies` tests both on each
+        match. If a replay has a further effect, `replay` drops the shapes.
+
+        Dropping is always safe, as it only sends the next frame to the reader.
         """
         cdef Assembler assembler = self.assembler
-        cdef Shape shape
-        if assembler.effect == CHANGED or assembler.appends > 1:
+        if not self.only_added(rule, payload):
             return self.drop_shapes()
-        if assembler.attachments and not (rule and rule.attached_depth):
-            return self.drop_shapes()
-        if assembler.counted is not None:
-            if not (assembler.appends and rule and rule.captures(payload, assembler.counted)):
-                return self.drop_shapes()
         if not assembler.appends and (not assembler.attachments or rule.text_paths):
+            # There is nothing to learn. The shapes stay only if the frame did nothing at all.
             if not self.shapes or assembler.effect == SET_UP or not is_inert(rule, payload, event):
                 self.drop_shapes()
             return 0
         if rule is None or assembler.effect:
             self.drop_shapes()
-        if rule is None or payload is None:
-            return 0
+        if rule is not None and payload is not None and self.may_learn(rule, last_call):
+            self.learn(rule)
+        return 0
+
+    cdef inline bint only_added(self, ShapeRule rule, payload) except -1:
+        """Whether the frame did at most one append, and the logprobs and usage of its rule."""
+        cdef Assembler assembler = self.assembler
+        if assembler.effect == CHANGED or assembler.appends > 1:
+            return False
+        if assembler.attachments and not (rule is not None and rule.attached_depth):
+            return False
+        if assembler.counted is None:
+            return True
+        if not assembler.appends or rule is None:
+            return False
+        return rule.captures(payload, assembler.counted)
+
+    cdef inline bint may_learn(self, ShapeRule rule, last_call) except -1:
+        """Whether a shape could repeat the frame. `last_call` was the latest call before it."""
+        cdef Assembler assembler = self.assembler
         if assembler.asked_last_call and assembler.appended_to is not last_call:
-            return 0
+            return False  # the frame moved the last call, so its repeat might be routed elsewhere
         if assembler.appends and not rule.text_paths:
+            return False
+        return rule.attached_depth < assembler.limits.json_depth
+
+    cdef inline int learn(self, ShapeRule rule) except -1:
+        """Put the current frame's shape first, if it can be cut into one."""
+        cdef Assembler assembler = self.assembler
+        cdef Shape shape = learn_shape(
+            &self.framing, rule, assembler.appended_to, assembler.counted is not None
+        )
+        if shape is None:
             return 0
-        if rule.attached_depth >= assembler.limits.json_depth:
-            return 0
-        part = assembler.appended_to
-        shape = learn_shape(&self.framing, rule, part, assembler.counted is not None)
-        if shape is not None:
-            self.builder.forget()  # a long run of deltas should not keep an earlier frame alive
-            shape.follows_last_call = assembler.asked_last_call
-            if rule.attached_depth:
-                room = assembler.limits.json_depth - rule.attached_depth
-                shape.attached_room = min(room, <Py_ssize_t>MAX_WALK_DEPTH)
-            self.shapes.insert(0, shape)
-            if len(self.shapes) > MAX_SHAPES:
-                self.shapes.pop()
+        self.builder.forget()  # a long run of deltas should not keep an earlier frame alive
+        shape.follows_last_call = assembler.asked_last_call
+        if rule.attached_depth:
+            room = assembler.limits.json_depth - rule.attached_depth
+            shape.attached_room = min(room, <Py_ssize_t>MAX_WALK_DEPTH)
+        self.shapes.insert(0, shape)
+        if len(self.shapes) > MAX_SHAPES:
+            self.shapes.pop()
         return 0
 
     cdef int read_other_body(self) except -1:
+        """Find out from its first bytes what the body is, and collect one that has no events."""
         cdef Framing* framing = &self.framing
         cdef const byte* p = framing.cursor
         cdef const char* bom = b"\xef\xbb\xbf"
@@ -371,6 +444,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int end_other_body(self) except -1:
+        """Read a collected body. JSON that was cut off is left unread, and so disconnects."""
         cdef Assembler assembler = self.assembler
         assembler.offset = self.framing.frame_offset
         assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
@@ -411,6 +485,7 @@ cdef class Engine(Exclusive):
         return framing.data.present or not framing.frame_bytes
 
     cdef int finish(self, error) except -1:
+        """End the input. `error` is the transport's, if it broke."""
         cdef Assembler assembler = self.assembler
         cdef bint clean = error is None
         if not is_final(assembler.stage):
@@ -434,6 +509,7 @@ cdef class Engine(Exclusive):
         return 0
 
     cdef int abandon(self, error) except -1:
+        """Fail the stream with an `ErrorInfo`, after keeping all that has arrived."""
         if not isinstance(error, ErrorInfo):
             raise TypeError(f"fail() takes an ErrorInfo, not {type(error).__name__}")
         self.flush_or_reject()

@@ -137,6 +137,21 @@ cdef double[16] POWERS_OF_TEN
 POWERS_OF_TEN = [float(10 ** <object>power) for power in range(16)]
 
 
+cdef inline object short_number(
+    const byte* digits, const byte* point, const byte* end, bint is_negative
+):
+    """The value of up to sixteen bytes of digits. `point` is their decimal point, or else `end`."""
+    cdef long long small = 0
+    while digits < end:
+        if digits != point:
+            small = small * 10 + (digits[0] - c'0')
+        digits += 1
+    if point == end:
+        return -small if is_negative else small
+    # Fifteen digits and their power of ten are exact doubles, so the quotient rounds rightly.
+    return <double>small / POWERS_OF_TEN[end - point - 1] * (-1 if is_negative else 1)
+
+
 cdef object to_number(const byte* start, const byte* end):
     """The value of a number of any length, as `json.loads` has it, or None if it is invalid.
 
@@ -145,20 +160,12 @@ cdef object to_number(const byte* start, const byte* end):
     cdef const byte* digits = start + (start[0] == c'-')
     cdef const byte* whole = skip_digits(digits, end, end - digits)
     cdef const byte* p = whole
-    cdef long long small = 0
     if p == NULL or (digits[0] == c'0' and p - digits > 1):
         return None
     if p < end and p[0] == c'.':
         p = skip_digits(p + 1, end, end - p)
     if p == end and end - digits <= 16:
-        while digits < end:
-            if digits != whole:
-                small = small * 10 + (digits[0] - c'0')
-            digits += 1
-        if whole == end:
-            return -small if start[0] == c'-' else small
-        # Fifteen digits and their power of ten are exact doubles, so the quotient rounds rightly.
-        return <double>small / POWERS_OF_TEN[end - whole - 1] * (-1 if start[0] == c'-' else 1)
+        return short_number(digits, whole, end, start[0] == c'-')
     if p != NULL and end - p > 1 and p[0] | 0x20 == c'e':
         p = skip_digits(p + (2 if p[1] in b"+-" else 1), end, end - p)
     if p != end:

@@ -27,12 +27,12 @@ cdef inline bint is_final(Stage stage) noexcept:
 
 cdef inline int advance(Stage* stage, Stage target) except -1:
     if not LEGAL[<int>stage[0]][<int>target]:
-        refuse_transition(stage[0], target)
+        raise_illegal(stage[0], target)
     stage[0] = target
     return 0
 
 
-cdef int refuse_transition(Stage stage, Stage target) except -1:
+cdef int raise_illegal(Stage stage, Stage target) except -1:
     raise MalformedReply(f"what is {STATES[stage]} cannot become {STATES[target]}")
 
 

@@ -3,8 +3,15 @@
 cdef extern from "Python.h":
     int Py_ReprEnter(object value) except -1
     void Py_ReprLeave(object value)
+    const Py_ssize_t PY_SSIZE_T_MAX
 
 cdef object TOOL_CALL = PartKind.TOOL_CALL
+
+
+# What stands for a text that is not kept: a hash of its bytes other than white space.
+cdef struct Digest:
+    uint64_t hash
+    Py_ssize_t size  # how many bytes have been hashed
 
 
 @cython.trashcan(True)
@@ -28,6 +35,8 @@ cdef class Part:
     cdef bint is_call
     cdef bint vouches  # it holds content, which shows that the call before it had ended
     cdef Buffer content
+    cdef bint has_digest
+    cdef Digest digest
     cdef Buffer audio_bytes
     # JSON, each entry followed by a comma: far smaller than objects, and no work for the GC.
     cdef Buffer annotation_json
@@ -153,6 +162,34 @@ def joined_text(parts, kind, choice, /):
         if (<Part>part).kind is kind and (<Part>part).choice == choice:
             texts.append(part.text)
     return "".join(texts)
+
+
+cdef const byte* add_to_digest(
+    Digest* digest, const byte* p, const byte* end, Py_ssize_t most
+) noexcept:
+    """Hash text as FNV-1a does, until the digest has `most` bytes. Return where it stopped."""
+    while p < end and digest.size < most:
+        if p[0] > c' ':
+            digest.hash = (digest.hash ^ p[0]) * <uint64_t>0x100000001B3
+            digest.size += 1
+        p += 1
+    return p
+
+
+def matches_digests(parts, str text not None, /):
+    """Whether a text is that of these parts in turn, apart from white space, by their digests."""
+    cdef bytes data = from_text(text)
+    cdef const byte* p = data
+    cdef const byte* end = p + len(data)
+    cdef Digest found, wanted
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"expected a Part, not {type(part).__name__}")
+        found, wanted = Digest(0, 0), (<Part>part).digest
+        p = add_to_digest(&found, p, end, wanted.size)
+        if found.size != wanted.size or found.hash != wanted.hash:
+            return False
+    return not has_ink(p, end - p)
 
 
 def _rebuild(cls, fields):

@@ -1,7 +1,20 @@
-# A short cut from an ordinary frame to its payload, for what a general parser cannot know: that
-# names recur, that a stream restates long values, and that a reader leaves some members unread.
+# A short cut from an ordinary frame to its payload, the dict that a reader is given.
 #
-# Like the shapes it is only a cache. It declines all that is invalid or unusual, and `parse` then
+# In a short reply few frames match a shape, so parsing the others is much of the cost. A general
+# parser starts afresh with each frame. This one uses three things that are known of streams:
+#
+#     {"type":"response.created","response":{"id":"r","tools":[...]}}
+#     {"type":"response.in_progress","response":{"id":"r","tools":[...]}}
+#
+# - Names recur. `shared_name` gives the same string object again, whose hash is already known.
+# - Long values are restated. A `Seen` keeps a value with its bytes, and a later frame that has the
+#   same bytes gets the same object. That is why no reader may change a payload.
+# - A reader leaves some members unread, such as the `tools` above, and says so in its
+#   `EventHandler`. Their syntax is checked, and they are not built.
+#
+# Without the last two, short recorded Responses streams take about a tenth more instructions.
+#
+# Like the shapes this is only a cache. It declines all that is invalid or unusual, and `parse` then
 # decides. A frame ends in a zero byte, so looking at the next byte is always safe.
 
 cdef enum:
@@ -96,6 +109,13 @@ cdef Seen remember(const byte* start, const byte* stop, value, frozenset without
     return seen
 
 
+cdef inline frozenset unread_members(EventHandler handler, str field):
+    """The members of a frame's field that its handler never looks at, or None."""
+    if handler is not None and field == handler.trimmed_field:
+        return handler.unread_members
+    return None
+
+
 @cython.final
 @cython.internal
 cdef class PayloadBuilder:
@@ -118,7 +138,7 @@ cdef class PayloadBuilder:
         release(&self.scratch)
 
     cdef object build(self, bytes frame, Py_ssize_t max_depth):
-        """The frame's object, or None."""
+        """The frame's object, or None if the frame is declined."""
         self.end = <const byte*>PyBytes_AS_STRING(frame) + PyBytes_GET_SIZE(frame)
         self.p = <const byte*>PyBytes_AS_STRING(frame)
         if self.p[0] != c'{' or len(frame) > MAX_BUILT_BYTES:
@@ -209,7 +229,10 @@ cdef class PayloadBuilder:
         return entries
 
     cdef object members(self, Py_ssize_t depth, frozenset without, EventTable table):
-        """`table` is given for the outermost object, whose type says what goes unread."""
+        """The object at `p`, less the members in `without`.
+
+        `table` is given for the outermost object, whose type says what goes unread.
+        """
         cdef const byte* start = self.p
         cdef dict members
         cdef str name
@@ -240,18 +263,22 @@ cdef class PayloadBuilder:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
             elif depth == self.top and not self.is_last and self.p[0] | 0x20 == c'{':
-                if in_head and LONG_HEAD_BYTES < member - start <= LONG_MEMBER_BYTES:
-                    self.seen_head = remember(start, member, members.copy(), None)
+                if in_head:
+                    self.remember_head(start, member, members)
                 in_head = False
-                is_trimmed = handler is not None and name == handler.trimmed_field
-                left_out = handler.unread_members if is_trimmed else None
-                members[name] = self.top_member(name, left_out)
+                members[name] = self.top_member(name, unread_members(handler, name))
             else:
                 members[name] = self.value(depth - 1)
             more = self.proceed(c'}')
         if handler is not None and members[table.tag] is not kind:
             return self.decline()  # the type was stated twice
         return members
+
+    cdef inline int remember_head(self, const byte* start, const byte* stop, dict head) except -1:
+        """Remember the scalar members that open a frame, if they are long enough to be worth it."""
+        if LONG_HEAD_BYTES < stop - start <= LONG_MEMBER_BYTES:
+            self.seen_head = remember(start, stop, head.copy(), None)
+        return 0
 
     cdef inline object top_member(self, str name, frozenset without):
         """An object or array, which may be the one that an earlier frame had under this name."""
@@ -288,6 +315,7 @@ cdef class PayloadBuilder:
         return p[0] == c','
 
     cdef inline bint repeats(self, Seen seen) noexcept:
+        """Whether the bytes at `p` are those of a remembered value. If so, they are passed."""
         cdef Py_ssize_t size = PyBytes_GET_SIZE(seen.data)
         if self.end - self.p < size or not same(self.p, PyBytes_AS_STRING(seen.data), size):
             return False

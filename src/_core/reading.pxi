@@ -1,24 +1,24 @@
 # Reading an upstream's JSON values, which may have any type. Every reader does this in every frame.
 
 def as_object(value, /):
-    """For bookkeeping such as usage details, where a wrong type is not worth a failed stream."""
+    """The value if it is an object, and else `{}`: for where a wrong type is no cause to fail."""
     return value if type(value) is dict else {}
 
 
 def object_of(value, field, /):
-    """An object that its frame cannot be read without."""
+    """The value, which must be an object. Raises `MalformedReply`, naming `field`, otherwise."""
     if type(value) is not dict:
         raise wrong_type(field, value)
     return value
 
 
 def list_of(value, /):
-    """A list, also from nothing or from a lone entry."""
+    """The value as a list: empty for a blank value, and of one entry for any other lone value."""
     return value if type(value) is list else [value] if value else []
 
 
 def name_of(value, field, /):
-    """A type, name or reason. Blank means absent."""
+    """A type, name or reason as a string, or None if it is blank. Raises for any other type."""
     if not value:
         return None
     if type(value) is not str:
@@ -27,14 +27,14 @@ def name_of(value, field, /):
 
 
 def label_of(value, field, /):
-    """An id or index. It is only ever a key, so any scalar will do."""
+    """An id or index as it came. It is only ever a key, so only an object or list raises."""
     if type(value) is dict or type(value) is list:
         raise wrong_type(field, value)
     return value
 
 
 def text_of(Assembler stream not None, value, /):
-    """Text. Some servers parse what the model wrote, and send 4 for "4"."""
+    """The text that the model wrote, also where a server has parsed it and sends 4 for "4"."""
     if type(value) is str:
         return value
     if value is None or (type(value) in (dict, list) and not value):

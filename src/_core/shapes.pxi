@@ -1,7 +1,21 @@
 # Learned frame shapes: a cache of the decisions that a protocol's Python code has made.
 #
-# A shape is a frame cut into literal runs and holes. A later frame that has the same runs, and a
-# valid value of the same type in each hole, means the same thing with other text.
+# A shape is a frame cut into literal runs and holes. The reader's `ShapeRule` says where the holes
+# are. With the text at `delta` and `sequence` ignored, the first line here gives the second:
+#
+#     {"item":"m1","sequence":7,"delta":"Hel"}
+#     {"item":"m1","sequence":<integer>,"delta":"<text>"<spaces>}
+#
+# A later frame that has the same runs, and a valid value of the same type in each hole, means the
+# same thing with other text. Matching it takes a few comparisons of bytes and builds no object.
+#
+# Any byte that the rule does not name is literal, so a frame with a new field, another index or
+# another order of keys does not match, and goes to the reader. Each hole is checked as strictly as
+# the parser would check it, so a frame that matches is valid JSON. Where the bytes alone could
+# mislead, as with a repeated or escaped key, nothing is learned.
+#
+# This file has the rule, the scan that finds a frame's holes, and the match. `update_shapes` in
+# `engine.pxi` decides when a frame is learned and how long its shape holds.
 
 cdef enum Role:
     FIXED
@@ -83,6 +97,7 @@ cdef class ShapeRule:
         return self.captured_path is not None and payload == value
 
     cdef ShapeRule descend(self, path):
+        """The rule's node for a path, which is added if it is new."""
         cdef ShapeRule node = self
         for step in path:
             key = step.encode() if isinstance(step, str) else step
@@ -109,11 +124,13 @@ cdef class ShapeRule:
         return -1
 
 
+# A literal run, and the hole that follows it.
 cdef struct Step:
     uint32_t literal_size
     Hole hole
 
 
+# The holes that a scan has found so far.
 cdef struct Holes:
     const byte* end
     Py_ssize_t count
@@ -125,6 +142,7 @@ cdef struct Holes:
     Hole kinds[MAX_STEPS]
 
 
+# What stood in the holes of a frame that matched.
 cdef struct Match:
     Span text
     Span captured
@@ -172,6 +190,12 @@ cdef const byte* scan_value(
         elif varies:
             stop = add_hole(holes, STRING_HOLE, p + 1, stop)
         return stop if stop == NULL else stop + 1
+    return scan_scalar(holes, p, varies)
+
+
+cdef const byte* scan_scalar(Holes* holes, const byte* p, bint varies) noexcept:
+    """Pass a number or a literal, and mark a hole for a number that may vary or is captured."""
+    cdef const byte* stop
     if holes.capturing and is_digit(p[0]):
         stop = check_integer(p, holes.end)
         if stop != NULL and stop[0] not in b".eE":
@@ -192,6 +216,7 @@ cdef const byte* scan_value(
 cdef const byte* scan_members(
     Holes* holes, const byte* p, ShapeRule rule, bint varies, int depth
 ) except? NULL:
+    """Pass an object or array and mark its holes. NULL means that it cannot be learned."""
     cdef bint in_object = p[0] == c'{'
     cdef const byte* end = holes.end
     cdef const byte* stop = p + 1
@@ -248,6 +273,7 @@ cdef inline bint breaks_line(const byte* p, Py_ssize_t size) noexcept:
 @cython.no_gc
 @cython.internal
 cdef class Shape:
+    """One learned frame, and the part that its text goes to."""
     cdef Part part
     cdef Step* steps
     cdef Py_ssize_t count
@@ -272,6 +298,7 @@ cdef class Shape:
     cdef inline bint applies(
         self, Assembler assembler, Match* found, const byte* start, const byte* stop
     ) except -1:
+        """Whether a frame that has matched may be replayed in the stream's present state."""
         if (self.unless or self.attached_room) and not self.admits(found, start, stop):
             return False
         if not self.part.is_call:
@@ -282,7 +309,7 @@ cdef class Shape:
         return not (<ToolCall>self.part).is_closed()
 
     cdef bint admits(self, Match* found, const byte* start, const byte* stop) except -1:
-        """The further tests of a rule with `unless` or `attached`, for a frame that has matched."""
+        """Whether a matched frame passes the further tests of a rule's `unless` and `attached`."""
         cdef Buffer text = Buffer(NULL, 0, 0)
         cdef int flags = 0
         cdef bint is_excepted
@@ -385,7 +412,7 @@ cdef class Shape:
 
 
 cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_capture):
-    """Cut up the current frame, whose data is known to be one valid JSON object."""
+    """The shape of the current frame, which holds one valid JSON object, or None."""
     cdef Span data = framing.data.value
     cdef Span event = framing.event.value
     cdef const char* line_end = "\r\n"

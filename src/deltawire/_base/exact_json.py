@@ -1,4 +1,11 @@
-"""The slow side of JSON: the values that orjson would change or refuse."""
+"""The slow side of JSON: the values that orjson would change or refuse.
+
+    {"id": 123456789012345678901234567890, "price": 0.12345678901234567890, "half": "\\ud83d"}
+
+A call's arguments must reach its tool as the model wrote them, so the core gives such a text to
+the standard library's parser. `exact_loads` keeps a long decimal's digits in a `LongDecimal`, which
+`exact_dumps` writes back. `plain_loads` rounds it to an ordinary float.
+"""
 
 import json
 import sys

@@ -1,6 +1,7 @@
-"""Servers that say a call, or its arguments, more than once. No ordinary call comes here.
+"""What servers send that adds nothing to a reply: heartbeats, resent arguments and replayed calls.
 
-Frames that only keep a connection open. They are the same in every protocol.
+The core imports these helpers. They are in Python because an ordinary delta or call never needs
+them. `calls.pxi` shows what the repeats look like, and has the rules for them.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,7 @@ class GrowingPrefixes:
 
 
 def only_repeats(text: bytes, first_size: int) -> bool:
-    """Whether all that follows the first value is that value again, as some servers end a call."""
+    """Whether all that follows a text's first value, of `first_size` bytes, is copies of it."""
     return not text[first_size:].replace(text[:first_size].strip(), b"").strip()
 
 

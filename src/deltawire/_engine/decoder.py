@@ -27,7 +27,7 @@ def checked_limit(output_limit: int | None) -> int | None:
 
 
 def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], ProtocolDecoder]:
-    """What makes the protocol's decoder for `think_tags=False`."""
+    """The factory of a protocol's decoder that leaves `<think>` tags in the answer's text."""
     if protocol is None:
         return _tag_keeping_detector
     return PROTOCOLS[protocol].tag_keeping_decoder or PROTOCOLS[protocol].decoder

@@ -42,7 +42,7 @@ class DetectingDecoder(ProtocolDecoder):
         if decoder := self._decoder_for("", response):
             decoder.read_response(response)
         else:
-            self.refuse_document(response)
+            self.fail_document(response)
         return decoder
 
     def read_done(self) -> ProtocolDecoder:

@@ -1,12 +1,4 @@
-"""Everything that a stream delivered.
-
-How the parts of a reply's reasoning are joined where there is room for only one string.
-
-Two summaries such as "**Planning**" and "**Checking**" must not run together, so a blank line
-parts one block, item or summary from the next. But a server may also have just one string, which
-the answer interrupts, even within a word. Those parts have no native data and never stand side by
-side. They are joined as they came.
-"""
+"""`Result`, which holds everything that a stream delivered, and the rule for joining reasoning."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
@@ -20,7 +12,13 @@ GAP = "\n\n"
 
 
 class ReasoningGaps:
-    """Follows the reasoning parts of one choice, and says what goes between their texts."""
+    """Follows the reasoning parts of one choice, and says what goes between their texts.
+
+    Two summaries such as "**Planning**" and "**Checking**" must not run together, so a blank line
+    separates one block, item or summary from the next. But a server may also have just one string,
+    which the answer interrupts, even within a word. Those parts have no native data and never stand
+    side by side. They are joined as they came.
+    """
 
     __slots__ = ("_ends_blank", "_index", "_is_item")
 

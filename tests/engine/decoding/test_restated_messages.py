@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from deltawire import Decoder, Translator
+from deltawire import Decoder, ReasoningDelta, Translator
 
 WORDS = ["one", " two", " é", "\n", '"', "<think>", "</think>", "<", " 😀"]
 
@@ -67,3 +67,28 @@ def test_shapes_change_no_translation():
     for seed in range(200):
         chunks = stream(random.Random(seed))
         assert translated(chunks) == translated(chunks, shape_cache=False), seed
+
+
+def block(text):
+    return {"thinking_blocks": [{"type": "thinking", "thinking": text, "signature": "seal"}]}
+
+
+@pytest.mark.parametrize("keep_text", [True, False])
+@pytest.mark.parametrize(
+    ("later", "whole"),
+    [
+        ([block("List all files.")], "List all files."),
+        ([{"reasoning_content": "List all files.", **block("List all files.")}], "List all files."),
+        ([{"content": "x"}, block("List all\nfiles.")], "List all files."),
+        ([block(" Then run them.")], "List all files. Then run them."),  # new, and just as long
+    ],
+)
+def test_restated_thinking_counts_once_whether_or_not_text_is_kept(later, whole, keep_text):
+    deltas = [*({"reasoning_content": word} for word in ("List", " all", " files.")), *later]
+    last = {"message": {"reasoning_content": whole, **block(whole)}, "finish_reason": "stop"}
+    choices = [*({"delta": delta} for delta in deltas), last]
+    body = "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
+    decoder = Decoder("chat", keep_text=keep_text)
+    events = decoder.feed(body.encode()) + decoder.close()
+    assert "".join(event.text for event in events if type(event) is ReasoningDelta) == whole
+    assert (decoder.result.state, decoder.result.losses) == ("completed", ())

@@ -1,4 +1,19 @@
-"""What the three decoders share: errors in any shape, and frames that mean nothing to them."""
+"""The base of every protocol's decoder, and the interface through which the core calls one.
+
+A decoder does no I/O and keeps no text. The core splits the bytes into frames and calls a `read_`
+method for each, and the decoder tells its `Assembler` what the frame means.
+
+The base class reads what is the same in every protocol. That is mostly errors, which servers and
+proxies write wherever they can:
+
+    data: {"error": {"message": "overloaded"}}     in a frame
+    error: {"message": "overloaded"}               in a field that SSE does not have
+    upstream connect error                         as a bare line
+    <html><title>502 Bad Gateway</title>           in place of the stream
+
+Each of these fails the stream. So does a frame that cannot be read, since skipping it could change
+what the rest means. An unknown event is kept and reported, and a heartbeat is passed over.
+"""
 
 import re
 from contextlib import suppress
@@ -92,7 +107,7 @@ class ProtocolDecoder:
         raise NotImplementedError
 
     def read_captured(self, usage: Json) -> None:
-        """Apply a usage object."""
+        """Apply a usage object, from a frame that was read or one that a shape has matched."""
         raise NotImplementedError
 
     @classmethod
@@ -132,13 +147,14 @@ class ProtocolDecoder:
         """The input ended between frames. Unless this completes the stream, it is disconnected."""
 
     def read_cut(self) -> None:
-        """The stream will not complete, so hand on whatever was held back."""
+        """Append any text that was held back, since the stream will not complete."""
 
     def has_event(self, name: str) -> bool:
         """Whether an event's name is of the protocol's own kind."""
         return name.startswith(self.event_prefixes)
 
     def is_sentinel(self, data: bytes) -> bool:
+        """Whether data that is no JSON object is a whole frame, even if no blank line follows."""
         return data == DONE
 
     def read_text(self, data: bytes, event: str) -> "ProtocolDecoder | None":
@@ -197,7 +213,8 @@ class ProtocolDecoder:
         """Whether this is a whole response of the reader's protocol."""
         return False
 
-    def refuse_document(self, document: Json) -> None:
+    def fail_document(self, document: Json) -> None:
+        """Fail for a JSON body that is no response. One with a `message` is the server's error."""
         if "message" not in document:
             self._suspect("", document)
             problem = f"the body is JSON, but not a {self.protocol or 'known'} response"
@@ -229,4 +246,5 @@ class ProtocolDecoder:
                 )
 
     def fail(self, body: Any) -> None:
+        """Fail the stream with the error that a frame or body holds, in any server's form."""
         self.stream.fail(error_in_event(body))

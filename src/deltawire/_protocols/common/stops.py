@@ -94,8 +94,8 @@ def prevailing(earlier: Stop, later: Stop) -> Stop:
     """The one of two stated stops that stands. A later, milder word hides nothing."""
     if not earlier.verdict or later.verdict > earlier.verdict:
         return later
-    is_filter = later.reason is StopReason.CONTENT_FILTER and later.verdict == earlier.verdict
-    return later if is_filter else earlier
+    is_content_filter = later.reason is StopReason.CONTENT_FILTER
+    return later if is_content_filter and later.verdict == earlier.verdict else earlier
 
 
 def at_limit(stream: Assembler, stop: Stop, *limits: object) -> Stop:

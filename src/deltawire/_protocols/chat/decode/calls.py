@@ -1,4 +1,24 @@
-"""Deciding which call a Chat fragment belongs to, whatever the server does to ids and indexes."""
+"""Deciding which call a Chat fragment belongs to, whatever the server does to ids and indexes.
+
+OpenAI gives each call an index, and sends its id and name once:
+
+    {"index": 0, "id": "a", "function": {"name": "ls", "arguments": ""}}
+    {"index": 0, "function": {"arguments": "{}"}}
+
+Other servers leave out the index, give every call index 0, or count fragments in it. They send the
+id late, change it with each fragment, or give all calls the same one. They repeat the name, or
+stream it in pieces. A wrong guess would join two calls or split one, so the evidence is ranked:
+
+1. A known id continues its call, unless the fragment has a name and also has another index or
+   opens a second object.
+2. Otherwise a known index continues its call, unless the fragment has a name and also has another
+   id or opens a second object. A fragment with no index is taken to have that of the last call.
+3. At a new index, a fragment with no id and no name continues the last call while that call's
+   JSON is open. Any other fragment opens a call.
+
+Chat marks no end for a call, so all are settled at the end of the stream, by how the turn stopped.
+What the arguments add up to is the core's business, in `calls.pxi`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +26,13 @@ from deltawire._base.enums import Json, State
 from deltawire._base.errors import wrong_type
 from deltawire._core import Assembler, ToolCall, dumps, label_of, loads, object_of, unread
 from deltawire._model.replies.decoder import as_object, hides_cut
-from deltawire._protocols.chat.decode.values import CUT_MARK, UNLEARNABLE, Paths, as_text, is_blank
+from deltawire._protocols.chat.decode.readings import (
+    IDLE,
+    UNREPEATABLE,
+    Reading,
+    appended,
+)
+from deltawire._protocols.chat.decode.values import CUT_MARK, is_blank, written_text
 from deltawire._protocols.common.stops import Stop, withdrawn
 
 _PATH = "choices[].delta.tool_calls[]"
@@ -15,12 +41,13 @@ _FUNCTION = ("function", "arguments")
 _CUSTOM = ("custom", "input")
 _COMPLETED = State.COMPLETED
 _BODY_FIELDS = {field: frozenset({"name", field[1]}) for field in (_FUNCTION, _CUSTOM)}
+_APPENDED = {field: appended(("tool_calls", 0, *field)) for field in (_FUNCTION, _CUSTOM)}
 
 
 class _Fragment:
     """One entry of `tool_calls`, with its types checked. Blank ids and names mean absent."""
 
-    __slots__ = ("field", "id", "index", "name", "native", "opaque", "parsed", "text")
+    __slots__ = ("field", "id", "index", "is_empty", "name", "native", "opaque", "parsed", "text")
 
     def __init__(self, stream: Assembler, entry: Json) -> None:
         kind, body, other = entry.get("type"), entry.get("function"), entry.get("custom")
@@ -35,10 +62,11 @@ class _Fragment:
         self.parsed = type(text) is dict
         if type(text) is not str and text is not None:
             stream.quirk("arguments_as_object")
-            text = as_text(text)
+            text = written_text(text)
         self.text: str = text or ""
         self.opaque = unread(entry, _FRAGMENT_FIELDS)  # such as Gemini's thought signature
         self.native = unread(body, _BODY_FIELDS[self.field])
+        self.is_empty = not any((self.text, self.id, self.name, self.opaque, self.native))
         if other and not is_blank(other):
             stream.lose(_PATH, "native_field", "the call has both a function and a custom body")
         if kind and kind not in ("function", "custom"):
@@ -46,7 +74,11 @@ class _Fragment:
 
 
 class _Header(NamedTuple):
-    """A name that came after its call's object had closed. An object after it is another call."""
+    """A name that came after its call's JSON had closed, and waits for the next fragment.
+
+    If arguments follow at its index, it begins another call. Otherwise it was a repeat, or the rest
+    of its call's name.
+    """
 
     label: Any  # its index
     call_id: str | None
@@ -55,7 +87,7 @@ class _Header(NamedTuple):
 
 
 class CallRouter:
-    """The calls of one choice. They settle at the stream's end, as Chat marks no end for them."""
+    """The calls of one choice, under each index and id that the server has given them."""
 
     __slots__ = (
         "by_id",
@@ -78,7 +110,7 @@ class CallRouter:
         self.by_id: dict[str, ToolCall] = {}
         self.unindexed = False
         self.header: _Header | None = None
-        # These know a call by its part's index.
+        # The next three are keyed by the index of a call's part, and not by the server's index.
         self.sent_ids: dict[int, str] = {}  # a call's own id may be one that we minted
         self.unstreamed: set[int] = set()  # a whole message brought the call
         self.contradicted: set[int] = set()  # a whole message disagrees with the deltas
@@ -90,27 +122,30 @@ class CallRouter:
             return call
         return self.calls[-1] if self.calls else None
 
-    def read(self, entry: Json) -> Paths | None:
-        """Apply a fragment. Return the path of its text, if a repeat would only append that."""
+    def read(self, entry: Json) -> Reading:
+        """Apply a fragment. The reading has the path of the first entry of `tool_calls`."""
         piece = _Fragment(self.stream, entry)
-        if not (piece.text or piece.id or piece.name or piece.opaque or piece.native):
-            return None
-        rerouted = self.header is not None
+        if piece.is_empty:
+            return IDLE
+        rerouted = self.header is not None  # a repeat of this fragment might go to another call
         if self.header is not None:
             self._resume_header(self.header, piece)
         if piece.index is None and not self.unindexed:
             self.unindexed = True
             self.stream.quirk("call_index_missing")
-            rerouted = rerouted or bool(self.calls)
+            rerouted |= bool(self.calls)
         call = self._find(piece)
         if call is None:
             call = self.by_index[piece.index] = self._open(piece)
         elif piece.name and call.name:
-            rerouted = self._rename(call, piece, piece.name) or rerouted
+            rerouted |= self._rename(call, piece, piece.name)
         # An unindexed fragment follows the last call touched, so only that call may have shapes.
-        rerouted = rerouted or (self.unindexed and call is not self.stream.last_call)
+        if self.unindexed and not rerouted:
+            rerouted = call is not self.stream.last_call
         self._apply(call, piece)
-        return UNLEARNABLE if rerouted or not self._repeats(call, piece) else (piece.field,)
+        return (
+            UNREPEATABLE if rerouted or not self._repeats(call, piece) else _APPENDED[piece.field]
+        )
 
     def read_whole(self, entries: list[Json]) -> None:
         """Apply the calls of a whole message. Each restates an earlier call, or is a new one."""
@@ -119,7 +154,7 @@ class CallRouter:
         earlier = len(self.calls)
         for position, entry in enumerate(entries):
             piece = _Fragment(self.stream, entry)
-            if not (piece.text or piece.id or piece.name or piece.opaque or piece.native):
+            if piece.is_empty:
                 continue
             call = self._restated(piece, position, earlier) if earlier else None
             if call is None or not self._restate(call, piece):
@@ -171,7 +206,7 @@ class CallRouter:
                 entries.append({} if label is None else {"index": label})
             entry = entries[places[label]]
             function = as_object(entry.get("function"))
-            marked = {"arguments": as_text(function.get("arguments")) + CUT_MARK}
+            marked = {"arguments": written_text(function.get("arguments")) + CUT_MARK}
             entries[places[label]] = entry | {"function": function | marked}
         return entries
 
@@ -190,6 +225,7 @@ class CallRouter:
         return last
 
     def _at_known_index(self, call: ToolCall, piece: _Fragment) -> ToolCall | None:
+        """The call at a fragment's index, or None if its id or name shows another call."""
         if piece.id and call.id:
             # Some servers give every call index 0, and others give every fragment a new id.
             if piece.name:
@@ -218,13 +254,14 @@ class CallRouter:
         return True
 
     def _resume_header(self, header: _Header, piece: _Fragment) -> None:
+        """Give a waiting name to the fragment that follows it, if that opens its call."""
         if header.label == piece.index and not (piece.id or piece.name):
             piece.id, piece.name, self.header = header.call_id, header.name, None
         else:
             self._settle_header()
 
     def _settle_header(self) -> None:
-        """No object followed the name, so it was a repeat or the rest of its call's name."""
+        """Take a waiting name that no arguments followed as a repeat, or as more of a name."""
         header, self.header = self.header, None
         if header is not None and header.name != header.call.name:
             self.stream.quirk("call_name_split")
@@ -241,7 +278,7 @@ class CallRouter:
         return call is (self.calls[-1] if piece.index is None else self.by_index.get(piece.index))
 
     def _restated(self, piece: _Fragment, position: int, earlier: int) -> ToolCall | None:
-        """The call that an entry of a message may restate: by place, since ids can repeat."""
+        """The call that an entry of a message may restate. Place comes first, as ids can repeat."""
         if position < earlier:
             call = self.calls[position]
             sent_id = self.sent_ids.get(call.index)
@@ -274,6 +311,7 @@ class CallRouter:
         return call
 
     def _apply(self, call: ToolCall, piece: _Fragment) -> None:
+        """Give a call a fragment's id, name, unknown fields and text."""
         stream = self.stream
         if piece.id and not call.id:
             self.by_id[piece.id], self.sent_ids[call.index] = call, piece.id
@@ -287,6 +325,7 @@ class CallRouter:
             stream.append(call, piece.text)
 
     def _merged(self, kept: Json, fields: Json) -> Json:
+        """`kept` with a fragment's unknown fields added. A replaced value is reported."""
         self.stream.reserve(len(dumps(fields)))
         if any(kept.get(name, value) != value for name, value in fields.items()):
             self.stream.lose(_PATH, "native_field", "a later value replaced a field of the call")
@@ -295,7 +334,10 @@ class CallRouter:
 
 
 def _with_known_id(known: ToolCall, at_index: ToolCall | None, piece: _Fragment) -> ToolCall | None:
-    """A known id continues its call, except that some servers give all their calls one id."""
+    """The call that a fragment with a known id continues, or None if it opens one.
+
+    An id alone does not decide, because some servers give all their calls the same one.
+    """
     if at_index is not None and at_index.id == piece.id:
         known = at_index
     if not piece.name:
@@ -310,11 +352,12 @@ def _with_known_id(known: ToolCall, at_index: ToolCall | None, piece: _Fragment)
 
 
 def _restarts(call: ToolCall, text: str) -> bool:
-    """An object that opens after the call's own has closed belongs to another call."""
+    """Whether a text opens an object after the call's own has closed, as another call does."""
     return call._closed and text.lstrip().startswith("{")
 
 
 def _label(field: str, value: Any) -> str | None:
+    """An id or name as a string, or None if it is white space. An integer is accepted."""
     if type(value) is str:
         return None if value.isspace() else value
     if type(value) is not int:

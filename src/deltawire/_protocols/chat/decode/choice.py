@@ -1,6 +1,17 @@
 """One Chat choice: its deltas, the whole messages that may restate them, and why it stopped.
 
-Where Chat servers say why a turn ended, and how they report a failure in place of that.
+A choice usually has deltas and then a finish reason. Some servers also send a whole `message`,
+beside each delta or at the end, and some put the true reason in another field:
+
+    {"delta": {"content": "Hel"}}
+    {"message": {"content": "Hello"}, "finish_reason": "stop", "native_finish_reason": "length"}
+
+What was streamed stands. A message adds only what goes beyond that ("lo" here), and one that
+contradicts it is reported. A message beside a delta may run ahead of the deltas, so it is held
+until the choice finishes or a later message does not extend it.
+
+Of the stated reasons the worst stands, as `common/stops.py` ranks them. A finish reason does not
+settle the choice, since the usage that follows it may show that the token limit was met.
 """
 
 from collections.abc import Iterable
@@ -11,6 +22,11 @@ from deltawire._base.enums import Json, PartKind, StopReason
 from deltawire._base.errors import wrong_type
 from deltawire._core import Assembler, Part, dumps, filled_names, report_conflict
 from deltawire._protocols.chat.decode.content import TEXT_FIELDS, Content, is_filled
+from deltawire._protocols.chat.decode.readings import (
+    IDLE,
+    UNREPEATABLE,
+    Reading,
+)
 from deltawire._protocols.chat.decode.reasoning import (
     AFTER,
     CLOSING_TAG,
@@ -18,7 +34,7 @@ from deltawire._protocols.chat.decode.reasoning import (
     ThinkTags,
     after_opening,
 )
-from deltawire._protocols.chat.decode.values import CHOICE_EXTRAS, UNLEARNABLE, Paths, objects
+from deltawire._protocols.chat.decode.values import CHOICE_EXTRAS, objects
 from deltawire._protocols.common.bookkeeping import CHAT_DELTA
 from deltawire._protocols.common.stops import (
     FAILED,
@@ -60,10 +76,11 @@ def vendor_error(fields: Json) -> Json | None:
 
 
 def _named(fields: Json, *endings: str) -> Any:
+    """The value of the first field whose name has one of these endings, or None."""
     return next((value for name, value in fields.items() if name.lower().endswith(endings)), None)
 
 
-class Phase(Enum):
+class Finish(Enum):
     """How far a choice's finish reason can be trusted as its end."""
 
     OPEN = auto()
@@ -72,38 +89,38 @@ class Phase(Enum):
 
 
 _LABELS = frozenset(CHAT_DELTA)
-_OPEN, _FINISHED = Phase.OPEN, Phase.FINISHED
+_OPEN, _FINISHED = Finish.OPEN, Finish.FINISHED
 _STOP, _TOOL_CALLS, _REFUSAL = StopReason.STOP, StopReason.TOOL_CALLS, PartKind.REFUSAL
 
 
 class Choice:
-    """Reads the entries of `choices` that have one index. Results are as for `Content`."""
+    """Reads the entries of `choices` that have one index."""
 
-    __slots__ = ("content", "failure", "held", "phase", "seen", "stop", "stream")
+    __slots__ = ("content", "failure", "finish_state", "held", "seen", "stop", "stream")
 
     def __init__(self, stream: Assembler, index: int, think_tags: bool) -> None:
         self.stream = stream
         self.content = Content(stream, index, think_tags)
         self.seen: set[str] = set()  # the fields that have brought something
         self.held: Json = {}  # a message that came beside a delta, and waits for the end
-        self.phase = _OPEN
+        self.finish_state = _OPEN
         self.stop = UNSTATED
         self.failure: Stop | None = None  # a finish reason that names a failure
 
-    def read_delta(self, delta: Any) -> Paths | None:
+    def read_delta(self, delta: Any) -> Reading:
         """Apply a delta."""
         if type(delta) is not dict:
             raise wrong_type("delta", delta)
         if not (delta and (names := filled_names(delta, _LABELS, is_filled))):
-            return None
-        paths = self.content.read(delta, names)
-        if paths is not None and self.phase is _FINISHED:
+            return IDLE
+        reading = self.content.read(delta, names)
+        if reading is not IDLE and self.finish_state is _FINISHED:
             self._reopen()
         self.seen.update(names)
         if not STOP_FIELDS.isdisjoint(names):
             self.read_stops(delta)
-            return UNLEARNABLE
-        return paths
+            return UNREPEATABLE
+        return reading
 
     def read_message(self, message: Any, delta: Json | None) -> bool:
         """Take a whole message, and say whether it holds anything. `delta` stood beside it."""
@@ -137,8 +154,8 @@ class Choice:
             if self.held:
                 self._release()
             self._stop(judge(reason if type(reason) is str else dumps(reason).decode()))
-            if self.phase is _OPEN:
-                self.phase = _FINISHED
+            if self.finish_state is _OPEN:
+                self.finish_state = _FINISHED
                 # The usage may yet show that the limit was met, and a cut call may need its mark.
                 if self.content.calls if self.stop.verdict else self.stream.output_limit:
                     self.stream.mark_closing()
@@ -187,6 +204,7 @@ class Choice:
         return _TOOL_CALLS if completed else stop.reason, stop.word
 
     def _stop(self, stop: Stop) -> None:
+        """Weigh a stated stop against the earlier ones, and report a cause that it hides."""
         earlier = self.stop
         if stop.verdict is FAILED:
             self.failure = stop
@@ -200,9 +218,10 @@ class Choice:
 
     def _reopen(self) -> None:
         self.stream.quirk("content_after_finish")
-        self.phase = Phase.REOPENED
+        self.finish_state = Finish.REOPENED
 
     def _release(self) -> None:
+        """Apply the message that was held."""
         held, self.held = self.held, {}
         self._apply(held)
 
@@ -222,7 +241,7 @@ class Choice:
             router = self.content.router()
             known = len(router.calls)
             router.read_whole(calls)
-            if self.phase is _FINISHED and len(router.calls) > known:
+            if self.finish_state is _FINISHED and len(router.calls) > known:
                 self._reopen()
 
     def _news(self, name: str, value: Any) -> Any:
@@ -276,6 +295,7 @@ class Choice:
         return self._report_difference()
 
     def _report_difference(self) -> str:
+        """Report a message that contradicts the deltas, and return "" as what it adds."""
         self.stream.quirk("text_differs_in_done")
         self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
         return ""
@@ -288,6 +308,7 @@ def is_bare_text(delta: Json) -> bool:
 
 
 def _extends(message: Json, earlier: Json) -> bool:
+    """Whether a message has each field of an earlier one, with the same value or a longer text."""
     for name, old in earlier.items():
         new = message.get(name)
         if not (new.startswith(old) if type(new) is str and type(old) is str else new == old):

@@ -1,9 +1,18 @@
 """Chat Completions chunks, as OpenAI and its many imitators write them.
 
-Token counts, under each name that Chat servers give them.
+    data: {"id": "c", "choices": [{"index": 0, "delta": {"content": "Hi"}}]}
+    data: {"id": "c", "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    data: {"id": "c", "choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}
+    data: [DONE]
+
+This file reads what belongs to a whole chunk: the response's id, the usage, errors and the ending.
+Each entry of `choices` goes to its `Choice`, whose `Reading` gives the chunk's shape rule.
+
+A finish reason is what shows that a reply is whole. `[DONE]` does not, since a server that gives up
+may still write it, and some servers never do. So the stream completes at `[DONE]`, or at a clean
+end of the input, if every choice has a reason. `_is_whole_without_stop` has the exceptions.
 """
 
-from functools import cache
 from typing import Any, ClassVar
 
 from deltawire._base.enums import Json, StopReason
@@ -12,33 +21,28 @@ from deltawire._core import (
     Assembler,
     Part,
     ShapeRule,
-    Synonyms,
-    as_count,
     covers,
     has_any,
     list_of,
     report_conflict,
     stated,
 )
-from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, ProtocolDecoder, as_object
 from deltawire._protocols.chat.decode.choice import (
     STOP_FIELDS,
     Choice,
-    Phase,
+    Finish,
     is_bare_text,
     vendor_error,
 )
-from deltawire._protocols.chat.decode.values import (
-    CHOICE_EXTRAS,
-    EXTRAS,
-    MIRROR,
-    RESTATED,
-    SCORED,
-    UNLEARNABLE,
-    UNLESS_TAG,
-    Paths,
-    objects,
+from deltawire._protocols.chat.decode.readings import (
+    IDLE,
+    UNREPEATABLE,
+    Reading,
+    shape_rule,
 )
+from deltawire._protocols.chat.decode.usage import read_usage, report_remainder
+from deltawire._protocols.chat.decode.values import CHOICE_EXTRAS, EXTRAS, objects
 from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
 from deltawire._protocols.common.stops import (
     Stop,
@@ -49,73 +53,11 @@ from deltawire._protocols.common.stops import (
 )
 from deltawire._servers.errors import is_error
 
-_PROMPT, _COMPLETION = "prompt_tokens_details.", "completion_tokens_details."
-
-
-def _paths(home: str, *names: str) -> list[str]:
-    """Where OpenAI puts a count, and then each of its names in each place."""
-    return [home + names[0], *(at + name for at in (_PROMPT, _COMPLETION, "") for name in names)]
-
-
-_CACHE_READS = (
-    "cached_tokens",
-    "prompt_cache_hit_tokens",
-    "num_cached_tokens",
-    "cache_read_input_tokens",
-)
-_COUNTS = Synonyms(
-    "usage",
-    _paths("", "prompt_tokens", "input_tokens"),
-    _paths("", "completion_tokens", "output_tokens"),
-    _paths(_PROMPT, *_CACHE_READS),
-    _paths(_PROMPT, "cache_write_tokens", "cache_creation_input_tokens"),
-    _paths(_COMPLETION, "reasoning_tokens", "thinking_tokens"),
-    ["total_tokens"],
-)
-
-
-def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
-    """Apply a usage object. Takes and returns the latest total, which has no neutral form."""
-    given, made, cached, written, reasoning, stated_total = _COUNTS.pick(stream, usage)
-    stream.count(given, made, cached, written, reasoning, usage)
-    total = as_count(stated_total) or total
-    # xAI leaves reasoning out of the completion count. Only the total can show that.
-    known = stream.usage
-    if known.reasoning_tokens and known.reasoning_tokens == remainder(stream, total):
-        output = (known.output_tokens or 0) + known.reasoning_tokens
-        stream.count(None, output, None, None, None, usage)
-    return total
-
-
-def remainder(stream: Assembler, total: int | None) -> int:
-    """What the total holds besides the input and output counts."""
-    usage = stream.usage
-    return total - (usage.input_tokens or 0) - (usage.output_tokens or 0) if total else 0
-
-
 _CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
 _PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
-_CHOICE_FIELDS = _PLAIN_CHOICE | {"text", "message"}
+_BESIDE_DELTA = frozenset({"text", "message"})
+_CHOICE_FIELDS = _PLAIN_CHOICE | _BESIDE_DELTA
 _NO_STOP = (StopReason.STOP, None)
-
-
-@cache
-def _rule(paths: Paths) -> ShapeRule:
-    texts = [path for path in paths if path not in (SCORED, RESTATED, UNLESS_TAG)]
-    attached = SCORED if SCORED in paths else RESTATED
-    return ShapeRule(
-        [("choices", 0, *(("text",) if path == MIRROR else ("delta", *path))) for path in texts],
-        [
-            *[(name,) for name in CHAT_CHUNK],
-            *[("choices", 0, name) for name in CHAT_CHOICE],
-            ("choices", 0, "delta", "token_id"),
-        ],
-        ("usage",),
-        ("choices", 0, attached[1]) if attached in paths else (),
-        "<" if UNLESS_TAG in paths else None,
-        RESTATED in paths,
-        rounds=SCORED in paths,
-    )
 
 
 class ChatDecoder(ProtocolDecoder):
@@ -159,7 +101,7 @@ class ChatDecoder(ProtocolDecoder):
         return payload if cut == choices else payload | {"choices": cut}
 
     def _amended_finish(self, entry: Json) -> Json:
-        """A choice's last entry, which states a hidden limit and marks the calls that were cut."""
+        """A choice's last entry, changed to state a hidden limit and to mark the cut calls."""
         if LIMIT_UNSTATED in self.stream.quirks:
             entry = entry | {"finish_reason": "length"}
         index = entry.get("index") or 0
@@ -181,26 +123,26 @@ class ChatDecoder(ProtocolDecoder):
         if not entries:
             self._read_without_choices(payload, event)
             return None
-        if not (self.choices or stream.started):
+        if not stream.started:
             stream.start(payload.get("id"), payload.get("model"), payload.get("created"))
         if replaced := stream.keep_fields(payload, _CHUNK_FIELDS, native):
             self._report_replaced(replaced)
         if type(entries) is not list:
             raise wrong_type("choices", entries)
         for entry in entries:
-            paths = self._read_choice(entry)
-        # Any such field of the chunk has just been kept, and there are fewer of those to look at.
-        if native and has_any(native, STOP_FIELDS):
-            repeatable = not self._read_stops(payload) and repeatable
+            reading = self._read_choice(entry)
+        # Any stop field of the chunk has just been kept in `native`, which is quicker to search.
+        if has_any(native, STOP_FIELDS) and self._read_stops(payload):
+            repeatable = False
         if self.error or event == "error" or payload.get("error"):
             self._fail(payload)
-        elif repeatable and len(entries) == 1 and paths is not UNLEARNABLE:
-            return _rule(paths) if paths else NO_EFFECT
+        elif repeatable and len(entries) == 1:
+            return shape_rule(reading)
         return None
 
     def read_response(self, response: Json) -> None:
         if not response.get("choices"):
-            return self.fail(response) if is_error(response) else self.refuse_document(response)
+            return self.fail(response) if is_error(response) else self.fail_document(response)
         self.read(response, "")
         if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
             self.counted_at = self.stream.progress  # a whole body's usage counts all of it
@@ -235,14 +177,14 @@ class ChatDecoder(ProtocolDecoder):
             self._complete()
 
     def read_end(self) -> None:
-        if self.choices and all(c.phase is Phase.FINISHED for c in self.choices.values()):
+        if self.choices and all(c.finish_state is Finish.FINISHED for c in self.choices.values()):
             self.stream.quirk("done_missing")
             self._complete()
         else:
             self.read_cut()
 
     def read_cut(self) -> None:
-        """The stream will not complete, so the text that is held back joins what arrived."""
+        """Append the text that each choice holds back, since the stream will not complete."""
         for choice in self.choices.values():
             choice.content.release()
 
@@ -250,7 +192,7 @@ class ChatDecoder(ProtocolDecoder):
         self.read_cut()
         super().fail(body)
 
-    def _read_choice(self, entry: Any) -> Paths | None:
+    def _read_choice(self, entry: Any) -> Reading:
         if type(entry) is not dict:
             raise wrong_type("choice", entry)
         index = entry.get("index") or 0
@@ -258,22 +200,20 @@ class ChatDecoder(ProtocolDecoder):
             raise wrong_type("choice index", index)
         choice = self.choices.get(index) or self._add_choice(index)
         delta = entry.get("delta")
-        paths = None if delta is None else choice.read_delta(delta)
+        reading = IDLE if delta is None else choice.read_delta(delta)
         rest = stated(entry, _PLAIN_CHOICE)
-        if rest and ("message" in rest or "text" in rest):
-            paths = self._read_beside_delta(choice, entry, paths)
+        if rest and has_any(rest, _BESIDE_DELTA):
+            reading = self._read_beside_delta(choice, entry, reading)
         if (logprobs := entry.get("logprobs")) and choice.content.read_logprobs(logprobs):
-            # A rule has room for one attached value.
-            is_full = paths is UNLEARNABLE or RESTATED in (paths or ())
-            paths = UNLEARNABLE if is_full else (*(paths or ()), SCORED)
+            reading = reading.with_attached("logprobs")
         if reason := entry.get("finish_reason"):
             choice.finish(reason)
-            paths = UNLEARNABLE
+            reading = UNREPEATABLE
         if rest and self._read_choice_fields(choice, entry, rest):
-            paths = UNLEARNABLE
+            reading = UNREPEATABLE
         if choice.failure:
             self._note_failure(choice.failure)
-        return paths
+        return reading
 
     def _add_choice(self, index: int) -> Choice:
         if not 0 <= index < 1 << 31:
@@ -282,25 +222,35 @@ class ChatDecoder(ProtocolDecoder):
         choice = self.choices[index] = Choice(self.stream, index, self.think_tags)
         return choice
 
-    def _read_beside_delta(self, choice: Choice, entry: Json, paths: Paths | None) -> Paths | None:
-        """Read `message` and `text`, which may copy the delta, add to it or stand in its place."""
-        delta = None if paths is None else entry["delta"]
+    def _read_beside_delta(self, choice: Choice, entry: Json, reading: Reading) -> Reading:
+        """Read `message` and `text`, which may copy the delta, add to it or stand in its place.
+
+        Takes the delta's own reading, and returns that of all three.
+        """
+        delta = None if reading is IDLE else entry["delta"]
         message, text = entry.get("message"), entry.get("text")
         if message and choice.read_message(message, delta):
-            if paths and delta and text is None and is_bare_text(delta):
-                return (*paths, RESTATED)
-            paths, delta = UNLEARNABLE, delta or message
+            if reading.paths and delta and text is None and is_bare_text(delta):
+                return reading.with_attached("message")
+            reading, delta = UNREPEATABLE, delta or message
         if not text and type(text) is not int:
-            return paths
-        if delta is None and (entry.get("delta") is None or "content" not in choice.seen):
+            return reading
+        return self._read_choice_text(choice, entry, delta, reading)
+
+    def _read_choice_text(
+        self, choice: Choice, entry: Json, brought: Json | None, reading: Reading
+    ) -> Reading:
+        """Read a choice's `text`. `brought` is the delta or message beside it, if one had news."""
+        text = entry["text"]
+        if brought is None and (entry.get("delta") is None or "content" not in choice.seen):
             choice.read_delta({"content": text})
             choice.seen.discard("content")  # it stands for text that deltas have brought
-        elif delta is None or text not in delta.values():
+        elif brought is None or text not in brought.values():
             extras = self.native.setdefault(CHOICE_EXTRAS, {})
             self.stream.keep_fields({"text": text}, frozenset(), extras)
-        elif paths and delta[paths[0][0]] == text:
-            return (*paths, MIRROR)
-        return UNLEARNABLE
+        elif reading.paths and brought[str(reading.paths[0][0])] == text:
+            return reading._replace(is_mirrored=True)
+        return UNREPEATABLE
 
     def _read_choice_fields(self, choice: Choice, entry: Json, rest: Json) -> bool:
         """Read the fields that OpenAI's choices lack. True means that no shape may skip them."""
@@ -317,7 +267,7 @@ class ChatDecoder(ProtocolDecoder):
         return states_stop or bool(usage)
 
     def _read_stops(self, payload: Json) -> bool:
-        """A stop that is stated for the whole chunk counts for each choice that it names, or 0."""
+        """Give a stop that the chunk states to each of its choices, or to 0. Say if it had one."""
         if not any(map(payload.get, STOP_FIELDS)):
             return False
         for entry in objects("choices", payload.get("choices") or [{}]):
@@ -328,11 +278,13 @@ class ChatDecoder(ProtocolDecoder):
         return True
 
     def _read_groq(self, fields: Any) -> bool:
+        """Read the usage that Groq puts in `x_groq`, and say whether there was any."""
         if usage := as_object(fields).get("usage"):
             self.read_captured(usage)
         return bool(usage)
 
     def _read_without_choices(self, payload: Json, event: str) -> None:
+        """Read a frame with no choices: an error, a chunk of labels or usage, or another event."""
         kind = payload.get("type")
         if is_error(payload, event):
             self.fail(payload)
@@ -350,6 +302,7 @@ class ChatDecoder(ProtocolDecoder):
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
     def _report_replaced(self, earlier: Json) -> None:
+        """Report the chunk's unknown fields whose new values do not cover their `earlier` ones."""
         for name, value in earlier.items():
             if name not in CHAT_SERVING and not covers(self.native[name], value):
                 report_conflict(self.stream, name)
@@ -394,6 +347,7 @@ class ChatDecoder(ProtocolDecoder):
             self.stream.disconnect(unproven_ending())
 
     def _complete(self) -> None:
+        """End the stream at its last frame: settle each choice by its stop, or fail."""
         stream, stops = self.stream, {}
         if not self._has_stops():
             self._end_without_stop()
@@ -410,7 +364,6 @@ class ChatDecoder(ProtocolDecoder):
                 self._note_failure(choice.failure)
                 return self._fail({})
         reason, word = stops.pop(0, _NO_STOP)
-        if remainder(stream, self.total):
-            detail = "the total is not the sum of the input and output counts"
-            stream.lose("usage.total_tokens", "usage_detail", detail)
+        if self.total:
+            report_remainder(stream, self.total)
         stream.complete(reason, word, stops or None)

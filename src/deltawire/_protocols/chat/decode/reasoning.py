@@ -1,6 +1,11 @@
-"""Reasoning that a server without a reasoning parser leaves in the answer, between tags.
+"""Two spellings of Chat reasoning that are rewritten before they are read.
 
-LiteLLM's `thinking_blocks`, in which Anthropic's signed reasoning crosses Chat.
+A server with no reasoning parser leaves the reasoning in the answer, between tags that its deltas
+may cut anywhere. `ThinkTags` splits a block that opens the answer from the rest:
+
+    {"content": "<thi"}   {"content": "nk>Hm.</think>Hello"}
+
+LiteLLM carries Anthropic's signed reasoning in a field of its own:
 
     {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "..."}]}
 
@@ -13,40 +18,7 @@ from enum import Enum, auto
 from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._core import Part
-
-_ORIGIN = "thinking_blocks."
-_BLOCK_TYPES = ("thinking", "redacted_thinking")
-_DETAIL_TYPES = tuple(_ORIGIN + kind for kind in _BLOCK_TYPES)
-
-
-def are_blocks(value: Any) -> bool:
-    """Whether a field holds a list of blocks in the known form, and nothing else."""
-    return type(value) is list and all(
-        type(block) is dict and block.get("type") in _BLOCK_TYPES and "text" not in block
-        for block in value
-    )
-
-
-def as_detail(block: Json) -> Json:
-    """The entry that stands for a block. The empty signature of a fragment is left out."""
-    names = {"thinking": "text"}
-    detail = {names.get(name, name): value for name, value in block.items() if value != ""}
-    return detail | {"type": _ORIGIN + block["type"]}
-
-
-def is_block(detail: Any) -> bool:
-    """Whether an entry of `reasoning_details` stands for a block."""
-    return isinstance(detail, dict) and detail.get("type") in _DETAIL_TYPES
-
-
-def as_block(detail: Json) -> Json:
-    """The block that an entry stands for, without the index that only joined its fragments."""
-    block = {"type": detail["type"].removeprefix(_ORIGIN)}
-    if block["type"] == "thinking" or "text" in detail:
-        block["thinking"] = detail.get("text") or ""
-    return block | {k: v for k, v in detail.items() if k not in ("type", "text", "index")}
-
+from deltawire._core import Part, as_object, unread
 
 OPENING_TAG, CLOSING_TAG = "<think>", "</think>"
 _BLANKS = " \t\r\n"
@@ -101,7 +73,7 @@ class ThinkTags:
         return reasoning, rest
 
     def release(self) -> tuple[str, str]:
-        """Give up waiting for the rest of a tag. The result is as for `split`."""
+        """Give up waiting for the rest of a tag. Return the held text as (reasoning, answer)."""
         held, self.held = self.held, ""
         if self.place is INSIDE:
             return held, ""
@@ -110,9 +82,69 @@ class ThinkTags:
         return "", held
 
     def _unless_opening(self, text: str) -> str:
+        """The text as answer, or "" if it is held because an opening tag may yet come of it."""
         start = text.lstrip(_BLANKS)
         if len(text) - len(start) <= _MAX_BLANKS and OPENING_TAG.startswith(start):
             self.held = text
             return ""
         self.place = NO_BLOCK
         return text
+
+
+_ORIGIN = "thinking_blocks."
+_BLOCK_TYPES = ("thinking", "redacted_thinking")
+_DETAIL_TYPES = tuple(_ORIGIN + kind for kind in _BLOCK_TYPES)
+
+
+def are_blocks(value: Any) -> bool:
+    """Whether a field holds a list of blocks in the known form, and nothing else."""
+    return type(value) is list and all(
+        type(block) is dict and block.get("type") in _BLOCK_TYPES and "text" not in block
+        for block in value
+    )
+
+
+def as_detail(block: Json) -> Json:
+    """The entry that stands for a block. The empty signature of a fragment is left out."""
+    names = {"thinking": "text"}
+    detail = {names.get(name, name): value for name, value in block.items() if value != ""}
+    return detail | {"type": _ORIGIN + block["type"]}
+
+
+def is_block(detail: Any) -> bool:
+    """Whether an entry of `reasoning_details` stands for a block."""
+    return isinstance(detail, dict) and detail.get("type") in _DETAIL_TYPES
+
+
+def as_block(detail: Json) -> Json:
+    """The block that an entry stands for, without the index that only joined its fragments."""
+    block = {"type": detail["type"].removeprefix(_ORIGIN)}
+    if block["type"] == "thinking" or "text" in detail:
+        block["thinking"] = detail.get("text") or ""
+    return block | {k: v for k, v in detail.items() if k not in ("type", "text", "index")}
+
+
+def as_details(delta: Json, names: list[str]) -> tuple[Json, list[str]] | None:
+    """A delta and its names, with another server's reasoning state as `reasoning_details`.
+
+    Returns None if the delta has that field already, or if the state is in no known form.
+    """
+    if "reasoning_details" in names:
+        return None
+    if "reasoning_opaque" in names:
+        # Copilot signs its reasoning in this field, which travels on as a detail of that type.
+        read = {"reasoning_opaque"}
+        details = [{"type": "reasoning_opaque", "signature": delta["reasoning_opaque"]}]
+    elif are_blocks(blocks := delta["thinking_blocks"]):
+        read, details = {"thinking_blocks"}, [*map(as_detail, blocks)]
+        # LiteLLM repeats the blocks here. That copy would reach the client with no issuer's name.
+        copies = as_object(delta.get("provider_specific_fields"))
+        if copies.get("thinking_blocks") == blocks:
+            rest = unread(copies, frozenset(read))
+            delta = delta | {"provider_specific_fields": rest}
+            if not rest:
+                read.add("provider_specific_fields")
+    else:
+        return None
+    names = [name for name in names if name not in read]
+    return delta | {"reasoning_details": details}, [*names, "reasoning_details"]

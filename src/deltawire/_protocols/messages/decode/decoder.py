@@ -1,4 +1,19 @@
-"""Anthropic Messages events."""
+"""Anthropic Messages events, in which each block is opened, added to and stopped by its index.
+
+    content_block_start   {"index": 0, "content_block": {"type": "tool_use", "name": "ls"}}
+    content_block_delta   {"index": 0, "delta": {"type": "input_json_delta", "partial_json": "{}"}}
+    content_block_stop    {"index": 0}
+    message_delta         {"delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 9}}
+    message_stop          {}
+
+Each block is one part. A block stops in the same way whether the model finished it or met the
+token limit, and the reason comes only afterwards. So a call with valid arguments completes at its
+stop, and a later reason may revoke it. A call with no arguments waits in `ended_calls` until the
+next block or the reason shows whether it was cut.
+
+Servers that imitate the protocol leave out starts and stops, and use an index twice. Text finds a
+block regardless. Tool input for which no block is open fails the stream, as its call is unknown.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -113,14 +128,12 @@ class MessagesDecoder(ProtocolDecoder):
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response) and not response.get("error"):
-            return self.refuse_document(response)
+            return self.fail_document(response)
         self._start_message(response)
         if self.stream.ending is None:
             self._complete()
 
     def read_captured(self, usage: Json) -> None:
-        if type(usage) is not dict:
-            return self.stream.lose("usage", "usage_detail", "it is not an object")
         counts.read_usage(self.stream, usage)
 
     def _read_message_start(self, payload: Json) -> None:
@@ -258,7 +271,7 @@ class MessagesDecoder(ProtocolDecoder):
         return rule
 
     def _place(self, index: Any, part: Part | None, field: str) -> Part:
-        """Find a home for a delta that does not fit the block at its index."""
+        """The part for a delta that does not fit the block at its index. Text opens a new one."""
         if field != "partial_json":
             self.stream.quirk("block_start_missing")
             self.blocks.pop(index, None)
@@ -292,6 +305,7 @@ class MessagesDecoder(ProtocolDecoder):
             stream.add_unknown_event(part.index if part else None, kind or "delta", payload)
 
     def _sign(self, index: Any, part: Part | None, piece: str) -> None:
+        """Add a piece of a signature to its thinking block."""
         is_open = part is not None and part.state is _RECEIVING
         if part is not None and not is_open and part.raw_kind == "thinking":
             # Some servers stop the block first, so the signature needs a part of its own.
@@ -331,6 +345,7 @@ class MessagesDecoder(ProtocolDecoder):
         stream.close(part)
 
     def _stop_call(self, call: ToolCall) -> None:
+        """End a call's block. Its opening `input` stands in for deltas, or must match them."""
         stated = call.native.get("input")
         if stated and not call.size:
             self.stream.quirk("input_in_block_start")
@@ -340,12 +355,14 @@ class MessagesDecoder(ProtocolDecoder):
         self._end_call(call)
 
     def _end_call(self, call: ToolCall) -> None:
+        """Settle a call whose block has stopped, or make it wait for the stop reason."""
         if self.stop.verdict or not self.stream.try_finish(call):
             self.ended_calls[call.index] = call
         if call.reason is None:
             self.stream.mark_closing()
 
     def _stop_hosted_call(self, part: Part) -> None:
+        """Put the input that was streamed for a provider's own tool into its native block."""
         value = _parsed(part.text)
         if value is None:
             self.stream.quirk("hosted_input_invalid")
@@ -379,13 +396,15 @@ class MessagesDecoder(ProtocolDecoder):
     def _read_stop(self, fields: Json) -> None:
         """Read the usage and the stop reason, which servers put in any of the message's events."""
         if usage := fields.get("usage"):
-            self.read_captured(usage)
+            counts.read_usage(self.stream, usage)
         if reason := fields.get("stop_reason"):
             earlier, stream = self.stop, self.stream
             stop = judge(name_of(reason, "stop_reason") or "")
-            if earlier.verdict and reason != earlier.word:
-                report_conflict(stream, "stop_reason")
-            self.stop = stop = prevailing(earlier, stop)
+            if earlier.verdict:
+                if reason != earlier.word:
+                    report_conflict(stream, "stop_reason")
+                stop = prevailing(earlier, stop)
+            self.stop = stop
             if stop.verdict > earlier.verdict:
                 # The stream may yet be cut off, and its result must not show these as complete.
                 self._drop_calls(withdrawn(stream, stop), "cut")
@@ -409,6 +428,7 @@ class MessagesDecoder(ProtocolDecoder):
         return stop
 
     def _complete(self) -> None:
+        """End the stream at `message_stop`, and settle each open block by the stop reason."""
         stream = self.stream
         if self.stop.word is None:
             if stream.states_stop_reason:

@@ -1,4 +1,12 @@
-"""Token counts in Messages, which lists the cache beside the input and not within it."""
+"""Token counts in Messages, which lists the cache beside the input and not within it.
+
+    {"input_tokens": 4, "cache_read_input_tokens": 100, "cache_creation_input_tokens": 20}
+
+`Usage.input_tokens` includes the cache, and so is 124 here. A stream states its usage more than
+once, and a later object may leave out any of the three, which then keeps its earlier value.
+"""
+
+from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import Assembler, Usage, as_count
@@ -8,17 +16,20 @@ _INPUT, _OUTPUT = "input_tokens", "output_tokens"
 _READ, _WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
 
 
-def read_usage(stream: Assembler, usage: Json) -> None:
+def read_usage(stream: Assembler, usage: Any) -> None:
     """Apply a usage object to the stream's counts."""
+    if type(usage) is not dict:
+        return stream.lose("usage", "usage_detail", "it is not an object")
     if usage.get("iterations"):
-        # The opening counts were those of the first iteration, such as a compaction. These are
-        # the answer's own, so even a zero replaces them.
-        stated = {name: value for name, value in usage.items() if value is not None}
-        usage = (stream.usage.native or {}) | stated
-        stream.forget_counts()
+        usage = _begin_again(stream, usage)
     known, get = stream.usage, usage.get
-    read, written = as_count(get(_READ)), as_count(get(_WRITTEN))
-    given = _whole_input(known, as_count(get(_INPUT)), read, written)
+    given, read, written = as_count(get(_INPUT)), as_count(get(_READ)), as_count(get(_WRITTEN))
+    known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
+    # Some servers end with zeros for the counts that they gave at the start.
+    if not given and known.input_tokens is not None:
+        given = max(0, known.input_tokens - known_read - known_written)
+    if given is not None:
+        given += (read or known_read) + (written or known_written)
     details = get("output_tokens_details")
     thinking = as_object(details).get("thinking_tokens") if details else None
     # Servers that wrap a Chat backend may keep its names.
@@ -46,12 +57,13 @@ def total_usage(usage: Usage) -> Usage:
     )
 
 
-def _whole_input(
-    known: Usage, fresh: int | None, read: int | None, written: int | None
-) -> int | None:
-    """The neutral input count, which includes the cache."""
-    known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
-    # Some servers end with zeros for the counts that they gave at the start.
-    if not fresh and known.input_tokens is not None:
-        fresh = max(0, known.input_tokens - known_read - known_written)
-    return None if fresh is None else fresh + (read or known_read) + (written or known_written)
+def _begin_again(stream: Assembler, usage: Json) -> Json:
+    """Forget the stream's counts, and return its usage object with the new values laid over it.
+
+    In a reply with `iterations`, the opening counts were those of the first, such as a compaction.
+    The last counts are the answer's own, so even a zero replaces the earlier value.
+    """
+    stated = {name: value for name, value in usage.items() if value is not None}
+    usage = (stream.usage.native or {}) | stated
+    stream.forget_counts()
+    return usage

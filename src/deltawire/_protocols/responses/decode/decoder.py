@@ -1,4 +1,18 @@
-"""OpenAI Responses events."""
+"""OpenAI Responses events, which say everything several times.
+
+    response.output_item.added    {"output_index": 0, "item": {"type": "message", "id": "m"}}
+    response.output_text.delta    {"output_index": 0, "item_id": "m", "delta": "Hi"}
+    response.output_text.done     {"output_index": 0, "item_id": "m", "text": "Hi"}
+    response.output_item.done     {"output_index": 0, "item": {... "Hi" ...}}
+    response.completed            {"response": {"status": "completed", "output": [... "Hi" ...]}}
+
+Servers leave out any of these, and their copies may disagree. What was streamed stands. A later
+copy adds what goes beyond it, and one that contradicts it is reported, or drops its call.
+
+This file routes each event by the table at its end, and reads how the response ended from the last
+event, whose `response` is called the snapshot. `output.py` finds an event's item and settles the
+items, `items.py` follows one item, and `sections.py` the text within it.
+"""
 
 from binascii import a2b_base64
 from typing import Any
@@ -37,6 +51,7 @@ from deltawire._protocols.common.stops import (
     shown_reason,
     unproven_ending,
 )
+from deltawire._protocols.common.usage import omits_reasoning
 from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
     REPLAYING,
@@ -134,7 +149,7 @@ class ResponsesDecoder(ProtocolDecoder):
 
     def read_response(self, response: Json) -> None:
         if not self.is_response(response):
-            return self.refuse_document(response)
+            return self.fail_document(response)
         if response.get("status") in ("queued", "in_progress"):
             raise MalformedReply(f"the response is still {response['status']}")
         self._end({"response": response}, None)
@@ -160,8 +175,7 @@ class ResponsesDecoder(ProtocolDecoder):
         given, made, cached, written, reasoning, total = _COUNTS.pick(self.stream, usage)
         given, made, total = as_count(given), as_count(made), as_count(total)
         if total and given is not None and made is not None and total != given + made:
-            if total - given - made == as_count(reasoning):
-                # xAI counts reasoning beside the output, and only its total shows that.
+            if omits_reasoning(total, given, made, as_count(reasoning)):
                 self.stream.quirk("reasoning_outside_output")
                 made = total - given
             else:
@@ -173,6 +187,7 @@ class ResponsesDecoder(ProtocolDecoder):
             self.stream.add_logprobs(part, list_of(logprobs))
 
     def _start(self, payload: Json) -> None:
+        """Read an opening event, whose response has the id and model and echoes the request."""
         stream = self.stream
         response = object_of(payload.get("response") or {}, "response")
         if response == self.opening:
@@ -221,7 +236,10 @@ class ResponsesDecoder(ProtocolDecoder):
         return self._drifting_rule(item, payload) if item.drifting else _RULE
 
     def _drifting_rule(self, item: Item, payload: Json) -> ShapeRule:
-        """The item's id may vary only where the index alone has routed the delta."""
+        """The rule for a delta of an item whose id changes from event to event.
+
+        The shape may ignore the id only where the index alone has routed the delta.
+        """
         by_index = self.output.matcher.by_index.get(payload.get("output_index"))
         return _DRIFTING_RULE if by_index is item and not payload.get("call_id") else _RULE
 
@@ -236,7 +254,7 @@ class ResponsesDecoder(ProtocolDecoder):
                     item.sections.restate_section(section[1], position, text, item_is_done=True)
 
     def _part(self, payload: Json, family: tuple[str, str, str]) -> None:
-        """Keep a section until its item is done, which nearly always says the same."""
+        """Read a part event. Its section waits for the item's final form, which usually has it."""
         section = payload.get("part")
         if section in _EMPTY_SECTIONS or not self.stream.keep_text:
             return
@@ -297,7 +315,7 @@ class ResponsesDecoder(ProtocolDecoder):
             super().read_foreign(kind, payload, event)
 
     def _end(self, payload: Json, named: str | None) -> None:
-        """`named` is the status in the event's name, or None for a whole response."""
+        """End the stream by its snapshot. `named` is the status in the event's name, if any."""
         stream = self.stream
         response = object_of(payload.get("response") or {}, "response")
         self._read_fields(response, payload.get("usage"))
@@ -349,6 +367,7 @@ class ResponsesDecoder(ProtocolDecoder):
         return stop
 
     def _read_fields(self, response: Json, usage_beside: Any) -> None:
+        """Read the snapshot's usage and labels, and keep its other fields as native data."""
         stream = self.stream
         if usage_beside:
             self.read_captured(usage_beside)

@@ -1,4 +1,16 @@
-"""The output items of a response, and the parts that each becomes."""
+"""One output item of a response, and the parts that it becomes.
+
+A message or reasoning item has a part for each section of its text. A function or custom call is
+one `ToolCall`. Any other item is one native part, which is kept whole.
+
+An item comes in up to three forms: as announced, as done, and in the final snapshot.
+
+    {"type": "function_call", "call_id": "a", "name": "ls", "arguments": ""}
+    {"type": "function_call", "call_id": "a", "name": "ls", "arguments": "{}"}
+
+The done form stands. Text and arguments that only another form has are added while the part is
+open. Any other field that only another form has is reported as a conflict.
+"""
 
 from enum import Enum, auto
 from typing import Any
@@ -73,7 +85,7 @@ def asks_for_action(native: Json) -> bool:
 
 
 def checked_item(native: Any) -> Json:
-    """An item whose type and ids can be used as keys."""
+    """The item, checked to be an object whose type and ids can be used as keys."""
     item = object_of(native, "item")
     name_of(item.get("type"), "item's type")
     label_of(item.get("id"), "item's id")
@@ -82,7 +94,7 @@ def checked_item(native: Any) -> Json:
 
 
 class Item:
-    """A message or reasoning item has `sections`; any other item has one `part`."""
+    """One output item. A message or reasoning item has `sections`; any other has one `part`."""
 
     __slots__ = (
         "done",
@@ -275,6 +287,7 @@ class Item:
                 report_conflict(self.stream, f"output[].{name}")
 
     def _finish_sections(self, opening: Json) -> None:
+        """Apply the final form of a message or reasoning item, and close its last part."""
         native, sections = self.native, self.sections
         fields = SECTION_FIELDS[self.type]
         if sections.last is not None:
@@ -313,11 +326,13 @@ class Item:
         self._compare(opening)
 
     def _forget(self) -> None:
+        """Let go of a finished item's text, if the stream is to keep none."""
         if not self.stream.keep_text:
             self.native = {"id": self.native.get("id"), "status": self.native.get("status")}
 
 
 def _began_with(call: Part, arguments: Any) -> bool:
+    """Whether the arguments in a call's opening form agree with those that it ended with."""
     return arguments == "{}" or covers(call.text, arguments) or _are_arguments_of(call, arguments)
 
 

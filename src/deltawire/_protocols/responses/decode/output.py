@@ -1,6 +1,19 @@
-"""A response's list of items: when each opens and ends, and which of them a stop has cut.
+"""A response's list of items: which one an event means, and which of them a stop has cut.
 
-Deciding which item an event or a snapshot's entry is about, whatever happens to its labels.
+An event names its item by up to three labels, and none is reliable. Some servers leave out the
+index, some give several items one id, and Copilot encrypts the id afresh for each event. `Matcher`
+takes an item whose index and ids all agree, and otherwise tries the call id, the item id and the
+index in that order.
+
+An item's done event does not prove that the model finished it, since some servers close every item
+when they meet the token limit:
+
+    response.output_item.done   {"item": {"type": "custom_tool_call", "input": "rm -r /tm"}}
+    response.incomplete         {"response": {"incomplete_details": {"reason": "max_tokens"}}}
+
+So `OutputItems` settles a runnable item, one that a client would act on, at its done event only if
+it is a call that looks whole, which the ending can still revoke. Any other waits until a later
+item or a normal stop vouches for it.
 """
 
 from typing import Any
@@ -55,23 +68,28 @@ class Matcher:
                 return at_index
         else:
             at_index = None
+        return self._find_loosely(item_type, call_id, item_id, at_index, index is not None)
+
+    def _find_loosely(
+        self, item_type: str, call_id: Any, item_id: Any, at_index: Item | None, has_index: bool
+    ) -> Item | None:
+        """The item of an event whose labels do not all agree. `at_index` is of the right type."""
         if at_index is not None and at_index.drifting and not call_id:
             return at_index
         for label in (call_id, item_id):
-            if (
-                item := self.by_id.get(label_of(label, "id"))
-            ) is not None and item.type == item_type:
+            item = self.by_id.get(label_of(label, "id"))
+            if item is not None and item.type == item_type:
                 return item
-        if at_index is not None:
-            if item_id and at_index.native.get("id") and not at_index.drifting:
-                # Copilot encrypts the id afresh for each event.
-                self.stream.quirk("item_id_changes")
-                at_index.drifting = True
-            return at_index
-        return self._unlabelled(item_type, item_id) if index is None else None
+        if at_index is None:
+            return None if has_index else self._unlabelled(item_type, item_id)
+        if item_id and at_index.native.get("id") and not at_index.drifting:
+            # Copilot encrypts the id afresh for each event.
+            self.stream.quirk("item_id_changes")
+            at_index.drifting = True
+        return at_index
 
     def _unlabelled(self, item_type: str, item_id: Any) -> Item | None:
-        """Some servers send no index, and then an event is about the item that is open."""
+        """The open item of a type, for the events of servers that send no index, or None."""
         if self.items and (last := self.items[-1]).type == item_type:
             labelled = item_id and (last.native.get("id") or last.native.get("call_id"))
             return None if last.done or labelled else last
@@ -90,19 +108,22 @@ class Matcher:
                 pairs.append((native, item))
             else:
                 pairs.append((native, None))
-        if not unmatched:
-            return pairs
-        spare: dict[tuple[str, Any], list[Item]] = {}
+        if unmatched:
+            self._pair_in_order(pairs, [*unmatched])
+        return pairs
+
+    def _pair_in_order(self, pairs: list[tuple[Json, Item | None]], unmatched: list[Item]) -> None:
+        """Give each entry that has no item the first unmatched one of its type and tool name."""
+        candidates: dict[tuple[str, Any], list[Item]] = {}
         for item in reversed(unmatched):
             name = item.part.name if isinstance(item.part, ToolCall) else None
-            spare.setdefault((item.type, name or None), []).append(item)
+            candidates.setdefault((item.type, name or None), []).append(item)
         for position, (native, item) in enumerate(pairs):
             item_type = type_of(native)
             name = name_of(native.get("name"), "name")
-            same = spare.get((item_type, name)) or spare.get((item_type, None))
+            same = candidates.get((item_type, name)) or candidates.get((item_type, None))
             if item is None and same:
                 pairs[position] = (native, same.pop())
-        return pairs
 
 
 _TOOL_CALL, _REFUSAL = PartKind.TOOL_CALL, PartKind.REFUSAL
@@ -205,14 +226,9 @@ class OutputItems:
         cut, revoked = bool(stop.verdict), stop.verdict is REVOKED
         # Only what follows a waiting call in the snapshot's order can vouch for it.
         unplaced, self.waiting = self.waiting, {}
-        for native, item in self.matcher.pair(snapshot):
-            is_last = item is not None or native is snapshot[-1]
-            if item is None:
-                if streamed:
-                    self.stream.quirk("item_only_in_snapshot")
-                item = self.add(native, None)
-            elif not item.done:
-                self.stream.quirk("item_done_missing")
+        for native, paired in self.matcher.pair(snapshot):
+            is_last = paired is not None or native is snapshot[-1]
+            item = self._snapshot_item(native, paired, streamed)
             if item.part is not None and item.part.state is _COMPLETED:
                 self._confirm(item, native, cut)
             elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
@@ -230,8 +246,18 @@ class OutputItems:
             self._drop_last(stop)
         self._end_the_rest(cut, revoked)
 
+    def _snapshot_item(self, native: Json, paired: Item | None, streamed: bool) -> Item:
+        """The item for an entry of the snapshot, which is opened here if no event brought it."""
+        if paired is None:
+            if streamed:
+                self.stream.quirk("item_only_in_snapshot")
+            return self.add(native, None)
+        if not paired.done:
+            self.stream.quirk("item_done_missing")
+        return paired
+
     def _confirm(self, item: Item, native: Json, cut: bool) -> None:
-        """Hold the snapshot's form of an item against the one that completed it."""
+        """Compare a completed item with the snapshot's form, and revoke it if that shows a cut."""
         status = native.get("status")
         if item.is_runnable and (status == "incomplete" or (cut and status == "in_progress")):
             item.abandon()
@@ -248,6 +274,7 @@ class OutputItems:
                 item.abandon()
 
     def _end_the_rest(self, cut: bool, revoked: bool) -> None:
+        """Settle or abandon the items that the snapshot has left open."""
         for item in self.matcher.items:
             if not item.done:
                 self.stream.quirk("item_done_missing")
@@ -261,6 +288,7 @@ class OutputItems:
             self._settle(cut)
 
     def _finish(self, item: Item, native: Json, may_settle: bool = True) -> None:
+        """Apply an item's final form, and then settle it, abandon it or make it wait."""
         item.finish(native)
         if item.part is None:
             return
@@ -281,6 +309,7 @@ class OutputItems:
                 self.stream.mark_closing()
 
     def _settle(self, cut: bool) -> None:
+        """Settle the waiting items. `cut` says that the turn did not stop normally."""
         for item in self.waiting:
             item.settle(cut)
         self.waiting.clear()

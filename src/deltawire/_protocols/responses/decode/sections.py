@@ -56,10 +56,11 @@ class Sections:
             self._annotations.setdefault(part.index, []).append(annotation)
 
     def take_stock(self) -> None:
-        """Note the parts so far: some servers restate them joined, or under other indexes."""
+        """Remember the parts so far, since some servers restate them joined or at other indexes."""
         self._stock, self._stock_texts = [*self._parts.values()], None
 
     def _in_stock(self, text: str) -> bool:
+        """Whether a text is that of a remembered part, or of all of them joined."""
         if not self._stock:
             return not text
         if self._stock_texts is None:
@@ -116,6 +117,7 @@ class Sections:
             self._restate_extras(part or self.last or self.open(raw_kind, position), section)
 
     def _restate_extras(self, part: Part, section: Json) -> None:
+        """Add the annotations and logprobs that only a restatement has, or report them."""
         is_open = part.state is _RECEIVING
         annotations = list_of(section.get("annotations"))
         known = self._annotations.get(part.index, [])
