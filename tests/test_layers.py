@@ -219,6 +219,14 @@ def test_the_core_names_no_providers_field():
     assert found == {}
 
 
+def test_the_architecture_names_only_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([a-z_.]+/[a-z_./]*|\w+\.pxi)`", page))
+    places = (ROOT, PACKAGE, ROOT / "src" / "_core")
+    assert len(named) > 40
+    assert [name for name in named if not any((p / name).exists() for p in places)] == []
+
+
 def test_every_module_says_its_job():
     assert [file for file, tree in TREES.items() if not ast.get_docstring(tree)] == []
 

@@ -237,8 +237,9 @@ def _likely(path: str, headers: dict[str, str]) -> ProtocolName:
 
     That decides the form of its errors and of the list of models. The default is the first.
     """
-    default, *others = PROTOCOLS.values()
-    for protocol in reversed(others):
+    protocols = list(PROTOCOLS.values())
+    default = protocols[0]
+    for protocol in reversed(protocols[1:]):
         endpoint = protocol.endpoint
         has_own_root = _below_roots(path, protocol.name) and not _below_roots(path, default.name)
         if endpoint.path in path or has_own_root or headers.keys() & endpoint.telling_headers:
