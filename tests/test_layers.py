@@ -52,8 +52,6 @@ OWN_WORDS = {
     "tools/_values.py": "data",  # of MCP's content
     "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol
 }
-# Files that still break a rule. Nothing is to be added here.
-KNOWN = set()
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -105,7 +103,7 @@ def test_imports_point_down(file):
     folder = file.removesuffix(".py").split("/")[0]
     running = [m for m in imports(TREES[file], for_types=False) if m[0] == "deltawire"]
     upward = [module for module in running if rank(module) > RANKS[folder]]
-    assert upward == [] or file in KNOWN
+    assert upward == []
     libraries = {module[0] for module in imports(TREES[file])}
     if RANKS[folder] < RANKS["_http"]:
         assert not libraries & IO_MODULES
@@ -122,11 +120,11 @@ def test_only_a_protocol_imports_its_own_insides_and_the_common_ones(file):
     if folders[0] == "_protocols" and folders[1] != "__init__.py":
         assert {each.split("/")[1] for each in inside} <= {folders[1], "common"}
     elif folders[0] not in ("_protocols", "__init__.py"):
-        assert inside == set() or file in KNOWN
+        assert inside == set()
 
 
 def test_no_files_import_each_other_in_a_circle():
-    graph = {file: imported_files(file, for_types=False) for file in TREES if file not in KNOWN}
+    graph = {file: imported_files(file, for_types=False) for file in TREES}
     graphlib.TopologicalSorter(graph).prepare()  # Its `CycleError` lists the files.
 
 
@@ -161,7 +159,7 @@ def test_nothing_outside_the_protocols_uses_a_wire_field():
     for file, tree in TREES.items():
         own = [words for start, words in OWN_WORDS.items() if file.startswith(start)]
         named = fields.intersection(fields_used(tree)) - set(" ".join(own).split())
-        if named and not file.startswith(("_protocols/", "_servers/")) and file not in KNOWN:
+        if named and not file.startswith(("_protocols/", "_servers/")):
             found[file] = " ".join(sorted(named))
     assert found == {}
 
