@@ -1,8 +1,15 @@
-"""The whole exception tree, and the record that describes an upstream's failure.
+"""Every exception of the library, and `ErrorInfo`, the record of why a stream did not complete.
 
-Errors for a caller's mistakes. They name what the caller passed, and never quote its content.
+    DeltawireError
+        StreamError: StreamFailed, StreamDisconnected, TurnIncomplete
+        LimitExceeded, InvalidAnswer                  reading a reply
+        MalformedRequest, Unsupported                 converting a request
+        ToolError, LedgerError, LoopStopped           running tools
+        StoreError, EndpointError, MissingExtra
+    ConfigError, a ValueError                         a wrong setting
 
-Imports of optional dependencies.
+A caller's own mistake is a plain TypeError or ValueError. The exceptions that callers see pass all
+their arguments on to `Exception`, so that they can be pickled between processes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,21 +24,6 @@ from deltawire._base.losses import IF_ALLOWED, Loss, LossCode
 if TYPE_CHECKING:
     from deltawire._model.result import Result
     from deltawire.tools._outcome import Halt, Transcript
-
-
-def misused(argument: str, expected: str, value: object) -> TypeError:
-    """The error for an argument of the wrong type."""
-    return TypeError(f"{argument} must be {expected}, not {type(value).__name__}")
-
-
-def unknown_option(given: Iterable[str], known: Iterable[str]) -> TypeError:
-    """The error for keyword arguments that passed through a public function, and fit nothing."""
-    from difflib import get_close_matches
-
-    name = next(iter(given))
-    others = [option for option in known if option != name]  # a sibling function may take it
-    hint = "".join(f": did you mean {close!r}?" for close in get_close_matches(name, others, 1))
-    return TypeError(f"there is no option {name!r}{hint}")
 
 
 NOT_ALLOWABLE = (
@@ -247,7 +239,7 @@ class ConfigError(ValueError):
         return f"{self.key}: {self.problem}"
 
 
-# The rest never reaches a caller as an exception of its own.
+# The exceptions below are internal: a caller sees them only as a stream's or a request's error.
 
 
 class MalformedReply(DeltawireError, ValueError):
@@ -305,6 +297,24 @@ def interrupted(cause: BaseException, offset: int | None) -> ErrorInfo:
     # Only the class is named, since this message goes to the client.
     message = f"reading the stream was interrupted by {type(cause).__name__}"
     return ErrorInfo(ErrorKind.SERVER, message, code="internal_error", offset=offset)
+
+
+# Errors for a caller's mistakes. They name what was passed, and never quote its content.
+
+
+def misused(argument: str, expected: str, value: object) -> TypeError:
+    """Return the TypeError for an argument of the wrong type. It names only the value's type."""
+    return TypeError(f"{argument} must be {expected}, not {type(value).__name__}")
+
+
+def unknown_option(given: Iterable[str], known: Iterable[str]) -> TypeError:
+    """Return the TypeError for the first unknown keyword argument, with the closest known one."""
+    from difflib import get_close_matches
+
+    name = next(iter(given))
+    others = [option for option in known if option != name]  # a sibling function may take it
+    hint = "".join(f": did you mean {close!r}?" for close in get_close_matches(name, others, 1))
+    return TypeError(f"there is no option {name!r}{hint}")
 
 
 def require(module: str, extra: str) -> ModuleType:

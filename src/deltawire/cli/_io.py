@@ -1,6 +1,15 @@
-"""Reading the input file and writing untrusted text to a terminal.
+"""What the commands share for reading their input and writing to a terminal.
 
-Reading a saved or piped response, with or without the headers that `curl -i` prints.
+The input is a saved or piped response. It may be a bare body, or have the head that `curl -i`
+prints, from which `Recording` takes the status and the headers:
+
+    HTTP/1.1 200 OK
+    content-type: text/event-stream
+
+    data: {"choices": [...]}
+
+The body is handed on as it arrives, so that a command can follow a live pipe. It is untrusted, and
+whatever is printed from it goes through `printable`.
 """
 
 import re
@@ -29,6 +38,8 @@ _CONTINUATION = bytes(range(0x80, 0xC0))
 
 @dataclass
 class Recording:
+    """A response that is read from a file. `status` is None if the file has no HTTP head."""
+
     file: BufferedReader
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -45,9 +56,11 @@ class Recording:
             self._start = b"".join(body)
 
     def chunks(self, has_failed: Callable[[], bool]) -> Iterator[bytes]:
-        """The body, each piece as soon as it can be read. It says so if that is not UTF-8.
+        """Yield the body as it can be read, and warn on standard error if it is not UTF-8.
 
-        Checking costs more than decoding does, so past the start it waits for the reader to fail.
+        Checking the encoding costs more than decoding the stream does. So only the start and the
+        end are checked, and the latest chunks once `has_failed` says that the consumer has met a
+        fault.
         """
         recent: deque[bytes] = deque(maxlen=_CHUNKS_CHECKED)
         is_settled = False
@@ -65,6 +78,7 @@ class Recording:
         return self.status is not None and not 200 <= self.status < 300
 
     def is_json(self) -> bool:
+        """Whether the body begins as one JSON document does, and not as a stream of events."""
         return self._fill(lambda data: data.strip(_LEADING)).lstrip(_LEADING)[:1] in (b"{", b"[")
 
     def http_error(self) -> ErrorInfo | None:
@@ -74,6 +88,7 @@ class Recording:
         return read_error(self._start + self.file.read(_MAX_ERROR_BYTES), self.status, self.headers)
 
     def _fill(self, enough: Callable[[bytes], object]) -> bytes:
+        """Read ahead, up to a head's size, until `enough` accepts the unread bytes. Return them."""
         while not enough(self._start) and len(self._start) < _MAX_HEAD_BYTES:
             if not (chunk := self.file.read1(1 << 16)):
                 break
@@ -82,7 +97,7 @@ class Recording:
 
 
 def _warns(data: bytes) -> bool:
-    """Say so if these bytes, which may begin and end within a character, are not UTF-8."""
+    """Warn and return True if these bytes are not UTF-8. They may start or end in a character."""
     try:
         getincrementaldecoder("utf-8")().decode(data[:3].lstrip(_CONTINUATION) + data[3:])
     except UnicodeDecodeError:

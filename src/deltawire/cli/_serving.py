@@ -1,4 +1,13 @@
-"""The processes of `deltawire serve`, and what each does on SIGHUP."""
+"""The processes of `deltawire serve`, and how they reload the config on SIGHUP.
+
+With one worker, the gateway runs in this process. With several, a `Supervisor` binds the socket and
+starts the workers, and each of them builds a gateway of its own.
+
+A reload must neither cut a stream nor let a bad file take the service down. So the supervisor first
+proves that the new files work, and only then passes the signal on. Each worker swaps its config in
+place, and open requests end under the old one. A config that fails is logged, and the old one
+stays.
+"""
 
 import asyncio
 import gc
@@ -42,7 +51,7 @@ def run_alone(gateway: Gateway, load: Load, args: Namespace) -> None:
 
 
 def proven_files(load: Load) -> dict[Path, str]:
-    """The text of each file that the config is read from. Raises if no worker could use it."""
+    """Load the config and open its resources as a trial. Return the text of each file read."""
     files: dict[Path, str] = {}
     Resources(load(lambda path: files.setdefault(path, read_text(path)))).close()
     return files
@@ -63,13 +72,14 @@ class Supervisor(Multiprocess):
             files = proven_files(self._load)
             self._files.clear()
             self._files.update(files)
-            # One that has no handler yet is ended by the signal, and replaced.
+            # A worker that has no handler yet is ended by the signal, and replaced.
             for worker in self.processes:
                 if worker.pid and worker.exitcode is None:
                     os.kill(worker.pid, signal.SIGHUP)
 
 
 def _options(args: Namespace) -> dict[str, Any]:
+    """Return the arguments for uvicorn's `Config`."""
     return {
         "host": args.host,
         "port": args.port,
@@ -86,6 +96,7 @@ def _options(args: Namespace) -> dict[str, Any]:
 
 
 def _worker(files: dict[Path, str], load: Load, shared: SharedSlots | None) -> Gateway:
+    """Build the gateway of one worker process, from the files that the supervisor has proven."""
     gateway = Gateway(load(files.__getitem__))
     gateway._service.metrics = Metrics(shared)
     _prepare_process(gateway, load)
@@ -94,6 +105,7 @@ def _worker(files: dict[Path, str], load: Load, shared: SharedSlots | None) -> G
 
 @contextmanager
 def _keeping_the_old_config() -> Iterator[None]:
+    """Log an exception from a reload in place of raising it."""
     try:
         yield
     except Exception as error:
@@ -101,6 +113,7 @@ def _keeping_the_old_config() -> Iterator[None]:
 
 
 def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
+    """Have SIGHUP reload the gateway. Reloads run one at a time, in the order of their signals."""
     in_order = asyncio.Lock()
 
     async def reload() -> None:
@@ -119,6 +132,7 @@ def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
 
 
 def _prepare_process(gateway: Gateway, load: Load) -> None:
+    """Set up a serving process: its reloading, its log, and Python's settings for many streams."""
     _reload_on_hangup(gateway, load)
     gateway._service.log_file = LogFile(sys.stdout.buffer)
     # While a thread converts a large request, each of our callbacks waits this long for the GIL.

@@ -1,6 +1,7 @@
-"""`deltawire inspect`: the timeline of a recorded stream.
+"""`deltawire inspect`: show what a recorded stream holds.
 
-`deltawire inspect --follow`: a stream's text and fields, shown as they arrive.
+By default it prints a timeline of the stream's events. With `--follow`, `LiveView` prints the text
+and the calls' fields as they arrive.
 """
 
 import sys
@@ -41,7 +42,7 @@ class LiveView:
         self._subject: object = None  # the part and path whose text the cursor is in
 
     def show(self, event: Event) -> str:
-        """What to write for this event."""
+        """Return the text to write for an event."""
         match event:
             case PartStarted(index, kind):
                 self._names[index] = f"[{index}] {kind}"
@@ -68,7 +69,7 @@ class LiveView:
         return ""
 
     def end_line(self) -> str:
-        """What ends the text that the cursor is in, if any."""
+        """Return what closes the line that is being written, or nothing if none is open."""
         subject, self._subject = self._subject, None
         return "\n" if subject else ""
 

@@ -16,7 +16,7 @@ from deltawire._core import loads
 from deltawire._http.tokens import import_hook
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
-from deltawire.probe import EndpointError, Finding, Target, as_markdown, as_table, probe
+from deltawire.probe import EndpointError, Finding, Report, Target, as_markdown, as_table, probe
 from deltawire.probe._run import CHECKS, MAX_SECONDS, MAX_TOKENS, TIMEOUT
 from deltawire.probe._target import merged
 from deltawire.requests import Profile, load_profile
@@ -90,18 +90,24 @@ def run(args: Namespace) -> int:
     except OSError as error:
         raise UsageError(f"cannot use {error.filename or 'a file'}: {error.strerror}") from None
     failed = any(report.failed for report in reports)
+    _print(reports, failed, args)
+    if silent := [report.endpoint for report in reports if not report.answered]:
+        raise UsageError(f"no request to {', '.join(silent)} completed")
+    return int(failed)
+
+
+def _print(reports: list[Report], failed: bool, args: Namespace) -> None:
+    """Write the reports to standard output, as JSON, Markdown or a table."""
     if args.json:
         document = {"failed": failed, "reports": [report.as_dict() for report in reports]}
         print(json.dumps(document, indent=2))
     else:
         text = (as_markdown if args.markdown else as_table)(reports)
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    if silent := [report.endpoint for report in reports if not report.answered]:
-        raise UsageError(f"no request to {', '.join(silent)} completed")
-    return int(failed)
 
 
 def _targets(args: Namespace) -> list[Target]:
+    """Return one target for each pair of a URL and a protocol that the flags name."""
     protocols = _listed(args.protocol or [next(iter(PROTOCOLS))])
     if not protocols:
         raise ValueError("--protocol names no protocol")
@@ -125,6 +131,7 @@ def _targets(args: Namespace) -> list[Target]:
 
 
 def _profile(values: list[str], protocol: str) -> Profile:
+    """Return one protocol's profile: the named one, if any, with the JSON values applied on top."""
     tables = [value for value in values if re.match(r"([\w, ]+=)?\s*[{\[]", value)]
     keys = _fields("--profile", tables, protocol)
     named = [value for value in values if value not in tables]
@@ -135,7 +142,11 @@ def _profile(values: list[str], protocol: str) -> Profile:
 
 
 def _key(urls: list[str], position: int) -> str | None:
-    """A URL's own key. The first one's is shared only within its own server."""
+    """Return the API key for the URL at `position`.
+
+    Each URL has a variable of its own. The first URL's key serves another only on the same server,
+    so that comparing two providers never sends one of them the other's key.
+    """
     own = os.environ.get(f"{KEY_VARIABLE}_{position + 1}") if position else None
     if own is None and _is_same_server(urls[position], urls[0]):
         return os.environ.get(KEY_VARIABLE)
@@ -143,7 +154,7 @@ def _key(urls: list[str], position: int) -> str | None:
 
 
 def _access(args: Namespace) -> dict[str, Any]:
-    """The flags for the key and the headers, which only the first URL's server may get."""
+    """Return `Target`'s arguments for the key and headers, meant for the first URL's server."""
     with config_path("--key-hook"):
         hook = args.key_hook and import_hook(args.key_hook, Path())
     variables = dict(pair.partition("=")[::2] for pair in args.header_env)
@@ -156,10 +167,12 @@ def _is_same_server(url: str, other: str) -> bool:
 
 
 def _listed(values: list[str]) -> list[str]:
+    """Return the distinct words of a repeatable flag, whose values may be comma-separated."""
     return list(dict.fromkeys(",".join(values).replace(",", " ").split()))
 
 
 def _fields(flag: str, values: list[str], protocol: str) -> dict[str, Any]:
+    """Merge those JSON values of a flag that apply to a protocol, and return the object."""
     fields: dict[str, Any] = {}
     for value in values:
         scope = re.match(r"([\w, ]+)=", value)

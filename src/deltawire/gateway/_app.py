@@ -1,4 +1,7 @@
-"""The ASGI callable."""
+"""`Gateway`, the public ASGI app. It adapts ASGI's messages to the `Service` that does the work.
+
+`deltawire serve` reaches the same service through `_direct.py`, without ASGI.
+"""
 
 from deltawire._base.errors import misused
 from deltawire._http.asgi import Message, Receive, Responder, Send
@@ -58,6 +61,7 @@ class Gateway:
         await self._service.aclose()
 
     async def _live(self, receive: Receive, send: Send) -> None:
+        """Follow ASGI's lifespan protocol: confirm the start, and close at the shutdown."""
         while (await receive())["type"] == "lifespan.startup":
             await send({"type": "lifespan.startup.complete"})
         await self._service.shut_down()
@@ -66,6 +70,7 @@ class Gateway:
 
 
 def _joined(pairs: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    """Return ASGI's headers as a dict, with the values of a repeated name joined by commas."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in pairs:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")

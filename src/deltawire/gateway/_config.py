@@ -1,4 +1,8 @@
-"""The gateway's settings. Each checks itself, so a mistake shows at start-up."""
+"""`Config`, the gateway's settings, and the rules for clients' keys and their names.
+
+A config checks itself when it is made, so that a mistake shows at start-up or at a reload, and
+never in a request. No error quotes a value, since a key is easily pasted in the wrong place.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -36,12 +40,15 @@ def split_keys(text: str, source: str) -> list[str]:
 
 
 def by_position(keys: Sequence[str]) -> dict[str, str]:
-    """Name keys by their place in a list. Any digest of a short key would give it away."""
+    """Return keys under the names `key-1`, `key-2` and so on.
+
+    A name is logged, and one that was derived from a short key would let a reader guess the key.
+    """
     return {f"key-{place}": key for place, key in enumerate(dict.fromkeys(keys), 1)}
 
 
 def check_client_name(name: object) -> None:
-    """A name is logged, so a key that was put in its place is refused, and not quoted."""
+    """Raise ValueError for a name that is unfit for the log, such as a key put in its place."""
     if not (isinstance(name, str) and re.fullmatch(r"[\w.@-]{1,64}", name)):
         raise ValueError("a client's name is up to 64 letters, digits and the signs . _ @ -")
     if harmless(name) != name:
@@ -49,7 +56,7 @@ def check_client_name(name: object) -> None:
 
 
 def key_names(keys: ClientKeys) -> dict[str, str]:
-    """The name of each key."""
+    """Return each key's client name. Raise ValueError for a bad name, or for a key with two."""
     names: dict[str, str] = {}
     for name, own in (keys if isinstance(keys, Mapping) else by_position(keys)).items():
         check_client_name(name)
@@ -61,7 +68,7 @@ def key_names(keys: ClientKeys) -> dict[str, str]:
 
 
 def _check_upstream(upstream: Upstream) -> None:
-    """Refuse what the gateway's own HTTP client would leave out."""
+    """Raise `ConfigError` for what the gateway's HTTP client would silently leave out."""
     if "@" in urlsplit(upstream.endpoint).netloc:
         raise ConfigError("url", "a URL takes no user or password: name the key's variable")
     for option in ("headers", "headers_env"):

@@ -1,4 +1,11 @@
-"""The stored history behind a response id that no upstream remembers."""
+"""Giving `previous_response_id` to upstreams that do not remember their responses.
+
+An exchange does no I/O, so it asks for a history with a `Load` step, and hands one over with a
+`Save` step. `Conversations` carries those out in threads, since a store blocks.
+
+A slow store must not hold up replies. A load that takes too long gets the client a 503. A save that
+takes too long lets the reply leave, and goes on by itself.
+"""
 
 import asyncio
 import threading
@@ -16,7 +23,7 @@ from deltawire.stores._histories import Histories
 # A reply waits for the store no longer than this, which leaves time to deliver it within a second.
 STORE_SECONDS = 0.9
 STORE_THREADS = 8
-# A write that takes longer goes on after its reply, unless so many are waiting already.
+# A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
 SWEEP_SECONDS = 10.0
 

@@ -1,7 +1,17 @@
-"""How `deltawire serve` answers: from one socket's callback straight to the other socket.
+"""The HTTP server of `deltawire serve`, which writes to a client from the upstream's callback.
 
-This is a protocol class for uvicorn's `http` setting. uvicorn still listens, runs the workers and
-drains, and the app must be a `Gateway`. No request takes a task, an ASGI scope or an ASGI message.
+Under ASGI each chunk of a stream costs a message and a task switch. Here the callback that reads
+the upstream's socket feeds the exchange and writes the client's socket, with nothing in between:
+
+    upstream's socket -> Link -> _Reply, a CallbackDriver -> client's socket
+
+`DirectProtocol` is a protocol class for uvicorn's `http` setting, and the app must be a `Gateway`.
+uvicorn still listens, runs the workers and drains. Its constructor's arguments and `server_state`
+are not public, which is why the dependency has an upper bound.
+
+A connection answers one request at a time. One that is sent ahead of its turn waits, and reading
+pauses meanwhile. A reply that cannot be finished ends with an aborted connection and no last chunk,
+so that a client never takes it for whole.
 """
 
 import asyncio
@@ -58,7 +68,7 @@ class DirectProtocol(asyncio.Protocol):
         self.connect: Connect = self.service.pool().connect
         self._parser: Any = httptools.HttpRequestParser(self)
         self._reading = _Request()
-        self._waiting: deque[_Request] = deque()  # those with a head, whose turn has not come
+        self._waiting: deque[_Request] = deque()  # pipelined requests, in order
         self._reply: _Reply | None = None
         self._fields: list[bytes] = []
         self._bytes_without_body = 0
@@ -143,7 +153,7 @@ class DirectProtocol(asyncio.Protocol):
     # Taking turns.
 
     def end_reply(self, keeps_alive: bool) -> None:
-        """The open request has been answered."""
+        """Finish with the open request: close the connection, or go on to the next request."""
         self._reply, self._idle_since = None, monotonic()
         if not keeps_alive or self.is_draining:
             self.transport.close()
@@ -156,6 +166,7 @@ class DirectProtocol(asyncio.Protocol):
         self._reply.advance()
 
     def _serve(self) -> None:
+        """Act on what was parsed: feed the open request its body, or start the next request."""
         if self._reply:
             self._reply.upload()
         elif self._waiting and not self.transport.is_closing():
@@ -168,6 +179,7 @@ class DirectProtocol(asyncio.Protocol):
             (self.transport.pause_reading if self._waiting else self.transport.resume_reading)()
 
     def _start(self, request: _Request) -> None:
+        """Admit a request, begin its reply, and answer `expect: 100-continue` if it may go on."""
         headers, admit = request.headers, self.service.admit
         exchange, work = admit(request.method, request.path, headers, self._peer, request.url)
         self._reply = reply = _Reply(self, request, exchange)
@@ -194,6 +206,7 @@ class DirectProtocol(asyncio.Protocol):
         self.transport.close()
 
     def _expire(self) -> None:
+        """Close the connection if it has been idle for too long, or else look again later."""
         # One timer serves many requests, which is cheaper than setting one after each.
         left = self._keep_alive_seconds - (0 if self._reply else monotonic() - self._idle_since)
         self._timer = self.loop.call_later(max(left, 0.01), self._expire)
@@ -234,6 +247,7 @@ class _Reply(CallbackDriver):
         self._transport.write(data)
 
     def _head_bytes(self, head: Head) -> bytes:
+        """Return the status line and headers, and choose between chunks and a stated length."""
         (status, headers), request = head, self.request
         lines = "\r\n".join([*map(": ".join, headers.items()), ""])
         if not lines.count("\r") == lines.count("\n") == len(headers):
@@ -250,12 +264,13 @@ class _Reply(CallbackDriver):
         return data + b"\r\n"
 
     def _finish(self, is_whole: bool, bug: Exception | None) -> None:
+        """End the reply and log it. A bug gets a 500 if nothing was sent yet, or else an abort."""
         client, request, exchange = self._client, self.request, self.exchange
         try:
             if bug:
                 logger.error("Exception in the gateway", exc_info=bug)
-                was_refused = exchange.record.status == 500
-                if admit_bug(exchange) and not (was_refused or self.has_begun):
+                was_answered = exchange.record.status == 500
+                if admit_bug(exchange) and not (was_answered or self.has_begun):
                     is_whole = True
                     return client.answer_bug(request, exchange)
             client.end_reply(is_whole and request.keeps_alive)

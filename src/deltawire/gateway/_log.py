@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 # A pipe keeps a write of this size whole, whatever other workers write (PIPE_BUF on Linux).
 MAX_BATCH_BYTES = 4096
-# Lines that come closer together than this are gathered, and none waits longer than the second.
+# Lines less than BUSY_SECONDS apart are gathered, and none waits longer than BATCH_SECONDS.
 BUSY_SECONDS, BATCH_SECONDS = 0.002, 0.01
 
 
@@ -19,7 +19,10 @@ class LogFile:
         self._file, self._size, self._latest, self._has_timer = file, 0, -inf, False
 
     def write(self, line: bytes, now: float) -> None:
-        """A line waits in the file's own buffer, which Python also flushes when it exits."""
+        """Write a line that came at the time `now`.
+
+        Under load it waits briefly in the file's own buffer, which Python also flushes at exit.
+        """
         is_busy, self._latest = now - self._latest < BUSY_SECONDS, now
         if self._size + len(line) > MAX_BATCH_BYTES:
             self.flush()
@@ -55,4 +58,5 @@ def timestamp() -> str:
 
 @lru_cache(maxsize=1)
 def _second(second: int) -> str:
+    """Return a whole second's timestamp as a template, with a place for the milliseconds."""
     return strftime("%Y-%m-%dT%H:%M:%S", gmtime(second)) + ".%03d+00:00"

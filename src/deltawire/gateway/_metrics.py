@@ -1,4 +1,10 @@
-"""What `/metrics` counts. Each label is a name from the config or one of this package's codes."""
+"""What `/metrics` counts, and its rendering for Prometheus.
+
+Every request pays for counting, and only a scrape pays for rendering. So a request updates one row
+of `Counters`, which holds its count, tokens and time together, and a scrape splits the rows into
+Prometheus's families. Each label is a name from the config or one of this package's codes, so no
+client can make the number of series grow without bound.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -7,6 +13,7 @@ from typing import Any
 
 from deltawire._base.enums import State
 from deltawire._base.errors import require
+from deltawire._core import Usage
 from deltawire._exchange.record import Record
 from deltawire._exchange.summary import total_usage
 from deltawire.gateway._counters import Counters, SharedSlots
@@ -37,27 +44,17 @@ class Metrics:
         self._counters = Counters(_WIDTHS, shared)
 
     def count(self, record: Record, path: str) -> None:
-        """Add a request that has ended. Each pays for this, so most of it is in one row."""
+        """Count a request that has ended."""
         route, error = record.route, record.error
         upstream = record.upstream.label if record.upstream else None
         ending, kind = (_ending(record), error.kind.value) if error else ("completed", None)
-        # Only a few paths lead to a route.
+        # A client can ask for any path, so only the few that lead to a route become labels.
         row = self._counters[
             "requests", route, upstream, record.client, route and path, ending, kind
         ]
         row[0] += 1
         if record.result:
-            usage = total_usage(record.result)
-            sent, made = usage.input_tokens or 0, usage.output_tokens or 0
-            read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-            reasoning = usage.reasoning_tokens or 0
-            if sent + made + read + written + reasoning < MAX_TOKENS:
-                row[1] += sent
-                row[2] += made
-                if read or written or reasoning:
-                    row[3] += read
-                    row[4] += written
-                    row[5] += reasoning
+            _count_tokens(row, total_usage(record.result))
         if record.first_delta:
             seconds = record.first_delta - record.started
             row[_SECONDS] += seconds
@@ -66,7 +63,7 @@ class Metrics:
             self._count_detours(record, upstream)
 
     def render(self) -> bytes:
-        """Prometheus's text format."""
+        """Return all metrics in Prometheus's text format."""
         text: bytes = require("prometheus_client", "gateway").generate_latest(self)
         return text
 
@@ -91,6 +88,7 @@ class Metrics:
         yield histogram
 
     def _count_detours(self, record: Record, upstream: str | None) -> None:
+        """Count what few requests have: losses, corrections and fallbacks."""
         counters, route = self._counters, record.route
         for loss in record.losses:
             counters["losses", route, upstream, loss.code][0] += 1
@@ -116,7 +114,22 @@ class Metrics:
         return counts, times
 
 
+def _count_tokens(row: Any, usage: Usage) -> None:
+    """Add a reply's tokens to its row of "requests", in the order of `TOKEN_KINDS`."""
+    sent, made = usage.input_tokens or 0, usage.output_tokens or 0
+    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+    reasoning = usage.reasoning_tokens or 0
+    if sent + made + read + written + reasoning < MAX_TOKENS:
+        row[1] += sent
+        row[2] += made
+        if read or written or reasoning:
+            row[3] += read
+            row[4] += written
+            row[5] += reasoning
+
+
 def _ending(record: Record) -> str:
+    """Return the `ending` label of a request that did not complete."""
     if record.has_client_left:
         return "client_left"
     if record.upstream is None:

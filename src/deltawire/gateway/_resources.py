@@ -5,7 +5,7 @@ from pathlib import Path
 
 from deltawire._base.errors import ConfigError, StoreError
 from deltawire._base.settings import config_path
-from deltawire.gateway._capture import Captures
+from deltawire.gateway._capture import CaptureFolder
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations
@@ -13,14 +13,17 @@ from deltawire.stores import open_store
 
 
 class Resources:
-    """Opening these may block. An unchanged store is taken over from `earlier`."""
+    """The dialer, capture folder and store of one config. Opening them may block.
+
+    On a reload, a store whose settings are unchanged is taken over from `earlier`.
+    """
 
     def __init__(self, config: Config, earlier: "Resources | None" = None) -> None:
         self.dialer = _dialer(config)
         self.captures = None
         if config.capture is not None:
             _check_folder("capture", _nearest(config.capture))
-            self.captures = Captures(config)
+            self.captures = CaptureFolder(config)
         self._store = config.store, config.store_ttl
         self.conversations: Conversations | None = None
         if earlier and earlier._store == self._store:
@@ -33,7 +36,7 @@ class Resources:
                 raise StoreError(f"store: {error}") from error
 
     def close(self, keeping: Conversations | None = None) -> None:
-        """Blocks while late writes end. Whatever is used again reopens."""
+        """Wait for late writes, and close the store unless it is `keeping`. Use reopens it."""
         if self.captures:
             self.captures.close()
         if self.conversations and self.conversations is not keeping:
@@ -69,6 +72,7 @@ def _check_folder(key: str, path: Path) -> None:
 
 
 def _dialer(config: Config) -> Dialer:
+    """Return the dialer for a config. Raise `ConfigError` for a bad proxy or certificate file."""
     with config_path("proxy"):
         dialer = Dialer(config.connect_timeout, config.ca_file, config.proxy)
     urls = [upstream.endpoint for route in config.routes for upstream in route.upstreams]

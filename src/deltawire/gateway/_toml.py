@@ -1,4 +1,16 @@
-"""The TOML file of routes."""
+"""Reading a `Config` from a TOML file.
+
+    client_keys_env = "TEAM_KEYS"
+
+    [[routes]]
+    model = "*"
+    upstreams = [{ url = "http://127.0.0.1:8081/v1", protocol = "chat" }]
+
+The keys of each table are the settings that `Config`, `Route` and `Upstream` declare. This module
+adds what only a file has: `clients` and `client_keys_env`, which say where clients' keys are, a
+route's `allow`, which goes to each of its upstreams, and paths that are relative to the file. An
+error names the path to its key, such as `routes[0].upstreams[1].url`.
+"""
 
 import os
 import re
@@ -74,6 +86,7 @@ def read_config(path: Path, read: Read) -> Config:
 
 
 def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
+    """Return each client's keys by name, from the `clients` table and the `unnamed` keys."""
     if not table:
         # Taking the last client out must not open the gateway to all.
         raise ValueError("expected at least one client")
@@ -89,6 +102,7 @@ def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
 
 
 def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
+    """Return one client's keys, from the variable or the file that its table names."""
     if not (TABLE.fits(table) and len(table) == 1):
         raise ValueError("expected a table with either key_env or key_file")
     check_table(table, _CLIENT)
@@ -106,6 +120,7 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
 
 
 def _route(table: Table, folder: Path) -> Route:
+    """Return the route for one entry of `routes`. Key hooks are imported from `folder`."""
     check_file_table(table, Route, allow=TEXTS)
     with config_path("allow"):
         allowed = check_codes(table.get("allow", ()))

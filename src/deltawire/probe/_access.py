@@ -22,7 +22,7 @@ _BAD_MODEL = (
 
 
 def make_contact(session: Session) -> None:
-    """Raise `EndpointError` for a fault that no check could get past. Leave others to them."""
+    """Send a first request, and raise `EndpointError` for a fault that no check could get past."""
     target = session.target
     try:
         turn = session.ask(Request(items=[Message("user", "Say OK.")], max_tokens=MIN_TOKENS))
@@ -38,6 +38,7 @@ def make_contact(session: Session) -> None:
 
 
 def _diagnose(session: Session, turn: RoundTrip) -> tuple[str, str] | None:
+    """Return the problem and the advice for a failed first request, or None to let checks run."""
     target, error, status = session.target, turn.result.error, turn.status or 0
     assert error is not None
     words = f"{error.code} {error.message}".lower()
@@ -50,25 +51,34 @@ def _diagnose(session: Session, turn: RoundTrip) -> tuple[str, str] | None:
     if re.search(_BAD_MODEL, words) or (status == 404 and re.search(r"\bmodel\b", words)):
         return "model", _wrong_model(session, _models(session))
     if status in (404, 405, 501):
-        models = _models(session)
-        if not models:
-            return "path", "wrong base path: most end in /v1"
-        advice = f"wrong base path or protocol: it lists models, but has no {target.protocol} route"
-        return "path", advice
+        return "path", _wrong_path(session)
     if error.kind in (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED) or status in (502, 504):
         return "unavailable", "the endpoint is rate-limited, out of credit or down"
-    if status < 300:
-        if turn.raw.lstrip()[:1] == b"<" and "html" in turn.headers.get("content-type", ""):
-            return "path", "wrong base path: this is a web page, not an API"
-        detector = Decoder()
-        detector.feed(turn.raw)
-        detector.close()
-        if detector.result.state is State.COMPLETED:
-            return "protocol", f"wrong protocol: the reply is in {detector.result.protocol}"
+    return _diagnose_success(turn) if status < 300 else None
+
+
+def _diagnose_success(turn: RoundTrip) -> tuple[str, str] | None:
+    """The problem and advice for a 2xx reply that is a web page, or is in another protocol."""
+    if turn.raw.lstrip()[:1] == b"<" and "html" in turn.headers.get("content-type", ""):
+        return "path", "wrong base path: this is a web page, not an API"
+    detector = Decoder()
+    detector.feed(turn.raw)
+    detector.close()
+    if detector.result.state is State.COMPLETED:
+        return "protocol", f"wrong protocol: the reply is in {detector.result.protocol}"
     return None
 
 
+def _wrong_path(session: Session) -> str:
+    """The advice for a missing path. A server that lists models there lacks only this protocol."""
+    if not _models(session):
+        return "wrong base path: most end in /v1"
+    protocol = session.target.protocol
+    return f"wrong base path or protocol: it lists models, but has no {protocol} route"
+
+
 def _wrong_model(session: Session, models: list[str]) -> str:
+    """Return the advice for a wrong model, with the first few that the server lists."""
     listed = ", ".join(map(session.quote, models[:MAX_LISTED_MODELS]))
     more = " and more" if len(models) > MAX_LISTED_MODELS else ""
     offer = f": the server lists {listed}{more}" if models else ""
@@ -76,5 +86,6 @@ def _wrong_model(session: Session, models: list[str]) -> str:
 
 
 def _models(session: Session) -> list[str]:
+    """Return the names of the models that the server lists, which may be none."""
     listing = session.wire.post(None, min(session.seconds_left(), 5), "models")
     return session.target.upstream.read_models(listing.raw) or []

@@ -31,7 +31,7 @@ def text(session: Session) -> Finding:
         )
 
     turn = session.ask(request("developer"))
-    if turn.refused:
+    if turn.rejected:
         session.unless_busy(turn)
         evidence = f"the developer role is refused: {session.describe_error(turn)}"
         cause = "The server knows only the system role."
@@ -85,12 +85,12 @@ def continuity(session: Session) -> Finding:
 
 def _chained(session: Session, opening: Request, field: str) -> Finding:
     turn = session.ask(opening)
-    if not turn.refused:
+    if not turn.rejected:
         if not session.completed(turn, "the stored turn").result.id:
             cause = "The server names no response, so none can be continued."
             return Finding(Verdict.DEGRADED, "the response has no id", cause, "Replay the history.")
         turn = session.send(session.following(turn, say=_RECALL, chain=True))
-    if turn.refused:
+    if turn.rejected:
         session.unless_busy(turn)
         return Finding(
             Verdict.DEGRADED,
@@ -143,7 +143,7 @@ def reasoning(session: Session) -> Finding:
         )
     calls = session.whole(turn, what).result.tool_calls
     replay = session.send(session.following(turn, readings(calls), "" if calls else "Go on."))
-    if replay.refused:
+    if replay.rejected:
         session.unless_busy(replay)
         return Finding(
             Verdict.FAIL,

@@ -60,17 +60,18 @@ def _parsed(arguments: str) -> Json:
 
 
 def _is_cut_short(city: object) -> bool:
+    """Whether a value is only the start of `LONG_CITY`, as it is when cut JSON was closed."""
     return isinstance(city, str) and city not in ("", LONG_CITY) and LONG_CITY.startswith(city)
 
 
-def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
-    result, limit = turn.result, session.limit(turn)
-    ending = session.quote(str(result.raw_stop_reason))
-    spent = result.usage.output_tokens
-    # The decoder drops the last call at any limit, also where the server has closed its JSON.
-    closed = [call for call in result.dropped_calls if _parsed(call.raw_arguments)]
-    cities = [city_of(call) for call in result.tool_calls]
-    cities += [_parsed(call.raw_arguments).get("city") for call in closed]
+def _cities(result: Result) -> list[object]:
+    """The city of each call whose JSON is closed, whether or not the decoder dropped the call."""
+    dropped = filter(None, (_parsed(call.raw_arguments) for call in result.dropped_calls))
+    return [*map(city_of, result.tool_calls), *(arguments.get("city") for arguments in dropped)]
+
+
+def _ignored_limit(limit: int | None, spent: int | None, cities: list[object]) -> Finding | None:
+    """The failure for a reply that is clearly longer than its token limit, or else None."""
     # Counts can run a little over a limit that is obeyed.
     if limit and ((spent or 0) > 1.5 * limit or (limit <= CUT_TOKENS and LONG_CITY in cities)):
         return Finding(
@@ -79,6 +80,18 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
             "The server does not read this field for the token limit.",
             """On Chat, try --profile '{"max_tokens_field": "max_tokens"}'.""",
         )
+    return None
+
+
+def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
+    """Return the finding for a forced call that was given too few tokens to finish."""
+    result, limit = turn.result, session.limit(turn)
+    ending = session.quote(str(result.raw_stop_reason))
+    # The decoder drops the last call at any limit, also where the server has closed its JSON.
+    closed = [call for call in result.dropped_calls if _parsed(call.raw_arguments)]
+    cities = _cities(result)
+    if finding := _ignored_limit(limit, result.usage.output_tokens, cities):
+        return finding
     open_calls = (call for call in result.dropped_calls if call not in closed)
     broken = next((session.quote(call.raw_arguments) for call in open_calls), None)
     if _claims_whole(result) and (broken or session.at_limit(turn)):
@@ -128,7 +141,7 @@ def api_error(session: Session) -> Finding:
         cause = "The caller's mistake looks like the server's, so clients will retry it."
         return Finding(Verdict.FAIL, evidence, cause, fix)
     kind = summary.error_type or summary.error_code
-    wanted = {"4xx status": turn.refused, "type": kind, "request id": summary.request_id}
+    wanted = {"4xx status": turn.rejected, "type": kind, "request id": summary.request_id}
     if lacking := [name for name, present in wanted.items() if not present]:
         evidence = f"the error (HTTP {turn.status}) has no {' and no '.join(lacking)}"
         cause = "The server or a proxy leaves that out, so errors are hard to handle or trace."

@@ -14,7 +14,7 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 
 
 class Verdict(StrEnum):
-    """From best to worst. Of several runs, the worst stands."""
+    """A check's result. The members go from best to worst, and of several runs the worst counts."""
 
     PASS = "pass"
     INCONCLUSIVE = "inconclusive"

@@ -88,6 +88,7 @@ def _validate(targets: tuple[Target, ...], names: list[str], repeat: int, max_to
 
 
 def _repeated(session: Session, name: str, repeat: int) -> Finding:
+    """Run a check `repeat` times. Return its worst finding, with all verdicts and requests."""
     session.label, start = name, len(session.requests)
     runs = [_once(session, name) for _ in range(repeat)]
     verdicts = tuple(run.verdict for run in runs)
@@ -95,13 +96,14 @@ def _repeated(session: Session, name: str, repeat: int) -> Finding:
 
 
 def _once(session: Session, name: str) -> Finding:
-    session.caveats, session.forcing_refusal = [], None
+    """Run a check, and return the worst of its finding and the caveats that it met."""
+    session.caveats, session.forcing_rejection = [], None
     try:
         finding = _CHECKS[name](session)
     except Concluded as stop:
         finding = stop.finding
-    if finding.verdict is Verdict.INCONCLUSIVE and session.forcing_refusal:
-        finding = replace(finding, evidence=f"{finding.evidence}; {session.forcing_refusal}")
+    if finding.verdict is Verdict.INCONCLUSIVE and session.forcing_rejection:
+        finding = replace(finding, evidence=f"{finding.evidence}; {session.forcing_rejection}")
     return worst([*session.caveats, finding])
 
 

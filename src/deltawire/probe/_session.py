@@ -1,4 +1,13 @@
-"""What every check does with an endpoint: ask, follow up, and rule on replies that went wrong."""
+"""What every check does with an endpoint: ask, follow up, and rule on replies that went wrong.
+
+A check reads as the path on which all goes well. Methods such as `completed` and `whole` return the
+turn if it is fit to go on with, and otherwise raise `Concluded`, which ends the check with a
+finding.
+
+The probe judges the server and not the model. A fault that the wire proves is a failure. What a
+weak model or a busy server could explain is inconclusive. To tell the two apart, `require_delivery`
+uses the server's own token counts to see whether a text reached the model.
+"""
 
 import re
 from collections.abc import Sequence
@@ -39,21 +48,22 @@ class Session:
         self.losses: set[str] = set()
         # What the running check had to work around. It stands if nothing worse is found.
         self.caveats: list[Finding] = []
-        self.forcing_refusal: str | None = None
+        self.forcing_rejection: str | None = None
         self._deadline = monotonic() + max_seconds
         self.rules = PROTOCOLS[self.target.protocol].requests()
         self.conversation_field = self.rules.turns.HISTORY_FIELD
         self._limit_field = self.rules.writer.limit_field(self.target.upstream.profile)
 
     def write(self, request: Request) -> Json:
+        """Return a request's streamed body in the target's protocol, or conclude as unsupported."""
         target, limit = self.target, request.max_tokens or self.max_tokens
         request = replace(request, model=target.model, max_tokens=limit, stream=True)
         try:
             return write_request(request, target.protocol, profile=target.upstream.profile).body
-        except Unsupported as refusal:
+        except Unsupported as error:
             raise Concluded(
                 Verdict.UNSUPPORTED,
-                f"the request was not sent: {', '.join(sorted(refusal.codes))}",
+                f"the request was not sent: {', '.join(sorted(error.codes))}",
                 "The profile says that the server lacks this.",
                 "Leave that entry out of the profile to test it.",
             ) from None
@@ -63,6 +73,7 @@ class Session:
         return self.send(self.write(request), forced)
 
     def send(self, body: Json, forced: bool = False) -> RoundTrip:
+        """Send a body with the target's extra fields, or conclude if the probe's time is up."""
         sent = merged(body, self.target.extra)
         if forced:
             sent = merged(sent, self.target.call_extra)
@@ -105,12 +116,15 @@ class Session:
         return body
 
     def completed(self, turn: RoundTrip, what: str, optional: bool = False) -> RoundTrip:
-        """End the check unless the stream completed. An `optional` feature may be refused."""
+        """Return the turn if its stream completed, and otherwise end the check.
+
+        A rejected request is a failure, unless the feature is `optional`: then it is unsupported.
+        """
         if turn.result.state is State.COMPLETED:
             return turn
         self.unless_busy(turn)
         evidence = f"{what}: {self.describe_error(turn)}"
-        if turn.refused:
+        if turn.rejected:
             raise Concluded(
                 Verdict.UNSUPPORTED if optional else Verdict.FAIL,
                 evidence,
@@ -134,7 +148,7 @@ class Session:
         )
 
     def whole(self, turn: RoundTrip, what: str, optional: bool = False) -> RoundTrip:
-        """Also end the check unless the model finished its turn, with no broken call in it."""
+        """Return the turn if the model finished it with no broken call, or else end the check."""
         result = self.completed(turn, what, optional).result
         if result.stop_reason is StopReason.LENGTH or self.at_limit(turn):
             raise Concluded(
@@ -161,6 +175,7 @@ class Session:
         return turn
 
     def unless_busy(self, turn: RoundTrip) -> None:
+        """End the check as inconclusive if the endpoint is rate-limited or overloaded."""
         if turn.result.error and turn.result.error.kind in _BUSY:
             raise Concluded(
                 Verdict.INCONCLUSIVE,
@@ -176,6 +191,7 @@ class Session:
         return f"HTTP {turn.status}, {self.quote(error.message)}"
 
     def limit(self, turn: RoundTrip) -> int | None:
+        """Return the token limit with which a turn was really sent, or None if it had none."""
         limit = merged(turn.body, self.target.extra).get(self._limit_field)
         return limit if isinstance(limit, int) else None
 

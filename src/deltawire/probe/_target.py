@@ -19,9 +19,10 @@ _ACCESS = ("api_key", "key_hook", "key_header", "key_scheme", "headers", "header
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`extra` is merged into every request, and `call_extra` into those that force a tool call.
+    """An endpoint and a model to probe.
 
-    The key's and the headers' arguments are those of an `Upstream`.
+    `extra` is merged into every request, and `call_extra` into those that force a tool call. The
+    arguments for the key and the headers are those of an `Upstream`.
     """
 
     base_url: str = field(repr=False)
@@ -77,7 +78,7 @@ class Target:
 
 
 def merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects merge, lists extend, null removes, and any other value replaces."""
+    """Return a body with `extra` applied: objects merge, lists extend, and null removes a field."""
     result = dict(body)
     for name, value in extra.items():
         present = result.get(name)

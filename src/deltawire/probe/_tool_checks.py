@@ -37,7 +37,7 @@ def no_call(session: Session) -> Finding:
     free = session.ask(with_tool("Say hello. Use no tool."))
     result = session.completed(free, "the request with an unneeded tool").result
     forbidden = session.ask(with_tool(_PARIS, "none"))
-    if forbidden.refused:
+    if forbidden.rejected:
         session.unless_busy(forbidden)
         evidence = f"tool_choice none is refused: {session.describe_error(forbidden)}"
         cause, fix = "The server lacks that setting.", "Leave the tools out to forbid calls."
@@ -62,7 +62,7 @@ def no_call(session: Session) -> Finding:
 def call(session: Session) -> Finding:
     """One full call cycle."""
     turn = obtain_calls(session, with_tool(_PARIS), "the request for a call")
-    if refusal := session.forcing_refusal:
+    if refusal := session.forcing_rejection:
         cause = "The server takes only tool_choice auto, or refuses a field of --call-extra."
         session.caveats.append(Finding(Verdict.DEGRADED, refusal, cause, "Do not force calls."))
     require_ids(turn)

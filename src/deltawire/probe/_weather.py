@@ -51,12 +51,12 @@ def with_tool(
 def force(session: Session, request: Request) -> tuple[RoundTrip, bool]:
     """Ask for a call, and say whether the server took on the duty to make one."""
     turn = session.ask(replace(request, tool_choice=ToolChoice("required")))
-    if not turn.refused:
+    if not turn.rejected:
         return turn, True
     session.unless_busy(turn)
     unforced = session.ask(request)
-    if not unforced.refused:
-        session.forcing_refusal = f"a forced call is refused: {session.describe_error(turn)}"
+    if not unforced.rejected:
+        session.forcing_rejection = f"a forced call is refused: {session.describe_error(turn)}"
     return unforced, False
 
 
@@ -101,7 +101,7 @@ def city_of(call: ToolCall) -> str | None:
 
 
 def readings(calls: Sequence[ToolCall]) -> list[Answer]:
-    """The results name no city, so only its id ties each one to its call."""
+    """Return a result for each call. None names its city, so only the id ties it to its call."""
     return [
         Answer(call.id, f"{TEMPERATURES.get(city_of(call) or '', '9.9')} degrees", False, False)
         for call in calls

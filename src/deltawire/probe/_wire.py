@@ -42,12 +42,15 @@ class RoundTrip:
     broke: str | None = None  # why this side got no reply, or gave up on it
 
     @property
-    def refused(self) -> bool:
+    def rejected(self) -> bool:
         return self.status is not None and 400 <= self.status < 500
 
 
 class Wire:
-    """Blocking calls on an async client, since only that can be stopped at any moment."""
+    """Sends one target's requests, and blocks until each has ended.
+
+    It uses an async client in a thread, since only that can be stopped at a deadline at any moment.
+    """
 
     def __init__(
         self, target: Target, portal: BlockingPortal, client: httpx.AsyncClient, record: Path | None
@@ -102,7 +105,7 @@ class Wire:
             if re.fullmatch(_RECORDED_HEADERS, name)
         ]
         text = "\r\n".join([*lines, "", trip.raw.decode("utf-8", "surrogateescape")])
-        text = self.target.redact(text, placeholders=trip.refused)
+        text = self.target.redact(text, placeholders=trip.rejected)
         # Numbers go on from the files of earlier runs and other targets, so none is overwritten.
         for number in self._numbers:
             if not any(folder.glob(f"{number:03}-*")):

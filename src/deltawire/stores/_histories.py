@@ -19,7 +19,7 @@ RUN_LENGTH = 16
 
 
 class Histories:
-    """What one client key has stored. No name is shared between keys."""
+    """The conversations that one client key has stored. No entry is shared with another key."""
 
     def __init__(self, store: Store, owner: str) -> None:
         self._store, self._owner = store, owner
@@ -43,7 +43,7 @@ class Histories:
         self._store.keep(NAMESPACE, entries, ttl)
 
     def load(self, response_id: str) -> list[Json] | None:
-        """None unless the whole history is there."""
+        """Return the items of a response's history, or None if any of them is missing."""
         return self._expand([f"{self._owner}:{response_id}"], must_be_whole=True)
 
     def find(self, item_ids: Sequence[str]) -> list[Json]:

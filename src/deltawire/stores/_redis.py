@@ -1,4 +1,12 @@
-"""A store in Redis, for several machines."""
+"""A store in Redis, for several machines.
+
+Each value is one Redis string, named `deltawire:NAMESPACE:KEY`. An operation that compares before
+it writes is a Lua script, which Redis runs atomically.
+
+A Redis with default settings can forget a write that it has confirmed, and a ledger that forgets a
+call would run it again. `volatility` therefore asks the server how it is set up, and names the
+first setting that is unsafe or cannot be seen.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,11 +51,11 @@ _PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end"
 
 
 class RedisStore(Store):
-    """As durable as the server is configured to be. It connects on first use."""
+    """A store in Redis, as durable as the server is set up to be. It connects on first use."""
 
     def __init__(self, url: str) -> None:
         redis = require("redis", "redis")
-        self._failure, self._refusal = redis.RedisError, redis.ResponseError
+        self._failure, self._rejection = redis.RedisError, redis.ResponseError
         try:
             # An unescaped "/", "?" or "#" makes a host and port of the password's start.
             if "@" in "".join(urlsplit(url)[2:]):
@@ -149,11 +157,11 @@ class RedisStore(Store):
                     yield name.decode().removeprefix(prefix), value
 
     def _inquire(self, command: Callable[..., Any], *arguments: object) -> Any:
-        """The answer, or None from a server that does not let its users ask, as hosted ones do."""
+        """Return a command's answer, or None if the server forbids it, as hosted ones often do."""
         try:
             return self._ask(command, *arguments)
         except StoreError as error:
-            if isinstance(error.__cause__, self._refusal):
+            if isinstance(error.__cause__, self._rejection):
                 return None
             raise
 
@@ -163,6 +171,7 @@ class RedisStore(Store):
         )
 
     def _ask(self, command: Callable[..., Any], *arguments: object) -> Any:
+        """Run a command of the Redis client, and raise its failure as a `StoreError`."""
         try:
             return command(*arguments)
         except self._failure as error:

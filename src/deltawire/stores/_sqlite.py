@@ -1,4 +1,13 @@
-"""A store in one SQLite file, for the processes of one machine."""
+"""A store in one SQLite file, for the processes of one machine.
+
+All values are rows of one table, each with a namespace, a key and an expiry. Queries pass over an
+expired row at once, and a sweep deletes it later. Two duties explain the rest:
+
+- A ledger must not lose a write that was confirmed. So each commit is synced to the disk, and no
+  connection is carried across a fork.
+- Stored prompts must be gone once they have expired. So deleted rows are overwritten, the
+  write-ahead log is emptied after a sweep, and only the file's owner may read it.
+"""
 
 import os
 import sqlite3
@@ -113,6 +122,7 @@ class SQLiteStore(Store):
             self._disconnect()
 
     def _write(self, query: str, *parameters: object) -> bool:
+        """Run a statement, after a sweep if one is due. Return whether it changed a row."""
         now = time.time()
         if now >= self._next_sweep:
             _, swept = self._execute(_SWEEP, (now, SWEEP_ROWS))
@@ -122,6 +132,7 @@ class SQLiteStore(Store):
         return self._execute(query, parameters)[1] == 1
 
     def _execute(self, query: str, parameters: tuple[object, ...]) -> tuple[list[Any], int]:
+        """Run a statement, and return its rows and the number of rows that it changed."""
         with self._connected() as connection:
             cursor = connection.execute(query, parameters)
             return cursor.fetchall(), cursor.rowcount
@@ -187,7 +198,7 @@ def _check_format(connection: sqlite3.Connection, path: str) -> int:
 
 
 def _migrate_from_1(connection: sqlite3.Connection) -> None:
-    """Its entries stay as they are, but its free pages still hold the prompts that it removed."""
+    """Bring a file of format 1 up to date, by erasing the deleted prompts in its free pages."""
     connection.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
     connection.execute("VACUUM")
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -195,7 +206,7 @@ def _migrate_from_1(connection: sqlite3.Connection) -> None:
 
 
 def _empty_log(connection: sqlite3.Connection) -> bool:
-    """The write-ahead log keeps old copies of pages. False means that someone is using it."""
+    """Empty the write-ahead log, which keeps old pages. Return False if it is in use."""
     connection.execute("PRAGMA busy_timeout = 0")
     try:
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]

@@ -23,7 +23,7 @@ except ImportError:
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title only repeats a field's name, and every request would pay for it."""
+    """Writes schemas without titles, which repeat the fields' names and cost tokens."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -33,7 +33,7 @@ class TypedArguments:
     """The parameters that the model may set. Raises TypeError if one has no JSON form."""
 
     def __init__(self, name: str, function: object, parameters: Iterable[Parameter]) -> None:
-        # One with a default stays the program's own, unless it is annotated and public.
+        # A parameter with a default is hidden from the model, unless it is annotated and public.
         offered = [
             parameter
             for parameter in parameters
@@ -56,7 +56,7 @@ class TypedArguments:
         del self.schema["title"]
 
     def problems(self, raw_arguments: str) -> list[str]:
-        """What the types refuse although the schema cannot say it, as a validator of a model's."""
+        """Return what the types reject beyond the schema, such as a failure in a validator."""
         try:
             self._model.model_validate_json(raw_arguments)
         except pydantic.ValidationError as error:
@@ -90,7 +90,10 @@ def _field(parameter: Parameter, hint: Any) -> Any:
 
 
 def _hints(name: str, function: Any, parameters: list[Parameter]) -> dict[str, Any]:
-    """Only these are resolved, since the type of `context` may exist only for a type checker."""
+    """Return the resolved annotations of the offered parameters.
+
+    The others are left alone, since the type of `context` may exist only for a type checker.
+    """
     for parameter in parameters:
         if parameter.annotation is Parameter.empty:
             raise TypeError(f"annotate the parameter {parameter.name} of {name}, or give a schema")

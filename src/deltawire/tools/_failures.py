@@ -32,6 +32,7 @@ def failed(
     message: str | None = None,
     exception: BaseException | None = None,
 ) -> Outcome:
+    """Return a call's failed outcome. The model sees an exception's text only for `ToolError`."""
     if isinstance(exception, ToolError):
         message = str(exception) or "The tool refused."
     elif exception is not None:
@@ -42,7 +43,10 @@ def failed(
 
 
 def showable(outcome: Outcome, protocol: ProtocolName | None) -> Outcome:
-    """Media that the protocol cannot carry must not keep the turn from being answered."""
+    """Return the outcome, marked as withheld if it holds media that the protocol cannot carry.
+
+    Such media would otherwise keep the whole turn from being answered.
+    """
     if protocol and outcome._json and has_media(outcome._json):
         try:
             written_results([outcome], protocol)

@@ -99,7 +99,7 @@ class _Reducer:
         self.has_asked_factory = False  # whether the tree may depend on the day, say
 
     def tree(self, value: Any) -> object:
-        """Raises TypeError for a value of an unknown type."""
+        """Return the tree of a value. Raises TypeError for a value of an unknown type."""
         if isinstance(value, Enum):
             inner = self.tree(value.value)
             return inner if value == value.value else _Node(type(value).__qualname__, inner)
@@ -126,7 +126,7 @@ class _Reducer:
         return _Node("pairs", sorted(pairs, key=_typed_json))
 
     def _record(self, value: Any) -> _Node:
-        """A model or dataclass, whose members are named as the model is asked to name them."""
+        """Return the node of a model or dataclass, with members under their names in the schema."""
         fields, members = _fields_of(value), {}
         for name, field in fields.items():
             if not self._is_unstated(value, name, field):
@@ -154,6 +154,7 @@ class _Reducer:
         return self._names.isdisjoint(_spellings(name, field))
 
     def _is_default(self, tree: object, holder: Any, field: FieldInfo) -> bool:
+        """Whether a field's tree equals that of its default."""
         if field.is_required():
             return False
         self.has_asked_factory |= field.default_factory not in (None, *_CONSTANT_FACTORIES)
@@ -223,7 +224,7 @@ def _scalar(value: object) -> _Node:
 
 
 def _number(value: float | Decimal) -> _Node:
-    """One form for equal numbers of any type. Decimal's own `normalize` would round."""
+    """Return one node for equal numbers of any type. Decimal's own `normalize` would round."""
     exact = Decimal(value)
     if not exact.is_finite():
         return _Node("decimal", str(exact))
@@ -238,7 +239,7 @@ def _number(value: float | Decimal) -> _Node:
 
 
 def _in_utc(value: date | time | timedelta) -> object:
-    """Times that have a zone are equal if they are the same moment."""
+    """Return a time with a zone in UTC, so that equal moments compare equal, and others as is."""
     if not isinstance(value, datetime | time) or value.utcoffset() is None:
         return value
     if isinstance(value, datetime):

@@ -1,4 +1,18 @@
-"""The durable record of calls with side effects."""
+"""The durable record of calls with side effects.
+
+Each call is one entry in a store, under its idempotency key. The entry is added atomically before
+the tool runs, so of several processes that meet the same call, only one wins the claim.
+
+    claimed -> succeeded   the tool returned, and replays get its value
+            -> failed      the tool raised, and replays get the failure
+            -> in_doubt    it timed out or was interrupted, and may have taken effect
+
+An entry stays `claimed` if its process dies. Neither that nor doubt ever expires, because running
+the call again could repeat its effect. Only the application can end them: with `resolve` if the
+effect took place, and with `release` if it did not.
+
+Entries outlive releases of this library, so keys, digests and the stored form must never change.
+"""
 
 import json
 import math
@@ -39,7 +53,7 @@ class Status(StrEnum):
 
 
 class Fingerprint(NamedTuple):
-    """What a call's arguments come to. Without types, the two digests are the same."""
+    """The digests that identify a call's arguments. For an untyped tool the two are the same."""
 
     digest: str  # of the values that the tool would get
     spelling: str  # the digest of the JSON that the model wrote, as 0.2.0 stored it
@@ -50,7 +64,10 @@ class Fingerprint(NamedTuple):
 
 @dataclass(slots=True)
 class Entry:
-    """`key` is the call's canonical id, and `call_id` the provider's id for its first delivery."""
+    """The ledger's record of one call.
+
+    `key` is the call's canonical id, and `call_id` the provider's id for its first delivery.
+    """
 
     key: str
     scope: str
@@ -93,7 +110,10 @@ class Entry:
 
 
 class Ledger:
-    """A claim has no expiry until it is settled, so doubt never turns into a second effect."""
+    """The record of a toolbox's calls with side effects, in which doubt is listed and resolved.
+
+    A claim has no expiry until it is settled, so doubt never turns into a second effect.
+    """
 
     def __init__(
         self, store: Store, retention: float | None, wait: float, allow_volatile: bool
@@ -105,6 +125,7 @@ class Ledger:
         self._has_old_expiries = retention is None
 
     def get(self, key: str) -> Entry | None:
+        """Return the entry with this key, or None if there is none."""
         stored = self._store.get(NAMESPACE, key)
         return None if stored is None else _read(stored)
 
@@ -173,6 +194,7 @@ class Ledger:
         return bool(entry and entry.digest == spelling and not entry.token.startswith(_BY_VALUES))
 
     def _check_store(self) -> None:
+        """Raise `StoreError` if the store could forget a claim. It is asked every few seconds."""
         now = time.monotonic()
         if now < self._next_check:
             return
@@ -204,6 +226,7 @@ class Ledger:
         self._store.swap(NAMESPACE, entry.key, _written(entry), _written(late))
 
     def _record(self, claim: bytes, entry: Entry) -> None:
+        """Replace a claim by the entry that says how its call ended."""
         ttl = self._retention if entry.settled else None
         written = _written(entry)
         if not self._store.swap(NAMESPACE, entry.key, claim, written, ttl):
@@ -218,12 +241,12 @@ class Ledger:
 
 
 def arguments_digest(raw_arguments: str) -> str:
-    """Equal for arguments that differ only in key order, spacing, escapes or `5` and `5.0`."""
+    """Return a digest of JSON that ignores key order, spacing, escapes and `5.0` for `5`."""
     return sha256(_canonical(_parse(raw_arguments)).encode()).hexdigest()
 
 
 def idempotency_key(*identity: object) -> str:
-    """Short and plain enough for a downstream service's own idempotency header."""
+    """Return the key for an identity, plain enough for another service's idempotency header."""
     return "dw_" + sha256(_canonical(identity).encode()).hexdigest()[:32]
 
 

@@ -9,7 +9,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import ToolCall, Usage, dumps
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
-from deltawire.tools._values import as_parts, encode
+from deltawire.tools._values import encode, parts_for_model
 
 _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
@@ -35,7 +35,10 @@ class Failure(StrEnum):
 
 @dataclass(slots=True)
 class Outcome:
-    """`error` and `message` are safe to show to the model. `exception` is for the caller alone."""
+    """What became of one call: its `value`, or an `error` that says why it has none.
+
+    `error` and `message` are safe to show to the model. `exception` is for the caller alone.
+    """
 
     call: ToolCall = field(repr=False)
     value: Any = None
@@ -64,12 +67,23 @@ class Outcome:
         """What the model gets: a string or `Media` as it is, and anything else as JSON."""
         if self.error is not None:
             return [dumps({"error": {"code": self.error, "message": self.message}}).decode()]
-        return as_parts(self._json or encode(self.value))
+        return parts_for_model(self._json or encode(self.value))
 
     @property
     def content(self) -> str:
         """The text of `parts`, in which media are only named."""
         return "\n".join([p if isinstance(p, str) else f"[{p.kind}]" for p in self.parts])
+
+
+class Halt(StrEnum):
+    """Why a loop stopped with no final answer."""
+
+    UPSTREAM = "upstream"
+    INCOMPLETE = "incomplete"
+    DROPPED_CALLS = "dropped_calls"
+    CLIENT_ITEM = "client_item"
+    FORCED_CALL_MISSING = "forced_call_missing"
+    MAX_TURNS = "max_turns"
 
 
 @dataclass(slots=True)
@@ -105,14 +119,3 @@ class Transcript:
                     break
                 texts.append(result.text)
         return "".join(reversed(texts))
-
-
-class Halt(StrEnum):
-    """Why a loop stopped with no final answer."""
-
-    UPSTREAM = "upstream"
-    INCOMPLETE = "incomplete"
-    DROPPED_CALLS = "dropped_calls"
-    CLIENT_ITEM = "client_item"
-    FORCED_CALL_MISSING = "forced_call_missing"
-    MAX_TURNS = "max_turns"

@@ -1,4 +1,22 @@
-"""Running the calls of one turn: check, authorise, claim, call and record."""
+"""Running the calls of one turn, so that a replayed call never repeats its side effect.
+
+A turn can arrive twice, because a request was retried or a process restarted, and the provider
+gives its calls new ids each time. So a call with side effects is known by a key that is made from
+what stays the same: the scope, the tool, the arguments, and how many identical calls came before
+it. A tool's own key function can stand in for those. Each such call takes these steps:
+
+    check      the arguments against the tool's schema
+    authorise  through the toolbox's hook
+    claim      the key in the ledger; if it is taken, return the first call's result
+    call       the tool
+    record     the result, or that the call is in doubt
+
+The claim is written before the tool runs, so a crash leaves doubt and never a second effect. Such
+calls run one at a time in the model's order, and none runs after one that is unsettled. Read-only
+calls skip the ledger, run side by side with their neighbours, and may be retried.
+
+The logic is written once, as coroutines. `_runtime.py` runs them with or without an event loop.
+"""
 
 import time
 from collections import Counter
@@ -21,7 +39,7 @@ from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
 from deltawire.tools._tool import RegisteredTool
 from deltawire.tools._values import encode
 
-Report = Callable[[Outcome], None]
+OnOutcome = Callable[[Outcome], None]
 Identity = tuple[str, str]  # a tool's name and a digest, which identical calls share
 
 RETRY_SECONDS = 0.1
@@ -36,6 +54,8 @@ _UNSETTLED = (Failure.IN_DOUBT, Failure.STORE_UNAVAILABLE)
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """A toolbox's tools and settings, which all of its runners share."""
+
     tools: dict[str, RegisteredTool]
     ledger: Ledger | None
     authorize: Callable[[ToolCall, Any], Any] | None
@@ -70,7 +90,7 @@ class Runner:
             raise ValueError("scope must be a string that names one caller's one request")
 
     async def run(self, calls: list[ToolCall], protocol: ProtocolName | None) -> list[Outcome]:
-        """One outcome for each call, in the model's order."""
+        """Run a turn's calls, and return one outcome for each, in the model's order."""
         turn, outcomes = _Turn(protocol), []
         for batch in self._batches(calls):
             outcomes += await self._run_batch(batch, turn, _ignore)
@@ -79,7 +99,7 @@ class Runner:
     async def stream(
         self, calls: list[ToolCall], protocol: ProtocolName
     ) -> AsyncGenerator[Outcome, None]:
-        """The same outcomes, each as soon as it exists."""
+        """Run a turn's calls, and yield each outcome as soon as it exists."""
         turn = _Turn(protocol)
         for batch in self._batches(calls):
             if len(batch) == 1:
@@ -92,7 +112,7 @@ class Runner:
             yield outcome
 
     def _batches(self, calls: list[ToolCall]) -> list[list[ToolCall]]:
-        """Neighbouring reads run together, and a call with side effects runs alone."""
+        """Group calls to run together: neighbouring reads share a batch, and others are alone."""
         batches: list[list[ToolCall]] = []
         is_open = False
         for call in calls[: self.rules.max_calls]:
@@ -106,13 +126,16 @@ class Runner:
         return batches
 
     def _surplus(self, calls: list[ToolCall]) -> list[Outcome]:
+        """Return a failure for each call past `max_calls`, since every call needs an answer."""
         limit = self.rules.max_calls
         return [
             failed(call, Failure.TOO_MANY_CALLS, f"Not run: a turn may make at most {limit} calls.")
             for call in calls[limit:]
         ]
 
-    async def _run_batch(self, batch: list[ToolCall], turn: _Turn, report: Report) -> list[Outcome]:
+    async def _run_batch(
+        self, batch: list[ToolCall], turn: _Turn, report: OnOutcome
+    ) -> list[Outcome]:
         if len(batch) > 1:
             return await self._read_all(batch, turn, report)
         tool = self._tool(call := batch[0])
@@ -130,6 +153,7 @@ class Runner:
         return self.rules.tools.get(call.name) if call.namespace in (None, "functions") else None
 
     def _check(self, tool: RegisteredTool, call: ToolCall) -> Outcome | None:
+        """Return the failure for arguments that are too large or invalid, or None for good ones."""
         raw, limit = call.raw_arguments, self.rules.max_argument_bytes
         if len(raw) * 4 > limit and len(raw.encode(errors="replace")) > limit:
             message = f"The arguments may take at most {limit} bytes."
@@ -141,13 +165,14 @@ class Runner:
         return failed(call, Failure.INVALID_ARGUMENTS, "; ".join(problems)) if problems else None
 
     async def _authorize(self, call: ToolCall) -> Outcome | None:
+        """Return the failure for a call that is denied, or None if it may run."""
         # Whoever edits the arguments, before the hook or in it, has approved some other call.
         try:
             _check_unedited(call)
             if (hook := self.rules.authorize) is None:
                 return None
             shown = _copy(call)
-            # Only True permits: a hook that returns a reason or forgets to return has refused.
+            # Only True permits: a hook that returns a reason or forgets to return has denied it.
             if await self._ask(hook, shown, self.context) is True:
                 _check_unedited(shown)
                 return None
@@ -158,7 +183,9 @@ class Runner:
     async def _ask(self, hook: Callable[..., Any], *arguments: object) -> Any:
         return await self.runtime.call(partial(hook, *arguments), None, iscoroutinefunction(hook))
 
-    async def _read_all(self, calls: list[ToolCall], turn: _Turn, report: Report) -> list[Outcome]:
+    async def _read_all(
+        self, calls: list[ToolCall], turn: _Turn, report: OnOutcome
+    ) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         positions = iter(list(range(len(calls))))
 
@@ -171,11 +198,12 @@ class Runner:
         return [outcomes[position] for position in range(len(calls))]
 
     async def _read(self, call: ToolCall) -> Outcome:
+        """Run a read-only call, and retry it after an exception as often as its tool allows."""
         tool = self._tool(call)
         if tool is None:
             return failed(call, Failure.UNKNOWN_TOOL)
-        if refusal := self._check(tool, call) or await self._authorize(call) or _stuck(tool, call):
-            return refusal
+        if not_run := self._check(tool, call) or await self._authorize(call) or _stuck(tool, call):
+            return not_run
         outcome = await self._invoke(tool, call, None)
         for attempt in range(tool.retries):
             if outcome.error is not Failure.EXCEPTION:
@@ -191,8 +219,9 @@ class Runner:
         protocol: str | None,
         seen: Counter[Identity],
     ) -> Outcome:
-        if refusal := self._check(tool, call):
-            return refusal
+        """Run a call that has side effects, or replay the result that its key already has."""
+        if not_run := self._check(tool, call):
+            return not_run
         denial = await self._authorize(call)
         ledger = self.rules.ledger
         assert ledger is not None
@@ -230,7 +259,12 @@ class Runner:
         seen: Counter[Identity],
         is_allowed: bool,
     ) -> tuple[str, str, list[Identity]]:
-        """Count a call in `seen`. Return its key, its digest and what it was counted as."""
+        """Count a call in `seen`. Return its key, its digest and the identities it counts under.
+
+        Version 0.2.0 made keys from the arguments' spelling, and not from their values. If the
+        ledger has such an entry for this call, its key is used, so that an upgrade does not run the
+        call again.
+        """
         digest, spelling, unsteady = tool.fingerprint(call.raw_arguments)
         business_key, use_store = self._business_key(tool, call), self.runtime.use_store
         if unsteady is not None:
@@ -261,9 +295,9 @@ class Runner:
         """Claim, call and record, or return the entry of whoever claimed first."""
         use_store = self.runtime.use_store
         try:
-            if refusal := _stuck(tool, call):
+            if not_run := _stuck(tool, call):
                 # A replay needs no thread, so it still gets its result.
-                return await use_store(ledger.get, entry.key) or refusal
+                return await use_store(ledger.get, entry.key) or not_run
             claim = await use_store(ledger._claim, entry)
         except StoreError as error:
             return failed(call, Failure.STORE_UNAVAILABLE, exception=error)
@@ -319,6 +353,7 @@ class Runner:
     async def _record(
         self, ledger: Ledger, claim: bytes, entry: Entry, outcome: Outcome
     ) -> Outcome:
+        """Store how a call ended. Return its outcome, or doubt if the store keeps failing."""
         for attempt in range(RECORD_ATTEMPTS):
             if attempt:
                 await self.runtime.sleep(RETRY_SECONDS * attempt)
@@ -333,6 +368,7 @@ class Runner:
         return unrecorded
 
     async def _replay(self, ledger: Ledger, call: ToolCall, wanted: Entry, entry: Entry) -> Outcome:
+        """Return the outcome of an earlier `entry`, after waiting for it if it is still running."""
         if entry.digest != wanted.digest:
             return failed(call, Failure.KEY_CONFLICT)
         give_up = time.monotonic() + self.rules.wait
@@ -357,6 +393,7 @@ class Runner:
         key: str | None,
         execution: Execution | None = None,
     ) -> Outcome:
+        """Call the tool's function once, and turn its value, error or timeout into an outcome."""
         try:
             arguments = tool.arguments(call.raw_arguments)
             for name in tool.supplied:
@@ -376,6 +413,7 @@ class Runner:
         return await self._present(call, value)
 
     async def _present(self, call: ToolCall, value: object) -> Outcome:
+        """Return the outcome for a value: redacted and encoded, or withheld if that fails."""
         try:
             if self.rules.redact is not None:
                 value = await self._ask(self.rules.redact, _copy(call), value)
@@ -385,7 +423,10 @@ class Runner:
 
 
 def _with_history(denial: Outcome, entry: Entry | None, digest: str) -> Outcome:
-    """Add that the call has run before, or the model would report that nothing happened."""
+    """Return a denial, and note in it if the call ran before.
+
+    Without that note the model would report that nothing happened.
+    """
     if entry is None or entry.digest != digest:
         return denial
     # The stored value and message are not shown: this caller may not see them.
@@ -418,6 +459,7 @@ def _copy(call: ToolCall) -> ToolCall:
 
 
 def _check_unedited(call: ToolCall) -> None:
+    """Raise ValueError if `call.arguments` is no longer what the model wrote."""
     written = rounded_loads(call.raw_arguments)
     # A call that was built by hand may hold what JSON turns into another type, such as a tuple.
     if call.arguments != written and rounded_loads(dumps(call.arguments)) != written:
@@ -425,7 +467,10 @@ def _check_unedited(call: ToolCall) -> None:
 
 
 def _stuck(tool: RegisteredTool, call: ToolCall) -> Outcome | None:
-    """Threads cannot be stopped, so a tool that hangs must not be given ever more of them."""
+    """Return a failure if too many of a tool's threads are overdue, or else None.
+
+    A thread cannot be stopped, so a tool that hangs must not be given ever more of them.
+    """
     if tool.overdue:
         tool.overdue = [job for job in tool.overdue if job.running]
     return failed(call, Failure.BUSY) if len(tool.overdue) >= MAX_OVERDUE_THREADS else None

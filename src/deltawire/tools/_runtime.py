@@ -1,6 +1,14 @@
-"""The two ways of waiting, so that the logic above them is written once, as coroutines.
+"""The two ways of waiting, so that the logic of running tools is written once, as coroutines.
 
-No coroutine of `Blocking` ever suspends, and `finish` runs one to its end without an event loop.
+`Toolbox.run` must block, and `Toolbox.arun` must work under asyncio and Trio. So that logic never
+sleeps, calls a tool or uses the store by itself. It awaits a method of a runtime:
+
+- `Concurrent` really suspends, through anyio.
+- `Blocking` has the same coroutines, but each does its work on the spot and never suspends.
+  `finish` can therefore run the logic to its end with one `send`, and with no event loop.
+
+Under either, a sync tool with a timeout runs in a thread. A thread cannot be stopped, so the
+timeout ends only the wait, and `Overdue` hands over the job that is still going on.
 """
 
 import asyncio
@@ -65,7 +73,10 @@ class Overdue(Exception):
 
 
 class Background:
-    """Daemon threads. A stuck tool in a ThreadPoolExecutor would keep the process from exiting."""
+    """Runs blocking work in daemon threads, and async tools on one event loop.
+
+    A ThreadPoolExecutor will not do, since a stuck tool in one keeps the process from exiting.
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -137,7 +148,7 @@ def finish(awaitable: Awaitable[T]) -> T:
 
 
 def finish_each(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    """The same for a generator."""
+    """Yield the items of an async generator that waits only through `Blocking`."""
     try:
         with suppress(StopAsyncIteration):
             while True:
@@ -147,6 +158,8 @@ def finish_each(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 
 class Blocking:
+    """The runtime that waits in the calling thread. None of its coroutines ever suspends."""
+
     async def call(self, function: Callable[[], Any], timeout: float | None, is_async: bool) -> Any:
         """Call the user's function, and await what it returns if that can be awaited."""
         if is_async or timeout is None:
@@ -169,6 +182,7 @@ class Blocking:
         time.sleep(seconds)
 
     async def in_parallel(self, worker: Worker, count: int) -> None:
+        """Run `count` copies of a worker at once, and wait for all of them."""
         jobs = [_background.start(lambda: finish(worker())) for _ in range(count - 1)]
         await worker()
         for job in jobs:
@@ -193,7 +207,7 @@ class Blocking:
 
 
 class Concurrent:
-    """The same methods for asyncio and Trio."""
+    """The runtime for asyncio and Trio. Its methods mean what those of `Blocking` do."""
 
     async def call(self, function: Callable[[], Any], timeout: float | None, is_async: bool) -> Any:
         job = None

@@ -1,6 +1,9 @@
-"""A tool's JSON Schema, compiled once by jsonschema-rs: its verdict, and the names it declares.
+"""A tool's JSON Schema: checking arguments, listing the names it offers, and making it strict.
 
-Closing the objects of a strict tool's schema, which every provider's strict mode demands.
+jsonschema-rs compiles a schema once and checks each call. Two things are added here.
+`Schema.declared` finds the argument names that a schema really offers, also behind `$ref` and
+`anyOf`, so that a model cannot set a function's other parameters. `closed` adds
+`"additionalProperties": false` to each object, which every provider's strict mode demands.
 """
 
 from collections.abc import Iterator
@@ -17,10 +20,15 @@ from deltawire._model.requests.schemas import rewrite
 from deltawire._model.schema_problems import Validator
 
 _COMBINING = frozenset(["allOf", "anyOf", "oneOf", "$ref", "if", "patternProperties"])
+_REFERENCES = ("$ref", "$dynamicRef")
+_ROOT = "json-schema:///"  # the base URI that jsonschema-rs gives a schema with no `$id`
 
 
 def closed(name: str, schema: Json) -> Json:
-    """Raises ValueError where closing would forbid what the schema means to offer."""
+    """Return the schema of the strict tool `name`, with each object closed to further names.
+
+    Raises ValueError where closing would forbid what the schema means to offer.
+    """
     opened: list[Path] = []
     merged: list[Path] = []
 
@@ -42,10 +50,6 @@ def closed(name: str, schema: Json) -> Json:
     if opened and merged:
         raise not_strict(name, merged[0], "merges objects with allOf")
     return result
-
-
-_REFERENCES = ("$ref", "$dynamicRef")
-_ROOT = "json-schema:///"  # the base URI that jsonschema-rs gives a schema with no `$id`
 
 
 @dataclass(slots=True)
@@ -73,7 +77,7 @@ class Schema(Validator):
     def declared(self) -> Declared:
         """The names that the schema gives to the arguments themselves, at any of its branches."""
         declared = Declared()
-        registry = jsonschema_rs.Registry([(_ROOT, self._source)], retriever=_refuse)
+        registry = jsonschema_rs.Registry([(_ROOT, self._source)], retriever=_never_retrieve)
         resolver = registry.resolver(_ROOT).lookup(self._source.get("$id", "#")).resolver
         for schema in _in_place(self._source, resolver, set()):
             declared.names.update(_permitted(schema.get("properties", {})))
@@ -84,7 +88,7 @@ class Schema(Validator):
         return declared
 
 
-def _refuse(uri: str) -> NoReturn:
+def _never_retrieve(uri: str) -> NoReturn:
     # A registry's own retriever would read the network and files.
     raise ValueError(f"{uri} is not in the schema")
 
@@ -108,9 +112,11 @@ def _in_place(schema: object, resolver: Any, seen: set[tuple[str, str]]) -> Iter
 
 
 def _dependents(schema: Json) -> list[object]:
+    """Return the schemas and lists of names that apply when some property is present."""
     keywords = ("dependentSchemas", "dependentRequired", "dependencies")
     return [value for keyword in keywords for value in schema.get(keyword, {}).values()]
 
 
 def _permitted(properties: Json) -> list[str]:
+    """Return the names in `properties`, less those that the schema `false` forbids."""
     return [name for name, schema in properties.items() if schema is not False]

@@ -35,6 +35,8 @@ _BY_KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 @dataclass(slots=True)
 class RegisteredTool:
+    """A function in a toolbox, with its schema and the arguments that a model may give it."""
+
     function: Callable[..., Any]
     name: str
     description: str | None
@@ -46,13 +48,13 @@ class RegisteredTool:
     strict: bool
     schema: Json = field(init=False)
     is_async: bool = field(init=False)
-    supplied: frozenset[str] = field(init=False)
-    overdue: list[Job] = field(init=False, default_factory=list)
+    supplied: frozenset[str] = field(init=False)  # parameters that the toolbox fills in
+    overdue: list[Job] = field(init=False, default_factory=list)  # threads past their timeout
     _typed: "TypedArguments | None" = field(init=False, default=None)
     _schema: Schema = field(init=False)
-    _required: frozenset[str] = field(init=False)
-    _accepted: frozenset[str] | None = field(init=False)
-    _hidden: frozenset[str] = field(init=False)
+    _required: frozenset[str] = field(init=False)  # arguments that the model must give
+    _accepted: frozenset[str] | None = field(init=False)  # those it may give; None for any
+    _hidden: frozenset[str] = field(init=False)  # those it must not give
 
     def __post_init__(self, given_schema: Json | None) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -81,7 +83,7 @@ class RegisteredTool:
         return [_shortened(problem) for problem in problems[:MAX_PROBLEMS]]
 
     def arguments(self, raw_arguments: str) -> Json:
-        """Parsed afresh each time, so that a tool that changes them cannot change its call."""
+        """Return a call's keyword arguments, parsed afresh so that a tool cannot alter them."""
         parse = self._typed.convert if self._typed else rounded_loads
         arguments: Json = parse(raw_arguments)
         return arguments
@@ -94,6 +96,7 @@ class RegisteredTool:
         return Fingerprint(digest, digest)
 
     def _derived(self, parameters: Iterable[Parameter]) -> Json:
+        """Return the schema that the annotations describe, and keep their types for later calls."""
         from deltawire.tools._annotations import TypedArguments
 
         ours = _SUPPLIED | _bound_keywords(self.function)
@@ -110,6 +113,7 @@ class RegisteredTool:
         return found + [f"$: {name!r} is required" for name in sorted(self._required - names)]
 
     def _read_signature(self, parameters: Iterable[Parameter]) -> None:
+        """Sort the function's parameters into supplied, required, accepted and hidden ones."""
         declared, bound = self._schema.declared(), _bound_keywords(self.function)
         named, required, takes_any = set(), set(), False
         for parameter in parameters:
@@ -131,7 +135,7 @@ class RegisteredTool:
 
 
 def _bound_keywords(function: object) -> set[str]:
-    """What `partial` has bound, under any decorators. A call's keywords would replace these."""
+    """Return the keywords that `partial` has bound, which a model's arguments must not replace."""
     bound: set[str] = set()
     while function is not None:
         if isinstance(function, partial):

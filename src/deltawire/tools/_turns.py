@@ -27,7 +27,10 @@ def turns_of(protocol: str) -> Turns:
 
 
 def whole_calls(result: Result) -> list[ToolCall]:
-    """The calls of a turn that the model finished. One that was stopped may have meant more."""
+    """Return a finished turn's calls. Raise a `StreamError` if the turn is not whole.
+
+    A model that was stopped may have meant to make more calls, on which these depend.
+    """
     _check_completed(result)
     # The calls that did arrive may depend on a dropped one, as a deletion does on its backup.
     if result.stop_reason not in RUNNABLE_STOPS or has_lost_call(result):
@@ -85,6 +88,7 @@ def _check_completed(result: Result) -> None:
 def _answers(
     calls: list[ToolCall], outcomes: list[Outcome], protocol: ProtocolName
 ) -> list[Answer]:
+    """Pair each call with its outcome, and return the answers in the order of the calls."""
     for outcome in outcomes:
         if not isinstance(outcome, Outcome):
             raise misused("each outcome", "an Outcome(call, value)", outcome)

@@ -1,4 +1,15 @@
-"""A tool's value as it is stored, and as the model is shown it."""
+"""A tool's value as it is stored, and as the model is shown it.
+
+A value is encoded once, when the tool returns, and both the ledger and the model get those bytes. A
+replay therefore shows the model exactly what the first run did.
+
+Most values are plain JSON. One that holds `Media` gets a prefix, and the path to each of them:
+
+    media:[{"chart": {"kind": "image", "url": "https://..."}}, [["chart"]]]
+
+Only the objects at those paths become `Media` again. So a dict that a tool merely passes on, from a
+web page for instance, cannot make the provider fetch a URL by looking like an image.
+"""
 
 import json
 from base64 import b64encode
@@ -19,7 +30,7 @@ Place = list[str | int]
 
 
 def encode(value: object) -> bytes:
-    """Raises TypeError or ValueError for a value that has no JSON form."""
+    """Return a value's stored form. Raises TypeError or ValueError if it has no JSON form."""
     with suppress(TypeError):
         if b'"media_type":' not in (encoded := _as_json(value)):
             return encoded
@@ -46,8 +57,11 @@ def has_media(encoded: bytes) -> bool:
     return encoded.startswith(_WITH_MEDIA)
 
 
-def as_parts(encoded: bytes) -> list[str | Media]:
-    """Strings and media stay as they are. Anything else is JSON, followed by its media."""
+def parts_for_model(encoded: bytes) -> list[str | Media]:
+    """Return what the model is shown: strings and media as such, and the rest as JSON.
+
+    Media inside a JSON value are replaced by a numbered marker, and follow that value.
+    """
     if not has_media(encoded):
         return [str(loads(encoded)) if encoded.startswith(b'"') else encoded.decode()]
     value, parts = decode(encoded), list[str | Media]()
@@ -69,6 +83,7 @@ def _as_json(value: object) -> bytes:
 
 
 def _plain(value: Any) -> object:
+    """Return a form that JSON can hold for a value of another type, or raise TypeError."""
     # No fallback to repr(), which would hand the model whatever an object holds.
     if isinstance(value, Decimal | PurePath):
         return str(value)
@@ -82,7 +97,7 @@ def _plain(value: Any) -> object:
 
 
 def _lower(value: Any, place: Place, places: list[Place]) -> object:
-    """The value with each `Media` as a dict, whose place is noted."""
+    """Return the value with each `Media` as a dict, and add the path of each to `places`."""
     if isinstance(value, Media):
         places.append(place)
         fields = {name: getattr(value, name) for name in _MEDIA_FIELDS}
@@ -99,6 +114,7 @@ def _lower(value: Any, place: Place, places: list[Place]) -> object:
 
 
 def _marked(value: object, attached: list[Media]) -> object:
+    """Return the value with a marker for each `Media`, and add those to `attached`."""
     if isinstance(value, Media):
         attached.append(value)
         return f"[attachment {len(attached)} below]"

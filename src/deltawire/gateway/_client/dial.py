@@ -56,6 +56,8 @@ class Proxy:
 
 
 class _ProxyAnswer:
+    """Parses a proxy's answer to CONNECT. `status` is 0 until a whole head has come."""
+
     def __init__(self) -> None:
         self.status = 0
         self.parser = httptools.HttpResponseParser(self)
@@ -65,7 +67,7 @@ class _ProxyAnswer:
 
 
 class Dialer:
-    """Certificates are checked against the system's authorities and those in `ca_file`."""
+    """Opens connections, and trusts the system's authorities and those in `ca_file`."""
 
     def __init__(self, timeout: float, ca_file: str | None = None, proxy: str | None = None):
         self._timeout, self._ca_file = timeout, ca_file
@@ -73,7 +75,7 @@ class Dialer:
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        """Made when first asked for, since reading the authorities takes a while."""
+        """The TLS context. It is made on first use, since reading the authorities is slow."""
         context = ssl.create_default_context()
         context.set_alpn_protocols(["http/1.1"])
         if self._ca_file is not None:
@@ -81,7 +83,10 @@ class Dialer:
         return context
 
     async def dial(self, origin: Origin, factory: Callable[[], AnyProtocol]) -> AnyProtocol:
-        """Raises OSError, which is a TimeoutError if all the steps together take too long."""
+        """Connect to an origin, and return the protocol that `factory` made for the connection.
+
+        Raises OSError, which is a TimeoutError if all the steps together take too long.
+        """
         loop, first = asyncio.get_running_loop(), self._proxy.origin if self._proxy else origin
         async with asyncio.timeout(self._timeout):
             addresses = await loop.getaddrinfo(first.host, first.port, type=socket.SOCK_STREAM)

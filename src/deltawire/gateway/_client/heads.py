@@ -32,7 +32,7 @@ class Origin(NamedTuple):
 
 
 def origin_of(url: str) -> Origin:
-    """Raises ValueError, which never quotes the URL."""
+    """Return a URL's host, port and use of TLS. The ValueError for a bad one does not quote it."""
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna").decode()
@@ -74,6 +74,7 @@ def request_head(method: str, url: str, headers: dict[str, str]) -> tuple[Origin
 def _lasting_head(
     method: str, url: str, headers: tuple[tuple[str, str], ...]
 ) -> tuple[Origin, bytes]:
+    """Return a request's origin and head, for headers that are the same in many requests."""
     origin, parts = origin_of(url), urlsplit(url)
     if not _TOKEN(method) or method == "CONNECT":
         raise ValueError("the request's method is not valid")

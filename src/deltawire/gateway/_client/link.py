@@ -1,4 +1,14 @@
-"""One connection to an upstream, and the reading of responses from it."""
+"""One connection to an upstream, and the reading of responses from it.
+
+A connection that is used again must hold nothing of the last exchange, or one client would get a
+part of another's reply. So a link goes back to the pool only if its response was read to the very
+end, nothing followed it, the server allows reuse, and the whole request had been sent. In every
+other case it is closed, as it is when bytes arrive while it is idle.
+
+A body ends properly in one of three ways: at its stated length, at the last chunk, or, if it has
+neither kind of framing, when the server closes. Any other ending reaches the reader with a cause,
+so that a cut never looks like a whole reply.
+"""
 
 import asyncio
 from time import monotonic
@@ -29,7 +39,7 @@ class Reader(Protocol):
 
 
 class Link(asyncio.Protocol):
-    """It puts itself in `idle` only after a response that was read to its very end.
+    """A connection that serves one `Reader` at a time, and waits in `idle` between them.
 
     The parser's callbacks only take notes. The reader is told once a whole read has been parsed, so
     that it gets one piece for each read, and its exceptions do not pass through the parser.
@@ -148,6 +158,7 @@ class Link(asyncio.Protocol):
         self._is_whole = self._status > 0
 
     def _end(self, cause: Exception | None) -> None:
+        """Tell the reader that the connection has closed, with a cause if that cut the response."""
         reader = self._reader
         self.abort()
         if reader:
@@ -159,6 +170,7 @@ class Link(asyncio.Protocol):
                 reader.take_bug(error)
 
     def _release(self) -> None:
+        """Return to the pool after a whole response, or close if reuse would be unsafe."""
         # After an early answer, the rest of this request would be read as the start of the next.
         if not self._is_reusable or self.transport.get_write_buffer_size():
             return self.abort()

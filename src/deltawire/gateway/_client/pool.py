@@ -1,4 +1,12 @@
-"""Requests over kept connections: the one resend, decompression and flow control."""
+"""Sending requests over kept connections, with decompression and flow control.
+
+A server may close an idle connection just as a request is on its way, and that says nothing of its
+health. Such a request is sent once more on a new connection, but only if the connection was a kept
+one, no byte of a reply came, and the listener's `may_resend` allows it.
+
+A small compressed chunk can unpack to a huge one. So a compressed body is handed on in bounded
+pieces, and the socket is not read while pieces are left or the listener has paused.
+"""
 
 import asyncio
 import zlib
@@ -22,9 +30,9 @@ class Pool:
         self.dialer = dialer
         self.idle: defaultdict[Origin, dict[Link, None]] = defaultdict(dict)
 
-    def connect(self, request: HttpRequest, listener: Listener) -> "Call":
+    def connect(self, request: HttpRequest, listener: Listener) -> "PooledRequest":
         """Send a request. The listener is first called after this has returned."""
-        return Call(self, request, listener)
+        return PooledRequest(self, request, listener)
 
     def close(self) -> None:
         """Close the connections that no request is using."""
@@ -33,7 +41,7 @@ class Pool:
                 link.abort()
 
 
-class Call:
+class PooledRequest:
     """One request and its response, as a `Connection`. The body is handed on decompressed."""
 
     _link: Link | None = None
@@ -133,10 +141,10 @@ class Call:
 
 
 class _Inflation:
-    """Hands on one bounded piece in each turn of the loop, and reads no more until all are gone."""
+    """Unpacks a body, a bounded piece in each turn of the loop, while the socket waits."""
 
-    def __init__(self, call: Call, listener: Listener) -> None:
-        self._call, self._listener, self._inflater = call, listener, Inflater()
+    def __init__(self, request: PooledRequest, listener: Listener) -> None:
+        self._request, self._listener, self._inflater = request, listener, Inflater()
         self._pieces: Iterator[bytes] = iter(())
         self._next: asyncio.Handle | None = None
         self._cause: BaseException | None = None
@@ -144,7 +152,7 @@ class _Inflation:
 
     def feed(self, chunk: bytes) -> None:
         self._pieces = chain(self._pieces, self._inflater.feed(chunk))
-        self._call.hold(True)
+        self._request.hold(True)
         self._schedule()
 
     def end(self, cause: BaseException | None, last: bytes) -> None:
@@ -167,7 +175,7 @@ class _Inflation:
             try:
                 self._hand_on()
             except Exception as error:
-                self._call.take_bug(error)
+                self._request.take_bug(error)
 
     def _hand_on(self) -> None:
         try:
@@ -180,8 +188,8 @@ class _Inflation:
             self._schedule()
             self._listener.on_data(piece)
         elif self._has_ended:
-            self._call.close()
+            self._request.close()
             self._listener.on_end(self._cause)
         else:
             self._pieces = iter(())
-            self._call.hold(False)
+            self._request.hold(False)
