@@ -9,10 +9,14 @@ FUZZ_SECONDS ?= 600
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo test lint bench sanitize fuzz interop llama arm minimum package clean
+.PHONY: demo quick test lint bench sanitize fuzz interop llama arm minimum package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
+
+# One process, without the corpus. A test that opens a socket or starts a process fails here.
+quick: $(DEV)
+	DELTAWIRE_CORPUS= PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q --quick tests
 
 # Many tests wait on sockets and timers, so two cores keep three workers going. Plugins that
 # other packages bring would each be called for every one of some 20,000 cases.
@@ -22,6 +26,7 @@ test: $(DEV)
 lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/complexity.py src
 	$(BIN)/mypy
 	$(BIN)/mypy --strict examples
 	$(BIN)/pyright --pythonpath $(BIN)/python

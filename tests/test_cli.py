@@ -2,19 +2,14 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
 from tests.support import ROOT, chat, chunk, decode, fragment, sse
+from tests.support.commands import COMMAND, run
 
-COMMAND = [sys.executable, "-m", "deltawire"]
 DEMO = ROOT / "examples" / "weather.sse"
 TEXT = "I will check Oslo and Tōkyō."
-
-
-def run(*arguments, input=b""):
-    return subprocess.run([*COMMAND, *map(str, arguments)], input=input, capture_output=True)
 
 
 def test_inspect_shows_the_timeline():

@@ -52,6 +52,7 @@ MISTAKES = [
 
 
 @pytest.mark.parametrize(("mistake", "message"), MISTAKES, ids=[text for _, text in MISTAKES])
+@pytest.mark.slow
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises((TypeError, ValueError)) as caught:
         mistake()
@@ -63,6 +64,7 @@ def test_a_refused_option_is_not_suggested():
         dw.ChatEncoder(filters=[])
 
 
+@pytest.mark.slow
 def test_there_is_one_version():
     command = [sys.executable, "-m", "deltawire", "--version"]
     assert subprocess.check_output(command, text=True) == f"deltawire {dw.__version__}\n"

@@ -11,13 +11,13 @@ from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
 from deltawire._servers.rejections import WORDINGS, diagnose
-from tests.exchange.wordings import MESSAGES
 from tests.support import PROTOCOLS, chat, chunk, sse
 from tests.support.agent_clients import claude_code, codex
 from tests.support.bodies import call, result
 from tests.support.driver import sent, upstreams
 from tests.support.harness import question, says
 from tests.support.servers.mocks import SERVERS
+from tests.support.wordings import MESSAGES
 
 CEILING = "Range of max_tokens should be [1, 8192]"
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}

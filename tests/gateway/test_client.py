@@ -18,7 +18,7 @@ from deltawire.gateway import Upstream
 from deltawire.gateway._client import link
 from deltawire.gateway._client.dial import Dialer, ProxyRefused
 from deltawire.gateway._client.pool import Pool
-from tests.gateway.test_promises import HOSTED
+from tests.gateway.scripts import HOSTED
 from tests.support.harness import ask, gateway, http, model, result_of, says
 from tests.support.loopback import PATIENCE, Loopback, Reply, json_reply
 from tests.support.peers import free_port, nginx, scripted, tinyproxy

@@ -16,7 +16,7 @@ from deltawire import State
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.packing import PackedRequest
 from tests import support
-from tests.gateway.test_routing import BUSY, response_of
+from tests.gateway.scripts import BUSY, response_of
 from tests.support import PATHS, harness
 from tests.support.agent_requests import agent_request
 from tests.support.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for

@@ -10,7 +10,7 @@ import pytest
 from deltawire import Profile, State
 from deltawire.gateway import Upstream
 from tests import support
-from tests.gateway.test_routing import BUSY, answering, follow_up, response_of
+from tests.gateway.scripts import BUSY, HOSTED, answering, follow_up, response_of
 from tests.support import PROTOCOLS
 from tests.support.harness import ask, gateway, http, model, result_of, says, up_to, wait_for
 from tests.support.loopback import Loopback, Pause, Reply, json_reply
@@ -18,11 +18,6 @@ from tests.support.loopback import Loopback, Pause, Reply, json_reply
 pytestmark = pytest.mark.usefixtures("both_ways")
 
 GZIP = {"content-encoding": "gzip"}
-HOSTED = {
-    "chat": {"web_search_options": {}},
-    "responses": {"tools": [{"type": "mcp", "server_label": "pay"}]},
-    "messages": {"mcp_servers": [{"type": "url", "name": "pay"}]},
-}
 ALICE, BOB = {"x-api-key": "alice"}, {"x-api-key": "bob"}
 
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-import deltawire
 from deltawire import State
 from deltawire.gateway import Config, Gateway, Route, Upstream
 from tests import support
+from tests.gateway.scripts import BUSY, answering, follow_up, response_of
 from tests.support import PROTOCOLS
 from tests.support.harness import (
     Command,
@@ -28,18 +28,7 @@ from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
 pytestmark = pytest.mark.usefixtures("both_ways")
 
-BUSY = json_reply({"error": {"message": "busy"}}, 503)
 SEARCH = [{"type": "file_search"}, {"type": "function", "name": "f"}]
-
-
-def answering(protocol, text="hi", signature=None):
-    return model(protocol, says(protocol, text, signature=signature))
-
-
-def response_of(response):
-    """The Responses object of a reply, streamed or not."""
-    assert response.status_code == 200, response.text
-    return deltawire.translate_response(response.content, "responses", "responses").body
 
 
 def test_the_first_matching_route_takes_the_request():
@@ -143,19 +132,6 @@ def test_no_fallback_after_a_byte_or_for_a_bad_request(fault):
     ):
         assert result_of(ask(url, "messages"), "messages").state is State.FAILED
     assert not two.requests
-
-
-def follow_up(protocol, response):
-    """A request whose history holds the reply, as the client would replay it."""
-    body = deltawire.translate_response(response.content, protocol, protocol).body
-    if protocol == "responses":
-        said = body["output"]
-    elif protocol == "chat":
-        said = [body["choices"][0]["message"]]
-    else:
-        said = [{"role": "assistant", "content": body["content"]}]
-    asked = {"role": "user", "content": "and?"}
-    return {"input" if protocol == "responses" else "messages": [asked, *said, asked]}
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -13,9 +13,9 @@ from deltawire.requests import (
     ToolChoice,
     write_request,
 )
-from tests.requests.sdk_types import assert_fits_sdk
 from tests.support import PROTOCOLS
 from tests.support import bodies as b
+from tests.support.request_types import assert_fits_sdk
 
 
 @b.each_direction

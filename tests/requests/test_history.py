@@ -161,6 +161,7 @@ def random_exchange(rng, source, target):
 
 @b.each_direction
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_a_longer_history_extends_a_shorter_one(source, target, seed):
     rng = random.Random(seed)
     items, previous = [b.user("Go.")], None

@@ -169,6 +169,7 @@ def mutations(value):
 
 
 @pytest.mark.parametrize("source", PROTOCOLS)
+@pytest.mark.slow
 def test_no_damage_to_a_body_raises_anything_else(source):
     bodies = [examples[source] for examples in EXAMPLES.values() if source in examples]
     bodies += {"chat": [], "responses": [codex("default")], "messages": [claude_code(True)]}[source]

@@ -165,6 +165,7 @@ def test_a_forced_tool_is_sent_alone_or_refused():
 
 
 @each_protocol
+@pytest.mark.slow
 def test_a_damaged_body_raises_only_our_own_errors(p):
     rng = random.Random(p)
     bodies = [examples[p] for examples in EXAMPLES.values() if p in examples]

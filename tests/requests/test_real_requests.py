@@ -3,10 +3,10 @@ import json
 import pytest
 
 from deltawire.requests import Unsupported
-from tests.requests.sdk_types import assert_fits_sdk
 from tests.support import CORPUS, PROTOCOLS, label, needs_corpus
 from tests.support import bodies as b
 from tests.support.agent_clients import claude_code, codex
+from tests.support.request_types import assert_fits_sdk
 
 EXCHANGES = [pytest.param(p, id=label(p)) for p in sorted(CORPUS.glob("exchanges/*/*.json"))]
 

@@ -6,8 +6,8 @@ import pytest
 
 from deltawire import collect, convert_request
 from deltawire.tools import Outcome, next_request
-from tests.engine.translation.test_reasoning import BLOCKS, LITELLM_FORMS, chat_stream, lite
 from tests.support import PROTOCOLS
+from tests.support.litellm_reasoning import BLOCKS, LITELLM_FORMS, chat_stream, lite
 
 ASK = {"role": "user", "content": "Files?"}
 FIRST = {

@@ -8,8 +8,8 @@ import pytest
 
 from deltawire._model.envelopes import seal
 from deltawire.requests import Unsupported, convert_request
-from tests.requests.sdk_types import assert_fits_sdk
 from tests.support import PROTOCOLS
+from tests.support.request_types import assert_fits_sdk
 
 DIRECTIONS = list(permutations(PROTOCOLS, 2))
 each_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)

@@ -177,6 +177,7 @@ def run(box, *values, scope="s"):
 
 @pytest.mark.parametrize("order", [list, reversed])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_equal_values_run_once_and_distinct_ones_each(box, name, order):
     annotation, *groups = CASES[name]
     got = add_tool(box, annotation)

@@ -7,7 +7,7 @@ Few servers give a code for these causes, and most only a sentence:
 `diagnose` looks a message up in `WORDINGS`. A pattern's named groups hold what the remedy in
 `_exchange/corrections.py` needs, such as the ceiling or the name of a field.
 
-tests/exchange/wordings.py has a whole message for each row. Most are known from public bug reports
+tests/support/wordings.py has a whole message for each row. Most are known from public bug reports
 and from other clients' source, and not from calls of our own.
 """
 

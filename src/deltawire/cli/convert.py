@@ -5,6 +5,7 @@ import json
 import sys
 
 from deltawire._base.errors import NOT_ALLOWABLE
+from deltawire._base.losses import ALLOW_HELP
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError, open_input, printable
@@ -17,9 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="source", choices=PROTOCOLS, help="the body's protocol (default: detect it)"
     )
-    parser.add_argument(
-        "--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable"
-    )
+    parser.add_argument("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
     parser.add_argument("--strict", action="store_true", help="refuse every loss not allowed")
     parser.add_argument(
         "--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one"

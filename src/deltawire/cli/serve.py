@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import Limits
 from deltawire._base.errors import DeltawireError, require
+from deltawire._base.losses import ALLOW_HELP
 from deltawire._base.settings import Setting, at_least, check_table, config_path, settings_of
 from deltawire._exchange.gateway_settings import GatewaySettings
 from deltawire._protocols import PROTOCOLS
@@ -56,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=PROTOCOLS, help="what --upstream speaks")
     add("--model", help="the model to ask --upstream for (default: the client's)")
     add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
-    add("--allow", action="append", default=[], metavar="CODE", help="accept this loss; repeatable")
+    add("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
     add(
         "--host",
         default="127.0.0.1",

@@ -444,18 +444,8 @@ def _with_history(denial: Outcome, entry: Entry | None, digest: str) -> Outcome:
 
 def _copy(call: ToolCall) -> ToolCall:
     """The call with arguments of its own, parsed from the same text as the tool's."""
-    return ToolCall(
-        call.id,
-        call.name,
-        rounded_loads(call.raw_arguments),
-        raw_arguments=call.raw_arguments,
-        namespace=call.namespace,
-        index=call.index,
-        choice=call.choice,
-        raw_kind=call.raw_kind,
-        native=call.native,
-        opaque=call.opaque,
-    )
+    written = call.raw_arguments
+    return call.replace(arguments=rounded_loads(written), raw_arguments=written)
 
 
 def _check_unedited(call: ToolCall) -> None:

@@ -264,6 +264,7 @@ def swapped(sample, path, value):
 
 
 @pytest.mark.parametrize("number", range(len(SAMPLES)))
+@pytest.mark.slow
 def test_no_json_type_raises(number, monkeypatch):
     sample, draw = SAMPLES[number], random.Random(number)
     for path in places(sample):

@@ -195,6 +195,7 @@ def test_a_replay_is_found_among_any_number_of_calls_with_one_id():
     assert [call.raw_arguments for call in result.tool_calls] == texts
 
 
+@pytest.mark.slow
 def test_any_decimal_survives_a_round_trip():
     rng = random.Random(5)
     for _ in range(3000):

@@ -335,6 +335,7 @@ def test_an_error_in_place_of_a_stop_reason_fails_the_stream():
     assert result_of("messages", messages(stop="error")).state == "failed"
 
 
+@pytest.mark.slow
 def test_an_unknown_field_in_every_delta_is_one_part():
     chunks = [chunk({"content": "a", "extra": [number]}) for number in range(5000)]
     text, extra = result_of("chat", chat(*chunks)).parts

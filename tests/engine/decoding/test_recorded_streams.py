@@ -4,6 +4,8 @@ import json
 import random
 import re
 
+import pytest
+
 from tests.support import PROTOCOLS, decode, each_stream, expected, frames, label, pieces
 from tests.support.invariants import check_decoding, check_translation
 
@@ -48,6 +50,7 @@ FIRST_END = {
 
 
 @each_stream
+@pytest.mark.slow
 def test_a_cut_is_never_a_success_and_never_yields_an_unsent_call(path):
     protocol, body = path.parent.name, path.read_bytes()
     whole = decode(protocol, body)[1]
@@ -109,6 +112,7 @@ def mutate_type(rng, chunks):
 
 
 @each_stream
+@pytest.mark.slow
 def test_mutated_frames_change_nothing_between_the_two_paths(path):
     rng, original = random.Random(label(path)), frames(path.read_bytes()) or [b"\n"]
     for _ in range(20):

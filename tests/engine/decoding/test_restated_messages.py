@@ -56,6 +56,7 @@ def translated(chunks, **options):
 
 
 @pytest.mark.parametrize("keep_text", [True, False])
+@pytest.mark.slow
 def test_shapes_change_no_event(keep_text):
     for seed in range(400):
         chunks = stream(random.Random(seed))

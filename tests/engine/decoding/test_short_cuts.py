@@ -68,6 +68,7 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.slow
 def test_any_value_is_read_or_refused_as_with_the_cache_off(place):
     protocol, frames_with = PLACES[place]
     rng, states = random.Random(0), set()
@@ -103,6 +104,7 @@ def test_unread_members_are_there_when_they_do_count(data):
     assert kept["tools"] == [1]
 
 
+@pytest.mark.slow
 def test_logprobs_go_to_the_same_parts_with_or_without_text_beside_them():
     call = {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "arguments": "{"}}]}
     more = {"tool_calls": [{"index": 0, "function": {"arguments": " "}}]}

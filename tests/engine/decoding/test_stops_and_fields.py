@@ -224,6 +224,7 @@ def many_signatures(count):
 
 
 @pytest.mark.parametrize("make", [annotated, many_calls, many_sections, many_signatures])
+@pytest.mark.slow
 def test_work_grows_linearly(make):
     protocol = "messages" if make is many_signatures else "responses"
     assert calls_made(protocol, make(1000)) < 12 * calls_made(protocol, make(100))

@@ -81,6 +81,7 @@ def test_a_repr_hides_native_data_and_survives_a_cycle():
     assert "secret" not in in_second_thread(repr, Usage(native="secret"))
 
 
+@pytest.mark.slow
 def test_the_basic_tests_pass_in_a_thread_that_did_not_import_the_core():
     script = (
         "import sys, pytest, deltawire._core\n"

@@ -27,6 +27,7 @@ def random_value(rng, depth=0):
     return {rng.choice("aab"): random_value(rng, depth + 1) for _ in range(rng.randrange(3))}
 
 
+@pytest.mark.slow
 def test_any_split_or_restatement_gives_the_value_and_deltas_that_join_to_it():
     rng = random.Random(2)
     for _ in range(3000):

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from tests.http.wrappers.test_examples import run as run_example
 from tests.support import ROOT, chat, chunk, fragment, frames, sse
+from tests.support.commands import COMMAND, run
+from tests.support.examples import run as run_example
 from tests.support.loopback import Reply
-from tests.test_cli import COMMAND, run
 
 BODY = (ROOT / "examples" / "write_file.sse").read_bytes()
 

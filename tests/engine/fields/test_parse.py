@@ -56,6 +56,7 @@ def test_each_failure_has_its_reason_and_quotes_no_value(model, result, reason):
         assert sorted(problem.split(":")[0] for problem in error.problems) == ["$.day", "$.seats"]
 
 
+@pytest.mark.slow
 def test_a_reference_is_never_fetched():
     with Loopback() as server, pytest.raises(ValueError, match="not in it"):
         answer(TEXT).parse({"$ref": f"{server.url}/schema.json"})
@@ -67,6 +68,7 @@ def test_a_result_with_no_text_kept_is_the_callers_mistake():
         answer(TEXT, keep_text=False).parse(SCHEMA)
 
 
+@pytest.mark.slow
 def test_pydantic_is_optional():
     code = f"""
 import sys, deltawire

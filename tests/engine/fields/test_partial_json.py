@@ -48,6 +48,7 @@ def document(rng, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_every_chunking_reads_as_json_loads_does(seed):
     rng = random.Random(seed)
     for _ in range(100):
@@ -60,6 +61,7 @@ def test_every_chunking_reads_as_json_loads_does(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_damaged_text_and_limits_stop_at_one_place_for_every_chunking(seed):
     rng = random.Random(seed)
     for _ in range(1000):

@@ -99,6 +99,7 @@ def test_failing_a_stream_withdraws_its_fields():
     assert FieldsDropped(0) in decoder.fail(deltawire.ErrorInfo(deltawire.ErrorKind.SERVER, "m"))
 
 
+@pytest.mark.slow
 def test_the_wrappers_yield_the_same_events():
     async def read():
         return [event async for event in deltawire.astream(CALL, fields=True)]

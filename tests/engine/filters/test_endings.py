@@ -7,11 +7,11 @@ import pytest
 
 import deltawire
 from deltawire import Redact, StreamError, Transport, Upstream
-from tests.engine.filters.test_redact import EMAIL
-from tests.engine.filters.test_secrets import STEM, WRITERS, readable, typed
-from tests.exchange.wordings import MESSAGES
+from tests.engine.filters.patterns import EMAIL
+from tests.engine.filters.secret_replies import STEM, WRITERS, readable, typed
 from tests.support import PROTOCOLS, sse
 from tests.support.harness import question
+from tests.support.wordings import MESSAGES
 
 FILTERS = [Redact(EMAIL, "#")]
 FRAGMENT = f"{STEM}@vau"

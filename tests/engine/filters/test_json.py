@@ -8,7 +8,7 @@ import pytest
 
 import deltawire
 from deltawire import Filter, PartKind, Redact, Rewriter
-from tests.engine.filters.test_redact import PATTERNS, cut, streamed
+from tests.engine.filters.patterns import PATTERNS, cut, streamed
 from tests.support import chat, chunk, fragment, frames, messages, text_block
 
 ALPHABET = 'aabbc @.\n\t"\\/é😀'
@@ -34,6 +34,7 @@ def masked(value, substitute):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.slow
 def test_each_decoded_string_is_masked_as_by_re_sub(pattern):
     rng, replacement = random.Random(pattern), '<"\\g<0>\n>'
     redact = Redact(pattern, replacement)
@@ -48,6 +49,7 @@ def test_each_decoded_string_is_masked_as_by_re_sub(pattern):
         assert json.loads(from_parts, object_pairs_hook=list) == wanted
 
 
+@pytest.mark.slow
 def test_any_text_without_a_match_keeps_its_bytes():
     rng, redact = random.Random(0), Redact(r"\w+@never", "")
     tokens = [*'{}[]",: \n\\1-ae`', "true", "```json", r"\u00E9", r"\ud83d", r"\ude00", r"\/"]

@@ -3,22 +3,14 @@
 import re
 from collections import Counter
 
-from deltawire import CheckCalls, PartKind, Redact, State, StreamError, stream, translate_response
+import pytest
+
+from deltawire import CheckCalls, PartKind, Redact, State, translate_response
+from tests.engine.filters.shown import outputs, shown
 from tests.support import PROTOCOLS, decode, each_stream, frames, translate
 
 IDLE = [Redact("never matches [0-9]{30}", ""), CheckCalls(lambda call: True)]
 TEXTS = (PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL)
-
-
-def shown(source, body, filters):
-    """The events and the result of a wrapper, whether or not the stream completes."""
-    events = []
-    reader = stream(frames(body), source, filters=filters)
-    try:
-        events += reader
-    except StreamError as error:
-        return events, error.result
-    return events, reader.result
 
 
 def essence(result):
@@ -31,6 +23,7 @@ def essence(result):
 
 
 @each_stream
+@pytest.mark.slow
 def test_filters_that_find_nothing_change_nothing(path):
     source, body = path.parent.name, path.read_bytes()
     if decode(source, body)[1].state is not State.COMPLETED:
@@ -49,14 +42,6 @@ def test_filters_that_find_nothing_change_nothing(path):
     plain, filtered = (translate_response(body, source, source, filters=f) for f in ((), IDLE))
     assert essence(filtered.result) == essence(plain.result)
     assert filtered.status == plain.status
-
-
-def outputs(source, body, filters):
-    events, result = shown(source, body, filters)
-    yield repr([events, result, result.native, [getattr(e, "native", None) for e in events]])
-    for target in PROTOCOLS:
-        yield translate(source, target, frames(body), filters=filters)[0].decode()
-        yield translate_response(body, source, target, filters=filters).content.decode()
 
 
 @each_stream

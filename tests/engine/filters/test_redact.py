@@ -4,23 +4,12 @@ import pickle
 import random
 import re
 import time
-from itertools import pairwise
 
 import pytest
 
 from deltawire import LimitExceeded, PartKind, Redact
-from tests.support import ROOT
+from tests.engine.filters.patterns import EMAIL, PATTERNS, cut, streamed
 
-PATTERNS = [
-    *(r"[\w.]+@[\w.]+\w", "abc|a", "a|abc", "a+", "a*", "a*?", "a+?b", "a{2,3}", "(ab){2,}", ""),
-    *("^a", "a$", r"\Aa", r"a\Z", "$", "^", "(?m)^a.*$", r"\b", r"\B", r"\bab\b", r"\s+$"),
-    *("(?<=ab)c", "(?<!a)b", "a(?=bc)", "a(?!bc)", "(?=(a+))b?", "(?<=a(?=bc))b", "(?<=a$)"),
-    *(r"(\w+) \1", r"(a)?(?(1)b|c)", "(?s)a.*?c", "(?i)AB", "(?i:A)b", "a++b", "(?>ab|a)c"),
-    *("|a", "a|", r"(?a)\w+", r"\w+", "(?x) a b  # note", r"(?i:(a))\1", "a(?!)|b", r"(?<=^a)b"),
-    *(r"[ab]+c|b+@|c", r"\b[a.]+b", r"(?<!b)([ab]*?)c", r"(?i:a{2,})b|(?:\w+ )", r"\Ba+(?=c)"),
-    *(r"(?:\w+\.)+c", r"([ab]+c){2,}?a", r"(?:a*bc)*@", r"a?[ab]+c", r"(b?)a??\w+ ", r"a[ab]*c"),
-    *(r"(?:ab)+c|b", r"\b(?:a+ )+b", r"(?:a|)b+c", r"(?>a+?)b", r"(?:a+?b)++c", r"(?i:a?)b+c"),
-]
 ALPHABET = "aaabbbc \n.@Aé\u0301"
 
 
@@ -34,17 +23,6 @@ def random_pattern(rng, depth=3):
     return rng.choice(forms)
 
 
-def cut(text, rng):
-    count = rng.choice([0, 1, 3, len(text), 4 * len(text)])
-    marks = sorted({0, len(text), *(rng.randint(0, len(text)) for _ in range(count))})
-    return [text[start:stop] for start, stop in pairwise(marks)]
-
-
-def streamed(redact, pieces):
-    rewriter = redact.rewriter(PartKind.TEXT)
-    return "".join(map(rewriter.feed, pieces)) + rewriter.close()
-
-
 def compare(pattern, rng, texts):
     groups = r"\1" if pattern.groups else ""
     for replacement in ("", rf"<\g<0>{groups}>", lambda match: f"{match.groups()}{match[0]!r}"):
@@ -56,6 +34,7 @@ def compare(pattern, rng, texts):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.slow
 def test_equals_re_sub(pattern):
     rng = random.Random(pattern)
     for flags in (0, re.I | re.M | re.S):
@@ -63,6 +42,7 @@ def test_equals_re_sub(pattern):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_equals_re_sub_for_random_patterns(seed):
     rng, tried = random.Random(seed), 0
     while tried < 150:
@@ -107,12 +87,6 @@ def test_fails_past_the_bound(limit):
         rewriter.feed("x")
 
 
-MANUAL = (ROOT / "docs" / "filters.md").read_text(encoding="utf-8")
-NAMES = {}
-exec(re.search(r"LETTER = .*\nEMAIL = .*", MANUAL)[0], NAMES)
-EMAIL = NAMES["EMAIL"]
-
-
 @pytest.mark.parametrize(
     "address",
     [
@@ -124,6 +98,7 @@ EMAIL = NAMES["EMAIL"]
         "".join(chr(ord(letter) + 0xFEE0) for letter in "Taro_1.y@ex-ample.jp"),
     ],
 )
+@pytest.mark.slow
 def test_the_manuals_pattern_masks_an_address_and_no_more(address):
     for text in (
         "Write to {}.",
@@ -138,6 +113,7 @@ def test_the_manuals_pattern_masks_an_address_and_no_more(address):
 
 @pytest.mark.parametrize("pattern", [EMAIL, r"\w+@\w+", r"\d{4}|(\w*)@b", r"\b\w+?@"])
 @pytest.mark.parametrize("size", [4, 1_000_000])
+@pytest.mark.slow
 def test_time_is_linear_in_a_words_length(pattern, size):
     # Trying from each letter would take over a minute.
     text = "a" * 300_000 + " ends"
@@ -152,6 +128,7 @@ def test_time_is_linear_in_a_words_length(pattern, size):
     [r"(?:\w+\.)+com", r"(\w+\.)*\w+@", r'"?\w+@', r"""(['"]?)\w+@""", r"[a-z]\w*@"],
 )
 @pytest.mark.parametrize("word", ["a" * 100_000, "ab." * 30_000], ids=["letters", "labels"])
+@pytest.mark.slow
 def test_time_is_linear_for_other_openings(pattern, word):
     text = word + " ends"
     began = time.process_time()

@@ -14,8 +14,8 @@ from deltawire import CheckCalls, Filter, Redact, Rewriter, StopReason, Translat
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase, Save
-from tests.engine.filters.test_recorded import outputs
-from tests.engine.filters.test_redact import PATTERNS, cut
+from tests.engine.filters.patterns import PATTERNS, cut
+from tests.engine.filters.shown import outputs
 from tests.support import (
     PROTOCOLS,
     block,

@@ -8,7 +8,7 @@ import pytest
 import deltawire
 from deltawire import ArgumentsDelta, ReasoningDelta, TextDelta
 from deltawire._model.envelopes import seal
-from tests.engine.translation.test_faults import ENCODERS
+from tests.engine.translation.encoders import ENCODERS
 from tests.support import (
     PROTOCOLS,
     QUIRKS,

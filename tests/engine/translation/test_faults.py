@@ -7,6 +7,7 @@ import pytest
 import deltawire
 from deltawire import Translator, Usage
 from deltawire._model.envelopes import unseal
+from tests.engine.translation.encoders import ENCODERS
 from tests.support import (
     PROTOCOLS,
     chat,
@@ -302,13 +303,6 @@ def test_heartbeats_are_tolerated_anywhere(target):
     assert translator.heartbeat() == b""
     outcome = sdks.read(target, stream)
     assert (outcome.ending, outcome.text) == ("tool_calls", "a")
-
-
-ENCODERS = {
-    "chat": deltawire.ChatEncoder,
-    "responses": deltawire.ResponsesEncoder,
-    "messages": deltawire.MessagesEncoder,
-}
 
 
 @each_target

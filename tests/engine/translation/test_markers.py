@@ -135,6 +135,7 @@ def silent_fields(protocol, reply, limit=None):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_no_field_of_a_sample_vanishes(name):
     assert silent_fields(name.partition("/")[0], SAMPLES[name]) == []
 

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from deltawire import CheckCalls, Redact
-from tests.http.transport.test_sdks import every_way
+from tests.http.transport.ways import every_way
 from tests.support.harness import calls, model, says
 from tests.support.loopback import Loopback, Reply, json_reply
 from tests.support.sdk_clients import SDK_ERRORS, create, streamed_text, through, whole_text

@@ -9,7 +9,8 @@ import openai
 import pytest
 
 from tests import support
-from tests.support.harness import PAIRS, calls, model, says, up_to
+from tests.http.transport.ways import every_way
+from tests.support.harness import calls, model, says, up_to
 from tests.support.loopback import Loopback, Reply, json_reply
 from tests.support.sdk_clients import (
     SDK_ERRORS,
@@ -22,9 +23,6 @@ from tests.support.sdk_clients import (
     whole_text,
 )
 
-every_way = pytest.mark.parametrize(
-    ("client", "upstream"), PAIRS + [(protocol, None) for protocol in support.PROTOCOLS]
-)
 ERROR_FRAMES = {
     "chat": b'data: {"error":{"message":"it broke","type":"server_error"}}\n\ndata: [DONE]\n\n',
     "responses": b'event: response.failed\ndata: {"type":"response.failed","response":{"id":"r",'

@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -11,22 +10,9 @@ import pytest
 import deltawire
 from tests.http.wrappers.turns import CALL_START, FRAMES, TEXT, WHOLE
 from tests.support import ROOT, decode
+from tests.support.examples import EXAMPLES, environment, run
 from tests.support.harness import ask, calls, result_of, says
 from tests.support.loopback import Loopback, Reply, json_reply
-
-EXAMPLES = ROOT / "examples"
-
-
-def environment(server):
-    urls = dict.fromkeys(["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"], server.url)
-    keys = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "test")
-    return {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), "PYTHONUTF8": "1"} | urls | keys
-
-
-def run(name, reply):
-    with Loopback(reply) as server:
-        command = [sys.executable, EXAMPLES / name]
-        return subprocess.run(command, env=environment(server), capture_output=True, text=True)
 
 
 def test_httpx_stream():

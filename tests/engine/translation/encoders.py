@@ -1,0 +1,9 @@
+"""Each protocol's encoder."""
+
+import deltawire
+
+ENCODERS = {
+    "chat": deltawire.ChatEncoder,
+    "responses": deltawire.ResponsesEncoder,
+    "messages": deltawire.MessagesEncoder,
+}
