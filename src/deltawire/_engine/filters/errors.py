@@ -89,7 +89,8 @@ def _up_to_a_cut(scrubber: Scrubber, text: str) -> str:
 
 def _without_fragments(entry: Filter, text: str) -> str:
     """A text that has passed the filters, with "…" in place of each possible fragment."""
-    pieces, shown_to = [], 0
+    pieces: list[str] = []
+    shown_to = 0
     for start, stop in _held_spans(entry, text):
         if stop - start > _LONGEST_ORDINARY or not _is_ordinary(text, start, stop):
             # A span that overlaps the one before it only lengthens that gap.

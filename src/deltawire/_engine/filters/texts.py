@@ -29,7 +29,7 @@ from deltawire._engine.filters.report import FilterReport
 from deltawire._model.replies.event_completer import EventCompleter
 
 # The kinds of part that a rewriter can be given, each with the event that carries its text.
-DELTAS = {
+DELTAS: dict[PartKind, type[Delta]] = {
     kind: delta
     for kind, delta in DELTA_OF_KIND.items()
     if kind not in (PartKind.TOOL_CALL, PartKind.NATIVE)
