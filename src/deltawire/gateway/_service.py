@@ -239,7 +239,7 @@ def _likely(path: str, headers: dict[str, str]) -> ProtocolName:
     """
     protocols = list(PROTOCOLS.values())
     default = protocols[0]
-    for protocol in reversed(protocols[1:]):
+    for protocol in protocols[1:][::-1]:
         endpoint = protocol.endpoint
         has_own_root = _below_roots(path, protocol.name) and not _below_roots(path, default.name)
         if endpoint.path in path or has_own_root or headers.keys() & endpoint.telling_headers:
