@@ -1,4 +1,11 @@
-"""The headers that a client gets, and the errors that it gets in place of a reply."""
+"""The headers that a client gets, and the errors that it gets in place of a reply.
+
+Every such error is a `Rejection`, whether the upstream sent it or this side found it. The client's
+SDK must be able to parse it, so the upstream's own body is passed on only if it already has the
+shape of the client's protocol. Otherwise the error is written afresh.
+
+Of the upstream's headers only a listed few pass. The rest describe its connection or its account.
+"""
 
 import re
 from collections import Counter
@@ -34,13 +41,13 @@ class Rejection(Exception):
 
 
 def rejection(status: int, code: str, message: str) -> Rejection:
-    """An error that was found on this side."""
+    """Return the `Rejection` for a fault that was found on this side."""
     kind = ErrorKind.SERVER if status >= 500 else _KINDS.get(status, ErrorKind.INVALID_REQUEST)
     return Rejection(ErrorInfo(kind, message, retryable=status >= 500, status=status, code=code))
 
 
 def broken(cause: BaseException) -> Rejection:
-    """The error for an upstream that could not be reached, or not be waited for any longer."""
+    """Return the `Rejection` for an upstream that could not be reached or waited for."""
     status = 504 if isinstance(cause, TimeoutError) else 502
     if isinstance(cause, Interrupted):
         return rejection(max(status, 503), cause.code, str(cause))
@@ -54,7 +61,7 @@ def broken(cause: BaseException) -> Rejection:
 def upstream_error(
     upstream: Upstream, client: ProtocolName, status: int, headers: Mapping[str, str], body: bytes
 ) -> Rejection:
-    """The error for a status other than success."""
+    """Return the `Rejection` for an upstream's status other than success, without its key."""
     if status < 400:
         message = f"the upstream answered HTTP {status}, and redirects are not followed"
         return rejection(502, "upstream_redirect", message)
@@ -74,7 +81,10 @@ def was_turned_away(error: ErrorInfo) -> bool:
 def passed_headers(
     upstream: Mapping[str, str], losses: list[Loss], retry_after: float | None = None
 ) -> dict[str, str]:
-    """The upstream's advice on retrying, its request id under each SDK's name, and the losses."""
+    """Return the headers that a client gets about its upstream.
+
+    They hold the advice on retrying, the request id under each SDK's name, and the loss codes.
+    """
     headers = {} if retry_after is None else {"retry-after": str(ceil(retry_after))}
     for name, value in upstream.items():
         if name.lower().startswith(_ADVICE_HEADERS) and is_safe_header(f"{name}:{value}"):
@@ -89,6 +99,7 @@ def passed_headers(
 
 
 def _has_own_shape(error: ErrorInfo, protocol: ProtocolName) -> bool:
+    """Whether the upstream's error body is one that this protocol's clients read rightly."""
     theirs, ours = error.native, write_error(error, protocol)[1]
     if not (isinstance(theirs, dict) and isinstance(theirs.get("error"), dict)):
         return False

@@ -1,4 +1,15 @@
-"""One try at an upstream, and the reader that its reply calls for."""
+"""One try at an upstream, and how its reply is to be read.
+
+A reply is `untouched` when client and upstream speak one protocol and nothing on this side needs to
+change it. Its bytes then pass as they came and are only watched. Any other reply is decoded and
+written afresh. Each of the two comes streamed or whole:
+
+                 streamed       whole
+    untouched    Passthrough    `_tap_whole`, or LongBody if it is too large to hold
+    otherwise    Translating    `Conversion.response`
+
+A subclass in `operations.py` changes these choices for a request that asks for no model's reply.
+"""
 
 from dataclasses import dataclass
 
@@ -30,7 +41,7 @@ class Attempt:
     request: HttpRequest
     reply_options: ReadingOptions
     untouched: bool  # the reply's bytes pass as they are
-    stored: bool = False
+    stored: bool = False  # the response is to be saved, so that a later request can continue it
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
 
     def open_relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
@@ -62,7 +73,10 @@ class Attempt:
     def read_whole(
         self, content: bytes, limits: Limits | None, record: Record
     ) -> tuple[ErrorInfo | None, bytes, Json | None]:
-        """Note a whole reply in `record`. Give its error, the client's bytes and what to store."""
+        """Read a reply that is not streamed, and note its result in `record`.
+
+        Return its error, the bytes for the client, and the response to store if one is to be.
+        """
         if self.untouched and content.lstrip().startswith(b"{"):
             return self._tap_whole(content, limits, record)
         reply = self.conversion.response(content, limits=limits, **self.reply_options)
@@ -70,7 +84,10 @@ class Attempt:
         return reply.error, reply.content, reply.body if self.stored else None
 
     def long_body(self, start: bytearray) -> LongBody | None:
-        """The reader of a whole reply that has outgrown its buffer, unless all of it is needed."""
+        """Return the relay for a whole reply that outgrew its buffer, or None if it cannot pass.
+
+        Only an untouched JSON object can. Translating it or locking its ids needs all of it.
+        """
         protocol = self.upstream.protocol
         can_pass = self.untouched and not self.ids and PROTOCOLS[protocol].ending
         return (
@@ -80,15 +97,15 @@ class Attempt:
         )
 
     def judge(self, outline: bytes) -> Result:
-        """The result of a whole reply, from its outline."""
+        """Return the result of a whole reply, given only its outline."""
         return tap_whole(self.upstream.protocol, outline, None, **self._ending())
 
     def explain(self, failure: Rejection) -> Rejection:
-        """The error that the client is to get for the upstream's."""
+        """Return the error that the client gets for an error status. A subclass may reword it."""
         return failure
 
     def _ending(self) -> EndingOptions:
-        """What a decoder must know to judge how the reply ends."""
+        """Return the options that a decoder needs to tell a whole reply from a cut one."""
         return self.conversion._ending_options()
 
     def _tap_whole(

@@ -1,4 +1,12 @@
-"""When to stop waiting for an upstream. Drivers own the timers, and ask here what is due."""
+"""When to stop waiting for an upstream. Drivers own the timers, and ask here what is due.
+
+A request has up to three limits: on a silence (`idle`), on its whole length (`total`), and, while a
+fallback could take over, on the wait for the first output. The last only brings `end` forward for
+a while, so that a reader has just one moment to compare with the clock.
+
+Two bodies are read although no reply depends on them: that of an error status, and whatever follows
+a stream's last event. An upstream could keep either going for ever, so each has a short bound.
+"""
 
 from math import inf
 
@@ -22,7 +30,7 @@ class Deadlines:
         self.output: float | None = None  # the time for the first output, while `end` is that
 
     def expect_output(self, seconds: float | None, now: float = 0.0) -> None:
-        """Bring the end forward until the first output. None puts it back."""
+        """Set `end` to at most `seconds` from now, for the first output. None restores it."""
         if self.output:
             self.output, self.end = None, self.total_end
         if seconds and now + seconds < self.end:
@@ -31,10 +39,11 @@ class Deadlines:
 
     @property
     def due(self) -> float:
+        """The moment at which the first of the limits passes, unless something arrives."""
         return min(self.heard + self.idle, self.end)
 
     def reason(self) -> DeadlinePassed:
-        """The limit that falls due first."""
+        """Return the exception for the limit that falls due first."""
         if self.heard + self.idle < self.end:
             return DeadlinePassed("idle_timeout", f"nothing arrived for {self.idle:g} s")
         if self.output:
@@ -58,10 +67,10 @@ class BoundedBody:
 
 
 def error_buffer(now: float) -> BoundedBody:
-    """For the body of a status other than success."""
+    """Return a buffer for the body of a status other than success."""
     return BoundedBody(now, MAX_ERROR_SECONDS, MAX_ERROR_BYTES)
 
 
 def linger_buffer(now: float) -> BoundedBody:
-    """For whatever follows a stream's last event."""
+    """Return a buffer for whatever follows a stream's last event."""
     return BoundedBody(now, LINGER_SECONDS, MAX_LINGER_BYTES)

@@ -1,4 +1,12 @@
-"""gzip and deflate, undone piece by piece."""
+"""Compressed bodies: gzip and deflate undone piece by piece, and never taken for whole when cut.
+
+HTTP clients accept a compressed body that stops before its trailer, and report a clean end. A Chat
+stream may complete by a clean end alone, without `[DONE]`, so a cut could then pass for success.
+
+Where the raw bytes can be had, they are inflated here, and a missing trailer raises EOFError. Where
+the client has already undone the encoding, `distrust_end` raises that at every end. A stream that
+has had its protocol's last event is complete by then, and any other is disconnected.
+"""
 
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -35,6 +43,7 @@ class Inflater:
 
 
 def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the plain bytes of a compressed body. Raises EOFError if it was cut."""
     inflater = Inflater()
     for chunk in chunks:
         yield from inflater.feed(chunk)
@@ -42,6 +51,7 @@ def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 async def ainflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The async form of `inflate`."""
     inflater = Inflater()
     async for chunk in chunks:
         for piece in inflater.feed(chunk):
@@ -50,7 +60,7 @@ async def ainflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def distrust_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """For a body that its client decoded: only the protocol's own last event can complete it."""
+    """Yield the chunks of a body that its client decoded. Then raise EOFError, unless it is JSON."""
     opening = b""
     for chunk in chunks:
         opening = opening or chunk.lstrip(_BLANK)[:1]
@@ -61,7 +71,7 @@ def distrust_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
 async def adistrust_end(
     chunks: AsyncIterator[bytes], is_whole: Callable[[], bool] = bool
 ) -> AsyncIterator[bytes]:
-    """The same, unless `is_whole` vouches for the body once it has ended."""
+    """The async form of `distrust_end`. It does not raise if `is_whole` is true at the end."""
     opening = b""
     async for chunk in chunks:
         opening = opening or chunk.lstrip(_BLANK)[:1]

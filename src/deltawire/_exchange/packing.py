@@ -22,7 +22,7 @@ _MAX_FIELDS = 256
 
 
 def shed_definitions(names: Names) -> None:
-    """A reply needs only the tools that were renamed or recast, and only their names and kinds."""
+    """Drop the tools' definitions. A reply needs only the names and kinds of those that changed."""
     names.tools = {
         name: replace(tool, description=None, schema=None, grammar=None)
         for name, tool in names.tools.items()
@@ -37,15 +37,12 @@ class _Packed(NamedTuple):
 
 
 class PackedRequest(dict[str, Any]):
-    """A copy of the client's body for the writer of its reply.
-
-    That writer needs some settings until the end, such as the tools that tell a call's form. As
-    JSON they take a fraction of the room that they do as objects. Reading one unpacks it.
-    """
+    """A copy of the client's body for the writer of its reply. Reading a field unpacks it."""
 
     __slots__ = ()
 
     def pack(self, unneeded: Iterable[str]) -> None:
+        """Remove the `unneeded` fields, and turn each large one that is left into JSON."""
         for name in unneeded:
             self.pop(name, None)
         if len(self) > _MAX_FIELDS:

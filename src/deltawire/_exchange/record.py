@@ -1,4 +1,14 @@
-"""What became of one request, and the summary of that which is safe to log."""
+"""What became of one request, and the summary of that which is safe to log.
+
+The exchange writes to a `Record` as it goes, and the record holds anything: the request, the
+result, the upstream's headers. Only `summary` and `as_summary` may reach a log.
+
+They show five labels that the upstream chose: the model, two ids, and an error's type and code. A
+server can put the prompt or its key in any of them, so each must pass three checks. It has the form
+of such a label (`safe_logging.py`), the upstream's secrets are masked if the request failed, and
+none of its telling words occurs in the request. A large request is freed early, so the labels that
+have come by then are checked at that point and remembered as `cleared`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,7 +44,7 @@ class UnsupportedInfo(ErrorInfo):
 
 @dataclass(slots=True)
 class Record:
-    """The exchange fills this in. The lists of what was tried span all attempts."""
+    """One request's facts. `passed_over` and `corrections` span all of its attempts."""
 
     protocol: ProtocolName
     started: float
@@ -49,12 +59,12 @@ class Record:
     request_losses: list[Loss] = field(default_factory=list)
     reply_losses: list[Loss] = field(default_factory=list)
     passed_over: list[dict[str, Any]] = field(default_factory=list)
-    fallbacks: int = 0  # how many of those were followed by an attempt at another
+    fallbacks: int = 0  # how many of `passed_over` were followed by another attempt
     corrections: list[str] = field(default_factory=list)  # the causes that were corrected
     stored: bool | None = None
     # The request and its model, only to keep quotes of it out of the summary.
     request: bytes | None = field(default=b"", repr=False)
-    cleared: tuple[str | None, ...] = ()  # the labels that passed before it was forgotten
+    cleared: tuple[str | None, ...] = ()  # labels that were checked before the request was freed
     model: str = ""
     capture: Callable[[dict[str, Any]], None] | None = None  # saves a failure, given its log line
     hides_id: bool = False  # since the upstream's id would let another key continue the response
@@ -70,7 +80,7 @@ class Record:
         return error is not None and error.code == "client_left" and error.native is None
 
     def begin(self, upstream: Upstream, model: object, losses: list[Loss]) -> None:
-        """Start on an attempt."""
+        """Start on an attempt, and forget the outcome of the one before."""
         self.upstream, self.model, self.headers = upstream, str(model), {}
         self.result = self.error = self.first_delta = None
         self.request_losses, self.reply_losses = losses, []
@@ -95,12 +105,15 @@ class Record:
         self.passed_over.append(entry)
 
     def forget_request(self, so_far: Result) -> None:
-        """Check the labels that have come. Any other that could be a quote will be omitted."""
+        """Free the request, after checking the labels that have come so far against it.
+
+        A later label can no longer be checked, so it is omitted if it could be a quote.
+        """
         known = self._without_quotes(known_fields(so_far, self.status, self.headers))
         self.cleared, self.request = tuple(map(known.get, LABELS)), None
 
     def as_summary(self, now: float) -> Summary:
-        """How the request went. It holds no prompt, output or key."""
+        """Return how the request went, as a `Summary`. It holds no prompt, output or key."""
         result, first_reply_loss = self._outcome(), len(self.request_losses)
         losses = tuple(
             Loss(as_path(loss.path, in_reply=index >= first_reply_loss), loss.code)
@@ -112,7 +125,10 @@ class Record:
         )
 
     def summary(self, now: float, opening: Mapping[str, Any] = {}) -> dict[str, Any]:
-        """The same as the fields of a log line, with the route and what else was tried."""
+        """Return the fields of the gateway's log line, beginning with those of `opening`.
+
+        They are a `Summary`'s, with the client, the route and whatever else was tried.
+        """
         result = self._outcome()
         fields = {
             **opening,
@@ -138,7 +154,7 @@ class Record:
         return fields
 
     def _outcome(self) -> Result:
-        """The result, with the failure that the client got."""
+        """Return the upstream's result, marked with any failure that the client got instead."""
         result = self.result or Result(State.COMPLETED)
         if not self.error:
             return result
@@ -147,6 +163,7 @@ class Record:
         return replace(result, state=state, error=self.error, stop_reason=None)
 
     def _known(self, result: Result, now: float) -> dict[str, Any]:
+        """Return the fields that both forms of summary share, with each label checked."""
         known = known_fields(result, self.status, self.headers)
         if self.error and self.upstream:
             known = without_secrets(known, self.upstream.secrets)
@@ -161,6 +178,7 @@ class Record:
         return round((moment - self.started) * 10_000) / 10_000
 
     def _without_quotes(self, known: dict[str, Any]) -> dict[str, Any]:
+        """Replace each label in `known` that quotes the request, and return `known`."""
         for name in LABELS:
             if (
                 (label := known.get(name))
@@ -171,6 +189,7 @@ class Record:
         return known
 
     def _loss_paths(self) -> dict[str, list[str]]:
+        """Return the first few paths for each loss code, in a form that is safe to log."""
         by_code: dict[str, list[str]] = {}
         for losses, in_reply in ((self.request_losses, False), (self.reply_losses, True)):
             for loss in losses:

@@ -1,8 +1,14 @@
-"""Which of an upstream's labels may be logged. A server can put the prompt in any of them.
+"""Which of an upstream's labels may be logged. A server can put the prompt in any of them:
 
-Length and spaces prove nothing: many scripts have no spaces, and `patient_has_hiv` looks like any
-code. So a code, type or name is kept only if it is made of the words that APIs use for them. Ids
-and model names cannot be listed, and are kept if they have the form of one.
+    {"error": {"type": "invalid_request_error", "code": "patient_has_hiv"}}
+
+Length and spaces prove nothing: many scripts have no spaces, and that code looks like any other.
+So a code, type or name is kept only if it is made of the words that APIs use for them. Ids and
+model names cannot be listed, and are kept if they have the form of one. Where the request is at
+hand, `quotes` also finds a label that was taken from it.
+
+`as_term`, `as_id` and `as_model` return the label if it may be logged, `OMITTED` if not, and None
+for an empty one. Keys are masked by `_base/redaction.py`.
 """
 
 import re
@@ -68,7 +74,7 @@ _is_id = re.compile(r"[A-Za-z0-9_.:=+/-]+").fullmatch
 
 
 def as_term(text: str | None) -> str | None:
-    """An error's type or code, or the name of an event or field."""
+    """Check an error's type or code, or an event's or field's name: each word must be listed."""
     if not text:
         return None
     if re.fullmatch(r"-?[0-9]{1,5}", text):
@@ -79,7 +85,7 @@ def as_term(text: str | None) -> str | None:
 
 
 def as_id(text: str | None) -> str | None:
-    """An id: ASCII, with at most one word that is neither known nor hexadecimal."""
+    """Check an id: ASCII, with at most one word that is neither listed nor hexadecimal."""
     if not text:
         return None
     if len(text) > MAX_LABEL_LENGTH or not _is_id(text):
@@ -92,7 +98,7 @@ def as_id(text: str | None) -> str | None:
 
 
 def as_model(text: str | None) -> str | None:
-    """A model's name or path. An `@` may open it or a version, but not make it an address."""
+    """Check a model's name or path. An `@` may open it or a version, but not make an address."""
     if not text:
         return None
     return _as_model(text) if len(text) <= MAX_LABEL_LENGTH else OMITTED
@@ -117,6 +123,7 @@ def quotes(label: str, request: bytes | None, model: str) -> bool:
 
 @lru_cache(maxsize=128)
 def _telling(label: str, model: str) -> list[bytes]:
+    """Return the words of a label that would show it to be a quote, were they in the request."""
     if label in (OMITTED, model):
         return []
     words = [word for word in _find_runs(label) if word.lower() not in _WORDS]
@@ -126,7 +133,10 @@ def _telling(label: str, model: str) -> list[bytes]:
 
 
 def as_url_path(path: str) -> str:
-    """The path that a client asked for. A step that no API has may be an id, a key or a prompt."""
+    """Return a client's URL path, with `[?]` for each step that no API has.
+
+    Such a step may be an id, a key or a prompt.
+    """
     return _url_path(path[:MAX_LABEL_LENGTH])
 
 
@@ -137,7 +147,11 @@ def _url_path(path: str) -> str:
 
 
 def as_path(path: str, in_reply: bool) -> str:
-    """A field's name is a peer's text, so only one that looks like a protocol's is kept."""
+    """Return a loss's path, with `[?]` for each name that does not look like a protocol's.
+
+    A field's name is a peer's text. In a reply the model may have chosen it, so there it must
+    also be made of listed words.
+    """
     return (_known_path if len(path) <= MAX_LABEL_LENGTH else _path)(path, in_reply)
 
 

@@ -118,7 +118,10 @@ def total_usage(result: Result) -> Usage:
 
 
 def known_fields(result: Result, status: int | None, headers: Mapping[str, str]) -> dict[str, Any]:
-    """What a result says of a summary's fields. It is a dict since a log line needs no more."""
+    """Return the fields of a summary that a result and its response's head can fill.
+
+    They are a dict, since the gateway's log line needs no `Summary` to be built.
+    """
     error = result.error
     known: dict[str, Any] = {
         "protocol": result.protocol,
@@ -142,14 +145,14 @@ def known_fields(result: Result, status: int | None, headers: Mapping[str, str])
 
 
 def as_summary(known: dict[str, Any], usage: Usage, **others: Any) -> Summary:
-    """A summary from `known_fields` and the rest of its fields."""
+    """Return a `Summary` of `known_fields` and the others. The usage loses its native fields."""
     return Summary(**_UNKNOWN | known | others, usage=replace(usage, native=None))
 
 
 def without_secrets(
     known: dict[str, Any], secrets: Secrets, placeholders: bool = False
 ) -> dict[str, Any]:
-    """The upstream chose its labels, and may have quoted its key in them."""
+    """Return the fields with secrets masked in each label that the upstream chose."""
     redact = partial(secrets.redact, placeholders=placeholders)
     labels: dict[str, Any] = {name: redact(known[name]) for name in LABELS if known.get(name)}
     if events := known.get("unknown_events"):
@@ -158,6 +161,7 @@ def without_secrets(
 
 
 def counts(usage: Usage) -> dict[str, int | None]:
+    """Return the token counts of a usage, by name."""
     return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,

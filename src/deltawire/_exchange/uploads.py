@@ -1,6 +1,7 @@
-"""A client's body: its bound, and its content encoding.
+"""A client's body: gathering it, its bound, and its content encoding.
 
-A large request, in the little room that it needs once its reply has begun.
+A few kilobytes of gzip or zstd can unpack to gigabytes. So the bound holds for the unpacked size
+too, and the body is unpacked in small pieces, with a check after each.
 """
 
 import sys
@@ -47,16 +48,22 @@ class Upload:
 
 
 def too_large(limit: int) -> Rejection:
+    """Return the 413 for a request of more than `limit` bytes."""
     return rejection(413, "request_too_large", f"the request is larger than {limit} bytes")
 
 
 def unpacked(content: bytes, encoding: str, limit: int) -> bytes:
-    """The body without its encoding. Raises `Rejection` as soon as that passes `limit`."""
+    """Return a body without its content encoding.
+
+    Raises `Rejection` for an unknown encoding, for invalid data, and as soon as it passes `limit`.
+    """
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return content
     if encoding != "zstd" and encoding not in ENCODINGS:
-        raise _unsupported("the request's content-encoding is none of gzip, deflate and zstd")
+        raise _unreadable_encoding(
+            "the request's content-encoding is none of gzip, deflate and zstd"
+        )
     slices = (content[at : at + _SLICE_BYTES] for at in range(0, len(content), _SLICE_BYTES))
     plain = bytearray()
     try:
@@ -65,7 +72,7 @@ def unpacked(content: bytes, encoding: str, limit: int) -> bytes:
             if len(plain) > limit:
                 raise too_large(limit)
     except MissingExtra as error:
-        raise _unsupported(f"the request's content-encoding is zstd, but {error}") from None
+        raise _unreadable_encoding(f"the request's content-encoding is zstd, but {error}") from None
     except (EOFError, ValueError, zlib.error) as error:
         message = f"the request's body is not valid {encoding}: {error}"
         raise rejection(400, "malformed_request", message) from None
@@ -86,7 +93,7 @@ def _from_zstd(slices: Iterable[bytes]) -> Iterator[bytes]:
         raise EOFError("the compressed body stops before its end")
 
 
-def _unsupported(message: str) -> Rejection:
+def _unreadable_encoding(message: str) -> Rejection:
     failure = rejection(415, "unsupported_encoding", message)
     failure.headers["accept-encoding"] = "gzip, deflate, zstd"
     return failure

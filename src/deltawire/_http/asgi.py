@@ -1,4 +1,12 @@
-"""The driver of an exchange for an ASGI client, on asyncio."""
+"""The driver of an exchange for an ASGI client, on asyncio.
+
+A `CallbackDriver` never waits, and ASGI's `send` and `receive` must be awaited. So `Responder`
+queues what the driver writes, and counts as blocked until its task has sent the queue. A second
+task reads the client's body, and then waits to hear that the client has left.
+
+`ClientConnection` does the same on the other side, for an upstream that is reached through httpx or
+aiohttp and not through the gateway's own client.
+"""
 
 import asyncio
 from collections import deque

@@ -1,4 +1,12 @@
-"""The async kinds of source."""
+"""The async kinds of source, brought to the form `Body` under the rules of `sources.py`.
+
+A blocking source without a status, such as a file, is also taken, and read in a thread.
+
+Two things about aiohttp have no public way round them. It hides whether a gzip body had its
+trailer (`_end_check`), and it raises a connection's error ahead of the bytes that came before it
+(`_unread_by_aiohttp`). Both read private names, and both fail safely if those go: a stream may then
+be reported as cut, but a cut one is never reported as whole.
+"""
 
 import gc
 import zlib
@@ -25,7 +33,7 @@ from deltawire._http.sources import (
 
 
 def async_body(source: Any) -> Body | None:
-    """Return None for a request that has yet to be sent by entering it."""
+    """Return a source's async `Body`, or None for a request that is sent by entering it."""
     source = unwrap(source)
     if hasattr(source, "aiter_raw"):
         return _httpx_body(source)
@@ -79,10 +87,11 @@ def _aiohttp_body(response: Any) -> Body:
 
 
 def _end_check(content: Any) -> Callable[[], bool]:
-    """A way to ask, later, whether the body that aiohttp is decompressing reached its trailer.
+    """Return a function that says, later, whether the body that aiohttp inflates had its trailer.
 
     aiohttp does not check gzip's. Its parser holds the decompressor in a field that only the
-    garbage collector can see, and only until the body ends. Without it, the answer is no.
+    garbage collector can see, and only until the body ends. If that is not found the answer is no,
+    and a whole Chat stream that lacks `[DONE]` is reported as disconnected.
     """
     parser = getattr(getattr(content, "_protocol", None), "_parser", None)
     in_python = getattr(getattr(parser, "_payload_parser", None), "payload", None)
@@ -136,5 +145,5 @@ async def _threaded(body: Body) -> AsyncIterator[bytes]:
 
 
 def _unread_by_aiohttp(content: object) -> bytes:
-    """aiohttp raises a connection's error ahead of the bytes that arrived before it."""
+    """Return the bytes that arrived before a connection's error, which aiohttp raises first."""
     return b"".join(getattr(content, "_buffer", ()))

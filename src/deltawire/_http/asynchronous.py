@@ -115,6 +115,8 @@ async def acollect(
 
 
 class _AsyncDriver:
+    """The async form of `blocking._Driver`, which also keeps the deadlines."""
+
     __slots__ = ("_source", "_stream", "_tracker", "timer")
 
     def __init__(self, source: Any, stream: AsyncStream[Any], timer: ReadTimer) -> None:
@@ -203,12 +205,13 @@ class _AsyncDriver:
             await areport(tracker.on_summary, tracker.summary())
 
     async def _repeat_verdict(self) -> NoReturn:
+        """Stand in for `__anext__` once closed, so that reading on raises what the end did."""
         self._tracker.raise_unless_completed()
         raise StopAsyncIteration
 
 
 async def read_bounded(body: Body, bounded: BoundedBody) -> bytes:
-    """As much of a body as comes within the bounds, and before any error."""
+    """Return as much of a body as comes within the bounds, and before any error."""
     with suppress(Exception), anyio.move_on_after(bounded.seconds):
         async for chunk in body.chunks:
             if bounded.add(chunk, monotonic()):

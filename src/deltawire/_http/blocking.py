@@ -85,6 +85,8 @@ def linger(body: Body) -> bytes:
 
 
 class _Driver:
+    """Reads one source into its tracker. It is apart from `Stream` so as not to keep that alive."""
+
     __slots__ = ("_source", "_tracker")
 
     def __init__(self, source: Any, tracker: Tracker) -> None:
@@ -93,6 +95,7 @@ class _Driver:
             tracker.attach(body)
 
     def open(self) -> Body:
+        """Return the body, first sending the request if the source is one."""
         if self._tracker.body:
             return self._tracker.body
         with ExitStack() as request:
@@ -109,6 +112,7 @@ class _Driver:
         return self._tracker.attach(body)
 
     def items(self) -> Generator[Any, None, None]:
+        """Yield the events or chunks, close the source, and raise unless the stream completed."""
         tracker = self._tracker
         try:
             chunks = self.open().chunks
@@ -140,6 +144,7 @@ class _Driver:
         tracker.raise_unless_completed()
 
     def linger(self) -> bytes:
+        """Read and return what follows the last event, once, so the connection can be reused."""
         tracker, rest = self._tracker, b""
         if tracker.lingers and tracker.body:
             tracker.lingers = False

@@ -1,7 +1,15 @@
 """The driver of an exchange on asyncio's callbacks. A chunk passes with no task switch or future.
 
-The upstream's connection calls back with what arrives, and one timer with the time. Nothing here
-waits: while the client is behind, output stays in the exchange and the upstream is paused.
+Three things call in, and each tells the exchange and then calls `advance`:
+
+    the client     on_request, unblock, leave
+    the upstream   on_head, on_data, on_end
+    one timer      _tick, for deadlines and heartbeats
+
+Nothing here waits. While the client is behind, output stays in the exchange and the upstream is
+paused. Work that does wait, for the store or a key hook, runs as the one `_job`, and output stays
+behind it too. A large body is converted by a job in a thread. An exchange is not safe for two
+threads, so until that job ends, whatever else would touch the exchange is postponed.
 """
 
 import asyncio
@@ -166,7 +174,7 @@ class CallbackDriver:
     # Carrying out what the exchange asks for.
 
     def advance(self) -> None:
-        """Do all that needs no waiting."""
+        """Carry out all that the exchange asks for and that needs no waiting. Set the timer."""
         exchange = self.exchange
         if self.is_over or self._postponed is not None:
             return
@@ -199,7 +207,7 @@ class CallbackDriver:
                 self._connection = self._connect(request, self)
 
     def wait_for(self, work: Awaitable[Any]) -> None:
-        """Hold all output until this is done. If it gives a request, send that."""
+        """Run `work` as the job, and hold all output until it is done. Send any request it gives."""
         self._job = asyncio.ensure_future(work)
         self._job.add_done_callback(self._take_job)
 
@@ -229,10 +237,12 @@ class CallbackDriver:
             self.exchange.receive_token(token, monotonic())
 
     def _in_thread(self, step: Callable[[], HttpRequest | None]) -> None:
+        """Run a step of the exchange as the job, in a thread."""
         self._postponed = []
         self.wait_for(asyncio.to_thread(step))
 
     def _take_job(self, job: asyncio.Future[Any]) -> None:
+        """Go on after the job: do what was postponed, and send any request that it gave."""
         postponed, self._postponed, self._job = self._postponed, None, None
         if job.cancelled():
             return self._end(False)

@@ -1,9 +1,11 @@
 """Drivers of an exchange for a caller who reads its output: one blocking, one for anyio.
 
-They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts,
-and by the wait for the first output.
+`Transport` and the tool loop use these. Both go round once for each attempt: ask the exchange for a
+request, send it, and pass each chunk of the response to `receive`, yielding whatever that adds to
+the output. The connection is closed as soon as the exchange has no more use for it.
 
-The one place where a request is handed to an HTTP client.
+They send no heartbeats and have no store. A blocking read is bounded by its client's own timeouts,
+and by the wait for the first output. The gateway's driver is in `callbacks.py`.
 """
 
 from collections.abc import AsyncGenerator, Callable, Generator
@@ -37,7 +39,7 @@ _REPLYING, _LINGERING = (Phase.STREAMING, Phase.WHOLE_BODY), Phase.LINGERING
 
 
 def send(client: Any, request: HttpRequest) -> Any:
-    """A `Sender`, once it is given a client of httpx or aiohttp."""
+    """Make a request with a client of httpx or aiohttp. With the client bound, it is a `Sender`."""
     method, url, headers, content, stream = request
     if not hasattr(client, "stream"):
         return client.request(method, url, data=content, headers=headers, allow_redirects=False)
@@ -124,6 +126,7 @@ async def _aread_rest(exchange: Exchange, body: Body) -> None:
 
 
 def _token_step(exchange: Exchange) -> FetchToken | None:
+    """Remove and return the exchange's request for a token, if that is its next output."""
     if exchange.output and type(step := exchange.output[0]) is FetchToken:
         exchange.output.popleft()
         return step
@@ -133,6 +136,7 @@ def _token_step(exchange: Exchange) -> FetchToken | None:
 def _open(
     exchange: Exchange, send: Sender, request: HttpRequest, connection: ExitStack
 ) -> Body | None:
+    """Send a request and pass on its head. Return the body, or None if no response came."""
     try:
         body = blocking_body(connection.enter_context(send(request)))
     except Exception as error:
@@ -151,6 +155,7 @@ async def _aopen(
     connection: AsyncExitStack,
     timer: ReadTimer,
 ) -> Body | None:
+    """The async form of `_open`."""
     try:
         response = await timer.in_scope(partial(connection.enter_async_context, send(request)))
     except Exception as error:
@@ -163,6 +168,7 @@ async def _aopen(
 
 
 def _read(exchange: Exchange, body: Body) -> None:
+    """Pass the body's next chunk, or its end, to the exchange."""
     if exchange.phase is _LINGERING:
         return _end_with(exchange, linger(body))
     try:
@@ -174,7 +180,7 @@ def _read(exchange: Exchange, body: Body) -> None:
 
 
 def _read_in_time(exchange: Exchange, body: Body) -> bytes:
-    """A read ahead of the first output. Whatever it gives after the deadline is too late."""
+    """Return a chunk while the first output is awaited. Past the deadline, raise instead."""
     deadlines = exchange.deadlines
     left = deadlines.end - monotonic()
     try:
@@ -187,6 +193,7 @@ def _read_in_time(exchange: Exchange, body: Body) -> bytes:
 
 
 def _unanswered(exchange: Exchange, error: Exception) -> Body | None:
+    """Tell the exchange that no response came, and return None. A bug is raised again."""
     if not is_connection_fault(error):
         raise error
     deadlines = exchange.deadlines
@@ -196,12 +203,14 @@ def _unanswered(exchange: Exchange, error: Exception) -> Body | None:
 
 
 def _end_with(exchange: Exchange, rest: bytes) -> None:
+    """Pass on the last bytes of a body, and then its end."""
     exchange.receive(rest, monotonic())
     if exchange.is_connected:
         exchange.receive_end(monotonic())
 
 
 def _end(exchange: Exchange, cause: BaseException | None) -> None:
+    """Tell the exchange that the body has ended, has broken, or was given up at a deadline."""
     if isinstance(cause, Interrupted):
         exchange.interrupt(cause, monotonic())
     else:

@@ -65,11 +65,13 @@ class ReadTimer:
         return self._read()
 
     def stop(self) -> None:
+        """Cancel the timer, and take back any cancellation that it has asked for."""
         if self._timer:
             self._timer.cancel()
         self._withdraw()
 
     async def in_scope(self, wait: Callable[[], Awaitable[Value]]) -> Value:
+        """Await one thing under a cancel scope, and raise the reason if it takes too long."""
         with anyio.move_on_after(self.deadlines.due - self.deadlines.heard) as self._scope:
             return await wait()
         raise self.reason()
@@ -85,7 +87,10 @@ class ReadTimer:
                 self._scope.cancel()
 
     def blame(self, error: BaseException) -> BaseException | None:
-        """Why a read raised: None for the end of input. A caller's cancellation is raised again."""
+        """Return why a read raised, or None for the end of the body.
+
+        Our own cancellation stands for its deadline. A caller's cancellation is raised again.
+        """
         self.waiter = None
         if self._withdraw():
             return self.reason()
@@ -94,6 +99,7 @@ class ReadTimer:
         return None if isinstance(error, StopAsyncIteration) else error
 
     def reason(self) -> Exception:
+        """Return the exception for an interrupted read: the one given, or else the deadline's."""
         return self._reason or self.deadlines.reason()
 
     def _withdraw(self) -> bool:
@@ -102,6 +108,7 @@ class ReadTimer:
         return task is not None and task.uncancel() <= self._prior_cancellations
 
     def _check(self) -> None:
+        """Interrupt a read that is overdue, or else look again when one next could be."""
         now, deadlines = monotonic(), self.deadlines
         due = deadlines.due if self.waiter else min(now + deadlines.idle, deadlines.end)
         if now < due < inf:

@@ -1,4 +1,12 @@
-"""One request of an SDK to a `Transport`, and the response that it reads."""
+"""One request of an SDK to a `Transport`, and the response that it reads.
+
+The SDK expects an httpx response, and an exchange gives a `Head` and then bytes. `respond` drives
+the exchange up to its head, and returns a response whose body drives it further as the SDK reads.
+
+A failure has to reach the SDK's user as an exception. A broken connection raises httpx's own error,
+as it would with no `Transport`. Any other failed stream gets its protocol's error event, and then a
+`ReadError`, since an SDK takes some of those events for ordinary ones.
+"""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -23,7 +31,7 @@ _OWN_HEADERS = {"accept-encoding": "gzip", "user-agent": "deltawire"}
 
 @cache
 def _stream_class(base: type) -> type:
-    """A client insists on its own library's class for the body of a response."""
+    """Return a subclass of `base` that reads a call. A client insists on its own library's base."""
 
     class Body(base):  # type: ignore[misc]
         def __init__(self, call: Any) -> None:
@@ -41,7 +49,7 @@ def _stream_class(base: type) -> type:
 
 
 class SdkCall:
-    """What the sync and async forms share."""
+    """All of a call but its waiting, which `BlockingSdkCall` and `AsyncSdkCall` add."""
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class SdkCall:
         self._upstream_response: Any = None
 
     def _outgoing(self, request: HttpRequest) -> Any:
+        """Return the httpx request to send: the SDK's own, or one made from the exchange's."""
         if self._is_verbatim:
             return self._request
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
@@ -71,6 +80,7 @@ class SdkCall:
         return outgoing
 
     def _response(self, head: Output, stream: type) -> Any:
+        """Return the SDK's response for the exchange's head. `stream` is its body's base class."""
         assert isinstance(head, Head)
         # The SDK knows best what to make of a timeout, but it would send the request again.
         if head.status >= 400 and head.headers.get("x-should-retry") != "false":
@@ -92,7 +102,7 @@ class SdkCall:
             raise cause
 
     def _raise_if_failed(self) -> None:
-        """An SDK takes some error events, such as `response.failed`, for ordinary ones."""
+        """Raise at the end of a failed stream, whose error event the SDK may have passed over."""
         record = self._exchange.record
         if record.error and record.result and record.status == 200:
             failure = StreamFailed if record.result.state is State.FAILED else StreamDisconnected
@@ -108,7 +118,7 @@ class SdkCall:
 
 
 class BlockingSdkCall(SdkCall):
-    """For a sync client."""
+    """A call of a sync client."""
 
     def respond(self) -> Any:
         self._outputs = drive(self._exchange, self._send)
@@ -159,7 +169,7 @@ class BlockingSdkCall(SdkCall):
 
 
 class AsyncSdkCall(SdkCall):
-    """For an async client."""
+    """A call of an async client."""
 
     async def respond(self) -> Any:
         self._outputs = adrive(self._exchange, self._send)

@@ -1,10 +1,14 @@
-"""What can be read, recognised by its attributes so that no HTTP library is imported.
+"""What a stream can be read from, brought to the one form `Body`.
 
-gzip and deflate. HTTP clients take a body that stops mid-member for a whole one.
+A source is recognised by its attributes, so that no HTTP library is imported: `iter_raw` is httpx,
+`iter_content` is requests, and `read` is a file or a response of urllib. The async kinds are in
+`async_sources.py`.
 
-Interrupting a blocking read in time, for HTTP clients that offer no timeout of their own for it.
+Each library's usual way to read would fail a stream somewhere, so two rules hold for all of them:
 
-One thread watches all such reads. Starting one for each would cost more than a short reply does.
+- A chunk is handed on when it arrives. `iter_content` and a buffered `read` wait for a full buffer.
+- A body that was cut raises, and does not just end. Clients overlook a missing gzip trailer, and
+  `http.client` a body that is shorter than its content-length.
 """
 
 import io
@@ -37,7 +41,7 @@ class Body:
 
 
 def unwrap(source: Any) -> Any:
-    """The response inside an SDK's response or stream, or inside an `EventSource`."""
+    """Return the response inside an SDK's response or stream or an `EventSource`, or the source."""
     for name in ("http_response", "response"):
         if hasattr(inner := getattr(source, name, None), "status_code"):
             return inner
@@ -45,7 +49,7 @@ def unwrap(source: Any) -> Any:
 
 
 def error_response(error: BaseException) -> Any:
-    """The response behind the error that an SDK raises for a bad status, if this is one."""
+    """Return the response behind the error that an SDK raises for a bad status, or else None."""
     response = unwrap(error)
     return response if hasattr(response, "iter_bytes") else None
 
@@ -63,7 +67,7 @@ def _decoded_by_client(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes
 
 
 def take_httpx_stream(response: Any) -> Any:
-    """The undecoded stream, or None if it has been read or httpx has to decode it."""
+    """Claim and return the undecoded stream, or None if it was read or httpx has to decode it."""
     if response.is_stream_consumed or response.is_closed:
         return None
     if encoding_of(response) not in {"identity", *ENCODINGS}:
@@ -73,6 +77,7 @@ def take_httpx_stream(response: Any) -> Any:
 
 
 def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]]) -> Body:
+    """Return a `Body` of these chunks, with an httpx response's status, headers and URL."""
     body = Body(chunks, closers, response.status_code, response.headers)
     with suppress(RuntimeError):  # A response that was made by hand has no request.
         body.endpoint = response.url
@@ -80,11 +85,15 @@ def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]])
 
 
 def methods(name: str, *owners: Any) -> list[Callable[..., Any]]:
+    """Return the method of this name from each owner that has one."""
     return [getattr(owner, name) for owner in owners if hasattr(owner, name)]
 
 
 def blocking_body(source: Any) -> Body | None:
-    """Return None for a request that has yet to be sent by entering it."""
+    """Return a source's `Body`, or None for a request that is sent by entering it.
+
+    Raises TypeError, with what to pass instead, for anything that cannot be read here.
+    """
     source = unwrap(source)
     if isinstance(source, BYTES):
         return Body(iter([bytes(source)]))
@@ -177,7 +186,7 @@ def _file_body(file: Any) -> Body:
 
 
 def _to_stated_length(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """`http.client` takes a body that stops short of its content-length for a whole one."""
+    """Yield the chunks, and raise if they fell short of the content-length, as urllib does not."""
     yield from chunks
     if getattr(response, "length", None):
         raise EOFError("the body stops before its stated length")

@@ -38,7 +38,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def import_hook(name: str, folder: Path) -> Any:
-    """What `module:function` names. The module is installed, or lies in the folder."""
+    """Import and return what `module:function` names. The module is installed, or in `folder`."""
     if not re.fullmatch(r"[\w.]+:[\w.]+", name):
         raise ValueError("expected module:function")
     # The folder comes last, so that no file in it can stand in for an installed module.
@@ -54,7 +54,7 @@ def import_hook(name: str, folder: Path) -> Any:
 
 
 def fetch_token(tokens: Tokens, seconds: float) -> str | Rejection:
-    """A token, or the error for the client if none came within that time."""
+    """Return a token, or the error for the client if none came within that time."""
     if token := tokens.fresh(time()):
         return token
     call, left = _join(tokens, seconds, anyio.run)
@@ -78,7 +78,7 @@ async def afetch_token(tokens: Tokens, seconds: float) -> str | Rejection:
 
 
 async def authorized(upstream: Upstream, seconds: float) -> Upstream:
-    """For a request outside an exchange: the upstream with its token. Raises `Rejection`."""
+    """Return the upstream with its token, for a request outside an exchange. Raises `Rejection`."""
     if upstream.tokens is None:
         return upstream
     if isinstance(token := await afetch_token(upstream.tokens, seconds), Rejection):
@@ -87,7 +87,10 @@ async def authorized(upstream: Upstream, seconds: float) -> Upstream:
 
 
 def _join(tokens: Tokens, seconds: float, run: Run) -> tuple[HookCall, float]:
-    """The call in flight, and the time that it has left. One that is stuck is left behind."""
+    """Return the hook's call in flight and the seconds it has left, starting one if need be.
+
+    A call that is past its time is left behind, since a thread cannot be stopped.
+    """
     with _lock:
         now = monotonic()
         call, due, process = tokens.call or (None, now, None)
@@ -103,6 +106,7 @@ def _join(tokens: Tokens, seconds: float, run: Run) -> tuple[HookCall, float]:
 
 
 def _call(tokens: Tokens, seconds: float, run: Run) -> str | Rejection:
+    """Call the hook, in its thread. Return the token or the error for the client."""
     try:
         issued: object = tokens.hook()
         if isawaitable(issued):
@@ -126,6 +130,7 @@ def _on_loop(loop: asyncio.AbstractEventLoop, seconds: float, work: Any) -> obje
 
 
 def _outcome(tokens: Tokens, call: HookCall, seconds: float) -> str | Rejection:
+    """Return a call's token. If it failed, return one that has yet to expire, or else the error."""
     found = call.result() if call.done() else _failure(f"it took more than {seconds:g} s")
     if isinstance(found, str):
         return found

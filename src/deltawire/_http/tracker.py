@@ -1,6 +1,18 @@
-"""What the sync and async drivers share: everything about a live stream but its I/O.
+"""Everything about a live stream but its I/O, for `stream`, `astream` and their kin.
 
-Calling a user's `on_summary`. An async one is awaited, or refused where nothing can await it.
+A driver in `blocking.py` or `asynchronous.py` reads the source, and uses a `Tracker` in this order:
+
+    attach                   once the response is there
+    feeder                   for the function that takes each chunk
+    note                     with the events up to the first delta, and with the last ones
+    end                      if the body ends or breaks before the stream's last event
+    finish                   when the response has been closed
+    raise_unless_completed   so that a cut or failed stream cannot pass for success
+
+An error status takes the same course. Its body is gathered and becomes a failed `StreamEnded`.
+
+This is apart from `Exchange` since a wrapper has no request or upstream, and must be light to
+import. The functions at the end call a user's `on_summary`, and `Transport` uses them too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -36,43 +48,6 @@ _CANNOT_AWAIT = (
 )
 
 
-def check_callable(on_summary: OnSummary | None) -> None:
-    """Raise TypeError unless this is a function or None."""
-    if not (on_summary is None or callable(on_summary)):
-        raise misused("on_summary", "a function", on_summary)
-
-
-def check_blocking(on_summary: OnSummary | None) -> None:
-    """Raise TypeError for an async function, before a blocking request is made."""
-    if on_summary is None:
-        return
-    if iscoroutinefunction(on_summary) or iscoroutinefunction(type(on_summary).__call__):
-        raise TypeError(_CANNOT_AWAIT)
-
-
-def report(on_summary: OnSummary, summary: Summary) -> None:
-    """Call the function from blocking code. Only its result shows that a lambda is async."""
-    if _needs_awaiting(result := on_summary(summary)):
-        if iscoroutine(result):
-            result.close()
-        raise TypeError(_CANNOT_AWAIT)
-
-
-async def areport(on_summary: OnSummary, summary: Summary) -> None:
-    """Call the function and await its result, even for a request that was cancelled."""
-    result = on_summary(summary)
-    if isawaitable(result) and _needs_awaiting(result):
-        import anyio  # The blocking wrappers, which share this module, start faster without it.
-
-        with anyio.CancelScope(shield=True):
-            await result
-
-
-def _needs_awaiting(result: object) -> bool:
-    """A task or future runs by itself, and whoever returned one chose not to wait for it."""
-    return isawaitable(result) and not hasattr(result, "add_done_callback")
-
-
 _OUTPUT = (Delta, AudioDelta, ToolCallStarted)
 
 
@@ -89,8 +64,18 @@ class Options(EndingOptions, total=False):
 
 
 def closed_early() -> Interrupted:
-    """The cause for a stream whose reader closed it, or was cancelled."""
+    """Return the cause for a stream whose reader closed it, or was cancelled."""
     return Interrupted("closed_early", "the reader left before the end of the stream")
+
+
+def _misplaced_option(unknown: dict[str, object]) -> Exception:
+    """Return the error for options that a wrapper does not take."""
+    if timeouts := unknown.keys() & {"idle_timeout", "total_timeout"}:
+        return TypeError(
+            f"only astream, acollect and atap take {min(timeouts)}: "
+            "a blocking read has its HTTP client's timeout"
+        )
+    return unknown_option(unknown, Options.__annotations__)
 
 
 class Tracker:
@@ -127,13 +112,8 @@ class Tracker:
         on_summary: OnSummary | None = None,
         **unknown: object,
     ) -> None:
-        if timeouts := unknown and unknown.keys() & {"idle_timeout", "total_timeout"}:
-            raise TypeError(
-                f"only astream, acollect and atap take {min(timeouts)}: "
-                "a blocking read has its HTTP client's timeout"
-            )
         if unknown:
-            raise unknown_option(unknown, Options.__annotations__)
+            raise _misplaced_option(unknown)
         check_callable(on_summary)
         keep_text = not is_tap if keep_text is None else keep_text
         if filters and (is_tap or not keep_text):
@@ -182,10 +162,14 @@ class Tracker:
         return body
 
     def feeder(self) -> Callable[[bytes], list[Event]]:
+        """Return the function that takes each chunk and returns its events."""
         return self._feed_error if self.has_error_status else self.decoder.feed
 
     def note(self, events: list[Event]) -> bool:
-        """See each batch up to the first delta, and the last. Say whether to stop reading."""
+        """Take the time of the first delta and of the end. Return whether to stop reading.
+
+        A tap reads on after a fault that this side found, since it must not lose bytes.
+        """
         if self.first_delta is None and any(isinstance(event, _OUTPUT) for event in events):
             self.first_delta = monotonic() - self._started_at
         ending = events[-1]
@@ -201,7 +185,7 @@ class Tracker:
         return self.lingers or not self.is_tap
 
     def end(self, cause: BaseException | None) -> list[Event]:
-        """The input has ended, or broken with this cause."""
+        """Return the last events of a body that has ended, or has broken with this cause."""
         self._cause = cause
         events = self._fail() if self.has_error_status else self.decoder.close(cause)
         if events:
@@ -266,3 +250,46 @@ class Tracked:
     @property
     def headers(self) -> Mapping[str, str]:
         return self._tracker.body.headers if self._tracker.body else {}
+
+
+# Calling a user's `on_summary`.
+
+
+def check_callable(on_summary: OnSummary | None) -> None:
+    """Raise TypeError unless this is a function or None."""
+    if not (on_summary is None or callable(on_summary)):
+        raise misused("on_summary", "a function", on_summary)
+
+
+def check_blocking(on_summary: OnSummary | None) -> None:
+    """Raise TypeError for an async function, before a blocking request is made."""
+    if on_summary is None:
+        return
+    if iscoroutinefunction(on_summary) or iscoroutinefunction(type(on_summary).__call__):
+        raise TypeError(_CANNOT_AWAIT)
+
+
+def report(on_summary: OnSummary, summary: Summary) -> None:
+    """Call `on_summary` from blocking code. Raises TypeError if its result needs awaiting.
+
+    `check_blocking` cannot see that a lambda returns a coroutine.
+    """
+    if _needs_awaiting(result := on_summary(summary)):
+        if iscoroutine(result):
+            result.close()
+        raise TypeError(_CANNOT_AWAIT)
+
+
+async def areport(on_summary: OnSummary, summary: Summary) -> None:
+    """Call the function and await its result, even for a request that was cancelled."""
+    result = on_summary(summary)
+    if isawaitable(result) and _needs_awaiting(result):
+        import anyio  # The blocking wrappers, which share this module, start faster without it.
+
+        with anyio.CancelScope(shield=True):
+            await result
+
+
+def _needs_awaiting(result: object) -> bool:
+    """Whether a result must be awaited. A task or future runs by itself, and need not be."""
+    return isawaitable(result) and not hasattr(result, "add_done_callback")

@@ -15,12 +15,13 @@ from time import monotonic
 
 
 class Watchdog:
-    """Its thread runs only while something is being watched, or was a moment ago."""
+    """Interrupts blocks that outlast their time. Its thread ends when nothing is watched."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
+        """Forget every watch, as a forked child must, since it inherits no thread."""
         self._changed = threading.Condition(threading.Lock())
         self._watched: dict[object, tuple[float, Callable[[], object]]] = {}
         self._wakes_at = inf  # when the thread next looks, if there is one

@@ -1,6 +1,14 @@
-"""Changing the last frames of an untouched stream, so that they say what its result says.
+"""Small changes to the frames of an untouched stream, which leave every other byte as it came.
 
-The numbers of events, in frames that are not parsed. `key` is what stands before each.
+Responses numbers its events:
+
+    data: {"type":"response.output_text.delta","sequence_number":7,"delta":"Hi"}
+
+A heartbeat or error that this side adds takes the next number, and the upstream's later events move
+up. That is done on the bytes, without parsing. `key` is the text that stands before the number.
+
+`amend_frames` does parse. It is only for a stream's last frames, where they claim more than the
+result shows.
 """
 
 import re
@@ -12,7 +20,7 @@ from deltawire._core import Tokenizer, dumps, loads
 
 
 def last_number(frames: bytes, key: bytes) -> int | None:
-    """That of the last event which has one."""
+    """Return the sequence number of the last event that has one, or None."""
     for line in reversed(frames.splitlines()):
         if found := _own_number(line, key):
             return int(found[1])
@@ -20,7 +28,7 @@ def last_number(frames: bytes, key: bytes) -> int | None:
 
 
 def renumbered(frames: bytes, key: bytes, shift: int) -> bytes:
-    """The frames with each event's number raised, and no other byte changed."""
+    """Return the frames with each event's number raised by `shift`."""
     lines = frames.splitlines(keepends=True)
     for index, line in enumerate(lines):
         if found := _own_number(line, key):
@@ -30,7 +38,10 @@ def renumbered(frames: bytes, key: bytes, shift: int) -> bytes:
 
 
 def _own_number(line: bytes, key: bytes) -> re.Match[bytes] | None:
-    """A nested object may have the same key. Servers put the event's own before those, or last."""
+    """Find an event's own number in a line, where a nested object may have the same key.
+
+    Servers put the event's own either before all nested objects, or last.
+    """
     found = list(re.finditer(key + rb" *([0-9]{1,15})", line))
     if not found:
         return None
@@ -42,7 +53,10 @@ _FRAMES = re.compile(rb".*?(?:\r\n\r\n|\n\r?\n|\r\r|\Z)", re.DOTALL).findall
 
 
 def amend_frames(frames: bytes, amend: Amend) -> bytes:
-    """The frames with each payload amended. One that is left as it is stays byte for byte."""
+    """Return the frames with `amend` applied to each payload.
+
+    A frame stays byte for byte if `amend` returns its payload itself, and is dropped for None.
+    """
     return b"".join(_amended(frame, amend) for frame in _FRAMES(frames))
 
 

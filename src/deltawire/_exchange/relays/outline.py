@@ -65,6 +65,7 @@ class Outline:
         return True
 
     def _read(self, runs: list[bytes]) -> None:
+        """Take the runs of bytes between quotes, which lie in and out of strings by turns."""
         for index, run in enumerate(runs):
             if index:
                 self._take_quote()

@@ -1,7 +1,10 @@
-"""The way for a stream that stays untouched, with the interface of a `Translator`.
+"""The relay for a stream that stays untouched.
 
-The bytes pass as they came, with one exception. A server that meets its token limit may close the
-call that it was writing, and may even say that the turn has finished:
+The bytes pass as they came, while a decoder that keeps no text (the "tap") watches how the stream
+ends. They pass in whole frames, so that a heartbeat or an error of ours can follow any of them.
+
+There is one exception. A server that meets its token limit may close the call that it was writing,
+and may even say that the turn has finished:
 
     content_block_stop                                      <- an agent runs the call here
     message_delta {"stop_reason": "max_tokens"}
@@ -9,6 +12,9 @@ call that it was writing, and may even say that the turn has finished:
 So the frames from such a closing wait until more content comes or the stream ends, which is at
 once. If the ending disproves them, the protocol amends them before they pass. If the stream fails,
 they never pass.
+
+The tap reports places as offsets in the upstream's stream. `_passed` is the offset at which `_held`
+begins, so an offset less `_passed` is an index into `_held`.
 """
 
 import re
@@ -40,12 +46,12 @@ _FRAME_END = re.compile(b"|".join(_BLANK_LINES)).search
 
 
 class Passthrough(Relay[bytes]):
-    """Taps a stream and hands on whole frames, so that a heartbeat or an error can follow any.
+    """Hands on an upstream's own frames, and ends a cut stream with its protocol's error event.
 
-    Past a limit a `Skimmer` is the tap, and a frame too large to hold passes in pieces, unless the
-    caller needs `whole_frames`. The client of a `resumable` stream may hand an event's number back
-    to the upstream, so those numbers must stay as they are. Added events restate settings of
-    the `request`.
+    Past the decoder's limits a `Skimmer` becomes the tap, and a frame too large to hold passes in
+    pieces, unless the caller needs `whole_frames`. The client of a `resumable` stream may hand an
+    event's number back to the upstream, so those numbers must stay as they are. The events that
+    this side adds restate settings of the `request`.
     """
 
     __slots__ = (
@@ -178,10 +184,14 @@ class Passthrough(Relay[bytes]):
         return max(_MIN_FRAME_BYTES, self._limits.max_frame_bytes if self._limits else 0)
 
     def _is_overfull(self, latest: int) -> bool:
+        """Whether more is held than one frame may take, apart from the `latest` chunk's size."""
         return len(self._held) > self._most_held + latest + MAX_PREAMBLE_BYTES
 
     def _shed(self, latest: int) -> bytes:
-        """Hand on most of a frame that is too large to hold. Its end waits for the tap's word."""
+        """Return most of a frame that is too large to hold, or else fail the stream.
+
+        The frame's tail stays back, so that the client cannot use it before the tap has judged it.
+        """
         # The decoder keeps no comment, so its own limit never sees a frame made of them.
         if self._whole_frames or isinstance(self._decoder, Decoder):
             return self.fail(unreadable(LimitExceeded("max_frame_bytes", self._most_held), None))
@@ -190,7 +200,7 @@ class Passthrough(Relay[bytes]):
         return piece + self._release(self._last_frame_end(0))
 
     def _skim(self, offset: int) -> bytes:
-        """Change the tap, and read again from the frame that passed a limit."""
+        """Make a `Skimmer` the tap, and read again from the frame that passed a limit."""
         kept = max(offset - self._passed, 0)
         self._decoder = Skimmer(
             self._protocol, self._decoder.result, self._passed + kept, self._ending
@@ -200,6 +210,7 @@ class Passthrough(Relay[bytes]):
         return self.feed(unread)
 
     def _can_skim(self, error: ErrorInfo) -> bool:
+        """Whether an error is only a decoder's limit, past which the stream can still flow."""
         if not (is_past_limit(error) and isinstance(self._decoder, Decoder)):
             return False
         # A whole response in place of events has to be translated, which the limits do bound.
@@ -207,6 +218,11 @@ class Passthrough(Relay[bytes]):
         return PROTOCOLS[self._protocol].ending is not None and not is_document
 
     def _end(self, events: list[Event]) -> bytes:
+        """Return the client's last bytes, given the tap's last events.
+
+        A failed stream ends with the upstream's own error frame if that has the protocol's form,
+        and otherwise with one of ours. If the tap only met a limit, the stream goes on.
+        """
         ending = events[-1]
         assert isinstance(ending, StreamEnded)
         if (error := ending.error) and error.offset is not None and self._can_skim(error):
@@ -226,7 +242,7 @@ class Passthrough(Relay[bytes]):
         return sound + own + self._encoder(step=1).encode(failure)
 
     def _release_proven(self, fault: int | None) -> bytes:
-        """The frames before a fault. Those that were waiting for proof are discarded."""
+        """Return the frames before a fault, and discard those that were waiting for proof."""
         end = self._passed + (self._last_frame_end(0) if self._start else 0)
         end = end if fault is None else min(end, fault)
         sound = self._release(max(0, end - self._passed), self._decoder._closing_offset)
@@ -236,7 +252,7 @@ class Passthrough(Relay[bytes]):
         return sound
 
     def _release_ending(self, ending: StreamEnded) -> bytes:
-        """The rest of a completed stream, amended if it claims more than the result shows."""
+        """Return the rest of a completed stream, amended if it claims more than its result."""
         if ending.stop_reason in WHOLE_STOPS or (not self._passed and _IS_DOCUMENT(self._held)):
             return self._release(len(self._held))
         closing = self._decoder._closing_offset
@@ -250,10 +266,12 @@ class Passthrough(Relay[bytes]):
         return sound + amended
 
     def _last_frame_end(self, start: int) -> int:
+        """Return the index in `_held` after the last blank line from `start` on, or 0."""
         found = ((self._held.rfind(blank, start), len(blank)) for blank in _BLANK_LINES)
         return max(0 if at < 0 else at + size for at, size in found)
 
     def _release(self, size: int, before: int | None = None) -> bytes:
+        """Remove and return `size` held bytes, but none from the stream's offset `before` on."""
         if before is not None:
             size = max(0, min(size, before - self._passed))
         data = bytes(self._held[:size])
@@ -266,7 +284,10 @@ class Passthrough(Relay[bytes]):
         return data
 
     def _encoder(self, step: int) -> Encoder[object]:
-        """An encoder that has already written whatever opening the client has had."""
+        """Return an encoder for an event of ours, in the state that the client's stream is in.
+
+        Its first event has the latest number that the client has seen, plus `step`.
+        """
         encoder = PROTOCOLS[self._protocol].encoder()(self._protocol, request=self._request)
         if self._start and self._passed:
             encoder.encode(self._start)

@@ -1,9 +1,14 @@
 """Following an untouched reply that is past the decoder's limits, only to learn how it ends.
 
-The limits bound what a decoder keeps, and an untouched reply needs none of that. So from the frame
-that passed one, a second decoder gets only the `Outline` of each frame that can bear on the ending.
+The limits bound what a decoder keeps, and an untouched reply needs none of that. It would be wrong
+to fail it for its size, and yet a cut one must still be told from a whole one. So from the point
+where a limit is passed, a second decoder gets only an `Outline` of what can bear on the ending:
 
-A JSON text of any size and depth, cut down as it passes to the little that tells an ending.
+    tap_whole   a JSON response that is held in memory
+    Skimmer     a stream, frame by frame, in place of the decoder in a `Passthrough`
+    LongBody    a JSON response that is too large to hold, as a relay of its own
+
+The result then has the quirk `past_limit`, and lacks the parts that came after that point.
 """
 
 from collections.abc import Callable
@@ -33,7 +38,7 @@ def is_past_limit(error: ErrorInfo) -> bool:
 def tap_whole(
     protocol: ProtocolName, content: bytes, limits: Limits | None, **ending: Unpack[EndingOptions]
 ) -> Result:
-    """The result of a whole response that passes untouched."""
+    """Return the result of a whole response that passes untouched, even one past the limits."""
     result = _decoded(protocol, content, limits, ending)
     if result.error and is_past_limit(result.error) and (outline := outlined(protocol, content)):
         result = _decoded(protocol, outline, None, ending)
@@ -42,7 +47,7 @@ def tap_whole(
 
 
 def outlined(protocol: ProtocolName, content: bytes) -> bytes:
-    """The outline of a whole body, or nothing if it has none."""
+    """Return the outline of a whole body. It is empty if none can be made."""
     if (ending := PROTOCOLS[protocol].ending) is None:
         return b""
     outline = Outline(ending)
@@ -63,7 +68,11 @@ def _decoded(
 
 
 class Skimmer:
-    """Takes a `Decoder`'s place at the frame that begins at `offset`. `earlier` is its result."""
+    """Takes a `Decoder`'s place from the frame that begins at `offset` in the stream.
+
+    `earlier` is that decoder's result. A `data:` line that holds an object is outlined as it
+    comes, and a frame's other lines are kept as they are.
+    """
 
     _closing_offset = None  # it sees no calls, and so has no frames to hold back
 
@@ -144,6 +153,7 @@ class Skimmer:
         return []
 
     def _frame(self) -> bytes:
+        """Return the current frame with its outline as the data, and no blank line after it."""
         data = b"data: " + self._outline.text + b"\n" if self._outline else b""
         return bytes(self._other_lines + data)
 
@@ -176,9 +186,9 @@ _OBJECT_DATA = (b"data:{", b"data: {")
 
 
 class LongBody(Relay[bytes]):
-    """The way for an untouched whole reply that is too large to hold, as a `Translator`.
+    """The relay for an untouched whole reply that is too large to hold.
 
-    `judge` gives the result of the body's outline. The last piece waits for that verdict,
+    `judge` gives the result of the body's outline. The closing brace waits for that verdict,
     so a body that was cut or has failed never reaches the client as valid JSON.
     """
 
