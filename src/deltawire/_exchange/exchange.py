@@ -213,26 +213,29 @@ class Exchange:
             limit = (self._routing.limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
 
-    def receive(self, chunk: bytes, now: float) -> None:
+    def receive(self, chunk: bytes, now: float, at_once: bool = False) -> Any:
         """Take a piece of the upstream's body, without its content encoding.
 
-        If the phase is still STREAMING afterwards, `output` has gained at most one piece, with a
-        `Head` before it if it is the first.
+        What the client is to get goes to `output`. A driver that has emptied that, and can write
+        `at_once`, has a piece from the middle of a stream returned to it instead, and then has
+        nothing else to do. The queue would add about a fifteenth to the cost of a chunk.
         """
         self.deadlines.heard = now
         if self.phase is _STREAMING:
-            relay = self._relay
-            piece = relay.feed(chunk)
-            if relay.ended:
+            piece = self._relay.feed(chunk)
+            if self._relay.ended:
                 self._end_stream(piece, now, is_open=True)
-            elif piece and self._is_flowing:  # Nearly every chunk comes this way.
+            elif piece and self._is_flowing:
                 self._spoke = now
+                if at_once:
+                    return piece
                 self.output.append(piece)
             elif piece:
                 self._send(piece, now)
                 self._note_opening(now)
         elif self._body.add(chunk, now):
             self._outgrow(now)
+        return None
 
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True
@@ -376,7 +379,7 @@ class Exchange:
             self.attempts.blame(error, now)
         if error:
             last = self.answering.without_secrets(last, error)
-        elif self._attempt.stored and (response := self._relay.final_response(last)):
+        elif self._attempt.stored and (response := self._relay.final_response()):
             # This comes first, since a client with the last event may go on at another replica.
             self._save(response)
         self._send(last, now)

@@ -60,7 +60,7 @@ async def ainflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def distrust_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Yield the chunks of a body that its client decoded. Then raise EOFError, unless it is JSON."""
+    """Yield a body that its client decoded, and then raise EOFError unless it is JSON."""
     opening = b""
     for chunk in chunks:
         opening = opening or chunk.lstrip(_BLANK)[:1]

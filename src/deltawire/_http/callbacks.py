@@ -142,19 +142,15 @@ class CallbackDriver:
             self.advance()
 
     def on_data(self, chunk: bytes) -> None:
-        exchange = self.exchange
-        exchange.receive(chunk, monotonic())
         if self.is_blocked or self._job:
+            self.exchange.receive(chunk, monotonic())
             if self._connection:
                 self._connection.pause()
-        elif exchange.phase is _STREAMING:
-            # Nothing was holding output up, so it is only what this chunk has added. In the middle
-            # of a stream that is nothing or one piece, and neither needs `advance`.
-            output = exchange.output
-            if not output:
-                return
-            if type(output[0]) is bytes:
-                return self._write(None, output.popleft(), False)  # type: ignore[arg-type]
+        # With nothing to hold it up, `advance` has left no output, so a piece can go at once.
+        elif piece := self.exchange.receive(chunk, monotonic(), True):
+            return self._write(None, piece, False)
+        elif self.exchange.phase is _STREAMING and not self.exchange.output:
+            return
         self.advance()
 
     def on_end(self, cause: BaseException | None, sent: bool = True, last: bytes = b"") -> None:
@@ -207,7 +203,7 @@ class CallbackDriver:
                 self._connection = self._connect(request, self)
 
     def wait_for(self, work: Awaitable[Any]) -> None:
-        """Run `work` as the job, and hold all output until it is done. Send any request it gives."""
+        """Run `work` as the job, and hold all output until it ends. Send any request it gives."""
         self._job = asyncio.ensure_future(work)
         self._job.add_done_callback(self._take_job)
 

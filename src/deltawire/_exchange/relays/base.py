@@ -18,11 +18,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from deltawire._base.enums import Json
 from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import Loss
-from deltawire._core import Event, StreamEnded, Tokenizer, loads
+from deltawire._core import Event, StreamEnded
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.translator import Translator
 from deltawire._model.result import Result
-from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import add_headers
 
 Piece = TypeVar("Piece", bytes, list[Event])
@@ -63,8 +62,8 @@ class Relay(Generic[Piece]):
         """Return something to send during a silence, which the client will ignore."""
         raise NotImplementedError
 
-    def final_response(self, last: Piece) -> Json | None:
-        """Return the response that ends a completed stream, if this relay wrote it into `last`."""
+    def final_response(self) -> Json | None:
+        """Return the response in a completed stream's last event, if this relay wrote one."""
         return None
 
 
@@ -98,9 +97,8 @@ class Translating(Relay[bytes]):
     def heartbeat(self) -> bytes:
         return self._translator.heartbeat()
 
-    def final_response(self, last: bytes) -> Json | None:
-        chaining = PROTOCOLS[self._translator._encoder.format.name].requests().chaining
-        return chaining.final_response(loads(Tokenizer().feed(last)[-1].data)) if chaining else None
+    def final_response(self) -> Json | None:
+        return self._translator._final_response()
 
 
 class Decoding(Relay[list[Event]]):

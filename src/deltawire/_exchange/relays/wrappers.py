@@ -27,8 +27,8 @@ class Wrapper(Relay[bytes]):
     def result(self) -> Result:
         return self._inner.result
 
-    def final_response(self, last: bytes) -> Json | None:
-        return self._inner.final_response(last)
+    def final_response(self) -> Json | None:
+        return self._inner.final_response()
 
 
 class Withholding(Wrapper):
