@@ -42,8 +42,8 @@ SANITIZED := ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
 sanitize: $(DEV)
 	CFLAGS="$(SANITIZERS)" $(BIN)/python setup.py -q build --force -b build/asan --build-lib build/asan/lib
 	$(SANITIZED) LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONPATH=$(CURDIR)/build/asan/lib \
-		$(BIN)/python -m pytest -q -n 2 tests/engine --ignore tests/engine/filters \
-		--ignore tests/engine/fields/test_commands.py
+		PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q -p xdist -n 2 --dist worksteal \
+		tests/engine --ignore tests/engine/filters --ignore tests/engine/fields/test_commands.py
 
 # Needs clang, for libFuzzer's coverage of the compiled core.
 # Its pointer-overflow check is off because the code that Cython generates adds 0 to NULL.

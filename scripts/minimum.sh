@@ -18,6 +18,7 @@ CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$wo
   aiohttp anthropic fastapi jsonschema openai pytest pytest-xdist requests trio trustme
 
 # Without the corpus, which adds more inputs but no use of a dependency.
-env -u DELTAWIRE_CORPUS "$python" -m pytest -q -n 2 --ignore tests/gateway/test_soak.py \
+env -u DELTAWIRE_CORPUS PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest -q -p xdist -n 3 \
+  --dist worksteal --ignore tests/gateway/test_soak.py \
   tests/engine/decoding tests/engine/fields tests/exchange tests/gateway tests/http/wrappers tests/tools \
   tests/http/transport/test_settings.py tests/http/transport/test_sharing.py
