@@ -118,11 +118,11 @@ class Matcher:
         for item in reversed(unmatched):
             name = item.part.name if isinstance(item.part, ToolCall) else None
             candidates.setdefault((item.type, name or None), []).append(item)
-        for position, (native, item) in enumerate(pairs):
+        for position, (native, paired) in enumerate(pairs):
             item_type = type_of(native)
             name = name_of(native.get("name"), "name")
             same = candidates.get((item_type, name)) or candidates.get((item_type, None))
-            if item is None and same:
+            if paired is None and same:
                 pairs[position] = (native, same.pop())
 
 
