@@ -255,6 +255,13 @@ cdef class ToolCall(Part):
     def _closed(self):
         return self.is_closed()
 
+    def _is_object(self):
+        """Whether the text so far is one JSON object. It is parsed in place, as it may be large."""
+        try:
+            return type(parse_arguments(self.content.data, self.content.size, plain_loads)) is dict
+        except LimitExceeded:  # an integer has more digits than Python converts
+            return False
+
     cdef inline bint is_closed(self) noexcept:
         return self.nesting.closed or (self.prefixes is not None and self.prefix_nesting.closed)
 

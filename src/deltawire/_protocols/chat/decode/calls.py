@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 from deltawire._base.enums import Json, State
 from deltawire._base.errors import wrong_type
-from deltawire._core import Assembler, ToolCall, dumps, label_of, loads, object_of, unread
+from deltawire._core import Assembler, ToolCall, dumps, label_of, object_of, unread
 from deltawire._model.replies.decoder import as_object, hides_cut
 from deltawire._protocols.chat.decode.readings import (
     IDLE,
@@ -167,11 +167,7 @@ class CallRouter:
         last = self.last()
         if last is None or last.free_form or not (last.name and last._closed):
             return False
-        try:
-            is_object = type(loads(last.text)) is dict
-        except ValueError:
-            return False
-        return is_object and last.index in self.stream.last_parts(self.choice)
+        return last._is_object() and last.index in self.stream.last_parts(self.choice)
 
     def settle(self, stop: Stop) -> bool:
         """Settle every call, and say whether any completed."""
