@@ -18,7 +18,7 @@ class Support(StrEnum):
 
     KEPT = "kept"
     LOSSY = "lossy"  # converted, with a loss in the report
-    UNSUPPORTED = "unsupported"  # refused unless allowed
+    UNSUPPORTED = "unsupported"  # raises `Unsupported` unless its code is allowed
 
 
 FEATURES = (

@@ -1,7 +1,7 @@
 """The built-in profiles: what is known of each server, and where each fact comes from.
 
 Nothing here depends on a model's name. What differs between one server's models, such as an output
-ceiling, is learnt from its refusals or set in a profile that extends one of these.
+ceiling, is learnt from its rejections or set in a profile that extends one of these.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,10 @@ class Fact(NamedTuple):
 
 
 class Server(NamedTuple):
-    """A host that starts with a dot stands for its subdomains."""
+    """A built-in profile, with the hosts for which it is chosen.
+
+    A host that starts with a dot stands for its subdomains.
+    """
 
     facts: Sequence[Fact]
     hosts: tuple[str, ...] = ()

@@ -1,4 +1,14 @@
-"""Cache breakpoints, from where a reader met them to the blocks that a writer made of that."""
+"""Carrying cache breakpoints from a client's request to the body that is written for it.
+
+A breakpoint marks the end of a prefix that the server should cache. The vendors spell it so:
+
+    {"type": "text", "text": "...", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    {"type": "text", "text": "...", "prompt_cache_breakpoint": {"mode": "explicit"}}
+
+The neutral request has no field for one. A reader reports each as lost, and records it under the
+path of what it marks. A writer *claims* it for the block that it makes of that same thing. `write`
+then marks the claimed blocks and withdraws their losses, so one that nothing claims stays reported.
+"""
 
 from typing import final
 
@@ -20,7 +30,7 @@ class MarkedText(str):
 
 
 class Breakpoints:
-    """Each breakpoint is reported as lost when it is read, and that is withdrawn once it is set."""
+    """The breakpoints that the client `asked` for, and the `claims` of written blocks on them."""
 
     def __init__(self, field: str, report: LossReport) -> None:
         self.asked = report.breakpoints
@@ -51,7 +61,7 @@ class Breakpoints:
         return Breakpoint(self._field, None, None) if is_expected and not placed else None
 
     def write(self) -> None:
-        """Set the latest breakpoints, which cover the most."""
+        """Mark the claimed blocks. Of too many, the latest are kept, since they cover the most."""
         short, long = _LIFETIMES.get(self._field, ("", ""))
         may_be_long = True
         for block, mark in self.claims[-MAX_BREAKPOINTS:]:

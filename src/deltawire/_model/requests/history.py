@@ -1,11 +1,17 @@
-"""Grouping the flat items into turns, each with its results in the order of its calls.
+"""Grouping a request's flat items into turns, each with its results in the order of its calls.
 
-Putting results in the order of their calls.
+A client may send this, but Chat and Messages want each result directly after its call's turn:
 
-Many chat templates show the model no call ids, so it takes the nth result for that of the nth call.
-Clients such as Claude Code send results in the order in which the tools finished. The rule here
-serves both a converted request and one that stays in its protocol, so it knows only places: a place
-is whatever the caller finds a call or result by.
+    call a, call b, result b, user "Hurry up", result a
+    -> Turn(items=[call a, call b], results=[result a, result b]), user "Hurry up"
+
+`History` does that for a writer. On the way it gives each call an id and a name that the target
+takes, and reports a call without a result or a result without a call.
+
+The order matters because many chat templates show the model no call ids, so that it takes the nth
+result for that of the nth call. Clients such as Claude Code send results in the order in which the
+tools finished. `in_call_order` has that rule, both for `History` and for a request that stays in
+its protocol. It therefore knows only places: a place is whatever its caller finds a result by.
 """
 
 import re
@@ -34,6 +40,7 @@ Place = TypeVar("Place", bound=Hashable)
 Step: TypeAlias = tuple[object, Place | None]
 # The ids of a history's calls, and those of its results. Equal lists mean that nothing has to move.
 CallIds: TypeAlias = tuple[list[object], list[object]]
+NO_RESULT = "No result was recorded for this call."
 
 
 def in_call_order(
@@ -80,9 +87,6 @@ def _ranked(steps: Iterable[Step[Place]]) -> tuple[list[Place], list[int]]:
     return places, ranks
 
 
-NO_RESULT = "No result was recorded for this call."
-
-
 @final
 class Turn:
     """One assistant turn under the upstream's ids and names, and the results of its calls."""
@@ -111,7 +115,7 @@ class IdRule:
         self._stem = "call_" if characters != "alphanumeric" and self._length > 20 else ""
 
     def fitted(self, call_id: str, used: Collection[str]) -> str:
-        """The same id if it fits and is new, and else a hash of it."""
+        """The id itself if the server takes it and it is not in `used`, and else a hash of it."""
         if (
             call_id in used
             or not self.least <= len(call_id) <= self.most
@@ -122,7 +126,11 @@ class IdRule:
 
 
 class History:
-    """Each decision rests only on earlier items, so a longer history extends a shorter one."""
+    """Sorts items into `prompt`, the opening instructions, and `entries`, all that follows.
+
+    Each decision rests only on earlier items. A conversation's next request therefore begins with
+    the same text as this one, which a server's prefix cache needs.
+    """
 
     def __init__(self, names: Names, id_rule: IdRule, report: LossReport) -> None:
         self.prompt: list[Instruction] = []
@@ -139,6 +147,7 @@ class History:
         self._unordered: dict[Turn, None] = {}  # the turns whose results may be out of order
 
     def arrange(self, items: list[Item]) -> None:
+        """Fill `prompt` and `entries` from a request's items."""
         self._group(items)
         if self._further:
             self._join_further_outputs()
@@ -147,6 +156,7 @@ class History:
             self._order_results(turn)
 
     def _group(self, items: list[Item]) -> None:
+        """Sort the items into turns. The first branch is the usual result: in time and in order."""
         entries, waiting = self.entries, self._waiting
         turn, renamed = None, self._names.client_ids
         for item in items:
@@ -181,6 +191,7 @@ class History:
         return item.scope == Scope.GLOBAL or (item.scope == Scope.ONWARD and not self.entries)
 
     def _supply_missing_results(self) -> None:
+        """Report each unanswered call, and give it an error result in case that is allowed."""
         unanswered = [*self._waiting.values()]
         for duplicates in self._duplicates.values():
             unanswered += duplicates
@@ -197,6 +208,7 @@ class History:
         turn.results = [results[at] for i in range(len(results)) for at in moves.get(i, (i,))]
 
     def _open(self, call: Call, turn: Turn) -> Call:
+        """Record that a call awaits a result. Returns it under the upstream's id and name."""
         names = self._names
         used = names.upstream_ids
         client_id = call.id
@@ -250,7 +262,11 @@ class History:
         turn.results.append(result)
 
     def _add_further_output(self, result: CallResult) -> None:
-        """Codex reports a call's progress and then its result, but a call has one result here."""
+        """Place a second result for an answered call.
+
+        Codex reports a call's progress and then its result, but other protocols have one result for
+        a call.
+        """
         turn, call, upstream_id, _ = self._called[result.call_id]
         if turn is self.entries[-1]:
             self._report.note(result.path, "reordered", "it joined its call's first result")

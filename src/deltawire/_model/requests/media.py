@@ -36,7 +36,7 @@ def plain_text(media: Media) -> str | None:
         return None
 
 
-def as_text(media: Media, report: LossReport) -> str | None:
+def file_as_text(media: Media, report: LossReport) -> str | None:
     """A text file as a text under its name."""
     if (text := plain_text(media)) is None:
         return None
@@ -52,7 +52,7 @@ def marker(media: Media) -> str:
 def stand_in(media: Media, profile: Profile, report: LossReport) -> str | None:
     """The text for media that the profile rules out; None for any other."""
     if media.kind == "file" and not profile.files:
-        if (text := as_text(media, report)) is not None:
+        if (text := file_as_text(media, report)) is not None:
             return text
         lacked = "files"
     elif media.kind == "audio" and not profile.audio:

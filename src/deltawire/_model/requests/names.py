@@ -1,4 +1,12 @@
-"""Call ids and tool names that fit the target, and the way back to the client's own."""
+"""Call ids and tool names that the target takes, and the way back to the client's own.
+
+A Responses client may define the tool `fetch` in the namespace `web`. Other protocols have no
+namespaces, so it goes upstream as `web__fetch`, and the model's call to that must come back as
+`fetch` in `web`. A name that is too long or has other characters gets a hash at its end.
+
+`Names` records this while a request is written, and `Calls` reads it while the reply is translated.
+The hashes are not random, so each request of a conversation gets the same names.
+"""
 
 import re
 from collections.abc import Container
@@ -63,6 +71,7 @@ class Names:
         return found or self._add(Tool(name, namespace=namespace, freeform=freeform))
 
     def _add(self, tool: Tool) -> str:
+        """Choose a free and valid upstream name for a tool, record it and return it."""
         name = tool.name
         if tool.namespace and (tool.namespace != _DEFAULT_NAMESPACE or name in self.tools):
             name = f"{tool.namespace[:64]}__{name}"
@@ -82,7 +91,10 @@ class Calls:
         self._used = names.upstream_ids.union(names.client_ids.values())
 
     def client_id(self, upstream_id: str) -> str:
-        """The same id, unless the conversation has used it: clients drop or confuse repeats."""
+        """The id to show the client for a call: the upstream's, or a hash if that is empty or used.
+
+        Clients drop or confuse calls whose id they have already seen.
+        """
         issued = upstream_id
         if not issued or issued in self._used:
             issued = substitute(upstream_id, "call_", 29, self._used, len(self._used))

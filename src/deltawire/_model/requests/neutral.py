@@ -30,6 +30,7 @@ class Media:
     path: Path = ()
 
     def as_url(self) -> str | None:
+        """The media's URL, or its bytes as a `data:` URL. None if it has only an id."""
         if self.data is None:
             return self.url
         return f"data:{self.media_type or 'application/octet-stream'};base64,{self.data}"
@@ -85,7 +86,7 @@ class Message:
 @final
 @dataclass(slots=True)
 class Call:
-    """`arguments` is an object, the JSON text of one, or the input of a free-form tool."""
+    """A call to a tool. `arguments` is an object, its JSON text, or a free-form tool's input."""
 
     id: str
     name: str
@@ -122,7 +123,10 @@ Item: TypeAlias = Instruction | Message | Call | CallResult | Reasoning
 @final
 @dataclass(slots=True)
 class Tool:
-    """`strict=None` means strict wherever the schema permits it, as Responses has it."""
+    """A tool that the client runs.
+
+    `strict=None` means strict wherever the schema permits it, as Responses has it.
+    """
 
     name: str
     description: str | None = None
@@ -178,4 +182,5 @@ class Request:
     paths: dict[str, Path] = field(default_factory=dict)  # where each setting came from
 
     def path_of(self, setting: str) -> Path:
+        """Where the client's request had a setting, or else the setting's own name."""
         return self.paths.get(setting, setting)

@@ -1,6 +1,10 @@
-"""Making sure that a request is plain JSON, and shallow enough to be written out again.
+"""Checks on a request as JSON: that it is plain, not too deep, and keeps its numbers.
 
-Finding the decimals in a JSON text that change when they are read as floats.
+A caller may put an SDK's own objects in a body, such as the message of the last reply. `as_plain`
+turns those into the JSON that the SDK would send, and rejects nesting too deep to be written again.
+
+A decimal such as 0.12345678901234567890 changes when it is read as a float. `report_rounding` finds
+each one in the request's text, so that the change is not silent.
 """
 
 import json
@@ -12,12 +16,47 @@ from deltawire._core import survey
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
+MAX_DEPTH = 256
+_NOT_PLAIN = 2
 _AS_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
 _ROUNDED = object()
 
 
+def too_deep() -> MalformedRequest:
+    """The error for a request that is nested beyond `MAX_DEPTH`."""
+    return MalformedRequest("$", f"at most {MAX_DEPTH} levels of nesting", "more")
+
+
+def as_plain(value: Any) -> tuple[Any, bool]:
+    """The value with each pydantic model in it as its JSON, and whether it holds a float.
+
+    Raises `MalformedRequest` if it is nested too deeply. A plain value is not copied.
+    """
+    found = survey(value, MAX_DEPTH)
+    return (_dumped(value, MAX_DEPTH), True) if found == _NOT_PLAIN else (value, bool(found))
+
+
+def _dumped(value: Any, levels: int) -> Any:
+    """A copy of the value with each pydantic model and mapping in it as plain JSON."""
+    if survey(value, levels) != _NOT_PLAIN and not isinstance(value, Mapping | list):
+        return value
+    if hasattr(value, "model_dump"):
+        # As the SDKs send their own objects. `__api_exclude__` names what only they added.
+        added = getattr(value, "__api_exclude__", None)
+        value = value.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False
+        )
+    if not isinstance(value, Mapping | list | tuple):
+        return value
+    if not levels:
+        raise too_deep()
+    if isinstance(value, Mapping):
+        return {key: _dumped(inner, levels - 1) for key, inner in value.items()}
+    return [_dumped(inner, levels - 1) for inner in value]
+
+
 def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> None:
-    """Report each place in valid JSON that holds such a decimal, or only `path` if one is given."""
+    """Report each decimal in valid JSON that a float cannot hold, at `path` if that is given."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
     # A float holds any 15 digits, unless they are very close to zero.
     masked = data.translate(_AS_ZEROS)
@@ -45,44 +84,10 @@ def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> N
 
 
 def _mark(literal: str) -> object:
+    """`_ROUNDED` if reading this decimal as a float changes it, and else None."""
     from decimal import Decimal  # slow to import, and rarely needed
 
     try:
         return None if Decimal(literal) == Decimal(repr(float(literal))) else _ROUNDED
     except ArithmeticError:  # an exponent beyond even Decimal
         return _ROUNDED
-
-
-MAX_DEPTH = 256
-_NOT_PLAIN = 2
-
-
-def too_deep() -> MalformedRequest:
-    return MalformedRequest("$", f"at most {MAX_DEPTH} levels of nesting", "more")
-
-
-def as_plain(value: Any) -> tuple[Any, bool]:
-    """The value with each pydantic model in it as its JSON, and whether it holds a float.
-
-    Raises `MalformedRequest` if it is nested too deeply. A plain value is not copied.
-    """
-    found = survey(value, MAX_DEPTH)
-    return (_dumped(value, MAX_DEPTH), True) if found == _NOT_PLAIN else (value, bool(found))
-
-
-def _dumped(value: Any, levels: int) -> Any:
-    if survey(value, levels) != _NOT_PLAIN and not isinstance(value, Mapping | list):
-        return value
-    if hasattr(value, "model_dump"):
-        # As the SDKs send their own objects. `__api_exclude__` names what only they added.
-        added = getattr(value, "__api_exclude__", None)
-        value = value.model_dump(
-            mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False
-        )
-    if not isinstance(value, Mapping | list | tuple):
-        return value
-    if not levels:
-        raise too_deep()
-    if isinstance(value, Mapping):
-        return {key: _dumped(inner, levels - 1) for key, inner in value.items()}
-    return [_dumped(inner, levels - 1) for inner in value]

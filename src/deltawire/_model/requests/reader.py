@@ -1,4 +1,14 @@
-"""What every reader stands on: checked access to fields, and the request being built."""
+"""The base of each protocol's reader, which turns a client's body into the neutral request.
+
+A reader accounts for every field. It reads the field, or reports it as a loss, or raises
+`MalformedRequest` if its type is wrong. Each of those names a path in the client's body:
+
+    {"messages": [{"role": "user", "content": 7}]}
+    -> messages[0].content: a string or an array was expected
+
+So nearly every method takes the path of the object that it reads. A path is a nest of tuples, which
+is cheap to build and is spelt out only for a loss or an error.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from itertools import count, repeat
@@ -41,6 +51,7 @@ class RequestReader:
         self.items = self.request.items
 
     def read(self, body: Json) -> Request:
+        """Read a whole body, and return the neutral request."""
         raise NotImplementedError
 
     def indispensable_tools(self) -> set[str]:
@@ -48,22 +59,26 @@ class RequestReader:
         return set()
 
     def need(self, source: Json, key: str, kind: type[T], path: Path) -> T:
+        """`source[key]`, which must be of this type."""
         value = source.get(key)
         if isinstance(value, kind):
             return value
         raise self.report.malformed((path, key), type_name(kind), value)
 
     def need_strings(self, source: Json, path: Path, *keys: str) -> None:
+        """Raise `MalformedRequest` unless each of these keys holds a string."""
         for key in keys:
             self.need(source, key, str, path)
 
     def maybe(self, source: Json, key: str, kind: type[T], path: Path) -> T | None:
+        """`source[key]`, which must be of this type or None. A boolean is no integer here."""
         value = source.get(key)
         if value is None or (isinstance(value, kind) and (kind is bool or type(value) is not bool)):
             return value
         raise self.report.malformed((path, key), type_name(kind), value)
 
     def one_of(self, source: Json, key: str, choices: tuple[str, ...], path: Path) -> str:
+        """`source[key]`, which must be one of these strings."""
         value = source.get(key)
         if isinstance(value, str) and value in choices:
             return value
@@ -92,7 +107,7 @@ class RequestReader:
         return parts
 
     def add_part(self, source: Json, path: Path, parts: list[str | Media]) -> None:
-        """`part`, which also lets a text that ends at a cache breakpoint remember its path."""
+        """Read one part into `parts`. A text that ends at a cache breakpoint remembers its path."""
         self.part(source, path, parts)
         marked = self.report.breakpoints
         if marked and path in marked and parts and type(parts[-1]) is str:
@@ -104,6 +119,7 @@ class RequestReader:
         raise NotImplementedError
 
     def instruction(self, content: Content, role: str, scope: Scope, path: Path) -> None:
+        """Add a system or developer message. Media in it is unsupported, and leaves a marker."""
         if not isinstance(content, str):
             for part in content:
                 if isinstance(part, Media):
@@ -125,20 +141,22 @@ class RequestReader:
             self.items.append(Reasoning(text, envelope, path))
 
     def foreign(self, source: Json, path: Path, code: LossCode = "native_item") -> None:
-        """Refuse a tool, item or block whose type no other protocol has."""
+        """Report as unsupported a tool, item or block whose type no other protocol has."""
         self.report.note(path, code, f"the type {quoted(self.need(source, 'type', str, path))}")
 
     def hosted_tool(self, source: Json, path: Path) -> None:
-        """Refuse the offer of a tool that the provider defines."""
+        """Report as unsupported the offer of a tool that the provider defines."""
         self.foreign(source, path, "hosted_tool")
         if source["type"].startswith("web_search"):
             self.report.web_searches.append(self.report.losses[-1])
 
     def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
+        """Read the optional field `source[key]` into the request's setting `name`."""
         if key in source and (value := self.maybe(source, key, kind, path)) is not None:
             self.set(name, value, (path, key))
 
     def set(self, name: str, value: object, path: Path) -> None:
+        """Set one of the request's settings, and record where the client had it."""
         setattr(self.request, name, value)
         self.request.paths[name] = path
 
@@ -149,11 +167,13 @@ class RequestReader:
         self.set(name, value, path)
 
     def hint(self, name: str, source: Json, key: str, path: Path = ()) -> None:
+        """Keep `source[key]`, if it holds anything, as the request's hint `name`."""
         if source.get(key) not in (None, {}):
             self.request.hints[name] = source[key]
             self.request.paths[name] = (path, key)
 
     def stop(self, body: Json, key: str) -> None:
+        """Read the stop sequences, which are one string or an array of them."""
         value = body.get(key)
         sequences = [value] if isinstance(value, str) else self.maybe(body, key, list, ()) or []
         for index, sequence in enumerate(sequences):
@@ -166,7 +186,7 @@ class RequestReader:
         body: Json,
         known: Collection[str],
         hints: Collection[str],
-        refused: Mapping[str, LossCode],
+        unsupported: Mapping[str, LossCode],
     ) -> None:
         """Read the fields that all protocols share, and report those that no reader uses."""
         self.setting("model", body, "model", str)
@@ -181,9 +201,9 @@ class RequestReader:
                 elif isinstance(value, bool) or not isinstance(value, int | float):
                     raise self.report.malformed(key, "a number", value)
                 self.request.sampling[key] = value
-            elif key not in refused:
+            elif key not in unsupported:
                 rest[key] = value
             elif value not in (False, [], ""):
-                self.report.note(key, refused[key])
+                self.report.note(key, unsupported[key])
         if rest:
             self.report.unread(rest, (), (), hints)

@@ -1,4 +1,12 @@
-"""JSON Schemas: what each vendor can enforce, and rewrites that copy only what they change."""
+"""Walking and rewriting the JSON Schemas in a request.
+
+A keyword cannot be found by searching for its name. Here only the second `format` is one:
+
+    {"properties": {"format": {"type": "string", "format": "uri"}}}
+
+So `rewrite` descends only through the keywords that hold schemas, and the other functions are
+visitors on it. A schema belongs to the client's request, so each copies only what it changes.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -65,7 +73,7 @@ def _is_object(schema: Json) -> bool:
 def obstacles(
     schema: Json, path: Path, unenforced: Unenforced, report: LossReport, closed: bool
 ) -> list[Path]:
-    """Where a server cannot enforce a schema. With `closed`, an open object counts too."""
+    """The paths of what a server cannot enforce. With `closed`, an open object counts too."""
     found: list[Path] = []
 
     def visit(node: Json, at: Path) -> Json:
@@ -79,7 +87,7 @@ def obstacles(
 
 
 def enforceable(schema: Json, path: Path, unenforced: Unenforced, report: LossReport) -> Json:
-    """The nearest schema that a vendor with no lax mode takes."""
+    """The schema with its objects closed and its unenforceable keywords removed and reported."""
 
     def visit(node: Json, at: Path) -> Json:
         keywords = unenforced(node)
@@ -99,6 +107,8 @@ def enforceable(schema: Json, path: Path, unenforced: Unenforced, report: LossRe
 
 
 def without(schema: Json, path: Path, keywords: Collection[str], report: LossReport) -> Json:
+    """The schema without these keywords, at any depth. Each removal is reported."""
+
     def visit(node: Json, at: Path) -> Json:
         rejected = [key for key in node if key in keywords]
         for key in rejected:
@@ -123,9 +133,7 @@ def flattened(schema: Json, path: Path, report: LossReport) -> Json:
         for branch in branches:
             for name, form in _table(branch.get("properties")).items():
                 forms.setdefault(name, {})[dumps(form)] = form
-        wanted = [_names(branch.get("required")) for branch in branches]
-        counts = Counter(name for names in wanted for name in names)
-        required += [name for name in counts if key == "allOf" or counts[name] == len(wanted)]
+        required += _always_required(key, branches)
     properties = {
         name: {"anyOf": [*found.values()]} if len(found) > 1 else next(iter(found.values()))
         for name, found in forms.items()
@@ -138,7 +146,14 @@ def flattened(schema: Json, path: Path, report: LossReport) -> Json:
     }
 
 
+def _always_required(combinator: str, branches: list[Json]) -> list[str]:
+    """The properties that a value must have, whichever of the branches it matches."""
+    counts = Counter(name for branch in branches for name in _names(branch.get("required")))
+    return [name for name in counts if combinator == "allOf" or counts[name] == len(branches)]
+
+
 def _resolved(branch: Any, root: Json) -> Json:
+    """The definition in the root that a branch's `$ref` names, or else the branch itself."""
     steps = str(_table(branch).get("$ref", "")).split("/")
     return _table(_table(root.get(steps[1])).get(steps[2]) if len(steps) == 3 else branch)
 
@@ -152,7 +167,10 @@ def _names(value: Any) -> list[str]:
 
 
 def as_parameters(schema: Json | None) -> Json:
-    """Spell out what servers demand at the root. Arguments are always an object anyway."""
+    """A tool's schema with the `type` and `properties` that servers demand at its root.
+
+    That changes no meaning, since arguments are always an object.
+    """
     if not schema:
         return {"type": "object", "properties": {}}
     if "type" not in schema:

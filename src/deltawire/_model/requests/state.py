@@ -1,4 +1,14 @@
-"""Deciding which opaque state and which handles an upstream may see."""
+"""Deciding which opaque state and which handles an upstream may see.
+
+*State* is reasoning that only its issuer can read, such as a thinking block's signature. A *handle*
+names something that a server keeps, such as `previous_response_id`. Another server rejects either.
+
+A translated reply gives the client its state in an envelope that names the issuer. When the client
+sends that back, the envelope is opened for the same issuer, and dropped for any other. State in no
+envelope is *untagged*, and counts as the recipient's unless the caller names another `origin`.
+
+Losing reasoning is only reported. Losing a handle loses history, so the request is unsupported.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +21,7 @@ from deltawire._model.requests.policy import LossReport
 
 
 def open_envelope(text: str, path: Path, report: LossReport) -> Envelope | None:
+    """The envelope in a sealed text, or None, with a loss, if it is damaged."""
     envelope = unseal(text)
     if envelope is None:
         report.note(path, "reasoning_dropped", "the envelope was damaged")
@@ -43,7 +54,10 @@ class Recipient:
     owns_untagged: bool = True  # whether it issued what is in no envelope
 
     def owns(self, envelope: Envelope) -> bool:
-        """An envelope with empty state only says whose the unsigned text beside it is."""
+        """Whether this upstream issued the envelope.
+
+        One with empty state holds nothing, and only says whose the unsigned text beside it is.
+        """
         return (
             envelope.issuer == self.issuer
             and envelope.protocol == self.protocol
@@ -62,7 +76,10 @@ class StateFilter:
     call_ids: set[str] = field(default_factory=set)
 
     def open(self, sealed: str, path: Path) -> Json | None:
-        """The state in an envelope, if it is the recipient's own. Unsigned reasoning's is empty."""
+        """The state in an envelope if it is the recipient's own, and else None with a loss.
+
+        The state is empty for reasoning that was never signed.
+        """
         envelope = open_envelope(sealed, path, self.report)
         if envelope is None:
             return None
@@ -72,7 +89,10 @@ class StateFilter:
         return envelope.state if self._keeps(is_own, path, why_unusable(envelope)) else None
 
     def open_handle(self, sealed: str, path: Path, fits: Callable[[Json], bool]) -> Json | None:
-        """The same for state that the request cannot do without, so that its loss is refused."""
+        """The handle in an envelope if it is the recipient's own and `fits`.
+
+        Otherwise this returns None, and reports a loss that makes the request unsupported.
+        """
         self.held.handle = True
         envelope, recipient = unseal(sealed), self.recipient
         if envelope is None or envelope.protocol != recipient.protocol or not fits(envelope.state):
@@ -86,23 +106,28 @@ class StateFilter:
         return envelope.state
 
     def keeps_untagged(self, path: Path) -> bool:
+        """Whether state in no envelope may be sent. If not, its loss is reported."""
         self.held.untagged = True
         return self._keeps(self.recipient.owns_untagged, path, why_unusable(None))
 
     def keeps_unsigned(self, path: Path, is_own: bool | None = None) -> bool:
-        """`is_own` is what an envelope says of the text, if one came with it."""
+        """Whether reasoning text without state may be sent. If not, its loss is reported.
+
+        `is_own` is what an envelope says of the text, if one came with it.
+        """
         if not (self.recipient.owns_untagged if is_own is None else is_own):
             return self._keeps(False, path, "another issuer's reasoning")
         return self._keeps(self.takes_unsigned, path, "the profile replays no reasoning text")
 
     def keeps_handle(self, path: Path) -> bool:
+        """Whether a handle in no envelope may be sent. If not, its loss is reported."""
         self.held.handle = True
         if not self.recipient.owns_untagged:
             self.report.note(path, "state_handle", "another upstream issued it")
         return self.recipient.owns_untagged
 
     def without_foreign_handles(self, body: Json, handles: tuple[str, ...]) -> Json:
-        """A shallow copy of the body."""
+        """A shallow copy of the body, without those `handles` that another upstream issued."""
         return {
             key: value
             for key, value in body.items()
@@ -110,10 +135,12 @@ class StateFilter:
         }
 
     def saw_call(self, call_id: object) -> None:
+        """Record a call id of the history, so that no call in the reply is given the same."""
         if isinstance(call_id, str):
             self.call_ids.add(call_id)
 
     def entries(self, body: Json, key: str) -> Iterator[tuple[int, Json]]:
+        """Each object of the array `body[key]` with its index. Anything else is malformed."""
         values: Any = body.get(key)
         if not isinstance(values, list):
             raise self.report.malformed(key, "an array", values)

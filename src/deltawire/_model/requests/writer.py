@@ -1,4 +1,13 @@
-"""What every writer stands on: the decisions that do not depend on a wire format."""
+"""The base of each protocol's writer, which turns the neutral request into a body.
+
+A writer writes for the API of its protocol's vendor. This file has the decisions that are the same
+on any wire: which reasoning may be replayed, what tools are called, whether a schema can stay
+strict, and which settings have a field. Whatever cannot be written is reported at the path that it
+had in the client's request.
+
+What a particular server does differently is applied afterwards, by `fitter.py`. A writer reads the
+profile only to choose between forms, and `_protocols/common/profile_rules.py` lists those keys.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -77,6 +86,7 @@ class RequestWriter:
 
     @classmethod
     def id_rule(cls, profile: Profile) -> IdRule:
+        """The rule for call ids: the profile's, with the vendor's where it says nothing."""
         characters = profile.id_characters or cls.id_characters
         most = profile.id_max_length or cls.id_max_length
         return _id_rule(characters, profile.id_min_length, most)
@@ -88,16 +98,19 @@ class RequestWriter:
 
     @classmethod
     def limit_field(cls, profile: Profile) -> str:
-        """The field that holds the token limit."""
+        """The field that holds the token limit once this profile has been applied."""
         return next((k for k, name in cls.settings.items() if name == "max_tokens"), "max_tokens")
 
     def write(self) -> Json:
+        """Return the body for the request."""
         raise NotImplementedError
 
     def note(self, setting: str, code: LossCode, detail: str = "") -> None:
+        """Report a loss at the place where the client had one of the request's settings."""
         self.report.note(self.request.path_of(setting), code, detail)
 
     def opening(self) -> Json:
+        """A new body, with the model if the request names one."""
         return {} if self.request.model is None else {"model": self.request.model}
 
     def history(self) -> tuple[list[Instruction], list[Entry]]:
@@ -168,12 +181,14 @@ class RequestWriter:
         return instruction
 
     def as_user(self, instruction: Instruction, why: str) -> Message:
+        """An instruction as marked user text. The change is reported with the reason `why`."""
         self.report.note(instruction.path, "instruction_role", why)
         text = instruction.content
         text = text if isinstance(text, str) else "\n\n".join(text)
         return Message("user", as_user_text(text), instruction.path)
 
     def own_state(self, item: Reasoning) -> Json | None:
+        """The opaque state of this reasoning if the recipient issued it, and else None."""
         envelope = item.envelope
         return (envelope.state or None) if envelope and self.recipient.owns(envelope) else None
 
@@ -218,6 +233,7 @@ class RequestWriter:
         return texts
 
     def assistant_texts(self, message: Message) -> list[str]:
+        """The texts of an assistant's message. Media there is unsupported, and leaves a marker."""
         content = message.content
         if isinstance(content, str):
             return [content] if content else []
@@ -232,6 +248,7 @@ class RequestWriter:
         ]
 
     def arguments_text(self, call: Call) -> str:
+        """A call's arguments as JSON text, or a free-form call's input."""
         if isinstance(call.arguments, str):
             return call.arguments or ("" if call.freeform else "{}")
         try:
@@ -240,7 +257,7 @@ class RequestWriter:
             raise self.report.malformed(call.path, "JSON arguments", call.arguments) from None
 
     def omitted(self, media: Media, why: str) -> str:
-        """Refuse media, and give the text that stands for it if the caller allows that."""
+        """Report media as unsupported, and return the marker that is sent if that is allowed."""
         if media.file_id and self.crosses_vendors:
             self.report.note(media.path, "file_id", "the file is stored with another vendor")
         else:
@@ -248,6 +265,7 @@ class RequestWriter:
         return marker(media)
 
     def file_id(self, media: Media) -> str | None:
+        """The media's file id, or None if it was issued by another vendor than the target's."""
         return None if self.crosses_vendors else media.file_id
 
     def tools(self) -> list[Tool]:
@@ -267,6 +285,7 @@ class RequestWriter:
         return fitted
 
     def _parameters(self, tool: Tool) -> tuple[Json, bool]:
+        """A function's schema as the target takes it, and whether the tool is strict there."""
         path = (tool.path, tool.schema_key)
         schema = self.schema(tool.schema, path)
         if schema and not schemas.ROOT_COMBINATORS.isdisjoint(schema):
@@ -293,6 +312,7 @@ class RequestWriter:
         return found and [key for key in found if key not in self.profile.rejected_keywords]
 
     def _stays_strict(self, tool: Tool, schema: Json | None) -> bool:
+        """Whether a tool that is strict, by request or by default, can be so at the target."""
         path = (tool.path, tool.schema_key)
         if tool.strict:
             return self.can_enforce(schema or {}, path)
@@ -306,7 +326,7 @@ class RequestWriter:
         return True
 
     def can_enforce(self, schema: Json, path: Path) -> bool:
-        """Whether a schema that its source enforces can be strict here; refuses it if not."""
+        """Whether the target can enforce a strict schema. Each obstacle is reported."""
         if not self.crosses_vendors:
             return True
         obstacles = schemas.obstacles(schema, path, self.lacking, self.report, closed=False)
@@ -315,6 +335,7 @@ class RequestWriter:
         return not obstacles
 
     def _wrapper(self, tool: Tool) -> Json:
+        """The schema of the function that stands for a free-form tool: one string, `input`."""
         self.report.note(tool.path, "freeform_wrapped")
         description = "The tool's whole input, as plain text."
         if tool.grammar:
@@ -328,7 +349,7 @@ class RequestWriter:
         }
 
     def tool_choice(self) -> ToolChoice | None:
-        """The choice under the upstream's names. Servers refuse one that comes without tools."""
+        """The choice under the upstream's names. None without tools: servers reject that."""
         choice = self.request.tool_choice
         if choice is None:
             return None
@@ -365,6 +386,7 @@ class RequestWriter:
         return self._accepted(self.request.sampling, accepted, "sampling")
 
     def hints(self, accepted: Collection[str]) -> Json:
+        """The request's hints that are among `accepted`. The others are reported."""
         return self._accepted(self.request.hints, accepted, "hint_dropped")
 
     def _accepted(self, values: Json, accepted: Collection[str], code: LossCode) -> Json:
@@ -377,6 +399,7 @@ class RequestWriter:
         return kept
 
     def stop(self, most: int) -> list[str]:
+        """The first `most` stop sequences. Any more are reported as unsupported."""
         if len(self.request.stop) > most:
             self.note("stop", "stop_sequences", f"the target takes {most or 'none'}")
         return list(self.request.stop[:most])

@@ -1,4 +1,14 @@
-"""What Chat Completions and Responses spell alike, apart from their nesting."""
+"""Reading and writing what Chat Completions and Responses requests spell alike.
+
+Tools, tool choices and output formats have the same fields in both. Chat nests them under the name
+of their type, and Responses does not:
+
+    {"type": "function", "function": {"name": "f"}}     Chat
+    {"type": "function", "name": "f"}                   Responses
+
+Each reader therefore supplies `details`, which finds those fields, and each writer `nest`, which
+puts them in place. The rest is written once, here.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -43,6 +53,8 @@ _FORMAT_FIELDS = ("type", "name", "description", "schema", "strict")
 
 
 class OpenAIReader(VendorReader):
+    """The base of the Chat and Responses readers."""
+
     vendor = "openai"
 
     def details(self, source: Json, kind: str, path: Path) -> tuple[Json, Path]:
@@ -50,6 +62,7 @@ class OpenAIReader(VendorReader):
         raise NotImplementedError
 
     def shared(self, body: Json) -> None:
+        """Read the hints, the tool choice and the other settings that both protocols have."""
         for name in SHARED_HINTS:
             if name in body:
                 self.hint(name, body, name)
@@ -71,6 +84,7 @@ class OpenAIReader(VendorReader):
             self.set("tool_choice", ToolChoice(mode), "tool_choice")
 
     def _narrow_choice(self, choice: Json) -> ToolChoice | None:
+        """Read a tool choice that names one tool or lists the allowed ones."""
         mode = "required"
         chosen: list[tuple[Json, Path]] = [(choice, "tool_choice")]
         if choice.get("type") == "allowed_tools":
@@ -90,7 +104,7 @@ class OpenAIReader(VendorReader):
         return ToolChoice(mode, names) if names else ToolChoice("none")
 
     def tool(self, source: Json, path: Path, freeform: bool, strict: bool | None) -> Tool:
-        """A definition; `strict` is the protocol's default."""
+        """Read a tool's definition. `strict` is what the protocol assumes if it does not say."""
         stated = self.maybe(source, "strict", bool, path)
         tool = Tool(
             self.need(source, "name", str, path),
@@ -112,6 +126,7 @@ class OpenAIReader(VendorReader):
         return tool
 
     def output_format(self, source: Json, key: str, path: Path) -> None:
+        """The object that asks for JSON mode, or for an answer that matches a schema."""
         form = self.maybe(source, key, dict, path)
         if not form:
             return
@@ -134,6 +149,7 @@ class OpenAIReader(VendorReader):
         self.report.unread(form, _FORMAT_FIELDS, at)
 
     def file(self, source: Json, path: Path) -> Media:
+        """Read the fields of a file part, which give its bytes, a URL or an id."""
         media = Media(
             "file",
             url=self.maybe(source, "file_url", str, path),
@@ -159,7 +175,10 @@ class OpenAIReader(VendorReader):
         return media
 
     def one_source(self, media: Media) -> None:
-        """Targets take media in one form. Its bytes are the form that any of them can read."""
+        """Drop the id of media that also has its bytes, since any target can read those.
+
+        Targets take media in one form. Having both an id and a URL is only reported here.
+        """
         if not media.file_id or not (media.data or media.url):
             return
         if media.data or (media.url or "").startswith("data:"):
@@ -183,7 +202,7 @@ class OpenAIReader(VendorReader):
         return Media("audio", data=data, media_type=media_type, path=path)
 
     def image(self, media: Media) -> Media:
-        """What an image part holds, which for some clients is a PDF."""
+        """The media of an image part, relabelled as a file if it is a PDF, as some clients send."""
         media_type, data = media.inline() or ("", "")
         if (sniffed_type(data) or media_type) != PDF:
             return media
@@ -191,11 +210,14 @@ class OpenAIReader(VendorReader):
         return Media("file", data=data, media_type=PDF, path=media.path)
 
     def refusal(self, source: Json, path: Path) -> str:
+        """The text of a model's earlier refusal, which goes on as ordinary text."""
         self.report.note((path, "refusal"), "content_as_text", "a refusal")
         return self.need(source, "refusal", str, path)
 
 
 class OpenAIWriter(RequestWriter):
+    """The base of the Chat and Responses writers."""
+
     vendor = "openai"
     unenforced = staticmethod(unenforced_by_openai)
     cache_field = "prompt_cache_breakpoint"
@@ -203,6 +225,7 @@ class OpenAIWriter(RequestWriter):
     nest: Callable[[str, Json], Json]  # the inverse of the reader's `details`
 
     def shared(self, body: Json, hints: tuple[str, ...]) -> None:
+        """Write the settings that both protocols have. `hints` names further hints to keep."""
         request = self.request
         if request.tools:
             body["tools"] = [self._tool(tool) for tool in self.tools()]
@@ -256,7 +279,10 @@ class OpenAIWriter(RequestWriter):
         return False
 
     def json_reminder(self) -> list[Instruction]:
-        """JSON mode is refused unless a message has that word, so one is added if none does."""
+        """An instruction that asks for JSON, if JSON mode is on and no message has that word.
+
+        OpenAI rejects such a request otherwise.
+        """
         output = self.request.output
         if output is None or output.schema is not None:
             return []
@@ -270,7 +296,7 @@ class OpenAIWriter(RequestWriter):
 
     @cached_property
     def _may_hold_unicode_class(self) -> bool:
-        """One search of all the schemas' text spares walking each of them."""
+        """Whether any pattern may have a Unicode class. One search spares walking each schema."""
         output = self.request.output
         try:
             text = dumps([output and output.schema, *[tool.schema for tool in self.request.tools]])
@@ -279,7 +305,7 @@ class OpenAIWriter(RequestWriter):
         return b"\\p{" in text or b"\\P{" in text
 
     def schema(self, schema: Json | None, path: Path) -> Json | None:
-        """OpenAI refuses a pattern with a Unicode class, so the model is only told of it."""
+        """The schema with patterns described if they have a Unicode class, which OpenAI lacks."""
         if not self._may_hold_unicode_class:
             return schema
 
@@ -319,6 +345,7 @@ class OpenAIWriter(RequestWriter):
         return self.nest("allowed_tools", {"mode": mode, "tools": chosen})
 
     def output_format(self, output: OutputFormat) -> Json:
+        """The object that asks for JSON mode, or for an answer that matches a schema."""
         path = (self.request.path_of("output"), "schema")
         schema = self.schema(output.schema, path)
         if schema is None:
@@ -337,7 +364,7 @@ class OpenAIWriter(RequestWriter):
         return self.nest("json_schema", fields)
 
     def inline_file(self, media: Media) -> Json | None:
-        """The fields of a file given by id or by its bytes."""
+        """The fields of a file that is given by id or by its bytes. None for one given by URL."""
         if file_id := self.file_id(media):
             return {"file_id": file_id} | ({"filename": media.filename} if media.filename else {})
         url = media.as_url()
@@ -350,7 +377,7 @@ class OpenAIWriter(RequestWriter):
         return {"filename": name, "file_data": url}
 
     def marked(self, result: CallResult) -> Content:
-        """The content of a failed result, since neither protocol has a flag for it."""
+        """A failed result's content after an error marker, since neither protocol has a flag."""
         self.report.note(result.path, "error_flag")
         parts = as_parts(result.content)
         if parts and isinstance(parts[0], str):

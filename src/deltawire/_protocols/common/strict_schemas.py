@@ -1,8 +1,14 @@
-"""The keywords of one schema that a vendor's strict mode cannot enforce, and the other's can.
+"""Each vendor's strict mode, which enforces a subset of JSON Schema.
 
-A closed schema, as each vendor's strict mode takes it.
+Neither subset holds the other. OpenAI takes `{"type": "integer", "minimum": 1}` and Anthropic does
+not, while Anthropic takes an optional property and OpenAI does not.
 
-A toolbox checks the whole schema itself, so a bound that a vendor refuses can become a description.
+A conversion asks `unenforced_by_openai` or `unenforced_by_anthropic` which keywords of one schema
+the target lacks, and reports them.
+
+A toolbox asks `for_openai` or `for_anthropic` for a schema that the vendor takes. It checks the
+arguments against the whole schema itself, so a bound that the vendor lacks can become a sentence in
+the description. A keyword that shapes the value cannot, and raises ValueError.
 """
 
 import re
@@ -26,12 +32,15 @@ _OPENAI_FORMATS = (
     *("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"),
 )
 _ANTHROPIC_FORMATS = (*_OPENAI_FORMATS, "uri")
+_TYPING = frozenset(["type", "anyOf", "allOf", "$ref", "enum", "const"])
+_NOT_AT_OPENAI = ("uniqueItems", "contains", "minProperties", "maxProperties", "propertyNames")
+_SHAPING = frozenset(["allOf", "prefixItems", "patternProperties"])
 # A word boundary, a back reference or a lookaround, after any escapes that only look like one.
 _BEYOND_ANTHROPIC = re.compile(r"(?:[^\\]|\\.)*?(?:\\[bB1-9]|\(\?<?[=!])", re.DOTALL).match
 
 
 def unenforced_by_openai(schema: Json) -> list[str]:
-    """OpenAI also wants every property to be required."""
+    """The keywords that OpenAI cannot enforce, with `required` if that omits a property."""
     found = [key for key in schema if key in _CONDITIONS or key == "allOf"]
     if isinstance(properties := schema.get("properties"), dict):
         required = schema.get("required")
@@ -44,7 +53,7 @@ def unenforced_by_openai(schema: Json) -> list[str]:
 
 
 def unenforced_by_anthropic(schema: Json) -> list[str]:
-    """Anthropic takes hardly any bound, and only closed objects."""
+    """The keywords that Anthropic cannot enforce. It takes hardly any bound, and no open object."""
     found = [key for key in schema if key in _NOT_AT_ANTHROPIC]
     if schema.get("minItems", 0) not in (0, 1):
         found.append("minItems")
@@ -65,14 +74,8 @@ def unenforced_by_anthropic(schema: Json) -> list[str]:
     return found
 
 
-_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
-_TYPING = frozenset(["type", "anyOf", "allOf", "$ref", "enum", "const"])
-_NOT_AT_OPENAI = ("uniqueItems", "contains", "minProperties", "maxProperties", "propertyNames")
-_SHAPING = frozenset(["allOf", "prefixItems", "patternProperties"])
-
-
 def for_openai(name: str, schema: Json) -> Json:
-    """OpenAI has no optional properties, and takes nothing beside a `$ref`."""
+    """A tool's schema for OpenAI, which has no optional property and nothing beside a `$ref`."""
 
     def fit(node: Json, at: Path) -> Json:
         if "$ref" in node and len(node) > 1:
@@ -83,22 +86,24 @@ def for_openai(name: str, schema: Json) -> Json:
                     problem = "is optional: require it, give it a default or let it be null"
                     raise not_strict(name, (at, "properties", key), problem)
             node = node | {"required": list(node["properties"])}
-        refused = [*unenforced_by_openai(node), *(key for key in _NOT_AT_OPENAI if key in node)]
-        return _described(name, node, at, refused, _FORMATS)
+        lacking = [*unenforced_by_openai(node), *(key for key in _NOT_AT_OPENAI if key in node)]
+        return _described(name, node, at, lacking, _OPENAI_FORMATS)
 
     return _fitted(name, schema, fit)
 
 
 def for_anthropic(name: str, schema: Json) -> Json:
-    """Anthropic takes hardly any bound."""
+    """A tool's schema for Anthropic, with the bounds that it lacks moved into descriptions."""
 
     def fit(node: Json, at: Path) -> Json:
-        return _described(name, node, at, unenforced_by_anthropic(node), (*_FORMATS, "uri"))
+        return _described(name, node, at, unenforced_by_anthropic(node), _ANTHROPIC_FORMATS)
 
     return _fitted(name, schema, fit)
 
 
 def _fitted(name: str, schema: Json, fit: Callable[[Json, Path], Json]) -> Json:
+    """The schema with `oneOf` as `anyOf`, and `fit` applied to it and every schema in it."""
+
     def visit(node: Json, at: Path) -> Json:
         if "oneOf" in node and "anyOf" not in node:
             node = _without(node, ["oneOf", "discriminator"]) | {"anyOf": node["oneOf"]}
@@ -121,15 +126,16 @@ def _can_be_stated(schema: object) -> bool:
     return is_null or "default" in schema or any(map(_can_be_stated, schema.get("anyOf", ())))
 
 
-def _described(name: str, node: Json, at: Path, refused: list[str], formats: Iterable[str]) -> Json:
-    if shaping := _SHAPING & {*refused, *node.keys() & {"prefixItems"}}:
+def _described(name: str, node: Json, at: Path, lacking: list[str], formats: Iterable[str]) -> Json:
+    """One schema with the keywords that the vendor lacks moved into its description."""
+    if shaping := _SHAPING & {*lacking, *node.keys() & {"prefixItems"}}:
         raise not_strict(name, at, f"uses {min(shaping)}")
     if "format" in node and node["format"] not in formats:
-        refused = [*refused, "format"]
-    if not refused:
+        lacking = [*lacking, "format"]
+    if not lacking:
         return node
-    rules = f"It must satisfy {dumps({key: node[key] for key in refused}).decode()}."
-    return _without(node, refused) | {
+    rules = f"It must satisfy {dumps({key: node[key] for key in lacking}).decode()}."
+    return _without(node, lacking) | {
         "description": f"{node.get('description', '')} {rules}".strip()
     }
 

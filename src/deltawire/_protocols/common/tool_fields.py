@@ -1,6 +1,10 @@
-"""The rarer fields of tools and calls, which both vendors name alike.
+"""What the three protocols' requests say alike about tools.
 
-Tools that the server itself runs: whether a request offers one, or a reply shows one.
+A *hosted* tool is one that the server itself runs, such as `{"type": "web_search"}`. A request that
+offers one must not be sent twice, since the tool may have acted. `offers_hosted_tool` therefore
+lists the types that a client is known to run, and takes any other for hosted.
+
+`VendorReader` reads the rarer fields of tools and calls, which both vendors name alike.
 """
 
 import re
@@ -27,7 +31,7 @@ shows_hosted_call = re.compile(rb'"type":\s*"(?!function_|custom_)\w+_(?:call|to
 
 
 def offers_hosted_tool(body: Json) -> bool:
-    """Takes a body in any of the protocols."""
+    """Whether a body, in any of the three protocols, lets the server run a tool itself."""
     if body.keys().isdisjoint(_TELLING_FIELDS):
         return False
     if any(body.get(name) not in (None, []) for name in _HOSTED_FIELDS):

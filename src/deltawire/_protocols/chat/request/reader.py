@@ -1,4 +1,13 @@
-"""Read a Chat Completions request into the neutral one."""
+"""Read a Chat Completions request into the neutral one.
+
+One assistant's message can hold several items, which are read in the order in which they were made:
+
+    {"role": "assistant", "reasoning_content": "Hm.", "content": "Looking.", "tool_calls": [...]}
+    -> Reasoning, Message, and a Call for each call
+
+Tests such as `len(message) > 2` spare the usual message a search for fields that it does not have.
+The legacy `function_call` has no id, so it and its result get one that is made of the name.
+"""
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
@@ -34,7 +43,7 @@ _FIELDS = SHARED_FIELDS | {
 # Reading a field that is absent costs a call, so these are first sought all at once.
 _RARER_SETTINGS = _FIELDS - {"messages", "tools", "max_tokens", "max_completion_tokens", "stop"}
 _HINTS = ("logprobs", "top_logprobs", "prediction", "prompt_cache_options")
-_REFUSED: dict[str, LossCode] = {"web_search_options": "hosted_tool", "audio": "constraint"}
+_UNSUPPORTED: dict[str, LossCode] = {"web_search_options": "hosted_tool", "audio": "constraint"}
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ASSISTANT_FIELDS = frozenset(
     ["role", "content", "tool_calls", "function_call", "refusal", "audio"]
@@ -47,7 +56,7 @@ class ChatReader(OpenAIReader):
     protocol = "chat"
 
     def read(self, body: Json) -> Request:
-        self.top_level(body, _FIELDS, _HINTS, _REFUSED)
+        self.top_level(body, _FIELDS, _HINTS, _UNSUPPORTED)
         self.shared(body)
         self._settings(body)
         if "tools" in body or "functions" in body or "function_call" in body:

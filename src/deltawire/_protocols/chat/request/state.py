@@ -1,6 +1,15 @@
-"""Opaque state in a Chat Completions request that stays in its protocol.
+"""Reasoning state in a Chat Completions request that stays in its protocol.
 
-What a Chat history may hold, but no server may be sent again.
+Chat has no field of its own for state, so each server has chosen one on the assistant's message:
+
+    "reasoning_details": [{"type": "reasoning.encrypted", "data": "..."}]     OpenRouter
+    "thinking_blocks": [...]                                                  LiteLLM
+    "reasoning_opaque": "..."                                                 Copilot
+    "tool_calls": [{"id": "a", "extra_content": {...}}]                       Gemini
+
+A translated reply gives the client any of these as an envelope in the `data` of a detail.
+`filter_state` opens the recipient's own envelopes, puts their state back in its own field, and
+removes the state of other issuers. `replayable` removes reasoning whose state a filter dropped.
 """
 
 from typing import Any
@@ -13,6 +22,9 @@ from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
 from deltawire._protocols.chat.decode.reasoning import as_block, is_block
 
+_CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
+OPAQUE_DETAIL = "reasoning_opaque"  # the type of a detail that stands for that field
+_TEXT_FIELDS = ("reasoning_content", "reasoning")
 _REASONING_TEXT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
@@ -39,19 +51,18 @@ def _is_marker(detail: Any) -> bool:
 
 
 def _without_reasoning(message: Json) -> Json:
-    """A message has one text for all its reasoning, so that goes whole. Other state stays."""
+    """The message without its markers and its reasoning text. Other state stays.
+
+    A message has one text for all its reasoning, so that text goes whole.
+    """
     kept = {key: message[key] for key in message if key not in _REASONING_TEXT_FIELDS}
     if details := [detail for detail in kept.pop("reasoning_details") if not _is_marker(detail)]:
         kept["reasoning_details"] = details
     return kept
 
 
-_CALL_FIELDS = frozenset(["id", "type", "index", "function", "custom"])
-OPAQUE_DETAIL = "reasoning_opaque"  # the type of a detail that stands for that field
-_TEXT_FIELDS = ("reasoning_content", "reasoning")
-
-
 def is_state(state: Json) -> bool:
+    """Whether an envelope's content has the shape of Chat state: details, or a call's fields."""
     if "reasoning_details" in state:
         return isinstance(state["reasoning_details"], list)
     return isinstance(state.get("call_id"), str) and isinstance(state.get("fields"), dict)
@@ -85,6 +96,7 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
 
 
 def _assistant(message: Json, path: Path, state_filter: StateFilter) -> Json:
+    """A copy of an assistant's message with only the state that the recipient may see."""
     message = message.copy()
     if isinstance(calls := message.get("tool_calls"), list):
         message["tool_calls"] = [
@@ -120,6 +132,7 @@ def _wrote(message: Json, state_filter: StateFilter) -> bool | None:
 
 
 def _call(call: Any, path: Path, state_filter: StateFilter) -> Any:
+    """A copy of a call. Any field that Chat does not define counts as untagged state."""
     if not isinstance(call, dict):
         return call
     state_filter.saw_call(call.get("id"))

@@ -1,4 +1,7 @@
-"""Tool definitions, and the request that follows a Chat response."""
+"""Tool definitions, and the request that follows a Chat response, for the tool loop.
+
+`Turns` in `_model/requests/rules.py` says what each function returns.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +14,7 @@ from deltawire._protocols.common.strict_schemas import for_openai
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
 TOOLS_FIELD, CHOICE_FIELD = "tools", "tool_choice"
 
-# Servers report these, and refuse them in a request.
+# Servers report these, and reject them in a request.
 _REPORTS = frozenset({"annotations", "executed_tools", "provider_metadata", "content_parts"})
 
 

@@ -1,11 +1,20 @@
-"""Write the neutral request as a Chat Completions request."""
+"""Write the neutral request as a Chat Completions request.
+
+A Chat turn has less structure than the neutral one. It is one assistant's message, with its text
+ahead of its calls, and then one tool message for each result. A tool message holds only text, so a
+result's media moves to a user message after the results:
+
+    {"role": "tool", "tool_call_id": "a", "content": "[image 1 follows in the next user message]"}
+    {"role": "user", "content": [{"type": "text", "text": "[image 1, from the tool results above]"},
+                                 {"type": "image_url", ...}]}
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.history import Turn
-from deltawire._model.requests.media import as_text, marker, stand_in
+from deltawire._model.requests.media import file_as_text, marker, stand_in
 from deltawire._model.requests.neutral import (
     Call,
     Content,
@@ -110,6 +119,7 @@ class ChatWriter(OpenAIWriter):
         return self.traced(message, item)
 
     def _assistant(self, turn: Turn, messages: list[Json]) -> None:
+        """Append the turn's one assistant's message, unless nothing of the turn can be sent."""
         texts: list[str] = []
         calls: list[Json] = []
         thoughts: list[Reasoning] = []
@@ -131,7 +141,7 @@ class ChatWriter(OpenAIWriter):
         if calls:
             message["tool_calls"] = calls
             if self.profile.reasoning_replay:
-                # Servers that want it back refuse a tool turn without the field.
+                # Servers that want it back reject a tool turn without the field.
                 message[self.profile.reasoning_field] = ""
         if thoughts:
             self._reasoning(thoughts, message)
@@ -149,6 +159,7 @@ class ChatWriter(OpenAIWriter):
         return {"id": call.id, "type": "function", "function": function}
 
     def _reasoning(self, thoughts: list[Reasoning], message: Json) -> None:
+        """Put the recipient's own state, and any reasoning text that it takes, on the message."""
         client_ids = self.names.client_ids
         calls = {
             client_ids.get(call["id"], call["id"]): call for call in message.get("tool_calls", ())
@@ -189,6 +200,7 @@ class ChatWriter(OpenAIWriter):
             messages.append({"role": "user", "content": attachments})
 
     def _attach(self, media: Media, attachments: list[Json]) -> str:
+        """Move a result's media to `attachments`, and return the text that stays in its place."""
         part = self._media(media)
         if isinstance(part, str):
             return part
@@ -210,8 +222,9 @@ class ChatWriter(OpenAIWriter):
         return _text(written) if isinstance(written, str) else written
 
     def _media(self, media: Media) -> Json | str:
+        """The part for some media, or the text that stands for it."""
         # The only file that OpenAI reads here is a PDF.
-        if text := stand_in(media, self.profile, self.report) or as_text(media, self.report):
+        if text := stand_in(media, self.profile, self.report) or file_as_text(media, self.report):
             return text
         if media.kind == "image":
             if url := media.as_url():
@@ -234,7 +247,7 @@ class ChatWriter(OpenAIWriter):
 
 
 def as_file_part(file: Json, profile: Profile) -> Json | None:
-    """The fields of a `file` part as the other part that this server reads a document from."""
+    """A file as the `document_url` or `image_url` part that the profile asks for, or None."""
     url = file.get("file_data")
     if isinstance(url, str) and profile.file_part == "document_url":
         name = {"document_name": file["filename"]} if file.get("filename") else {}

@@ -1,4 +1,16 @@
-"""Read a Messages request into the neutral one."""
+"""Read a Messages request into the neutral one.
+
+A message's blocks become items in their order, and a run of text and media is one item:
+
+    {"role": "user", "content": [{"type": "tool_result", ...}, {"type": "text", ...},
+                                 {"type": "image", ...}]}
+    -> CallResult, Message
+
+A system message in the history can also add or remove a tool, or change the effort. The neutral
+request has one list of tools and one effort, so such a change holds from the start and is reported.
+
+Tests such as `len(block) > 4` spare the usual block a search for fields that it does not have.
+"""
 
 from typing import Any
 
@@ -36,7 +48,7 @@ _HINTS = (
     "service_tier",
     "speed",
 )
-_REFUSED: dict[str, LossCode] = {
+_UNSUPPORTED: dict[str, LossCode] = {
     **dict.fromkeys(HANDLES, "state_handle"),
     "mcp_servers": "hosted_tool",
     "inference_geo": "constraint",
@@ -46,6 +58,7 @@ _TOOL_HINTS = ("input_examples", "eager_input_streaming")
 _RESULT_FIELDS = frozenset(["type", "tool_use_id", "content", "is_error", "status"])
 _BLOCK_HINTS = ("citations", "transformations")
 _HOSTED_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing", "container_upload")
+_THOUGHTS = tuple(CARRIERS)  # A tuple can be searched for a malformed type, such as a list.
 MODES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 
 
@@ -59,12 +72,21 @@ class MessagesReader(VendorReader):
         self._withdrawn: set[str] = set()
 
     def read(self, body: Json) -> Request:
-        self.top_level(body, _FIELDS, _HINTS, _REFUSED)
+        self.top_level(body, _FIELDS, _HINTS, _UNSUPPORTED)
         self._settings(body)
         for source, path in self.objects(self.maybe(body, "tools", list, ()) or [], "tools"):
             self._define(source, path)
         if (system := body.get("system")) is not None:
             self.instruction(self.content(system, "system"), "system", Scope.GLOBAL, "system")
+        self._messages(body)
+        self.request.tools = [
+            tool for name, tool in self._tools.items() if name not in self._withdrawn
+        ]
+        self._choice(body)
+        self._thinking(body)
+        return self.request
+
+    def _messages(self, body: Json) -> None:
         self.request.paths["items"] = "messages"
         void = superseded(body.get("messages"), self.report)
         for message, path in self.objects(body.get("messages"), "messages"):
@@ -81,12 +103,6 @@ class MessagesReader(VendorReader):
                 self.report.note(path, "empty_content")
             if len(message) > 2:
                 self.report.unread(message, ("role", "content"), path)
-        self.request.tools = [
-            tool for name, tool in self._tools.items() if name not in self._withdrawn
-        ]
-        self._choice(body)
-        self._thinking(body)
-        return self.request
 
     def _settings(self, body: Json) -> None:
         self.setting("max_tokens", body, "max_tokens", int)
@@ -193,18 +209,11 @@ class MessagesReader(VendorReader):
                 raise self.report.malformed(at, "an object", block)
             kind = block.get("type")
             if kind == "tool_use" and role == "assistant":
-                call_id, name, arguments = block.get("id"), block.get("name"), block.get("input")
-                if type(call_id) is not str or type(name) is not str or type(arguments) is not dict:
-                    call_id = self.need(block, "id", str, at)
-                    name = self.need(block, "name", str, at)
-                    arguments = self.need(block, "input", dict, at)
-                items.append(Call(call_id, name, arguments, at))
-                if len(block) > 4:
-                    self.call_extras(block, ("type", "id", "name", "input"), at)
+                self._call(block, at)
             elif kind == "tool_result" and role == "user":
                 self._result(block, at)
-            elif (kind == "thinking" or kind == "redacted_thinking") and role == "assistant":
-                self._thought(block, CARRIERS[kind], at)
+            elif kind in _THOUGHTS and role == "assistant":
+                self._thought(block, CARRIERS[block["type"]], at)
             else:
                 opens_run = not parts
                 if kind == "text" and len(block) == 2 and type(block.get("text")) is str:
@@ -214,8 +223,17 @@ class MessagesReader(VendorReader):
                 if opens_run and parts:
                     items.append(Message(role, parts, at))
                 continue
-            if parts:
-                parts = []
+            parts = []
+
+    def _call(self, block: Json, path: Path) -> None:
+        call_id, name, arguments = block.get("id"), block.get("name"), block.get("input")
+        if type(call_id) is not str or type(name) is not str or type(arguments) is not dict:
+            call_id = self.need(block, "id", str, path)
+            name = self.need(block, "name", str, path)
+            arguments = self.need(block, "input", dict, path)
+        self.items.append(Call(call_id, name, arguments, path))
+        if len(block) > 4:
+            self.call_extras(block, ("type", "id", "name", "input"), path)
 
     def _thought(self, block: Json, carrier: str, path: Path) -> None:
         text = self.maybe(block, "thinking", str, path) or ""
@@ -266,6 +284,7 @@ class MessagesReader(VendorReader):
     def _as_text(
         self, heading: list[str], content: Any, at: Path, path: Path, parts: list[str | Media]
     ) -> None:
+        """Add a block that no other protocol has to `parts`, as its heading and its content."""
         self.report.note(path, "content_as_text")
         if any(heading):
             parts.append("\n".join(filter(None, heading)))
@@ -273,6 +292,7 @@ class MessagesReader(VendorReader):
         parts += [read] if isinstance(read, str) else read
 
     def _attachment(self, block: Json, path: Path, parts: list[str | Media]) -> None:
+        """Add an image or document block to `parts`. A document of text becomes text."""
         source = self.need(block, "source", dict, path)
         at = (path, "source")
         kind = self.one_of(source, "type", ("base64", "url", "file", "text", "content"), at)

@@ -1,6 +1,7 @@
-"""Opaque state in a Messages request that stays in its protocol.
+"""What a Messages history may hold that its next server must not be sent.
 
-What a Messages history may hold, but no server may be sent again.
+`filter_state` opens the recipient's own envelopes, which stand in a thinking block's `signature` or
+a redacted one's `data`, and removes the state and handles of other issuers.
 
 When a model is declined in mid-reply, another takes over in the same turn, and a `fallback` block
 marks the place. Of what stands before the turn's last such block, Anthropic takes back only the
@@ -8,7 +9,7 @@ text and the hosted calls that have their results. A call that is left out gets 
 that is marked `incomplete` is no part of its message at all. The source is the anthropic SDK,
 types/beta/beta_fallback_block_param.py and beta_raw_content_block_stop_event.py.
 
-Thinking whose signature a filter dropped is left out too, since Anthropic refuses it.
+Thinking whose signature a filter dropped is left out too, since Anthropic rejects it.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,9 @@ from deltawire._model.requests.state import StateFilter
 # The indexes of the blocks to leave out, under the `id()` of their message.
 Void: TypeAlias = dict[int, set[int]]
 
+HANDLES = ("container", "thread", "resumption")
+# Each kind of reasoning block, with the field that holds its opaque state.
+CARRIERS = {"thinking": "signature", "redacted_thinking": "data"}
 _VOID_BEFORE_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
@@ -86,6 +90,7 @@ def _may_have_handover(messages: Any) -> bool:
 def _is_void(
     block: Any, precedes_fallback: bool, answered: set[str | None], void_calls: set[str | None]
 ) -> bool:
+    """Whether a block is incomplete, answers a void call, or is voided by a later fallback."""
     if not isinstance(block, dict):
         return False
     if block.get("incomplete") is True or _text(block, "tool_use_id") in void_calls:
@@ -108,7 +113,7 @@ def _contents(messages: Any) -> Iterator[tuple[int, Json, list[Any]]]:
 
 
 def _pruned(body: Json, void: Void) -> Json:
-    """The body without the void blocks. A message that they leave empty would be refused."""
+    """The body without the void blocks. A message that they leave empty would be rejected."""
     if not void:
         return body
     messages = []
@@ -120,12 +125,8 @@ def _pruned(body: Json, void: Void) -> Json:
     return body | {"messages": messages}
 
 
-HANDLES = ("container", "thread", "resumption")
-# Each kind of reasoning block, with the field that holds its opaque state.
-CARRIERS = {"thinking": "signature", "redacted_thinking": "data"}
-
-
 def is_state(state: Json) -> bool:
+    """Whether an envelope's content, or a block, is a thinking block of either kind."""
     return state.get("type") in ("thinking", "redacted_thinking")
 
 
@@ -144,6 +145,7 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
 
 
 def _with_own_handles(body: Json, state_filter: StateFilter) -> Json:
+    """A shallow copy with the container's envelope opened, and others' handles removed."""
     container = body.get("container")
     name: Any = container.get("id") if isinstance(container, dict) else container
     if not is_sealed(name):
@@ -161,6 +163,7 @@ def _with_own_handles(body: Json, state_filter: StateFilter) -> Json:
 
 
 def _blocks(blocks: list[Any], path: Path, state_filter: StateFilter) -> list[Any]:
+    """The blocks of an assistant's message that the recipient may see, with envelopes opened."""
     kept = []
     # Unsigned blocks directly before an envelope are the earlier sections of its summary.
     sections: list[int] = []
@@ -179,10 +182,7 @@ def _blocks(blocks: list[Any], path: Path, state_filter: StateFilter) -> list[An
         elif isinstance(carrier, str) and is_sealed(carrier):
             state = state_filter.open(carrier, (path, index))
             settle(state is not None)
-            if state:
-                kept.append(state)
-            elif state == {} and state_filter.keeps_unsigned((path, index), is_own=True):
-                kept.append(block | {CARRIERS[block["type"]]: ""})
+            kept += _opened(block, state, (path, index), state_filter)
         else:
             if sections:
                 settle(None)
@@ -194,7 +194,17 @@ def _blocks(blocks: list[Any], path: Path, state_filter: StateFilter) -> list[An
     return kept
 
 
+def _opened(block: Json, state: Json | None, path: Path, state_filter: StateFilter) -> list[Json]:
+    """What to send for a block whose envelope held `state`: that, the unsigned text, or nothing."""
+    if state:
+        return [state]
+    if state == {} and state_filter.keeps_unsigned(path, is_own=True):
+        return [block | {CARRIERS[block["type"]]: ""}]
+    return []
+
+
 def _other_block(block: Any, path: Path, state_filter: StateFilter) -> list[Any]:
+    """A block that is no thinking, as a list, which is empty for another's compaction."""
     kind = block.get("type") if isinstance(block, dict) else None
     if kind == "tool_use":
         state_filter.saw_call(block.get("id"))

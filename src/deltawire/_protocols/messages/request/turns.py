@@ -1,4 +1,7 @@
-"""Tool definitions, and the request that follows a Messages response."""
+"""Tool definitions, and the request that follows a Messages response, for the tool loop.
+
+`Turns` in `_model/requests/rules.py` says what each function returns.
+"""
 
 from collections.abc import Sequence
 
@@ -32,7 +35,7 @@ def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]
 
 def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
     messages = list(request.get("messages", ()))
-    # The protocol refuses a text block that is only white space, though models write them.
+    # The protocol rejects a text block that is only white space, though models write them.
     blocks = [b for b in response["content"] if b.get("type") != "text" or b["text"].strip()]
     if messages and messages[-1].get("role") == "assistant":
         # The response went on from a prefill or a paused turn.

@@ -1,4 +1,16 @@
-"""Write the neutral request as a Messages request."""
+"""Write the neutral request as a Messages request.
+
+Anthropic's API rejects much that the other two take, and most of this file keeps to its rules:
+
+- `max_tokens` is required, and no text may be blank.
+- A system message may stand only directly after a user's turn. One that comes sooner waits:
+
+      assistant, system, user  ->  assistant, user, system
+
+- Thinking rules out a prefill and most sampling settings, and a budget rules out a forced call.
+- A call's arguments are an object, not a text.
+- The strict schemas of one request share limits, which `schemas.py` counts.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +20,7 @@ from typing import ClassVar
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._core import loads
-from deltawire._model.requests.history import Turn
+from deltawire._model.requests.history import Entry, Turn
 from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
 from deltawire._model.requests.neutral import (
     Call,
@@ -20,6 +32,7 @@ from deltawire._model.requests.neutral import (
     Path,
     Scope,
     Tool,
+    ToolChoice,
 )
 from deltawire._model.requests.plain_json import as_plain, report_rounding
 from deltawire._model.requests.policy import quoted
@@ -35,7 +48,7 @@ _MEDIA_TYPES = {
 }
 MAX_USER_ID = 256
 EMPTY_MESSAGE = "[empty message]"
-# Anthropic refuses a user id that looks like an e-mail address or a telephone number.
+# Anthropic rejects a user id that looks like an e-mail address or a telephone number.
 _IS_PERSONAL = re.compile(r".*@.*|\+[\d ()-]{7,}", re.DOTALL).fullmatch
 
 
@@ -104,6 +117,7 @@ class MessagesWriter(RequestWriter):
         return self.as_user(instruction, "the profile takes none here")
 
     def _user(self, body: Json) -> None:
+        """Write the user's id, as a hash if Anthropic would reject it."""
         hint = "safety_identifier" if "safety_identifier" in self.request.hints else "user"
         if hints := self.hints((hint,)):
             user = str(hints[hint])
@@ -125,24 +139,14 @@ class MessagesWriter(RequestWriter):
                 body[name] = value
 
     def _thinking(self, body: Json) -> Json:
-        """Set `thinking`, and give the effort's share of `output_config`."""
+        """Set `thinking`, and return the fields that `output_config` needs for the effort."""
         request, mode = self.request, self.profile.thinking or "adaptive"
-        effort, budget = self.effort(self.profile), request.thinking_budget
+        effort = self.effort(self.profile)
         thinking: Json | None = None
         if effort == "none":
             body["thinking"] = {"type": "disabled"}
-        elif effort or request.thinking or budget is not None:
-            setting = "effort" if effort else "thinking" if budget is None else "thinking_budget"
-            if body["messages"] and body["messages"][-1]["role"] == "assistant":
-                self.note(setting, "reasoning_setting", "a prefill rules out thinking")
-            elif mode == "adaptive":
-                thinking = {"type": "adaptive"}
-                if budget is not None:
-                    self.note("thinking_budget", "reasoning_setting", "thinking is adaptive")
-            elif mode == "budget":
-                thinking = self._budget(effort, body)
-            else:
-                self.note(setting, "reasoning_setting", "the profile has no thinking")
+        elif effort or request.thinking or request.thinking_budget is not None:
+            thinking = self._switched_on(mode, effort, body)
         if thinking:
             body["thinking"] = thinking
         if request.reasoning_summary and thinking:
@@ -151,7 +155,24 @@ class MessagesWriter(RequestWriter):
             self.note("reasoning_summary", "reasoning_setting", "thinking was not switched on")
         return {"effort": effort} if effort and thinking and mode == "adaptive" else {}
 
+    def _switched_on(self, mode: str, effort: str | None, body: Json) -> Json | None:
+        """The `thinking` field for a request that asks to reason, or None if it may not."""
+        budget = self.request.thinking_budget
+        setting = "effort" if effort else "thinking" if budget is None else "thinking_budget"
+        if body["messages"] and body["messages"][-1]["role"] == "assistant":
+            self.note(setting, "reasoning_setting", "a prefill rules out thinking")
+        elif mode == "adaptive":
+            if budget is not None:
+                self.note("thinking_budget", "reasoning_setting", "thinking is adaptive")
+            return {"type": "adaptive"}
+        elif mode == "budget":
+            return self._budget(effort, body)
+        else:
+            self.note(setting, "reasoning_setting", "the profile has no thinking")
+        return None
+
     def _budget(self, effort: str | None, body: Json) -> Json | None:
+        """The `thinking` field with the request's budget or the effort's, or None if none fits."""
         budget, setting = self.request.thinking_budget, "thinking_budget"
         if budget is None:
             budget = self.profile.thinking_budgets.get(effort or "")
@@ -191,14 +212,8 @@ class MessagesWriter(RequestWriter):
     def _tools(self, body: Json, strict_budget: StrictBudget) -> None:
         tools, choice = self.tools(), self.tool_choice()
         written: Json = {"type": "auto"}
-        if choice and choice.mode == "required" and len(choice.names) == 1:
-            written = {"type": "tool", "name": choice.names[0]}
-        elif choice:
-            written = {"type": "any" if choice.mode == "required" else choice.mode}
-            names = set(choice.names)
-            if names and any(tool.name not in names for tool in tools):
-                tools = [tool for tool in tools if tool.name in names]
-                self.note("tool_choice", "tool_list_changed", "only the allowed tools are sent")
+        if choice:
+            written, tools = self._choice(choice, tools)
         if not tools:
             return
         self._limit_strict([tool for tool in tools if tool.strict], strict_budget)
@@ -216,8 +231,21 @@ class MessagesWriter(RequestWriter):
         if choice or serial:
             body["tool_choice"] = written
 
+    def _choice(self, choice: ToolChoice, tools: list[Tool]) -> tuple[Json, list[Tool]]:
+        """The `tool_choice` field and the tools to send. A choice here can name only one tool."""
+        if choice.mode == "required" and len(choice.names) == 1:
+            return {"type": "tool", "name": choice.names[0]}, tools
+        names = set(choice.names)
+        if names and any(tool.name not in names for tool in tools):
+            tools = [tool for tool in tools if tool.name in names]
+            self.note("tool_choice", "tool_list_changed", "only the allowed tools are sent")
+        return {"type": "any" if choice.mode == "required" else choice.mode}, tools
+
     def _limit_strict(self, tools: list[Tool], strict_budget: StrictBudget) -> None:
-        """Tools that asked to be strict come before those that are so only by default."""
+        """Make lax the tools that exceed the limits on strict schemas.
+
+        Tools that asked to be strict are counted before those that are so only by default.
+        """
         if not tools:
             return
         asked = {tool.path for tool in self.request.tools if tool.strict}
@@ -237,6 +265,9 @@ class MessagesWriter(RequestWriter):
         if system:
             is_plain = len(system) == 1 and not self.breakpoints.claims
             body["system"] = system[0]["text"] if is_plain else system
+        body["messages"] = self._messages(entries)
+
+    def _messages(self, entries: list[Entry]) -> list[Json]:
         messages: list[Json] = []
         # What waits for the end of the user's turn: instructions, and blank messages.
         held: list[Instruction | Message] = []
@@ -263,10 +294,14 @@ class MessagesWriter(RequestWriter):
         self._end_user_turn(held, messages)
         if messages and messages[-1]["role"] == "assistant":
             self._trim_prefill(messages[-1]["content"][-1])
-        body["messages"] = messages
+        return messages
 
     def _end_user_turn(self, held: list[Instruction | Message], messages: list[Json]) -> None:
-        """A system message must follow a user's turn, and precede the assistant's or the end."""
+        """Write what was `held` for the end of the user's turn, and empty that list.
+
+        A system message must follow a user's turn. Where there is none, the instruction becomes
+        user text.
+        """
         follows_user = bool(messages) and messages[-1]["role"] == "user"
         instructions = [item for item in held if type(item) is Instruction]
         if held and not follows_user and not instructions:
@@ -339,7 +374,7 @@ class MessagesWriter(RequestWriter):
             content = result.content
             block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
             if not isinstance(content, str):
-                # A breakpoint is refused inside a result, so the result itself bears it.
+                # A breakpoint is rejected inside a result, so the result itself bears it.
                 block["content"] = self._blocks(content, result.path, block) or ""
             elif self.breakpoints.asked:
                 self.breakpoints.claim(block, result.path)
@@ -349,6 +384,7 @@ class MessagesWriter(RequestWriter):
         return blocks
 
     def _blocks(self, content: Content, path: Path, bearer: Json | None = None) -> list[Json]:
+        """The blocks for some content. Its cache breakpoints go on `bearer`, if that is given."""
         blocks: list[Json] = []
         breakpoints = self.breakpoints
         for part in (content,) if isinstance(content, str) else content:
@@ -379,10 +415,11 @@ class MessagesWriter(RequestWriter):
         return {"type": "document", "source": source, **title}
 
     def _source(self, media: Media) -> Json | None:
+        """The `source` of an image or document block, or None if the target has none for it."""
         if inline := media.inline():
             media_type, data = inline
             media_type = "image/jpeg" if media_type == "image/jpg" else media_type
-            # Anthropic refuses a label that is not the bytes' own.
+            # Anthropic rejects a label that is not the bytes' own.
             if (found := sniffed_type(data)) and found != media_type and plain_text(media) is None:
                 self.report.note(media.path, "relabelled", f"its bytes are {found}")
                 media_type = found
@@ -398,7 +435,10 @@ class MessagesWriter(RequestWriter):
 
 
 def fitted_budget(max_tokens: int) -> int | None:
-    """A thinking budget for a token limit that the wanted one does not fit. It leaves half."""
+    """The thinking budget to use when the wanted one does not fit: half of the token limit.
+
+    It is never below the least that the API takes, and None if the limit has no room for that.
+    """
     return max(max_tokens // 2, MIN_THINKING_BUDGET) if max_tokens > MIN_THINKING_BUDGET else None
 
 
@@ -408,7 +448,7 @@ def _tool(tool: Tool) -> Json:
 
 
 def _add(messages: list[Json], role: str, blocks: list[Json]) -> None:
-    """Neighbours of one role are one turn, and some servers insist on seeing them so."""
+    """Append blocks, to the last message if it has this role. Some servers insist on that."""
     if messages and messages[-1]["role"] == role:
         messages[-1]["content"] += blocks
     elif blocks:

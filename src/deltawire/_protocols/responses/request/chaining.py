@@ -1,4 +1,11 @@
-"""Responses that a later request names by id: their history, and whose ids they are."""
+"""Responses that a later request names by id: their history, and whose ids they are.
+
+    {"previous_response_id": "resp_1", "input": [{"type": "item_reference", "id": "msg_1"}]}
+
+Whoever knows such an id can read what it names. Where clients share one upstream key, the gateway
+therefore *locks* each id in a reply to the client that received it, and unlocks the ids in that
+client's requests. This file says which fields hold ids, and what a stored response stands for.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +22,7 @@ _CURSOR_FIELDS = ("first_id", "last_id")  # of a page of items
 
 
 def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Json]:
+    """All the items that a request which follows this response stands on."""
     return [*with_history(body, history, LossReport())["input"], *response["output"]]
 
 
@@ -28,6 +36,7 @@ def _with_items(body: Json, items: Sequence[Json]) -> Json:
 
 
 def _lock_reply(value: Any, ids: IdLock) -> None:
+    """Lock, in place, each id in a response, an event or a page of items."""
     if isinstance(value, dict):
         for name in (*_ID_FIELDS, *_CURSOR_FIELDS) if "data" in value else _ID_FIELDS:
             if (bare := value.get(name)) and isinstance(bare, str):
@@ -37,6 +46,7 @@ def _lock_reply(value: Any, ids: IdLock) -> None:
 
 
 def _unlock_request(body: Json, ids: IdLock) -> Json:
+    """The body with the ids in its items unlocked. Raises `NotOwned` for another client's."""
     if ids.is_shared and body.get("conversation"):
         raise NotOwned("conversation", "the gateway cannot tell whose it is")
     if not isinstance(items := body.get("input"), list):

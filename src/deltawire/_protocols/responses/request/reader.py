@@ -1,4 +1,11 @@
-"""Read a Responses request into the neutral one."""
+"""Read a Responses request into the neutral one.
+
+Its items are nearly the neutral ones. Its tools take more work, since they can be defined in
+`tools`, in a `namespace` there, in an `additional_tools` item and in the output of a tool search.
+All of them join the neutral request's one list of tools.
+
+Tests such as `len(item) > 4` spare the usual item a search for fields that it does not have.
+"""
 
 from typing import Any
 
@@ -39,7 +46,7 @@ _HINTS = (
     "top_logprobs",
     "truncation",
 )
-_REFUSED: dict[str, LossCode] = {
+_UNSUPPORTED: dict[str, LossCode] = {
     **dict.fromkeys(HANDLES, "state_handle"),
     "background": "constraint",
     "storage_routing": "constraint",
@@ -66,7 +73,7 @@ class ResponsesReader(OpenAIReader):
         self._tools: dict[tuple[str | None, str], Tool] = {}
 
     def read(self, body: Json) -> Request:
-        self.top_level(body, _FIELDS, _HINTS, _REFUSED)
+        self.top_level(body, _FIELDS, _HINTS, _UNSUPPORTED)
         self.shared(body)
         self._settings(body)
         self._define(self.maybe(body, "tools", list, ()) or [], "tools")
@@ -110,6 +117,7 @@ class ResponsesReader(OpenAIReader):
                 self.report.note(("include", index), "hint_dropped")
 
     def _define(self, sources: Any, path: Path, namespace: str | None = None) -> list[Tool]:
+        """Add a list of tools to the request's, and return those that were read."""
         tools = []
         for source, at in self.objects(sources, path):
             kind = source.get("type")
@@ -133,6 +141,7 @@ class ResponsesReader(OpenAIReader):
         return tools
 
     def _namespace(self, source: Json, path: Path) -> list[Tool]:
+        """Define and return a namespace's tools. Its description opens that of the first."""
         name = self.need(source, "name", str, path)
         tools = self._define(source.get("tools"), (path, "tools"), name)
         self.report.unread(source, ("type", "name", "description", "tools"), path)
@@ -182,7 +191,7 @@ class ResponsesReader(OpenAIReader):
             self.report.unread(item, _MESSAGE_FIELDS, path, ("phase",))
 
     def _agent_message(self, item: Json, path: Path) -> None:
-        """Codex hands a task or a result from one agent to another in this item."""
+        """Read as user text the item in which Codex hands work from one agent to another."""
         author, recipient = (self.maybe(item, key, str, path) for key in ("author", "recipient"))
         heading = f"[Message from the agent {author or 'unnamed'} to {recipient or 'you'}]"
         self._as_user_text(heading, self.content(item.get("content"), (path, "content")), path)
@@ -231,7 +240,7 @@ class ResponsesReader(OpenAIReader):
             self.report.unread(item, _REASONING_FIELDS, path)
 
     def _search(self, item: Json, path: Path) -> None:
-        """A search that the client runs is an ordinary call, whose result defines tools."""
+        """Read a client's tool search as an ordinary call, or as a result that defines tools."""
         found = None
         if item["type"] == "tool_search_output":
             found = self._define(item.get("tools"), (path, "tools"))

@@ -1,10 +1,15 @@
-"""State handles and opaque state in a Responses request.
+"""State handles and reasoning state in a Responses request.
 
-What a Responses history may hold, but no server may be sent again.
+    {"previous_response_id": "resp_1",                                  a handle
+     "input": [{"type": "item_reference", "id": "msg_1"},               a handle
+               {"type": "reasoning", "encrypted_content": "..."}]}      state, or an envelope
 
-Reasoning whose state a filter dropped is left out. OpenAI then refuses the messages and calls that
-came of it, if it knows them by their ids: "Item 'fc_...' was provided without its required
-'reasoning' item". So those go back without ids, as if the client had written them.
+`with_history` puts stored items in the place of handles. `filter_state` opens the recipient's own
+envelopes, and removes the state and handles of other issuers.
+
+`replayable` leaves out reasoning whose state a filter dropped. OpenAI then rejects the messages and
+calls that came of it, if it knows them by their ids: "Item 'fc_...' was provided without its
+required 'reasoning' item". So those go back without ids, as if the client had written them.
 """
 
 from collections.abc import Sequence
@@ -16,6 +21,8 @@ from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
 
+_HISTORY_HANDLES = ("previous_response_id", "conversation")
+HANDLES = (*_HISTORY_HANDLES, "prompt")
 # The output items whose id is optional in a request.
 _DETACHABLE = ("message", "function_call", "custom_tool_call")
 
@@ -57,15 +64,13 @@ def _is_from_model(item: Json) -> bool:
     return item.get("role") == "assistant" or str(item.get("type")).endswith("_call")
 
 
-_HISTORY_HANDLES = ("previous_response_id", "conversation")
-HANDLES = (*_HISTORY_HANDLES, "prompt")
-
-
 def is_state(state: Json) -> bool:
+    """Whether an envelope's content is a reasoning item."""
     return state.get("type") == "reasoning"
 
 
 def is_reference(item: Json) -> bool:
+    """Whether an item only names a stored one. The type may be left out of such an item."""
     kind = item.get("type")
     return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
 
@@ -115,6 +120,7 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
 
 
 def _item(item: Json, path: Path, state_filter: StateFilter) -> Json | None:
+    """The item as the recipient may see it, or None if it must be left out."""
     kind = item.get("type")
     if kind == "reasoning":
         carrier = item.get("encrypted_content")

@@ -1,4 +1,7 @@
-"""Tool definitions, and the request that follows a Responses response."""
+"""Tool definitions, and the request that follows a Responses response, for the tool loop.
+
+`Turns` in `_model/requests/rules.py` says what each function returns.
+"""
 
 from collections.abc import Sequence
 

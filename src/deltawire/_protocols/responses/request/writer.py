@@ -1,4 +1,9 @@
-"""Write the neutral request as a Responses request."""
+"""Write the neutral request as a Responses request.
+
+Each neutral item becomes one item of `input`, and the first instruction goes in `instructions` if
+it can. The client speaks another protocol and will never name a stored response, so `store` is
+false unless it asks otherwise, and the reasoning state is asked for in `include`.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar
@@ -83,7 +88,11 @@ class ResponsesWriter(OpenAIWriter):
         body["input"] = items
 
     def _suits_instructions(self, first: Instruction) -> bool:
-        """That field is one text, bears no breakpoint, and is not searched for the word JSON."""
+        """Whether the first instruction can go in the `instructions` field.
+
+        That field is one text, bears no breakpoint, and is not searched for the word that JSON mode
+        demands.
+        """
         output = self.request.output
         return (
             first.role == "system"
@@ -93,6 +102,7 @@ class ResponsesWriter(OpenAIWriter):
         )
 
     def _turn(self, turn: Turn, items: list[Json]) -> None:
+        """Append the items of an assistant's turn, and then its results."""
         freeform = set()
         start = len(items)
         for item in self.replayed(turn):
@@ -111,7 +121,7 @@ class ResponsesWriter(OpenAIWriter):
                 items.append({"type": "reasoning", "summary": [], "content": [section]})
             else:
                 items.append(item)
-        # OpenAI refuses reasoning that no message or call follows, as after a token limit.
+        # OpenAI rejects reasoning that no message or call follows, as after a token limit.
         while turn.reasons and len(items) > start and items[-1]["type"] == "reasoning":
             items.pop()
             self.report.note(turn.items[-1].path, "reasoning_dropped", "nothing came of it")
@@ -145,6 +155,7 @@ class ResponsesWriter(OpenAIWriter):
         return parts or ""
 
     def _media(self, media: Media, in_result: bool) -> Json | str:
+        """The part for some media, or the text that stands for it."""
         if text := stand_in(media, self.profile, self.report):
             return text
         if media.kind == "file":
