@@ -16,9 +16,7 @@ that need to know nothing of a protocol.
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from functools import cache
-from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
@@ -41,20 +39,23 @@ _BINDING: dict[str, LossCode] = {
 # Without these the reply may hold more than was asked for, but it answers the same question.
 _BOUNDS = ("parallel_calls", "max_tokens", "stop")
 
+# Choosing the rows costs a tenth of a small conversion, so the choice is remembered. A profile has
+# no hash, so this goes by its `id`, and keeps it alive so that no other gets that id.
+_chosen: dict[tuple[int, type, bool], tuple[Profile, list[Callable[[Any], None]]]] = {}
+_MOST_REMEMBERED = 256
 
-class ProfileRule:
-    """A row of a table of rules: a function that edits a body, and the keys that call for it.
 
-    The function runs if the profile changes any of `keys`, which are separated by spaces. With no
-    keys it runs for every profile. A rule is `native_only` if a writer never writes what the rule
-    would change.
-    """
+class ProfileRule(NamedTuple):
+    """A row of a table of rules: a function that edits a body, and the keys that call for it."""
 
-    def __init__(self, keys: str, apply: Callable[[Any], None], native_only: bool = False) -> None:
-        self.keys, self.apply, self.native_only = keys.split(), apply, native_only
-        # The rule runs if `values(profile) != defaults`, which for no keys is always so.
-        self.values: Callable[[Profile], object] = attrgetter(*self.keys) if keys else id
-        self.defaults = self.values(VENDOR) if keys else None
+    keys: str  # separated by spaces
+    apply: Callable[[Any], None]
+    native_only: bool = False  # A writer never writes what this rule would change.
+
+    def is_called_for(self, profile: Profile) -> bool:
+        """Whether the profile changes any of the keys. A row without keys always runs."""
+        keys = self.keys.split()
+        return not keys or any(getattr(profile, key) != getattr(VENDOR, key) for key in keys)
 
 
 class Draft:
@@ -86,6 +87,8 @@ class Draft:
     def get(self, field: str, holder: Json | None = None) -> Any:
         """The value at a dotted path in `holder` or the body, or None."""
         value: Any = self.body if holder is None else holder
+        if "." not in field:
+            return value.get(field)
         for key in field.split("."):
             if not isinstance(value, dict):
                 return None
@@ -119,17 +122,22 @@ class Draft:
 
 def apply_profile(draft: Draft) -> None:
     """Edit the body by every rule that its profile calls for."""
-    profile = draft.profile
-    for rule in _table(type(draft), draft.is_native):
-        if rule.values(profile) != rule.defaults:
-            rule.apply(draft)
+    key = id(draft.profile), type(draft), draft.is_native
+    if (known := _chosen.get(key)) is None:
+        if len(_chosen) >= _MOST_REMEMBERED:
+            _chosen.clear()
+        _chosen[key] = known = draft.profile, _choose(draft)
+    for apply in known[1]:
+        apply(draft)
 
 
-@cache
-def _table(kind: type[Draft], is_native: bool) -> list[ProfileRule]:
-    """The rows for one protocol and one kind of body, in the order in which they run."""
-    rows = (*(kind.rules or BASIC_RULES), *LAST_RULES)
-    return [rule for rule in rows if is_native or not rule.native_only]
+def _choose(draft: Draft) -> list[Callable[[Any], None]]:
+    """The functions that run for this profile, protocol and kind of body, in their order."""
+    return [
+        rule.apply
+        for rule in (*(draft.rules or BASIC_RULES), *LAST_RULES)
+        if (draft.is_native or not rule.native_only) and rule.is_called_for(draft.profile)
+    ]
 
 
 def drop_sampling(draft: Draft) -> None:

@@ -16,10 +16,19 @@ class OpenAIPlaces(Places):
 
     # The fields of the body that hold an object of reasoning settings.
     reasoning_fields: ClassVar[tuple[str, ...]] = ("reasoning",)
+    # Remembered, since two rules ask for them and finding them means reading the whole history.
+    _instructions: tuple[list[Json], list[Json]] | None = None
 
     def instructions(self) -> tuple[list[Json], list[Json]]:
+        if self._instructions is None:
+            self._instructions = self._find_instructions()
+        return self._instructions
+
+    def _find_instructions(self) -> tuple[list[Json], list[Json]]:
         messages = self.messages()
         found = [m for m in messages if m.get("role") in _INSTRUCTION_ROLES]
+        if not found:
+            return [], []
         count = 0
         while count < len(found) and found[count] is messages[count]:
             count += 1

@@ -105,7 +105,7 @@ class Places(Draft):
         yield self.body, field, path
 
     def instructions(self) -> tuple[list[Json], list[Json]]:
-        """The system and developer messages that open the history, and those that come later."""
+        """The system and developer messages that opened the history, and those that came later."""
         return [], []
 
     def prompt(self) -> tuple[Json, str] | None:
@@ -180,8 +180,11 @@ class Places(Draft):
 
     def objects_in(self, holders: Iterable[Json], key: str) -> list[Json]:
         """The `objects` under one key of each holder, as one list."""
-        with_list = [holder for holder in holders if isinstance(holder.get(key), list)]
-        return [found for holder in with_list for found in self.objects(holder, key)]
+        found: list[Json] = []
+        for holder in holders:
+            if key in holder and isinstance(holder[key], list):
+                found += self.objects(holder, key)
+        return found
 
     def remove(self, holder: Json, key: str, unwanted: Iterable[Json]) -> None:
         """Take objects that `objects` gave out of their list."""
@@ -214,7 +217,7 @@ class Places(Draft):
 
     def as_system(self, message: Json) -> None:
         """Give an instruction the system role, if it has the developer's."""
-        if message["role"] != "system":
+        if message["role"] == "developer":
             self.report.note(self.path(message), "role_changed", "developer became system")
             message["role"] = "system"
 

@@ -59,12 +59,16 @@ def drop_breakpoints(places: Places) -> None:
     """Remove the cache breakpoints that the server has no field for."""
     profile = places.profile
     has_none = profile.cache_field == "none"
-    for key in CACHE_FIELDS:
-        if has_none or key in profile.rejected_fields:
-            for holder in (places.body, *places.tools(), *places.messages(), *places.parts()):
-                if key in holder:
-                    places.report.note((places.path(holder), key), "cache_breakpoint")
-                    del holder[key]
+    keys = CACHE_FIELDS if has_none else [k for k in CACHE_FIELDS if k in profile.rejected_fields]
+    if not keys:
+        return
+    tools = places.objects(places.body, "tools")
+    holders = (places.body, *tools, *places.messages(), *places.parts())
+    for key in keys:
+        for holder in holders:
+            if key in holder:
+                places.report.note((places.path(holder), key), "cache_breakpoint")
+                del holder[key]
 
 
 def replace_media(places: Places) -> None:
