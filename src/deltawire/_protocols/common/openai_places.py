@@ -84,7 +84,7 @@ class OpenAIPlaces(Places):
         return ToolChoice(str(allowed.get("mode")), names)
 
     def names_one_tool(self) -> bool:
-        return self.get("tool_choice.type") != "allowed_tools"
+        return bool(self.get("tool_choice.type") != "allowed_tools")
 
     def is_forced(self, tool: Json) -> bool:
         forced = self.get("tool_choice.name") or self.get("tool_choice.type")
