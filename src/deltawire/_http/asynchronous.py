@@ -1,6 +1,7 @@
 """`astream`, `acollect` and `atap`: the engine over an async source, on asyncio or trio."""
 
 import weakref
+from asyncio import current_task
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -152,11 +153,17 @@ class _AsyncDriver:
             if tracker.has_error_status:
                 deadlines.idle = min(deadlines.idle, error_buffer(0).seconds)
             timer.start(body.chunks.__anext__)
+            read, loop = timer.next_chunk, timer.loop
             feed, is_tap, untimed = tracker.feeder(), tracker.is_tap, True
             done = False
             while not done:
                 try:
-                    chunk = await timer.read()
+                    # This is `timer.read` written out: the call would add an eighth to each chunk.
+                    deadlines.heard = now = monotonic()
+                    if now >= deadlines.end:
+                        raise timer.reason()
+                    timer.waiter = current_task(loop) if loop else None
+                    chunk = await read()
                 except BaseException as error:
                     events = tracker.end(timer.blame(error))
                     chunk, done = b"", True

@@ -41,28 +41,31 @@ class ReadTimer:
         self._timer: asyncio.TimerHandle | None = None
         self._scope: anyio.CancelScope | None = None
         self._prior_cancellations = 0
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self.loop: asyncio.AbstractEventLoop | None = None
 
     def start(self, read: Read) -> None:
         """Begin to time the reads of a body, which this function makes."""
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
             # Trio can interrupt a task only through a scope.
-            self._read: Read = partial(self.in_scope, read)
+            self.next_chunk: Read = partial(self.in_scope, read)
             return
-        self._read, self._loop = read, asyncio.get_running_loop()
+        self.next_chunk, self.loop = read, asyncio.get_running_loop()
         task = current_task()
         self._prior_cancellations = task.cancelling() if task else 0
         self._check()
 
     def read(self) -> Awaitable[bytes]:
-        """Note that a wait begins, and return the read to await. Raises if the time is up."""
-        deadlines, loop = self.deadlines, self._loop
+        """Note that a wait begins, and return the read to await. Raises if the time is up.
+
+        `astream` has a copy of these lines for speed, so change the two together.
+        """
+        deadlines, loop = self.deadlines, self.loop
         deadlines.heard = now = monotonic()
         if now >= deadlines.end:
             raise self.reason()
         if loop:
             self.waiter = current_task(loop)
-        return self._read()
+        return self.next_chunk()
 
     def stop(self) -> None:
         """Cancel the timer, and take back any cancellation that it has asked for."""
