@@ -184,6 +184,18 @@ def test_an_instruction_for_one_turn_is_shown_only_in_that_turn():
     assert write_request(neutral, "messages").body["messages"][1]["clear_at"] == once["clear_at"]
 
 
+def test_the_prompt_after_an_attribution_block_is_written_as_if_it_stood_alone():
+    def converted(*texts):
+        system = [{"type": "text", "text": text} for text in texts]
+        messages = [{"role": "user", "content": "Hi"}]
+        body = {"model": "m", "max_tokens": 99, "system": system, "messages": messages}
+        return b.convert(body, "messages", "responses", profile={"drop_attribution": True}).body
+
+    body = converted("x-anthropic-billing-header: cch=1;", "Be brief.")
+    assert body["instructions"] == "Be brief."
+    assert body == converted("Be brief.")
+
+
 def test_a_changing_attribution_line_can_be_dropped():
     def converted(stamp):
         lines = [f"x-anthropic-billing-header: cch={stamp};", "Be brief."]

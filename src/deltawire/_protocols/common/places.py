@@ -138,6 +138,9 @@ class Places(Draft):
 
     # Edits whose form differs between the protocols.
 
+    def settle_prompt(self) -> None:
+        """Put a prompt that has lost its first part where the writer would have put the rest."""
+
     def set_choice(self, mode: str | None) -> None:
         """Replace the tool choice by one that names no tool. None removes it with all the tools."""
         raise NotImplementedError

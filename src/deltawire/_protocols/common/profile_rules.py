@@ -124,12 +124,11 @@ def drop_attribution(places: Places) -> None:
     places.report.note(path, "attribution_dropped")
     rest = text.partition("\n")[2]
     holder[key] = _with_first_text(places, holder, key, rest) if is_text(first) else rest
-    if holder[key]:
-        return
-    if holder is places.body:
+    if not holder[key] and holder is places.body:
         del holder[key]
-    else:
+    elif not holder[key]:
         places.remove(places.body, places.history_field, [holder])
+    places.settle_prompt()
 
 
 def _with_first_text(places: Places, holder: Json, key: str, text: str) -> str | list[Json]:

@@ -16,6 +16,7 @@ from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import CallIds, Step
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.profile_rules import RULES
+from deltawire._protocols.responses.request.writer import ResponsesWriter
 
 
 def drop_reasoning_text(places: OpenAIPlaces) -> None:
@@ -60,6 +61,16 @@ class ResponsesPlaces(OpenAIPlaces):
 
     def prompt(self) -> tuple[Json, str] | None:
         return (self.body, "instructions") if self._has_instructions() else super().prompt()
+
+    def settle_prompt(self) -> None:
+        """Move a converted prompt that is now one plain text into `instructions`."""
+        writer, items = self.written_by, self.messages()
+        if not isinstance(writer, ResponsesWriter) or self._has_instructions() or len(items) < 2:
+            return
+        first = items[0]
+        if isinstance(text := first.get("content"), str) and writer.is_instructions(first["role"]):
+            self.body["instructions"] = text
+            self.remove(self.body, "input", [first])
 
     def join_prompt(self, opening: list[Json]) -> None:
         """The server makes a system message of `instructions`, so that counts as the first."""

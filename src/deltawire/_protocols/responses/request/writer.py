@@ -88,18 +88,20 @@ class ResponsesWriter(OpenAIWriter):
         body["input"] = items
 
     def _suits_instructions(self, first: Instruction) -> bool:
-        """Whether the first instruction can go in the `instructions` field.
-
-        That field is one text, bears no breakpoint, and is not searched for the word that JSON mode
-        demands.
-        """
-        output = self.request.output
+        """Whether the first instruction can go in `instructions`, which is one unmarked text."""
         return (
-            first.role == "system"
+            self.is_instructions(first.role)
             and (isinstance(first.content, str) or len(first.content) == 1)
-            and not (output and output.schema is None)
             and not self.is_marked(first.content, first.path)
         )
+
+    def is_instructions(self, role: str) -> bool:
+        """Whether an opening plain text of this role belongs in the `instructions` field.
+
+        In JSON mode it does not: that field is not searched for the word that the mode demands.
+        """
+        output = self.request.output
+        return role == "system" and not (output and output.schema is None)
 
     def _turn(self, turn: Turn, items: list[Json]) -> None:
         """Append the items of an assistant's turn, and then its results."""
