@@ -155,6 +155,11 @@ _LLAMA = "github.com/ggml-org/llama.cpp"
 _OLLAMA = "github.com/ollama/ollama"
 _MISTRAL = "github.com/mistralai/client-python, models/chatcompletionrequest.py"
 _GROQ = "github.com/groq/groq-python, types/chat/completion_create_params.py"
+_FORMAT_BLOCKS_CALLS = _all(
+    "With tools and a format together, every token is held to the format (run with vLLM 0.33, "
+    "SGLang 0.5.23 and Ollama 0.24)",
+    format_with_tools=False,
+)
 _OPEN_ENGINE: dict[str, Any] = {
     "sampling": (*_SAMPLING, "top_k", "logit_bias"),
     "reasoning_replay": True,
@@ -174,6 +179,7 @@ SERVERS = {
     "vllm": Server(
         (
             *_TEMPLATES,
+            _FORMAT_BLOCKS_CALLS,
             _chat(
                 _VLLM,
                 **_OPEN_ENGINE,
@@ -186,6 +192,7 @@ SERVERS = {
     "sglang": Server(
         (
             *_TEMPLATES,
+            _FORMAT_BLOCKS_CALLS,
             _chat(
                 _SGLANG,
                 **_OPEN_ENGINE,
@@ -209,6 +216,7 @@ SERVERS = {
     "ollama": Server(
         (
             *_TEMPLATES,
+            _FORMAT_BLOCKS_CALLS,
             _chat(
                 f"{_OLLAMA}, openai/openai.go",
                 **_OPEN_ENGINE | {"sampling": _SAMPLING},
@@ -222,6 +230,15 @@ SERVERS = {
                 f"{_OLLAMA}, docs/api/openai-compatibility.mdx",
                 tool_choice="auto",
                 image_urls=False,
+            ),
+            _all(
+                f"A tool is read into fixed structures: {_OLLAMA}, api/types.go (run with 0.24)",
+                schema_references=False,
+                boolean_schemas=False,
+                tool_keywords=(
+                    *("type", "description", "enum", "items", "anyOf", "properties", "required"),
+                ),
+                strict_tools=False,
             ),
         ),
         ("ollama.com",),

@@ -310,6 +310,31 @@ class Profile:
         "Types of hosted tool to drop within one protocol, unless nothing else is offered.",
     )
     rejected_keywords: Sequence[str] = _key((), TEXTS, "JSON Schema keywords to remove.")
+    schema_references: bool = _key(
+        True,
+        FLAG,
+        "The server follows `$ref`. If not, definitions are inlined. In a tool, one that is "
+        "recursive or would make the schema five times as long is described instead.",
+    )
+    boolean_schemas: bool = _key(
+        True, FLAG, "A property's schema may be `true` or `false`. If not, it becomes an object."
+    )
+    tool_keywords: Sequence[str] | None = _key(
+        None,
+        TEXTS,
+        "The keywords of a tool's parameter that the model is shown. The others move into its "
+        "description.",
+        shown="All",
+    )
+    strict_tools: bool = _key(
+        True, FLAG, "The server enforces a strict tool's schema. If not, that is reported."
+    )
+    format_with_tools: bool = _key(
+        True,
+        FLAG,
+        "The model can call tools while the answer has a JSON format. If not, the format moves to "
+        "the prompt in such a request, and is not enforced.",
+    )
     protocols: Mapping[str, Mapping[str, Any]] = _key(
         {},
         _table_of(TABLE, "tables"),

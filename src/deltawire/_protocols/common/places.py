@@ -39,6 +39,7 @@ class Places(Draft):
     # Fields of the body, as dotted paths.
     history_field: ClassVar[str] = ""
     effort_fields: ClassVar[tuple[str, ...]] = ()
+    output_fields: ClassVar[tuple[str, ...]] = ()  # those that give the answer's format
     output_schema_field: ClassVar[str] = ""
     # The field of a tool that holds its schema.
     tool_schema_field: ClassVar[str] = ""
@@ -140,6 +141,22 @@ class Places(Draft):
 
     def settle_prompt(self) -> None:
         """Put a prompt that has lost its first part where the writer would have put the rest."""
+
+    def instruct(self, text: str) -> None:
+        """Add a paragraph to the end of the prompt, or make it the prompt if there is none."""
+        if (prompt := self.prompt()) is None:
+            self.start_prompt(text)
+            return
+        holder, key = prompt
+        if isinstance(content := holder[key], list):
+            self.objects(holder, key)  # This copies the client's list.
+            holder[key].append({"type": self.text_type, "text": text})
+        else:
+            holder[key] = f"{content}\n\n{text}" if content else text
+
+    def start_prompt(self, text: str) -> None:
+        """Give a prompt to a body that has none."""
+        self.messages().insert(0, {"role": "system", "content": text})
 
     def set_choice(self, mode: str | None) -> None:
         """Replace the tool choice by one that names no tool. None removes it with all the tools."""

@@ -25,12 +25,12 @@ key has the same effect on both routes.
 """
 
 from deltawire._base.enums import Json
-from deltawire._model.requests import schemas
 from deltawire._model.requests.fitter import BASIC_RULES, ProfileRule
 from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.writer import nearest_effort
+from deltawire._protocols.common import schema_rules
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
@@ -163,14 +163,6 @@ def rename_developer(places: Places) -> None:
 # The tools.
 
 
-def drop_keywords(places: Places) -> None:
-    """Remove the keywords that the server rejects from every JSON Schema."""
-    keywords = places.profile.rejected_keywords
-    for holder, field, path in places.schemas():
-        if isinstance(schema := places.get(field, holder), dict):
-            places.put(field, schemas.without(schema, path, keywords, places.report), holder)
-
-
 def drop_hosted_tools(places: Places) -> None:
     """Remove the hosted tools that the server lacks. The only or the forced one cannot go."""
     tools, rejected = places.tools(), places.profile.rejected_tools
@@ -232,13 +224,18 @@ RULES = (
     ProfileRule("cache_field rejected_fields", drop_breakpoints, native_only=True),
     ProfileRule("images image_urls files audio", replace_media, native_only=True),
     ProfileRule("id_characters id_min_length id_max_length", rename_ids, native_only=True),
-    ProfileRule("rejected_keywords", drop_keywords),
+    ProfileRule("schema_references", schema_rules.inline_references),
+    ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
+    ProfileRule("rejected_keywords", schema_rules.drop_keywords),
+    ProfileRule("tool_keywords", schema_rules.describe_keywords),
+    ProfileRule("strict_tools", schema_rules.report_strict),
     ProfileRule("drop_attribution", drop_attribution),
     # A Messages instruction can bring tools and an effort, so the rules for those come after this.
     ProfileRule("mid_conversation_system", keep_one_instruction),
     ProfileRule("developer_role", rename_developer),
     ProfileRule("rejected_tools", drop_hosted_tools, native_only=True),
     ProfileRule("tool_choice", simplify_choice),
+    ProfileRule("format_with_tools", schema_rules.free_tools),
     ProfileRule("thinking efforts", fit_reasoning),
     *BASIC_RULES,
 )

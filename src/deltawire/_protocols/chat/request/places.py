@@ -18,6 +18,7 @@ class ChatPlaces(OpenAIPlaces):
     effort_fields = ("reasoning_effort", "reasoning.effort")
     reasoning_fields = ("reasoning", "thinking")
     limit_fields = LIMIT_FIELDS
+    output_fields = ("response_format",)
     output_schema_field = "response_format.json_schema.schema"
     tool_schema_field = "function.parameters"
     media_types = ("image_url", "file", "document_url", "input_audio")

@@ -31,6 +31,7 @@ class MessagesPlaces(Places):
     rules = (*RULES, *DIALECT)
     history_field = "messages"
     effort_fields = (EFFORT_FIELD,)
+    output_fields = ("output_config.format", "output_format")
     output_schema_field = "output_config.format.schema"
     tool_schema_field = "input_schema"
     media_types = ("image", "document")
@@ -74,6 +75,9 @@ class MessagesPlaces(Places):
 
     def is_forced(self, tool: Json) -> bool:
         return "name" in tool and tool["name"] == self.get("tool_choice.name")
+
+    def start_prompt(self, text: str) -> None:
+        self.body["system"] = text
 
     def set_choice(self, mode: str | None) -> None:
         if mode is None:

@@ -41,6 +41,7 @@ class ResponsesPlaces(OpenAIPlaces):
     history_field = "input"
     effort_fields = ("reasoning.effort",)
     limit_fields = ("max_output_tokens",)
+    output_fields = ("text.format",)
     output_schema_field = "text.format.schema"
     tool_schema_field = "parameters"
     text_type = "input_text"
@@ -61,6 +62,9 @@ class ResponsesPlaces(OpenAIPlaces):
 
     def prompt(self) -> tuple[Json, str] | None:
         return (self.body, "instructions") if self._has_instructions() else super().prompt()
+
+    def start_prompt(self, text: str) -> None:
+        self.body["instructions"] = text
 
     def settle_prompt(self) -> None:
         """Move a converted prompt that is now one plain text into `instructions`."""

@@ -1,0 +1,107 @@
+"""The profile rules for the JSON Schemas of tools and of the answer.
+
+Their rows are in `profile_rules.py`. A server that skips a part of a schema says nothing, so each
+rule puts that part where the model still sees it, and reports once for each schema.
+"""
+
+from collections.abc import Iterator
+
+from deltawire._base.enums import Json
+from deltawire._core import dumps
+from deltawire._model.requests import plain_schemas, schemas
+from deltawire._model.requests.neutral import Path
+from deltawire._protocols.common.places import Places, tool_name
+
+
+def _found(places: Places) -> Iterator[tuple[Json, str, Path, Json]]:
+    """Each schema that the body has, after its holder, its dotted field and the client's path."""
+    for holder, field, path in places.schemas():
+        if isinstance(schema := places.get(field, holder), dict):
+            yield holder, field, path, schema
+
+
+def _beside(field: str, key: str) -> str:
+    """The dotted field for another key of the object that holds a schema."""
+    return ".".join([*field.split(".")[:-1], key])
+
+
+def _replace(places: Places, tool: Json, field: str, plainer: plain_schemas.Plainer) -> None:
+    """Give a tool its plainer schema, and put the rest in the tool's description."""
+    places.put(field, plainer.schema, tool)
+    if plainer.rest:
+        field = _beside(field, "description")
+        places.put(field, plain_schemas.with_keywords(places.get(field, tool), plainer.rest), tool)
+
+
+def inline_references(places: Places) -> None:
+    """Put each definition where a `$ref` names it."""
+    for holder, field, path, schema in _found(places):
+        plainer = plain_schemas.inlined(schema, path, places.report)
+        # An answer's schema is enforced, not read, so a description cannot stand in for any of it.
+        if plainer.schema is schema or (plainer.rest and holder is places.body):
+            continue
+        _replace(places, holder, field, plainer)
+        if not plainer.rest:
+            places.report.note(path, "schema_changed", "its references are inlined")
+            continue
+        why = "a reference that cannot be inlined is only described"
+        if places.get(strict := _beside(field, "strict"), holder):
+            places.report.mend(path, "schema_not_enforced", why)
+            places.put(strict, False, holder)
+        else:
+            places.report.note(path, "schema_changed", why)
+
+
+def spell_out_booleans(places: Places) -> None:
+    """Write the schemas `true` and `false` as objects, which changes no meaning."""
+    for holder, field, path, schema in _found(places):
+        places.put(field, plain_schemas.without_booleans(schema, path, places.report), holder)
+
+
+def drop_keywords(places: Places) -> None:
+    """Remove the keywords that the server rejects from every JSON Schema."""
+    keywords = places.profile.rejected_keywords
+    for holder, field, path, schema in _found(places):
+        places.put(field, schemas.without(schema, path, keywords, places.report), holder)
+
+
+def describe_keywords(places: Places) -> None:
+    """Move what the server would skip of each tool's schema into descriptions."""
+    read = frozenset(places.profile.tool_keywords or ())
+    for holder, field, path, schema in _found(places):
+        if holder is places.body:
+            continue
+        plainer = plain_schemas.described(schema, path, read, places.report)
+        if plainer.schema is not schema:
+            _replace(places, holder, field, plainer)
+            why = "keywords that the server skips are at most described"
+            places.report.note(path, "schema_changed", why)
+
+
+def report_strict(places: Places) -> None:
+    """Report each strict tool, since the server does not hold the model to its schema."""
+    for holder, field, path, _ in _found(places):
+        if holder is not places.body and places.get(_beside(field, "strict"), holder):
+            places.report.mend(path, "schema_not_enforced", "the server ignores strict")
+
+
+def free_tools(places: Places) -> None:
+    """Move the answer's format to the prompt while the model may call a tool.
+
+    The server would hold every token to the format, so that no call could be written.
+    """
+    choice = places.choice()
+    if (choice and choice.mode == "none") or not any(map(tool_name, places.tools())):
+        return
+    for field in places.output_fields:
+        if places.get(f"{field}.type") in ("json_schema", "json_object"):
+            places.note(field, "schema_not_enforced", "it is in the prompt, so that tools work")
+            places.instruct(f"Call tools as needed. {format_in_words(places, field)}")
+            places.put(field, None)
+
+
+def format_in_words(places: Places, field: str) -> str:
+    """Return the instruction that asks for the answer's format which a dotted field holds."""
+    schema = places.get(f"{field}.schema") or places.get(places.output_schema_field)
+    wanted = f"JSON that matches this schema: {dumps(schema).decode()}" if schema else "JSON."
+    return f"Your final answer must be nothing but {wanted}"
