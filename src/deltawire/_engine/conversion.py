@@ -73,6 +73,11 @@ class Conversion:
         return PROTOCOLS[self.source].endpoint.ask_of(self._client_body, self._in_url).stream
 
     @property
+    def _is_gathered(self) -> bool:
+        """Whether the upstream is asked for a stream although the client wants a whole reply."""
+        return self._profile.stream_only and not self.stream
+
+    @property
     def model(self) -> str | None:
         """The model that the upstream is to be asked for, if any is named."""
         return PROTOCOLS[self.target].endpoint.ask_of(self.body, self._in_url).model
@@ -80,7 +85,8 @@ class Conversion:
     @property
     def path(self) -> str:
         """Where to post the body: the path under the root of the upstream's API, with any query."""
-        path, query = PROTOCOLS[self.target].endpoint.locate(Ask(self.model, self.stream))
+        ask = Ask(self.model, self.stream or self._is_gathered)
+        path, query = PROTOCOLS[self.target].endpoint.locate(ask)
         return f"{path}?{query}" if query else path
 
     @property
@@ -160,7 +166,7 @@ def convert_request(
         state_filter = StateFilter(recipient, report, fitted.reasoning_replay is not False)
         written = rules.filter_state(body, state_filter)
         names = Names(upstream_ids=state_filter.call_ids)
-        _fit(written, None, target, fitted, report)
+        _fit(written, None, target, fitted, report, ask.stream)
     else:
         report.cache_fields = PROTOCOLS[target].requests().writer.carried_breakpoints(fitted)
         reader = rules.reader(report)
@@ -218,7 +224,8 @@ def fit_request(
     written = PROTOCOLS[protocol].requests().replayable(body, report)
     written = written | PROTOCOLS[protocol].endpoint.model_in_body(model)
     fitted = _profile(profile, protocol)
-    _fit(written, None, protocol, fitted, report)
+    is_streamed = PROTOCOLS[protocol].endpoint.ask_of(body, Ask(model, stream)).stream
+    _fit(written, None, protocol, fitted, report, is_streamed)
     losses = report.settle(protocol, check_codes(allow), False)
     ask = Ask(model, stream)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
@@ -270,7 +277,7 @@ def _write(
 ) -> tuple[Json, Names]:
     writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
     body = writer.write()
-    _fit(body, writer, recipient.protocol, profile, report)
+    _fit(body, writer, recipient.protocol, profile, report, request.stream)
     return body, writer.names
 
 
@@ -280,8 +287,12 @@ def _fit(
     target: ProtocolName,
     profile: Profile,
     report: LossReport,
+    is_streamed: bool,
 ) -> None:
     if profile is not _DEFAULT_PROFILE:
+        if profile.stream_only and not is_streamed:
+            body |= PROTOCOLS[target].endpoint.stream_in_body()
+            report.mend(("stream",), "default_added", "the whole reply is gathered from a stream")
         rules = PROTOCOLS[target].requests()
         apply_profile(rules.places(body, rules.reader, writer or rules.writer, profile, report))
 

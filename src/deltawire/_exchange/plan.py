@@ -166,7 +166,7 @@ class Plan:
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched)
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
-        if not upstream.profile.think_tags:
+        if not upstream.profile.think_tags or (untouched and conversion._is_gathered):
             attempt.reply_options["think_tags"] = False
         self._name_reply(attempt, same)
         return attempt
@@ -209,6 +209,10 @@ class Plan:
             self._content if unchanged and self._content.startswith(b"{") else conversion.content
         )
         try:
+            if conversion._is_gathered:
+                # The upstream is asked for a stream, and its body is still read as one whole.
+                request = upstream.post(content, True, features, model=conversion.model)
+                return request._replace(stream=False)
             return upstream.post(content, conversion.stream, features, model=conversion.model)
         except MalformedRequest as error:
             # The model cannot stand in this upstream's URL, but a fallback may take it.
@@ -237,7 +241,8 @@ class Plan:
             history=self._history,
         )
         # An upstream of the client's protocol takes some requests whose reply could not be used.
-        if same and (obstacle := self._rules.relay_obstacle(conversion.body, not untouched)):
+        is_rewritten = not untouched or conversion._is_gathered
+        if same and (obstacle := self._rules.relay_obstacle(conversion.body, is_rewritten)):
             if isinstance(obstacle, str):
                 raise rejection(400, "unsupported", obstacle)
             if obstacle.code not in upstream.allow:

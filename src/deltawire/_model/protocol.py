@@ -92,6 +92,8 @@ class Endpoint(NamedTuple):
     model_field: str = ""
     stream_field: str = ""
     ask_in_url: AskInUrl | None = None
+    # Returns the fields without which a stream would lack the token counts of a whole reply.
+    stream_counts: Callable[[], Json] = dict
     # The parameter of the query in which a client may give its key instead. Upstreams get none.
     key_parameter: str = ""
     # The roots under which the gateway serves this protocol.
@@ -123,6 +125,10 @@ class Endpoint(NamedTuple):
     def model_in_body(self, model: str | None) -> Json:
         """Return the field by which a body names this model, if the protocol has such a field."""
         return {} if model is None or self.ask_in_url else {self.model_field: model}
+
+    def stream_in_body(self) -> Json:
+        """Return the fields by which a body asks for a stream that says all a whole reply would."""
+        return {} if self.ask_in_url else {self.stream_field: True, **self.stream_counts()}
 
     def locate(self, ask: Ask) -> tuple[str, str]:
         """Return the path and query of a request for a reply. Raises as `model_in_path` does."""

@@ -236,6 +236,11 @@ class Profile:
         "The server says why each reply ended. If it never does, set false: a reply that reaches "
         "its protocol's end marker without a reason then counts as whole.",
     )
+    stream_only: bool = _key(
+        False,
+        FLAG,
+        "Ask for a stream even if the client wants a whole reply, which is then gathered from it.",
+    )
     cache_field: str | None = _key(
         None,
         one_of("cache_control", "prompt_cache_breakpoint", "none"),
@@ -442,5 +447,5 @@ def keys_table() -> str:
 
 KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
 VENDOR = Profile()  # the profile of a server that does exactly as its protocol's vendor
-_REPLY_KEYS = ("think_tags", "states_stop_reason")
+_REPLY_KEYS = ("think_tags", "states_stop_reason", "stream_only")
 _request_keys = attrgetter(*(name for name in KEYS if name not in _REPLY_KEYS))

@@ -52,7 +52,9 @@ _ENDING = EndingFields(
 )
 PROTOCOL = WireProtocol(
     "chat",
-    openai_endpoint("/chat/completions", "messages"),
+    openai_endpoint("/chat/completions", "messages")._replace(
+        stream_counts=lambda: {"stream_options": {"include_usage": True}}
+    ),
     ChatDecoder,
     _encoder,
     _requests,
