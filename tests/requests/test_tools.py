@@ -143,7 +143,7 @@ def test_the_only_or_forced_tool_is_never_dropped(source, fields):
     [
         {"tools": [SEARCH, b.tool("responses")]},
         {"tools": [SEARCH], "tool_choice": "none"},
-        {"input": [{"type": "web_search_call"}, {"role": "user", "content": "And?"}]},
+        {"input": [{"role": "user", "content": "And?"}, {"type": "web_search_call"}]},
     ],
 )
 def test_any_other_hosted_tool_can_be_dropped(fields):

@@ -202,31 +202,37 @@ class RequestWriter:
         for item in turn.items:
             if type(item) is not Reasoning:
                 if unsigned:
-                    kept += self.replayed_texts(unsigned)
+                    kept += self.replayed_texts(unsigned, turn)
                     unsigned = []
                 kept.append(item)
             elif (state := self.own_state(item)) is None:
                 unsigned.append(item)
             else:
-                kept += self.replayed_texts([other for other in unsigned if other.envelope])
+                kept += self.replayed_texts([other for other in unsigned if other.envelope], turn)
                 kept.append(state)
                 unsigned = []
         if unsigned:
-            kept += self.replayed_texts(unsigned)
+            kept += self.replayed_texts(unsigned, turn)
         return kept
 
-    def replayed_texts(self, items: list[Reasoning]) -> list[str]:
-        """What can be replayed of reasoning that holds none of the recipient's state."""
+    def replayed_texts(self, items: list[Reasoning], turn: Turn | None) -> list[str]:
+        """What can be replayed of reasoning that holds none of the recipient's state.
+
+        Unless the profile decides, a model gets back what it thought before the calls of a `turn`,
+        since it goes on from there when it sees their results. That needs an envelope, which shows
+        that the server sends such text. The vendors send none, and reject it.
+        """
         # An envelope also speaks for the bare text directly before it.
-        owned, is_own = [], self.recipient.owns_untagged
+        envelopes, envelope = [], None
         for item in reversed(items):
-            is_own = self.recipient.owns(item.envelope) if item.envelope else is_own
-            owned.append(is_own)
-        texts = []
-        for item, is_own in zip(items, reversed(owned), strict=True):
-            if not is_own:
+            envelope = item.envelope or envelope
+            envelopes.append(envelope)
+        replay, texts = self.profile.reasoning_replay, []
+        is_needed = replay is None and turn is not None and bool(turn.results)
+        for item, envelope in zip(items, reversed(envelopes), strict=True):
+            if not (self.recipient.owns(envelope) if envelope else self.recipient.owns_untagged):
                 self.report.note(item.path, "reasoning_dropped", why_unusable(item.envelope))
-            elif item.text and self.profile.reasoning_replay:
+            elif item.text and (replay or (is_needed and envelope)):
                 texts.append(item.text)
             elif item.text:
                 self.report.note(item.path, "reasoning_dropped", "reasoning text is not replayed")

@@ -29,7 +29,6 @@ from deltawire._protocols.chat.decode.readings import (
 )
 from deltawire._protocols.chat.decode.reasoning import (
     AFTER,
-    CLOSING_TAG,
     INSIDE,
     ThinkTags,
     after_opening,
@@ -261,9 +260,9 @@ class Choice:
 
     def _rest_of_tagged(self, tags: ThinkTags, whole: str) -> str:
         """What a whole answer adds, which may restate the `<think>` block or leave it out."""
-        content, inside = self.content, after_opening(whole)
+        content, (inside, closing) = self.content, after_opening(whole)
         if tags.place is AFTER and inside is not None:
-            reasoning, _, whole = inside.partition(CLOSING_TAG)
+            reasoning, _, whole = inside.partition(closing)
             if self._rest_of(tags.parts, reasoning):
                 self._report_difference()
         elif tags.place is INSIDE and inside is None:

@@ -49,7 +49,9 @@ from deltawire._protocols.chat.decode.values import (
 
 _TEXT, _REASONING, _REFUSAL = PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL
 _CONTENT = appended(("content",))
-_THINKING = _CONTENT._replace(unless="<")  # inside a `<think>` block, whose end may come
+# Inside a `<think>` block, whose end may come, by the first character of its closing tag. A shape
+# can look out only for one in ASCII.
+_THINKING = {first: _CONTENT._replace(unless=first) for first in "<["}
 TEXT_FIELDS = {
     **dict.fromkeys(REASONING_FIELDS, _REASONING),
     "content": _TEXT,
@@ -181,8 +183,9 @@ class Content(Runs):
     def _read_content(self, content: Any) -> Reading:
         if type(content) is str:
             if self.seeks_tag and self._read_tagged(content):
-                is_inside = self.tags and self.tags.place is INSIDE and not self.tags.held
-                return _THINKING if is_inside else UNREPEATABLE
+                if (tags := self.tags) and tags.place is INSIDE and not tags.held:
+                    return _THINKING.get(tags.closing[0], UNREPEATABLE)
+                return UNREPEATABLE
             self.stream.append(self._part(_TEXT), content)
             return _CONTENT
         return self._read_entries(content)

@@ -20,10 +20,23 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._core import Part, as_object, unread
 
-OPENING_TAG, CLOSING_TAG = "<think>", "</think>"
+# Each opening tag with its closing one. All but the first four are from the reasoning parsers of
+# vLLM and SGLang.
+_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",  # Gemini and Gemma
+    "<reasoning>": "</reasoning>",  # gpt-oss on Bedrock
+    "<seed:think>": "</seed:think>",
+    "<mm:think>": "</mm:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+_TAG_STARTS = frozenset(tag[:length] for tag in _TAGS for length in range(len(tag)))
+_LONGEST_TAG = max(map(len, _TAGS))
 _BLANKS = " \t\r\n"
 # An answer that starts with any other character has no block, and is never looked at again.
-FIRST_CHARACTERS = "<" + _BLANKS
+FIRST_CHARACTERS = frozenset([*_BLANKS, *(tag[0] for tag in _TAGS)])
 _MAX_BLANKS = 32  # before the opening tag; they are held back until it is clear what follows
 
 
@@ -39,10 +52,17 @@ class Place(Enum):
 START, INSIDE, AFTER, NO_BLOCK = Place  # looking a member up on its enum costs as much as a call
 
 
-def after_opening(text: str) -> str | None:
-    """The text without its opening tag, or None if it has none. Blanks before the tag stay."""
-    blanks, tag, _ = text[: _MAX_BLANKS + len(OPENING_TAG)].partition(OPENING_TAG)
-    return blanks + text[len(blanks + tag) :] if tag and not blanks.strip(_BLANKS) else None
+def after_opening(text: str) -> tuple[str | None, str]:
+    """The text without its opening tag, or None if it has none, and the tag that would close it.
+
+    Blanks before the tag stay.
+    """
+    head = text[: _MAX_BLANKS + _LONGEST_TAG]
+    at = len(head) - len(head.lstrip(_BLANKS))
+    for opening, closing in _TAGS.items():
+        if at <= _MAX_BLANKS and head.startswith(opening, at):
+            return text[:at] + text[at + len(opening) :], closing
+    return None, ""
 
 
 class ThinkTags:
@@ -51,10 +71,11 @@ class ThinkTags:
     Only the two tags are taken out. Any later tag is text that the model wrote.
     """
 
-    __slots__ = ("held", "parts", "place")
+    __slots__ = ("closing", "held", "parts", "place")
 
     def __init__(self) -> None:
         self.place = START
+        self.closing = ""  # the tag that ends the block, once that has opened
         self.held = ""  # what may be the beginning of the next tag
         self.parts: list[Part] = []  # those that hold the block
 
@@ -62,13 +83,14 @@ class ThinkTags:
         """Take more of the answer, and return the reasoning and the text that are now certain."""
         text, self.held = self.held + text, ""
         if self.place is START:
-            if (inside := after_opening(text)) is None:
+            inside, self.closing = after_opening(text)
+            if inside is None:
                 return "", self._unless_opening(text)
             self.place, text = INSIDE, inside
-        reasoning, tag, rest = text.partition(CLOSING_TAG)
+        reasoning, tag, rest = text.partition(self.closing)
         if tag:
             self.place = AFTER
-        elif (at := text.rfind("<")) >= 0 and CLOSING_TAG.startswith(text[at:]):
+        elif (at := text.rfind(self.closing[0])) >= 0 and self.closing.startswith(text[at:]):
             reasoning, self.held = text[:at], text[at:]
         return reasoning, rest
 
@@ -84,7 +106,7 @@ class ThinkTags:
     def _unless_opening(self, text: str) -> str:
         """The text as answer, or "" if it is held because an opening tag may yet come of it."""
         start = text.lstrip(_BLANKS)
-        if len(text) - len(start) <= _MAX_BLANKS and OPENING_TAG.startswith(start):
+        if len(text) - len(start) <= _MAX_BLANKS and start in _TAG_STARTS:
             self.held = text
             return ""
         self.place = NO_BLOCK

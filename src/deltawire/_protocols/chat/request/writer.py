@@ -144,7 +144,7 @@ class ChatWriter(OpenAIWriter):
                 # Servers that want it back reject a tool turn without the field.
                 message[self.profile.reasoning_field] = ""
         if thoughts:
-            self._reasoning(thoughts, message)
+            self._reasoning(thoughts, message, turn)
         if not texts and not calls:
             if len(message) == 2:
                 return
@@ -158,7 +158,7 @@ class ChatWriter(OpenAIWriter):
         function = {"name": call.name, "arguments": text}
         return {"id": call.id, "type": "function", "function": function}
 
-    def _reasoning(self, thoughts: list[Reasoning], message: Json) -> None:
+    def _reasoning(self, thoughts: list[Reasoning], message: Json, turn: Turn) -> None:
         """Put the recipient's own state, and any reasoning text that it takes, on the message."""
         client_ids = self.names.client_ids
         calls = {
@@ -178,7 +178,8 @@ class ChatWriter(OpenAIWriter):
                 self.report.note(item.path, "reasoning_dropped", "its call is gone")
             is_carried = "reasoning_details" in state and not self.profile.reasoning_replay
             shown.append(Reasoning("", item.envelope, item.path) if is_carried else item)
-        if texts := self.replayed_texts(shown):
+        # Details hold the whole reasoning, so a model that has them back needs no text.
+        if texts := self.replayed_texts(shown, None if "reasoning_details" in message else turn):
             message[self.profile.reasoning_field] = "\n\n".join(texts)
 
     def _results(self, turn: Turn, messages: list[Json]) -> None:

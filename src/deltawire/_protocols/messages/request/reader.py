@@ -12,6 +12,7 @@ request has one list of tools and one effort, so such a change holds from the st
 Tests such as `len(block) > 4` spare the usual block a search for fields that it does not have.
 """
 
+from functools import cached_property
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -29,12 +30,20 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
 )
 from deltawire._model.requests.policy import LossReport
+from deltawire._protocols.common.hosted_calls import hosted_as_text
 from deltawire._protocols.common.tool_fields import VendorReader
-from deltawire._protocols.messages.request.state import CARRIERS, HANDLES, superseded, without
+from deltawire._protocols.messages.request.state import (
+    CARRIERS,
+    HANDLES,
+    finished_blocks,
+    names_state,
+    superseded,
+    without,
+)
 
 _FIELDS = frozenset(
     ["messages", "system", "tools", "tool_choice", "max_tokens", "stop_sequences", "thinking"]
-) | {"output_config", "output_format", "metadata"}
+) | {"output_config", "output_format", "metadata", *HANDLES}
 _HINTS = (
     "anthropic_beta",
     "anthropic_version",
@@ -49,7 +58,6 @@ _HINTS = (
     "speed",
 )
 _UNSUPPORTED: dict[str, LossCode] = {
-    **dict.fromkeys(HANDLES, "state_handle"),
     "mcp_servers": "hosted_tool",
     "inference_geo": "constraint",
 }
@@ -70,9 +78,15 @@ class MessagesReader(VendorReader):
         super().__init__(report)
         self._tools: dict[str, Tool] = {}
         self._withdrawn: set[str] = set()
+        self.history: Any = None  # the request's messages
 
     def read(self, body: Json) -> Request:
         self.top_level(body, _FIELDS, _HINTS, _UNSUPPORTED)
+        for key in HANDLES:
+            if body.get(key):
+                is_handle = names_state(key, body[key])
+                self.report.note(key, "state_handle" if is_handle else "hint_dropped")
+        self.history = body.get("messages")
         self._settings(body)
         for source, path in self.objects(self.maybe(body, "tools", list, ()) or [], "tools"):
             self._define(source, path)
@@ -277,9 +291,16 @@ class MessagesReader(VendorReader):
             self.report.note(path, "hint_dropped", "no model is shown a fallback block")
         elif kind in ("tool_use", "tool_result", *CARRIERS):
             raise self.report.malformed((path, "type"), "one of the types this role holds", kind)
+        elif not (isinstance(kind, str) and kind.endswith(_HOSTED_ENDINGS)):
+            self.foreign(source, path)
+        elif id(source) in self._finished:
+            parts.append(hosted_as_text(source, path, self.report))
         else:
-            hosted = isinstance(kind, str) and kind.endswith(_HOSTED_ENDINGS)
-            self.foreign(source, path, "hosted_tool" if hosted else "native_item")
+            self.foreign(source, path, "hosted_tool")
+
+    @cached_property
+    def _finished(self) -> set[int]:
+        return finished_blocks(self.history)
 
     def _as_text(
         self, heading: list[str], content: Any, at: Path, path: Path, parts: list[str | Media]

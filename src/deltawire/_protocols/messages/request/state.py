@@ -125,6 +125,43 @@ def _pruned(body: Json, void: Void) -> Json:
     return body | {"messages": messages}
 
 
+def finished_blocks(messages: Any) -> set[int]:
+    """The `id` of each block of the assistant's that no server has still to act on.
+
+    A paused turn ends the history, and a hosted call that waits for the client has no result yet.
+    """
+    contents = [(at, blocks) for at, m, blocks in _contents(messages) if m.get("role") != "user"]
+    answered = {_text(block, "tool_use_id") for _, blocks in contents for block in blocks} | {None}
+    turns = messages if isinstance(messages, list) else []
+    last = {_text(message, "role"): at for at, message in enumerate(turns)}
+    return {
+        id(block)
+        for at, blocks in contents
+        if at < last.get("user", 0)
+        for block in blocks
+        if at < last.get("assistant", 0) or _text(block, "id") in answered
+    }
+
+
+def names_state(key: str, value: Any) -> bool:
+    """Whether one of the `HANDLES` stands for something that a server holds.
+
+    These only ask a server to start keeping something, or not to:
+
+        "thread": {"type": "create"}        "resumption": {"type": "enabled"}
+    """
+    if key == "container" or not isinstance(value, dict):
+        return bool(value)
+    if value.get("type") not in ("create", "enabled", "disabled"):
+        return True
+    return any(value[name] for name in value if name != "type")
+
+
+def continues_thread(body: Json) -> bool:
+    """Whether a request holds only the new messages of a thread that its server is to keep."""
+    return "thread" in body and names_state("thread", body["thread"])
+
+
 def is_state(state: Json) -> bool:
     """Whether an envelope's content, or a block, is a thinking block of either kind."""
     return state.get("type") in ("thinking", "redacted_thinking")
@@ -147,10 +184,11 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
 def _with_own_handles(body: Json, state_filter: StateFilter) -> Json:
     """A shallow copy with the container's envelope opened, and others' handles removed."""
     container = body.get("container")
+    handles = tuple([key for key in HANDLES if key in body and names_state(key, body[key])])
     name: Any = container.get("id") if isinstance(container, dict) else container
     if not is_sealed(name):
-        return state_filter.without_foreign_handles(body, HANDLES)
-    filtered = state_filter.without_foreign_handles(body | {"container": None}, HANDLES)
+        return state_filter.without_foreign_handles(body, handles)
+    filtered = state_filter.without_foreign_handles(body | {"container": None}, handles)
     state = state_filter.open_handle(
         name, "container", lambda s: isinstance(s.get("container"), str)
     )

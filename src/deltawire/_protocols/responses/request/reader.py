@@ -7,6 +7,7 @@ All of them join the neutral request's one list of tools.
 Tests such as `len(item) > 4` spare the usual item a search for fields that it does not have.
 """
 
+from functools import cached_property
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -24,6 +25,7 @@ from deltawire._model.requests.neutral import (
     as_parts,
 )
 from deltawire._model.requests.policy import LossReport
+from deltawire._protocols.common.hosted_calls import hosted_as_text
 from deltawire._protocols.common.openai_requests import SHARED_FIELDS, TOOL_KINDS, OpenAIReader
 from deltawire._protocols.responses.request.state import HANDLES, is_reference
 
@@ -71,6 +73,7 @@ class ResponsesReader(OpenAIReader):
         super().__init__(report)
         # A later definition replaces an earlier one, in the earlier one's place.
         self._tools: dict[tuple[str | None, str], Tool] = {}
+        self._input: Any = None
 
     def read(self, body: Json) -> Request:
         self.top_level(body, _FIELDS, _HINTS, _UNSUPPORTED)
@@ -80,7 +83,7 @@ class ResponsesReader(OpenAIReader):
         if instructions := self.maybe(body, "instructions", str, ()):
             self.instruction(instructions, "system", Scope.GLOBAL, "instructions")
         self.request.paths["items"] = "input"
-        items = body.get("input")
+        self._input = items = body.get("input")
         if isinstance(items, str):
             self.items.append(Message("user", items, "input"))
         elif items is not None or not any(map(body.get, HANDLES)):
@@ -172,9 +175,28 @@ class ResponsesReader(OpenAIReader):
                 self.report.note(path, "tool_list_changed", "offered from the start")
         elif kind in ("tool_search_call", "tool_search_output"):
             self._search(item, path)
+        elif isinstance(kind, str) and kind.endswith(_HOSTED_ENDINGS):
+            self._hosted(item, path)
         else:
-            hosted = isinstance(kind, str) and kind.endswith(_HOSTED_ENDINGS)
-            self.foreign(item, path, "hosted_tool" if hosted else "native_item")
+            self.foreign(item, path)
+
+    def _hosted(self, item: Json, path: Path) -> None:
+        """Read a hosted call or its result as the assistant's text, if its turn is finished."""
+        if id(item) in self._finished:
+            self.items.append(Message("assistant", hosted_as_text(item, path, self.report), path))
+        else:
+            self.foreign(item, path, "hosted_tool")
+
+    @cached_property
+    def _finished(self) -> set[int]:
+        """The `id` of each item after which the model or the user has gone on."""
+        went_on = [
+            index
+            for index, item in enumerate(self._input)
+            if item.get("role") in ("user", "assistant")
+            or item.get("type") in ("function_call", "custom_tool_call")
+        ]
+        return set(map(id, self._input[: max(went_on, default=0)]))
 
     def _message(self, item: Json, path: Path) -> None:
         role = item.get("role")
@@ -245,7 +267,7 @@ class ResponsesReader(OpenAIReader):
         if item["type"] == "tool_search_output":
             found = self._define(item.get("tools"), (path, "tools"))
         if item.get("execution") != "client":
-            self.foreign(item, path, "hosted_tool")
+            self._hosted(item, path)
             return
         call_id = self.need(item, "call_id", str, path)
         self.report.unread(
