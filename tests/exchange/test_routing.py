@@ -10,10 +10,11 @@ from deltawire import Upstream
 from deltawire._base.errors import ConfigError, Interrupted
 from deltawire._exchange.balance import MAX_RESTS, by_weight
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.packing import MAX_KEPT_BYTES
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Phase
 from deltawire._protocols.common.recognition import conversation_marks
-from tests.support import decode
+from tests.support import chunk, decode, sse, translate
 from tests.support.driver import begin, reply, sent, upstreams
 from tests.support.harness import PAIRS, question, says, up_to
 
@@ -57,8 +58,8 @@ def error(message, **fields):
         (401, error("bad key"), {}, 30),
         (404, error("The model `m` does not exist"), {}, 30),
         (404, b"<html><title>No tunnel</title>", {}, 30),
-        (200, b"", {}, 30),
-        (200, b"".join(up_to(says("chat", "half", "rest"), "half")[0]), {}, 30),
+        (429, error("slow down", details=[{"retryDelay": "48s"}]), {}, 48),
+        (200, b'data: {"error": {"type": "overloaded_error"}}\n\n', {}, 30),
         (200, says("chat", "hi"), {"retry-after": "4"}, 4),
     ],
 )
@@ -68,10 +69,48 @@ def test_an_upstream_rests_for_the_time_that_it_names(status, body, headers, sec
     assert [first_choice(routing, now) for now in (seconds - 0.1, seconds)] == [1, 0]
 
 
+def about(topic):
+    return {"messages": [{"role": "user", "content": topic}]}
+
+
+EMPTY = sse(chunk({"role": "assistant"}), chunk({}, "stop"), b"[DONE]")
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (500, error("Failed to parse tool call arguments as JSON")),
+        (502, b"<html><title>Bad Gateway</title>"),
+        (403, error("Forbidden")),
+        (200, b""),
+        (200, b"".join(up_to(says("chat", "half", "rest"), "half")[0])),
+        (200, EMPTY),
+    ],
+)
+@pytest.mark.parametrize("padding", [0, MAX_KEPT_BYTES])
+def test_a_failure_that_a_request_may_cause_rests_only_after_two_conversations(
+    status, body, padding
+):
+    routing = routed(corrections=False)
+
+    def ask(topic, *answer):
+        reply(start(routing, **about(topic + "." * padding)), *answer)
+        return first_choice(routing)
+
+    assert [ask("one", body, status) for _ in range(3)] == [0, 0, 0]
+    assert [ask("fine", says("chat", "hi")), ask("two", body, status)] == [0, 0]
+    assert ask("three", body, status) == 1
+    assert first_choice(routing, 30) == 0
+
+
 @pytest.mark.parametrize(
     ("status", "body"),
     [
         (400, error("bad field")),
+        (400, error("Cannot read my invalid API key, since it is odd")),
+        (402, error("This request requires more credits. You can only afford 12 tokens")),
+        (403, error("Multimodal is not enabled for your organization and model")),
+        (404, error("This model does not support image input")),
         (400, error("This model's maximum context length is 8192 tokens")),
         (429, error("Request too large for m on tokens per min")),
         (404, error("Item with id 'rs_1' not found")),
@@ -82,7 +121,8 @@ def test_an_upstream_rests_for_the_time_that_it_names(status, body, headers, sec
 @pytest.mark.parametrize("corrections", [True, False])
 def test_a_fault_of_the_request_rests_nothing(status, body, corrections):
     routing = routed(corrections=corrections)
-    reply(start(routing), body, status)
+    for key in ("one", "two"):
+        reply(start(routing, prompt_cache_key=key, **about("my invalid API key")), body, status)
     assert first_choice(routing) == 0
 
 
@@ -113,7 +153,8 @@ def test_an_end_on_this_side_rests_nothing(end):
 @pytest.mark.parametrize("status", [403, 404, 429, 500])
 def test_an_answer_rests_an_upstream_only_for_that_model(status):
     routing = routed()
-    reply(start(routing, model="odd"), error("no such model"), status)
+    for topic in ("one", "two")[: 2 if status in (403, 500) else 1]:
+        reply(start(routing, model="odd", **about(topic)), error("no such model"), status)
     assert [first_choice(routing, model=name) for name in ("odd", "m")] == [1, 0]
 
 
@@ -165,6 +206,70 @@ def test_rests_can_be_turned_off_are_bounded_and_outlive_a_reload():
     assert (first_choice(new), len(new.resting._rests)) == (1, MAX_RESTS)
 
 
+# Empty replies.
+
+
+def answered(exchange, protocol, chat_stream, is_streamed):
+    """Answer frame by frame with what a Chat stream says, in the upstream's protocol."""
+    exchange.next_request(0)
+    exchange.receive_head(200, {}, 0)
+    if is_streamed:
+        frames = translate("chat", protocol, chat_stream)[0].split(b"\n\n")
+        pieces = [frame + b"\n\n" for frame in frames if frame]
+    else:
+        pieces = [deltawire.translate_response(chat_stream, "chat", protocol).content]
+    for piece in pieces:
+        if exchange.is_connected:
+            exchange.receive(piece, 0)
+    if exchange.is_connected:
+        exchange.receive_end(0)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(("client", "upstream"), PAIRS)
+def test_an_empty_reply_fails_unless_its_upstream_is_the_last(client, upstream, stream):
+    exchange = start(routed(upstream, upstream), client, stream=stream)
+    answered(exchange, upstream, EMPTY, stream)
+    assert (exchange.phase, sent(exchange)) == (Phase.READY, (None, b""))
+    assert exchange.record.passed_over[0]["error_code"] == "empty_reply"
+    answered(exchange, upstream, EMPTY, stream)
+    head, body = sent(exchange)
+    assert (head.status, decode(client, body)[1].state) == (200, "completed")
+
+
+@pytest.mark.parametrize(
+    ("frames", "settings"),
+    [
+        ([chunk({}, "content_filter")], {}),
+        ([chunk({}, "length")], {}),
+        ([chunk({}, "stop") | {"usage": {"prompt_tokens": 5, "completion_tokens": 1}}], {}),
+        ([chunk({"content": "hi"}, "stop")], {"filters": [deltawire.Redact("hi", "")]}),
+    ],
+)
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_reply_that_is_empty_for_a_reason_is_the_answer(frames, settings, stream):
+    exchange = start(routed(**settings), stream=stream)
+    answered(exchange, "chat", sse(*frames, b"[DONE]"), stream)
+    assert (sent(exchange)[0].status, exchange.record.passed_over) == (200, [])
+
+
+def test_an_empty_reply_to_a_request_with_a_hosted_tool_is_not_asked_again():
+    tools = [{"type": "mcp", "server_label": "a", "server_url": "https://a.test"}]
+    exchange = start(routed("responses", "responses"), "responses", tools=tools)
+    answered(exchange, "responses", EMPTY, True)
+    assert (sent(exchange)[0].status, exchange.record.passed_over) == (200, [])
+
+
+def test_an_opening_waits_for_output_only_until_a_heartbeat_is_due():
+    rest = opened(exchange := start(routed("messages", "messages"), "messages"), "messages")
+    assert sent(exchange) == (None, b"")
+    exchange.tick(15)
+    head, opening = sent(exchange)
+    assert head.status == 200 and opening.startswith(b"event: message_start")
+    exchange.receive(b"".join(rest), 16)
+    assert decode("messages", opening + sent(exchange)[1])[1].text == "word"
+
+
 # The first output.
 
 
@@ -193,7 +298,10 @@ def test_an_opening_is_no_output_and_the_client_sees_none_of_it(client, upstream
     assert decode(client, body)[1].text == "word"
     assert head.headers["x-deltawire-upstream"] == "host1.test:80"
     assert exchange.record.passed_over[0]["error_code"] == "first_output_timeout"
-    assert first_choice(routing, 21) == 1
+    # A long prompt is slow too, so it takes a second conversation to rest the upstream.
+    opened(other := start(routing, **about("other")), upstream, 20)
+    other.tick(40)
+    assert (other.record.upstream.label, first_choice(routing, 41)) == ("host0.test:80", 1)
 
 
 @pytest.mark.parametrize("filters", [[], [deltawire.Redact("word[a-z ]*x", "")]])

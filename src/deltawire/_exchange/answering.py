@@ -124,7 +124,7 @@ class HttpAnswer:
         """Return the failure that an error status stands for, or None if it has been answered."""
         record = self._record
         return answers.upstream_error(
-            attempt.upstream, record.protocol, status, record.headers, body
+            attempt.upstream, record.protocol, status, record.headers, body, attempt.request.content
         )
 
     # Filters.
@@ -167,7 +167,8 @@ class VerbatimAnswer(HttpAnswer):
         return relay
 
     def take_error_status(self, attempt: Attempt, status: int, body: bytes) -> None:
-        failure = Rejection(read_error(body, status, self._record.headers), body)
+        said = read_error(body, status, self._record.headers, request=attempt.request.content)
+        failure = Rejection(said, body)
         self.filter_if_sent(failure)
         error = self._note_error(failure)
         if failure.body is None:

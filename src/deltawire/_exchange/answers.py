@@ -59,14 +59,19 @@ def broken(cause: BaseException) -> Rejection:
 
 
 def upstream_error(
-    upstream: Upstream, client: ProtocolName, status: int, headers: Mapping[str, str], body: bytes
+    upstream: Upstream,
+    client: ProtocolName,
+    status: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    request: bytes | None = None,
 ) -> Rejection:
     """Return the `Rejection` for an upstream's status other than success, without its key."""
     if status < 400:
         message = f"the upstream answered HTTP {status}, and redirects are not followed"
         return rejection(502, "upstream_redirect", message)
     body = upstream.secrets.redact_bytes(body)
-    error = read_error(body, status, headers)
+    error = read_error(body, status, headers, request=request)
     is_readable = upstream.protocol == client and _has_own_shape(error, client)
     return Rejection(error, body if is_readable else None)
 

@@ -43,6 +43,7 @@ class Attempt:
     untouched: bool  # the reply's bytes pass as they are
     stored: bool = False  # the response is to be saved, so that a later request can continue it
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
+    is_replaceable: bool = False  # a fallback may yet take over
 
     def open_relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         """Return the relay that gives a streamed reply as the client's bytes."""
@@ -59,7 +60,7 @@ class Attempt:
                 client, limits, self.ids is not None, resumable, request, self._ending()
             )
         relay = Translating(self.conversion.translator(limits=limits, **self.reply_options))
-        if deadlines.output:
+        if self.is_replaceable:
             return Withholding(relay, deadlines, "filters" in self.reply_options)
         return relay
 

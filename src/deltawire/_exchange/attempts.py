@@ -17,9 +17,9 @@ from dataclasses import replace
 from deltawire._base.enums import PartKind
 from deltawire._base.errors import ErrorInfo
 from deltawire._engine.filters.base import FILTER_FAILED
-from deltawire._exchange.answers import Rejection
+from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.balance import REQUEST_AT_FAULT, blames_upstream
+from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, whose_fault
 from deltawire._exchange.corrections import Corrector, precedes_work
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.headers import trace_headers
@@ -27,9 +27,13 @@ from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream
+from deltawire._model.replies.decoder import WHOLE_STOPS
+from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import retry_after
 from deltawire._servers.rejections import Cause, Diagnosis
+
+_FILTERED = ("text_filtered", "call_refused")
 
 
 class Attempts:
@@ -39,6 +43,7 @@ class Attempts:
     _current: Attempt
     _upstream: Upstream  # the current attempt's, as the route has it: without a token
     _began: float
+    _plan: Plan  # set along with `_model`
     _fallbacks: list[Upstream] | None = None
     _failure: Rejection | None = None  # the answer, unless a fallback does better
     _corrector: Corrector | None = None
@@ -66,7 +71,7 @@ class Attempts:
         if self._fallbacks is None:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
-                self._model = plan.model or ""
+                self._model, self._plan = plan.model or "", plan
         elif attempt := self._prepared or (self._diagnosis and self._corrected(self._diagnosis)):
             self._prepared = None
             return attempt
@@ -94,6 +99,7 @@ class Attempts:
         if "traceparent" in self._headers:
             attempt.request.headers.update(trace_headers(self._headers))
         if self._fallbacks and not upstream.tokens:
+            attempt.is_replaceable = not self.may_have_acted
             self._expect_output(self._fallbacks, now)
 
     def authorize(self, token: str) -> None:
@@ -128,9 +134,32 @@ class Attempts:
             return  # The reply itself was sound, and could not be translated.
         if error.code == "idle_timeout" and record.first_delta is not None:
             return  # A client that stops reading silences its upstream too.
-        if blames_upstream(error, model := upstream.model or self._model):
-            # Whatever answer a server gives, or fails to, may be owed to the model's name.
-            self._rest(model if sent else None, now, retry_after(record.headers))
+        if not sent:
+            return self._rest(None, now, None)
+        # Whatever answer a server gives, or fails to, may be owed to the model's name.
+        model, resting = upstream.model or self._model, self._routing.resting
+        fault = whose_fault(error, model, self._current.request.content)
+        if fault is Fault.UPSTREAM or (
+            fault is Fault.UNKNOWN
+            and resting.corroborates(upstream, model, self._plan.conversation)
+        ):
+            asked = retry_after(record.headers)
+            self._rest(model, now, error.retry_after if asked is None else asked)
+
+    def empty_reply(self) -> ErrorInfo | None:
+        """Return the failure that a completed reply counts as, if it is empty and can be replaced.
+
+        An agent takes an empty turn for the end of its task. From the last upstream it still
+        passes, since a model may have nothing to say.
+        """
+        record = self._record
+        if not (self._current.is_replaceable and record.status is None and record.result):
+            return None
+        is_filtered = any(loss.code in _FILTERED for loss in record.reply_losses)
+        if is_filtered or not _is_empty(record.result):
+            return None
+        record.result, record.reply_losses = None, []
+        return rejection(502, "empty_reply", "the upstream's reply was empty").error
 
     def succeed(self, now: float) -> None:
         """Note that the current attempt was answered in full, and end its upstream's rest."""
@@ -233,3 +262,11 @@ class Attempts:
         else:
             raise self._failure
         return attempt
+
+
+def _is_empty(result: Result) -> bool:
+    """Whether a reply has no content and no output token, and no limit or refusal explains that."""
+    for part in result.parts:
+        if part.kind is not PartKind.TEXT or part.text:
+            return False
+    return result.stop_reason in WHOLE_STOPS and not result.usage.output_tokens

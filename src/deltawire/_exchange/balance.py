@@ -1,8 +1,9 @@
 """Two things that reorder a route's upstreams: rests after a failure, and weights.
 
 An upstream that fails is put to rest, which means that it is tried last for a while. A client must
-not be able to bring that about for everyone with a bad request, so `blames_upstream` first sets
-aside the failures that the request itself explains.
+not be able to bring that about for everyone with a bad request, and a 500 or a timeout may well be
+owed to one. So an upstream rests at once only for a failure that cannot depend on the request. For
+any other it rests when a second conversation fails too, with no success in between.
 
 Weights spread conversations by weighted rendezvous hashing. Each upstream draws a number from its
 own identity and the conversation's, and the best draw wins. So every worker agrees without sharing
@@ -10,46 +11,61 @@ anything, and an upstream that is added, removed or resting moves only its own s
 conversations.
 """
 
-import re
 from collections.abc import Sequence
+from enum import Enum, auto
 from hashlib import blake2b
 from math import inf, log
+from typing import Any
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers.rejections import diagnose
+from deltawire._servers.errors import complaint_of, verdict_on
 
 MAX_RESTS = 1024
 # Another upstream would find the same fault, and the client must act on it.
 REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
 _FOUND_ON_THIS_SIDE = (FILTER_FAILED, "limit_exceeded", "internal_error")
-_MODERATED = r"moderat|flagged|content.(policy|filter)"
+# These are about the account or the server's load, whatever was asked.
+_STATUSES_OF_UPSTREAM = (401, 402, 429, 503, 529)
 
 
-def blames_upstream(error: ErrorInfo, model: str) -> bool:
-    """Return whether other requests for this model are likely to fail at that upstream too."""
+class Fault(Enum):
+    """Whose fault a failure is."""
+
+    REQUEST = auto()  # or that of this side
+    UNKNOWN = auto()
+    UPSTREAM = auto()
+
+
+def whose_fault(error: ErrorInfo, model: str, request: bytes | None) -> Fault:
+    """Return whose fault it is that a request for this model was sent, and failed."""
     if error.kind in REQUEST_AT_FAULT or error.code in _FOUND_ON_THIS_SIDE:
-        return False
-    words = f"{error.code} {error.message}".lower()
-    if error.kind in (ErrorKind.SERVER, ErrorKind.NOT_FOUND) and diagnose(error.message):
-        return False  # A chat template's rejection comes as a 500, and a router's as a 404.
+        return Fault.REQUEST
+    if error.native is None:
+        return Fault.UPSTREAM if error.code == "upstream_redirect" else Fault.UNKNOWN
+    verdict = verdict_on(error, complaint_of(error, request))
     if error.kind is ErrorKind.NOT_FOUND:
-        # An API says this also of a file or item that the request names.
-        is_model = "model" in words or "deployment" in words or model.lower() in _names(words)
-        return is_model or not isinstance(error.native, dict)
-    if error.kind is ErrorKind.AUTH:
-        return not re.search(_MODERATED, words)
-    if error.kind is ErrorKind.RATE_LIMIT:
-        # No wait helps one request that is over a whole allowance, and others may fit.
-        return "request too large" not in words
-    return True
+        # An API says this also of a file or item that the request names. A bare page is about
+        # the path. A rest holds for one model's name, so a client's wrong name harms no other.
+        is_missing = verdict.misses_model(model) or not isinstance(error.native, dict)
+        return Fault.UPSTREAM if is_missing else Fault.REQUEST
+    if verdict.is_moderation() or verdict.is_over_allowance():
+        return Fault.REQUEST
+    # Within a stream there is no status, and these two kinds stand for 429 and 503.
+    is_busy = error.kind in (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
+    if error.status in _STATUSES_OF_UPSTREAM or (is_busy and error.status in (None, 200)):
+        return Fault.UPSTREAM
+    # A chat template's rejection comes as a 500, and that of an image as a 403.
+    return Fault.REQUEST if verdict.states_rule() else Fault.UNKNOWN
 
 
-def _names(words: str) -> list[str]:
-    return re.findall(r"[\w./:@-]*\w", words)
+def conversation_of(body: Json, protocol: ProtocolName) -> bytes:
+    """Return a digest that all the requests of one conversation share."""
+    marks = "\n".join(PROTOCOLS[protocol].requests().conversation_marks(body))
+    return blake2b(marks.encode(errors="replace"), digest_size=16).digest()
 
 
 class Resting:
@@ -59,10 +75,20 @@ class Resting:
     this with no lock, since a race can only lose a rest.
     """
 
-    __slots__ = ("_rests",)
+    __slots__ = ("_rests", "_suspects")
 
     def __init__(self) -> None:
         self._rests: dict[tuple[bytes, str | None], tuple[float, float]] = {}
+        # The conversation that last failed at an upstream and model, since their last success.
+        self._suspects: dict[tuple[bytes, str | None], bytes] = {}
+
+    def corroborates(self, upstream: Upstream, model: str, conversation: bytes) -> bool:
+        """Note a conversation's failure, and return whether another's came just before it."""
+        suspects, key = self._suspects, (upstream.identity, model)
+        earlier = suspects.pop(key, conversation)
+        suspects[key] = conversation
+        _bound(suspects)
+        return earlier != conversation
 
     def left(self, upstream: Upstream, model: str, now: float) -> float:
         """Return the seconds for which an upstream has yet to rest, for this model."""
@@ -75,23 +101,26 @@ class Resting:
         """Put an upstream to rest. A failure never shortens a rest that has begun."""
         rests, key = self._rests, (upstream.identity, model)
         rests[key] = now, max(now + seconds, rests.pop(key, (now, now))[1])
-        # Clients choose the names, so there is no end to them.
-        for oldest in list(rests)[:-MAX_RESTS]:
-            rests.pop(oldest, None)
+        _bound(rests)
 
     def end(self, upstream: Upstream, model: str, sent: float) -> None:
         """End the rests that began before a successful request was `sent`, and no later ones."""
+        if self._suspects:
+            self._suspects.pop((upstream.identity, model), None)
         for key in ((upstream.identity, model), (upstream.identity, None)):
             if (rest := self._rests.get(key)) and rest[0] <= sent:
                 self._rests.pop(key, None)
 
 
+def _bound(table: dict[tuple[bytes, str | None], Any]) -> None:
+    """Drop a table's oldest entries. Clients choose the models' names, so they have no end."""
+    for oldest in list(table)[:-MAX_RESTS]:
+        table.pop(oldest, None)
+
+
 def by_weight(upstreams: Sequence[Upstream], body: Json, protocol: ProtocolName) -> list[Upstream]:
     """Return the weighted upstreams in this conversation's order, and then the others."""
-    marks = "\n".join(PROTOCOLS[protocol].requests().conversation_marks(body)).encode(
-        errors="replace"
-    )
-    conversation = blake2b(marks, digest_size=16).digest()
+    conversation = conversation_of(body, protocol)
 
     def draw(upstream: Upstream) -> float:
         if upstream.weight is None:

@@ -45,6 +45,7 @@ from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.errors import reconsider
 
 if TYPE_CHECKING:
     from deltawire._exchange.operations import AskedOperation
@@ -272,7 +273,8 @@ class Exchange:
             self._spoke = now
             # A first heartbeat would rule out the next upstream.
             is_last_try = self.record.status or self.attempts.is_last
-            if self.phase is Phase.STREAMING and is_last_try and not self.output:
+            is_streaming = self.phase is Phase.STREAMING and not self.output
+            if is_streaming and (is_last_try or self._relay.has_waiting_opening):
                 self._send(self._relay.heartbeat(), now)
 
     def interrupt(self, cause: Interrupted, now: float) -> None:
@@ -354,7 +356,10 @@ class Exchange:
         if error:
             rules = PROTOCOLS[attempt.upstream.protocol].requests()
             self.attempts.may_have_acted |= bool(rules.shows_hosted_call(received))
+            reconsider(error, attempt.request.content)
             return self._fail_attempt(Rejection(error), now)
+        if attempt.is_replaceable and not self.operation and (empty := self.attempts.empty_reply()):
+            return self._fail_attempt(Rejection(empty), now)
         if to_store:
             self._save(to_store)
         content = attempt.ids.lock_reply(content) if attempt.ids else content
@@ -365,6 +370,10 @@ class Exchange:
         """Send the last bytes or events. `is_open` says that the upstream's body goes on."""
         record, error = self.record, self._relay.error
         self._note_reply()
+        if error:
+            reconsider(error, self._attempt.request.content)
+        elif self._attempt.is_replaceable and (empty := self.attempts.empty_reply()):
+            return self._fail_attempt(Rejection(empty), now)
         assert record.result is not None
         if record.first_delta is None and record.result.parts:
             record.first_delta = now

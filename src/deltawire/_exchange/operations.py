@@ -7,7 +7,8 @@ that has the operation, in the client's own protocol, and its answer is never tr
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from hashlib import blake2b
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -150,6 +151,12 @@ class BodyPlan(Plan):
         name = operation.optional_list
         self._stand_in: Json = {name: []} if name and self._body.get(name) is None else {}
         self._body, self._onward = self._body | self._stand_in, self._onward | self._stand_in
+
+    @cached_property
+    def conversation(self) -> bytes:
+        # Texts to embed belong to no conversation, so each request counts as one.
+        has_conversation = self._operation.has_conversation
+        return super().conversation if has_conversation else blake2b(self._content).digest()
 
     def upstreams(self) -> list[Upstream]:
         if not self._operation.has_conversation:

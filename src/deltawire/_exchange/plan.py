@@ -20,7 +20,7 @@ bytes are sent.
 """
 
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, MalformedRequest, NotOwned, Unsupported
@@ -34,7 +34,7 @@ from deltawire._engine.conversion import (
 )
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.balance import by_weight
+from deltawire._exchange.balance import by_weight, conversation_of
 from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packing import MAX_KEPT_BYTES, PackedRequest, shed_definitions
@@ -132,6 +132,11 @@ class Plan:
         upstreams.sort(key=lambda u: u.issuer not in held.issuers)
         return upstreams
 
+    @cached_property
+    def conversation(self) -> bytes:
+        """The digest by which failures are told to be those of one conversation."""
+        return conversation_of(self._body, self._protocol)
+
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
         """Return the client's headers that go along to an upstream."""
         if upstream.protocol != self._protocol:
@@ -191,6 +196,8 @@ class Plan:
             attempt.request = attempt.request._replace(content=None)
             shed_definitions(attempt.conversion._names)
             del attempt.conversion
+            if self.route.has_choice:
+                _ = self.conversation  # A failure in mid-stream will ask for it.
             self._body, self._onward, self._history = {}, {}, None
             if not attempt.stored:
                 self._content, self._stored = b"", None

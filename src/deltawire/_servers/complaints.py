@@ -158,7 +158,9 @@ def _add(values: list[str], value: str) -> None:
 def _path(value: Any) -> str:
     """Return a place, given as a string or as a list of steps, or "" if the value is neither."""
     if isinstance(value, list):
-        return ".".join(str(step)[:128] for step in value[:32] if type(step) in (str, int))
+        steps = [str(step)[:128] for step in value[:32] if type(step) in (str, int)]
+        # The request chooses the names of its fields, and could make a sentence of one.
+        return ".".join(step.replace(" ", "_") for step in steps)
     return value[:512] if isinstance(value, str) and " " not in value else ""
 
 

@@ -113,6 +113,14 @@ def complaint_of(error: ErrorInfo, request: bytes | None = None) -> "Complaint":
     return read_complaint(own if error.native is None else error.native, request)
 
 
+def reconsider(error: ErrorInfo, request: bytes | None) -> None:
+    """Judge anew an error that a decoder has read without knowing the request it may quote."""
+    if error.native is not None and (complaint := complaint_of(error, request)) != complaint_of(
+        error
+    ):
+        _judge(error, complaint)
+
+
 def verdict_on(error: ErrorInfo, complaint: "Complaint | None" = None) -> "Verdict":
     """Return the object that answers further questions about an error."""
     from deltawire._servers.kinds import Verdict

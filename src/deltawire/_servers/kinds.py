@@ -32,7 +32,7 @@ _OUTPUT = r"\b(output|completion|new|budget)\b|max tokens? (is|must|should|value
 _OTHER_THING = r"\b(images?|files?|audio|video|names?|ids?|array|string|items?|bytes|[km]b|url)\b"
 _OVERFLOW_IN_CHINESE = r"(上下文|输入|prompt).{0,16}(超长|过长|长度.{0,8}超)|超.{0,12}上下文"
 
-_MISSING_MODEL = r"model not found|model .{0,200}does not exist"
+_MISSING_MODEL = r"model not found|model .{0,200}does not exist|\bmodels/\S+ is not found"
 _BAD_KEY = r"api[ -]key (is )?(not valid|invalid|expired)|(incorrect|invalid) (x-)?api[ -]key"
 _EXHAUSTED = r"quota|billing|credit|insufficient balance"
 # No minute's wait brings back a balance, a cap on spending or a day's allowance.
@@ -44,8 +44,8 @@ _USED_UP = (
 )
 # A limit that passes by itself, though servers also call it a quota and count it in tokens.
 _PASSING = r"per[ -]?(min(ute)?|second|hour)\b|\b[rt]pm\b|(try again|retry) in \d|throttl"
-# One request is over a whole minute's allowance, so no wait helps (OpenAI, Groq).
-_OVER_ALLOWANCE = "request too large"
+# One request is over a whole minute's allowance (OpenAI, Groq), or over the balance (OpenRouter).
+_OVER_ALLOWANCE = r"request too large|can only afford"
 # A server states a rule, which the same request would break again.
 _RULE = (
     r"\bunsupported|\bnot (a )?(support|allow|permitt|enabled|implemented|multimodal)"
@@ -116,12 +116,19 @@ class Verdict:
         return bool(re.search(_EXHAUSTED, codes)) and not re.search(_PASSING, self._all)
 
     def is_over_allowance(self) -> bool:
-        """Whether this one request is larger than all that a rate limit allows."""
-        return _OVER_ALLOWANCE in self._words
+        """Whether this one request is larger than all that a rate limit or balance allows."""
+        return bool(re.search(_OVER_ALLOWANCE, self._words))
 
     def is_moderation(self) -> bool:
         """Whether the provider's content filter turned the request away."""
         return bool(re.search(_MODERATED, self._all))
+
+    def misses_model(self, model: str) -> bool:
+        """Whether a 404 is about this model, and not about a file or a feature of the request."""
+        if re.search(_MISSING_MODEL, self._all):
+            return True
+        names = set(re.findall(r"[\w./:@-]*\w", self._all))
+        return bool(names & {"model", "deployment", model.lower()}) and not self.states_rule()
 
     def states_rule(self) -> bool:
         """Whether the words name a rule that the request breaks, as a chat template's 500 does."""

@@ -94,5 +94,7 @@ def _strings(document: Any) -> Iterator[str]:
         value = pending.pop()
         if isinstance(value, str):
             yield value
-        elif isinstance(value, dict | list):
-            pending.extend(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list):
+            pending += value

@@ -42,6 +42,11 @@ class Relay(Generic[Piece]):
     is_transparent = False
 
     @property
+    def has_waiting_opening(self) -> bool:
+        """Whether opening events are held back, which the next heartbeat would release."""
+        return False
+
+    @property
     def result(self) -> Result:
         """What the reply has held so far."""
         raise NotImplementedError

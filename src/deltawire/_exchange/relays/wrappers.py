@@ -27,6 +27,10 @@ class Wrapper(Relay[bytes]):
     def result(self) -> Result:
         return self._inner.result
 
+    @property
+    def has_waiting_opening(self) -> bool:
+        return self._inner.has_waiting_opening
+
     def final_response(self) -> Json | None:
         return self._inner.final_response()
 
@@ -34,8 +38,10 @@ class Wrapper(Relay[bytes]):
 class Withholding(Wrapper):
     """Keeps a stream's opening events from the client until real output follows them.
 
-    It is used while a fallback would replace an upstream whose first output is late. The opening
-    events name the response and its model, so after them no other upstream could take over.
+    It is used while a fallback could replace an upstream whose reply turns out to be late, failed
+    or empty. The opening events name the response and its model, so after them no other upstream
+    could take over. Unless the first output has a deadline, they wait only until a heartbeat is
+    due, since a model may think in silence for longer than its client would wait.
     """
 
     # Once the opening has been released, this is the inner relay's own method.
@@ -47,6 +53,10 @@ class Withholding(Wrapper):
         self._held = bytearray()
         self.feed = self._hold
 
+    @property
+    def has_waiting_opening(self) -> bool:
+        return bool(self._held) and not self._deadlines.output
+
     def close(self, error: BaseException | None = None) -> bytes:
         return self._release(self._inner.close(error))
 
@@ -54,7 +64,7 @@ class Withholding(Wrapper):
         return self._release(self._inner.fail(error))
 
     def heartbeat(self) -> bytes:
-        return self._inner.heartbeat()
+        return self._release(self._inner.heartbeat())
 
     def _hold(self, chunk: bytes, /) -> bytes:
         self._held += self._inner.feed(chunk)
