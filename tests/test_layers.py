@@ -165,8 +165,8 @@ def test_nothing_outside_the_protocols_uses_a_wire_field():
 
 
 def test_the_core_imports_only_modules_that_do_not_import_it():
-    source = (ROOT / "src" / "_core" / "module.pyx").read_text()
-    for module in re.findall(r"^from deltawire\.(\S+) import", source, re.MULTILINE):
+    source = "".join(path.read_text() for path in (ROOT / "src" / "_core").glob("*.p[xy]?"))
+    for module in re.findall(r"^ *from deltawire\.(\S+) import", source, re.MULTILINE):
         assert module.startswith("_base.")
         tree = TREES[module.replace(".", "/") + ".py"]
         at_run_time = [node for node in tree.body if isinstance(node, ast.ImportFrom)]

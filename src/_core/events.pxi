@@ -18,8 +18,8 @@ cdef class Event:
 
 
 cdef object json_form(record):
-    # That module imports this one, and few programs need it.
-    from deltawire._model.json_form import as_dict
+    # Few programs need that module, so it is imported late.
+    from deltawire._base.json_form import as_dict
     return as_dict(record)
 
 

@@ -48,6 +48,11 @@ cdef class Part:
     cdef DeltaTemplate template
     cdef Py_ssize_t template_seen_at
 
+    _json_attributes = (
+        "index", "kind", "raw_kind", "choice", "state", "text", "annotations", "logprobs", "audio",
+        "native", "opaque", "continued",
+    )
+
     def __init__(
         self, kind, str text not None="", *, index=0, choice=0, native=None, opaque=None,
         annotations=(), logprobs=(), bytes audio not None=b"", continued=False,
@@ -217,6 +222,11 @@ cdef class ToolCall(Part):
     cdef bint announced
     cdef object shared_id  # SharedId, if an earlier call came with this id
     cdef list originals  # earlier calls with this id, of which this one may yet be a replay
+
+    _json_attributes = (
+        *Part._json_attributes,
+        "id", "name", "namespace", "arguments", "raw_arguments", "free_form", "reason",
+    )
 
     def __init__(
         self, str id not None, str name not None, arguments, *, str raw_arguments=None,

@@ -80,6 +80,8 @@ class Result:
     losses: tuple[Loss, ...] = field(default=(), repr=False)
     choice_index: int = field(default=0, repr=False)
 
+    _json_attributes = ("text", "reasoning", "refusal", "tool_calls", "dropped_calls")
+
     def choice(self, index: int) -> "Result":
         """The same result, with its properties and stop reasons describing another choice."""
         stops = {**(self.further_stops or {})}
@@ -146,7 +148,7 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields and properties as plain JSON values, with "Result" under "type"."""
-        from deltawire._model.json_form import as_dict
+        from deltawire._base.json_form import as_dict
 
         return as_dict(self)
 

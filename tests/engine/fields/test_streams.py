@@ -1,6 +1,7 @@
 import asyncio
 import json
 import pickle
+from dataclasses import make_dataclass
 
 import orjson
 import pytest
@@ -126,6 +127,12 @@ def test_the_json_form_holds_the_values():
     assert deltawire.AudioDelta(0, b"\xff").as_dict()["data"] == "/w=="
     native = {"type": "NativeEvent", "index": None, "native_type": "ping", "data": {}}
     assert deltawire.NativeEvent(None, "ping", {}).as_dict() == native
+
+
+@pytest.mark.parametrize("name", ["Part", "ToolCall", "Result"])
+def test_the_json_form_takes_no_other_class_for_one_of_the_same_name(name):
+    own = make_dataclass(name, ["score"])
+    assert deltawire.NativeEvent(None, "note", own(3)).as_dict()["data"] == {"score": 3}
 
 
 def test_fields_never_show_what_a_filter_removed():

@@ -2,8 +2,9 @@
 
     TextDelta(0, "Hi").as_dict() == {"type": "TextDelta", "index": 0, "text": "Hi", "choice": 0}
 
-Enums become their values, and bytes become base64. The core and `Result` both import this module
-when they are first asked, so it imports neither, and knows their classes by name.
+Enums become their values, and bytes become base64. A record gives its fields as a dataclass, and
+then the attributes that its class lists in `_json_attributes`. Few programs need this module, so
+the core and `Result` import it when they are first asked.
 """
 
 from base64 import b64encode
@@ -11,17 +12,6 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from math import isfinite
 from typing import Any
-
-_PART = (
-    *("index", "kind", "raw_kind", "choice", "state", "text", "annotations", "logprobs"),
-    *("audio", "native", "opaque", "continued"),
-)
-# By the name of a class, the attributes to give beside any fields that it has as a dataclass.
-_ATTRIBUTES = {
-    "Part": _PART,
-    "ToolCall": ("id", "name", "namespace", "arguments", "raw_arguments", "free_form", "reason"),
-    "Result": ("text", "reasoning", "refusal", "tool_calls", "dropped_calls"),
-}
 
 
 def as_dict(record: Any) -> dict[str, Any]:
@@ -35,8 +25,7 @@ def as_dict(record: Any) -> dict[str, Any]:
 def _plain_fields(record: Any) -> dict[str, Any]:
     """The record's fields and listed attributes by name, each as a plain JSON value."""
     names = [field.name for field in fields(record)] if is_dataclass(record) else []
-    for base in reversed(type(record).__mro__):
-        names += _ATTRIBUTES.get(base.__name__, ())
+    names += getattr(record, "_json_attributes", ())
     return {name: _plain(getattr(record, name)) for name in names}
 
 
