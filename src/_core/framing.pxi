@@ -1,4 +1,21 @@
-# The WHATWG event-stream rules, as a reader that stops at the end of each frame.
+# Cutting a stream of bytes into SSE frames, by the WHATWG rules for event streams.
+#
+# A frame is a run of lines that a blank line ends. A line ends in LF, CR or CRLF:
+#
+#     : a comment
+#     event: delta
+#     data: {"text":
+#     data: "Hi"}
+#
+# This frame's event is `delta`, and its data is the two values joined by LF. The network may cut a
+# chunk anywhere, even between a CR and its LF, and every chunking must give the same frames.
+#
+# A caller gives each chunk to `begin_chunk`, and calls `next_frame` until that returns False. It
+# reads each frame from `data` and `event`, and then calls `clear_frame`. Most frames lie within one
+# chunk, so their values only point into it. Bytes are copied when a chunk ends in mid-frame.
+#
+# The standard ignores a line that it does not know. Such a line may be a server's error, or a frame
+# with stray bytes before it, so it is kept in `unknown` for the caller to judge.
 
 cdef struct Field:
     # A value stays a view into the chunk, unless its frame outlives that chunk.
@@ -41,6 +58,7 @@ cdef void release_framing(Framing* framing) noexcept:
 
 
 cdef inline void begin_chunk(Framing* framing, bytes chunk) noexcept:
+    """Start on a chunk, which the caller keeps alive until `next_frame` returns False."""
     framing.chunk_offset += framing.end - framing.chunk
     framing.chunk = framing.cursor = <const byte*>PyBytes_AS_STRING(chunk)
     framing.end = framing.chunk + PyBytes_GET_SIZE(chunk)
@@ -51,10 +69,12 @@ cdef inline void begin_chunk(Framing* framing, bytes chunk) noexcept:
 
 
 cdef inline Py_ssize_t position(Framing* framing) noexcept:
+    """Return the cursor's offset from the start of the whole stream."""
     return framing.chunk_offset + (framing.cursor - framing.chunk)
 
 
 cdef inline int copy_from_chunk(Field* field) except -1:
+    """Move a field's value into its own storage, so that it outlives the chunk."""
     if field.present and field.value.data != field.storage.data:
         field.storage.size = 0
         reserve(&field.storage, field.value.size)
@@ -65,6 +85,7 @@ cdef inline int copy_from_chunk(Field* field) except -1:
 
 
 cdef inline void clear_frame(Framing* framing) noexcept:
+    """Forget the frame that was just read. The id and the retry time last across frames."""
     framing.in_frame = framing.padded = framing.data.present = framing.event.present = False
     framing.frame_bytes = framing.event.value.size = 0
     recycle(&framing.data.storage)
@@ -75,6 +96,7 @@ cdef inline void clear_frame(Framing* framing) noexcept:
 cdef inline bint read_field(
     const byte* line, Py_ssize_t size, const char* name, Py_ssize_t length, Span* value
 ) noexcept:
+    """Return whether the line is the field `name`. If so, point `value` at what it holds."""
     if size < length or memcmp(line, name, length) != 0:
         return False
     if size > length:
@@ -87,7 +109,7 @@ cdef inline bint read_field(
 
 
 cdef inline bint read_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
-    """Apply one whole line, and say whether it was the blank one that ends a frame."""
+    """Apply one whole line, and return whether it was the blank one that ends a frame."""
     cdef Span value
     if not framing.past_first_line:
         framing.past_first_line = True
@@ -119,6 +141,7 @@ cdef inline bint read_line(Framing* framing, const byte* line, Py_ssize_t size) 
 
 
 cdef int read_rare_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    """Apply an `id` or `retry` line, and keep any other as unknown."""
     cdef Span value
     cdef const byte* end = line + size
     if read_field(line, size, "id", 2, &value):
@@ -140,19 +163,21 @@ cdef int keep_unknown(Framing* framing, const byte* line, Py_ssize_t size) excep
 
 
 cdef inline bint is_damaged(const byte* line, Py_ssize_t size) except -1:
-    """Whether a line is padded, or is a comment or field that has run into a data line."""
+    """Return whether a line is padded, or is a comment or field that ran into a data line."""
     if line[0] == c' ' or line[0] == c'\t' or line[0] == 0xEF:
         return True
     return memchr(line, c'{', size) != NULL and hides_data(to_bytes(line, size))
 
 
 cdef bint hides_data(bytes line) except -1:
+    """Return whether a data line with a JSON object begins somewhere inside this line."""
     # A data line that was commented out, and a comment about metadata, are meant as comments.
     line = line.removeprefix(b": data:").replace(b"metadata:", b"")
     return b"data: {" in line or b"data:{" in line
 
 
 cdef bint read_damaged_line(Framing* framing, const byte* line, Py_ssize_t size) except -1:
+    """Read a padded field without its padding, or keep the line as unknown. Returns False."""
     cdef bytes text = to_bytes(line, size)
     cdef bytes field = text.lstrip(b" \t\xef\xbb\xbf")
     cdef Py_ssize_t padding = size - len(field)
@@ -166,6 +191,7 @@ cdef bint read_damaged_line(Framing* framing, const byte* line, Py_ssize_t size)
 
 
 cdef bint read_held_line(Framing* framing) except -1:
+    """Apply the line that was gathered from several chunks. Returns as `read_line` does."""
     cdef bint blank = read_line(framing, framing.line.data, framing.line.size)
     copy_from_chunk(&framing.data)
     copy_from_chunk(&framing.event)
@@ -173,8 +199,21 @@ cdef bint read_held_line(Framing* framing) except -1:
     return blank
 
 
+cdef inline const byte* find_line_end(Framing* framing, const byte* start) noexcept:
+    """Return the first CR or LF from `start` on, or else the end of the chunk."""
+    cdef const byte* stop
+    if framing.next_lf == NULL or framing.next_lf < start:
+        stop = <const byte*>memchr(start, c'\n', framing.end - start)
+        framing.next_lf = framing.end if stop == NULL else stop
+    stop = <const byte*>memchr(start, c'\r', framing.next_lf - start)
+    return framing.next_lf if stop == NULL else stop
+
+
 cdef inline bint next_frame(Framing* framing) except -1:
-    """Read up to the end of a frame or of the chunk. Call `clear_frame` after each frame."""
+    """Read on, and return True at the end of a frame or False at the end of the chunk.
+
+    Raises `LimitExceeded` as soon as a frame is too long, even if its line has not ended.
+    """
     cdef const byte* start
     cdef const byte* stop
     cdef bint blank
@@ -184,12 +223,7 @@ cdef inline bint next_frame(Framing* framing) except -1:
             framing.in_frame = True
             framing.frame_offset = position(framing)
         if start[0] != c'\n' and start[0] != c'\r':
-            if framing.next_lf == NULL or framing.next_lf < start:
-                stop = <const byte*>memchr(start, c'\n', framing.end - start)
-                framing.next_lf = framing.end if stop == NULL else stop
-            stop = <const byte*>memchr(start, c'\r', framing.next_lf - start)
-            if stop == NULL:
-                stop = framing.next_lf
+            stop = find_line_end(framing, start)
             if framing.frame_bytes + framing.line.size + (stop - start) > framing.max_frame_bytes:
                 raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
             if stop == framing.end:
@@ -216,4 +250,5 @@ cdef inline bint next_frame(Framing* framing) except -1:
 
 
 cdef inline str field_text(const byte* data, Py_ssize_t size):
+    """Return a field's value as text, with invalid UTF-8 replaced as the standard demands."""
     return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "replace")

@@ -1,4 +1,8 @@
-# One quick look at a parsed request, which spares most requests every slower check.
+# One quick walk over a parsed request, which shows that most requests need no slower check.
+#
+# A caller's request may hold an SDK's objects, nest too deeply, or have floats that lost digits
+# when it was parsed. `_model/requests/plain_json.py` deals with each, but only if this walk finds
+# cause.
 
 cdef enum:
     NO_FLOATS = 0
@@ -7,6 +11,7 @@ cdef enum:
 
 
 cdef int survey_value(value, int levels) except -1:
+    """Return the flags for a value and all inside it. The walk stops at the first `NOT_PLAIN`."""
     cdef int found = NO_FLOATS
     if type(value) is dict:
         if not levels:
@@ -29,5 +34,5 @@ cdef int survey_value(value, int levels) except -1:
 
 
 def survey(value, int levels):
-    """0 for plain JSON within `levels` of nesting, 1 if it also has floats, and 2 for all else."""
+    """Return 0 for plain JSON within `levels` of nesting, 1 if it has floats, and else 2."""
     return survey_value(value, levels)

@@ -1,4 +1,17 @@
-# JSON strings and numbers at the level of bytes: check, unescape and escape.
+# JSON strings and numbers at the level of bytes: checking, unescaping and escaping them.
+#
+# A delta's text goes from a frame into its part, and perhaps on into another frame, without a JSON
+# parser seeing it. So the core must itself do what a parser would with such bytes:
+#
+#     "caf\u00e9 \ud83d\ude00\n"      escapes, two of which make one character
+#     "café"                          UTF-8, which may be invalid
+#
+# The rule is to accept only what is certainly valid, and gives the same value in any parser. A
+# `skip_` or `check_` function takes the position `p` of something and the `end` of the text. It
+# returns the position just after that thing, or NULL. On NULL the caller leaves the text to the
+# full parser, which alone decides whether it is an error.
+#
+# The last part of the file is `Nesting`, which follows the brackets of JSON that comes in pieces.
 
 cdef enum:
     HAS_ESCAPES = 1
@@ -11,7 +24,10 @@ cdef extern from *:
 
 
 cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
-    """Pass printable ASCII other than the quote and the backslash, a word at a time."""
+    """Return the first quote, backslash, control or non-ASCII byte, or else `end`.
+
+    It tests eight bytes at a time, as one word.
+    """
     cdef uint64_t word, stops
     while PY_LITTLE_ENDIAN and end - p >= 8:
         word = load_word(p)
@@ -28,7 +44,7 @@ cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
 
 
 cdef inline const byte* skip_unescaped(const byte* p, const byte* end) noexcept:
-    """`skip_plain` for text known to be well formed, in which any other character passes too."""
+    """Return the first quote, backslash or control byte, or `end`. UTF-8 passes unchecked."""
     while True:
         p = skip_plain(p, end)
         if p == end or p[0] < 0x80:
@@ -38,6 +54,7 @@ cdef inline const byte* skip_unescaped(const byte* p, const byte* end) noexcept:
 
 
 cdef inline int read_hex(const byte* p) noexcept:
+    """Return the value of the four hexadecimal digits at `p`, or -1 if one is no such digit."""
     cdef int i, value = 0
     for i in range(4):
         if is_digit(p[i]):
@@ -50,6 +67,7 @@ cdef inline int read_hex(const byte* p) noexcept:
 
 
 cdef inline const byte* skip_escape(const byte* p, const byte* end) noexcept:
+    """Return the end of an escape or a surrogate pair. NULL means invalid, cut or unpaired."""
     cdef int unit
     if end - p < 2:
         return NULL
@@ -66,7 +84,10 @@ cdef inline const byte* skip_escape(const byte* p, const byte* end) noexcept:
 
 
 cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
-    """Pass one multi-byte UTF-8 character, refusing overlong forms and surrogates."""
+    """Return the end of a multi-byte UTF-8 character, or NULL if it is invalid or cut.
+
+    Overlong forms and surrogates are invalid. The first two bytes show both.
+    """
     cdef byte lead = p[0]
     if end - p < 2 or lead < 0xC2 or p[1] & 0xC0 != 0x80:
         return NULL
@@ -78,6 +99,12 @@ cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
         if (lead == 0xE0 and p[1] < 0xA0) or (lead == 0xED and p[1] >= 0xA0):
             return NULL
         return p + 3
+    return skip_four_bytes(p, end)
+
+
+cdef inline const byte* skip_four_bytes(const byte* p, const byte* end) noexcept:
+    """Finish `skip_character` for a character of four bytes, which must not be over U+10FFFF."""
+    cdef byte lead = p[0]
     if end - p < 4 or p[3] & 0xC0 != 0x80 or lead > 0xF4:
         return NULL
     if (lead == 0xF0 and p[1] < 0x90) or (lead == 0xF4 and p[1] >= 0x90):
@@ -86,7 +113,11 @@ cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
 
 
 cdef inline const byte* check_string(const byte* p, const byte* end, int* flags) noexcept:
-    """Find the closing quote. NULL means invalid, unfinished or holding a lone surrogate."""
+    """Return a string's closing quote, given its first byte after the opening one.
+
+    NULL means that it is invalid, is unfinished or holds a lone surrogate. `flags` gains
+    `HAS_ESCAPES` and `HAS_NON_ASCII` as they apply.
+    """
     while True:
         p = skip_plain(p, end)
         if p == end or p[0] < 0x20:
@@ -105,6 +136,7 @@ cdef inline const byte* check_string(const byte* p, const byte* end, int* flags)
 
 
 cdef inline const byte* skip_digits(const byte* p, const byte* end, Py_ssize_t most) noexcept:
+    """Return the end of a run of 1 to `most` digits, or else NULL."""
     cdef const byte* start = p
     while p < end and is_digit(p[0]):
         p += 1
@@ -112,7 +144,7 @@ cdef inline const byte* skip_digits(const byte* p, const byte* end, Py_ssize_t m
 
 
 cdef inline const byte* check_integer(const byte* p, const byte* end) noexcept:
-    """Pass an integer that is sure to fit 64 bits."""
+    """Return the end of an integer that is sure to fit 64 bits, or else NULL."""
     if p < end and p[0] == c'-':
         p += 1
     if p < end and p[0] == c'0':
@@ -121,7 +153,7 @@ cdef inline const byte* check_integer(const byte* p, const byte* end) noexcept:
 
 
 cdef const byte* check_float(const byte* p, const byte* end) noexcept:
-    """Pass a number that has a fraction or an exponent and is sure to be finite."""
+    """Return the end of a surely finite number with a fraction or an exponent, or else NULL."""
     cdef const byte* whole = check_integer(p, end)
     p = whole
     if p != NULL and p < end and p[0] == c'.':
@@ -140,7 +172,7 @@ POWERS_OF_TEN = [float(10 ** <object>power) for power in range(16)]
 cdef inline object short_number(
     const byte* digits, const byte* point, const byte* end, bint is_negative
 ):
-    """The value of up to sixteen bytes of digits. `point` is their decimal point, or else `end`."""
+    """Return the value of up to 16 bytes of digits. `point` is their decimal point, or `end`."""
     cdef long long small = 0
     while digits < end:
         if digits != point:
@@ -153,7 +185,7 @@ cdef inline object short_number(
 
 
 cdef object to_number(const byte* start, const byte* end):
-    """The value of a number of any length, as `json.loads` has it, or None if it is invalid.
+    """Return a number of any length as `json.loads` would, or None if it is invalid.
 
     An integer with more digits than Python converts also gives None.
     """
@@ -180,6 +212,7 @@ cdef object to_number(const byte* start, const byte* end):
 
 
 cdef inline byte* write_character(byte* out, int point) noexcept:
+    """Write a code point above ASCII as UTF-8, and return the position after it."""
     cdef int trailing = 1 if point < 0x800 else 2 if point < 0x10000 else 3
     cdef int i
     for i in range(trailing, 0, -1):
@@ -190,6 +223,7 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
 
 
 cdef inline int text_flags(const byte* data, Py_ssize_t size) noexcept:
+    """Return `HAS_NON_ASCII` if any byte is outside ASCII, and else 0."""
     cdef Py_ssize_t i
     for i in range(size):
         if data[i] >= 0x80:
@@ -198,17 +232,19 @@ cdef inline int text_flags(const byte* data, Py_ssize_t size) noexcept:
 
 
 cdef inline str token_text(const byte* data, Py_ssize_t size):
+    """Return well-formed UTF-8 as a str."""
     return checked_text(data, size, text_flags(data, size)) if size else ""
 
 
 cdef inline str key_text(const byte* data, Py_ssize_t size):
-    """Rows repeat their keys, which are then made and hashed only once."""
+    """Return an object's key as a str. Short keys recur, so each is made and hashed only once."""
     if 0 < size <= MAX_NAME_BYTES and not text_flags(data, size):
         return shared_name(data, size)
     return to_text(data, size)
 
 
 cdef inline int push_character(Buffer* buffer, int point) except -1:
+    """Append any code point as UTF-8. A lone surrogate takes three bytes, like its neighbours."""
     reserve(buffer, 4)
     if point < 0x80:
         buffer.data[buffer.size] = <byte>point
@@ -259,12 +295,16 @@ cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) ex
 
 
 cdef inline bint has_byte(uint64_t word, byte c) noexcept:
+    """Return whether any of a word's eight bytes is `c`."""
     word ^= ONES * c
     return (word - ONES) & ~word & HIGH_BITS != 0
 
 
 cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
-    """Append text as the inside of a JSON string."""
+    """Append UTF-8 text as the inside of a JSON string.
+
+    Only quotes, backslashes, control characters and lone surrogates are escaped.
+    """
     cdef const byte* run = p
     cdef const char* digits = "0123456789abcdef"
     cdef byte[6] sequence
@@ -326,6 +366,7 @@ cdef struct Nesting:
 
 
 cdef inline bint is_empty_object(Nesting* nesting) noexcept:
+    """Return whether the text so far is `{}`, apart from white space."""
     return (
         nesting.marks == 2 and nesting.opener == c'{' and nesting.mark == c'}'
         and not nesting.trailing_at
@@ -333,6 +374,7 @@ cdef inline bint is_empty_object(Nesting* nesting) noexcept:
 
 
 cdef inline void track_nesting(Nesting* nesting, const byte* start, Py_ssize_t size) noexcept:
+    """Bring `nesting` up to date with the next `size` bytes of its text."""
     cdef const byte* p = start
     cdef const byte* end = start + size
     cdef byte c

@@ -1,4 +1,16 @@
-# orjson, with the standard library taking over for the values that orjson would change or refuse.
+# Parsing and writing whole JSON values, fast where that is safe and exactly where it is not.
+#
+# orjson is several times faster than the standard library, but a model can write values that it
+# would change or refuse:
+#
+#     {"order": 123456789012345678901}        over 64 bits, so it would become a float
+#     {"amount": 0.12345678901234567891}      more digits than a double holds
+#     {"text": "\ud83d"}                      a lone surrogate
+#
+# A tool must get the very arguments that the model wrote. So each text is first searched for a long
+# number outside its strings, which needs a look at only every sixteenth byte. A text that has one,
+# or that orjson refuses and may hold a surrogate, goes to `_base/exact_json.py`. `dumps` falls back
+# on that module too.
 
 cdef object fast_loads = orjson.loads
 cdef object fast_dumps = orjson.dumps
@@ -13,9 +25,10 @@ cdef inline bint is_numeral(byte c) noexcept:
 
 
 cdef inline Span next_long_run(const byte* data, Py_ssize_t size, Py_ssize_t at) noexcept:
-    """The next digits from `at` on that may be a long number, or an empty span.
+    """Return the next digits from `at` on that may be a long number, or an empty span.
 
-    Any long number covers one of the sampled positions. The digits may still lie in a string.
+    Only every sixteenth byte is sampled, since any long number covers one of those. The digits may
+    still lie in a string.
     """
     cdef Py_ssize_t start
     at += LONG_DECIMAL - 1
@@ -33,7 +46,7 @@ cdef inline Span next_long_run(const byte* data, Py_ssize_t size, Py_ssize_t at)
 
 
 cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
-    """Whether orjson would change a number."""
+    """Return whether a JSON text has a number that orjson would change."""
     cdef Span run = next_long_run(data, size, 0)
     cdef Nesting nesting
     memset(&nesting, 0, sizeof(nesting))
@@ -46,7 +59,10 @@ cdef bint holds_long_number(const byte* data, Py_ssize_t size) except -1:
 
 
 cdef const byte* pass_roundable(const byte* p, const byte* end, rounded, int depth) except? NULL:
-    """Pass a value in which orjson would change only what `rounded` allows, or else return NULL."""
+    """Return the end of a value, or NULL if orjson would change more than `rounded` allows.
+
+    `parse_rounding` describes `rounded`.
+    """
     cdef const byte* stop
     cdef byte closer = p[0] + 2
     cdef int flags = 0
@@ -77,6 +93,7 @@ cdef const byte* pass_roundable(const byte* p, const byte* end, rounded, int dep
 
 
 cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -1:
+    """Return whether orjson would change the number whose digits run from `start` to `stop`."""
     if stop < end and stop[0] | 0x20 == c'e':
         stop = check_float(start, end)
         if stop == NULL:
@@ -87,7 +104,7 @@ cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -
 
 
 cdef object printed_double(const byte* start, const byte* stop):
-    """The float that is written just so, as most long decimals are, or else None."""
+    """Return the float that prints as exactly these bytes, as most long decimals do, or None."""
     if check_float(start, stop) != stop:
         return None
     literal = to_bytes(start, stop - start)
@@ -96,6 +113,7 @@ cdef object printed_double(const byte* start, const byte* stop):
 
 
 cdef int check_depth(const byte* data, Py_ssize_t size, Py_ssize_t limit) except -1:
+    """Raise `LimitExceeded` if a JSON text nests deeper than `limit`."""
     cdef Py_ssize_t i, start = 0, openers = 0
     cdef byte in_block
     cdef Nesting nesting
@@ -118,12 +136,13 @@ cdef int check_depth(const byte* data, Py_ssize_t size, Py_ssize_t limit) except
 
 
 cdef object parse(bytes data):
+    """Return the exact value of a JSON text. Raises as `parse_span` does."""
     cdef const byte* start = <const byte*>PyBytes_AS_STRING(data)
     return parse_span(data, start, PyBytes_GET_SIZE(data), exact_loads)
 
 
 cdef object parse_rounding(bytes data, rounded):
-    """`parse`, except that the decimals at some places may become plain floats.
+    """Return what `parse` would, except that decimals at some places may become plain floats.
 
     A reply can have thousands of scores that were printed from doubles, and proving that each keeps
     its digits would cost more than all the rest. `rounded` names their places: None for nowhere,
@@ -139,9 +158,10 @@ cdef object parse_rounding(bytes data, rounded):
 
 
 cdef object parse_span(data, const byte* start, Py_ssize_t size, slow_loads):
-    """`data` is a bytes-like object over the same span.
+    """Return the value of a JSON text, from orjson if that is safe and else from `slow_loads`.
 
-    Raises ValueError for invalid JSON, and LimitExceeded for an integer with too many digits.
+    `data` is a bytes-like object over the `size` bytes at `start`. Raises ValueError for invalid
+    JSON, and LimitExceeded for an integer with too many digits.
     """
     if not holds_long_number(start, size):
         try:
@@ -161,6 +181,7 @@ cdef object NOT_JSON = object()
 
 
 cdef object parse_arguments(const byte* data, Py_ssize_t size, slow_loads):
+    """Return the value of a call's arguments, or `NOT_JSON` if they are empty or invalid."""
     if not size:
         return NOT_JSON
     try:
@@ -172,7 +193,7 @@ cdef object parse_arguments(const byte* data, Py_ssize_t size, slow_loads):
 
 
 cdef bint same_value(left, right) except -1:
-    """Equality as JSON has it, where true is not 1 and every digit counts."""
+    """Return whether two values are the same JSON, where true is not 1 and every digit counts."""
     if left is right:
         return True
     if left != right:
@@ -185,7 +206,7 @@ cdef bint same_value(left, right) except -1:
 
 
 cdef bint same_types(left, right, int depth) except -1:
-    """Whether two equal values have the same plain type in each place, and so are the same."""
+    """Return whether two equal values also have the same plain type in each place."""
     if type(left) is not type(right) or not depth:
         return False
     if type(left) is dict:
@@ -202,7 +223,7 @@ cdef bint same_types(left, right, int depth) except -1:
 
 
 cdef bint stops_short(bytes data) except -1:
-    """Whether invalid JSON could be the beginning of valid JSON."""
+    """Return whether invalid JSON could be the beginning of valid JSON, and so was cut."""
     cdef Nesting nesting
     memset(&nesting, 0, sizeof(nesting))
     track_nesting(&nesting, data, len(data))
@@ -220,16 +241,17 @@ cdef bint stops_short(bytes data) except -1:
 
 
 def loads(data):
-    """Parse JSON from bytes or text. Raises ValueError."""
+    """Return the exact value of JSON bytes or text. Raises ValueError."""
     return parse_given(data, exact_loads)
 
 
 def rounded_loads(data):
-    """`loads` with plain floats only, for code that refuses a subclass of float."""
+    """Parse as `loads` does but give plain floats, for code that refuses a subclass of float."""
     return parse_given(data, plain_loads)
 
 
 cdef inline object parse_given(data, slow_loads):
+    """Return the value of a caller's bytes or text. Any fault in it raises ValueError."""
     cdef bytes text = from_text(data) if isinstance(data, str) else as_chunk(data)
     try:
         return parse_span(text, text, len(text), slow_loads)
@@ -238,7 +260,7 @@ cdef inline object parse_given(data, slow_loads):
 
 
 cpdef bytes dumps(value):
-    """Write compact JSON."""
+    """Return a value as compact JSON, with every digit that `loads` kept."""
     try:
         return fast_dumps(value)
     except TypeError:

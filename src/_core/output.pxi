@@ -1,11 +1,19 @@
-# Where an encoder writes.
+# The buffer into which an encoder writes a client's frames, and two short cuts for filling it.
 #
-# A pattern is constant bytes with holes, which costs far less than building and dumping a dict:
+# Building a dict and dumping it for every frame would cost more than decoding the upstream's frame
+# did. But an encoder's frames differ in only a few places, so it writes them from *patterns*, which
+# are constant bytes with holes:
+#
+#     data: {"item":%j,"delta":"%t","sequence":%n}
 #
 #     %j  the next value, as JSON          %n  the stream's next sequence number
 #     %b  the next value, which is bytes   %t  a delta's text, inside a JSON string
 #
 # Only the pattern is searched for holes, so no value can make one.
+#
+# `Output.fill` writes a pattern once. `Output.template` fills the holes that stay the same for a
+# whole part, and gives a `DeltaTemplate`. Once that is routed to the part, the assembler writes
+# each of its deltas with no call into Python.
 
 @cython.final
 cdef class Output:
@@ -33,6 +41,7 @@ cdef class Output:
             self.templates[index] = template
 
     def write(self, bytes data not None, /):
+        """Append bytes as they are. Like every write, this does nothing once `closed` is set."""
         with cython.critical_section(self):
             if not self.closed:
                 push_bytes(&self.pending, data)
@@ -55,7 +64,7 @@ cdef class Output:
                 push(&self.pending, b"\n\n", 2)
 
     def fill(self, bytes pattern not None, /, *values):
-        """Write a pattern with its holes filled, or else nothing."""
+        """Write a pattern with its holes filled. If that raises, nothing has been written."""
         cdef Filling filling = begin_filling(pattern)
         cdef Py_ssize_t size, sequence
         with cython.critical_section(self):
@@ -71,7 +80,7 @@ cdef class Output:
                 raise
 
     def template(self, bytes pattern not None, /, *values):
-        """The template for a part's deltas, from a pattern with `%t` and perhaps a later `%n`."""
+        """Return a `DeltaTemplate`, from a pattern with `%t` and perhaps a later `%n`."""
         cdef Filling filling = begin_filling(pattern)
         cdef bytes before = filled_up_to(c't', &filling, values)
         cdef bytes after = filled_up_to(c'n', &filling, values)
@@ -79,6 +88,7 @@ cdef class Output:
         return DeltaTemplate.__new__(DeltaTemplate, self, before, after, tail)
 
     cpdef bytes take(self):
+        """Return the waiting bytes and empty the buffer. `used` says whether any ever left."""
         cdef bytes data
         with cython.critical_section(self):
             data = to_bytes(self.pending.data, self.pending.size)
@@ -89,7 +99,10 @@ cdef class Output:
 
 @cython.final
 cdef class DeltaTemplate:
-    """Writes `before`, the escaped text and `after`; with a `tail`, a sequence number and that.
+    """The constant bytes around each delta of one part.
+
+    A frame is `before`, the escaped text and `after`. If there is a `tail`, the next sequence
+    number and the tail follow.
 
     A held template collects its text until `release`, and then writes it as one delta.
     """
@@ -119,6 +132,7 @@ cdef class DeltaTemplate:
         release(&self.collected)
 
     cpdef write(self, str text):
+        """Send a text as one delta. An empty text writes nothing."""
         if text is None:
             raise TypeError("a delta's text must be a str")
         cdef bytes data = from_text(text)
@@ -126,9 +140,11 @@ cdef class DeltaTemplate:
             self.send(data, len(data), False)
 
     def hold(self):
+        """Collect the deltas' text from now on, and write none until `release`."""
         self.held = True
 
     def release(self):
+        """Write the collected text as one delta, and stop holding."""
         with cython.critical_section(self.output):
             self.held = False
             if self.collected.size:
@@ -136,7 +152,7 @@ cdef class DeltaTemplate:
             release(&self.collected)
 
     cdef inline int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
-        """`plain` promises that nothing in the text needs an escape."""
+        """Write or collect a delta's UTF-8 text. `plain` promises that it needs no escape."""
         with cython.critical_section(self.output):
             if self.held:
                 push(&self.collected, text, size)
@@ -145,6 +161,7 @@ cdef class DeltaTemplate:
         return 0
 
     cdef inline int render(self, const byte* text, Py_ssize_t size, bint plain) except -1:
+        """Write one delta's frame to the output."""
         cdef Buffer* pending = &self.output.pending
         if self.output.closed:
             return 0
@@ -162,7 +179,7 @@ cdef class DeltaTemplate:
 
 
 def filled(bytes pattern not None, /, *values):
-    """A piece of a frame, for a `%b` hole of several."""
+    """Return a pattern with its holes filled, as a piece for the `%b` holes of other patterns."""
     cdef Filling filling = begin_filling(pattern)
     return filled_up_to(0, &filling, values)
 
@@ -179,6 +196,7 @@ cdef inline Filling begin_filling(bytes pattern) noexcept:
 
 
 cdef bytes filled_up_to(byte stop, Filling* filling, tuple values):
+    """Return the bytes that `fill_up_to` writes."""
     cdef Buffer buffer = Buffer(NULL, 0, 0)
     try:
         fill_up_to(stop, &buffer, filling, values)
@@ -188,7 +206,10 @@ cdef bytes filled_up_to(byte stop, Filling* filling, tuple values):
 
 
 cdef bint fill_up_to(byte stop, Buffer* buffer, Filling* filling, tuple values) except -1:
-    """Write up to the hole with the letter `stop`. False means that the end came first."""
+    """Write a pattern up to the hole with the letter `stop`, and return whether there was one.
+
+    If there was none, or `stop` is 0, all the rest of the pattern has been written.
+    """
     cdef const byte* hole
     if filling.cursor == NULL:
         raise ValueError("a delta's pattern has no hole for its text")
@@ -221,7 +242,7 @@ cdef bint fill_up_to(byte stop, Buffer* buffer, Filling* filling, tuple values) 
 
 
 cdef inline int push_json(Buffer* buffer, value) except -1:
-    """Most holes take a count or a short label, which are not worth a call of the library."""
+    """Append a value as JSON. Counts and ASCII labels, the usual values, need no library call."""
     cdef const byte* text
     cdef Py_ssize_t size
     if type(value) is int and 0 <= value < 0x3FFFFFFF:
@@ -239,6 +260,7 @@ cdef extern from "Python.h":
 
 
 cdef inline int push_number(Buffer* buffer, size_t number) except -1:
+    """Append a number's decimal digits."""
     cdef byte[20] digits
     cdef int start = 20
     while True:

@@ -1,4 +1,18 @@
-# JSON that is read as it arrives: a state machine over bytes, which builds the value in place.
+# Reading JSON as it arrives, so that a caller can show a call's arguments before they are whole.
+#
+# Parsing the whole prefix again for each fragment would take quadratic time. This is a state
+# machine that reads each byte once, and builds the value in place:
+#
+#     fragment      events                            value
+#     {"to": "An    FieldDelta ("to",) "An"           {"to": "An"}
+#     n", "n": 1    FieldDelta ("to",) "n"            {"to": "Ann"}
+#                   FieldCompleted ("to",) "Ann"
+#     2}            FieldCompleted ("n",) 12          {"to": "Ann", "n": 12}
+#                   FieldCompleted () the object
+#
+# A string is reported as it grows. A number or a literal appears only when it is whole, since `1`
+# may yet become `12`. A fragment may end anywhere, even inside an escape, so `expect` records what
+# the next byte may be, and `token` holds the string or number that is being read.
 
 from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_SetItem
@@ -92,7 +106,7 @@ cdef class PartialJSON(Exclusive):
         return changes
 
     def close(self):
-        """End the input. Only this can finish a number that stands alone."""
+        """End the input and return the last events. Only this finishes a number by itself."""
         cdef list changes = []
         enter(self)
         try:
@@ -124,6 +138,7 @@ cdef class PartialJSON(Exclusive):
             leave(self)
 
     cdef inline int read(self, text, list changes) except -1:
+        """Read one fragment within the byte limit, and append its events to `changes`."""
         cdef Py_ssize_t size
         cdef const byte* start
         cdef const byte* p
@@ -154,6 +169,7 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef const byte* scan_to_limit(self, const byte* start) except NULL:
+        """Read the whole characters that still fit, then fail. Returns where reading stopped."""
         cdef const byte* end = start + (self.max_bytes - self.bytes_read)
         while end > start and end[0] & 0xC0 == 0x80:
             end -= 1
@@ -163,7 +179,11 @@ cdef class PartialJSON(Exclusive):
         return end
 
     cdef const byte* scan(self, const byte* start, const byte* end, text) except NULL:
-        """Return where it stopped. `text` is the same bytes as a str, if there is one."""
+        """Run the state machine over some bytes, and return where it stopped.
+
+        `text` is the same bytes as a str, or None. A fragment that lies wholly inside a string is
+        then its own delta, and is not copied.
+        """
         cdef const byte* p = start
         if self.expect == IN_STRING and not self.high_surrogate:
             p = skip_unescaped(p, end)
@@ -184,14 +204,16 @@ cdef class PartialJSON(Exclusive):
         return p
 
     cdef bint stop(self, Stage stage, str error) except -1:
+        """End the reading for good, in this stage. Returns False, for a byte that was not used."""
         self.expect = NOTHING
         self.stage = stage
         self.error = error
         return False
 
-    # Each method that takes one byte says whether it has used it.
+    # Each method that takes one byte returns whether it has used it.
 
     cdef inline bint read_mark(self, byte c) except -1:
+        """Take a byte between tokens: a bracket, colon or comma, or a key's or value's first."""
         cdef Expect expect = self.expect
         cdef bint in_list = type(self.container) is list
         if c == (c']' if in_list else c'}'):
@@ -210,6 +232,7 @@ cdef class PartialJSON(Exclusive):
         return True
 
     cdef inline bint begin_value(self, byte c) except -1:
+        """Take a value's first byte. That of a number is left for `read_number`."""
         self.room -= VALUE_BYTES + STEP_BYTES * len(self.container_path)
         if self.room < 0:
             return self.stop(FAILED, str(LimitExceeded("max_stream_bytes", self.max_memory)))
@@ -251,7 +274,7 @@ cdef class PartialJSON(Exclusive):
         return True
 
     cdef inline bint read_letter(self, byte c) except -1:
-        """One byte of an escape, or of true, false or null."""
+        """Take one byte of an escape, or of true, false or null."""
         if self.expect == IN_WORD:
             if c != <byte>self.word[0]:
                 return self.stop(FAILED, "expected true, false or null")
@@ -288,6 +311,7 @@ cdef class PartialJSON(Exclusive):
         return push_character(&self.token, unit)
 
     cdef inline const byte* read_string(self, const byte* start, const byte* end) except NULL:
+        """Read a string up to and including its next quote or backslash. Returns the position."""
         cdef const byte* p = skip_unescaped(start, end)
         if self.high_surrogate and start[0] != c'\\':
             push_character(&self.token, self.high_surrogate)
@@ -305,6 +329,7 @@ cdef class PartialJSON(Exclusive):
         return p + 1
 
     cdef inline int end_string(self) except -1:
+        """Finish the string in `token`, as the next member's key or as a value."""
         cdef tuple path = self.string_path
         if path is None:
             self.key, self.expect = key_text(self.token.data, self.token.size), A_COLON
@@ -320,6 +345,7 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef inline const byte* read_number(self, const byte* start, const byte* end) except NULL:
+        """Gather a number's bytes, and finish it if another byte follows. Returns the position."""
         cdef const byte* p = start
         while p < end and (is_digit(p[0]) or p[0] in b"+-.eE"):
             p += 1
@@ -339,6 +365,7 @@ cdef class PartialJSON(Exclusive):
         return self.add_scalar(number)
 
     cdef int refuse_number(self) except -1:
+        """Fail for the number in `token`, which is invalid or too long for Python to convert."""
         digits = to_bytes(self.token.data, self.token.size).removeprefix(b"-")
         self.offset = self.characters_read  # for `close`: a read knows better
         if digits.isdigit() and not digits.startswith(b"0"):
@@ -351,7 +378,7 @@ cdef class PartialJSON(Exclusive):
         return self.complete(path, value)
 
     cdef inline tuple next_path(self):
-        """The path of the value that begins now."""
+        """Return the path of the value that begins now."""
         cdef Py_ssize_t i, depth = len(self.container_path)
         if self.container is None:
             return ()
@@ -364,6 +391,7 @@ cdef class PartialJSON(Exclusive):
         return <tuple>path
 
     cdef inline int place(self, value, bint again) except -1:
+        """Put a value in the open container. With `again` it replaces its own earlier form."""
         if self.container is None:
             self.root = value
         elif type(self.container) is not list:
@@ -376,6 +404,7 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef int place_partial(self) except -1:
+        """Put the unfinished string in the value. That is done only when a caller looks."""
         cdef str text = self.partial
         cdef bint again = text is not None
         if not again:
@@ -391,6 +420,7 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef inline int send(self, str text) except -1:
+        """Report the string's new text as a `FieldDelta`. With None, it is made from `token`."""
         cdef bint is_free = is_unshared(<PyObject*>self.earlier_delta)
         cdef FieldDelta event = self.earlier_delta
         if not is_free or event is None:
@@ -404,6 +434,7 @@ cdef class PartialJSON(Exclusive):
         return 0
 
     cdef inline int complete(self, tuple path, value) except -1:
+        """Report a whole value as a `FieldCompleted`, and expect what may follow it."""
         cdef bint is_free = is_unshared(<PyObject*>self.earlier_end)
         cdef FieldCompleted event = self.earlier_end
         if not is_free or event is None:

@@ -242,7 +242,7 @@ cdef class PayloadBuilder:
         cdef bint more = True
         # Frames with no type of their own begin alike, with the response's id and the like.
         cdef bint in_head = depth == self.top and self.table is None
-        if in_head and self.seen_head is not None and self.repeats(self.seen_head):
+        if in_head and self.repeats_head():
             members = (<dict>self.seen_head.value).copy()
             self.p = skip_blanks(self.p)
             in_head = False
@@ -252,17 +252,17 @@ cdef class PayloadBuilder:
         while more:
             member = self.p
             name = <str>self.name()
-            self.p = self.p if self.p == NULL else pass_colon(self.p)
+            self.pass_to_value()
             if self.p == NULL:
                 break
             if without is not None and PySet_Contains(without, name):
                 self.p = check_value(self.p, self.end, depth - 1)
-            elif self.table is not None and self.p[0] == c'"' and self.table.is_tag(name):
+            elif self.is_at_tag(name):
                 value = members[name] = self.name()
                 if table is not None and kind is None:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
-            elif depth == self.top and not self.is_last and self.p[0] | 0x20 == c'{':
+            elif self.may_be_restated(depth):
                 if in_head:
                     self.remember_head(start, member, members)
                 in_head = False
@@ -273,6 +273,23 @@ cdef class PayloadBuilder:
         if handler is not None and members[table.tag] is not kind:
             return self.decline()  # the type was stated twice
         return members
+
+    cdef inline bint repeats_head(self) noexcept:
+        """Whether the frame opens with the remembered scalars. If so, they are passed."""
+        return self.seen_head is not None and self.repeats(self.seen_head)
+
+    cdef inline void pass_to_value(self) noexcept:
+        """Pass the colon after a member's name, unless the frame is already declined."""
+        if self.p != NULL:
+            self.p = pass_colon(self.p)
+
+    cdef inline bint is_at_tag(self, str name) except -1:
+        """Whether the member `name`, whose value is at `p`, is a string that names a type."""
+        return self.table is not None and self.p[0] == c'"' and self.table.is_tag(name)
+
+    cdef inline bint may_be_restated(self, Py_ssize_t depth) noexcept:
+        """Whether `p` is at an object or array at the top of a frame that others may follow."""
+        return depth == self.top and not self.is_last and self.p[0] | 0x20 == c'{'
 
     cdef inline int remember_head(self, const byte* start, const byte* stop, dict head) except -1:
         """Remember the scalar members that open a frame, if they are long enough to be worth it."""

@@ -222,30 +222,28 @@ cdef const byte* scan_members(
     cdef const byte* stop = p + 1
     cdef Py_ssize_t found, position = 0
     cdef uint64_t seen = 0
-    cdef int flags
     if depth == MAX_WALK_DEPTH:
         return NULL
     p = skip_space(stop, end)
     while p[0] | 0x20 != c'}':
         found = -1
         if in_object:
-            flags = 0
-            stop = check_string(p + 1, end, &flags)
-            if stop == NULL or flags & HAS_ESCAPES:
+            stop = check_plain_key(p + 1, end)
+            if stop == NULL:
                 return NULL
             if rule is not None:
                 found = rule.find_member(p + 1, stop - p - 1)
             p = skip_space(skip_space(stop + 1, end) + 1, end)
         elif rule is not None and position in rule.keys:
             found = rule.keys.index(position)
-        if found >= 0:
+        if found < 0:
+            stop = scan_value(holes, p, None, varies, depth + 1)
+        elif seen >> found & 1:
             # With a repeated key, the hole could land on the copy that the parser discards.
-            if seen >> found & 1:
-                return NULL
+            return NULL
+        else:
             seen |= <uint64_t>1 << found
-        stop = scan_value(
-            holes, p, <ShapeRule>rule.children[found] if found >= 0 else None, varies, depth + 1
-        )
+            stop = scan_value(holes, p, <ShapeRule>rule.children[found], varies, depth + 1)
         if stop == NULL:
             return NULL
         p = skip_space(stop, end)
@@ -255,6 +253,15 @@ cdef const byte* scan_members(
     if depth == 0 and add_hole(holes, SPACE_HOLE, stop, p) == NULL:
         return NULL
     return p + 1
+
+
+cdef inline const byte* check_plain_key(const byte* p, const byte* end) noexcept:
+    """Return a key's closing quote, or NULL if it has an escape, which could hide its name."""
+    cdef int flags = 0
+    p = check_string(p, end, &flags)
+    if flags & HAS_ESCAPES:
+        return NULL
+    return p
 
 
 cdef inline const byte* skip_padding(const byte* p, const byte* end) noexcept:
@@ -267,6 +274,43 @@ cdef inline const byte* skip_padding(const byte* p, const byte* end) noexcept:
 
 cdef inline bint breaks_line(const byte* p, Py_ssize_t size) noexcept:
     return memchr(p, c'\n', size) != NULL or memchr(p, c'\r', size) != NULL
+
+
+cdef inline const byte* match_text(const byte* start, const byte* end, Match* found) noexcept:
+    """Note a delta's text and return its end. NULL means that it is empty or invalid."""
+    cdef const byte* p = check_string(start, end, &found.flags)
+    if p == NULL or p == start:
+        return NULL
+    found.text = Span(start, p - start)
+    return p
+
+
+cdef inline const byte* match_count(
+    const byte* p, const byte* end, Py_ssize_t step, Match* found
+) noexcept:
+    """Return the end of a count, or NULL. One that is zero is noted under its step."""
+    if p < end and p[0] == c'0':
+        found.zeros |= <uint64_t>1 << step
+        return p + 1
+    return skip_digits(p, end, 18)
+
+
+cdef inline const byte* match_mirror(const byte* p, const byte* end, Span text) noexcept:
+    """Return the end of a second copy of the text, or NULL if other bytes stand there."""
+    if end - p < text.size or not same(p, text.data, text.size):
+        return NULL
+    return p + text.size
+
+
+cdef inline const byte* match_attached(
+    const byte* start, const byte* end, Py_ssize_t depth, Match* found
+) noexcept:
+    """Note an attached value and return its end. NULL means that it is invalid or spans lines."""
+    cdef const byte* p = check_value(start, end, depth)
+    if p == NULL or p > end or breaks_line(start, p - start):
+        return NULL
+    found.attached = Span(start, p - start)
+    return p
 
 
 @cython.final
@@ -337,11 +381,12 @@ cdef class Shape:
     cdef inline const byte* match(
         self, const byte* p, const byte* end, Py_ssize_t skipped, Match* found
     ) noexcept:
-        """Return the end of the data. `skipped` bytes of the head are taken as matched."""
+        """Return the end of a frame's data if it has this shape, or else NULL.
+
+        The first `skipped` bytes of the head are taken as matched.
+        """
         cdef const byte* literal = self.literals + skipped
-        cdef const byte* start
         cdef Py_ssize_t i, size = self.head_size - skipped
-        cdef int flags = 0
         found.flags = 0
         found.text.size = found.captured.size = found.attached.size = 0
         for i in range(self.count):
@@ -349,41 +394,8 @@ cdef class Shape:
             if end - p < size or not same(p, literal, size):
                 return NULL
             literal += size
-            start = p = p + size
+            p = self.match_hole(i, p + size, end, found)
             size = 0
-            if self.steps[i].hole == TEXT_HOLE:
-                p = check_string(p, end, &found.flags)
-                if p == NULL or p == start:
-                    return NULL
-                found.text = Span(start, p - start)
-            elif self.steps[i].hole == SPACE_HOLE:
-                p = skip_padding(p, end)
-            elif self.steps[i].hole == STRING_HOLE:
-                p = check_string(p, end, &flags)
-            elif self.steps[i].hole == INTEGER_HOLE:
-                p = check_integer(p, end)
-            elif self.steps[i].hole == COUNT_HOLE:
-                if p < end and p[0] == c'0':
-                    found.zeros |= <uint64_t>1 << i
-                    p += 1
-                else:
-                    p = skip_digits(p, end, 18)
-            elif self.steps[i].hole == FLOAT_HOLE:
-                p = check_float(p, end)
-            elif self.steps[i].hole == MIRROR_HOLE:
-                if end - p < found.text.size or not same(p, found.text.data, found.text.size):
-                    return NULL
-                p += found.text.size
-            elif self.steps[i].hole == VALUE_HOLE:
-                p = check_value(p, end, self.attached_room)
-                if p == NULL or p > end or breaks_line(start, p - start):
-                    return NULL
-                found.attached = Span(start, p - start)
-            elif self.steps[i].hole == CAPTURE_START:
-                found.captured.data = p
-                found.zeros = 0
-            else:
-                found.captured.size = p - found.captured.data
             if p == NULL:
                 return NULL
         if p == end or p[0] != c'}':
@@ -391,6 +403,35 @@ cdef class Shape:
         p += 1
         while p < end and p[0] == c' ':
             p += 1
+        return p
+
+    cdef inline const byte* match_hole(
+        self, Py_ssize_t step, const byte* p, const byte* end, Match* found
+    ) noexcept:
+        """Return the end of what fills a step's hole, or NULL. The commonest holes come first."""
+        cdef Hole hole = self.steps[step].hole
+        cdef int flags = 0
+        if hole == TEXT_HOLE:
+            return match_text(p, end, found)
+        if hole == SPACE_HOLE:
+            return skip_padding(p, end)
+        if hole == STRING_HOLE:
+            return check_string(p, end, &flags)
+        if hole == INTEGER_HOLE:
+            return check_integer(p, end)
+        if hole == COUNT_HOLE:
+            return match_count(p, end, step, found)
+        if hole == FLOAT_HOLE:
+            return check_float(p, end)
+        if hole == MIRROR_HOLE:
+            return match_mirror(p, end, found.text)
+        if hole == VALUE_HOLE:
+            return match_attached(p, end, self.attached_room, found)
+        if hole == CAPTURE_START:
+            found.captured.data = p
+            found.zeros = 0
+        else:
+            found.captured.size = p - found.captured.data
         return p
 
     cdef inline const byte* match_wire(self, const byte* p, const byte* end, Match* found) noexcept:
