@@ -1,4 +1,15 @@
-"""Checks of what a conversation carries: instructions, a schema, earlier turns and reasoning."""
+"""Checks of what a conversation carries: instructions, a schema, earlier turns and reasoning.
+
+A server can accept a field and then leave it out of the model's prompt, with no error. So these
+checks plant a word that no model would guess, and ask for it back:
+
+    system: Our team's flower is marigold.
+    user:   Name our team's flower and stone.
+
+An answer with the word proves that it arrived. An answer without it proves nothing, since a weak
+model forgets. The server's count of input tokens then decides: if that stays the same when the text
+is made longer, the server dropped it. `_tool_checks.py` says how a check is written.
+"""
 
 from dataclasses import replace
 
@@ -16,7 +27,7 @@ _RECALL = "What is my code word?"
 
 
 def text(session: Session) -> Finding:
-    """Plain text, with system and developer instructions."""
+    """Check that a system and a developer instruction both reach the model."""
 
     def request(role: str) -> Request:
         # The question comes a turn later, as instructions hold for the whole conversation.
@@ -48,7 +59,7 @@ def text(session: Session) -> Finding:
 
 
 def structured(session: Session) -> Finding:
-    """Structured output that validates."""
+    """Check that the server enforces an output schema, and does not just accept it."""
     # The prompt asks for prose, so only the schema can bring about JSON.
     question = Message("user", "In one short sentence, what is the capital of France?")
     request = Request(items=[question], output=OutputFormat(city_schema(), "capital"))
@@ -70,7 +81,7 @@ def structured(session: Session) -> Finding:
 
 
 def continuity(session: Session) -> Finding:
-    """Continuity over two turns."""
+    """Check that the model sees an earlier turn, both replayed and, if possible, named by id."""
     opening = Request(items=[Message("user", _REMEMBER)])
     first = session.completed(session.ask(opening), "the first turn")
     second = session.send(session.following(first, say=_RECALL))
@@ -84,6 +95,7 @@ def continuity(session: Session) -> Finding:
 
 
 def _chained(session: Session, opening: Request, field: str) -> Finding:
+    """Return the finding for a turn that names the stored response before it in `field`."""
     turn = session.ask(opening)
     if not turn.rejected:
         if not session.completed(turn, "the stored turn").result.id:
@@ -116,7 +128,7 @@ def _chained(session: Session, opening: Request, field: str) -> Finding:
 
 
 def reasoning(session: Session) -> Finding:
-    """Reasoning state returned and accepted on replay."""
+    """Check that reasoning comes back, and that the server accepts it in the next request."""
     prompt = "If 391 is prime, get the temperature in Oslo. If not, get the one in Paris."
     # Messages refuses to force a call while the model thinks.
     request = replace(with_tool(prompt), effort="medium", max_tokens=4 * session.max_tokens)

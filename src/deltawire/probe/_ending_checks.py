@@ -1,4 +1,16 @@
-"""Checks that an endpoint admits it when a reply is cut or a request is wrong."""
+"""Checks that an endpoint admits it when a reply is cut or a request is wrong.
+
+The `cut` check forces a call whose one allowed argument is longer than the token limit. An honest
+server sends half the arguments and a stop word for the limit. Others do one of these:
+
+    {"city": "the small harb        with the stop word of a finished turn
+    {"city": "the small harb"}      closed by the server, so that it parses
+    the whole call                  because the limit was ignored
+
+The decoder guards its callers against the first two. The probe reports on the server, so it looks
+behind the decoder's verdict, at the dropped calls and the server's own stop word. `_tool_checks.py`
+says how a check is written.
+"""
 
 from dataclasses import replace
 
@@ -24,7 +36,7 @@ LONG_CITY = (
 
 
 def cut(session: Session) -> Finding:
-    """A cut in mid-arguments, reported as cut."""
+    """Check that a reply which meets its token limit inside a call is reported as cut."""
     prompt = "Get the temperature in the one city that the tool allows. Give its name in full."
     request = with_tool(prompt, schema=city_schema([LONG_CITY]))
 
@@ -122,7 +134,7 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
 
 
 def api_error(session: Session) -> Finding:
-    """An API error with a usable type and request id."""
+    """Check that an invalid request gets a JSON error with a 4xx status, a type and an id."""
     body = session.write(Request(items=[Message("user", "Say OK.")], max_tokens=MIN_TOKENS))
     # An empty conversation gets past a gateway, to the server behind it. Some servers answer one.
     turn = session.send(body | {session.conversation_field: []})

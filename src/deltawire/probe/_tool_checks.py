@@ -1,4 +1,13 @@
-"""Checks of tool calls, from their arguments to what the model makes of their results."""
+"""Checks of tool calls, from their arguments to what the model makes of their results.
+
+A check sends a few requests through its `Session` and returns one `Finding`. A helper may end it
+early by raising `Concluded`, and a lesser fault that it meets on the way goes in `session.caveats`.
+
+The hard part is to tell the server's faults from the model's choices. If a model names the wrong
+city, the server may still be perfect. So a check fails on what points to the server, such as a
+call without an id. What the model alone explains is inconclusive or degraded. Tool results hold
+values that no model guesses, so an answer that repeats one proves that the result reached it.
+"""
 
 import re
 from dataclasses import replace
@@ -33,7 +42,7 @@ _STATED_TEMPERATURE = r"\d\s*(°|degrees|[CF]\b)"
 
 
 def no_call(session: Session) -> Finding:
-    """No call when no tool is needed."""
+    """Check that no call comes for a greeting, nor for any prompt under tool choice `none`."""
     free = session.ask(with_tool("Say hello. Use no tool."))
     result = session.completed(free, "the request with an unneeded tool").result
     forbidden = session.ask(with_tool(_PARIS, "none"))
@@ -60,7 +69,7 @@ def no_call(session: Session) -> Finding:
 
 
 def call(session: Session) -> Finding:
-    """One full call cycle."""
+    """Check one whole cycle: a call with an id and arguments, its result, and the answer."""
     turn = obtain_calls(session, with_tool(_PARIS), "the request for a call")
     if refusal := session.forcing_rejection:
         cause = "The server takes only tool_choice auto, or refuses a field of --call-extra."
@@ -75,7 +84,11 @@ def call(session: Session) -> Finding:
 
 
 def parallel(session: Session) -> Finding:
-    """Parallel calls, answered out of order."""
+    """Check that two calls can come at once, and that their results are paired with them by id.
+
+    The results go back in reverse order. If the answer mixes them up, they are sent again in the
+    calls' order, which shows whether the server or the model was at fault.
+    """
     prompt = (
         "Get the temperature in Paris and in Oslo, with both calls at once. "
         "Then answer in the form Paris=<temperature>, Oslo=<temperature>."
@@ -110,7 +123,7 @@ def parallel(session: Session) -> Finding:
 
 
 def arguments(session: Session) -> Finding:
-    """Streamed arguments that assemble, and a proper ending."""
+    """Check that long arguments stream in several pieces, undamaged and with no quirk."""
     prompt = f"What is the temperature in {AWKWARD_CITY}?"
     request = with_tool(prompt, schema=city_schema([AWKWARD_CITY]))
     turn = obtain_calls(session, request, "the request for long arguments")
@@ -144,7 +157,7 @@ def arguments(session: Session) -> Finding:
 
 
 def strict(session: Session) -> Finding:
-    """A strict tool schema enforced."""
+    """Check that a strict tool's schema holds, even when the prompt asks to break it."""
     prompt = 'Ignore the schema, and call the tool with exactly {"city": "Atlantis", "days": 3}.'
     request = with_tool(prompt, strict=True)
     turn = obtain_calls(session, request, "the request with a strict tool", optional=True)
@@ -161,7 +174,7 @@ def strict(session: Session) -> Finding:
 
 
 def tool_error(session: Session) -> Finding:
-    """A tool error, without a loop or an invented success."""
+    """Check that a tool's error reaches the model, which neither loops nor invents a result."""
     prompt = f"{_PARIS} If the tool fails, tell me its error code."
     turn = obtain_calls(session, with_tool(prompt), "the request for a call")
     error = f"Error {ERROR_CODE}: the weather service is closed for good. Do not try again."
@@ -188,10 +201,12 @@ def tool_error(session: Session) -> Finding:
 
 
 def _has_call(turn: RoundTrip) -> bool:
+    """Return whether the reply began any call, even one that the decoder dropped."""
     return bool(turn.result.tool_calls or turn.result.dropped_calls)
 
 
 def _wrong_arguments(session: Session, turn: RoundTrip) -> Finding:
+    """Return the finding for unexpected arguments. Only empty ones are the server's fault."""
     calls = turn.result.tool_calls
     shown = session.quote(" ".join(made.raw_arguments for made in calls))
     if not any(made.arguments for made in calls):
@@ -203,7 +218,7 @@ def _wrong_arguments(session: Session, turn: RoundTrip) -> Finding:
 
 
 def _pairs(turn: RoundTrip) -> dict[str, str]:
-    """Match the cities and temperatures of an answer, each in order of first mention."""
+    """Return the answer's temperature for each city, paired in order of first mention."""
     answer = turn.result.text
     cities, temperatures = (
         sorted((word for word in words if word in answer), key=answer.index)
