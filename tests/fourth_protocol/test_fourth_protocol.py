@@ -79,6 +79,14 @@ def test_a_given_model_goes_in_the_url_and_not_in_the_body(source):
     assert conversion.source == (source or "lines") and "model" not in conversion.body
 
 
+@pytest.mark.parametrize("other", PROTOCOLS)
+@pytest.mark.parametrize("stray", [{"model": "another"}, {"stream": True}, {"model": 7}])
+def test_a_stray_model_or_stream_flag_in_its_body_is_reported(other, stray):
+    conversion = convert_request(REQUEST | stray, "lines", other, model="m")
+    assert (conversion.model, conversion.body.get("stream")) == ("m", None)
+    assert [loss.path for loss in conversion.losses if loss.code == "unknown_field"] == [*stray]
+
+
 def test_only_a_url_protocol_takes_the_stream_flag_beside_its_body():
     with pytest.raises(ValueError, match="chat has that in the body"):
         convert_request(question("chat"), "chat", "lines", stream=True)

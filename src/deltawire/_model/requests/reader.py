@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._model.envelopes import Envelope, is_sealed
+from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests.caching import MarkedText
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import (
@@ -189,11 +190,15 @@ class RequestReader:
         unsupported: Mapping[str, LossCode],
     ) -> None:
         """Read the fields that all protocols share, and report those that no reader uses."""
-        self.setting("model", body, "model", str)
-        self.setting("stream", body, "stream", bool)
+        endpoint = PROTOCOLS[self.protocol].endpoint
+        # Where the URL holds these two, a field of the same name means nothing, and is reported.
+        asking = () if endpoint.ask_in_url else (endpoint.model_field, endpoint.stream_field)
+        if asking:
+            self.setting("model", body, endpoint.model_field, str)
+            self.setting("stream", body, endpoint.stream_field, bool)
         rest = {}
         for key, value in body.items():
-            if key in known or key in ("model", "stream") or value is None:
+            if key in known or key in asking or value is None:
                 continue
             if key in SAMPLING_FIELDS:
                 if key == "logit_bias":

@@ -97,8 +97,6 @@ class Chaining(NamedTuple):
     output_ids: Callable[[Json], tuple[str, ...]]
     # The fields of a request in which these items replace the references to them.
     with_items: Callable[[Json, Sequence[Json]], Json]
-    # The whole response, from the data of a stream's last event.
-    final_response: Callable[[Json], Json]
     # Replaces the ids in a response or an event by their locked forms.
     lock_reply: Callable[[object, IdLock], None]
     # Raises `NotOwned` for an id that the client does not own.

@@ -87,7 +87,6 @@ CHAINING = Chaining(
     referred_ids=_referred_ids,
     output_ids=lambda response: tuple([item["id"] for item in response["output"] if "id" in item]),
     with_items=_with_items,
-    final_response=lambda event: event["response"],
     lock_reply=_lock_reply,
     unlock_request=_unlock_request,
 )
