@@ -13,14 +13,16 @@ Each library's usual way to read would fail a stream somewhere, so two rules hol
 
 import io
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
+from time import monotonic
 from typing import Any
 
 from deltawire._exchange.inflater import ENCODINGS, distrust_end, inflate
-from deltawire._http.watchdog import after
 
 READ_BYTES = 1 << 16
 BYTES = (bytes, bytearray, memoryview)
@@ -207,3 +209,56 @@ def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
 
     # A TLS socket's own `shutdown` would let a later read return undecrypted bytes.
     return after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))
+
+
+# After a stream's last event its body is read a little further, so that the connection can be
+# reused, and an upstream may hold it open for ever. Some clients have no timeout for that read, and
+# a blocked thread cannot give up by itself, so another one shuts its socket down. One thread
+# watches all such reads, since starting one for each would cost more than a short reply does.
+
+
+class Watchdog:
+    """Interrupts blocks that outlast their time. Its thread ends when nothing is watched."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every watch, as a forked child must, since it inherits no thread."""
+        self._changed = threading.Condition(threading.Lock())
+        self._watched: dict[object, tuple[float, Callable[[], object]]] = {}
+        self._wakes_at = inf  # when the thread next looks, if there is one
+
+    @contextmanager
+    def after(self, seconds: float, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Call `interrupt`, which must not block, unless the block has been left by then."""
+        watch, due = object(), monotonic() + seconds
+        with self._changed:
+            self._watched[watch] = due, interrupt
+            if self._wakes_at == inf:
+                threading.Thread(None, self._watch, "deltawire-watchdog", daemon=True).start()
+            elif due < self._wakes_at:
+                self._changed.notify()
+            self._wakes_at = min(self._wakes_at, due)
+        try:
+            yield
+        finally:
+            # Once the connection is back in its pool, it may be serving another request.
+            with self._changed:
+                self._watched.pop(watch, None)
+
+    def _watch(self) -> None:
+        with self._changed:
+            while self._wakes_at < inf:
+                self._changed.wait(self._wakes_at - monotonic())
+                now = monotonic()
+                for watch in [watch for watch, (due, _) in self._watched.items() if due <= now]:
+                    with suppress(Exception):  # The connection has just ended by itself.
+                        self._watched.pop(watch)[1]()
+                self._wakes_at = min((due for due, _ in self._watched.values()), default=inf)
+
+
+_watchdog = Watchdog()
+after = _watchdog.after
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_watchdog.reset)

@@ -11,10 +11,10 @@ One text takes all of these events, and clients rely on each:
       response.output_item.done
     response.completed                           the whole response again
 
-The done events and the last snapshot repeat the output, so a `reply.Draft` builds it as the deltas
-leave. Clients run a call at its `output_item.done`, so that event waits until the turn stands, and
-those of later items wait behind it. An item that is cut or revoked never gets one, and is left out
-of the last snapshot.
+The done events and the last snapshot repeat the output, so a `reply.ResponseBuilder` builds it as
+the deltas leave. Clients run a call at its `output_item.done`, so that event waits until the turn
+stands, and those of later items wait behind it. An item that is cut or revoked never gets one, and
+is left out of the last snapshot.
 
 The file begins with the patterns of the events, which `Output.fill` fills in.
 """
@@ -144,7 +144,7 @@ class ResponsesEncoder(Encoder[_Place]):
     _client_call = staticmethod(reply.client_call)
 
     def _begin(self, start: StreamStarted) -> None:
-        self._draft = draft = reply.Draft(self._context, start)
+        self._draft = draft = reply.ResponseBuilder(self._context, start)
         # Finished items whose done event waits, each with its call if it is one.
         self._done: dict[int, Slot[_Place] | None] = {}
         # Once the stream has completed: its outcome, and the upstream's own fields.

@@ -10,7 +10,7 @@ A part whose `continued` is set leaves its item open for the next. Every item ne
 the protocol it keeps the upstream's, and otherwise one is made from the reply's id and its
 position. Opaque state from another protocol travels in a reasoning item's `encrypted_content`.
 
-The encoder and `response_body` both build the output in a `Draft`, so the two forms agree.
+The encoder and `response_body` both use a `ResponseBuilder`, so the two forms agree.
 """
 
 import time
@@ -59,7 +59,7 @@ _OWN_FIELDS = ("status", "error", "incomplete_details")
 SectionForm = tuple[str, str]
 
 
-class Draft:
+class ResponseBuilder:
     """One response, and the items of its output as they take shape."""
 
     __slots__ = ("context", "continued", "ids", "labels", "output", "stem", "unfinished")
@@ -350,7 +350,7 @@ def response_body(
     context: ReplyContext, result: Result, parts: Iterable[Part], stops: Stops
 ) -> Json:
     """The JSON of a whole response, from the parts and stops that the client is shown."""
-    draft = Draft(context, result)
+    draft = ResponseBuilder(context, result)
     for part in parts:
         kind, state = part.kind, None
         if isinstance(part, ToolCall):
@@ -369,7 +369,7 @@ def response_body(
     return draft.response(outcome, result.native)
 
 
-def _add_section(draft: Draft, part: Part) -> Json | str | None:
+def _add_section(draft: ResponseBuilder, part: Part) -> Json | str | None:
     """Add a text or reasoning part to the draft. Return state that needs an item of its own."""
     item_type, state = item_type_of(part.kind), draft.state_of(part)
     position = draft.continued.pop(item_type, None)
