@@ -5,6 +5,9 @@
 
 Replies are used in order and the last one repeats. A reply may also be a function from the
 `Request` to a `Reply`. The server runs in threads, so it serves sync and async clients alike.
+
+What `deltawire serve` asks as it starts is no part of a script. It gets 404, or what the function
+`describe` makes of it, and is listed in `questions`.
 """
 
 import json
@@ -65,7 +68,8 @@ class Request:
 
 
 class Loopback:
-    def __init__(self, *replies):
+    def __init__(self, *replies, describe=lambda request: json_reply({}, 404)):
+        self.describe, self.questions = describe, []
         self.replies = list(replies)
         self.requests = []
         self.connections = 0
@@ -119,6 +123,9 @@ class Loopback:
         self._open.discard(connection)
 
     def _reply_to(self, request):
+        if request.headers["user-agent"] == "deltawire-discovery":
+            self.questions.append(request)
+            return self.describe(request)
         with self._lock:
             reply = self.replies[min(len(self.requests), len(self.replies) - 1)]
             self.requests.append(request)

@@ -30,6 +30,7 @@ from deltawire._base.settings import (
     TEXT,
     TEXTS,
     Rule,
+    at_least,
     check_settings,
     config_path,
     setting,
@@ -88,6 +89,10 @@ class Upstream:
     model: str | None = field(
         default=None,
         metadata=setting(ANY, "The model to ask for, in place of the client's", in_file=TEXT),
+    )
+    window: int | None = field(
+        default=None,
+        metadata=setting(at_least(1), "The tokens that its model's context holds, for /v1/models"),
     )
     key_env: str | None = field(
         default=None, metadata=setting(ANY, "The variable that holds its key", in_file=TEXT)
@@ -197,6 +202,11 @@ class Upstream:
             query="&".join(filter(None, (url.query, query))),
             fragment="",
         ).geturl()
+
+    def url_beside(self, path: str) -> str:
+        """Return the URL of one of a server's own paths, which stand beside its `/v1`."""
+        root = urlsplit(self.url_for(""))
+        return root._replace(path=root.path.removesuffix("/v1") + path).geturl()
 
     def reply_url(self, model: str | None, stream: bool) -> str:
         """Return the URL of a reply. Raises `MalformedRequest` if the model cannot stand in it."""

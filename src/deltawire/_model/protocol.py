@@ -49,6 +49,8 @@ class ModelList(NamedTuple):
     read: Callable[[bytes], list[str] | None]  # None means that the body is no such list
     write: Callable[[list[str]], Json]
     query: str = ""  # what makes a server list all its models on one page
+    # It is given what `write` returned and each name's window or None, and adds those to the list.
+    add_windows: Callable[[Json, Mapping[str, int | None]], None] | None = None
 
 
 class Operation(NamedTuple):

@@ -15,6 +15,7 @@ COMMANDS = {
     "convert": "convert a request to another protocol",
     "probe": "check whether an endpoint really works for agents",
     "serve": "run a gateway that speaks all three protocols",
+    "run": "run a program, such as claude or codex, on any server",
 }
 
 

@@ -36,6 +36,16 @@ from deltawire.gateway._toml import Read, read_text
 
 # Longer than the minute for which load balancers commonly reuse a connection.
 KEEP_ALIVE_SECONDS = 75
+# The arguments for uvicorn's `Config` that no flag changes.
+SERVER_OPTIONS: dict[str, Any] = {
+    "http": DirectProtocol,
+    "ws": "none",
+    "lifespan": "on",
+    "access_log": False,
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_keep_alive": KEEP_ALIVE_SECONDS,
+}
 
 logger = logging.getLogger("uvicorn.error")
 
@@ -80,17 +90,10 @@ class Supervisor(Multiprocess):
 
 def _options(args: Namespace) -> dict[str, Any]:
     """Return the arguments for uvicorn's `Config`."""
-    return {
+    return SERVER_OPTIONS | {
         "host": args.host,
         "port": args.port,
         "workers": args.workers,
-        "http": DirectProtocol,
-        "ws": "none",
-        "lifespan": "on",
-        "access_log": False,
-        "proxy_headers": False,
-        "server_header": False,
-        "timeout_keep_alive": KEEP_ALIVE_SECONDS,
         "timeout_graceful_shutdown": args.drain,
     }
 
@@ -135,6 +138,11 @@ def _prepare_process(gateway: Gateway, load: Load) -> None:
     """Set up a serving process: its reloading, its log, and Python's settings for many streams."""
     _reload_on_hangup(gateway, load)
     gateway._service.log_file = LogFile(sys.stdout.buffer)
+    tune_process()
+
+
+def tune_process() -> None:
+    """Change Python's and the system's settings to suit a process that serves many streams."""
     # While a thread converts a large request, each of our callbacks waits this long for the GIL.
     sys.setswitchinterval(0.0002)
     # A full collection would otherwise walk every imported module while all streams wait.

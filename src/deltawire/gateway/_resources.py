@@ -19,7 +19,7 @@ class Resources:
     """
 
     def __init__(self, config: Config, earlier: "Resources | None" = None) -> None:
-        self.dialer = _dialer(config)
+        self.dialer = make_dialer(config)
         self.captures = None
         if config.capture is not None:
             _check_folder("capture", _nearest(config.capture))
@@ -45,7 +45,7 @@ class Resources:
 
 def check_resources(config: Config) -> None:
     """Raise what `Resources` would, as far as that shows with nothing created or contacted."""
-    _dialer(config)
+    make_dialer(config)
     if config.capture is not None:
         _check_folder("capture", _nearest(config.capture))
     if config.store is None:
@@ -71,7 +71,7 @@ def _check_folder(key: str, path: Path) -> None:
         raise ConfigError(key, f"{path} is not a folder that can be written")
 
 
-def _dialer(config: Config) -> Dialer:
+def make_dialer(config: Config) -> Dialer:
     """Return the dialer for a config. Raise `ConfigError` for a bad proxy or certificate file."""
     with config_path("proxy"):
         dialer = Dialer(config.connect_timeout, config.ca_file, config.proxy)

@@ -1,5 +1,6 @@
 """How OpenAI and its imitators are addressed, and the list of models that Anthropic shares."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from deltawire._core import loads
@@ -27,6 +28,14 @@ def write_model_list(names: list[str]) -> dict[str, Any]:
     }
 
 
+def _add_windows(listed: dict[str, Any], windows: Mapping[str, int | None]) -> None:
+    """State each known window in vLLM's, OpenRouter's and Anthropic's word, as clients differ."""
+    for entry in listed["data"]:
+        if window := windows[entry["id"]]:
+            entry |= dict.fromkeys(("max_model_len", "context_length", "max_input_tokens"), window)
+
+
+MODEL_LIST = ModelList(read_model_list, write_model_list, add_windows=_add_windows)
 EMBEDDINGS = Operation("POST", "/embeddings", usage_field="usage", count_fields=("prompt_tokens",))
 
 # The content of a file is left out, since it may be the results of a batch.
@@ -58,7 +67,7 @@ def openai_endpoint(
         key_header=lambda key: {"authorization": f"Bearer {key}"},
         model_field="model",
         stream_field="stream",
-        model_list=ModelList(read_model_list, write_model_list),
+        model_list=MODEL_LIST,
         # Routers take Anthropic's too, for the Claude models behind them.
         feature_headers=("openai-beta", "anthropic-version", "anthropic-beta"),
         prompt_fields=prompt_fields,

@@ -7,8 +7,8 @@ Only the decoder is imported at once. The other parts load when they are first a
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import EndingFields, Endpoint, ModelList, Operation, WireProtocol
-from deltawire._protocols.common.endpoints import read_model_list, write_model_list
+from deltawire._model.protocol import EndingFields, Endpoint, Operation, WireProtocol
+from deltawire._protocols.common.endpoints import MODEL_LIST
 from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ _ENDPOINT = Endpoint(
     telling_headers=("anthropic-version",),
     fixed_headers={"anthropic-version": "2023-06-01"},
     feature_headers=("anthropic-version", "anthropic-beta"),
-    model_list=ModelList(read_model_list, write_model_list, "limit=1000"),
+    model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
     operations=(Operation("POST", "/messages/count_tokens", has_conversation=True),),
     # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.

@@ -1,0 +1,169 @@
+"""Asking an upstream what it is, so that its URL is enough to start a gateway.
+
+    kind      from the host if that is a vendor's, or else from the signs in `_servers/signs.py`
+    protocol  the one that the URL ends in, the best for that kind, or the first whose path exists
+    model     the one that it lists, if it lists only one
+    window    that model's, from the list or from the server's own paths
+
+What the user has given is not asked for. The requests go through the gateway's own client, so that
+its proxy and certificates apply, and none of them spends a token.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from deltawire._base.enums import Json, ProtocolName
+from deltawire._core import as_object, dumps, loads
+from deltawire._exchange.answers import Rejection, upstream_error
+from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._protocols import PROTOCOLS
+from deltawire._servers import signs
+from deltawire._servers.profiles import server_at
+from deltawire.gateway._client.dial import Dialer
+from deltawire.gateway._client.pool import Pool
+from deltawire.gateway._fetching import Fetched, fetch
+
+# This tells the reader of a server's log why it got a request that it had to refuse.
+USER_AGENT = "deltawire-discovery"
+ASK_SECONDS = 5.0
+LOAD_SECONDS = 120.0  # A server may have to load a model before it answers a POST about it.
+
+# The path is missing, or the answer does not tell whether it is there.
+_PROVES_NO_PATH = (401, 403, 404, 405, 501)
+
+
+class Found(NamedTuple):
+    """What an upstream is. Each value is the user's own if there was one, and None if unknown."""
+
+    server: str | None  # the name of its built-in profile
+    protocol: ProtocolName | None
+    model: str | None
+    window: int | None
+    models: Sequence[str] = ()  # all that it lists
+    problem: str | None = None  # why it gave no list
+
+
+def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Found:
+    """Return what an upstream is. Without `has_protocol`, its `protocol` is only a first guess."""
+
+    async def ask() -> Found:
+        with closing(Pool(dialer)) as pool:
+            return await _Inquiry(upstream, has_protocol, pool).run()
+
+    return asyncio.run(ask())
+
+
+class _Inquiry:
+    """The questions to one upstream."""
+
+    def __init__(self, upstream: Upstream, has_protocol: bool, pool: Pool) -> None:
+        self._upstream, self._pool = upstream, pool
+        url = urlsplit(upstream.url.strip())
+        self._path = url.path.rstrip("/")
+        vendor = server_at(url.hostname or "")
+        self._vendor = None if vendor == "compatible" else vendor
+        self._protocol = upstream.protocol if has_protocol else self._protocol_of_url()
+
+    async def run(self) -> Found:
+        given = self._upstream
+        try:
+            listed = await self._list()
+        except Rejection as silence:
+            problem = silence.error.message
+            return Found(self._vendor, self._protocol, given.model, given.window, (), problem)
+        server = self._vendor
+        if server is None and listed.status == 200:
+            server = await signs.identify(listed.content, self._ask)
+        names = self._upstream.read_models(listed.content) if listed.status == 200 else None
+        protocol = self._protocol or await self._choose_protocol(server, names is not None)
+        model = given.model or _lone(names or ())
+        window = given.window or await self._window(server, model, listed.content)
+        problem = self._problem(listed) if names is None else None
+        return Found(server, protocol, model, window, names or (), problem)
+
+    def _protocol_of_url(self) -> ProtocolName | None:
+        """Return the protocol whose path the URL ends in, or the best at its vendor's host."""
+        for protocol in PROTOCOLS.values():
+            if self._path.endswith(protocol.endpoint.path):
+                return protocol.name
+        return signs.best_protocol(self._vendor, self._path) if self._vendor else None
+
+    def _candidates(self) -> list[Upstream]:
+        """Return the upstream as it would be in each protocol that it may speak."""
+        names = [each.name for each in PROTOCOLS.values() if not each.endpoint.ask_in_url]
+        return [
+            replace(self._upstream, protocol=name, profile=None)
+            for name in ([self._protocol] if self._protocol else names)
+        ]
+
+    async def _list(self) -> Fetched:
+        """Return the list of models, or the first refusal. Raises `Rejection` if nothing answers.
+
+        Protocols put the key in different headers, so each way of asking is tried once.
+        """
+        refusals, tried = [], []
+        for upstream in self._candidates():
+            if (request := upstream.list_models()) in tried:
+                continue
+            tried.append(request)
+            if (answer := await self._send(request)).status == 200:
+                self._upstream = upstream
+                return answer
+            refusals.append(answer)
+        return refusals[0]
+
+    async def _choose_protocol(self, server: str | None, has_list: bool) -> ProtocolName | None:
+        """Return the best protocol of a known server, or the first whose path another one has.
+
+        An empty object names no model and holds no prompt, so a path that exists refuses it.
+        """
+        if server:
+            return signs.best_protocol(server, self._path)
+        for upstream in self._candidates():
+            with suppress(Rejection):
+                answer = await self._send(upstream.post(b"{}", False))
+                is_page = "html" in answer.headers.get("content-type", "")
+                if not (answer.status in _PROVES_NO_PATH or answer.status // 100 == 3 or is_page):
+                    return upstream.protocol
+        # Some servers answer 404 for the missing model, but a list shows that the API is there.
+        return self._upstream.protocol if has_list else None
+
+    async def _window(self, server: str | None, model: str | None, listing: bytes) -> int | None:
+        if model is None:
+            return None
+        listed = signs.listed_windows(listing).get(model)
+        # A vendor's host has none of the paths that its engine has on a machine of one's own.
+        engine = None if self._vendor else server
+        return listed or await signs.running_window(engine, model, self._ask)
+
+    async def _ask(self, path: str, body: Json | None) -> Json:
+        """Ask at one of the server's own paths, as `signs.AskServer` describes."""
+        request = self._upstream.post(dumps(body), False, url=self._upstream.url_beside(path))
+        if body is None:
+            request = request._replace(method="GET", content=None)
+        with suppress(Rejection, ValueError):
+            answer = await self._send(request, ASK_SECONDS if body is None else LOAD_SECONDS)
+            return as_object(loads(answer.content)) if answer.status == 200 else {}
+        return {}
+
+    async def _send(self, request: HttpRequest, seconds: float = ASK_SECONDS) -> Fetched:
+        request = request._replace(headers={"user-agent": USER_AGENT} | request.headers)
+        return await fetch(self._pool.connect, request, seconds)
+
+    def _problem(self, listed: Fetched) -> str:
+        """Return why an answer is no list of models, without the upstream's key."""
+        if listed.status == 200:
+            return "the upstream sent no list of models"
+        upstream = self._upstream
+        error = upstream_error(upstream, upstream.protocol, *listed).error
+        return f"HTTP {listed.status} for its list of models: {error.message[:200]}"
+
+
+def _lone(names: Sequence[str]) -> str | None:
+    """Return the only model of a list. A proxy may list a pattern, which is no model's name."""
+    is_lone = len(set(names)) == 1 and names[0].isprintable() and "*" not in names[0]
+    return names[0] or None if is_lone else None
