@@ -35,24 +35,29 @@ BOUNDED = b.SCHEMA | {"properties": {"city": {"type": "string", "maxLength": 9}}
 OPTIONAL = b.SCHEMA | {"required": []}
 
 
+def strictness(target, strict):
+    """The field that a tool gets. Only Responses needs to be told that one is lax."""
+    return {"strict": strict} if strict or target == "responses" else {}
+
+
 @b.each_direction
 @pytest.mark.parametrize("strict", [True, False])
 def test_definitions_cross(source, target, strict):
     body = b.request(source, tools=[b.tool(source, description="d", strict=strict)])
     written = b.convert(body, source, target, strict=True).body
-    assert written["tools"] == [b.tool(target, description="d", strict=strict)]
+    assert written["tools"] == [b.tool(target, description="d", **strictness(target, strict))]
 
 
 @b.each_direction
-def test_each_protocols_default_strictness_is_written_out(source, target):
+def test_each_protocols_default_strictness_crosses(source, target):
     written = b.convert(b.request(source, tools=[b.tool(source)]), source, target).body
-    assert b.definitions(written)[0]["strict"] is (source == "responses")
+    assert written["tools"] == [b.tool(target, **strictness(target, source == "responses"))]
 
 
 def test_default_strictness_gives_way_where_the_schema_rules_it_out():
     body = b.request("responses", tools=[b.tool("responses", schema=OPTIONAL)])
     conversion = b.convert(body, "responses", "chat")
-    assert conversion.body["tools"] == [b.tool("chat", schema=OPTIONAL, strict=False)]
+    assert conversion.body["tools"] == [b.tool("chat", schema=OPTIONAL)]
     assert b.losses(conversion) == [("schema_changed", "tools[0]")]
 
 
@@ -67,14 +72,25 @@ def test_strictness_that_the_target_lacks_is_refused(source, target, schema, pat
     body = b.request(source, tools=[b.tool(source, schema=schema, strict=True)])
     assert b.causes(body, source, target) == [("schema_not_enforced", path)]
     written = b.convert(body, source, target, allow=["schema_not_enforced"]).body
-    assert written["tools"] == [b.tool(target, schema=schema, strict=False)]
+    assert written["tools"] == [b.tool(target, schema=schema)]
 
 
 @b.each_direction
 @pytest.mark.parametrize("choice", CHOICES)
 def test_tool_choice_crosses(source, target, choice):
     body = b.request(source, tools=[b.tool(source)], tool_choice=CHOICES[choice][source])
-    assert b.convert(body, source, target).body["tool_choice"] == CHOICES[choice][target]
+    expected = None if choice == "auto" else CHOICES[choice][target]
+    assert b.convert(body, source, target).body.get("tool_choice") == expected
+
+
+@pytest.mark.parametrize(("source", "target"), [("chat", "responses"), ("responses", "chat")])
+def test_a_default_is_written_only_to_overrule_the_profile(source, target):
+    usual = {"tool_choice": "auto", "parallel_tool_calls": True, "service_tier": "auto"}
+    body = b.request(source, tools=[b.tool(source)], **usual)
+    written = b.convert(body, source, target, strict=True).body
+    assert not written.keys() & usual
+    profile = {"extra_fields": {"parallel_tool_calls": False}}
+    assert b.convert(body, source, target, profile=profile).body["parallel_tool_calls"] is True
 
 
 @pytest.mark.parametrize("choice", [*CHOICES, None])
@@ -265,7 +281,7 @@ def test_structured_output_crosses_apart_from_tool_strictness(source, target):
     body = b.request(source, tools=[b.tool(source, strict=False)], **FORMATS[source](b.SCHEMA))
     written = b.convert(body, source, target).body
     assert FORMATS[target](b.SCHEMA).items() <= written.items()
-    assert b.definitions(written)[0]["strict"] is False
+    assert written["tools"] == [b.tool(target, **strictness(target, False))]
 
 
 def test_an_answer_schema_that_cannot_be_enforced_is_refused():
@@ -278,7 +294,7 @@ def test_an_answer_schema_that_cannot_be_enforced_is_refused():
     body = b.request("messages", **FORMATS["messages"](OPTIONAL))
     assert b.refusal(body, "messages", "responses").codes == ["schema_not_enforced"]
     written = b.convert(body, "messages", "responses", allow=["schema_not_enforced"]).body
-    assert written["text"]["format"]["strict"] is False
+    assert "strict" not in written["text"]["format"]
 
 
 def test_an_open_answer_schema_is_closed_for_messages():

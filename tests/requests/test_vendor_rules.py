@@ -69,7 +69,9 @@ def test_an_address_is_hashed_and_a_label_corrected():
 )
 def test_anthropics_strict_subset(schema, is_strict):
     body = b.request("responses", tools=[b.tool("responses", schema=schema)])
-    assert b.convert(body, "responses", "messages").body["tools"][0]["strict"] is is_strict
+    assert (
+        b.convert(body, "responses", "messages").body["tools"][0].get("strict", False) is is_strict
+    )
     body["tools"][0]["strict"] = True
     if not is_strict:
         assert b.refusal(body, "responses", "messages").codes == ["schema_not_enforced"]

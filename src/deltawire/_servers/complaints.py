@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deltawire._core import loads
-from deltawire._servers.quotations import Quotations, raw_text_start
+from deltawire._servers.quotations import GAP, Quotations, raw_text_start
 
 # An error that is larger than this is read only in part.
 MAX_DEPTH = 12
@@ -160,7 +160,7 @@ def _path(value: Any) -> str:
     if isinstance(value, list):
         steps = [str(step)[:128] for step in value[:32] if type(step) in (str, int)]
         # The request chooses the names of its fields, and could make a sentence of one.
-        return ".".join(step.replace(" ", "_") for step in steps)
+        return ".".join(GAP if " " in step else step for step in steps)
     return value[:512] if isinstance(value, str) and " " not in value else ""
 
 

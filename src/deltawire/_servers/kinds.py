@@ -25,10 +25,11 @@ _WINDOW = r"\bcontext[ -](length|window|size|limit)|\bmodel len(gth)?\b|\bsequen
 _SIZE = r"\b(tokens?|length|len|too long)\b"
 _EXCESS = (
     r"exceed|overflow|\btoo (long|large|big|many)\b|\b(longer|larger|greater|more|less|fewer) than"
-    r"|\bmax(imum)?\b|\b(over|above|beyond) (the|this|its)\b|\b(reduce|range|full|only)\b|>|<="
+    r"|\bmax(imum)?\b|\b(over|above|beyond) (the|this|its)\b|\b(reduce|range|full|only \d+)\b|>|<="
 )
 _TOO_MANY_TOKENS = r"token limit|too many tokens|tokens in (the )?request|than \d+ tokens"
 _OUTPUT = r"\b(output|completion|new|budget)\b|max tokens? (is|must|should|value)"
+_OUTPUT_LIMIT = "(output limit)"
 _OTHER_THING = r"\b(images?|files?|audio|video|names?|ids?|array|string|items?|bytes|[km]b|url)\b"
 _OVERFLOW_IN_CHINESE = r"(上下文|输入|prompt).{0,16}(超长|过长|长度.{0,8}超)|超.{0,12}上下文"
 
@@ -51,7 +52,7 @@ _RULE = (
     r"\bunsupported|\bnot (a )?(support|allow|permitt|enabled|implemented|multimodal)"
     r"|\brequire[sd]\b|\bmust\b|\bshould be\b|\bcannot (use|be used|specify|have)|\bjinja"
     r"|\btemplate\b|\b(unknown|unexpected|invalid|missing) (\w+ )?(role|field|param|content)"
-    r"|\bsupported (\w+ )?(are|is)\b|\bonly support|validation error"
+    r"|\bsupported (\w+ )?(are|is)\b|\bonly .{0,60}support|validation error"
 )
 _TROUBLE = r"try again|retry|later|temporar|timed? ?out|connect|unavailable|memory|cuda"
 _MODERATED = r"moderat|flagged|content.?(policy|filter|management)|responsible ?ai|inappropriate"
@@ -164,6 +165,8 @@ class Verdict:
 
 def _unless_field(name: re.Match[str]) -> str:
     """Return nothing for a field's name. A code such as `context_length_exceeded` is a clause."""
+    if re.search(r"\bmax_(completion_|output_|new_)?tokens\b", name[0]):
+        return _OUTPUT_LIMIT
     return name[0].replace("_", " ") if re.search(r"_(exceeded|too_long)\W?$", name[0]) else ""
 
 
@@ -172,7 +175,8 @@ def _says_overflow(sentence: str) -> bool:
     if not re.search(_EXCESS, sentence) and "token limit" not in sentence:
         return False
     if re.search(_WINDOW, sentence):
-        return True
+        # The output limit alone may be what passes the window.
+        return _OUTPUT_LIMIT not in sentence or bool(re.search(rf"{_PROMPT}|total|plus", sentence))
     if re.search(_OTHER_THING, sentence) and "token" not in sentence:
         return False
     if re.search(_PROMPT, sentence):

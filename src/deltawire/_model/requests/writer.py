@@ -54,6 +54,7 @@ class RequestWriter:
     cache_field: ClassVar[str] = "none"
     auto_cache: ClassVar[str] = "none"
     settings: ClassVar[Mapping[str, str]]  # the neutral name behind each wire field
+    defaults: ClassVar[Json] = {}  # the values that the API assumes for fields that are absent
 
     def __init__(
         self, request: Request, recipient: Recipient, profile: Profile, report: LossReport
@@ -112,6 +113,15 @@ class RequestWriter:
     def opening(self) -> Json:
         """A new body, with the model if the request names one."""
         return {} if self.request.model is None else {"model": self.request.model}
+
+    def omit_defaults(self, body: Json) -> None:
+        """Remove the fields that say only what the API assumes, since some server rejects each.
+
+        One stays if the profile would otherwise fill the gap with a value of its own.
+        """
+        for field, value in self.defaults.items():
+            if body.get(field) == value and field not in self.profile.extra_fields:
+                del body[field]
 
     def history(self) -> tuple[list[Instruction], list[Entry]]:
         """The opening instructions, and the conversation that follows them."""

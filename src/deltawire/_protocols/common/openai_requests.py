@@ -12,6 +12,7 @@ puts them in place. The rest is written once, here.
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps
@@ -221,6 +222,13 @@ class OpenAIWriter(RequestWriter):
     vendor = "openai"
     unenforced = staticmethod(unenforced_by_openai)
     cache_field = "prompt_cache_breakpoint"
+    # `store` and the sampling fields are not among these: their defaults vary by account or model.
+    defaults: ClassVar[Json] = {
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+        "service_tier": "auto",
+    }
+    is_strict_by_default = False  # whether a function without `strict` is held to its schema
     max_tools: int | None = None
     nest: Callable[[str, Json], Json]  # the inverse of the reader's `details`
 
@@ -251,6 +259,7 @@ class OpenAIWriter(RequestWriter):
             self.note("thinking", "reasoning_setting", "the server's default effort applies")
         if request.stream:
             body["stream"] = True
+        self.omit_defaults(body)
 
     def part(self, part: str | Media) -> Json:
         """One part of a message's content."""
@@ -326,7 +335,8 @@ class OpenAIWriter(RequestWriter):
             fields["description"] = tool.description
         if not tool.freeform:
             fields["parameters"] = tool.schema
-            fields["strict"] = tool.strict
+            if tool.strict or self.is_strict_by_default:
+                fields["strict"] = tool.strict
             return self.nest("function", fields)
         if tool.grammar:
             syntax, definition = tool.grammar
@@ -354,11 +364,9 @@ class OpenAIWriter(RequestWriter):
             return {"type": "json_object"}
         if not output.name:
             self.note("output", "default_added", "the format is named output")
-        fields = {
-            "name": output.name or "output",
-            "schema": schema,
-            "strict": output.strict and self.can_enforce(schema, path),
-        }
+        fields: Json = {"name": output.name or "output", "schema": schema}
+        if output.strict and self.can_enforce(schema, path):
+            fields["strict"] = True
         if output.description:
             fields["description"] = output.description
         return self.nest("json_schema", fields)

@@ -52,31 +52,10 @@ REASON_FIELDS = ("finish_reason", "native_finish_reason", "finish_details", "don
 MATCH_FIELDS = ("stop_reason", "matched_stop")
 STOP_FIELDS = frozenset({*REASON_FIELDS, *MATCH_FIELDS})
 
-_SUCCESS_CODES = (None, "", 0, "0", 200, "200")
-
 
 def is_reason(word: str) -> bool:
     """Whether a match field holds a reason. A stop string is the caller's, and may be any text."""
     return word in KNOWN_STOPS or word in ("error", "abort")
-
-
-def vendor_error(fields: Json) -> Json | None:
-    """The message and code of an error in a vendor's own envelope, at the top or one level down.
-
-    MiniMax writes `{"base_resp": {"status_code": 1008, "status_msg": "insufficient balance"}}`.
-    Others spell the two names differently, so they are known by their endings.
-    """
-    for envelope in (fields, *fields.values()):
-        if type(envelope) is dict:
-            code, message = _named(envelope, "code"), _named(envelope, "msg", "message")
-            if code not in _SUCCESS_CODES and type(message) is str:
-                return {"message": message, "code": code}
-    return None
-
-
-def _named(fields: Json, *endings: str) -> Any:
-    """The value of the first field whose name has one of these endings, or None."""
-    return next((value for name, value in fields.items() if name.lower().endswith(endings)), None)
 
 
 class Finish(Enum):

@@ -33,7 +33,6 @@ from deltawire._protocols.chat.decode.choice import (
     Choice,
     Finish,
     is_bare_text,
-    vendor_error,
 )
 from deltawire._protocols.chat.decode.readings import (
     IDLE,
@@ -51,7 +50,7 @@ from deltawire._protocols.common.stops import (
     report_unstated,
     unproven_ending,
 )
-from deltawire._servers.errors import is_error
+from deltawire._servers.errors import envelope_error, is_error
 
 _CHUNK_FIELDS = frozenset({*CHAT_CHUNK, *EXTRAS, "object", "model", "choices", "usage", "error"})
 _PLAIN_CHOICE = frozenset({*CHAT_CHOICE, "index", "delta", "finish_reason", "logprobs"})
@@ -298,7 +297,7 @@ class ChatDecoder(ProtocolDecoder):
             if has_any(self.native, STOP_FIELDS) and self._read_stops(payload) and self.error:
                 self._fail(payload)
         else:
-            self.foreign_error = vendor_error(payload)
+            self.foreign_error = envelope_error(payload)
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
     def _report_replaced(self, earlier: Json) -> None:
@@ -338,7 +337,7 @@ class ChatDecoder(ProtocolDecoder):
 
     def _end_without_stop(self) -> None:
         """Fail or disconnect a reply that lacks a finish reason, unless it is whole anyway."""
-        if error := self.foreign_error or vendor_error(self.native):
+        if error := self.foreign_error or envelope_error(self.native):
             self.fail({"error": error})
         elif self._is_whole_without_stop():
             report_unstated(self.stream, "finish_reason_missing")

@@ -62,6 +62,7 @@ class MessagesWriter(RequestWriter):
     freeform_tools = None
     cache_field = "cache_control"
     auto_cache = "request"
+    defaults: ClassVar[Json] = {"tool_choice": {"type": "auto"}}
     settings: ClassVar[Mapping[str, str]] = {
         "messages": "items",
         "system": "items",
@@ -100,6 +101,7 @@ class MessagesWriter(RequestWriter):
             body["output_config"] = config
         if request.stream:
             body["stream"] = True
+        self.omit_defaults(body)
         self.set_breakpoints(body)
         return body
 
@@ -444,7 +446,8 @@ def fitted_budget(max_tokens: int) -> int | None:
 
 def _tool(tool: Tool) -> Json:
     described = {} if tool.description is None else {"description": tool.description}
-    return {"name": tool.name, **described, "input_schema": tool.schema, "strict": tool.strict}
+    written = {"name": tool.name, **described, "input_schema": tool.schema}
+    return written | {"strict": True} if tool.strict else written
 
 
 def _add(messages: list[Json], role: str, blocks: list[Json]) -> None:

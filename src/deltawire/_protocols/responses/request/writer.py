@@ -20,6 +20,7 @@ MIN_OUTPUT_TOKENS = 16
 class ResponsesWriter(OpenAIWriter):
     sampling_fields = ("temperature", "top_p")
     freeform_tools = True
+    is_strict_by_default = True
     settings: ClassVar[Mapping[str, str]] = {
         "input": "items",
         "instructions": "items",
