@@ -196,6 +196,22 @@ def test_the_prompt_after_an_attribution_block_is_written_as_if_it_stood_alone()
     assert body == converted("Be brief.")
 
 
+@pytest.mark.parametrize("target", PROTOCOLS)
+@pytest.mark.parametrize(
+    ("source", "path"), [("messages", "system[0]"), ("chat", "messages[0].content[0]")]
+)
+def test_a_breakpoint_that_goes_with_the_attribution_is_reported_in_its_place(source, path, target):
+    line = b.text(source, "x-anthropic-billing-header: cch=1;")
+    prompt = [line | {"cache_control": {"type": "ephemeral"}}, b.text(source, "Be brief.")]
+    if source == "messages":
+        body = b.request(source, system=prompt)
+    else:
+        body = b.request(source, {"role": "system", "content": prompt}, b.user("Hi"))
+    profile = {"drop_attribution": True, "cache_field": "cache_control"}
+    conversion = b.convert(body, source, target, fits_sdk=False, profile=profile)
+    assert ("cache_breakpoint", f"{path}.cache_control") in b.losses(conversion)
+
+
 def test_a_changing_attribution_line_can_be_dropped():
     def converted(stamp):
         lines = [f"x-anthropic-billing-header: cch={stamp};", "Be brief."]

@@ -32,10 +32,13 @@ class MarkedText(str):
 class Breakpoints:
     """The breakpoints that the client `asked` for, and the `claims` of written blocks on them."""
 
-    def __init__(self, field: str, report: LossReport) -> None:
+    def __init__(
+        self, field: str, report: LossReport, sources: dict[int, tuple[Json, Path]]
+    ) -> None:
+        """`sources` is the writer's, and gains each claimed block, which a rule may yet remove."""
         self.asked = report.breakpoints
         self.claims: list[tuple[Json, Breakpoint]] = []
-        self._field, self._report = field, report
+        self._field, self._report, self._sources = field, report, sources
 
     def find(self, path: Path) -> "Path | None":
         """The key in `asked` for what stood at `path`. Chat marks the wrapper of a tool or file."""
@@ -49,6 +52,7 @@ class Breakpoints:
         """Mark `block` if what stood at `path` was marked. Blocks come in the prompt's order."""
         if (key := self.find(path)) is not None:
             self.claims.append((block, self.asked.pop(key)))
+            self._sources.setdefault(id(block), (block, key))
 
     def automatic(self, is_expected: bool) -> Breakpoint | None:
         """The breakpoint for the prompt's end, if the client set one or counts on one."""

@@ -69,11 +69,12 @@ class RequestWriter:
         self.names = Names(wraps_freeform=not freeform)
         self.names.define(request.tools)
         self.crosses_vendors = request.vendor not in (None, self.vendor)
-        self.breakpoints = Breakpoints(profile.cache_field or self.cache_field, report)
         # A profile's rules report on instructions, and need to know where the client had each.
         # `sources` goes by the `id` of a written message. The first instruction may become a field.
         self.sources: dict[int, tuple[Json, Path]] = {}
         self.prompt_source: Path = ()
+        field = profile.cache_field or self.cache_field
+        self.breakpoints = Breakpoints(field, report, self.sources)
 
     @classmethod
     def carried_breakpoints(cls, profile: Profile) -> Collection[str]:
