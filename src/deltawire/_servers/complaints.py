@@ -24,6 +24,8 @@ MAX_DEPTH = 12
 MAX_VALUES = 1000
 MAX_TEXT_LENGTH = 16_384
 MAX_TEXTS = 32
+MAX_CHARACTERS = 3 * MAX_TEXT_LENGTH  # of all texts, with each level of nesting counted anew
+MAX_OBJECTS_IN_TEXT = 4
 
 _TEXT_NAMES = ("message", "msg", "error", "errors", "detail", "details", "description", "raw")
 _CODE_NAMES = ("code", "type", "status", "reason", "cause", "quotaid")
@@ -81,7 +83,7 @@ class _Walk:
     def __init__(self, quotations: Quotations) -> None:
         self.found = Complaint()
         self._quotations = quotations
-        self._values_left = MAX_VALUES
+        self._values_left, self._characters_left = MAX_VALUES, MAX_CHARACTERS
 
     def visit(self, value: Any, name: str, place: str, depth: int) -> None:
         """Read a value that stands under `name`, in an object that is about `place`."""
@@ -123,8 +125,9 @@ class _Walk:
     def _visit_text(self, text: str, place: str, depth: int) -> None:
         """Read a sentence, and the errors that are written into it."""
         found, prefix = self.found, f"{place}: " if place else ""
-        if len(found.verbatim) >= MAX_TEXTS:
+        if len(found.verbatim) >= MAX_TEXTS or self._characters_left <= 0:
             return
+        self._characters_left -= len(text)
         own, nested = self._split(text)
         index, shown = len(found.texts), len(found.verbatim)
         for value in nested:
@@ -138,7 +141,7 @@ class _Walk:
         """Return a text without the objects in it, and those of them that are no quotation."""
         own, nested, position = "", [], 0
         end = raw_text_start(text) or len(text)
-        while len(nested) < MAX_TEXTS and (
+        while len(nested) < MAX_OBJECTS_IN_TEXT and (
             opening := re.compile(_OBJECT_START).search(text, position, end)
         ):
             own += text[position : opening.start()]

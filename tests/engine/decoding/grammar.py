@@ -194,6 +194,7 @@ def names_in_source(protocol):
     files = [
         folder.parent / "_model/replies/decoder.py",
         folder.parent / "_servers/errors.py",
+        folder.parent / "_servers/complaints.py",
         *(folder / protocol).glob("*.py"),
     ]
     decoding = [file for file in files if not re.search("request|reply|encoder|turns", file.name)]
