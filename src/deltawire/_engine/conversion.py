@@ -94,6 +94,11 @@ class Conversion:
         """The client's id for each call in the history that goes upstream under another."""
         return self._names.client_ids
 
+    @property
+    def renames_calls(self) -> bool:
+        """Whether the reply's calls need translating, even within one protocol."""
+        return bool(self._names.tools) and self._names.changes_calls()
+
     def calls(self) -> Calls:
         """A fresh map from one reply's call ids and tool names to the client's."""
         return Calls(self._names)
@@ -165,8 +170,8 @@ def convert_request(
     if source == target:
         state_filter = StateFilter(recipient, report, fitted.reasoning_replay is not False)
         written = rules.filter_state(body, state_filter)
-        names = Names(upstream_ids=state_filter.call_ids)
-        _fit(written, None, target, fitted, report, ask.stream)
+        names = _fit(written, None, target, fitted, report, ask.stream) or Names()
+        names.upstream_ids = state_filter.call_ids
     else:
         report.cache_fields = PROTOCOLS[target].requests().writer.carried_breakpoints(fitted)
         reader = rules.reader(report)
@@ -225,7 +230,9 @@ def fit_request(
     written = written | PROTOCOLS[protocol].endpoint.model_in_body(model)
     fitted = _profile(profile, protocol)
     is_streamed = PROTOCOLS[protocol].endpoint.ask_of(body, Ask(model, stream)).stream
-    _fit(written, None, protocol, fitted, report, is_streamed)
+    names = _fit(written, None, protocol, fitted, report, is_streamed)
+    if names and names.changes_calls():
+        report.note("tools", "constraint", "the server's calls would come under other names")
     losses = report.settle(protocol, check_codes(allow), False)
     ask = Ask(model, stream)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
@@ -288,13 +295,17 @@ def _fit(
     profile: Profile,
     report: LossReport,
     is_streamed: bool,
-) -> None:
-    if profile is not _DEFAULT_PROFILE:
-        if profile.stream_only and not is_streamed:
-            body |= PROTOCOLS[target].endpoint.stream_in_body()
-            report.mend(("stream",), "default_added", "the whole reply is gathered from a stream")
-        rules = PROTOCOLS[target].requests()
-        apply_profile(rules.places(body, rules.reader, writer or rules.writer, profile, report))
+) -> Names | None:
+    """Apply the profile to a body. Returns the names of its tools, if a rule has chosen them."""
+    if profile is _DEFAULT_PROFILE:
+        return None
+    if profile.stream_only and not is_streamed:
+        body |= PROTOCOLS[target].endpoint.stream_in_body()
+        report.mend(("stream",), "default_added", "the whole reply is gathered from a stream")
+    rules = PROTOCOLS[target].requests()
+    draft = rules.places(body, rules.reader, writer or rules.writer, profile, report)
+    apply_profile(draft)
+    return getattr(draft, "names", None)
 
 
 def _has_parsed_arguments(item: object) -> bool:

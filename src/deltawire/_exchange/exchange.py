@@ -143,7 +143,9 @@ class Exchange:
         """
         request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
         filters = self._routing.filters
-        untouched = conversion.source == conversion.target and not filters
+        untouched = conversion.source == conversion.target and not (
+            filters or conversion.renames_calls
+        )
         self._adopted = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
         way = VerbatimAnswer if verbatim else HttpAnswer
         self.answering = way(self._routing, self.record, self.output, names_upstream=False)

@@ -90,7 +90,7 @@ class Plan:
         if (chaining := self._rules.chaining) and not direct:
             self._ids = OwnedIds(owner, routing.is_shared, chaining)
             self._follow_previous(chaining.previous_field, self._ids)
-            if routing.has_store and any(u.protocol != protocol for u in self._upstreams):
+            if routing.has_store and not all(map(self._keeps_responses, self._upstreams)):
                 self._referred = chaining.referred_ids(self._body)
             if self._referred:
                 self.load = Load(self.load and self.load.response_id, self._referred)
@@ -156,6 +156,7 @@ class Plan:
     ) -> Attempt:
         """Convert the request for one upstream, with changes to its profile and fields left out."""
         same = upstream.protocol == self._protocol
+        self._require_history(upstream, same)
         # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         try:
@@ -166,14 +167,16 @@ class Plan:
             raise rejection(400, "item_not_found", str(error)) from None
         if omitted:
             conversion.body = {k: v for k, v in conversion.body.items() if k not in omitted}
+        is_stored = self._must_store(upstream)
+        untouched &= not (is_stored | conversion.renames_calls)
         request = self._request(upstream, conversion, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
-        attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched)
+        attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched, is_stored)
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
         if not upstream.profile.think_tags or (untouched and conversion._is_gathered):
             attempt.reply_options["think_tags"] = False
-        self._name_reply(attempt, same)
+        self._name_reply(attempt)
         return attempt
 
     def save(self, response: Json) -> Save:
@@ -235,8 +238,10 @@ class Plan:
         model, stream = self._beside_body(upstream)
         if same and self._direct:
             return fit_request(body, self._protocol, model, profile, upstream.allow, bool(stream))
+        if self._ids and self._keeps_responses(upstream):
+            body = self._chaining.unlock_request(body, self._ids)
         conversion = convert_request(
-            self._chaining.unlock_request(body, self._ids) if same and self._ids else body,
+            body,
             self._protocol,
             upstream.protocol,
             model=model,
@@ -263,21 +268,49 @@ class Plan:
             return upstream.model, None
         return upstream.model or self.model, self._in_url.stream
 
-    def _name_reply(self, attempt: Attempt, same: bool) -> None:
+    def _name_reply(self, attempt: Attempt) -> None:
         """Decide the id by which the client will know the response."""
         options, routing = attempt.reply_options, self._routing
-        if self._ids and same:
+        if self._ids and self._keeps_responses(attempt.upstream):
             options["response_id"] = partial(tag_id, attempt.upstream.issuer)
             attempt.ids = self._ids if routing.is_shared else None
         elif self._ids:
             options["response_id"] = lambda upstream_id: mint_id()
-            attempt.stored = routing.has_store and self._chaining.is_stored(self._body)
             options["stored"] = attempt.stored
         elif routing.is_shared and (
             theirs := PROTOCOLS[attempt.upstream.protocol].requests().chaining
         ):
             ids = OwnedIds(self._owner, True, theirs)
             options["response_id"] = lambda upstream_id: ids.lock(upstream_id or mint_id())
+
+    def _keeps_responses(self, upstream: Upstream) -> bool:
+        """Whether the client's ids can name what this upstream has stored."""
+        return upstream.protocol == self._protocol and (
+            upstream.profile.stored_responses or not upstream.has_profile
+        )
+
+    def _must_store(self, upstream: Upstream) -> bool:
+        """Whether this side is to keep the response, in the upstream's place."""
+        return (
+            self._ids is not None
+            and self._routing.has_store
+            and not self._keeps_responses(upstream)
+            and self._chaining.is_stored(self._body)
+        )
+
+    def _require_history(self, upstream: Upstream, same: bool) -> None:
+        """Ask for the whole conversation, if the client can be asked and the upstream needs it.
+
+        Even a profile that was only guessed counts here, since most servers would answer such a
+        request without its history.
+        """
+        code = self._rules.resend_code(self._body)
+        if code and not (same and (self._direct or upstream.profile.stored_responses)):
+            message = (
+                "the upstream keeps no threads: send the whole conversation, "
+                "or set stored_responses in its profile if it does"
+            )
+            raise rejection(400, code, message)
 
     def _asked_model(self) -> str | None:
         """Return the model that the client names, in its URL or its body."""
@@ -303,7 +336,7 @@ class Plan:
         previous = self._body.get(field)
         if not (previous and isinstance(previous, str)):
             return
-        keeps_responses = self._first_of_protocol().protocol == self._protocol
+        keeps_responses = any(map(self._keeps_responses, self._upstreams))
         if keeps_responses and not is_minted(previous) and not (previous := ids.unlock(previous)):
             raise self._no_previous("was not issued under this key")
         issuer, upstream_id = untag_id(previous)
@@ -334,7 +367,7 @@ class Plan:
             message = f"an item that the request refers to {_NOT_STORED}. To go on, {remedy}"
         else:
             message = (
-                f"the request refers to a stored item, and a {error.target} upstream keeps none: "
+                f"the request refers to a stored item, and the {error.target} upstream keeps none: "
                 f"start the gateway with --store, or {remedy}"
             )
         return rejection(400, "item_not_found", message)

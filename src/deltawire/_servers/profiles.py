@@ -110,6 +110,11 @@ _NOT_A_VENDOR = (
         auto_cache="block",
         mid_conversation_system=False,
     ),
+    _messages(
+        "Only Anthropic is known to keep a `thread`, and its SDK's tool runner can do without: the "
+        "anthropic SDK, lib/threads/_thread_state.py",
+        stored_responses=False,
+    ),
 )
 _TEMPLATES = (
     *_NOT_A_VENDOR,
@@ -155,17 +160,36 @@ _LLAMA = "github.com/ggml-org/llama.cpp"
 _OLLAMA = "github.com/ollama/ollama"
 _MISTRAL = "github.com/mistralai/client-python, models/chatcompletionrequest.py"
 _GROQ = "github.com/groq/groq-python, types/chat/completion_create_params.py"
-_FORMAT_BLOCKS_CALLS = _all(
-    "With tools and a format together, every token is held to the format (run with vLLM 0.33, "
-    "SGLang 0.5.23 and Ollama 0.24)",
-    format_with_tools=False,
+_SERIAL_CALLS = "tool_choice.disable_parallel_tool_use"
+_ENGINE_SAMPLING = (*_SAMPLING, "top_k", "logit_bias")
+# The four open engines turn a Responses or Messages request into Chat, in these files.
+_ADAPTERS = (
+    "vllm/entrypoints/openai/responses/ and anthropic/; sglang/srt/entrypoints/openai/"
+    "serving_responses.py and anthropic/; llama.cpp's tools/server/server-chat.cpp; Ollama's "
+    "openai/responses.go and anthropic/anthropic.go"
 )
-_OPEN_ENGINE: dict[str, Any] = {
-    "sampling": (*_SAMPLING, "top_k", "logit_bias"),
-    "reasoning_replay": True,
-    "files": False,
-    "max_tools": 1 << 16,  # none is known
-}
+_OPEN_ENGINE = (
+    *_TEMPLATES,
+    _all(
+        "With tools and a format together, every token is held to the format (run with vLLM 0.33, "
+        "SGLang 0.5.23 and Ollama 0.24)",
+        format_with_tools=False,
+    ),
+    _all(_ADAPTERS, reasoning_replay=True, files=False),
+    _chat("No limit on tools is known", max_tokens_field="max_tokens", max_tools=1 << 16),
+    _responses(
+        f"None keeps responses by default, and each skips or rejects some items: {_ADAPTERS}",
+        stored_responses=False,
+        extended_items=False,
+        result_media=False,
+    ),
+    _messages(
+        _ADAPTERS,
+        extended_items=False,
+        error_flags=False,
+        sampling=("temperature", "top_p", "top_k"),
+    ),
+)
 
 SERVERS = {
     "openai": Server((*_OPENAI, _PAIRS_BY_ID), ("api.openai.com", ".api.openai.com")),
@@ -178,12 +202,10 @@ SERVERS = {
     ),
     "vllm": Server(
         (
-            *_TEMPLATES,
-            _FORMAT_BLOCKS_CALLS,
+            *_OPEN_ENGINE,
             _chat(
                 _VLLM,
-                **_OPEN_ENGINE,
-                max_tokens_field="max_tokens",
+                sampling=_ENGINE_SAMPLING,
                 reasoning_field="reasoning",
                 prefill_field="continue_final_message",
             ),
@@ -191,40 +213,56 @@ SERVERS = {
     ),
     "sglang": Server(
         (
-            *_TEMPLATES,
-            _FORMAT_BLOCKS_CALLS,
-            _chat(
-                _SGLANG,
-                **_OPEN_ENGINE,
-                max_tokens_field="max_tokens",
-                prefill_field="continue_final_message",
-            ),
+            *_OPEN_ENGINE,
+            _chat(_SGLANG, sampling=_ENGINE_SAMPLING, prefill_field="continue_final_message"),
+            _messages(_ADAPTERS, ignored_fields=("thinking.budget_tokens",)),
         )
     ),
     "llama.cpp": Server(
         (
-            *_TEMPLATES,
+            *_OPEN_ENGINE,
             _chat(
-                f"{_LLAMA}, tools/server/server-common.cpp", **_OPEN_ENGINE, several_prefills=False
-            ),
-            _chat(
-                f"Older builds read no other: {_LLAMA}/pull/19831", max_tokens_field="max_tokens"
+                f"{_LLAMA}, tools/server/server-common.cpp",
+                sampling=_ENGINE_SAMPLING,
+                several_prefills=False,
             ),
             _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
+            _responses(_ADAPTERS, json_schema=False),
+            _messages(
+                f"It puts a message's text ahead of its results, and cannot switch thinking off: "
+                f"{_LLAMA}, tools/server/server-chat.cpp",
+                json_schema=False,
+                result_media=False,
+                text_after_results=False,
+                tool_choice_none=False,
+                efforts=(*_THREE_EFFORTS, "xhigh", "max"),
+                ignored_fields=(_SERIAL_CALLS, "output_config.effort"),
+            ),
         )
     ),
     "ollama": Server(
         (
-            *_TEMPLATES,
-            _FORMAT_BLOCKS_CALLS,
+            *_OPEN_ENGINE,
             _chat(
                 f"{_OLLAMA}, openai/openai.go",
-                **_OPEN_ENGINE | {"sampling": _SAMPLING},
-                max_tokens_field="max_tokens",
+                sampling=_SAMPLING,
                 text_parts=False,
                 reasoning_field="reasoning",
-                efforts=("none", *_THREE_EFFORTS),
+                efforts=("none", *_THREE_EFFORTS, "max"),
                 ignored_fields=("parallel_tool_calls", "n"),
+            ),
+            _responses(
+                f"It reads reasoning only in `encrypted_content`: {_OLLAMA}, openai/responses.go",
+                reasoning_replay=False,
+                efforts=("none", *_THREE_EFFORTS, "max"),
+                ignored_fields=("parallel_tool_calls", "background"),
+            ),
+            _messages(
+                f"{_OLLAMA}, anthropic/anthropic.go",
+                json_schema=False,
+                result_media=False,
+                hosted_tools=("web_search",),
+                ignored_fields=(_SERIAL_CALLS, "thinking.budget_tokens"),
             ),
             _all(
                 f"{_OLLAMA}, docs/api/openai-compatibility.mdx",
@@ -279,7 +317,6 @@ SERVERS = {
                 thinking_parts=True,
                 result_media=True,
                 sampling=_SAMPLING,
-                efforts=("none", "minimal", *_THREE_EFFORTS, "xhigh"),
                 prefill_field="prefix",
                 renamed_fields={"seed": "random_seed"},
                 rejected_fields=(*_HINTS, *_NOT_IN_SDK, "store", "user", "verbosity"),
@@ -288,7 +325,6 @@ SERVERS = {
             _chat(
                 "github.com/mistralai/mistral-common, protocol/instruct/validator.py",
                 mid_conversation_system=False,
-                user_after_tool=False,
                 id_characters="alphanumeric",
                 id_min_length=9,
                 id_max_length=9,
@@ -304,7 +340,6 @@ SERVERS = {
                 text_parts=False,
                 files=False,
                 sampling=("temperature", "top_p", "seed"),
-                efforts=_THREE_EFFORTS,
                 reasoning_field="reasoning",
                 audio=False,
                 rejected_fields=(*_CHAT_HINTS, *_NOT_IN_SDK, "prompt_cache_key", "messages.prefix"),
@@ -372,10 +407,6 @@ SERVERS = {
     "xai": Server(
         (
             *_NOT_A_VENDOR,
-            _chat(
-                "Its reasoning models refuse penalties: github.com/yym68686/uni-api/issues/105",
-                sampling=("temperature", "top_p", "seed"),
-            ),
             _responses(
                 "github.com/can1357/oh-my-pi/pull/7454", rejected_fields=("reasoning.summary",)
             ),
@@ -396,14 +427,12 @@ SERVERS = {
                 max_tokens_field="max_tokens",
                 text_parts=False,
                 tool_choice="required",
-                efforts=("none", *_THREE_EFFORTS),
                 max_tools=1 << 16,  # few have a limit, and those say so
                 rejected_fields=(*_CHAT_HINTS, "prompt_cache_key", "user"),
             ),
             _responses(
                 "The same, for their Responses endpoints",
                 tool_choice="required",
-                efforts=("none", *_THREE_EFFORTS),
                 rejected_fields=(*_HINTS, "text.verbosity"),
             ),
         )

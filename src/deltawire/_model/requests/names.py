@@ -48,6 +48,16 @@ class Names:
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
 
+    def changes_calls(self) -> bool:
+        """Whether a call of some tool has another name or form for the client than upstream."""
+        return any(
+            tool.name != name
+            or tool.namespace
+            or tool.call_item
+            or (tool.freeform and self.wraps_freeform)
+            for name, tool in self.tools.items()
+        )
+
     def define(self, tools: list[Tool]) -> None:
         """Name every tool. Those that need no change come first, so that they keep theirs."""
         others = []

@@ -149,15 +149,15 @@ class Profile:
     result_media: bool = _key(
         True,
         FLAG,
-        "A Chat client's tool message may keep its media. If not, that moves to a user message, "
-        "as it always does in conversion.",
+        "A tool result may keep its media. If not, that moves to a user message, as it always "
+        "does in conversion to Chat.",
     )
     thinking_parts: bool = _key(True, FLAG, "The server takes Mistral's `thinking` parts.")
     json_schema: bool = _key(
         True,
         FLAG,
-        "Chat's `response_format` takes a schema. If not, JSON mode is used, with the schema in "
-        "the prompt.",
+        "The answer's format can be a schema. If not, the schema goes in the prompt, and Chat "
+        "gets JSON mode.",
     )
     prefill_field: str | None = _key(
         None,
@@ -220,8 +220,8 @@ class Profile:
     reasoning_replay: bool | None = _key(
         None,
         FLAG,
-        "True replays unsigned reasoning text, unless another upstream wrote it. Unset drops it "
-        "between protocols; false drops it within one too.",
+        "True replays unsigned reasoning text, unless another upstream wrote it. Unset replays, "
+        "between protocols, only the upstream's own that led to calls. False replays none.",
     )
     reasoning_field: str = _key(
         "reasoning_content",
@@ -229,7 +229,9 @@ class Profile:
         "The field of a Chat message that holds replayed reasoning text: `reasoning_content` or "
         "`reasoning`.",
     )
-    think_tags: bool = _key(True, FLAG, "A Chat answer's opening `<think>` block is reasoning.")
+    think_tags: bool = _key(
+        True, FLAG, "A Chat answer's opening `<think>` block, or the like, is reasoning."
+    )
     states_stop_reason: bool = _key(
         True,
         FLAG,
@@ -339,6 +341,35 @@ class Profile:
         FLAG,
         "The model can call tools while the answer has a JSON format. If not, the format moves to "
         "the prompt in such a request, and is not enforced.",
+    )
+    extended_items: bool = _key(
+        True,
+        FLAG,
+        "The server takes more than functions, messages, reasoning, calls and results. If not, "
+        "namespaces, free-form tools, hosted tools and rarer blocks are treated within Responses "
+        "and Messages as in conversion.",
+    )
+    hosted_tools: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "How the types begin of the hosted tools that stay although `extended_items` is false.",
+    )
+    stored_responses: bool = _key(
+        True,
+        FLAG,
+        "The server keeps responses and threads. If not, the gateway's store supplies the history "
+        "for `previous_response_id`, and any other handle is refused.",
+    )
+    error_flags: bool = _key(
+        True, FLAG, "The server reads a Messages result's `is_error`. If not, its text says so."
+    )
+    text_after_results: bool = _key(
+        True,
+        FLAG,
+        "A Messages user message may go on after its results. If not, the rest becomes a message.",
+    )
+    tool_choice_none: bool = _key(
+        True, FLAG, "Messages honours the tool choice `none`. If not, no tool is sent."
     )
     protocols: Mapping[str, Mapping[str, Any]] = _key(
         {},

@@ -156,5 +156,8 @@ class RequestRules(NamedTuple):
     shows_hosted_call: Callable[[bytes], object] = lambda reply: False
     # Given a body and whether its reply would be translated: why a relay could not deliver that.
     relay_obstacle: Callable[[Json, bool], Loss | str | None] = lambda body, translated: None
+    # For a body that leaves its history to the server: the code of the error, if there is one,
+    # after which its client sends the history itself.
+    resend_code: Callable[[Json], str | None] = lambda body: None
     chaining: Chaining | None = None
     correctable: Correctable = Correctable()

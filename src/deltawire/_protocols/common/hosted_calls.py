@@ -13,6 +13,7 @@ from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
+from deltawire._model.requests.profile import Profile
 
 _LABELS = frozenset(["type", "id", "call_id", "tool_use_id", *CACHE_FIELDS])
 _NO_MEDIA = "[media omitted]"
@@ -29,6 +30,17 @@ def hosted_as_text(source: Json, path: Path, report: LossReport) -> str:
         return f"[Earlier {source['type']}: {dumps(_readable(fields, path, report)).decode()}]"
     except RecursionError:
         raise report.malformed(path, "an object that is nested less deeply", source) from None
+
+
+def is_kept(tool: Json, profile: Profile) -> bool:
+    """Whether a hosted tool is one that the server runs, although it takes only plain items."""
+    return str(tool.get("type")).startswith(tuple(profile.hosted_tools))
+
+
+def excuse_searches(report: LossReport, profile: Profile) -> None:
+    """Let the offers of a web search go without an `allow`, if the profile says so."""
+    if profile.drop_web_search:
+        report.excused.update(report.web_searches)
 
 
 def _readable(value: Any, path: Path, report: LossReport) -> Any:

@@ -85,6 +85,14 @@ class Places(Draft):
         """Collect the content parts for `parts`, which remembers them."""
         return self.objects_in(self.messages(), "content")
 
+    def result_parts(self, message: Json) -> list[Json] | None:
+        """The content parts of the tool results in a message, or None if it holds no result."""
+        return None
+
+    def forget_history(self) -> None:
+        """Look for the messages and their parts afresh, since a rule has replaced them."""
+        self._messages = self._parts = None
+
     def tool_holders(self) -> list[Json]:
         """The objects that have a list of `tools`."""
         return [self.body]
@@ -249,6 +257,10 @@ class Places(Draft):
         if known or found is self.body:
             return known[1] if known else ()
         return self.field_path(self.history_field)
+
+    def trace(self, written: Json, path: Path) -> None:
+        """Note for which place of the client's request a rule has written a new object."""
+        self._paths[id(written)] = written, path
 
     def prompt_path(self, field: str) -> Path:
         """Where the client's request has the instruction that opens a field of the body."""

@@ -91,17 +91,21 @@ def free_tools(places: Places) -> None:
     The server would hold every token to the format, so that no call could be written.
     """
     choice = places.choice()
-    if (choice and choice.mode == "none") or not any(map(tool_name, places.tools())):
-        return
+    if not (choice and choice.mode == "none") and any(map(tool_name, places.tools())):
+        _move_format(places, "Call tools as needed. ", "it is in the prompt, so that tools work")
+
+
+def describe_format(places: Places) -> None:
+    """Move the answer's format to the prompt, since the server does not read it."""
+    _move_format(places, "", "the server ignores it, so it is in the prompt")
+
+
+def _move_format(places: Places, opening: str, why: str) -> None:
     for field in places.output_fields:
-        if places.get(f"{field}.type") in ("json_schema", "json_object"):
-            places.note(field, "schema_not_enforced", "it is in the prompt, so that tools work")
-            places.instruct(f"Call tools as needed. {format_in_words(places, field)}")
-            places.put(field, None)
-
-
-def format_in_words(places: Places, field: str) -> str:
-    """Return the instruction that asks for the answer's format which a dotted field holds."""
-    schema = places.get(f"{field}.schema") or places.get(places.output_schema_field)
-    wanted = f"JSON that matches this schema: {dumps(schema).decode()}" if schema else "JSON."
-    return f"Your final answer must be nothing but {wanted}"
+        if places.get(f"{field}.type") not in ("json_schema", "json_object"):
+            continue
+        schema = places.get(f"{field}.schema") or places.get(places.output_schema_field)
+        wanted = f"JSON that matches this schema: {dumps(schema).decode()}" if schema else "JSON."
+        places.note(field, "schema_not_enforced", why)
+        places.instruct(f"{opening}Your final answer must be nothing but {wanted}")
+        places.put(field, None)

@@ -17,8 +17,9 @@ from deltawire._core import dumps
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Media
-from deltawire._protocols.chat.request.writer import as_file_part, attach
+from deltawire._protocols.chat.request.writer import as_file_part
 from deltawire._protocols.common.places import Places, cache_marks, is_text
+from deltawire._protocols.common.result_media import move_result_media
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Of the two, the later one wins.
 AFTER_RESULTS = "[tool results received]"
@@ -66,30 +67,6 @@ def drop_thinking_parts(places: Places) -> None:
             places.report.note(places.path(part), "reasoning_dropped", why)
         places.remove(message, "content", thoughts)
         message["content"] = message["content"] or ""
-
-
-def move_result_media(places: Places) -> None:
-    """Move the media of each run of tool messages into a user message after the run."""
-    placed: list[Json] = []
-    moved: list[Json] = []
-    for message in places.messages():
-        if message.get("role") != "tool":
-            if moved:
-                placed.append({"role": "user", "content": moved})
-                moved = []
-        elif isinstance(message.get("content"), list):
-            _detach_media(places, message, moved)
-        placed.append(message)
-    places.messages()[:] = [*placed, {"role": "user", "content": moved}] if moved else placed
-
-
-def _detach_media(places: Places, result: Json, moved: list[Json]) -> None:
-    for part in places.objects(result, "content"):
-        if part.get("type") in places.media_types:
-            places.report.note(places.path(part), "media_moved", "a tool message holds only text")
-            text = attach(part.copy(), "attachment", moved)
-            part.clear()
-            part.update(type="text", text=text)
 
 
 def join_text_parts(places: Places) -> None:

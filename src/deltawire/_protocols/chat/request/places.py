@@ -23,6 +23,9 @@ class ChatPlaces(OpenAIPlaces):
     tool_schema_field = "function.parameters"
     media_types = ("image_url", "file", "document_url", "input_audio")
 
+    def result_parts(self, message: Json) -> list[Json] | None:
+        return self.objects(message, "content") if message.get("role") == "tool" else None
+
     def call_ids(self) -> Iterable[tuple[Json, str]]:
         for message in self.messages():
             if "tool_call_id" in message:

@@ -28,6 +28,7 @@ from deltawire._model.requests.neutral import (
 from deltawire._model.requests.profile import Profile
 from deltawire._protocols.chat.request.state import restore_details
 from deltawire._protocols.common.openai_requests import OpenAIWriter
+from deltawire._protocols.common.result_media import attach
 
 MAX_STOP_SEQUENCES = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
@@ -256,13 +257,6 @@ def as_file_part(file: Json, profile: Profile) -> Json | None:
     if isinstance(url, str) and profile.file_part == "image_url":
         return {"type": "image_url", "image_url": {"url": url}}
     return None
-
-
-def attach(part: Json, kind: str, attachments: list[Json]) -> str:
-    """Add a result's media to the user message after the results, and give the marker it leaves."""
-    label = f"{kind} {len(attachments) // 2 + 1}"
-    attachments += [_text(f"[{label}, from the tool results above]"), part]
-    return f"[{label} follows in the next user message]"
 
 
 def _text(text: str) -> Json:

@@ -226,6 +226,8 @@ _ERROR_TYPES = {
 _OVERFLOW = "prompt is too long"
 # On these words and the three counts, Claude Code lowers its output limit and tries again.
 _CROWDED = "input length and `max_tokens` exceed context limit"
+# After an error with this in its details, the SDK's tool runner sends the whole conversation.
+NO_THREADS = "thread_unsupported_request"
 
 
 def error_body(error: ErrorInfo) -> Json:
@@ -239,7 +241,9 @@ def error_body(error: ErrorInfo) -> Json:
         error_type = "billing_error"
     elif error.status == 403:
         error_type = "permission_error"
-    fields = {"type": error_type, "message": message}
+    fields: Json = {"type": error_type, "message": message}
+    if error.code == NO_THREADS:
+        fields["details"] = {"error_code": NO_THREADS}
     if error.code:
         fields["code"] = error.code
     return {"type": "error", "error": fields, "request_id": error.request_id}

@@ -1,4 +1,4 @@
-"""The profile rules for what only Messages has, which all concern thinking.
+"""The profile rules for what only Messages has. Those in this file concern thinking.
 
 A model takes one of two forms, and the profile's `thinking` says which:
 
@@ -12,6 +12,9 @@ is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._protocols.common.places import Places
+from deltawire._protocols.common.result_media import move_result_media
+from deltawire._protocols.common.schema_rules import describe_format
+from deltawire._protocols.messages.request import plain_blocks
 from deltawire._protocols.messages.request.writer import fitted_budget
 
 EFFORT_FIELD = "output_config.effort"
@@ -89,6 +92,14 @@ def _drop_thinking(places: Places, why: str) -> None:
 
 
 DIALECT = (
+    ProfileRule("stored_responses", plain_blocks.drop_thread, native_only=True),
+    ProfileRule("extended_items", plain_blocks.plain_tools, native_only=True),
+    ProfileRule("extended_items", plain_blocks.plain_blocks, native_only=True),
+    ProfileRule("tool_choice_none", plain_blocks.withhold_tools),
+    ProfileRule("result_media", move_result_media),
+    ProfileRule("error_flags", plain_blocks.mark_errors),
+    ProfileRule("text_after_results", plain_blocks.separate_results),
+    ProfileRule("json_schema", describe_format),
     ProfileRule("reasoning_replay", drop_unsigned_thinking, native_only=True),
     ProfileRule("thinking thinking_budgets efforts", change_thinking_form, native_only=True),
     ProfileRule("max_output_tokens", follow_lowered_limit),

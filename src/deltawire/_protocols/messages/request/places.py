@@ -41,6 +41,10 @@ class MessagesPlaces(Places):
         results = [block for block in blocks if block.get("type") == "tool_result"]
         return self.objects(self.body, "system") + blocks + self.objects_in(results, "content")
 
+    def result_parts(self, message: Json) -> list[Json] | None:
+        results = [b for b in self.objects(message, "content") if b.get("type") == "tool_result"]
+        return self.objects_in(results, "content") if results else None
+
     def schemas(self) -> Iterable[tuple[Json, str, Path]]:
         yield from super().schemas()
         if self.is_native:

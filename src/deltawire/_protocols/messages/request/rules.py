@@ -7,10 +7,16 @@ from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
 from deltawire._protocols.common.recognition import conversation_marks, is_messages_request
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
+from deltawire._protocols.messages.encode.reply import NO_THREADS
 from deltawire._protocols.messages.request import turns
 from deltawire._protocols.messages.request.places import MessagesPlaces
 from deltawire._protocols.messages.request.reader import MessagesReader
-from deltawire._protocols.messages.request.state import filter_state, is_state, replayable
+from deltawire._protocols.messages.request.state import (
+    continues_thread,
+    filter_state,
+    is_state,
+    replayable,
+)
 from deltawire._protocols.messages.request.writer import MessagesWriter
 
 STATE = {"type": "thinking", "thinking": "", "signature": "AA=="}
@@ -82,6 +88,7 @@ RULES = RequestRules(
     filter_state=filter_state,
     replayable=replayable,
     is_state=is_state,
+    resend_code=lambda body: NO_THREADS if continues_thread(body) else None,
     offers_hosted_tool=offers_hosted_tool,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,

@@ -12,32 +12,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import CallIds, Step
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.profile_rules import RULES
+from deltawire._protocols.responses.request.dialect import DIALECT, FIRST
 from deltawire._protocols.responses.request.writer import ResponsesWriter
-
-
-def drop_reasoning_text(places: OpenAIPlaces) -> None:
-    """Remove the reasoning items that hold no encrypted state, if the profile replays none."""
-    if places.profile.reasoning_replay:
-        return
-    thoughts = [item for item in places.messages() if item.get("type") == "reasoning"]
-    bare = [item for item in thoughts if not item.get("encrypted_content")]
-    for item in bare:
-        why = "the profile replays no reasoning text"
-        places.report.note(places.path(item), "reasoning_dropped", why)
-    places.remove(places.body, "input", bare)
-
-
-DIALECT = (ProfileRule("reasoning_replay", drop_reasoning_text, native_only=True),)
 
 
 class ResponsesPlaces(OpenAIPlaces):
     """A Responses body. Its "messages" are all the items of `input`."""
 
-    rules = (*RULES, *DIALECT)
+    rules = (*FIRST, *RULES, *DIALECT)
     history_field = "input"
     effort_fields = ("reasoning.effort",)
     limit_fields = ("max_output_tokens",)
@@ -49,6 +34,13 @@ class ResponsesPlaces(OpenAIPlaces):
 
     def find_parts(self) -> list[Json]:
         return super().find_parts() + self.objects_in(self.messages(), "output")
+
+    def result_parts(self, message: Json) -> list[Json] | None:
+        return (
+            self.objects(message, "output")
+            if "call_id" in message and "output" in message
+            else None
+        )
 
     def tool_holders(self) -> list[Json]:
         # An `mcp_list_tools` item has `tools` too, but those are a record of another server's.
