@@ -340,6 +340,7 @@ SERVERS = {
                 text_parts=False,
                 files=False,
                 sampling=("temperature", "top_p", "seed"),
+                efforts=("none", *_THREE_EFFORTS),
                 reasoning_field="reasoning",
                 audio=False,
                 rejected_fields=(*_CHAT_HINTS, *_NOT_IN_SDK, "prompt_cache_key", "messages.prefix"),
@@ -407,6 +408,10 @@ SERVERS = {
     "xai": Server(
         (
             *_NOT_A_VENDOR,
+            _chat(
+                "No current model takes penalties: github.com/miaoxworld/NativeTavern/issues/83",
+                sampling=("temperature", "top_p", "seed"),
+            ),
             _responses(
                 "github.com/can1357/oh-my-pi/pull/7454", rejected_fields=("reasoning.summary",)
             ),
