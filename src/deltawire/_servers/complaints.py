@@ -139,7 +139,8 @@ class _Walk:
 
     def _split(self, text: str) -> tuple[str, list[Any]]:
         """Return a text without the objects in it, and those of them that are no quotation."""
-        own, nested, position = "", [], 0
+        own, position = "", 0
+        nested: list[Any] = []
         end = raw_text_start(text) or len(text)
         while len(nested) < MAX_OBJECTS_IN_TEXT and (
             opening := re.compile(_OBJECT_START).search(text, position, end)

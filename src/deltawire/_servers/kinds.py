@@ -21,13 +21,14 @@ from deltawire._servers.complaints import Complaint
 # Patterns are compiled on first use, which keeps them out of the import time.
 _NAME = r"""["'`][^\s"'`]+["'`]|(?<![\w.\[\]])\w+(?:(?:_|\.(?=[a-z0-9]))\w+|\[\d+\])[\w.\[\]]*"""
 _PROMPT = r"\b(prompts?|inputs?(?! should)|messages|conversation|history)\b"
-_WINDOW = r"\bcontext[ -](length|window|size|limit)|\bmodel len(gth)?\b|\bsequence length"
+_WINDOW = r"\bcontext([ -](length|window|size|limit)|windowexceeded)|\b(model|sequence) len(gth)?\b"
 _SIZE = r"\b(tokens?|length|len|too long)\b"
 _EXCESS = (
-    r"exceed|overflow|\btoo (long|large|big|many)\b|\b(longer|larger|greater|more|less|fewer) than"
-    r"|\bmax(imum)?\b|\b(over|above|beyond) (the|this|its)\b|\b(reduce|range|full|only \d+)\b|>|<="
+    r"exceed|overflow|reached|\btoo (long|large|big|small)\b|\btoo many (\w+ )?tokens|tokens? limit"
+    r"|(?<!be )\b(longer|larger|greater|more) than(?! [01]\b)|\b(less|fewer) than|\bat most\b|>|<="
+    r"|\bmax(imum)?\b|\b(over|above|beyond) (the|this|its)\b|\b(reduce|range|full|fit|only \d+)\b"
 )
-_TOO_MANY_TOKENS = r"token limit|too many tokens|tokens in (the )?request|than \d+ tokens"
+_TOO_MANY_TOKENS = r"tokens? limit|(too many|total) tokens|tokens in (the )?request"
 _OUTPUT = r"\b(output|completion|new|budget)\b|max tokens? (is|must|should|value)"
 _OUTPUT_LIMIT = "(output limit)"
 _OTHER_THING = r"\b(images?|files?|audio|video|names?|ids?|array|string|items?|bytes|[km]b|url)\b"
@@ -45,6 +46,8 @@ _USED_UP = (
 )
 # A limit that passes by itself, though servers also call it a quota and count it in tokens.
 _PASSING = r"per[ -]?(min(ute)?|second|hour)\b|\b[rt]pm\b|(try again|retry) in \d|throttl"
+# An account's allowance of tokens, whose excess is worded like that of a window.
+_ALLOWANCE = r"rate.?limit|quota|daily|weekly|monthly|per day"
 # One request is over a whole minute's allowance (OpenAI, Groq), or over the balance (OpenRouter).
 _OVER_ALLOWANCE = r"request too large|can only afford"
 # A server states a rule, which the same request would break again.
@@ -137,7 +140,7 @@ class Verdict:
 
     def _kind_by_words(self) -> ErrorKind | None:
         """Return the kind of an error whose words leave no doubt, or else None."""
-        if self._is_overflow() and not re.search(_PASSING, self._words):
+        if self._is_overflow() and not re.search(rf"{_PASSING}|{_ALLOWANCE}", self._all):
             return ErrorKind.CONTEXT_OVERFLOW
         if re.search(_MISSING_MODEL, self._all):
             return ErrorKind.NOT_FOUND
@@ -164,15 +167,19 @@ class Verdict:
 
 
 def _unless_field(name: re.Match[str]) -> str:
-    """Return nothing for a field's name. A code such as `context_length_exceeded` is a clause."""
+    """Return the words that a name stands for, which for most fields are none.
+
+    A code such as `context_length_exceeded` is a clause, and `inputs` is the prompt.
+    """
     if re.search(r"\bmax_(completion_|output_|new_)?tokens\b", name[0]):
         return _OUTPUT_LIMIT
-    return name[0].replace("_", " ") if re.search(r"_(exceeded|too_long)\W?$", name[0]) else ""
+    is_kept = re.search(r"(exceeded(error)?|too_long)\W?$|^\W(inputs?|prompt)\W$", name[0])
+    return name[0].replace("_", " ") if is_kept else ""
 
 
 def _says_overflow(sentence: str) -> bool:
     """Whether one sentence says that the prompt has too many tokens."""
-    if not re.search(_EXCESS, sentence) and "token limit" not in sentence:
+    if not re.search(_EXCESS, sentence) or re.search(rf"too many {_OTHER_THING}", sentence):
         return False
     if re.search(_WINDOW, sentence):
         # The output limit alone may be what passes the window.
