@@ -167,7 +167,8 @@ class Endpoint:
                 return [{"city": "Atlantis", "days": 3}]
             cities = tool.schema["properties"]["city"]["enum"]
             both = "both" in prompt and "weak" not in faults
-            return [{"city": city} for city in (cities if both else cities[:1])]
+            others = {name: each["enum"][0] for name, each in tool.schema["properties"].items()}
+            return [others | {"city": city} for city in (cities if both else cities[:1])]
         facts = re.findall(r"(?:flower|stone|word) is (\w+)", prompt)
         return " ".join(facts) if facts and "weak" not in faults else "Hello."
 
@@ -202,6 +203,8 @@ class Endpoint:
         faults = self.faults
         if not is_whole and "repairs_cut" in faults:
             tokens, is_whole = [*tokens, '"}'], True
+        if not is_whole and "closes_between" in faults and '", "' in "".join(tokens):
+            tokens, is_whole = ["".join(tokens).rpartition(",")[0] + "}"], True
         if "whole_arguments" in faults:
             tokens = ["".join(tokens)]
         name = "functions.get_weather" if "renames_tool" in faults else "get_weather"

@@ -26,6 +26,7 @@ FAULTS = {
     "alters_state": ("reasoning", "refused on replay"),
     "hides_cut": ("cut", "a stream cut in the arguments"),
     "repairs_cut": ("cut", "cut arguments were closed"),
+    "closes_between": ("cut", "cut between parameters were closed"),
     "ignores_limit": ("cut", "limit of 40 tokens is ignored"),
     "error_as_500": ("api-error", "HTTP 500"),
     "error_as_html": ("api-error", "web page"),
@@ -113,6 +114,14 @@ def test_a_weak_model_is_not_blamed_on_the_server(protocol):
     unsure = ("text", "call", "parallel", "tool-error", "continuity")
     assert verdicts(report) == ALL_PASS | dict.fromkeys(unsure, "inconclusive")
     assert all("model's choice" in report.findings[name].cause for name in unsure)
+
+
+@each_protocol
+def test_calls_are_checked_under_auto_where_the_profile_cannot_force_one(protocol):
+    with serve() as server:
+        report = probe(Target(server.url, protocol, MODEL, profile={"tool_choice": "auto"}))[0]
+    assert verdicts(report) == ALL_PASS | {"call": "degraded"}
+    assert "cannot be forced" in report.findings["call"].evidence
 
 
 def test_an_undecided_check_says_that_its_call_could_not_be_forced():

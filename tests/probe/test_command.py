@@ -88,7 +88,7 @@ def test_recordings_can_be_inspected_and_are_never_overwritten(command, tmp_path
         for _ in range(2):
             command(server.url, "--check", "cut,api-error", "--record", tmp_path / "new")
     files = sorted((tmp_path / "new").iterdir())
-    assert len(files) == len(server.requests) == 6
+    assert len(files) == len(server.requests) == 10
     assert main(["inspect", str(files[1])]) == 0
     assert "DROPPED (cut)" in capsys.readouterr().out
     assert main(["inspect", str(files[2])]) == 1

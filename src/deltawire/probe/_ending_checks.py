@@ -20,7 +20,7 @@ from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS, as_obj
 from deltawire._model.result import Result
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import MIN_TOKENS, Session
-from deltawire.probe._weather import city_of, city_schema, force, with_tool
+from deltawire.probe._weather import city_of, city_schema, closed_object, force, with_tool
 from deltawire.probe._wire import RoundTrip
 from deltawire.requests import Message, Request
 
@@ -33,10 +33,67 @@ LONG_CITY = (
     "lighthouse, and across the square in which the fishermen mend their nets on every morning "
     "of the year except the first"
 )
+# A call with these takes hundreds of tokens, and few of those lie inside a value.
+HOURS = {f"hour_{hour}": {"type": "integer", "enum": [hour]} for hour in range(1, 25)}
+# The tokens beyond the limit of the first cut. Two limits so close cannot both fall in a value.
+BETWEEN_TOKENS = (20, 23)
 
 
 def cut(session: Session) -> Finding:
-    """Check that a reply which meets its token limit inside a call is reported as cut."""
+    """Check that a cut inside a value, and one between parameters, is reported as a cut."""
+    turn = _cut_in_value(session)
+    in_value = _judge_cut(session, turn)
+    if in_value.verdict is Verdict.FAIL:
+        return in_value
+    # Where reasoning comes first, the limit that reached the first call reaches this one too.
+    limit = session.limit(turn) or CUT_TOKENS
+    for more in BETWEEN_TOKENS:
+        if failure := _cut_between_parameters(session, limit + more):
+            return failure
+    return in_value
+
+
+def _cut_between_parameters(session: Session, limit: int) -> Finding | None:
+    """Return the failure of a server that closes or finishes a call which lacks parameters.
+
+    Parsers for calls in XML write the JSON themselves. They may leave a cut value open, and yet
+    close the object when the cut comes after one.
+    """
+    schema = closed_object(**city_schema()["properties"], **HOURS)
+    prompt = "Get the temperature in Paris. Give every parameter, each hour with its own number."
+    turn, _ = force(session, replace(with_tool(prompt, schema=schema), max_tokens=limit))
+    result = session.completed(turn, "the request for a call with many parameters").result
+    # At a limit the decoder drops only the call in which the turn ended.
+    for call in result.dropped_calls:
+        shown, given = session.quote(call.raw_arguments), _parsed(call.raw_arguments)
+        if _claims_whole(result) and session.at_limit(turn):
+            ending = session.quote(str(result.raw_stop_reason))
+            return _hidden_cut(f"a stream cut between the parameters {shown} is called {ending}")
+        if result.stop_reason is StopReason.LENGTH and given and HOURS.keys() - given.keys():
+            return _closed_cut(f"arguments cut between parameters were closed: {shown}")
+    return None
+
+
+def _hidden_cut(evidence: str) -> Finding:
+    return Finding(
+        Verdict.FAIL,
+        evidence,
+        "The server reports a cut reply as a finished one, so clients act on half of it.",
+        "Update the server. Until then, treat a reply that used its whole limit as cut.",
+    )
+
+
+def _closed_cut(evidence: str) -> Finding:
+    return Finding(
+        Verdict.FAIL,
+        evidence,
+        "The server repairs cut JSON, so half a call looks like a whole one.",
+        "Switch the repair off, and run no call from a turn that a limit stopped.",
+    )
+
+
+def _cut_in_value(session: Session) -> RoundTrip:
+    """Return a turn whose token limit should fall inside a call's one long value."""
     prompt = "Get the temperature in the one city that the tool allows. Give its name in full."
     request = with_tool(prompt, schema=city_schema([LONG_CITY]))
 
@@ -55,7 +112,7 @@ def cut(session: Session) -> Finding:
         elif _claims_whole(result) and session.at_limit(turn):
             # Text can end at one limit by chance, but hardly at two.
             turn = attempt(MIN_TOKENS)
-    return _judge_cut(session, turn)
+    return turn
 
 
 def _claims_whole(result: Result) -> bool:
@@ -108,23 +165,13 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
     broken = next((session.quote(call.raw_arguments) for call in open_calls), None)
     if _claims_whole(result) and (broken or session.at_limit(turn)):
         where = f"in the arguments {broken}" if broken else f"at its limit of {limit} tokens"
-        return Finding(
-            Verdict.FAIL,
-            f"a stream cut {where} is called {ending}",
-            "The server reports a cut reply as a finished one, so clients act on half of it.",
-            "Update the server. Until then, treat a reply that used its whole limit as cut.",
-        )
+        return _hidden_cut(f"a stream cut {where} is called {ending}")
     if result.stop_reason is StopReason.LENGTH:
         if broken:
             return Finding(Verdict.PASS, f"cut in the arguments {broken}, and reported as {ending}")
         if any(map(_is_cut_short, cities)):
             arguments = (closed or result.tool_calls)[-1].raw_arguments
-            return Finding(
-                Verdict.FAIL,
-                f"cut arguments were closed: {session.quote(arguments)}",
-                "The server repairs cut JSON, so half a call looks like a whole one.",
-                "Switch the repair off, and run no call from a turn that a limit stopped.",
-            )
+            return _closed_cut(f"cut arguments were closed: {session.quote(arguments)}")
     return Finding(
         Verdict.INCONCLUSIVE,
         f"the reply ended as {ending}, but not inside a call's arguments",

@@ -50,6 +50,9 @@ def with_tool(
 
 def force(session: Session, request: Request) -> tuple[RoundTrip, bool]:
     """Ask for a call, and say whether the server took on the duty to make one."""
+    if session.target.upstream.profile.tool_choice == "auto":
+        session.forcing_rejection = "the profile says that a call cannot be forced"
+        return session.ask(request), False
     turn = session.ask(replace(request, tool_choice=ToolChoice("required")))
     if not turn.rejected:
         return turn, True
