@@ -125,13 +125,13 @@ def test_a_count_has_the_routes_model_and_key_and_opened_state(served):
     assert "token-counting" in sent.headers["anthropic-beta"]
 
 
-def test_a_count_skips_other_protocols_and_falls_back(served):
-    served.one.replies = [BUSY]
+def test_a_count_follows_the_route_and_falls_back(served):
+    served.one.replies, served.two.replies = [BUSY], [BUSY, vendor]
     count = sdk(served).responses.input_tokens.count(
         model="mixed", input="hi", tools=[{"type": "web_search"}]
     )
     assert count.input_tokens == 9
-    assert [r.path for r in served.two.requests] == ["/v1/responses/input_tokens"]
+    assert [r.path for r in served.two.requests] == ["/v1/responses/input_tokens"] * 2
 
 
 @pytest.mark.parametrize("name", ["chat", "plain"])
@@ -148,8 +148,6 @@ def test_embeddings_pass_and_are_logged(single, name):
 @pytest.mark.parametrize(
     ("path", "name", "needed"),
     [
-        ("messages/count_tokens", "mixed", "messages"),
-        ("responses/input_tokens", "chat", "responses"),
         ("responses/compact", "claude", "responses"),
         ("embeddings", "claude", "chat or responses"),
     ],
@@ -166,16 +164,17 @@ def test_without_such_an_upstream_the_404_says_why(single, path, name, needed):
 @pytest.mark.parametrize("status", [404, 405, 501])
 def test_an_upstream_that_lacks_the_path_is_a_404_and_still_serves_replies(status):
     lacking = Reply(b"<html>no</html>", status)
+    counters = 3
     with (
-        Loopback(lacking, vendor) as one,
+        Loopback(*[lacking] * counters, vendor) as one,
         Loopback(lacking) as two,
         gateway((one, "messages"), (two, "messages")) as url,
     ):
         refused = http().post(f"{url}/v1/messages/count_tokens", json={"messages": TURN})
         assert (refused.status_code, refused.json()["type"]) == (404, "error")
-        assert "may not serve" in refused.text
+        assert "has no counter" in refused.text
         assert ask(url, "messages").is_success
-    assert (len(one.requests), len(two.requests)) == (2, 1)
+    assert (len(one.requests), len(two.requests)) == (counters + 1, counters)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,11 @@ from them, and must work where the `gateway` extra is missing and that package c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from deltawire._base.settings import ANY, POSITIVE, TEXT, TEXTS, Rule, seconds, setting
+from deltawire._base.settings import ANY, POSITIVE, TEXT, TEXTS, Rule, at_least, seconds, setting
 from deltawire._exchange.routing import Routing
+
+# As the `store`, this keeps conversations in the gateway's own memory.
+IN_MEMORY = ":memory:"
 
 ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 
@@ -42,6 +45,15 @@ class GatewaySettings(Routing):
     )
     store_ttl: float = field(
         default=86400.0, metadata=seconds("How long a stored response can be continued")
+    )
+    memory_bytes: int = field(
+        default=128 << 20,
+        metadata=setting(
+            at_least(0),
+            "The most that conversations take in memory, with one worker and no store",
+            unit="bytes",
+            flag="N",
+        ),
     )
     ca_file: str | None = field(
         default=None,

@@ -2,10 +2,13 @@
 
 Each takes a reply's course through an `Exchange`. Only its plan differs: it goes to an upstream
 that has the operation, in the client's own protocol, and its answer is never translated.
+
+A count of tokens is the exception, since agents need one whatever the upstream speaks. It goes to
+any counter that the upstream has, converted if need be. It is never estimated.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from hashlib import blake2b
@@ -29,7 +32,7 @@ from deltawire._exchange.relays.skimming import outlined
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.envelopes import seal
-from deltawire._model.protocol import Ask, Operation, model_in_path
+from deltawire._model.protocol import Ask, Counter, Operation, model_in_path
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.policy import quoted
 from deltawire._model.result import Result
@@ -58,6 +61,9 @@ class AskedOperation(NamedTuple):
 
     def plan(self, routing: Routing, content: bytes, owner: str) -> Plan:
         """Return the plan for this request. Raises `Rejection` or `MalformedRequest`."""
+        counter = PROTOCOLS[self.protocol].endpoint.counter
+        if counter and counter.path == self.operation.path:
+            return CountPlan(routing, self, content, owner)
         return (StoredPlan if self.response_id else BodyPlan)(routing, self, content, owner)
 
 
@@ -88,6 +94,7 @@ class OperationAttempt(Attempt):
     """
 
     operation: Operation
+    on_lacking: Callable[[], None] = lambda: None  # called if the server lacks the path
 
     def relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         deadlines.expect_output(None)
@@ -112,7 +119,10 @@ class OperationAttempt(Attempt):
     def explain(self, failure: Rejection) -> Rejection:
         """Return a 404 that names the path, for a server that seems to lack the operation."""
         status, operation = failure.error.status, self.operation
-        if status not in _LACKS_PATH or (status == 404 and failure.body):
+        if status not in _LACKS_PATH:
+            return failure
+        self.on_lacking()
+        if status == 404 and failure.body:
             return failure
         asked = f"{operation.method} {operation.path}"
         message = f"the upstream answered HTTP {status} to {asked}, which it may not serve"
@@ -135,6 +145,35 @@ class OperationAttempt(Attempt):
         stated = as_object(answer.get(self.operation.usage_field))
         counts = (as_count(stated.get(name)) for name in self.operation.count_fields)
         return Usage(next(counts, None), next(counts, None))
+
+
+@dataclass(slots=True, kw_only=True)
+class ConvertedCount(OperationAttempt):
+    """An attempt at the counter of another protocol than the client's."""
+
+    asked: Counter  # the client's
+
+    def read_whole(
+        self, content: bytes, limits: Limits | None, record: Record
+    ) -> tuple[ErrorInfo | None, bytes, Json | None]:
+        record.result, answer = self._read(content)
+        if record.result.error:
+            return record.result.error, content, None
+        count = as_count(answer.get(_counter(self.upstream.protocol).count_field))
+        if count is None:
+            # llama.cpp has a tokenizer at the same path, which reads no conversation.
+            return self._no_counter("an answer without a count").error, content, None
+        return None, dumps({**self.asked.other_fields, self.asked.count_field: count}), None
+
+    def explain(self, failure: Rejection) -> Rejection:
+        status, message = failure.error.status, failure.error.message
+        return self._no_counter(f"HTTP {status}, {message}") if status in _LACKS_PATH else failure
+
+    def _no_counter(self, answer: str) -> Rejection:
+        self.on_lacking()
+        path = _counter(self.upstream.protocol).path
+        message = "the upstream has no counter of tokens, and the gateway estimates none"
+        return rejection(404, "unknown_route", f"{message}. At {path} it gave {answer}")
 
 
 class BodyPlan(Plan):
@@ -172,7 +211,7 @@ class BodyPlan(Plan):
         features: Mapping[str, str],
         changes: Changes = NO_CHANGES,
         omitted: Collection[str] = (),
-    ) -> Attempt:
+    ) -> OperationAttempt:
         operation = self._operation
         if operation.has_conversation:
             conversion = super().attempt(upstream, features, changes).conversion
@@ -209,6 +248,51 @@ class BodyPlan(Plan):
     def _follow_previous(self, field: str, ids: OwnedIds) -> None:
         self._able(self._upstreams)  # That nothing could serve it is the first thing to say.
         super()._follow_previous(field, ids)
+
+
+class CountPlan(BodyPlan):
+    """The plan for a count of tokens. Each upstream's counters are tried as fallbacks are."""
+
+    def upstreams(self) -> list[Upstream]:
+        ways = [_counting_ways(each) for each in super().upstreams()]
+        self._places = {id(way): place for place, each in enumerate(ways) for way in each}
+        self._asked: set[int] = set()  # the places in the route that have a counter, or are down
+        return [way for each in ways for way in each]
+
+    def attempt(
+        self,
+        upstream: Upstream,
+        features: Mapping[str, str],
+        changes: Changes = NO_CHANGES,
+        omitted: Collection[str] = (),
+    ) -> OperationAttempt:
+        if (place := self._places[id(upstream)]) in self._asked:
+            # The 404 of a path that it lacks would hide that the upstream is busy or wants a key.
+            raise rejection(502, "counter_failed", "another counter of this upstream has failed")
+        if upstream.protocol == self._protocol:
+            attempt = super().attempt(upstream, features, changes)
+        else:
+            attempt = self._converted(upstream, changes)
+        self._asked.add(place)
+        attempt.on_lacking = partial(self._asked.discard, place)
+        return attempt
+
+    def _converted(self, upstream: Upstream, changes: Changes) -> ConvertedCount:
+        counter = _counter(upstream.protocol)
+        conversion = Plan.attempt(self, upstream, {}, changes).conversion
+        # What a reply would have needed, such as a token limit, is not sent.
+        conversion.losses[:] = [each for each in conversion.losses if each.code != "default_added"]
+        conversion.body = {k: v for k, v in conversion.body.items() if k in counter.request_fields}
+        url = (upstream.url_beside if counter.is_beside_root else upstream.url_for)(counter.path)
+        request = upstream.post(conversion.content, False, url=url)
+        conversion.body = PROTOCOLS[upstream.protocol].endpoint.model_in_body(conversion.model)
+        asked, operation = _counter(self._protocol), self._operation
+        return ConvertedCount(
+            upstream, conversion, request, {}, False, operation=operation, asked=asked
+        )
+
+    def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
+        return list(upstreams)
 
 
 class StoredPlan(Plan):
@@ -297,6 +381,29 @@ class StoredPlan(Plan):
         if self._issuer and self._issuer not in found:
             raise _no_response("was issued by an upstream that no route has")
         return Route(name, [found[self._issuer]] if self._issuer else list(found.values()))
+
+
+def _counter(protocol: ProtocolName) -> Counter:
+    counter = PROTOCOLS[protocol].endpoint.counter
+    assert counter is not None
+    return counter
+
+
+def _counting_ways(upstream: Upstream) -> list[Upstream]:
+    """Return the upstream once for each protocol whose counter it may have, its own first.
+
+    A server often counts in another protocol than the one in which it replies best. A vendor has
+    the counter of its own API if there is one, and never an engine's tokenizer.
+    """
+    names = [
+        name
+        for name in dict.fromkeys((upstream.protocol, *PROTOCOLS))
+        if (counter := PROTOCOLS[name].endpoint.counter)
+        and not (upstream.is_vendor and counter.is_beside_root)
+    ]
+    if upstream.is_vendor and upstream.protocol in names:
+        return [upstream]
+    return [upstream.speaking(name) for name in names]
 
 
 def _has(upstream: Upstream, operation: Operation) -> bool:

@@ -155,12 +155,13 @@ class Upstream:
             self._endpoint = PROTOCOLS[self.protocol].endpoint
         with config_path("url"):
             server = server_at(urlsplit(self.url.strip()).hostname or "")
+            self.is_vendor = server != "compatible"
             self._vendor_root = SERVERS[server].roots.get(self.protocol, "")
             self.endpoint = self.url_for(self._endpoint.path).replace("%7Bmodel%7D", "{model}")
         with config_path("profile"):
             self.has_profile = self.profile is not None
-            given = self.profile if self.has_profile else server
-            self.profile = resolve_profile(given, self.protocol)
+            self._whole_profile = self.profile if self.has_profile else server
+            self.profile = resolve_profile(self._whole_profile, self.protocol)
         with config_path("allow"):
             check_codes(self.allow)
         check_settings(self)
@@ -245,6 +246,19 @@ class Upstream:
         """Return the names in the answer to `list_models`, or None if it is no such list."""
         listing = self._endpoint.model_list
         return listing.read(body) if listing else None
+
+    def speaking(self, protocol: ProtocolName) -> "Upstream":
+        """Return a copy whose requests are written in another protocol, for the same root and key.
+
+        It rests apart from this one, since a server may lack one protocol's paths.
+        """
+        if protocol == self.protocol:
+            return self
+        upstream = copy(self)
+        upstream.protocol, upstream.identity = protocol, self.identity + protocol.encode()
+        upstream.profile = resolve_profile(self._whole_profile, protocol)
+        upstream._headers = {**PROTOCOLS[protocol].endpoint.fixed_headers, **self._headers}
+        return upstream
 
     def with_token(self, token: str) -> "Upstream":
         """Return a copy for one request, which sends this token and masks it in errors."""

@@ -73,6 +73,16 @@ class Operation(NamedTuple):
     count_fields: tuple[str, ...] = ()  # the names there of the input and the output count
 
 
+class Counter(NamedTuple):
+    """How a server counts the tokens of a request in one protocol, for a client of any."""
+
+    path: str  # If an `Operation` has it too, the gateway's clients can ask for a count there.
+    request_fields: tuple[str, ...]  # those of a request for a reply that it takes
+    count_field: str  # of its answer
+    other_fields: Mapping[str, Any] = {}  # what each answer holds besides
+    is_beside_root: bool = False  # The path stands beside `/v1`, and not under it.
+
+
 class EndingFields(NamedTuple):
     """What the decoder must see of a reply to tell how it ends. Other content may be left out."""
 
@@ -111,6 +121,7 @@ class Endpoint(NamedTuple):
     # The field of a request whose stream its client may resume from an event's number.
     resume_field: str = ""
     operations: tuple[Operation, ...] = ()
+    counter: Counter | None = None
     # A regular expression for the end of the path at which a cloud gives this protocol's replies.
     cloud_path: str = ""
     # The vendor's other methods and paths whose answers never hold what a model wrote. A guard

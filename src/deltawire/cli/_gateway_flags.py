@@ -16,7 +16,7 @@ from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, DeltawireError
 from deltawire._base.losses import ALLOW_HELP
 from deltawire._base.settings import Setting, at_least, check_table, config_path, settings_of
-from deltawire._exchange.gateway_settings import GatewaySettings
+from deltawire._exchange.gateway_settings import IN_MEMORY, GatewaySettings
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError, printable
 
@@ -115,6 +115,17 @@ def load(args: argparse.Namespace, read: "Read") -> "Config":
         key = error.key.rpartition(".")[2]
         name = {"url": "--upstream", "key_env": UPSTREAM_KEY}.get(key, _flag(key))
         raise UsageError(f"{name}: {error.problem}") from None
+    return _with_memory(config, args.workers)
+
+
+def _with_memory(config: "Config", workers: int) -> "Config":
+    """Return the config with conversations kept in memory, if one process serves it."""
+    if workers > 1 and config.store == IN_MEMORY:
+        raise UsageError(
+            "--workers: each would keep its own conversations, so give a file as store"
+        )
+    if workers == 1 and config.store is None and config.memory_bytes:
+        return replace(config, store=IN_MEMORY)
     return config
 
 

@@ -19,6 +19,7 @@ from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Load, Phase, Save
 from deltawire.stores import Store, StoreError
 from deltawire.stores._histories import Histories
+from deltawire.stores._memory import MemoryStore
 
 # A reply waits for the store no longer than this, which leaves time to deliver it within a second.
 STORE_SECONDS = 0.9
@@ -26,6 +27,7 @@ STORE_THREADS = 8
 # A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
 SWEEP_SECONDS = 10.0
+QUICK_BYTES = 64 << 10  # of a request with its history
 
 
 class Conversations:
@@ -41,6 +43,12 @@ class Conversations:
         if self._stopped.is_set():
             self._start()
         histories = Histories(self.store, exchange.owner)
+        if isinstance(step, Save) and self._is_quick(exchange):
+            exchange.record.stored = False
+            with suppress(StoreError):
+                histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
+                exchange.record.stored = True
+            return
         try:
             async with asyncio.timeout(STORE_SECONDS):
                 if isinstance(step, Save):
@@ -66,6 +74,10 @@ class Conversations:
         with suppress(StoreError):
             self.store.sweep()
         self.store.close()
+
+    def _is_quick(self, exchange: Exchange) -> bool:
+        """Whether a save costs less than handing it to a thread, as a small one in memory does."""
+        return type(self.store) is MemoryStore and exchange._upload.size <= QUICK_BYTES
 
     def _start(self) -> None:
         # A store that is stuck must not use up the threads that convert requests and find hosts.

@@ -64,8 +64,7 @@ class _Inquiry:
         self._upstream, self._pool = upstream, pool
         url = urlsplit(upstream.url.strip())
         self._path = url.path.rstrip("/")
-        vendor = server_at(url.hostname or "")
-        self._vendor = None if vendor == "compatible" else vendor
+        self._vendor = server_at(url.hostname or "") if upstream.is_vendor else None
         self._protocol = upstream.protocol if has_protocol else self._protocol_of_url()
 
     async def run(self) -> Found:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from deltawire._base.errors import ConfigError, StoreError
 from deltawire._base.settings import config_path
+from deltawire._exchange.gateway_settings import IN_MEMORY
 from deltawire.gateway._capture import CaptureFolder
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations
 from deltawire.stores import open_store
+from deltawire.stores._memory import MemoryStore
 
 
 class Resources:
@@ -24,10 +26,16 @@ class Resources:
         if config.capture is not None:
             _check_folder("capture", _nearest(config.capture))
             self.captures = CaptureFolder(config)
-        self._store = config.store, config.store_ttl
+        self._store = (
+            config.store,
+            config.store_ttl,
+            config.store == IN_MEMORY and config.memory_bytes,
+        )
         self.conversations: Conversations | None = None
         if earlier and earlier._store == self._store:
             self.conversations = earlier.conversations
+        elif config.store == IN_MEMORY:
+            self.conversations = Conversations(MemoryStore(config.memory_bytes), config.store_ttl)
         elif config.store is not None:
             try:
                 with config_path("store"):
@@ -48,9 +56,9 @@ def check_resources(config: Config) -> None:
     make_dialer(config)
     if config.capture is not None:
         _check_folder("capture", _nearest(config.capture))
-    if config.store is None:
+    if config.store is None or config.store == IN_MEMORY:
         return
-    if "://" in config.store or config.store in ("", ":memory:"):
+    if "://" in config.store or not config.store:
         with config_path("store"):
             open_store(config.store).close()  # Redis is first contacted by a command.
         return

@@ -7,7 +7,7 @@ Only the decoder is imported at once. The other parts load when they are first a
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import EndingFields, WireProtocol
+from deltawire._model.protocol import Counter, EndingFields, WireProtocol
 from deltawire._protocols.chat.decode.decoder import ChatDecoder
 from deltawire._protocols.common.endpoints import openai_endpoint
 
@@ -50,10 +50,21 @@ _ENDING = EndingFields(
     # Content after a finish reason means that only `[DONE]` can end the stream.
     stand_ins={b"delta": b'{"content":"."}'},
 )
+# OpenAI counts no Chat request. This is the tokenizer of vLLM and SGLang, which renders the same
+# prompt as a reply would have.
+_COUNTER = Counter(
+    "/tokenize",
+    (
+        *("model", "messages", "tools", "tool_choice", "reasoning_effort"),
+        *("chat_template_kwargs", "continue_final_message", "add_generation_prompt"),
+    ),
+    "count",
+    is_beside_root=True,
+)
 PROTOCOL = WireProtocol(
     "chat",
     openai_endpoint("/chat/completions", "messages")._replace(
-        stream_counts=lambda: {"stream_options": {"include_usage": True}}
+        counter=_COUNTER, stream_counts=lambda: {"stream_options": {"include_usage": True}}
     ),
     ChatDecoder,
     _encoder,

@@ -7,7 +7,7 @@ Only the decoder is imported at once. The other parts load when they are first a
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import EndingFields, Endpoint, Operation, WireProtocol
+from deltawire._model.protocol import Counter, EndingFields, Endpoint, Operation, WireProtocol
 from deltawire._protocols.common.endpoints import MODEL_LIST
 from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
@@ -38,6 +38,11 @@ def _structure() -> "Structure":
     return STRUCTURE
 
 
+_COUNTER = Counter(
+    "/messages/count_tokens",
+    ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
+    "input_tokens",
+)
 _ENDPOINT = Endpoint(
     "/messages",
     root=lambda base: base.removesuffix("/v1") + "/v1",  # Anthropic's SDK adds it to any base.
@@ -49,7 +54,8 @@ _ENDPOINT = Endpoint(
     feature_headers=("anthropic-version", "anthropic-beta"),
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
-    operations=(Operation("POST", "/messages/count_tokens", has_conversation=True),),
+    operations=(Operation("POST", _COUNTER.path, has_conversation=True),),
+    counter=_COUNTER,
     # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.
     cloud_path=r"/publishers/anthropic/models/(?!count-tokens:)[^/]+:(?:streamR|r)awPredict$",
     paths_without_output=(

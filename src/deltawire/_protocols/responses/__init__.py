@@ -7,7 +7,7 @@ Only the decoder is imported at once. The other parts load when they are first a
 from functools import cache
 from typing import TYPE_CHECKING
 
-from deltawire._model.protocol import EndingFields, WireProtocol
+from deltawire._model.protocol import Counter, EndingFields, WireProtocol
 from deltawire._protocols.common.endpoints import openai_endpoint
 from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
 from deltawire._protocols.responses.operations import OPERATIONS
@@ -41,7 +41,13 @@ def _structure() -> "Structure":
 
 # The encoder writes out its echo of the last two as it begins, and keeps that.
 _ENDPOINT = openai_endpoint("/responses", "input", "instructions", "tools", operations=OPERATIONS)
-_ENDPOINT = _ENDPOINT._replace(resume_field="background")
+_COUNTER = Counter(
+    "/responses/input_tokens",
+    ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text"),
+    "input_tokens",
+    {"object": "response.input_tokens"},
+)
+_ENDPOINT = _ENDPOINT._replace(counter=_COUNTER, resume_field="background")
 _STATUSES = ("created", "completed", "incomplete", "failed", "cancelled", "done")
 _ENDING = EndingFields(
     (
