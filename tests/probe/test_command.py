@@ -91,8 +91,8 @@ def test_recordings_can_be_inspected_and_are_never_overwritten(command, tmp_path
     assert len(files) == len(server.requests) == 10
     assert main(["inspect", str(files[1])]) == 0
     assert "DROPPED (cut)" in capsys.readouterr().out
-    assert main(["inspect", str(files[2])]) == 1
-    assert "req_3" in capsys.readouterr().out
+    assert main(["inspect", str(files[4])]) == 1
+    assert "req_5" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("form", [[], ["--json"], ["--markdown"]])
