@@ -182,3 +182,17 @@ def test_a_format_that_the_server_ignores_goes_in_the_prompt(engine, target):
 def test_a_handle_is_refused_where_nothing_is_stored(engine, protocol, fields, path):
     body = b.request(protocol) | fields
     assert b.causes(body, protocol, protocol, profile=engine) == [("state_handle", path)]
+
+
+@pytest.mark.parametrize("engine", ["llama.cpp", "ollama"])
+def test_json_mode_that_the_server_ignores_goes_in_the_prompt(engine):
+    body = b.request("responses", text={"format": {"type": "json_object"}})
+    conversion = within("responses", body, engine)
+    assert "JSON" in conversion.body["instructions"] and "text" not in conversion.body
+    assert b.losses(conversion) == [("schema_not_enforced", "text.format")]
+
+
+def test_each_part_of_an_assistants_message_becomes_a_message():
+    said = b.assistant([{"type": "output_text", "text": text} for text in ("One.", "Two.")])
+    sent = within("responses", b.request("responses", said, b.user("a")), "vllm").body
+    assert [item["content"] for item in sent["input"]] == ["One.", "Two.", "a"]

@@ -227,7 +227,8 @@ SERVERS = {
                 several_prefills=False,
             ),
             _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
-            _responses(_ADAPTERS, json_schema=False),
+            _all("Its grammar has no form for `true` (run with b9222)", boolean_schemas=False),
+            _responses(_ADAPTERS, json_schema=False, json_mode=False),
             _messages(
                 f"It puts a message's text ahead of its results, and cannot switch thinking off: "
                 f"{_LLAMA}, tools/server/server-chat.cpp",
@@ -254,6 +255,7 @@ SERVERS = {
             _responses(
                 f"It reads reasoning only in `encrypted_content`: {_OLLAMA}, openai/responses.go",
                 reasoning_replay=False,
+                json_mode=False,
                 efforts=("none", *_THREE_EFFORTS, "max"),
                 ignored_fields=("parallel_tool_calls", "background"),
             ),

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.plain_json import too_deep
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.schemas import MAX_DEPTH, rewrite
 
@@ -43,7 +44,10 @@ class Plainer(NamedTuple):
 
 def with_keywords(description: object, keywords: Json) -> str:
     """Return a description that also states these keywords."""
-    return f"{description or ''}\nJSON Schema: {dumps(keywords).decode()}".lstrip()
+    try:
+        return f"{description or ''}\nJSON Schema: {dumps(keywords).decode()}".lstrip()
+    except RecursionError:  # Inlining can deepen a schema that was just within the limit.
+        raise too_deep() from None
 
 
 def inlined(schema: Json, path: Path, report: LossReport) -> Plainer:

@@ -159,6 +159,9 @@ class Profile:
         "The answer's format can be a schema. If not, the schema goes in the prompt, and Chat "
         "gets JSON mode.",
     )
+    json_mode: bool = _key(
+        True, FLAG, "Responses honours the format `json_object`. If not, the prompt asks for JSON."
+    )
     prefill_field: str | None = _key(
         None,
         one_of("prefix", "continue_final_message"),

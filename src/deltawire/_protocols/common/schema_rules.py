@@ -100,6 +100,12 @@ def describe_format(places: Places) -> None:
     _move_format(places, "", "the server ignores it, so it is in the prompt")
 
 
+def describe_json_mode(places: Places) -> None:
+    """Ask for JSON in the prompt, since the server does not read the format that asks for it."""
+    if any(places.get(f"{field}.type") == "json_object" for field in places.output_fields):
+        describe_format(places)
+
+
 def _move_format(places: Places, opening: str, why: str) -> None:
     for field in places.output_fields:
         if places.get(f"{field}.type") not in ("json_schema", "json_object"):

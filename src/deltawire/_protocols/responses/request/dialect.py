@@ -18,7 +18,7 @@ from deltawire._model.requests.state import Recipient
 from deltawire._protocols.common.hosted_calls import excuse_searches, is_kept
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.result_media import move_result_media
-from deltawire._protocols.common.schema_rules import describe_format
+from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
 from deltawire._protocols.responses.request.reader import ResponsesReader
 from deltawire._protocols.responses.request.state import HANDLES, is_reference, is_state
 from deltawire._protocols.responses.request.writer import ResponsesWriter
@@ -96,9 +96,13 @@ def _is_plain(places: Places) -> bool:
         return False
     if any(tool.get("defer_loading") for tool in tools):
         return False
-    return not any(
-        item.get("type") not in _PLAIN_ITEMS or item.get("namespace") for item in places.messages()
-    )
+    return all(map(_is_plain_item, places.messages()))
+
+
+def _is_plain_item(item: Json) -> bool:
+    if item.get("role") == "assistant" and isinstance(content := item.get("content"), list):
+        return len(content) < 2  # vLLM reads only the first part of such a message.
+    return item.get("type") in _PLAIN_ITEMS and not item.get("namespace")
 
 
 def _supply_held_calls(request: Request) -> set[str]:
@@ -130,4 +134,5 @@ DIALECT = (
     ProfileRule("reasoning_replay", drop_reasoning_text, native_only=True),
     ProfileRule("result_media", move_result_media),
     ProfileRule("json_schema", describe_format),
+    ProfileRule("json_mode", describe_json_mode),
 )
