@@ -46,6 +46,20 @@ def test_a_cause_is_found_wherever_it_stands_and_reaches_every_client(body):
         assert CAUSE in answer.body["error"]["message"]
 
 
+@pytest.mark.parametrize("source", PROTOCOLS)
+@pytest.mark.parametrize(
+    ("envelope", "status", "kind"),
+    [
+        ({"code": 401, "msg": CAUSE, "success": False}, 401, "auth"),
+        ({"success": False, "errorMsg": CAUSE}, 502, "server"),
+        ({"choices": None, "base_resp": {"status_code": 2013, "status_msg": CAUSE}}, 502, "server"),
+    ],
+)
+def test_an_envelope_under_status_200_is_an_error_in_its_own_words(source, envelope, status, kind):
+    answer = deltawire.translate_response(json.dumps(envelope).encode(), source, "messages")
+    assert (answer.status, answer.error.kind, answer.error.message) == (status, kind, CAUSE)
+
+
 def test_paths_and_codes_are_gathered_without_the_repeated_input():
     report = [
         {"type": "extra", "loc": ("body", "messages", 1), "msg": "No", "input": {"msg": "mine"}},

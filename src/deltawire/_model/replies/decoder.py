@@ -36,7 +36,7 @@ from deltawire._core import (
 )
 from deltawire._core import as_object as as_object
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._servers.errors import error_in_event, is_error
+from deltawire._servers.errors import envelope_error, error_in_event, is_error
 
 DONE = b"[DONE]"
 _PING = {"type": "ping"}
@@ -214,8 +214,8 @@ class ProtocolDecoder:
         return False
 
     def fail_document(self, document: Json) -> None:
-        """Fail for a JSON body that is no response. One with a `message` is the server's error."""
-        if "message" not in document:
+        """Fail for a JSON body that is no response, with the server's own words if it has any."""
+        if "message" not in document and not envelope_error(document):
             self._suspect("", document)
             problem = f"the body is JSON, but not a {self.protocol or 'known'} response"
             raise MalformedReply(problem + self.stream.suspicion)
