@@ -132,4 +132,5 @@ def test_no_variable_of_the_users_leads_claude_code_past_the_gateway():
     seen = _programs.environment(["claude"], OFFER, gone | kept | {"NO_PROXY": "a"}, ["ollama"])
     assert not gone.keys() & seen.keys()
     assert kept.items() <= seen.items()
+    assert seen["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] == "1"
     assert (seen["ANTHROPIC_AUTH_TOKEN"], seen["no_proxy"]) == (OFFER.key, "a,127.0.0.1")

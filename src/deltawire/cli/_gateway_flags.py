@@ -149,7 +149,7 @@ def _from_flags(args: argparse.Namespace) -> "Config":
         profile = load_profile(args.profile) if args.profile else None
     upstream = Upstream(
         args.upstream,
-        args.protocol or next(iter(PROTOCOLS)),  # which stands in until `complete` has asked
+        args.protocol or next(iter(PROTOCOLS.values())).name,  # until `complete` has asked
         model=args.model,
         window=args.window,
         key_env=UPSTREAM_KEY if os.environ.get(UPSTREAM_KEY, "").strip() else None,

@@ -95,6 +95,8 @@ def environment(
     is_claude = find_agent(command)[0] == "claude"
     variables["ANTHROPIC_AUTH_TOKEN" if is_claude else "ANTHROPIC_API_KEY"] = offer.key
     variables["ANTHROPIC_BASE_URL"] = offer.origin
+    # Without this, a base URL in Claude Code's settings wins, and prompts go there unnoticed.
+    variables["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
     variables["OPENAI_API_KEY"] = offer.key
     variables["OPENAI_BASE_URL"] = variables["OPENAI_API_BASE"] = f"{offer.origin}/v1"
     # A proxy could not reach this machine's loopback, and would be shown the key and the prompts.

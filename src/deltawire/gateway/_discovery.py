@@ -72,8 +72,8 @@ class _Inquiry:
         try:
             listed = await self._list()
         except Rejection as silence:
-            problem = silence.error.message
-            return Found(self._vendor, self._protocol, given.model, given.window, (), problem)
+            found = Found(self._vendor, self._protocol, given.model, given.window)
+            return found._replace(problem=silence.error.message)
         server = self._vendor
         if server is None and listed.status == 200:
             server = await signs.identify(listed.content, self._ask)
