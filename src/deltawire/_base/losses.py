@@ -96,7 +96,7 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     ),
     "invalid_arguments": LossRule(
         _REQUEST,
-        "Arguments that are no JSON object, going to Messages.",
+        "Arguments that are no JSON object, going to a server that needs one.",
         "the model sees them as the string field invalid_arguments",
     ),
     "thinking_budget": LossRule(
@@ -151,7 +151,9 @@ LOSS_RULES: dict[LossCode, LossRule] = {
         _REQUEST, "The request ends on the assistant's turn, which only Messages continues."
     ),
     "reordered": LossRule(
-        _REQUEST, "A result moved up to its call or into call order, or text moved ahead of calls."
+        _REQUEST,
+        "A result moved up to its call or into call order, text moved ahead of calls, or "
+        "two messages became one.",
     ),
     "media_moved": LossRule(
         _REQUEST, "Media moved from a tool result to a user message after the results."

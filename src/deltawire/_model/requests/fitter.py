@@ -16,12 +16,13 @@ that need to know nothing of a protocol.
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from operator import is_
 from typing import Any, ClassVar, NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._model.requests.neutral import Path
-from deltawire._model.requests.policy import LossReport
+from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import SAMPLING_FIELDS, VENDOR, Profile
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.requests.writer import RequestWriter
@@ -157,6 +158,43 @@ def lower_limit(draft: Draft) -> None:
             draft.put(field, ceiling)
 
 
+def raise_limit(draft: Draft) -> None:
+    """Keep the token limit at or above the server's floor."""
+    floor = draft.profile.min_output_tokens
+    for field in draft.limit_fields:
+        if floor and type(limit := draft.get(field)) is int and limit < floor:
+            draft.note(field, "limit_changed", f"raised to {floor}, the server's lowest")
+            draft.put(field, floor)
+
+
+def drop_paths(draft: Draft) -> None:
+    """Remove the nested fields that the server rejects, and report each pattern once."""
+    for pattern in draft.profile.rejected_paths:
+        field, *steps = pattern.split(".")
+        given = draft.body.get(field)
+        if steps and (kept := _without(given, steps)) is not given:
+            draft.note(field, "hint_dropped", f"the server rejects {quoted(pattern)}")
+            draft.put(field, kept or None)
+
+
+def _without(value: Any, steps: list[str]) -> Any:
+    """Return a copy without what the steps lead to, or the value itself if they lead nowhere."""
+    step, rest = steps[0], steps[1:]
+    if isinstance(value, list) and step.startswith("*") and rest:
+        entries = [_without(entry, rest) if _is_of(entry, step[1:]) else entry for entry in value]
+        return value if all(map(is_, entries, value)) else entries
+    if not isinstance(value, dict) or step not in value:
+        return value
+    if not rest:
+        return {key: value[key] for key in value if key != step}
+    inner = _without(value[step], rest)
+    return value if inner is value[step] else value | {step: inner}
+
+
+def _is_of(entry: Any, kind: str) -> bool:
+    return not kind or (isinstance(entry, dict) and entry.get("type") == kind)
+
+
 def drop_fields(draft: Draft) -> None:
     """Report each field that the server ignores or rejects, and remove those that it rejects."""
     profile, body = draft.profile, draft.body
@@ -206,10 +244,12 @@ def _filled(given: Any, extra: Any) -> Any:
 BASIC_RULES = (
     ProfileRule("sampling", drop_sampling),
     ProfileRule("max_output_tokens", lower_limit),
+    ProfileRule("min_output_tokens", raise_limit),
 )
 # These run last, since a profile names fields as the server sees them.
 LAST_RULES = (
     ProfileRule("ignored_fields rejected_fields", drop_fields),
+    ProfileRule("rejected_paths", drop_paths),
     ProfileRule("renamed_fields", rename_fields),
     ProfileRule("extra_fields", add_fields),
 )

@@ -1,6 +1,7 @@
 """What media really holds, and the text that stands for it where it cannot be sent."""
 
 from base64 import b64decode
+from hashlib import sha256
 
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import LossReport
@@ -49,6 +50,20 @@ def marker(media: Media) -> str:
     return f"[{media.kind} omitted]"
 
 
+def fingerprint(source: str) -> str:
+    """The name by which a profile knows one image, from its URL, its id or its base64 text."""
+    if source.startswith("data:"):
+        source = source.partition(",")[2]
+    return sha256(source.encode(errors="replace")).hexdigest()
+
+
+def _is_rejected(image: Media, profile: Profile) -> bool:
+    rejected = profile.rejected_images
+    return (
+        bool(rejected) and fingerprint(image.data or image.url or image.file_id or "") in rejected
+    )
+
+
 def stand_in(media: Media, profile: Profile, report: LossReport) -> str | None:
     """The text for media that the profile rules out; None for any other."""
     if media.kind == "file" and not profile.files:
@@ -61,6 +76,8 @@ def stand_in(media: Media, profile: Profile, report: LossReport) -> str | None:
         return None
     elif not profile.images:
         lacked = "images"
+    elif _is_rejected(media, profile):
+        lacked = "such image"
     elif not profile.image_urls and media.url and not media.url.startswith("data:"):
         lacked = "image URLs"
     else:

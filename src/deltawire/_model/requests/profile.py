@@ -374,6 +374,59 @@ class Profile:
     tool_choice_none: bool = _key(
         True, FLAG, "Messages honours the tool choice `none`. If not, no tool is sent."
     )
+    loose_schemas: bool = _key(
+        True,
+        FLAG,
+        "The server takes any valid schema. If not, types, `properties` and `items` are spelled "
+        "out, and `$schema` is left out.",
+    )
+    repeated_roles: bool = _key(
+        True, FLAG, "Two neighbouring messages may have one role. If not, they are joined."
+    )
+    empty_values: bool = _key(
+        True,
+        FLAG,
+        "The server takes nulls, empty lists, blank texts and empty messages. If not, they are "
+        "left out, and an empty result gets a marker.",
+    )
+    silent_content: str | None = _key(
+        None,
+        one_of("empty", "null"),
+        "The content of a Chat turn that has only calls: an `empty` string, or `null`.",
+    )
+    broken_arguments: bool = _key(
+        True,
+        FLAG,
+        "An earlier call's arguments may be any text. If not, they become the string field "
+        "`invalid_arguments`.",
+    )
+    kept_reasoning: str = _key(
+        "all",
+        one_of("all", "live", "none"),
+        "Which turns keep their reasoning, even if it is signed: `all`, only the `live` one, or "
+        "`none`.",
+    )
+    forced_call_switches: Sequence[str] = _key(
+        (),
+        _some_of(("thinking", "enable_thinking", "effort")),
+        "How to switch thinking off when a call is forced: by `thinking`, `enable_thinking` or "
+        "the `effort`.",
+    )
+    min_output_tokens: int | None = _key(
+        None, at_least(1), "The lowest token limit. A lower one is raised."
+    )
+    rejected_paths: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Nested fields to remove, such as `input.*.status`. `*` is each entry of a list, and "
+        "`*message` each of that type.",
+    )
+    rejected_images: Sequence[str] = _key(
+        (), TEXTS, "The SHA-256, in hex, of the URL or base64 text of each image to replace."
+    )
+    rejected_features: Sequence[str] = _key(
+        (), TEXTS, "Values of a client's header, such as `anthropic-beta`, not to pass on."
+    )
     protocols: Mapping[str, Mapping[str, Any]] = _key(
         {},
         _table_of(TABLE, "tables"),

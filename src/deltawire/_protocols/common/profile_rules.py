@@ -30,7 +30,8 @@ from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.writer import nearest_effort
-from deltawire._protocols.common import schema_rules
+from deltawire._protocols.common import plain_rules, schema_rules
+from deltawire._protocols.common.loose_schemas import spell_out_schemas
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
@@ -222,10 +223,11 @@ def fit_reasoning(places: Places) -> None:
 RULES = (
     ProfileRule("", order_results, native_only=True),
     ProfileRule("cache_field rejected_fields", drop_breakpoints, native_only=True),
-    ProfileRule("images image_urls files audio", replace_media, native_only=True),
+    ProfileRule("images image_urls rejected_images files audio", replace_media, native_only=True),
     ProfileRule("id_characters id_min_length id_max_length", rename_ids, native_only=True),
     ProfileRule("schema_references", schema_rules.inline_references),
     ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
+    ProfileRule("loose_schemas", spell_out_schemas),
     ProfileRule("rejected_keywords", schema_rules.drop_keywords),
     ProfileRule("tool_keywords", schema_rules.describe_keywords),
     ProfileRule("strict_tools", schema_rules.report_strict),
@@ -237,5 +239,12 @@ RULES = (
     ProfileRule("tool_choice", simplify_choice),
     ProfileRule("format_with_tools", schema_rules.free_tools),
     ProfileRule("thinking efforts", fit_reasoning),
+    ProfileRule("forced_call_switches", plain_rules.stop_thinking),
+    ProfileRule("kept_reasoning", plain_rules.drop_earlier_reasoning),
+    ProfileRule("broken_arguments", plain_rules.wrap_broken_arguments),
+    ProfileRule("empty_values", plain_rules.drop_empty_values),
+    # The rules above can leave two messages of one role side by side.
+    ProfileRule("repeated_roles", plain_rules.join_neighbours),
+    ProfileRule("silent_content", plain_rules.spell_silence),
     *BASIC_RULES,
 )

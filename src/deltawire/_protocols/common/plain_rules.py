@@ -1,0 +1,221 @@
+"""The profile rules that make a request plainer, for a server that rejects what the vendors take.
+
+The vendors' APIs are lenient where a chat template or a strict validator is not. They take these:
+
+    {"role": "user", "content": "a"}, {"role": "user", "content": "b"}      one role twice
+    {"role": "assistant", "content": "", "tool_calls": []}                  nothing at all
+    {"name": "read", "arguments": "{"}                                      arguments that were cut
+
+Such a thing stays in the history, so one rejection would end a whole session. Corrections switch
+these rules on, and so can a profile. The rows are in `profile_rules.py`. Each rule goes by the
+shape of what it finds, so one function serves all three protocols.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from deltawire._base.enums import Json
+from deltawire._core import dumps, loads
+from deltawire._protocols.common.places import Places, is_text
+
+EMPTY_RESULT = "[empty result]"
+_REASONING_FIELDS = (
+    *("reasoning_content", "reasoning", "reasoning_text"),
+    *("reasoning_details", "reasoning_opaque", "thinking_blocks"),
+)
+_REASONING_PARTS = ("thinking", "redacted_thinking")
+_LABELS = ("type", "role", "id", "status", "phase")
+# Servers that think by default each have their own field to stop that.
+_THINKING_OFF: dict[str, tuple[str, Any]] = {
+    "thinking": ("thinking", {"type": "disabled"}),
+    "enable_thinking": ("enable_thinking", False),
+}
+
+
+# Neighbours.
+
+
+def join_neighbours(places: Places) -> None:
+    """Make one message of each run of the user's messages, and of the assistant's."""
+    joined: list[Json] = []
+    for message in places.messages():
+        if joined and _can_join(joined[-1], message):
+            places.report.note(places.path(message), "reordered", "joined to the message before")
+            _join(places, joined[-1], message)
+        else:
+            joined.append(message)
+    places.messages()[:] = joined
+
+
+def _can_join(first: Json, second: Json) -> bool:
+    """Whether two messages have one role, and one message can hold all that both say."""
+    if first.get("role") != second.get("role") or first.get("role") not in ("user", "assistant"):
+        return False
+    if not all(isinstance(m.get("content"), str | list | None) for m in (first, second)):
+        return False
+    shared = (first.keys() & second.keys()) - {"content", "tool_calls", "id", "status"}
+    calls = [message.get("tool_calls") or [] for message in (first, second)]
+    is_alike = all(first[key] == second[key] or not (first[key] and second[key]) for key in shared)
+    return is_alike and first.get("name") == second.get("name") and {*map(type, calls)} == {list}
+
+
+def _join(places: Places, first: Json, second: Json) -> None:
+    kind = places.text_type
+    if first["role"] == "assistant":
+        kind = kind.replace("input", "output")
+    for key, value in second.items():
+        if key == "content":
+            first[key] = _joined_content(first.get(key), value, kind)
+        elif key == "tool_calls":
+            first[key] = [*(first.get(key) or ()), *(value or ())]
+        elif not first.get(key):
+            first[key] = value
+
+
+def _joined_content(first: Any, second: Any, text_type: str) -> Any:
+    if not (first and second):
+        return first or second
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    lists = [[{"type": text_type, "text": c}] if isinstance(c, str) else c for c in (first, second)]
+    return lists[0] + lists[1]
+
+
+# Empty values.
+
+
+def drop_empty_values(places: Places) -> None:
+    """Leave out nulls, empty lists, blank texts and messages that say nothing."""
+    body = places.body
+    for key in [key for key in body if body[key] in (None, []) and key != places.history_field]:
+        del body[key]
+    if not places.tools() and not places.forces_call():
+        for key in body.keys() & {"tool_choice", "parallel_tool_calls"}:
+            places.note(key, "hint_dropped", "the request has no tools")
+            del body[key]
+    messages = places.messages()
+    empty = [message for message in messages if not _tidy(places, message)]
+    if len(empty) < len(messages):
+        for message in empty:
+            places.report.note(places.path(message), "empty_content")
+        places.remove(body, places.history_field, empty)
+
+
+def _tidy(places: Places, message: Json) -> bool:
+    """Take the empty values out of a message, and return whether it still says anything."""
+    _drop_nulls(message)
+    parts = places.objects(message, "content")
+    blank = [part for part in parts if is_text(part) and not part["text"].strip()]
+    for part in blank:
+        places.report.note(places.path(part, message), "empty_content")
+    places.remove(message, "content", blank)
+    for holder in (message, *parts):
+        _fill_result(places, holder, message)
+    if "role" not in message:
+        return True
+    content = message.get("content")
+    if content == [] and "tool_calls" in message:
+        message["content"] = None
+    others = (value for key, value in message.items() if key not in (*_LABELS, "content"))
+    return bool(content.strip() if isinstance(content, str) else content) or any(others)
+
+
+def _drop_nulls(message: Json) -> None:
+    for key in [key for key in message if message[key] is None]:
+        if key != "content" or "role" not in message:
+            del message[key]
+    if message.get("tool_calls") == []:
+        del message["tool_calls"]
+
+
+def _fill_result(places: Places, holder: Json, message: Json) -> None:
+    """Give an empty result a text, since its call needs a result."""
+    key = "output" if "output" in holder else "content"
+    is_result = key == "output" or "tool_call_id" in holder or holder.get("type") == "tool_result"
+    if is_result and holder.get(key) in (None, "", []):
+        places.report.note(places.path(holder, message), "default_added", "the result was empty")
+        holder[key] = EMPTY_RESULT
+
+
+def spell_silence(places: Places) -> None:
+    """Give a Chat turn that has only calls the one form of no content that the server takes."""
+    for message in places.messages():
+        if message.get("tool_calls") and not message.get("content"):
+            message["content"] = "" if places.profile.silent_content == "empty" else None
+
+
+# Earlier turns.
+
+
+def wrap_broken_arguments(places: Places) -> None:
+    """Put the arguments of an earlier call in an object, if they are none themselves."""
+    for message in places.messages():
+        if message.get("type") == "function_call":
+            _wrap(places, message, "arguments", message)
+        for call in places.objects(message, "tool_calls"):
+            _wrap(places, call, "function.arguments", message)
+
+
+def _wrap(places: Places, call: Json, field: str, message: Json) -> None:
+    if not isinstance(text := places.get(field, call), str):
+        return
+    with suppress(ValueError):
+        if isinstance(loads(text), dict):
+            return
+    why = "the server takes only a JSON object"
+    places.report.mend(places.path(call, message), "invalid_arguments", why)
+    places.put(field, dumps({"invalid_arguments": text} if text.strip() else {}).decode(), call)
+
+
+def drop_earlier_reasoning(places: Places) -> None:
+    """Leave out the reasoning of finished turns, or of all turns, with its signatures."""
+    messages = places.messages()
+    if places.profile.kept_reasoning == "live":
+        messages = messages[: max((i for i, m in enumerate(messages) if _opens(m)), default=0)]
+    stripped = [message for message in messages if _strip_reasoning(places, message)]
+    for message in stripped:
+        places.report.note(places.path(message), "reasoning_dropped", "the server rejects it")
+    gone = [m for m in stripped if m.get("type") == "reasoning" or m.get("content") == []]
+    if any(message.get("type") == "reasoning" for message in gone):
+        _drop_item_ids(messages)
+    places.remove(places.body, places.history_field, [m for m in gone if "tool_calls" not in m])
+
+
+def _drop_item_ids(items: list[Json]) -> None:
+    """Responses knows an item by its id, and would demand the reasoning that came before it."""
+    for item in items:
+        if item.get("type") in ("message", "function_call", "custom_tool_call"):
+            item.pop("id", None)
+
+
+def _opens(message: Json) -> bool:
+    """Whether a message begins a turn. Messages gives results the user's role too."""
+    content = message.get("content")
+    parts = content if isinstance(content, list) else ()
+    has_result = any(isinstance(p, dict) and p.get("type") == "tool_result" for p in parts)
+    return message.get("role") == "user" and not has_result
+
+
+def _strip_reasoning(places: Places, message: Json) -> bool:
+    """Take the reasoning out of an assistant's message, and return whether it is or had any."""
+    if message.get("role") != "assistant":
+        return message.get("type") == "reasoning"
+    parts = [p for p in places.objects(message, "content") if p.get("type") in _REASONING_PARTS]
+    places.remove(message, "content", parts)
+    values = [message.pop(key, None) for key in _REASONING_FIELDS]
+    return bool(parts) or any(values)
+
+
+# Settings.
+
+
+def stop_thinking(places: Places) -> None:
+    """Switch thinking off for a forced call, by each of the profile's switches."""
+    if not places.forces_call():
+        return
+    places.note("tool_choice", "reasoning_setting", "a forced call rules out thinking")
+    places.drop_reasoning_settings()
+    for field in places.effort_fields:
+        places.put(field, None)
+    for switch in places.profile.forced_call_switches:
+        places.put(*_THINKING_OFF.get(switch, (places.effort_fields[0], "none")))
