@@ -38,6 +38,9 @@ class Response:
         self.status = self.headers = self.cause = self.sent = None
         self.pieces, self.ended = [], asyncio.get_running_loop().create_future()
 
+    def on_resend(self):
+        pass
+
     def on_head(self, status, headers):
         self.status, self.headers = status, headers
 
@@ -132,6 +135,10 @@ BROKEN = {
     "not http": (b"SSH-2.0\r\n", None),
     "two lengths": (HELLO.replace(OK, OK + b"content-length: 4\r\n"), None),
     "length and chunks": (HELLO.replace(OK, CHUNKED[:-2]), None),
+    "spaced name": (OK + b"content-length : 9\r\n\r\nhello", "close"),
+    "tab in a name": (OK + b"content-length\t: 9\r\n\r\nhello", "close"),
+    "spaced coding": (OK + b"transfer-encoding : chunked\r\n\r\n5\r\nhello\r\n", "close"),
+    "folded length": (OK + b"content-length:\r\n 9\r\n\r\nhello", "close"),
     "upgrade": (b"HTTP/1.1 101 X\r\nconnection: upgrade\r\nupgrade: h2c\r\n\r\n", None),
     "long header": (OK + b"x: " + b"y" * 300_000, None),
     "many headers": (HELLO.replace(OK, OK + b"x: y\r\n" * 20_000), None),

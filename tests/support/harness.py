@@ -42,12 +42,12 @@ def wait_for(condition, seconds=PATIENCE):
 
 
 @contextmanager
-def hosted(app):
-    """Serve an ASGI app in a thread, and give its URL."""
+def hosted(app, **settings):
+    """Serve an ASGI app in a thread, and give its URL. `settings` are uvicorn's."""
     is_gateway = isinstance(app, Gateway)
     protocol = WAYS[way if is_gateway else "asgi"]
     options = {"log_config": None, "timeout_graceful_shutdown": 1, "ws": "none", "http": protocol}
-    config = uvicorn.Config(app, proxy_headers=False, **options)
+    config = uvicorn.Config(app, proxy_headers=False, **options | settings)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -73,13 +73,18 @@ def gateway(*upstreams, **settings):
 
 
 class Command:
-    """`deltawire serve` on a free port, with its output in files under `folder`."""
+    """`deltawire serve` on a free port, with its output in files under `folder`.
 
-    def __init__(self, folder, *arguments, **environment):
+    `setup` is Python that the process runs first.
+    """
+
+    def __init__(self, folder, *arguments, setup="", **environment):
         folder.mkdir(exist_ok=True)
         self._out, self._err = folder / "stdout", folder / "stderr"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DELTAWIRE_")}
         program = ("-m", "deltawire") if way == "direct" else ("-c", AS_ASGI)
+        if setup:
+            program = "-c", f"{setup}\nimport deltawire.__main__"
         command = [sys.executable, *program, "serve", "--port", "0", *map(str, arguments)]
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.process = subprocess.Popen(

@@ -61,6 +61,7 @@ class Record:
     passed_over: list[dict[str, Any]] = field(default_factory=list)
     fallbacks: int = 0  # how many of `passed_over` were followed by another attempt
     corrections: list[str] = field(default_factory=list)  # the causes that were corrected
+    resent: int = 0  # how often a kept connection was found closed, and a new one was used
     stored: bool | None = None
     # The request and its model, only to keep quotes of it out of the summary.
     request: bytes | None = field(default=b"", repr=False)
@@ -149,6 +150,8 @@ class Record:
             fields["passed_over"] = self.passed_over
         if self.corrections:
             fields["corrections"] = self.corrections
+        if self.resent:
+            fields["resent"] = self.resent
         if self.stored is not None:
             fields["stored"] = self.stored
         return fields

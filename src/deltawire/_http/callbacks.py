@@ -52,6 +52,9 @@ class Listener(Protocol):
     def may_resend(self) -> bool:
         """Whether it would do no harm if the upstream got the request twice."""
 
+    def on_resend(self) -> None:
+        """The request is being sent again, since a kept connection turned out to be closed."""
+
     def on_head(self, status: int, headers: Mapping[str, str]) -> None: ...
 
     def on_data(self, chunk: bytes) -> None: ...
@@ -135,6 +138,9 @@ class CallbackDriver:
     @property
     def may_resend(self) -> bool:
         return not self.exchange.may_have_acted
+
+    def on_resend(self) -> None:
+        self.exchange.record.resent += 1
 
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
         self.exchange.receive_head(status, headers, monotonic())

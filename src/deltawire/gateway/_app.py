@@ -3,7 +3,12 @@
 `deltawire serve` reaches the same service through `_direct.py`, without ASGI.
 """
 
+import asyncio
+
 from deltawire._base.errors import misused
+from deltawire._exchange.answers import rejection
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.steps import Phase
 from deltawire._http.asgi import Message, Receive, Responder, Send
 from deltawire._http.callbacks import Connect
 from deltawire.gateway._config import Config
@@ -23,7 +28,7 @@ class Gateway:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
+            return await self._refuse_websocket(scope, send)
         service = self._service
         connect: Connect = service.pool().connect
         path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
@@ -33,6 +38,8 @@ class Gateway:
         exchange, work = service.admit(scope["method"], path, headers, peer, raw)
         if service.captures:
             connect = service.captures.watch(exchange, headers, connect)
+        if "upgrade" in headers:
+            receive = _noticing_a_lost_body(exchange, headers, receive)
         responder = Responder(exchange, connect, receive, send, service.use_store)
         service.drivers.add(responder)
         try:
@@ -60,6 +67,18 @@ class Gateway:
         """Close the connections to upstreams and the store. Another request reopens them."""
         await self._service.aclose()
 
+    async def _refuse_websocket(self, scope: Message, send: Send) -> None:
+        """Answer a handshake as the HTTP request that it is, if the server lets an app do so."""
+        if "websocket.http.response" not in (scope.get("extensions") or {}):
+            return await send({"type": "websocket.close"})
+
+        async def deny(message: Message) -> None:
+            await send({**message, "type": f"websocket.{message['type']}"})
+
+        headers = [*scope["headers"], (b"upgrade", b"websocket")]  # HTTP/2 has no such header.
+        request = {**scope, "type": "http", "method": "GET", "headers": headers}
+        await self(request, asyncio.Future[Message], deny)  # No body will come.
+
     async def _live(self, receive: Receive, send: Send) -> None:
         """Follow ASGI's lifespan protocol: confirm the start, and close at the shutdown."""
         while (await receive())["type"] == "lifespan.startup":
@@ -67,6 +86,27 @@ class Gateway:
         await self._service.shut_down()
         await self.aclose()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _noticing_a_lost_body(exchange: Exchange, headers: dict[str, str], receive: Receive) -> Receive:
+    """Return a `receive` that names the cause if the server drops the body after an offer of h2c.
+
+    uvicorn does so when it parses with httptools, and an app cannot get the body back.
+    """
+    is_awaited = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+
+    async def checked() -> Message:
+        nonlocal is_awaited
+        message = await receive()
+        is_awaited = is_awaited and not message.get("body")
+        is_last = message["type"] == "http.request" and not message.get("more_body")
+        if is_awaited and is_last and exchange.phase is Phase.UPLOADING:
+            problem = "the ASGI server dropped the body of a request that offers an upgrade"
+            remedy = "have the client use HTTP/1.1, or run uvicorn with --http h11"
+            exchange.reject(rejection(400, "malformed_request", f"{problem}: {remedy}"))
+        return message
+
+    return checked
 
 
 def _joined(pairs: list[tuple[bytes, bytes]]) -> dict[str, str]:

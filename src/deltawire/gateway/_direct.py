@@ -12,6 +12,9 @@ are not public, which is why the dependency has an upper bound.
 A connection answers one request at a time. One that is sent ahead of its turn waits, and reading
 pauses meanwhile. A reply that cannot be finished ends with an aborted connection and no last chunk,
 so that a client never takes it for whole.
+
+No connection is upgraded. Java's client offers h2c with each request, and expects HTTP/1.1 to go on
+if the offer is ignored (RFC 9110, 7.8). httptools stops after such a head, so it is parsed again.
 """
 
 import asyncio
@@ -97,7 +100,10 @@ class DirectProtocol(asyncio.Protocol):
             return
         self._bytes_without_body += len(data)
         try:
-            self._parser.feed_data(data)
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                self._decline_upgrades(memoryview(data)[offer.args[0] :])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self._stop_reading()
         # The parser gathers a header or a trailer for as long as it goes on.
@@ -194,6 +200,19 @@ class DirectProtocol(asyncio.Protocol):
             request.keeps_alive = keeps_alive
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
+    def _decline_upgrades(self, rest: memoryview) -> None:
+        """Parse the latest request anew without its offer, and then the bytes after its head."""
+        while True:
+            head = _head_without_offer(self._waiting.pop(), self._fields)
+            self._parser = httptools.HttpRequestParser(self)
+            self._parser.feed_data(head)  # CONNECT raises again, and is unreadable.
+            try:
+                self._parser.feed_data(rest)
+            except httptools.HttpParserUpgrade as offer:
+                rest = rest[offer.args[0] :]
+            else:
+                return
+
     def _stop_reading(self) -> None:
         """Nothing more can be parsed. A request that was whole before that is still answered."""
         self._is_unreadable = self.is_draining = True
@@ -279,6 +298,17 @@ class _Reply(CallbackDriver):
             client.service.drivers.discard(self)
             if not is_whole:
                 self._transport.abort()
+
+
+def _head_without_offer(request: _Request, fields: list[bytes]) -> bytes:
+    """Return a request's head with no `upgrade` among its connection's options."""
+    version = b"1.0" if request.is_old else b"1.1"
+    lines = [b"%b %b HTTP/%b" % (request.method.encode(), request.url, version)]
+    pairs = zip(fields[::2], fields[1::2], strict=True)
+    # The parser takes the options from `proxy-connection` too.
+    lines += [b"%b: %b" % pair for pair in pairs if not pair[0].lower().endswith(b"connection")]
+    lines += [] if request.keeps_alive else [b"connection: close"]
+    return b"\r\n".join([*lines, b"", b""])
 
 
 @lru_cache(maxsize=1024)

@@ -43,6 +43,9 @@ class _WholeResponse:
         self.content = bytearray()
         self.ending: asyncio.Future[BaseException | None] = asyncio.Future()
 
+    def on_resend(self) -> None:
+        """The gateway's own requests are not logged."""
+
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
         self.status, self.headers = status, headers
 

@@ -82,6 +82,8 @@ class Service:
         exchange.in_url = in_url
         try:
             self._access.check_place(headers, peer)
+            if "upgrade" in headers and "websocket" in headers["upgrade"].lower():
+                raise _no_websocket()
             if path == "/health" and method in ("GET", "HEAD"):
                 exchange.answer(200, b'{"status":"ok"}')
                 return exchange, None
@@ -188,6 +190,13 @@ def admit_bug(exchange: Exchange) -> bool:
         return False
     exchange.reject(bug)
     return True
+
+
+def _no_websocket() -> Rejection:
+    """Return the 426 on which Codex turns to HTTP at once. After other statuses it tries again."""
+    failure = rejection(426, "websocket_unsupported", "the gateway has no WebSocket: use HTTP")
+    failure.headers |= {"upgrade": "HTTP/1.1", "connection": "upgrade"}
+    return failure
 
 
 def _start_afresh(pool: Pool) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import aiohappyeyeballs
 import httptools
 
-from deltawire.gateway._client.heads import MAX_HEAD_BYTES, Origin, origin_of
+from deltawire.gateway._client.heads import MAX_HEAD_BYTES, Origin, origin_of, response_parser
 
 # How long one of a host's addresses is tried alone, as RFC 8305 advises.
 NEXT_ADDRESS_SECONDS = 0.25
@@ -60,7 +60,7 @@ class _ProxyAnswer:
 
     def __init__(self) -> None:
         self.status = 0
-        self.parser = httptools.HttpResponseParser(self)
+        self.parser = response_parser(self)
 
     def on_headers_complete(self) -> None:
         self.status = self.parser.get_status_code()

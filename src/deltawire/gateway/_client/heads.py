@@ -5,7 +5,10 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
+import httptools
+
 MAX_HEAD_BYTES = 1 << 16
+MAX_RESPONSE_HEAD_BYTES = 100 << 10  # as in httpx
 
 _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
 # These describe the connection, or say where the request ends, so only this client sets them.
@@ -41,6 +44,19 @@ def origin_of(url: str) -> Origin:
     except (KeyError, ValueError):
         pass
     raise ValueError("expected an http:// or https:// URL with a valid host and port")
+
+
+def response_parser(callbacks: object) -> httptools.HttpResponseParser:
+    """Return a parser that lets a server bend HTTP in the ways that httpx, and so the SDKs, do."""
+    parser = httptools.HttpResponseParser(callbacks)
+    parser.set_dangerous_leniencies(
+        lenient_headers=True,  # folded lines, and control characters in a value
+        lenient_chunked_length=True,  # a length beside chunks, which then decide
+        lenient_version=True,
+        lenient_optional_cr_before_lf=True,
+        lenient_spaces_after_chunk_size=True,
+    )
+    return parser
 
 
 def as_headers(fields: list[bytes]) -> dict[str, str]:

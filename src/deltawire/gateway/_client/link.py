@@ -16,10 +16,12 @@ from typing import Any, Protocol
 
 import httptools
 
-from deltawire.gateway._client.heads import MAX_HEAD_BYTES, as_headers
+from deltawire.gateway._client.heads import MAX_RESPONSE_HEAD_BYTES, as_headers, response_parser
 
 # Routers forget a silent connection without telling either end.
 IDLE_SECONDS = 15.0
+# Only a new connection looks up its host, so under steady load a change of DNS would never count.
+MAX_AGE_SECONDS = 60.0
 
 
 class MalformedResponse(ConnectionError):
@@ -51,9 +53,9 @@ class Link(asyncio.Protocol):
         self._idle = idle
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
-        self._parser: Any = httptools.HttpResponseParser(self)
+        self._parser: Any = response_parser(self)
         self._timer: asyncio.TimerHandle | None = None
-        self._idle_since = 0.0
+        self._too_old_at = self._expiry = monotonic() + MAX_AGE_SECONDS
         self._reader: Reader | None = None
         self._fields: list[bytes] = []
         self._head: tuple[int, dict[str, str]] | None = None  # parsed, and not yet handed on
@@ -97,7 +99,7 @@ class Link(asyncio.Protocol):
         else:
             # The parser gathers a header or a trailer for as long as it goes on.
             chunk = b""
-            if self._bytes_without_body > 2 * MAX_HEAD_BYTES:
+            if self._bytes_without_body > 2 * MAX_RESPONSE_HEAD_BYTES:
                 fault = MalformedResponse("the response's head or trailer is too long")
         try:
             if self._head:
@@ -140,10 +142,13 @@ class Link(asyncio.Protocol):
         if status < 200:
             return
         # A field is counted as at most twice its bytes on the wire, so few heads need the sum.
-        may_be_long = self._bytes_without_body > MAX_HEAD_BYTES // 2
-        if may_be_long and sum(map(len, self._fields)) + 2 * len(self._fields) > MAX_HEAD_BYTES:
+        most, fields = MAX_RESPONSE_HEAD_BYTES, self._fields
+        if self._bytes_without_body > most // 2 and sum(map(len, fields)) + 2 * len(fields) > most:
             raise MalformedResponse("the head is too long")
-        headers = as_headers(self._fields)
+        headers = as_headers(fields)
+        # The lenient parser takes "content-length :" for a length, and the code below would not.
+        if " " in "".join(headers):
+            raise MalformedResponse("a header's name holds a space")
         self._fields = []  # Trailers go here, and are ignored.
         coding = headers.get("transfer-encoding")
         if coding is not None and coding.lower() != "chunked":
@@ -153,6 +158,8 @@ class Link(asyncio.Protocol):
         # The parser cannot be told that a response to HEAD has no body, and would wait for one.
         self._is_whole = not self._has_body
         self._is_reusable = self._has_body and self._parser.should_keep_alive()
+        if coding and headers.pop("content-length", None):
+            self._is_reusable = False  # A proxy may have ended it elsewhere (RFC 9112, 6.3).
 
     def on_message_complete(self) -> None:
         self._is_whole = self._status > 0
@@ -171,16 +178,19 @@ class Link(asyncio.Protocol):
 
     def _release(self) -> None:
         """Return to the pool after a whole response, or close if reuse would be unsafe."""
+        now = monotonic()
         # After an early answer, the rest of this request would be read as the start of the next.
         if not self._is_reusable or self.transport.get_write_buffer_size():
             return self.abort()
-        self._reader, self._idle[self], self._idle_since = None, None, monotonic()
+        if now >= self._too_old_at:
+            return self.abort()
+        self._reader, self._idle[self], self._expiry = None, None, now + IDLE_SECONDS
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire)
+            self._expire()
 
     def _expire(self) -> None:
         # One timer serves many requests, which is cheaper than setting one after each.
-        self._timer, left = None, self._idle_since + IDLE_SECONDS - monotonic()
+        self._timer, left = None, min(self._expiry, self._too_old_at) - monotonic()
         if self._reader is None and left > 0:
             self._timer = asyncio.get_running_loop().call_later(left + 0.001, self._expire)
         elif self._reader is None:

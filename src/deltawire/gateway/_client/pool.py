@@ -2,7 +2,8 @@
 
 A server may close an idle connection just as a request is on its way, and that says nothing of its
 health. Such a request is sent once more on a new connection, but only if the connection was a kept
-one, no byte of a reply came, and the listener's `may_resend` allows it.
+one, it closed at once, no byte of a reply came, and the listener's `may_resend` allows it. A server
+that hangs up later has been working on the request, and would bill it twice.
 
 A small compressed chunk can unpack to a huge one. So a compressed body is handed on in bounded
 pieces, and the socket is not read while pieces are left or the listener has paused.
@@ -14,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from time import monotonic
 
 from deltawire._exchange.inflater import ENCODINGS, Inflater
 from deltawire._exchange.upstream import HttpRequest
@@ -21,6 +23,11 @@ from deltawire._http.callbacks import Listener
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._client.heads import Origin, request_head
 from deltawire.gateway._client.link import Link, MalformedResponse
+
+# The news that a connection was closed takes one round trip, and this allows for a slow one.
+AT_ONCE_SECONDS = 1.0
+# Any other word in `content-encoding` is ignored, as httpx does. Some servers put a charset there.
+_COMPRESSIONS = ENCODINGS | {"br", "zstd", "compress", "x-compress"}
 
 
 class Pool:
@@ -47,7 +54,8 @@ class PooledRequest:
     _link: Link | None = None
     _dialing: asyncio.Task[None] | None = None
     _inflation: "_Inflation | None" = None
-    _is_reused = _was_sent = _is_paused = False
+    _was_sent = _is_paused = False
+    _resend_until = 0.0  # It is set only on a kept connection.
 
     def __init__(self, pool: Pool, request: HttpRequest, listener: Listener) -> None:
         method, content = request.method, request.content
@@ -57,7 +65,7 @@ class PooledRequest:
         self._pool, self._listener = pool, listener
         self.take_data: Callable[[bytes], None] = listener.on_data
         if idle := pool.idle[self._origin]:
-            self._is_reused = True
+            self._resend_until = monotonic() + AT_ONCE_SECONDS
             self._send(idle.popitem()[0])  # The latest is the least likely to have been closed.
         else:
             self._dialing = asyncio.create_task(self._dial())
@@ -90,14 +98,14 @@ class PooledRequest:
 
     def take_head(self, status: int, headers: dict[str, str]) -> None:
         self._message = b"", b"", self._message[2]  # It will not be sent again.
-        encoding = headers.get("content-encoding", "").lower()
+        encoding = headers.pop("content-encoding", "")
+        encoding = encoding and _compressions_in(encoding)
         if encoding in ENCODINGS:
-            del headers["content-encoding"]
             headers.pop("content-length", None)
             self._inflation = _Inflation(self, self._listener)
             self.take_data = self._inflation.feed
         self._listener.on_head(status, headers)
-        if encoding not in ("", "identity") and self._link and not self._inflation:
+        if encoding and self._link and not self._inflation:
             self.close()
             self._listener.on_end(MalformedResponse("the body has an unknown content encoding"))
 
@@ -108,9 +116,9 @@ class PooledRequest:
         self._link, self._is_paused = None, False
         if self._inflation:
             self._inflation.end(cause, last)
-        elif link and not link.has_answered and self._is_reused and self._listener.may_resend:
-            # A server may close an idle connection just as a request is on its way.
-            self._is_reused = False
+        elif link and not link.has_answered and self._may_resend():
+            self._resend_until = 0.0
+            self._listener.on_resend()
             self._dialing = asyncio.create_task(self._dial())
         else:
             self._listener.on_end(cause, last=last)
@@ -118,6 +126,9 @@ class PooledRequest:
     def take_bug(self, error: Exception) -> None:
         self.close()
         self._listener.on_bug(error)
+
+    def _may_resend(self) -> bool:
+        return monotonic() < self._resend_until and self._listener.may_resend
 
     def _send(self, link: Link) -> None:
         self._link, self._was_sent = link, True
@@ -138,6 +149,12 @@ class PooledRequest:
                 self._send(link)
         except Exception as error:
             self.take_bug(error)
+
+
+def _compressions_in(encoding: str) -> str:
+    """Return a `content-encoding` without the words that name no compression."""
+    words = map(str.strip, encoding.lower().split(","))
+    return ",".join(word for word in words if word in _COMPRESSIONS)
 
 
 class _Inflation:
