@@ -12,7 +12,8 @@ against `allow` and `strict`, so that an `Unsupported` error names all the cause
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Unpack
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, misused
@@ -34,9 +35,13 @@ from deltawire._model.requests.neutral import Call, Request
 from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
+from deltawire._model.requests.settling import MIN_ENTRIES, in_history_order
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._model.requests.writer import RequestWriter
 from deltawire._protocols import PROTOCOLS
+
+if TYPE_CHECKING:
+    from deltawire._http.cache import ConversionCache
 
 _DEFAULT_PROFILE = Profile()
 _NO_ASK = Ask()
@@ -68,6 +73,11 @@ class Conversion:
             raise too_deep() from None
 
     @property
+    def _outline(self) -> Json:
+        """`body` for reading its top-level fields. A cache may leave old entries out of this."""
+        return self.body
+
+    @property
     def stream(self) -> bool:
         """Whether the client asked for a stream."""
         return PROTOCOLS[self.source].endpoint.ask_of(self._client_body, self._in_url).stream
@@ -80,7 +90,7 @@ class Conversion:
     @property
     def model(self) -> str | None:
         """The model that the upstream is to be asked for, if any is named."""
-        return PROTOCOLS[self.target].endpoint.ask_of(self.body, self._in_url).model
+        return PROTOCOLS[self.target].endpoint.ask_of(self._outline, self._in_url).model
 
     @property
     def path(self) -> str:
@@ -114,7 +124,7 @@ class Conversion:
     def _ending_options(self) -> EndingOptions:
         """What the decoder of the reply must know. The limit is 0 if the upstream is sent none."""
         return {
-            "output_limit": PROTOCOLS[self.target].decoder.output_limit(self.body) or 0,
+            "output_limit": PROTOCOLS[self.target].decoder.output_limit(self._outline) or 0,
             "states_stop_reason": self._profile.states_stop_reason,
         }
 
@@ -143,6 +153,7 @@ def convert_request(
     issuer: str | None = None,
     origin: str | None = None,
     history: Sequence[Json] | None = None,
+    cache: "ConversionCache | None" = None,
 ) -> Conversion:
     """Convert a client's request in the protocol `source` for an upstream that speaks `target`.
 
@@ -154,10 +165,16 @@ def convert_request(
 
     `model` replaces the client's. If `source` has the model and the stream flag in its URL, the
     body says neither, and `model` and `stream` must.
+
+    With a `cache`, what a body in bytes shares with an earlier request is not converted again.
     """
     recipient = _recipient(target, issuer)
     fitted, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
     recipient.owns_untagged = origin in (None, recipient.issuer)
+    if cache is not None:
+        options: Json = {"model": model, "stream": stream, "profile": fitted, "allow": allowed}
+        options |= {"strict": strict, "issuer": issuer, "origin": origin, "history": history}
+        return _convert_cached(cache, body, source, target, options, profile)
     given = body
     client_body, has_floats = as_plain(parse_body(given))
     body, source = client_body, source or detect_protocol(client_body)
@@ -170,6 +187,7 @@ def convert_request(
     if source == target:
         state_filter = StateFilter(recipient, report, fitted.reasoning_replay is not False)
         written = rules.filter_state(body, state_filter)
+        report.left_out = state_filter.left_out
         names = _fit(written, None, target, fitted, report, ask.stream) or Names()
         names.upstream_ids = state_filter.call_ids
     else:
@@ -184,10 +202,10 @@ def convert_request(
         written, names = _write(request, recipient, fitted, report)
         has_floats = has_floats and any(map(_has_parsed_arguments, request.items))
     if has_floats and isinstance(given, bytes | str):
-        report.spliced = None  # These paths are those of the body as it was given.
+        report.spliced = report.left_out = None  # These paths are the given body's own.
         report_rounding(given, report)
     written |= PROTOCOLS[target].endpoint.model_in_body(model)
-    losses = report.settle(target, allowed, strict)
+    losses = _in_order(report.settle(target, allowed, strict), client_body, source)
     return Conversion(
         written, losses, source, target, recipient.issuer, client_body, names, fitted, ask
     )
@@ -233,7 +251,7 @@ def fit_request(
     names = _fit(written, None, protocol, fitted, report, is_streamed)
     if names and names.changes_calls():
         report.note("tools", "constraint", "the server's calls would come under other names")
-    losses = report.settle(protocol, check_codes(allow), False)
+    losses = _in_order(report.settle(protocol, check_codes(allow), False), body, protocol)
     ask = Ask(model, stream)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
 
@@ -257,6 +275,34 @@ def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | Non
         raise ValueError(f"stream stands in for a URL's flag, and {source} has that in the body")
     ask = endpoint.ask_of(body, Ask(model, bool(stream)))
     return ask if model is None else Ask(model, ask.stream)
+
+
+def _convert_cached(
+    cache: "ConversionCache",
+    body: Json | bytes | str,
+    source: ProtocolName | None,
+    target: ProtocolName,
+    options: Json,
+    given_profile: ProfileLike | None,
+) -> Conversion:
+    """Return what `convert_request` makes with these options, from the cache if it can serve."""
+    if not hasattr(cache, "_convert"):
+        raise misused("cache", "a ConversionCache", cache)
+    convert = partial(convert_request, source=source, target=target, **options)
+    if source is None or options["history"] is not None or not isinstance(body, bytes):
+        return convert(body)
+    # A profile shares its lists with the table that it was made of, which may have been edited.
+    setting = options, repr(given_profile) if isinstance(given_profile, Mapping) else None
+    return cache._convert(body, source, target, convert, setting) or convert(body)
+
+
+def _in_order(losses: list[Loss], body: Json, source: ProtocolName) -> list[Loss]:
+    """Return the losses of a long history entry by entry, and any others as they were met."""
+    if len(losses) > 1 and (settling := PROTOCOLS[source].requests().settling):
+        entries = body.get(settling.history_field)
+        if isinstance(entries, list) and len(entries) >= MIN_ENTRIES:
+            return in_history_order(losses, settling.history_field)
+    return losses
 
 
 def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:

@@ -54,7 +54,7 @@ class Attempt:
         """Return the relay for a streamed reply, before any locking of its ids."""
         if self.untouched:
             client = self.conversion.source
-            resumable = bool(self.conversion.body.get(PROTOCOLS[client].endpoint.resume_field))
+            resumable = bool(self.conversion._outline.get(PROTOCOLS[client].endpoint.resume_field))
             request = self.reply_options.get("request")
             return Passthrough(
                 client, limits, self.ids is not None, resumable, request, self._ending()

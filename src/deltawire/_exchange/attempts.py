@@ -91,7 +91,7 @@ class Attempts:
     def begin(self, attempt: Attempt, now: float) -> None:
         """Make this the current attempt. If it has yet to get its token, it is begun again then."""
         self._current, upstream, record = attempt, attempt.upstream, self._record
-        body, rules = attempt.conversion.body, PROTOCOLS[upstream.protocol].requests()
+        body, rules = attempt.conversion._outline, PROTOCOLS[upstream.protocol].requests()
         record.begin(upstream, attempt.conversion.model, attempt.conversion.losses)
         record.hides_id = bool(self._routing.is_shared and rules.chaining)
         self.may_have_acted = not upstream.tokens and rules.offers_hosted_tool(body)

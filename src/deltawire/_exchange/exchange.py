@@ -29,6 +29,7 @@ from typing import TYPE_CHECKING, Any
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
 from deltawire._engine.conversion import Conversion
+from deltawire._engine.reuse.request import MIN_REQUEST_BYTES, LongRequest
 from deltawire._exchange import answers
 from deltawire._exchange.answering import EventAnswer, HttpAnswer, VerbatimAnswer
 from deltawire._exchange.answers import Rejection, rejection
@@ -69,6 +70,8 @@ class Exchange:
     _target: "AskedOperation | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
+    party = ""  # whose cache to use, if the client has no `owner`
+    _long: LongRequest | None = None  # a long request that has yet to be planned
     _adopted: Attempt | None = None  # the one request, if the driver brought it ready to send
 
     def __init__(
@@ -108,7 +111,11 @@ class Exchange:
         """How many bytes `next_request` or `receive_end` would convert, were it called now."""
         if self.phase is _WHOLE_BODY:
             return len(self._body.data)
-        return self._upload.size if self.phase is _READY else 0
+        if self.phase is not _READY:
+            return 0
+        size = self._upload.size
+        # What a cache knows may turn out not to hold, so it is trusted only so far.
+        return max(size - self._long.spared, size // 16) if self._long else size
 
     @property
     def due(self) -> float:
@@ -133,6 +140,8 @@ class Exchange:
             self.reject(failure)
         elif not more:
             self.phase = _READY
+            if self._upload.size >= MIN_REQUEST_BYTES and (content := self._upload.if_plain()):
+                self._long = self._recall(content)
 
     def adopt(
         self, upstream: Upstream, conversion: Conversion, content: bytes, *, verbatim: bool = False
@@ -290,9 +299,17 @@ class Exchange:
 
     # Attempts.
 
+    def _recall(self, content: bytes) -> LongRequest | None:
+        """Return a long request for a reply, with what the client's cache knows of it."""
+        cache = None if self._target else self._routing.cache
+        return cache and cache._open(content, self._protocol, self.owner or self.party)
+
     def _make_plan(self) -> None:
         """Read the client's request and find its route. Ask for any stored history it needs."""
         self.record.request = content = self._upload.take()
+        long, self._long = self._long, None
+        if long is None and len(content) >= MIN_REQUEST_BYTES:
+            long = self._recall(content)
         if self._target:
             plan = self._target.plan(self._routing, content, self.owner)
         else:
@@ -303,6 +320,7 @@ class Exchange:
                 self.owner,
                 self.answering.is_own_request,
                 self.in_url,
+                long,
             )
         self._plan, self.record.route = plan, plan.route.model
         if plan.load:

@@ -17,9 +17,12 @@ it sets `load`, and the driver's answer comes back through `take_history`.
 
 `attempt` then converts the request for one upstream. Where that changes nothing, the client's own
 bytes are sent.
+
+Of a long request, the body here may be only an outline: it has every top-level field, but lacks
+old entries that the client's cache knows. Whatever needs those asks `_long`, or calls `_unabridge`.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 
 from deltawire._base.enums import Json, ProtocolName
@@ -32,6 +35,7 @@ from deltawire._engine.conversion import (
     held_state,
     parse_body,
 )
+from deltawire._engine.reuse.request import LongRequest, SettledEntries
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import by_weight, conversation_of
@@ -44,6 +48,7 @@ from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport, quoted
+from deltawire._model.requests.profile import Profile
 from deltawire._model.requests.rules import Chaining
 from deltawire._protocols import PROTOCOLS
 
@@ -69,13 +74,15 @@ class Plan:
         owner: str,
         direct: bool,
         in_url: Ask | None = None,
+        long: LongRequest | None = None,
     ) -> None:
         self._routing, self._protocol, self._content = routing, protocol, content
         self._owner, self._direct = owner, direct
         self._rules, self._endpoint = PROTOCOLS[protocol].requests(), PROTOCOLS[protocol].endpoint
         self._in_url = in_url
         # `_onward` is the body with the ids by which the upstream knows things.
-        self._body = self._onward = parse_body(content)
+        self._body = self._onward = long.outline() if long else parse_body(content)
+        self._long = long
         self._origin: str | None = None
         self._stored: bytes | None = None  # the history, which is parsed along with the conversion
         self._history: list[Json] | None = None
@@ -93,6 +100,7 @@ class Plan:
             if routing.has_store and not all(map(self._keeps_responses, self._upstreams)):
                 self._referred = chaining.referred_ids(self._body)
             if self._referred:
+                self._unabridge()
                 self.load = Load(self.load and self.load.response_id, self._referred)
 
     def take_history(self, stored: bytes | None, items: bytes) -> None:
@@ -118,7 +126,7 @@ class Plan:
             return upstreams
         if self._history is not None:
             body = self._chaining.with_history(body, self._history, LossReport())
-        held = held_state(body, self._protocol)
+        held = self._long.held_state() if self._long else held_state(body, self._protocol)
         if held.untagged or held.handle:
             # No other upstream can stand in for its issuer, which must be one of this protocol.
             upstreams.sort(
@@ -126,7 +134,7 @@ class Plan:
             )
             return [self._first_of_protocol()]
         if self.route.is_weighted:
-            upstreams[:] = by_weight(upstreams, body, self._protocol)
+            upstreams[:] = by_weight(upstreams, self._recognizable(body), self._protocol)
         # Reasoning text that lost its tag is taken for that of the conversation's first choice.
         self._origin = self._first_of_protocol().issuer
         upstreams.sort(key=lambda u: u.issuer not in held.issuers)
@@ -135,7 +143,7 @@ class Plan:
     @cached_property
     def conversation(self) -> bytes:
         """The digest by which failures are told to be those of one conversation."""
-        return conversation_of(self._body, self._protocol)
+        return conversation_of(self._recognizable(self._body), self._protocol)
 
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
         """Return the client's headers that go along to an upstream."""
@@ -184,8 +192,10 @@ class Plan:
         item_ids = self._referred + self._chaining.output_ids(response)
         return Save(response["id"], partial(self._transcript, response), item_ids)
 
-    def _transcript(self, response: Json) -> list[Json]:
+    def _transcript(self, response: Json) -> Sequence[Json | SettledEntries]:
         """Return all the items that a request which continues this response stands on."""
+        if self._long and (abridged := self._long.with_pieces()):
+            return self._chaining.transcript(abridged, (), response)
         body = self._body or parse_body(self._content)
         history = self._history or loads(self._stored or b"[]")
         return self._chaining.transcript(body, history, response)
@@ -202,8 +212,23 @@ class Plan:
             if self.route.has_choice:
                 _ = self.conversation  # A failure in mid-stream will ask for it.
             self._body, self._onward, self._history = {}, {}, None
+            if self._long:
+                self._long.release()
             if not attempt.stored:
-                self._content, self._stored = b"", None
+                self._content, self._stored, self._long = b"", None, None
+
+    def _unabridge(self) -> None:
+        """Parse the whole request and do without the cache, since the body is to be edited."""
+        if self._long:
+            self._body = self._onward = self._long.whole()
+            self._long = None
+
+    def _recognizable(self, body: Json) -> Json:
+        """Return the body with all that its conversation is known by."""
+        return self._long.recognizable() if self._long else body
+
+    def _is_unchanged(self, conversion: Conversion) -> bool:
+        return self._long.is_unchanged(conversion) if self._long else conversion.body == self._body
 
     @property
     def _chaining(self) -> Chaining:
@@ -214,7 +239,7 @@ class Plan:
         self, upstream: Upstream, conversion: Conversion, features: Mapping[str, str]
     ) -> HttpRequest:
         """Return the HTTP request for a conversion, in the client's own bytes if it is the same."""
-        unchanged = upstream.protocol == self._protocol and conversion.body == self._body
+        unchanged = upstream.protocol == self._protocol and self._is_unchanged(conversion)
         content = (
             self._content if unchanged and self._content.startswith(b"{") else conversion.content
         )
@@ -231,17 +256,42 @@ class Plan:
     def _convert(
         self, upstream: Upstream, same: bool, untouched: bool, changes: Changes
     ) -> Conversion:
-        body = self._onward
         profile = upstream.profile if upstream.has_profile or not same else None
         if changes:
             profile = corrected(profile, changes)
         model, stream = self._beside_body(upstream)
+        convert = partial(self._converted, upstream, profile, model, stream)
+        if self._long:
+            setting = profile, model, stream, upstream.allow, upstream.issuer, self._origin
+            conversion = self._long.convert(convert, upstream.protocol, setting)
+        else:
+            conversion = convert(self._onward)
+        if same and self._direct:
+            return conversion
+        # An upstream of the client's protocol takes some requests whose reply could not be used.
+        is_rewritten = not untouched or conversion._is_gathered
+        if same and (obstacle := self._rules.relay_obstacle(conversion._outline, is_rewritten)):
+            if isinstance(obstacle, str):
+                raise rejection(400, "unsupported", obstacle)
+            if obstacle.code not in upstream.allow:
+                raise Unsupported(upstream.protocol, [obstacle])
+            conversion.losses.append(obstacle)
+        return conversion
+
+    def _converted(
+        self,
+        upstream: Upstream,
+        profile: Profile | None,
+        model: str | None,
+        stream: bool | None,
+        body: Json,
+    ) -> Conversion:
+        """Convert a body. Whatever this reads that can vary must be in the cache's `setting`."""
+        same = upstream.protocol == self._protocol
         if same and self._direct:
             return fit_request(body, self._protocol, model, profile, upstream.allow, bool(stream))
-        if self._ids and self._keeps_responses(upstream):
-            body = self._chaining.unlock_request(body, self._ids)
-        conversion = convert_request(
-            body,
+        return convert_request(
+            self._chaining.unlock_request(body, self._ids) if same and self._ids else body,
             self._protocol,
             upstream.protocol,
             model=model,
@@ -252,15 +302,6 @@ class Plan:
             origin=self._origin,
             history=self._history,
         )
-        # An upstream of the client's protocol takes some requests whose reply could not be used.
-        is_rewritten = not untouched or conversion._is_gathered
-        if same and (obstacle := self._rules.relay_obstacle(conversion.body, is_rewritten)):
-            if isinstance(obstacle, str):
-                raise rejection(400, "unsupported", obstacle)
-            if obstacle.code not in upstream.allow:
-                raise Unsupported(upstream.protocol, [obstacle])
-            conversion.losses.append(obstacle)
-        return conversion
 
     def _beside_body(self, upstream: Upstream) -> tuple[str | None, bool | None]:
         """Return the model and the stream flag for a conversion. None leaves one to the body."""
@@ -336,6 +377,7 @@ class Plan:
         previous = self._body.get(field)
         if not (previous and isinstance(previous, str)):
             return
+        self._unabridge()
         keeps_responses = any(map(self._keeps_responses, self._upstreams))
         if keeps_responses and not is_minted(previous) and not (previous := ids.unlock(previous)):
             raise self._no_previous("was not issued under this key")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import translate
+from typing import TYPE_CHECKING
 
 from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, misused
@@ -28,6 +29,9 @@ from deltawire._engine.filters.base import Contained, Filter, checked
 from deltawire._exchange.balance import Resting
 from deltawire._exchange.lessons import Lessons
 from deltawire._exchange.upstream import Upstream
+
+if TYPE_CHECKING:
+    from deltawire._http.cache import ConversionCache
 
 
 @dataclass
@@ -117,6 +121,18 @@ class Routing:
             flag="N",
         ),
     )
+    cache_bytes: int = field(
+        default=256 << 20,
+        metadata=setting(
+            NOT_NEGATIVE,
+            "Memory for the prompts of long conversations, in each worker. 0 keeps none",
+            unit="bytes",
+            flag="N",
+        ),
+    )
+    cache_ttl: float = field(
+        default=600.0, metadata=seconds("How long a conversation stays there after its last turn")
+    )
     limits: Limits | None = field(
         default=None, metadata=setting(ANY, "A table of limits on a reply", in_file=TABLE)
     )
@@ -146,6 +162,7 @@ class Routing:
             raise ConfigError("filters", str(error)) from None
         self.lessons, self.resting = Lessons(), Resting()
         self._by_operation: dict[str, Routing] = {}
+        self.cache: ConversionCache | None = None  # It needs a lock, so the driver brings it.
         self.has_store = False  # whether the driver can load and save conversations
         self.is_shared = False  # whether several client keys use the same upstreams
 

@@ -1,11 +1,12 @@
 """What an exchange and its driver say to each other: its phases, and the kinds of its output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._core import Event
+from deltawire._engine.reuse.request import SettledEntries
 from deltawire._exchange.headers import Tokens
 
 
@@ -40,7 +41,8 @@ class Save(NamedTuple):
     """Store a conversation before the next output, and say in `record.stored` if that worked."""
 
     response_id: str
-    items: Callable[[], list[Json]]  # This may take long, and can be called from any thread.
+    # This may take long, and can be called from any thread.
+    items: Callable[[], Sequence[Json | SettledEntries]]
     item_ids: tuple[str, ...]  # of the items that a later request may refer to
 
 

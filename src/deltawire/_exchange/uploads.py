@@ -38,6 +38,13 @@ class Upload:
             self.size = self._limit  # Until it is unpacked, allow for the most that it may hold.
         return None
 
+    def if_plain(self) -> bytes | None:
+        """Return the whole body, unless it has a content encoding. It stays here too."""
+        if "content-encoding" in self._headers:
+            return None
+        self.pieces = [b"".join(self.pieces)]
+        return self.pieces[0]
+
     def take(self) -> bytes:
         """Return the whole body, unpacked, and let go of it. Raises `Rejection` as `unpacked`."""
         content, self.pieces = b"".join(self.pieces), []

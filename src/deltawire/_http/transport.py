@@ -10,14 +10,16 @@ method and path what each one is. `_prepare` then makes its exchange, and `sdk_c
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from deltawire._base.enums import Limits
 from deltawire._base.errors import MalformedRequest
 from deltawire._base.losses import Loss
-from deltawire._engine.conversion import fit_request, parse_body
+from deltawire._engine.conversion import Conversion, fit_request, parse_body
 from deltawire._engine.filters.base import Filter
+from deltawire._engine.reuse.request import MIN_REQUEST_BYTES
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.operations import AskedOperation
@@ -25,6 +27,7 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
 from deltawire._http.bypasses import check_clients
+from deltawire._http.cache import ConversionCache
 from deltawire._http.connections import Connections
 from deltawire._http.mending import mended
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
@@ -61,6 +64,9 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     requests go where the SDK sent them, and a cut or failed stream raises. A request that would go
     past the upstreams or the filters is refused, unless `pass_through` names its path.
 
+    Long conversations stay in memory, so that only each turn's new part is parsed: `cache_bytes` in
+    all, for `cache_ttl` seconds after their last turn, and apart for each key that an SDK sends.
+
     Clients, threads, event loops and forked processes may share one. `proxy`, `verify`,
     `trust_env`, `http2` and `transport` are httpx's options for the connections that it makes.
     """
@@ -76,6 +82,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         rest: float = Routing.rest,
         max_rest: float = Routing.max_rest,
         limits: Limits | None = None,
+        cache_bytes: int = Routing.cache_bytes,
+        cache_ttl: float = Routing.cache_ttl,
         proxy: Any = None,
         verify: "ssl.SSLContext | bool" = True,
         trust_env: bool = True,
@@ -96,7 +104,10 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             first_output_timeout=first_output_timeout,
             rest=rest,
             max_rest=max_rest,
+            cache_bytes=cache_bytes,
+            cache_ttl=cache_ttl,
         )
+        self._routing.cache = self._cache = ConversionCache(cache_bytes, cache_ttl)
         self._connections = Connections(proxy, verify, trust_env, http2, transport)
 
     def check(self, client: object) -> None:
@@ -178,6 +189,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
                 exchange.set_operation(course.without_foreign_query())
             else:
                 exchange.in_url = paths.url_ask(request, protocol)
+            exchange.party = _party(request, protocol)
             exchange.receive_request(request.content, False, monotonic())
             return request, exchange
         try:
@@ -191,21 +203,30 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     def _guard(self, request: Any, protocol: WireProtocol, losses: list[Loss]) -> Exchange | None:
         """Return the exchange that watches the SDK's own request, or None if no reply will come."""
         exchange = self._exchange(request, protocol)
-        try:
-            body = parse_body(request.content)
-        except MalformedRequest:
-            # It may be compressed. The response will show whether it asked for a stream.
-            body = {}
-        if isinstance(obstacle := protocol.requests().relay_obstacle(body, False), str):
+        conversion = self._as_it_is(request, protocol)
+        obstacle = protocol.requests().relay_obstacle(conversion._outline, False)
+        if isinstance(obstacle, str):
             # Its reply comes later, by a way that no filter would see.
             failure = rejection(400, "unsupported", obstacle)
             return self._reject(request, protocol, failure) if self._routing.filters else None
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
-        model, stream = paths.url_ask(request, protocol) or Ask()
-        conversion = fit_request(body, protocol.name, model, None, (), stream)
         conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return exchange
+
+    def _as_it_is(self, request: Any, protocol: WireProtocol) -> Conversion:
+        """Return a conversion that changes nothing, and tells what a guarded request asks."""
+        name, ask = protocol.name, paths.url_ask(request, protocol) or Ask()
+        convert = partial(
+            fit_request, protocol=name, model=ask.model, profile=None, allow=(), stream=ask.stream
+        )
+        try:
+            if long := self._cache._open(request.content, name, _party(request, protocol)):
+                return long.convert(convert, name, ask)
+            return convert(parse_body(request.content))
+        except MalformedRequest:
+            # It may be compressed. The response will show whether it asked for a stream.
+            return convert({})
 
     def _reject(self, request: Any, protocol: WireProtocol, failure: Rejection) -> Exchange:
         exchange = self._exchange(request, protocol)
@@ -214,3 +235,11 @@ class Transport(_AnyTransport):  # type: ignore[misc]
 
     def _exchange(self, request: Any, protocol: WireProtocol) -> Exchange:
         return Exchange(self._routing, protocol.name, monotonic(), request.headers)
+
+
+def _party(request: Any, protocol: WireProtocol) -> str:
+    """Return a name for the key of a request that is long enough to be cached."""
+    if len(request.content) < MIN_REQUEST_BYTES:
+        return ""
+    headers = "authorization", "api-key", *protocol.endpoint.key_header("")
+    return str(hash(tuple(map(request.headers.get, headers))))

@@ -22,6 +22,7 @@ from deltawire._exchange.gateway_settings import ClientKeys, GatewaySettings
 from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream
+from deltawire._http.cache import ConversionCache
 from deltawire.gateway._client.heads import RESERVED_HEADERS
 
 _OWN_KEYS = Rule("a key or a list of keys", lambda v: TEXT.fits(v) or (TEXTS.fits(v) and bool(v)))
@@ -84,6 +85,8 @@ class Config(GatewaySettings):
         if not self.routes:
             raise ConfigError("routes", "expected at least one route")
         super().__post_init__()
+        # A reload starts with an empty cache, so no prompt outlives its client's key or its bound.
+        self.cache = ConversionCache(self.cache_bytes, self.cache_ttl)
         for index, route in enumerate(self.routes):
             for position, upstream in enumerate(route.upstreams):
                 with config_path(f"routes[{index}].upstreams[{position}]"):

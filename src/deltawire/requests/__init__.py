@@ -3,6 +3,7 @@
 from deltawire._base.errors import MalformedRequest, Unsupported
 from deltawire._engine.conversion import Conversion, convert_request, held_state, write_request
 from deltawire._engine.matrix import FEATURES, Support, capability, matrix_table
+from deltawire._http.cache import ConversionCache
 from deltawire._model.requests.neutral import (
     Call,
     CallResult,
@@ -24,6 +25,7 @@ __all__ = [
     "Call",
     "CallResult",
     "Conversion",
+    "ConversionCache",
     "HeldState",
     "Instruction",
     "MalformedRequest",

@@ -229,8 +229,10 @@ class History:
         if call.namespace or name not in names.unchanged:
             defined = len(names.tools)
             name = names.upstream_name(name, call.namespace, call.freeform)
-            if len(names.tools) > defined and name != call.name:
-                self._report.note(call.path, "renamed", f"its undefined tool is now {name}")
+            if len(names.tools) > defined:
+                names.first_calls.append(self._report.locate(call.path))
+                if name != call.name:
+                    self._report.note(call.path, "renamed", f"its undefined tool is now {name}")
         if call.freeform and names.wraps_freeform:
             return Call(upstream_id, name, {"input": call.arguments}, call.path)
         if upstream_id is client_id and name == call.name:

@@ -47,6 +47,7 @@ class Names:
     wraps_freeform: bool = False
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
+    first_calls: list[str] = field(default_factory=list)  # the paths that named undefined tools
 
     def changes_calls(self) -> bool:
         """Whether a call of some tool has another name or form for the client than upstream."""

@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from deltawire._base.errors import MalformedRequest
-from deltawire._core import survey
+from deltawire._core import may_round, survey
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
 MAX_DEPTH = 256
 _NOT_PLAIN = 2
-_AS_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
 _ROUNDED = object()
 
 
@@ -58,9 +57,7 @@ def _dumped(value: Any, levels: int) -> Any:
 def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> None:
     """Report each decimal in valid JSON that a float cannot hold, at `path` if that is given."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    # A float holds any 15 digits, unless they are very close to zero.
-    masked = data.translate(_AS_ZEROS)
-    if b"0" * 16 not in masked and b"0e-000" not in masked:
+    if not may_round(data):
         return
     try:
         marked = json.loads(data, parse_float=_mark, parse_int=len)

@@ -11,6 +11,7 @@ can mend or allow them all at once. `_base/losses.py` says which codes make a re
 """
 
 import json
+from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -79,6 +80,8 @@ class LossReport:
         self.indispensable: Collection[str] = ()  # paths whose loss nothing can allow
         # The field that history was put in front of, and how many items that was.
         self.spliced: tuple[str, int] | None = None
+        # The field from which entries have been removed, and for each the number kept before it.
+        self.left_out: tuple[str, list[int]] | None = None
         # The kinds of breakpoint that the target can carry, and those met, by what they mark.
         self.cache_fields: Collection[str] = ()
         self.breakpoints: dict[Path, Breakpoint] = {}
@@ -87,7 +90,7 @@ class LossReport:
 
     def note(self, path: Path, code: LossCode, detail: str = "") -> None:
         """Report a loss at a path into the source."""
-        self.losses.append(Loss(self._locate(path), code, detail))
+        self.losses.append(Loss(self.locate(path), code, detail))
 
     def mend(self, path: Path, code: LossCode, detail: str) -> None:
         """Report a change that the profile asks for, and that therefore needs no `allow`."""
@@ -117,7 +120,7 @@ class LossReport:
         kind = type_name(type(found))
         if isinstance(found, str) and expected.startswith("one of"):
             kind = "another string"
-        return MalformedRequest(self._locate(path), expected, kind)
+        return MalformedRequest(self.locate(path), expected, kind)
 
     def settle(self, target: str, allow: frozenset[str], strict: bool) -> list[Loss]:
         """Return the losses, or raise `Unsupported` if any needs an allowance that it lacks.
@@ -139,12 +142,17 @@ class LossReport:
             raise Unsupported(target, causes, allowable=not self.indispensable)
         return self.losses
 
-    def _locate(self, path: Path) -> str:
+    def locate(self, path: Path) -> str:
         """A path as text that points into the client's own body, or into `history`.
 
         Stored history may have been put in front of the client's items, which shifts their indexes.
+        So does an entry that was left out before a profile's rules ran.
         """
         text = spell(path).removeprefix(".") or "$"
+        if self.left_out and text.startswith(self.left_out[0] + "["):
+            field, places = self.left_out
+            digits, _, rest = text[len(field) + 1 :].partition("]")
+            text = f"{field}[{int(digits) + bisect_right(places, int(digits))}]{rest}"
         if self.spliced and text.startswith(self.spliced[0] + "["):
             field, count = self.spliced
             digits, _, rest = text[len(field) + 1 :].partition("]")

@@ -16,6 +16,7 @@ from deltawire._model.requests.fitter import Draft
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport, spell
 from deltawire._model.requests.reader import RequestReader
+from deltawire._model.requests.settling import Settling
 from deltawire._model.requests.state import StateFilter
 from deltawire._model.requests.writer import RequestWriter
 
@@ -160,4 +161,6 @@ class RequestRules(NamedTuple):
     # after which its client sends the history itself.
     resend_code: Callable[[Json], str | None] = lambda body: None
     chaining: Chaining | None = None
+    # Without this, no conversion from or to the protocol is reused.
+    settling: Settling | None = None
     correctable: Correctable = Correctable()

@@ -42,6 +42,15 @@ class HeldState:
     handle: bool = False  # `previous_response_id` and the like
     handle_issuers: set[str] = field(default_factory=set)  # of its handles in envelopes
 
+    def __or__(self, other: "HeldState") -> "HeldState":
+        """Return the state of a request that has the entries of both."""
+        return HeldState(
+            self.issuers | other.issuers,
+            self.untagged or other.untagged,
+            self.handle or other.handle,
+            self.handle_issuers | other.handle_issuers,
+        )
+
 
 @dataclass(slots=True)
 class Recipient:
@@ -74,6 +83,7 @@ class StateFilter:
     takes_unsigned: bool = True
     held: HeldState = field(default_factory=HeldState)
     call_ids: set[str] = field(default_factory=set)
+    left_out: tuple[str, list[int]] | None = None  # as `LossReport` has it
 
     def open(self, sealed: str, path: Path) -> Json | None:
         """The state in an envelope if it is the recipient's own, and else None with a loss.
@@ -138,6 +148,11 @@ class StateFilter:
         """Record a call id of the history, so that no call in the reply is given the same."""
         if isinstance(call_id, str):
             self.call_ids.add(call_id)
+
+    def leave_out(self, key: str, kept: int) -> None:
+        """Record that an entry of the array `key` was removed after so many had been kept."""
+        self.left_out = self.left_out or (key, [])
+        self.left_out[1].append(kept)
 
     def entries(self, body: Json, key: str) -> Iterator[tuple[int, Json]]:
         """Each object of the array `body[key]` with its index. Anything else is malformed."""

@@ -125,7 +125,8 @@ class Places(Draft):
         """Each call and result whose id may be changed, with the key that holds the id."""
         return ()
 
-    def listed_ids(self, history: Any) -> CallIds:
+    @staticmethod
+    def listed_ids(history: Any) -> CallIds:
         """The ids of a history's calls and of its results. It may raise if that is malformed."""
         return [], []
 

@@ -33,7 +33,8 @@ class ChatPlaces(OpenAIPlaces):
             if "tool_calls" in message:
                 yield from [(call, "id") for call in self.objects(message, "tool_calls")]
 
-    def listed_ids(self, history: Any) -> CallIds:
+    @staticmethod
+    def listed_ids(history: Any) -> CallIds:
         calls = [call["id"] for m in history if "tool_calls" in m for call in m["tool_calls"] or ()]
         return calls, [m["tool_call_id"] for m in history if "tool_call_id" in m]
 

@@ -7,6 +7,7 @@ from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.chat.request import turns
 from deltawire._protocols.chat.request.places import ChatPlaces
 from deltawire._protocols.chat.request.reader import ChatReader
+from deltawire._protocols.chat.request.settling import SETTLING
 from deltawire._protocols.chat.request.state import filter_state, is_state, replayable
 from deltawire._protocols.chat.request.writer import ChatWriter
 from deltawire._protocols.common import examples as e
@@ -82,5 +83,6 @@ RULES = RequestRules(
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=lambda body: "messages" in body,
+    settling=SETTLING,
     correctable=CORRECTABLE,
 )

@@ -63,7 +63,8 @@ class MessagesPlaces(Places):
         blocks = [block for block in self.parts() if str(block.get("type")) in _ID_KEYS]
         return [(block, _ID_KEYS[block["type"]]) for block in blocks]
 
-    def listed_ids(self, history: Any) -> CallIds:
+    @staticmethod
+    def listed_ids(history: Any) -> CallIds:
         blocks = [block for m in history if type(m["content"]) is list for block in m["content"]]
         calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
         return calls, [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]

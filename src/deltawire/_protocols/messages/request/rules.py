@@ -11,6 +11,7 @@ from deltawire._protocols.messages.encode.reply import NO_THREADS
 from deltawire._protocols.messages.request import turns
 from deltawire._protocols.messages.request.places import MessagesPlaces
 from deltawire._protocols.messages.request.reader import MessagesReader
+from deltawire._protocols.messages.request.settling import SETTLING
 from deltawire._protocols.messages.request.state import (
     continues_thread,
     filter_state,
@@ -93,5 +94,6 @@ RULES = RequestRules(
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=is_messages_request,
+    settling=SETTLING,
     correctable=CORRECTABLE._replace(needs_limit=True),
 )

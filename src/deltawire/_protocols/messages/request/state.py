@@ -178,6 +178,8 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
             messages.append(message)
         elif kept := _blocks(blocks, ("messages", index, "content"), state_filter):
             messages.append(message | {"content": kept})
+        else:
+            state_filter.leave_out("messages", len(messages))
     return filtered
 
 

@@ -94,7 +94,8 @@ class ResponsesPlaces(OpenAIPlaces):
             return ()
         return [(item, "call_id") for item in self.messages()]
 
-    def listed_ids(self, history: Any) -> CallIds:
+    @staticmethod
+    def listed_ids(history: Any) -> CallIds:
         results = [item["call_id"] for item in history if "call_id" in item and "output" in item]
         return [i["call_id"] for i in history if "call_id" in i and "output" not in i], results
 

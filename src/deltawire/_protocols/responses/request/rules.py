@@ -11,6 +11,7 @@ from deltawire._protocols.responses.request import turns
 from deltawire._protocols.responses.request.chaining import CHAINING
 from deltawire._protocols.responses.request.places import ResponsesPlaces
 from deltawire._protocols.responses.request.reader import ResponsesReader
+from deltawire._protocols.responses.request.settling import SETTLING
 from deltawire._protocols.responses.request.state import filter_state, is_state, replayable
 from deltawire._protocols.responses.request.writer import ResponsesWriter
 
@@ -86,5 +87,6 @@ RULES = RequestRules(
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=lambda body: "messages" not in body,
+    settling=SETTLING,
     correctable=CORRECTABLE,
 )

@@ -1,0 +1,67 @@
+"""Choosing the run of cycles that is to settle next, from the letters of `Settling.kinds`.
+
+    i u mr mr mru mr Mr mR
+        ^^^^^^^^^            the run
+                  ^^         its guard
+
+A run is whole cycles of self-contained entries. So is the *guard* that follows it, which stays in
+the request and keeps whatever comes later from standing next to the run. A capital, such as a
+cache breakpoint, ends both. The user's first words always stay, since the conversation is known by
+them, and instructions that come before them are treated differently from later ones.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from deltawire._model.requests.settling import Settling
+
+# An instruction alone does not part two turns of the model, since a writer may hold it back.
+_CYCLES = re.compile(r"(?<![mtMT])(?:(t*+m[mt]*+i*+[ur][uri]*+)(?=[mtMT]))++")
+_CYCLE = re.compile(r"[mtMT]*+[^mtMT]*+")
+_USER = re.compile(r"[uU]")
+
+
+class Run(NamedTuple):
+    """The indexes at which a run starts, its guard starts, and its guard ends."""
+
+    start: int
+    end: int
+    guarded: int
+
+
+def runs(kinds: str, first: int) -> Iterator[Run]:
+    """Yield each run from the index `first` on."""
+    if user := _USER.search(kinds):
+        for found in _CYCLES.finditer(kinds, max(first, user.end())):
+            yield Run(found.start(), *found.span(1))
+
+
+def sealed_ids(entries: list[Any], run: Run, settling: Settling) -> set[object] | None:
+    """Return the call ids up to a run's end, or None unless the run is closed.
+
+    It is closed if each call in it and before it has its results on the same side of each cut, and
+    no call in it shares its id.
+    """
+    calls, results = settling.ids(entries[run.start : run.end])
+    earlier_calls, earlier_results = settling.ids(entries[: run.start])
+    later_calls, later_results = settling.ids(entries[run.end :])
+    own, earlier = set(calls), set(earlier_results)
+    is_paired = len(own) == len(calls) and (calls == results or own == set(results))
+    if not (is_paired and earlier.issuperset(earlier_calls) and own.isdisjoint(earlier)):
+        return None
+    own |= earlier
+    return own if own.isdisjoint(later_calls) and own.isdisjoint(later_results) else None
+
+
+def without_open_cycles(kinds: str, entries: list[Any], settling: Settling) -> str:
+    """Return the letters with capitals for each cycle that is not closed by itself."""
+    cycles = [found.span() for found in _CYCLE.finditer(kinds)]
+    listed = [settling.ids(entries[start:end]) for start, end in cycles]
+    uses = Counter(call_id for calls, results in listed for call_id in (*calls, *set(results)))
+    letters = ""
+    for (start, end), (calls, results) in zip(cycles, listed, strict=True):
+        is_closed = set(calls) == set(results) and all(uses[call_id] == 2 for call_id in calls)
+        letters += kinds[start:end] if is_closed else kinds[start:end].upper()
+    return letters

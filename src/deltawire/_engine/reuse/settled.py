@@ -1,0 +1,139 @@
+"""What is remembered of one conversation, and the interface of the place that keeps it.
+
+What a `Settled` says never changes, so threads share it with no lock. A turn that settles more
+makes a new one, which shares the old one's pieces.
+"""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from deltawire._base.losses import Loss
+from deltawire._model.requests.settling import WHOLE_HISTORY, Settling, entry_of
+from deltawire._model.requests.state import HeldState
+
+# A shorter run of entries costs less to convert again for a few turns than to prove settled.
+MIN_RUN_BYTES = 1 << 14
+# What Python takes for one id or loss, with its place in a table.
+_RECORD_BYTES = 160
+
+
+class Receipt(NamedTuple):
+    """Shows that a store has a piece, under a name and until a time."""
+
+    store: object
+    name: str
+    until: float
+    witness: str  # a key that was written just before it, and would be the first to be evicted
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """The entries that settled in one turn. Its offsets count from the history's `[`."""
+
+    start: int
+    end: int
+    written: bytes | None  # their output, which is not kept if the client's own bytes are sent
+    stored: Receipt | None = None
+
+
+class Gap(NamedTuple):
+    """Adjacent pieces, which are left out of a request as one."""
+
+    at: int  # how many of the entries that are kept come before it
+    entries: int  # how many it holds
+    written_at: int  # as `at`, but in the output
+    anchor: bytes  # the output's entry at that place, which shows that the place has not moved
+    pieces: tuple[Piece, ...]
+    losses: tuple[Loss, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Settled:
+    """The part of a conversation that need not be converted again, and when that holds."""
+
+    # The history's bytes up to one cycle past the last gap. That cycle is converted each time, so
+    # that nothing new ever stands next to a gap.
+    prefix: memoryview = field(repr=False)
+    key: Hashable = field(repr=False)
+    source: Settling
+    setting: object  # all the arguments of the conversion
+    fixed_fields: bytes = field(repr=False)
+    tool_names: object  # as `Converted` gives them
+    gaps: tuple[Gap, ...] = field(default=(), repr=False)
+    general_losses: tuple[Loss, ...] = ()  # those of the gaps that point at no single entry
+    # The ids that no later entry may use, and what the gaps add to a conversion's `Names`.
+    sealed_ids: frozenset[object] = frozenset()
+    upstream_ids: frozenset[str] = frozenset()
+    client_ids: Mapping[str, str] = field(default_factory=dict)
+    held: HeldState | None = None  # None unless each turn so far has asked for it
+    is_unchanged: bool = True  # whether the gaps' output equals their input
+    is_written: bool = True  # whether every piece has its output
+    can_grow: bool = True
+    written_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        """About how many bytes this keeps alive. Its prefix is a view of one whole request."""
+        records = len(self.sealed_ids) + len(self.upstream_ids) + len(self.general_losses)
+        records += sum(len(gap.losses) + len(gap.pieces) for gap in self.gaps)
+        kept = memoryview(self.prefix.obj).nbytes + self.written_bytes + len(self.fixed_fields)
+        return kept + sum(len(gap.anchor) for gap in self.gaps) + records * _RECORD_BYTES
+
+    def losses_with(self, losses: list[Loss], history: str) -> list[Loss]:
+        """Return the whole request's losses, given those of the rest `in_history_order`."""
+        key = partial(entry_of, history)
+        start, done = bisect_left(losses, WHOLE_HISTORY, key=key), bisect_left(losses, 0, key=key)
+        merged = losses[:start] + sorted([*losses[start:done], *self.general_losses], key=str)
+        left_out = 0
+        for gap in self.gaps:
+            start, done = done, bisect_left(losses, gap.at, key=key)
+            merged += shifted(losses[start:done], history, left_out)
+            merged += gap.losses
+            left_out += gap.entries
+        return merged + shifted(losses[done:], history, left_out)
+
+
+def shifted(losses: list[Loss], history: str, by: int) -> list[Loss]:
+    """Return losses that point into entries of the history, with each index raised."""
+    if not by:
+        return losses
+    return [
+        Loss(
+            f"{history}[{entry_of(history, loss) + by}]{loss.path.partition(']')[2]}",
+            loss.code,
+            loss.detail,
+        )
+        for loss in losses
+    ]
+
+
+def keys_within(content: bytes, start: int, end: int) -> Iterator[Hashable]:
+    """Yield a key for each power of two that fits between two offsets, from the highest down.
+
+    A key is a sample of that many bytes. A conversation is kept under the highest key of its
+    prefix, which is among the keys of any request that continues it.
+    """
+    length = 1 << max(end - start, 1).bit_length() - 1
+    opening = content[start : start + 256]
+    while length >= MIN_RUN_BYTES:
+        yield length, opening, content[start : start + length : length // 64 + 1]
+        length >>= 1
+
+
+class Shelf(Protocol):
+    """One party's conversations. The cache that implements it has the lock and the clock."""
+
+    def candidates(self, keys: Iterable[Hashable]) -> list[Settled]:
+        """Return the conversations under these keys, with the likeliest first."""
+
+    def keep(self, settled: Settled | None, replaced: Settled | None) -> None:
+        """Add a conversation or renew its life, and remove another."""
+
+    def admits(self, sighting: Hashable) -> bool:
+        """Note a conversation that missed, and return whether to try to settle it."""
+
+    def note_outcome(self, sighting: Hashable, has_paid: bool) -> None:
+        """Note that a conversation hit, or that the work spent on it was in vain."""

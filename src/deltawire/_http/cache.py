@@ -1,0 +1,198 @@
+"""`ConversionCache`: the bounds, the clock and the lock around what `_engine/reuse` remembers.
+
+Each party has a shelf of its own, so that the time which a request takes tells nothing of another
+party's prompts. The shelves share one bound, and when that is passed, the fullest gives way.
+
+Settling a conversation makes its first conversion dearer, which is wasted if it never comes back.
+So a shelf has a few *credits*. Settling at first sight spends one, and a hit earns one. With none
+left, a conversation is settled only when it is seen again.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable, Iterable
+from time import monotonic
+
+from deltawire._base.enums import ProtocolName
+from deltawire._base.settings import NOT_NEGATIVE, POSITIVE, check
+from deltawire._engine.conversion import Conversion
+from deltawire._engine.reuse.learning import Convert
+from deltawire._engine.reuse.request import LongRequest
+from deltawire._engine.reuse.settled import Settled
+from deltawire._exchange.routing import Routing
+
+MAX_CREDITS = 4
+MAX_FAILURES = 3  # in a row, after which a conversation is left alone until it has doubled
+MAX_SIGHTINGS = 1024
+MAX_CANDIDATES = 256
+
+_caches: "weakref.WeakSet[ConversionCache]" = weakref.WeakSet()
+
+
+class ConversionCache:
+    """Remembers the settled part of long conversations, so that only what is new is converted.
+
+    Pass it to `convert_request` with a body in bytes. Results are the same with it and without.
+    It holds prompts in memory: about twice each conversation's size, `max_bytes` in all, and each
+    for `ttl` seconds after its last turn. Threads can share one. Parties whose prompts must stay
+    apart should not, since a quick answer shows that the same prompt was sent before.
+    """
+
+    def __init__(
+        self, max_bytes: int = Routing.cache_bytes, ttl: float = Routing.cache_ttl
+    ) -> None:
+        check(NOT_NEGATIVE, max_bytes=max_bytes)
+        check(POSITIVE, ttl=ttl)
+        self._max_bytes, self._ttl = max_bytes, ttl
+        self._reset()
+        _caches.add(self)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds now."""
+        return self._size
+
+    def clear(self) -> None:
+        """Forget every conversation."""
+        with self._lock:
+            for shelf in self._shelves.values():
+                shelf.expire(float("inf"))
+
+    def _reset(self) -> None:
+        """Start empty. A forked child does so, since it has no timer and may have a held lock."""
+        self._lock = threading.Lock()
+        self._shelves: dict[Hashable, _Shelf] = {}
+        self._size = 0
+        self._timer: threading.Timer | None = None
+
+    def _open(
+        self, content: bytes, protocol: ProtocolName, party: str, passes_unchanged: bool = True
+    ) -> LongRequest | None:
+        """Return a party's request with what is known of it, or None if nothing can be."""
+        if not self._max_bytes:
+            return None
+        shelf = self._shelves.get(party) or self._shelves.setdefault(party, _Shelf(self))
+        return LongRequest.of(content, protocol, shelf, passes_unchanged)
+
+    def _convert(
+        self,
+        content: bytes,
+        source: ProtocolName,
+        target: ProtocolName,
+        convert: Convert,
+        setting: object,
+    ) -> Conversion | None:
+        """Serve `convert_request`. Return None if it must convert the bytes itself."""
+        request = self._open(content, source, "", passes_unchanged=False)
+        # Rounded numbers are found in the request's text, which `convert` is not given.
+        if request is None or request.may_round():
+            return None
+        return request.convert(convert, target, setting)
+
+    def _trim(self) -> None:
+        """Keep to the bound on bytes, and see that the timer runs. The lock is held."""
+        while self._size > self._max_bytes:
+            fullest = max(list(self._shelves.values()), key=lambda shelf: shelf.size)
+            fullest.remove(next(iter(fullest.kept)))
+        if self._size and not self._timer:
+            shelves = [shelf for shelf in list(self._shelves.values()) if shelf.kept]
+            due = min(next(iter(shelf.kept.values()))[0] for shelf in shelves)
+            # A busy cache must not start a thread for each conversation that expires.
+            wait = max(due - monotonic(), self._ttl / 100)
+            self._timer = threading.Timer(wait, _expire, [weakref.ref(self)])
+            self._timer.name, self._timer.daemon = "deltawire-cache", True
+            self._timer.start()
+
+    def __del__(self) -> None:
+        if timer := getattr(self, "_timer", None):
+            timer.cancel()
+
+
+def _expire(reference: "weakref.ref[ConversionCache]") -> None:
+    """Drop what has expired, also when no request comes."""
+    if cache := reference():
+        with cache._lock:
+            for shelf in list(cache._shelves.values()):
+                shelf.expire(monotonic())
+            cache._timer = None
+            cache._trim()
+
+
+def _after_fork() -> None:
+    for cache in _caches:
+        cache._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class _Shelf:
+    """One party's conversations, as `Shelf` describes."""
+
+    def __init__(self, cache: ConversionCache) -> None:
+        # With no cycle of references, a cache that is dropped frees its prompts at once.
+        self._cache, self._lock = weakref.ref(cache), cache._lock
+        self.kept: dict[Settled, tuple[float, int]] = {}  # its expiry and size, the oldest first
+        self.size = 0
+        self._by_key: dict[Hashable, list[Settled]] = {}
+        self._failures: dict[Hashable, int] = {}  # for each conversation that has been seen
+        self._credits = MAX_CREDITS
+
+    def candidates(self, keys: Iterable[Hashable]) -> list[Settled]:
+        found: list[Settled] = []
+        with self._lock:
+            self.expire(monotonic())
+            for key in keys if self.kept else ():
+                found += self._by_key.get(key, [])[:-MAX_CANDIDATES:-1]
+        return found
+
+    def keep(self, settled: Settled | None, replaced: Settled | None) -> None:
+        if (cache := self._cache()) is None:
+            return
+        with self._lock:
+            size = settled.size if settled else 0
+            for old in (replaced, settled):
+                if old in self.kept:
+                    self.remove(old)
+            if settled and size <= cache._max_bytes:
+                self.kept[settled] = monotonic() + cache._ttl, size
+                self._by_key.setdefault(settled.key, []).append(settled)
+                self._resize(size)
+                cache._trim()
+
+    def admits(self, sighting: Hashable) -> bool:
+        with self._lock:
+            if sighting in self._failures:
+                return self._failures[sighting] < MAX_FAILURES
+            self._note(sighting, 0)
+            has_credit, self._credits = self._credits > 0, max(self._credits - 1, 0)
+            return has_credit
+
+    def note_outcome(self, sighting: Hashable, has_paid: bool) -> None:
+        with self._lock:
+            self._note(sighting, 0 if has_paid else self._failures.get(sighting, 0) + 1)
+            self._credits = min(self._credits + has_paid, MAX_CREDITS)
+
+    def expire(self, now: float) -> None:
+        """Remove the conversations whose time has come. The lock is held."""
+        while self.kept and self.kept[oldest := next(iter(self.kept))][0] <= now:
+            self.remove(oldest)
+
+    def remove(self, settled: Settled) -> None:
+        """Remove a conversation that is kept. The lock is held."""
+        self._resize(-self.kept.pop(settled)[1])
+        self._by_key[settled.key].remove(settled)
+        if not self._by_key[settled.key]:
+            del self._by_key[settled.key]
+
+    def _resize(self, change: int) -> None:
+        self.size += change
+        if cache := self._cache():
+            cache._size += change
+
+    def _note(self, sighting: Hashable, failures: int) -> None:
+        self._failures[sighting] = failures
+        if len(self._failures) > MAX_SIGHTINGS:
+            del self._failures[next(iter(self._failures))]

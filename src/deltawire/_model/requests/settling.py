@@ -1,0 +1,91 @@
+"""What a protocol and a profile must declare, so that a conversion can be reused.
+
+A *cycle* is a turn of the model and all that follows it until the next. `_engine/reuse` leaves old
+cycles out of a long request, and puts their remembered output back. That is sound only for cycles
+that neither affect the rest of the request nor depend on it. The declarations here list what is
+known to be so. Whatever is not listed is converted afresh each time.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, NamedTuple
+
+from deltawire._base.losses import Loss
+from deltawire._model.requests.fitter import BASIC_RULES, LAST_RULES, Draft
+from deltawire._model.requests.history import CallIds
+from deltawire._model.requests.profile import KEYS, VENDOR, Profile
+
+# No shorter history is reused. The losses of a longer one are listed in a fixed order.
+MIN_ENTRIES = 16
+
+# The profile keys that no reader or writer applies by looking beyond a cycle and its neighbours.
+LOCAL_KEYS = frozenset(
+    """
+    audio auto_cache boolean_schemas broken_arguments cache_field default_max_tokens developer_role
+    drop_attribution drop_web_search efforts empty_values error_flags extended_items extra_fields
+    file_part files forced_call_switches format_with_tools freeform_tools hosted_tools id_characters
+    id_max_length id_min_length ignored_fields image_urls images json_mode json_schema loose_schemas
+    max_output_tokens max_tokens_field max_tools mid_conversation_system min_output_tokens
+    ordered_results prefill_field protocols reasoning_field reasoning_replay rejected_features
+    rejected_fields rejected_keywords rejected_tools renamed_fields repeated_roles result_media
+    sampling schema_references several_prefills silent_content states_stop_reason stored_responses
+    stream_only strict_tools text_after_results text_parts think_tags thinking thinking_budgets
+    thinking_field thinking_parts tool_choice tool_choice_none tool_keywords unsigned_call_fields
+    user_after_tool
+    """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
+)
+# Like any key that is not listed above, these turn reuse off.
+# They go by later turns, are reported once for all entries, or read the whole of an image.
+FAR_KEYS = frozenset(["kept_reasoning", "rejected_paths", "rejected_images"])
+
+
+class Settling(NamedTuple):
+    """How a protocol's history falls into cycles, and which of them are self-contained."""
+
+    history_field: str
+    # The top-level fields that may change between turns without changing any old cycle's output.
+    free_fields: Collection[str]
+    # A letter for each entry: `m` for the model's words or calls, `t` for its reasoning alone, `u`
+    # for the user's words, `r` for results and `i` for an instruction. It is a capital, or `X`,
+    # unless the entry is known to be self-contained. One that bears a cache breakpoint, defines a
+    # tool or names a server's state is not. For a malformed history, this may raise.
+    kinds: Callable[[list[Any]], str]
+    ids: Callable[[list[Any]], CallIds]
+    # The names of the profile rules that look no further than a cycle and its neighbours.
+    local_rules: Collection[str]
+    # Given the bytes around the start of a string: whether it is media that is only ever copied.
+    opens_media: Callable[[bytes], object] = lambda around: False
+
+    def allows(self, profile: Profile, places: type[Draft]) -> bool:
+        """Return whether every key that a profile sets, and every rule that it runs, is local."""
+        others = KEYS.keys() - LOCAL_KEYS
+        return all(getattr(profile, key) == getattr(VENDOR, key) for key in others) and not any(
+            rule.apply.__name__ not in self.local_rules and rule.is_called_for(profile)
+            for rule in (*(places.rules or BASIC_RULES), *LAST_RULES)
+        )
+
+
+OUTSIDE, WHOLE_HISTORY = -2, -1
+
+
+def entry_of(field: str, loss: Loss) -> int:
+    """Return the index of the entry that a loss points into, or `OUTSIDE` or `WHOLE_HISTORY`."""
+    name, _, rest = loss.path.partition("[")
+    if name != field:
+        return OUTSIDE
+    digits = rest.partition("]")[0]
+    return int(digits) if digits.isdecimal() else WHOLE_HISTORY
+
+
+def in_history_order(losses: list[Loss], field: str) -> list[Loss]:
+    """Return the losses of the settings, then those of the history as a whole, then each entry's.
+
+    The order in which they were met depends on how many passes a conversion makes. This one lets
+    the losses of a run of entries be taken out and put back.
+    """
+    key = partial(entry_of, field)
+    ordered = sorted(losses, key=key)
+    start, end = bisect_left(ordered, WHOLE_HISTORY, key=key), bisect_left(ordered, 0, key=key)
+    ordered[start:end] = sorted(ordered[start:end], key=str)
+    return ordered

@@ -1,0 +1,158 @@
+"""The gateway's and `Transport`'s use of a `ConversionCache`."""
+
+import json
+from itertools import islice, product
+
+import httpx
+import pytest
+
+import deltawire
+from deltawire import Upstream
+from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.steps import Save
+from deltawire._http.callbacks import MAX_INLINE_BYTES
+from deltawire._model.envelopes import seal
+from deltawire.gateway import Config
+from deltawire.gateway._service import Service
+from deltawire.requests import ConversionCache
+from deltawire.stores._histories import Histories
+from deltawire.stores._memory import MemoryStore
+from tests.support import PATHS, PROTOCOLS
+from tests.support.agent_turns import agent_turns, parsed_sizes
+from tests.support.driver import reply, sent, upstreams
+from tests.support.harness import says
+
+SIZE, NEW = 300_000, 120_000  # of a conversation, and the most that a next turn may parse
+
+
+def routings(listed, **attributes):
+    """The same routes with a cache and with none."""
+    pair = Routing([Route("*", listed)]), Routing([Route("*", listed)])
+    pair[0].cache = ConversionCache()
+    for routing in pair:
+        vars(routing).update(attributes)
+    return pair
+
+
+def asked(routing, client, body, owner=""):
+    exchange = Exchange(routing, client, 0)
+    exchange.owner = owner
+    exchange.receive_request(body[:1000], True, 0)
+    exchange.receive_request(body[1000:], False, 0)
+    return exchange
+
+
+@pytest.mark.parametrize(("client", "upstream"), list(product(PROTOCOLS, repeat=2)))
+@pytest.mark.parametrize("weighted", [0, 3])
+def test_a_next_turn_is_sent_alike_without_a_thread_or_its_old_part(client, upstream, weighted):
+    listed = upstreams(*[upstream] * weighted, weight=1) or upstreams(upstream)
+    cached, plain = routings(listed)
+    for turn, body in enumerate(islice(agent_turns(client, SIZE, growth=9000), 4)):
+        with parsed_sizes() as sizes:
+            exchange = asked(cached, client, body)
+            backlog = exchange.backlog
+            request = reply(exchange, says(upstream, "hi"))
+        assert (sum(sizes) < NEW) == (backlog <= MAX_INLINE_BYTES) == (turn > 0)
+        assert deltawire.collect(sent(exchange)[1], client).text == "hi"
+        other = asked(plain, client, body)
+        assert request == other.next_request(0)
+        assert exchange.record.request_losses == other.record.request_losses
+        assert (request.content == body) is (client == upstream)
+
+
+def test_a_fallback_gets_the_whole_conversation():
+    cached, plain = routings(upstreams("messages", "chat"), max_rest=0)
+    for body in islice(agent_turns("messages", SIZE), 3):
+        requests = []
+        for exchange in (asked(cached, "messages", body), asked(plain, "messages", body)):
+            requests.append([reply(exchange, {"error": {}}, 503), exchange.next_request(0)])
+        assert requests[0] == requests[1]
+        assert len(requests[0][1].content) > 0.9 * SIZE
+
+
+def test_state_in_the_settled_part_still_chooses_its_issuer():
+    listed = upstreams("messages", "messages")
+    state = {"type": "thinking", "thinking": "", "signature": "AA=="}
+    thought = state | {"signature": seal(listed[1].issuer, "messages", state)}
+    cached, _ = routings(listed)
+    for turn, body in enumerate(islice(agent_turns("messages", SIZE), 3)):
+        parsed = json.loads(body)
+        parsed["messages"][21]["content"].insert(0, thought)
+        exchange = asked(cached, "messages", json.dumps(parsed).encode())
+        assert (exchange.backlog < SIZE) == (turn > 0)
+        assert exchange.next_request(0).url.startswith("http://host1.test")
+
+
+def test_clients_share_nothing_but_the_bound_and_the_fullest_gives_way():
+    routing, _ = routings(upstreams("chat"), cache=ConversionCache(5 * SIZE))
+    bodies = [next(agent_turns("chat", SIZE, seed)) for seed in range(5)]
+    asked(routing, "chat", bodies[0], "a").next_request(0)
+    assert asked(routing, "chat", bodies[0], "b").backlog > SIZE
+    for body in bodies[1:]:
+        asked(routing, "chat", body, "b").next_request(0)
+    assert routing.cache.size <= 5 * SIZE
+    assert asked(routing, "chat", bodies[0], "a").backlog < NEW
+    assert asked(routing, "chat", bodies[1], "b").backlog > SIZE
+
+
+@pytest.mark.parametrize("cache_bytes", [Config.cache_bytes, 0])
+def test_the_gateway_has_a_cache_unless_it_is_turned_off(cache_bytes):
+    service = Service(Config([Route("*", upstreams("chat"))], cache_bytes=cache_bytes))
+    for body in islice(agent_turns("messages", SIZE), 2):
+        exchange, _ = service.admit("POST", "/v1/messages", {"host": "localhost"}, "127.0.0.1")
+        exchange.receive_request(body, False, 0)
+        backlog = exchange.backlog
+        assert exchange.next_request(0)
+    assert (backlog < NEW) == bool(cache_bytes)
+
+
+class CountingStore(MemoryStore):
+    written = 0
+
+    def keep(self, namespace, values, ttl):
+        self.written += sum(map(len, values.values()))
+        super().keep(namespace, values, ttl)
+
+
+def test_a_save_writes_only_what_is_new_unless_the_store_has_lost_the_rest():
+    routing, _ = routings(upstreams("chat"), has_store=True)
+    store = CountingStore(1 << 21)
+    for turn, body in enumerate(islice(agent_turns("responses", SIZE, store=True), 6)):
+        if turn == 4:
+            store.put("other", "filler", bytes(7 << 18))
+        exchange, store.written = asked(routing, "responses", body), 0
+        reply(exchange, says("chat", "hi"))
+        (save,) = [step for step in exchange.output if type(step) is Save]
+        Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
+        assert (store.written < NEW) == (turn not in (0, 4))
+        *given, answer = Histories(store, "").load(save.response_id)
+        assert given == json.loads(body)["input"]
+        assert Histories(store, "").find([answer["id"]]) == [answer]
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+@pytest.mark.parametrize("upstream", [None, "chat", "messages"])
+def test_a_transport_parses_only_what_is_new_for_the_same_key(client, upstream):
+    received = []
+
+    def answer(request):
+        received.append(request.content)
+        headers = {"content-type": "text/event-stream"}
+        return httpx.Response(200, headers=headers, content=says(upstream or client, "hi"))
+
+    def ask(transport, body, key):
+        with parsed_sizes() as sizes, httpx.Client(transport=transport) as http:
+            url, headers = f"http://sdk.test/v1{PATHS[client]}", {"authorization": key}
+            response = http.post(url, content=body, headers=headers)
+        assert deltawire.collect(response.content, client).text == "hi"
+        return sum(sizes) < NEW
+
+    listed = [Upstream("http://host.test", upstream)] if upstream else []
+    cached = deltawire.Transport(*listed, transport=httpx.MockTransport(answer))
+    plain = deltawire.Transport(*listed, transport=httpx.MockTransport(answer), cache_bytes=0)
+    for turn, body in enumerate(islice(agent_turns(client, SIZE), 3)):
+        assert ask(cached, body, "a") == (turn > 0)
+        assert not ask(plain, body, "a")
+        assert received.pop() == received.pop()
+    assert not ask(cached, body, "b")
