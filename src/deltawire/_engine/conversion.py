@@ -351,7 +351,7 @@ def _fit(
     rules = PROTOCOLS[target].requests()
     draft = rules.places(body, rules.reader, writer or rules.writer, profile, report)
     apply_profile(draft)
-    return getattr(draft, "names", None)
+    return draft.names
 
 
 def _has_parsed_arguments(item: object) -> bool:

@@ -21,6 +21,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
+from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import SAMPLING_FIELDS, VENDOR, Profile
@@ -69,6 +70,7 @@ class Draft:
     # The rows that run before `LAST_RULES`. A protocol that gives none gets `BASIC_RULES`.
     rules: ClassVar[Sequence[ProfileRule]] = ()
     limit_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    names: Names | None = None  # set by a rule that renames a native body's tools
 
     def __init__(
         self,
