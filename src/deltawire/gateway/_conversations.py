@@ -4,7 +4,8 @@ An exchange does no I/O, so it asks for a history with a `Load` step, and hands 
 `Save` step. `Conversations` carries those out in threads, since a store blocks.
 
 A slow store must not hold up replies. A load that takes too long gets the client a 503. A save that
-takes too long lets the reply leave, and goes on by itself.
+takes too long lets the reply leave, and goes on by itself. Loads have threads of their own, so
+that they never wait in line behind saves.
 """
 
 import asyncio
@@ -56,9 +57,7 @@ class Conversations:
                     await self._save(histories, step)
                     exchange.record.stored = True
                 else:
-                    found = await asyncio.wrap_future(
-                        self._threads.submit(self._load, histories, step)
-                    )
+                    found = await self._load(histories, step)
                     if exchange.phase is Phase.READY:
                         exchange.receive_history(*found)
         except (StoreError, TimeoutError):
@@ -70,7 +69,8 @@ class Conversations:
         """Blocks for a moment, so that late writes can end. Serving again reopens the store."""
         self._stopped.set()
         wait(list(self._saving.values()), STORE_SECONDS)
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._savers, self._loaders):
+            threads.shutdown(wait=False, cancel_futures=True)
         with suppress(StoreError):
             self.store.sweep()
         self.store.close()
@@ -81,7 +81,8 @@ class Conversations:
 
     def _start(self) -> None:
         # A store that is stuck must not use up the threads that convert requests and find hosts.
-        self._threads = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
+        self._savers = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
+        self._loaders = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
         self._stopped = threading.Event()
         weakref.finalize(self, self._stopped.set)
         sweep = (self.store, min(SWEEP_SECONDS, self._ttl), self._stopped)
@@ -91,20 +92,22 @@ class Conversations:
         def save() -> None:
             histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
 
-        saving = self._threads.submit(save)
+        saving = self._savers.submit(save)
         if len(self._saving) >= MAX_LATE_SAVES:
             return await asyncio.wrap_future(saving)
         self._saving[step.response_id] = saving
         saving.add_done_callback(lambda _: self._saving.pop(step.response_id))
         await asyncio.shield(asyncio.wrap_future(saving))
 
-    def _load(self, histories: Histories, step: Load) -> tuple[bytes | None, bytes]:
-        history = None
-        if step.response_id:
-            if saving := self._saving.get(step.response_id):
-                wait([saving])
-            history = histories.load(step.response_id)
-        return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
+    async def _load(self, histories: Histories, step: Load) -> tuple[bytes | None, bytes]:
+        def load() -> tuple[bytes | None, bytes]:
+            history = histories.load(step.response_id) if step.response_id else None
+            return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
+
+        if saving := self._saving.get(step.response_id or ""):
+            with suppress(StoreError):  # The history is then simply not there.
+                await asyncio.shield(asyncio.wrap_future(saving))
+        return await asyncio.wrap_future(self._loaders.submit(load))
 
 
 def _sweep(store: Store, interval: float, stopped: threading.Event) -> None:

@@ -1,20 +1,24 @@
 """A store in one SQLite file, for the processes of one machine.
 
 All values are rows of one table, each with a namespace, a key and an expiry. Queries pass over an
-expired row at once, and a sweep deletes it later. Two duties explain the rest:
+expired row at once, and a sweep deletes it later. Three duties explain the rest:
 
 - A ledger must not lose a write that was confirmed. So each commit is synced to the disk, and no
   connection is carried across a fork.
 - Stored prompts must be gone once they have expired. So deleted rows are overwritten, the
   write-ahead log is emptied after a sweep, and only the file's owner may read it.
+- One caller's long work must not hold up the others. So reads have connections of their own, which
+  the write-ahead log lets pass a write, and a long `keep` takes turns with other writers.
 """
 
 import os
+import random
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -26,19 +30,39 @@ FORMAT_VERSION = 2
 BUSY_SECONDS = 10.0
 SWEEP_SECONDS = 60.0
 SWEEP_ROWS = 1000
+READERS = 4
+# A long `keep` writes for one turn and then pauses, for longer than SQLite sleeps between the first
+# tries of a writer that is waiting.
+TURN_SECONDS, PAUSE_SECONDS = 0.05, 0.03
+# How long opening a file waits for another process, which may be migrating gigabytes.
+MIGRATION_SECONDS = 3600.0
 
+_SET_FORMAT = f"PRAGMA user_version = {FORMAT_VERSION}"
 _SCHEMA = (
     """CREATE TABLE entries (namespace TEXT NOT NULL, key TEXT NOT NULL, expires REAL,
        value BLOB NOT NULL, PRIMARY KEY (namespace, key))""",
     "CREATE INDEX entries_by_expiry ON entries (expires)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    _SET_FORMAT,
 )
 _LIVE = "namespace = ? AND key = ? AND (expires IS NULL OR expires > ?)"
 _PUT = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
           DO UPDATE SET expires = excluded.expires, value = excluded.value"""
 _RENEW = f"UPDATE entries SET expires = max(expires, ?) WHERE {_LIVE}"
 _SWEEP = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE expires <= ? LIMIT ?)"
+
+
+class _Lane:
+    """A connection, which is opened on first use, and the lock of whoever is using it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.connection: sqlite3.Connection | None = None
+
+    def disconnect(self) -> None:
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
 
 
 class SQLiteStore(Store):
@@ -48,8 +72,7 @@ class SQLiteStore(Store):
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("a SQLite store needs the path of a file")
         self._path = os.path.realpath(os.path.expanduser(path))
-        self._lock = threading.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._lanes = [_Lane() for _ in range(1 + READERS)]  # The first is for writing.
         self._next_sweep = 0.0
         self._log_holds_erased = True  # An earlier process may have left it so.
         with _registry_lock:
@@ -58,7 +81,7 @@ class SQLiteStore(Store):
 
     def get(self, namespace: str, key: str) -> bytes | None:
         query = f"SELECT value FROM entries WHERE {_LIVE}"
-        rows, _ = self._execute(query, (namespace, key, time.time()))
+        rows = self._read(query, (namespace, key, time.time()))
         return rows[0][0] if rows else None
 
     def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
@@ -81,22 +104,19 @@ class SQLiteStore(Store):
     def lasting(self, namespace: str) -> dict[str, bytes]:
         # The plus sign makes SQLite use the expiry index and skip all that will expire.
         query = "SELECT key, value FROM entries WHERE expires IS NULL AND +namespace = ?"
-        return dict(self._execute(query, (namespace,))[0])
+        return dict(self._read(query, (namespace,)))
 
     def get_many(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
         query, now = f"SELECT value FROM entries WHERE {_LIVE}", time.time()
-        with self._connected() as connection, connection:
+        with self._connected(to_read=True) as connection, connection:
             connection.execute("BEGIN")
             rows = [connection.execute(query, (namespace, key, now)).fetchone() for key in keys]
         return [row and row[0] for row in rows]
 
     def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
-        with self._connected() as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
-            now = time.time()
-            for key, value in values.items():
-                if not connection.execute(_RENEW, (now + ttl, namespace, key, now)).rowcount:
-                    connection.execute(_PUT, (namespace, key, now + ttl, value))
+        entries, expiry = iter(values.items()), time.time() + ttl
+        while not self._keep_for_a_turn(namespace, entries, expiry):
+            time.sleep(PAUSE_SECONDS)
 
     def sweep(self) -> None:
         now = time.time()
@@ -111,15 +131,34 @@ class SQLiteStore(Store):
     def containing(self, namespace: str, text: bytes) -> list[bytes]:
         query = """SELECT value FROM entries
                    WHERE expires IS NULL AND +namespace = ? AND instr(value, ?)"""
-        return [value for (value,) in self._execute(query, (namespace, text))[0]]
+        return [value for (value,) in self._read(query, (namespace, text))]
 
     def persist(self, namespace: str) -> None:
         query = "UPDATE entries SET expires = NULL WHERE namespace = ? AND expires > ?"
         self._execute(query, (namespace, time.time()))
 
     def close(self) -> None:
-        with self._lock:
-            self._disconnect()
+        for lane in self._lanes:
+            with lane.lock:
+                lane.disconnect()
+
+    def _keep_for_a_turn(
+        self, namespace: str, entries: Iterator[tuple[str, bytes]], expiry: float
+    ) -> bool:
+        """Commit as many of the entries as one turn allows. Return whether none is left."""
+        with self._connected() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            now, end = time.time(), time.monotonic() + TURN_SECONDS
+            for key, value in entries:
+                if not connection.execute(_RENEW, (expiry, namespace, key, now)).rowcount:
+                    connection.execute(_PUT, (namespace, key, expiry, value))
+                if time.monotonic() > end:
+                    return False
+        return True
+
+    def _read(self, query: str, parameters: tuple[object, ...]) -> list[Any]:
+        with self._connected(to_read=True) as connection:
+            return connection.execute(query, parameters).fetchall()
 
     def _write(self, query: str, *parameters: object) -> bool:
         """Run a statement, after a sweep if one is due. Return whether it changed a row."""
@@ -138,19 +177,18 @@ class SQLiteStore(Store):
             return cursor.fetchall(), cursor.rowcount
 
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
+    def _connected(self, to_read: bool = False) -> Iterator[sqlite3.Connection]:
+        """Lend the writer's connection, or else a reader's, which is a free one if there is any."""
+        lane, *readers = self._lanes
+        if to_read:
+            lane = next((each for each in readers if not each.lock.locked()), readers[-1])
+        with lane.lock:
             try:
-                if self._connection is None:
-                    self._connection = _connect(self._path)
-                yield self._connection
+                if lane.connection is None:
+                    lane.connection = _connect(self._path)
+                yield lane.connection
             except (sqlite3.Error, OSError) as error:
                 raise StoreError(f"cannot use the store {self._path}: {error}") from error
-
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
 
 
 def _expiry(ttl: float | None) -> float | None:
@@ -162,25 +200,49 @@ def _connect(path: str) -> sqlite3.Connection:
     # never opened here, and no other thread connects until a new one is closed.
     with _creation_lock, suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    connection = sqlite3.connect(
-        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
+    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     try:
-        connection.execute("PRAGMA secure_delete = ON")
-        if _check_format(connection, path) == 1:
-            _migrate_from_1(connection)
-        _use_wal(connection)
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")
+        _when_free(connection, partial(_prepare, connection, path))
+        connection.execute(f"PRAGMA busy_timeout = {int(BUSY_SECONDS * 1000)}")
     except BaseException:
         connection.close()
         raise
     return connection
 
 
+def _when_free(connection: sqlite3.Connection, step: Callable[[], object]) -> None:
+    """Run a step of opening the file, and start it again for as long as the file is busy.
+
+    SQLite's own waiting will not do. It does not cover a change of the journal mode, and it would
+    have each process that waited for a migration run that migration again.
+    """
+    deadline = time.monotonic() + MIGRATION_SECONDS
+    while True:
+        try:
+            step()
+        except sqlite3.OperationalError as error:
+            is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+            if not is_busy or time.monotonic() > deadline:
+                raise
+            connection.rollback()
+            time.sleep(random.uniform(0.005, 0.03))  # Two that retry in step could block for ever.
+        else:
+            return
+
+
+def _prepare(connection: sqlite3.Connection, path: str) -> None:
+    """Set up or migrate the file. One that is up to date is only read, so no writer holds it up."""
+    connection.execute("PRAGMA secure_delete = ON")
+    if _check_format(connection, path) == 1:
+        _migrate_from_1(connection)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")
+
+
 def _check_format(connection: sqlite3.Connection, path: str) -> int:
     """Return the file's format, or 0 for a file that is set up here."""
-    connection.execute("BEGIN IMMEDIATE")
+    connection.execute("BEGIN")
     application, version, tables = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
            FROM pragma_application_id, pragma_user_version"""
@@ -199,54 +261,47 @@ def _check_format(connection: sqlite3.Connection, path: str) -> int:
 
 def _migrate_from_1(connection: sqlite3.Connection) -> None:
     """Bring a file of format 1 up to date, by erasing the deleted prompts in its free pages."""
-    connection.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
-    connection.execute("VACUUM")
-    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    # A checkpoint after VACUUM is slow, and a process that came in meanwhile would see format 1.
+    (pages,) = connection.execute("PRAGMA wal_autocheckpoint").fetchone()
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    try:
+        connection.execute("DELETE FROM entries WHERE expires <= ?", (time.time(),))
+        connection.execute("VACUUM")
+        _when_free(connection, partial(connection.execute, _SET_FORMAT))
+    finally:
+        connection.execute(f"PRAGMA wal_autocheckpoint = {pages}")
     _empty_log(connection)
 
 
 def _empty_log(connection: sqlite3.Connection) -> bool:
     """Empty the write-ahead log, which keeps old pages. Return False if it is in use."""
+    (patience,) = connection.execute("PRAGMA busy_timeout").fetchone()
     connection.execute("PRAGMA busy_timeout = 0")
     try:
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     finally:
-        connection.execute(f"PRAGMA busy_timeout = {int(BUSY_SECONDS * 1000)}")
-
-
-def _use_wal(connection: sqlite3.Connection) -> None:
-    # SQLite does not wait for a busy database when it changes the journal mode.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
-        else:
-            return
+        connection.execute(f"PRAGMA busy_timeout = {patience}")
 
 
 # A connection carried across fork() makes the child believe that it holds the parent's file
 # locks, which can lose commits. So every store disconnects first, and reconnects on its next use.
 _stores: WeakSet[SQLiteStore] = WeakSet()
-_paused: list[SQLiteStore] = []
+_paused: list[_Lane] = []
 _registry_lock = threading.Lock()
 _creation_lock = threading.Lock()
 
 
 def _pause_stores() -> None:
     _registry_lock.acquire()
-    for store in list(_stores):
-        store._lock.acquire()
-        _paused.append(store)
-        store._disconnect()
+    for lane in [lane for store in _stores for lane in store._lanes]:
+        lane.lock.acquire()
+        _paused.append(lane)
+        lane.disconnect()
 
 
 def _resume_stores() -> None:
     while _paused:
-        _paused.pop()._lock.release()
+        _paused.pop().lock.release()
     _registry_lock.release()
 
 
