@@ -1,48 +1,62 @@
 """The log that `deltawire serve` writes, and the head that a traced request is sent with."""
 
-import asyncio
-import io
+import os
+import socket
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from deltawire.gateway import _log
 from deltawire.gateway._client.heads import request_head
-from deltawire.gateway._log import BATCH_SECONDS, MAX_BATCH_BYTES, LogFile, timestamp
+from deltawire.gateway._log import MAX_BATCH_BYTES, LogFile, timestamp
+from tests.support.loopback import PATIENCE
 
 
-class Writes(io.RawIOBase):
-    def __init__(self):
-        self.calls = []
-
-    def writable(self):
-        return True
-
-    def write(self, data):
-        self.calls.append(bytes(data))
-        return len(data)
+@pytest.fixture
+def ends():
+    """A file that keeps each write apart, and the end from which to read them."""
+    file, reader = socket.socketpair(type=socket.SOCK_DGRAM)
+    with file, reader:
+        reader.settimeout(PATIENCE)
+        yield file, reader
 
 
-def test_a_lone_line_is_written_at_once():
-    log = LogFile(io.BufferedWriter(raw := Writes()))
-    log.write(b"one\n", 1.0)
-    log.write(b"two\n", 2.0)
-    assert raw.calls == [b"one\n", b"two\n"]
+def test_a_lone_line_is_written_with_no_other_to_push_it(ends):
+    log = LogFile(ends[0])
+    for line in (b"one\n", b"two\n"):
+        log.write(line)
+        assert ends[1].recv(100) == line
 
 
-@pytest.mark.parametrize("buffer_size", [1024, 4096, 1 << 17])
-def test_a_rush_of_lines_goes_in_few_writes_that_a_pipe_keeps_whole(buffer_size):
-    lines, raw = [b"%d %b\n" % (n, b"x" * (n * 7 % 400)) for n in range(200)], Writes()
+def test_a_rush_of_lines_goes_in_few_writes_that_a_pipe_keeps_whole(ends):
+    lines, calls = [b"%d %b\n" % (n, b"x" * (n * 7 % 400)) for n in range(200)], []
+    log = LogFile(ends[0])
+    for line in lines:
+        log.write(line)
+    while sum(map(len, calls)) < sum(map(len, lines)):
+        calls.append(ends[1].recv(1 << 20))
+    assert b"".join(calls) == b"".join(lines)
+    assert len(calls) < len(lines) / 2
+    assert all(call.endswith(b"\n") and len(call) <= MAX_BATCH_BYTES for call in calls)
 
-    async def rush():
-        log = LogFile(io.BufferedWriter(raw, buffer_size))
-        for line in lines:
-            log.write(line, 1.0)
-        await asyncio.sleep(2 * BATCH_SECONDS)
-        assert b"".join(raw.calls) == b"".join(lines)
 
-    asyncio.run(rush())
-    assert len(raw.calls) < len(lines) / 2
-    assert all(call.endswith(b"\n") and len(call) <= MAX_BATCH_BYTES for call in raw.calls)
+@pytest.mark.parametrize("is_blocking", [True, False])
+def test_each_line_is_written_whole_and_in_order_or_is_counted(monkeypatch, is_blocking):
+    monkeypatch.setattr(_log, "MAX_QUEUED_BYTES", 100_000)
+    (source, sink), dropped = os.pipe(), []
+    os.set_blocking(sink, is_blocking)
+    with open(source, "rb") as reader, open(sink, "wb") as file:
+        log = LogFile(file, dropped.append)
+        for number in range(5000):
+            log.write(b"%99d\n" % number)
+        assert sum(dropped) > 0
+        numbers = [int(reader.readline()) for _ in range(5000 - sum(dropped))]
+        log.flush(PATIENCE)
+        assert (numbers, log.backlog) == (sorted(set(numbers)), 0)
+    dropped.clear()
+    log.write(b"to a closed pipe\n")
+    log.flush(PATIENCE)
+    assert dropped == [1]
 
 
 def test_the_time_is_written_as_datetime_writes_it():

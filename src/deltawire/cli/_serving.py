@@ -7,6 +7,9 @@ A reload must neither cut a stream nor let a bad file take the service down. So 
 proves that the new files work, and only then passes the signal on. Each worker swaps its config in
 place, and open requests end under the old one. A config that fails is logged, and the old one
 stays.
+
+SIGTERM must end the gateway whatever is stuck. So no process waits for the reader of its output,
+and one that is still there `EXIT_SECONDS` after its drain exits without cleaning up.
 """
 
 import asyncio
@@ -15,6 +18,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,13 +33,21 @@ from deltawire.cli._io import printable
 from deltawire.gateway import Config, Gateway
 from deltawire.gateway._counters import SharedSlots
 from deltawire.gateway._direct import DirectProtocol
-from deltawire.gateway._log import LogFile
+from deltawire.gateway._log import LogFile, QueuedText
 from deltawire.gateway._metrics import Metrics
 from deltawire.gateway._resources import Resources
 from deltawire.gateway._toml import Read, read_text
 
 # Longer than the minute for which load balancers commonly reuse a connection.
 KEEP_ALIVE_SECONDS = 75
+EXIT_SECONDS = 8.0
+# uvicorn applies this in each process, before it logs anything.
+_LOGGING = uvicorn.config.LOGGING_CONFIG | {
+    "handlers": {
+        name: {"()": f"{__name__}._error_handler", "formatter": name}
+        for name in uvicorn.config.LOGGING_CONFIG["handlers"]
+    }
+}
 # The arguments for uvicorn's `Config` that no flag changes.
 SERVER_OPTIONS: dict[str, Any] = {
     "http": DirectProtocol,
@@ -76,6 +88,16 @@ class Supervisor(Multiprocess):
         app = partial(_worker, files, load, SharedSlots() if os.name == "posix" else None)
         config = uvicorn.Config(app, factory=True, **_options(args))
         super().__init__(config, sockets=[config.bind_socket()])
+        signal.signal(signal.SIGTERM, partial(self._on_term, args.drain))
+
+    def _on_term(self, drain: float, *_: object) -> None:
+        """Queue the signal as uvicorn does, which then waits for its workers without a limit."""
+        self.signal_queue.append(signal.SIGTERM)
+        _exit_after(drain + EXIT_SECONDS + 1, self._kill_workers)
+
+    def _kill_workers(self) -> None:
+        for worker in self.processes:
+            worker.process.kill()
 
     def handle_hup(self) -> None:
         with _keeping_the_old_config():
@@ -95,7 +117,32 @@ def _options(args: Namespace) -> dict[str, Any]:
         "port": args.port,
         "workers": args.workers,
         "timeout_graceful_shutdown": args.drain,
+        "log_config": _LOGGING,
     }
+
+
+def _queued_errors() -> QueuedText:
+    """Return `sys.stderr`, after replacing it with one that never blocks."""
+    errors = sys.stderr if isinstance(sys.stderr, QueuedText) else QueuedText(sys.stderr)
+    sys.stderr = errors
+    return errors
+
+
+def _error_handler() -> logging.Handler:
+    return logging.StreamHandler(_queued_errors())
+
+
+def _exit_after(seconds: float, last_step: Callable[[], None] = lambda: None) -> None:
+    """End this process with the status 1 if it is still running after so long."""
+
+    def give_up() -> None:
+        logger.error("Gave up waiting for a clean exit [%d]", os.getpid())
+        last_step()
+        os._exit(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _worker(files: dict[Path, str], load: Load, shared: SharedSlots | None) -> Gateway:
@@ -137,7 +184,10 @@ def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
 def _prepare_process(gateway: Gateway, load: Load) -> None:
     """Set up a serving process: its reloading, its log, and Python's settings for many streams."""
     _reload_on_hangup(gateway, load)
-    gateway._service.log_file = LogFile(sys.stdout.buffer)
+    service = gateway._service
+    service.log_file = LogFile(sys.stdout, partial(service.metrics.count_dropped_lines, "stdout"))
+    _queued_errors().log.on_drop = partial(service.metrics.count_dropped_lines, "stderr")
+    service.after_drain = partial(_exit_after, EXIT_SECONDS)
     tune_process()
 
 

@@ -1,53 +1,109 @@
-"""The log of `deltawire serve`, which goes straight to a file at a fraction of `logging`'s cost."""
+"""The log of `deltawire serve`, which goes to a file at a fraction of `logging`'s cost.
 
-import asyncio
+A write to a pipe blocks once its reader has stalled, and so does one to a disk that hangs. On the
+event loop that would stop every stream. So lines wait in a queue, and a thread writes them. The
+queue is bounded: a line that does not fit is dropped and counted, as is one that cannot be written.
+"""
+
+import io
+import os
+import threading
+from collections.abc import Callable
 from functools import lru_cache
-from math import inf
-from time import gmtime, strftime, time_ns
-from typing import BinaryIO
+from queue import SimpleQueue
+from time import gmtime, monotonic, sleep, strftime, time_ns
+from typing import IO, Any
 
+MAX_QUEUED_BYTES = 4 << 20  # about 10,000 lines
 # A pipe keeps a write of this size whole, whatever other workers write (PIPE_BUF on Linux).
 MAX_BATCH_BYTES = 4096
-# Lines less than BUSY_SECONDS apart are gathered, and none waits longer than BATCH_SECONDS.
-BUSY_SECONDS, BATCH_SECONDS = 0.002, 0.01
+# The thread rests this long after it has caught up, so that under load it wakes for many lines.
+BATCH_SECONDS = 0.01
 
 
 class LogFile:
-    """Writes whole lines: at once while they are few, and several to a system call under load."""
+    """Writes whole lines: at once while they are few, and several to a system call under load.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size, self._latest, self._has_timer = file, 0, -inf, False
+    Only one thread at a time may call `write`. `on_drop` is told the number of lines each time that
+    some are lost, and never by two threads at once.
+    """
 
-    def write(self, line: bytes, now: float) -> None:
-        """Write a line that came at the time `now`.
+    def __init__(self, file: IO[Any], on_drop: Callable[[int], None] = lambda lines: None) -> None:
+        # Python's own file has a lock, for which the interpreter would wait at its exit.
+        self._descriptor = os.dup(file.fileno())
+        self._lines: SimpleQueue[bytes] = SimpleQueue()
+        self._taken = self._done = 0  # in bytes; each has one thread that adds to it
+        self.on_drop, self._dropping = on_drop, threading.Lock()
+        threading.Thread(target=self._write_forever, name="deltawire-log", daemon=True).start()
 
-        Under load it waits briefly in the file's own buffer, which Python also flushes at exit.
-        """
-        is_busy, self._latest = now - self._latest < BUSY_SECONDS, now
-        if self._size + len(line) > MAX_BATCH_BYTES:
-            self.flush()
-        self._size += len(line)
-        try:
-            self._file.write(line)
-        except OSError:
-            return  # A full disk or a closed pipe is no reason to stop serving.
-        if not is_busy:
-            self.flush()
-        elif not self._has_timer:
-            self._has_timer = True
-            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._end_batch)
+    @property
+    def backlog(self) -> int:
+        """How many bytes are waiting to be written."""
+        return self._taken - self._done
 
-    def flush(self) -> None:
-        """Write the lines that are waiting."""
-        self._size = 0
-        try:
-            self._file.flush()
-        except OSError:
-            return
+    def write(self, line: bytes) -> None:
+        """Queue a line, or drop it if the queue is full. This never waits."""
+        if self._taken - self._done + len(line) > MAX_QUEUED_BYTES:
+            return self._drop(line)
+        self._taken += len(line)
+        self._lines.put(line)
 
-    def _end_batch(self) -> None:
-        self._has_timer = False
-        self.flush()
+    def flush(self, seconds: float) -> None:
+        """Wait until all lines have been written, but no longer than this."""
+        deadline = monotonic() + seconds
+        while self.backlog and monotonic() < deadline:
+            sleep(0.001)
+
+    def _write_forever(self) -> None:
+        while True:
+            batch = self._lines.get()
+            while not self._lines.empty():
+                line = self._lines.get()
+                if len(batch) + len(line) > MAX_BATCH_BYTES:
+                    self._write_whole(batch)
+                    batch = b""
+                batch += line
+            self._write_whole(batch)
+            sleep(BATCH_SECONDS)
+
+    def _write_whole(self, batch: bytes) -> None:
+        rest = batch
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:  # The parent process has made the pipe non-blocking.
+                sleep(BATCH_SECONDS)
+            except OSError:  # A full disk or a closed pipe is no reason to stop serving.
+                self._drop(rest)
+                break
+        self._done += len(batch)
+
+    def _drop(self, lines: bytes) -> None:
+        with self._dropping:
+            self.on_drop(lines.count(b"\n"))
+
+
+class QueuedText(io.TextIOBase):
+    """A stand-in for standard error, which often shares its reader with the log."""
+
+    # A message may be a process's last, so it is waited for, unless the reader is behind already.
+    _PATIENCE_SECONDS = 0.1
+
+    def __init__(self, file: IO[Any]) -> None:
+        self._file, self.log, self._lock = file, LogFile(file), threading.RLock()
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            is_behind = self.log.backlog > 0
+            self.log.write(text.encode(errors="backslashreplace"))
+        self.log.flush(0 if is_behind else self._PATIENCE_SECONDS)
+        return len(text)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def isatty(self) -> bool:
+        return self._file.isatty()
 
 
 def timestamp() -> str:

@@ -27,13 +27,14 @@ MAX_TOKENS = 1 << 31
 # A row of "requests" is their count, their tokens, the sum of times, and each bucket's count.
 _TOKENS, _SECONDS, _FIRST_BUCKET = 1, 6, 7
 _WIDTHS = {"requests": _FIRST_BUCKET + len(BUCKETS) + 1}
-_WIDTHS |= dict.fromkeys(("losses", "corrections", "fallbacks"), 1)
+_WIDTHS |= dict.fromkeys(("losses", "corrections", "fallbacks", "log_lines_dropped"), 1)
 _COUNTERS = {
     "requests": ("Requests that have ended", "route upstream client path ending error_kind"),
     "tokens": ("Tokens that upstreams reported", "route upstream client kind"),
     "losses": ("What translation dropped or changed", "route upstream code"),
     "corrections": ("Refused requests that were changed and sent again", "route cause"),
     "fallbacks": ("Upstreams that were passed over for another", "route upstream error_kind"),
+    "log_lines_dropped": ("Lines that the log's reader or disk did not take", "stream"),
 }
 
 
@@ -61,6 +62,10 @@ class Metrics:
             row[_FIRST_BUCKET + bisect_left(BUCKETS, seconds)] += 1
         if record.request_losses or record.reply_losses or record.corrections or record.fallbacks:
             self._count_detours(record, upstream)
+
+    def count_dropped_lines(self, stream: str, lines: int) -> None:
+        """Count lines that were lost on their way to "stdout" or "stderr"."""
+        self._counters["log_lines_dropped", stream][0] += lines
 
     def render(self) -> bytes:
         """Return all metrics in Prometheus's text format."""

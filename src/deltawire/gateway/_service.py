@@ -55,6 +55,7 @@ class Service:
         self.metrics = Metrics()
         self.drivers: set[CallbackDriver] = set()  # of the requests in flight
         self.log_file: LogFile | None = None  # If set, it takes the place of `logging`.
+        self.after_drain: Callable[[], None] = lambda: None
 
     def pool(self) -> Pool:
         """Return the running loop's connections to upstreams.
@@ -111,13 +112,12 @@ class Service:
         level = logging.WARNING if record.error or record.stored is False else logging.INFO
         if not (self.log_file or capture or logger.isEnabledFor(level)):
             return
-        now = monotonic()
-        summary = record.summary(now, {"time": timestamp(), "path": path})
+        summary = record.summary(monotonic(), {"time": timestamp(), "path": path})
         if capture and record.error and not record.has_client_left:
             capture(summary)
         if not self.log_file:
             return logger.log(level, "%s", dumps(summary).decode(), extra={"summary": summary})
-        self.log_file.write(dumps(summary) + b"\n", now)
+        self.log_file.write(dumps(summary) + b"\n")
 
     async def reload(self, config: Config) -> None:
         """Admit requests under a new config, with what still holds of the old one's state."""
@@ -138,6 +138,7 @@ class Service:
 
     async def shut_down(self) -> None:
         """End the requests that outlasted the server's drain, and let them tell their clients."""
+        self.after_drain()
         for driver in list(self.drivers):
             driver.shut_down()
         with suppress(TimeoutError):
@@ -147,7 +148,7 @@ class Service:
 
     async def aclose(self) -> None:
         if self.log_file:
-            self.log_file.flush()
+            self.log_file.flush(GRACE_SECONDS)  # Only a process that is ending has one.
         if pool := self._pools.get(asyncio.get_running_loop()):
             pool.close()
         for task, close in list(self._retiring.items()):
