@@ -76,6 +76,7 @@ cdef class Assembler:
     # The frame that `mark_closing` was told of, and the progress at that time.
     cdef Py_ssize_t closing_offset
     cdef Py_ssize_t closing_progress
+    cdef bint holds_to_end
     # About the frame being read.
     cdef readonly bytes frame
     cdef Py_ssize_t offset
@@ -234,14 +235,16 @@ cdef class Assembler:
         """The indexes of a choice's parts that no later part vouches for, should a limit come."""
         return last_parts(self, choice)
 
-    def mark_closing(self):
+    def mark_closing(self, bint to_end=False, /):
         """Note that this frame calls something finished, which only the ending can prove.
 
-        A relay that passes bytes untouched holds them from here until more content comes.
+        A relay that passes bytes untouched holds them from here until more content comes, or
+        with `to_end` until the stream has ended.
         """
-        if self.closing_progress != self.progress:
+        if self.closing_progress != self.progress and not self.holds_to_end:
             self.closing_progress = self.progress
             self.closing_offset = self.offset
+        self.holds_to_end |= to_end
 
     def annotate(self, Part part not None, annotation, /):
         self.retain(part, &part.annotation_json, dumps(annotation) + b",")

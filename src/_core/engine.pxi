@@ -16,7 +16,8 @@
 #    drops the shapes, and says why the first two routes always give what this one would.
 #
 # A body that begins with `{`, `[` or `<` is no event stream. It is collected, and read at its end
-# as a whole response, an error or a web page.
+# as a whole response, an error or a web page. The exception is a JSON array for a reader that
+# `reads_arrays`: each member is a frame, and is read as soon as it has arrived.
 #
 # Nothing that an upstream sends raises. `reject` turns a malformed frame or a passed limit into a
 # failed stream, and `finish` disconnects a stream that its reader has not completed.
@@ -26,6 +27,7 @@ cdef enum Body:
     EVENT_STREAM
     DOCUMENT  # one JSON value in place of events
     MARKUP
+    ARRAY  # a JSON array of frames
 
 cdef enum:
     MARKUP_BYTES = 4096  # enough of a web page to hold its title
@@ -38,6 +40,13 @@ cdef bint is_inert(ShapeRule rule, payload, event) except -1:
     if rule is not None:
         return not rule.text_paths
     return payload is None or is_heartbeat(payload, event)
+
+
+cdef inline bint may_follow_in_array(byte last, byte mark) noexcept:
+    """Whether `mark` may come next in an array. `{` stands for a whole member, and 0 for nothing."""
+    if last == c'{':
+        return mark == c',' or mark == c']'
+    return mark == (c'{' if last else c'[') and last != c']'
 
 
 cdef inline str event_name(Span name):
@@ -61,6 +70,8 @@ cdef class Engine(Exclusive):
     cdef Framing framing
     cdef Body body
     cdef Buffer scratch
+    cdef Nesting member  # of an array's member, while it arrives
+    cdef byte array_mark  # the last byte that was read between an array's members
     cdef list shapes  # the most recent match first; None when the cache is off
     cdef Py_ssize_t captures
     cdef bint noted_trailing_bytes
@@ -100,9 +111,10 @@ cdef class Engine(Exclusive):
     def _closing_offset(self):
         """The offset of the frames that call something finished before it is proven, or None."""
         cdef Assembler assembler = self.assembler
-        if assembler is None or assembler.closing_progress != assembler.progress:
+        if assembler is None:
             return None
-        return assembler.closing_offset
+        is_held = assembler.holds_to_end or assembler.closing_progress == assembler.progress
+        return assembler.closing_offset if is_held else None
 
     def _result_fields(self):
         """The fields of a Result, in order, with all that the shapes have captured applied."""
@@ -431,7 +443,12 @@ cdef class Engine(Exclusive):
                     self.body = EVENT_STREAM
                 return self.read_frames()
             self.body = MARKUP if p[0] == c'<' else DOCUMENT
+            if p[0] == c'[' and getattr(self.reader, "reads_arrays", False):
+                self.body = ARRAY
             framing.frame_offset = at
+        if self.body == ARRAY:
+            framing.cursor = p
+            return self.read_array()
         framing.cursor = framing.end
         if self.body == MARKUP:
             push(&self.scratch, p, min(framing.end - p, MARKUP_BYTES - self.scratch.size))
@@ -441,6 +458,56 @@ cdef class Engine(Exclusive):
             raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
         else:
             push(&self.scratch, p, framing.end - p)
+        return 0
+
+    cdef int read_array(self) except -1:
+        """Read as much of a JSON array of objects as the chunk has."""
+        cdef Framing* framing = &self.framing
+        while not is_final(self.assembler.stage):
+            if not self.member.size:
+                framing.cursor = skip_space(framing.cursor, framing.end)
+                framing.frame_offset = position(framing)
+            if framing.cursor == framing.end:
+                break
+            if self.member.size:
+                self.collect_member()
+                continue
+            if not may_follow_in_array(self.array_mark, framing.cursor[0]):
+                raise MalformedReply("the body is not a JSON array of objects")
+            self.array_mark = framing.cursor[0]
+            if self.array_mark == c'{':
+                self.collect_member()
+            else:
+                framing.cursor += 1
+            if self.sink is not None and self.assembler.events:
+                self.drain()
+        return 0
+
+    cdef int collect_member(self) except -1:
+        """Take what the chunk has of an array's member, and read that member if it is whole."""
+        cdef Framing* framing = &self.framing
+        cdef Assembler assembler = self.assembler
+        cdef Py_ssize_t size = framing.end - framing.cursor
+        track_nesting(&self.member, framing.cursor, size)
+        if self.member.trailing_at:
+            size = self.member.trailing_at - self.scratch.size
+        if self.scratch.size + size > framing.max_frame_bytes:
+            raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
+        push(&self.scratch, framing.cursor, size)
+        framing.cursor += size
+        if not self.member.closed:
+            return 0
+        memset(&self.member, 0, sizeof(Nesting))
+        check_depth(self.scratch.data, self.scratch.size, assembler.limits.json_depth)
+        assembler.offset = framing.frame_offset
+        assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
+        self.scratch.size = 0
+        payload = self.parse_object()
+        if payload is None:
+            raise MalformedReply("a member of the array is not valid JSON")
+        reader = self.reader.read_member(payload)
+        if reader is not None:
+            self.use_reader(reader)
         return 0
 
     cdef int end_other_body(self) except -1:
@@ -492,6 +559,8 @@ cdef class Engine(Exclusive):
             try:
                 if self.body in (DOCUMENT, MARKUP):
                     self.end_other_body()
+                elif self.body == ARRAY:
+                    clean &= self.array_mark == c']'
                 elif self.framing.in_frame:
                     clean &= self.end_frames()
                 self.flush_captures()

@@ -111,6 +111,7 @@ cdef class DeltaTemplate:
     cdef bytes before
     cdef bytes after
     cdef bytes tail
+    cdef bytes opening  # stands in for `before` in the next frame
     cdef bint held
     cdef Buffer collected
 
@@ -139,6 +140,11 @@ cdef class DeltaTemplate:
         if data:
             self.send(data, len(data), False)
 
+    def open_with(self, bytes opening not None, /):
+        """Begin the next frame, and only that one, with other bytes than `before`."""
+        with cython.critical_section(self.output):
+            self.opening = opening
+
     def hold(self):
         """Collect the deltas' text from now on, and write none until `release`."""
         self.held = True
@@ -165,7 +171,11 @@ cdef class DeltaTemplate:
         cdef Buffer* pending = &self.output.pending
         if self.output.closed:
             return 0
-        push_bytes(pending, self.before)
+        if self.opening is None:
+            push_bytes(pending, self.before)
+        else:
+            push_bytes(pending, self.opening)
+            self.opening = None
         if plain:
             push(pending, text, size)
         else:

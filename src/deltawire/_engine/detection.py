@@ -18,6 +18,8 @@ class DetectingDecoder(ProtocolDecoder):
         name: inner for p in PROTOCOLS.values() for name, inner in (p.decoder.rounded or {}).items()
     }
 
+    reads_arrays = True
+
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
         # Stray lines and a lone `[DONE]` show no protocol, so the default one reads them.
@@ -36,6 +38,14 @@ class DetectingDecoder(ProtocolDecoder):
             decoder.read(payload, event)
         else:
             self.read_foreign(kind, payload, event)
+        return decoder
+
+    def read_member(self, payload: Json) -> ProtocolDecoder | None:
+        decoder = self._decoder_for("", payload)
+        if decoder is None or not decoder.reads_arrays:
+            self.fail([payload])  # In any other protocol, an array can only wrap an error.
+            return None
+        decoder.read_member(payload)
         return decoder
 
     def read_response(self, response: Json) -> ProtocolDecoder | None:

@@ -20,7 +20,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
 from deltawire._engine.decoder import Decoder, EndingOptions, checked_limit, tag_keeping
 from deltawire._engine.detection import DetectingDecoder
-from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable
+from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable, http_status
 from deltawire._model.replies.visibility import VisibilityJudge
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -32,15 +32,6 @@ if TYPE_CHECKING:
     from deltawire._engine.filters.pipeline import Pipeline
 
 _COMPLETED = State.COMPLETED  # looking a member up on its enum costs as much as a call
-_STATUSES = {
-    ErrorKind.RATE_LIMIT: 429,
-    ErrorKind.OVERLOADED: 503,
-    ErrorKind.CONTEXT_OVERFLOW: 400,
-    ErrorKind.AUTH: 401,
-    ErrorKind.NOT_FOUND: 404,
-    ErrorKind.INVALID_REQUEST: 400,
-    ErrorKind.SERVER: 502,
-}
 
 
 class FilteredOptions(ReplyOptions, total=False):
@@ -217,10 +208,7 @@ def write_error(error: ErrorInfo, protocol: ProtocolName) -> tuple[int, Json]:
     """The HTTP status and the body that tell a protocol's client of an error."""
     if not isinstance(error, ErrorInfo):
         raise misused("error", "an ErrorInfo", error)
-    status = error.status if error.status and 400 <= error.status < 600 else _STATUSES[error.kind]
-    if status >= 500 and error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.INVALID_REQUEST):
-        status = 400  # agents read a 500 as a reason to send the same request again
-    return status, PROTOCOLS[protocol].encoder().format.error_body(error)
+    return http_status(error), PROTOCOLS[protocol].encoder().format.error_body(error)
 
 
 def translate_response(

@@ -11,7 +11,8 @@ and may even say that the turn has finished:
 
 So the frames from such a closing wait until more content comes or the stream ends, which is at
 once. If the ending disproves them, the protocol amends them before they pass. If the stream fails,
-they never pass.
+they never pass. Gemini's clients run a call on sight, so there all frames from the first call on
+wait for the ending.
 
 The tap reports places as offsets in the upstream's stream. `_passed` is the offset at which `_held`
 begins, so an offset less `_passed` is an index into `_held`.
@@ -120,7 +121,7 @@ class Passthrough(Relay[bytes]):
                 held += chunk
                 return self._end(events)
         closing = self._decoder._closing_offset
-        if self._is_plain and closing is None and not held and chunk.endswith(b"\n\n"):
+        if self._is_plain and closing is None and not held and chunk.endswith(_BLANK_LINES):
             self._passed += len(chunk)
             if events or ((key := self._format.sequence_key) and key in chunk):
                 self._latest = chunk
@@ -232,10 +233,10 @@ class Passthrough(Relay[bytes]):
             return self._release_ending(ending)
         # What follows the frame at fault stays back, since it may well claim success.
         sound = self._release_proven(ending.error.offset)
-        own = b""
-        if ending.error.native is not None and (end := _FRAME_END(self._held)):
+        own, failure_frame = b"", self._format.failure_frame
+        if failure_frame and ending.error.native is not None and (end := _FRAME_END(self._held)):
             own = self._release(end.end())
-        if own.lstrip().startswith(self._format.failure_frame):
+        if failure_frame and own.lstrip().startswith(failure_frame):
             return sound + own
         failure = StreamEnded(State.FAILED, usage=ending.usage, error=ending.error)
         own += b"\n\n" if self._is_torn else b""

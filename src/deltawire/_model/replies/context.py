@@ -108,7 +108,8 @@ class ReplyFormat(NamedTuple):
     is_state: Callable[[Json], bool]
     native: FieldLossFinder = FieldLossFinder()
     # How a frame begins if the protocol's clients take it for a failure without our help.
-    failure_frame: bytes = b"event: error"
+    # None means that they take no frame for one, so an upstream's own is never passed on.
+    failure_frame: bytes | None = b"event: error"
     # What stands before an event's number, in a protocol that numbers them.
     sequence_key: bytes | None = None
     # Given the client's request: whether it takes several answers, and whether it wants JSON.
@@ -118,6 +119,25 @@ class ReplyFormat(NamedTuple):
     is_native_call: Callable[[object], bool] = lambda native: False
     # Whether a stop reason that has no neutral form passes within the protocol.
     keeps_raw_stop: bool = True
+
+
+_STATUSES = {
+    ErrorKind.RATE_LIMIT: 429,
+    ErrorKind.OVERLOADED: 503,
+    ErrorKind.CONTEXT_OVERFLOW: 400,
+    ErrorKind.AUTH: 401,
+    ErrorKind.NOT_FOUND: 404,
+    ErrorKind.INVALID_REQUEST: 400,
+    ErrorKind.SERVER: 502,
+}
+
+
+def http_status(error: ErrorInfo) -> int:
+    """The HTTP status with which a client is told of an error."""
+    status = error.status if error.status and 400 <= error.status < 600 else _STATUSES[error.kind]
+    if status >= 500 and error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.INVALID_REQUEST):
+        status = 400  # agents read a 500 as a reason to send the same request again
+    return status
 
 
 class Untranslatable(Exception):

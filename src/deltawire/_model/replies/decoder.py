@@ -81,6 +81,8 @@ class ProtocolDecoder:
     rounded: ClassVar[Json | None] = None
     # The fields in which a request limits the tokens of its reply.
     limit_fields: ClassVar[tuple[str, ...]] = ()
+    # Whether a body that is a JSON array is a stream, whose members go to `read_member`.
+    reads_arrays: ClassVar[bool] = False
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
@@ -93,6 +95,11 @@ class ProtocolDecoder:
         if self.event_table is None:
             raise NotImplementedError
         return self.event_table.read(self, payload, event)
+
+    def read_member(self, payload: Json) -> "ProtocolDecoder | None":
+        """Read a frame that came as a member of a JSON array."""
+        self.read(payload, "")
+        return None
 
     def read_extra_fields(self, payload: Json, known: frozenset[str]) -> bool:
         """Read the fields that an event's handler does not. False means that one is an error."""
