@@ -47,7 +47,7 @@ OWN_WORDS = {
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
     "_exchange/balance.py": "model",  # a word in an error's message
-    "cli/inspect.py": "index",  # of a part
+    "cli/inspect.py": "index parts",  # of a part and a result
     "probe/": "city",  # the argument of its own tool
     "tools/_values.py": "data",  # of MCP's content
     "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol

@@ -72,6 +72,7 @@ if TYPE_CHECKING:
     from deltawire._http.transport import Transport
     from deltawire._model.requests.profile import Profile
     from deltawire._protocols.chat.encode.encoder import ChatEncoder
+    from deltawire._protocols.gemini.encode.encoder import GeminiEncoder
     from deltawire._protocols.messages.encode.encoder import MessagesEncoder
     from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
 
@@ -97,6 +98,7 @@ __all__ = [
     "FieldsDropped",
     "Filter",
     "Frame",
+    "GeminiEncoder",
     "InvalidAnswer",
     "LimitExceeded",
     "Limits",
@@ -179,6 +181,7 @@ _LAZY = {
     "_http.transport": ("Transport",),
     "_model.requests.profile": ("Profile",),
     "_protocols.chat.encode.encoder": ("ChatEncoder",),
+    "_protocols.gemini.encode.encoder": ("GeminiEncoder",),
     "_protocols.messages.encode.encoder": ("MessagesEncoder",),
     "_protocols.responses.encode.encoder": ("ResponsesEncoder",),
 }

@@ -116,7 +116,7 @@ def test_a_bad_profile_names_its_key(table):
     ("options", "word"),
     [
         ({"allow": ["hosted"]}, "hosted"),
-        ({"target": "gemini"}, "gemini"),
+        ({"target": "converse"}, "converse"),
         ({"history": []}, "hist"),
     ],
 )

@@ -8,6 +8,7 @@ from tests.support import (
     chat,
     chunk,
     fragment,
+    gemini,
     item,
     messages,
     responses,
@@ -144,9 +145,24 @@ def _chat():
     return payloads_of(stream), {"id": "c", "model": "m", "choices": [choice], "usage": usage}
 
 
+def _gemini():
+    code = [{"executableCode": {"code": "1"}}, {"codeExecutionResult": {"output": "1"}}]
+    thought = {"text": "Hm", "thought": True}
+    signed = gemini.call("f", {"a": "b"}, gemini.SIGNATURE, id="a")
+    last = {"finish": "STOP", "groundingMetadata": {"webSearchQueries": ["q"]}}
+    piece = {"partialArgs": [{"jsonPath": "$.a", "stringValue": "b"}]}
+    stream = [
+        *(gemini.chunk(*parts, usage={}) for parts in ([thought], code, ["H"], ["i"], [signed])),
+        gemini.chunk({"functionCall": {"name": "g", "willContinue": True}}, usage={}),
+        gemini.chunk({"functionCall": piece}, **last),
+    ]
+    return stream, gemini.chunk(thought, *code, "Hi", signed, **last)
+
+
+_MAKERS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}
 SAMPLES = {
     f"{protocol}/{form}": reply
-    for protocol, make in {"chat": _chat, "responses": _responses, "messages": _messages}.items()
+    for protocol, make in _MAKERS.items()
     for form, reply in zip(("streamed", "whole"), make(), strict=True)
 }
 SAMPLES["responses/refused"] = payloads_of(

@@ -8,7 +8,7 @@ import json
 import random
 import re
 import string
-from functools import cache
+from functools import cache, partial
 
 _PROSE = (
     "The gateway reads each frame, keeps what it needs and passes the rest along. A café in Zürich "
@@ -188,4 +188,31 @@ def _messages(pieces, content, rng):
     ]
 
 
-WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages}
+def _gemini_turn(texts, content, rng, on_vertex=False):
+    """Google's API repeats a running usage in each chunk, and Vertex counts only in the last."""
+    frames = []
+    for count, text in enumerate(texts, 1):
+        candidate = {"content": {"parts": [{"text": text}], "role": "model"}, "index": 0}
+        usage = {"promptTokenCount": 912, "candidatesTokenCount": count}
+        usage["totalTokenCount"] = 912 + 185 + count
+        usage["promptTokensDetails"] = [{"modality": "TEXT", "tokenCount": 912}]
+        usage |= {"thoughtsTokenCount": 185, "serviceTier": "standard"}
+        if count == len(texts):
+            candidate["finishReason"] = "STOP"
+        elif on_vertex:
+            usage = {"trafficType": "ON_DEMAND"}
+        chunk = {"candidates": [candidate], "usageMetadata": usage}
+        chunk |= {"modelVersion": "gemini-3-flash-preview", "responseId": "bH6LaZW8Fp_3nsEPqtaSwQ4"}
+        chunk |= {"createTime": "2026-05-04T20:01:02.264968Z"} if on_vertex else {}
+        data = json.dumps(chunk, separators=(",", ": "), ensure_ascii=False)
+        frames.append(f"data: {data}\r\n\r\n".encode())
+    return frames
+
+
+WRITERS = {
+    "gemini": _gemini_turn,
+    "vertex": partial(_gemini_turn, on_vertex=True),
+    "chat": _chat,
+    "responses": _responses,
+    "messages": _messages,
+}

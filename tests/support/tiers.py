@@ -27,6 +27,8 @@ SLOW = (
     "exchange/test_credentials.py",
     "fourth_protocol",
     "gateway",
+    "gemini/test_requests.py",
+    "gemini/test_serving.py",
     "http",
     "probe",
     "requests/test_cli.py",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from deltawire._base.settings import at_least, check
 
 Json = dict[str, Any]
-ProtocolName = Literal["chat", "responses", "messages"]
+ProtocolName = Literal["chat", "responses", "messages", "gemini"]
 DropReason = Literal[
     "cut", "invalid_json", "not_an_object", "missing_name", "conflicting_arguments", "duplicate",
     "stream_failed", "stream_disconnected", "discarded", "superseded",

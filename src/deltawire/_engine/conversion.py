@@ -195,7 +195,9 @@ def convert_request(
         reader = rules.reader(report)
         request = reader.read(body)
         if PROTOCOLS[source].endpoint.ask_in_url:
-            request.model, request.stream = ask
+            request.stream = ask.stream
+        # A writer may choose its forms by the upstream's model.
+        request.model = ask.model
         report.indispensable = reader.indispensable_tools()
         if fitted.drop_web_search:
             report.excused.update(report.web_searches)

@@ -1,7 +1,7 @@
 """The registry. Each protocol is a folder that exports one record and imports no other protocol."""
 
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._protocols import chat, messages, responses
+from deltawire._protocols import chat, gemini, messages, responses
 
 __all__ = ["PROTOCOLS"]
 
@@ -9,3 +9,4 @@ __all__ = ["PROTOCOLS"]
 PROTOCOLS.register(chat.PROTOCOL)
 PROTOCOLS.register(responses.PROTOCOL)
 PROTOCOLS.register(messages.PROTOCOL)
+PROTOCOLS.register(gemini.PROTOCOL)

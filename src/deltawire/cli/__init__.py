@@ -14,7 +14,7 @@ COMMANDS = {
     "translate": "write a stream or response in another protocol",
     "convert": "convert a request to another protocol",
     "probe": "check whether an endpoint really works for agents",
-    "serve": "run a gateway that speaks all three protocols",
+    "serve": "run a gateway that speaks all four protocols",
     "run": "run a program, such as claude or codex, on any server",
 }
 

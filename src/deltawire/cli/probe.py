@@ -33,7 +33,11 @@ def configure(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("urls", metavar="BASE_URL", nargs="+", help="several appear side by side")
-    add("--protocol", action="append", help=f"any of {','.join(PROTOCOLS)}, or all (default: chat)")
+    add(
+        "--protocol",
+        action="append",
+        help=f"any of {','.join(PROTOCOLS)}, or all for the first three (default: chat)",
+    )
     add("--model", action="append", required=True, help="once, or once for each URL")
     add("--check", action="append", help=f"run only these, of {', '.join(CHECKS)}")
     add("--repeat", type=int, default=1, metavar="N", help="run each check N times")
@@ -114,6 +118,10 @@ def _targets(args: Namespace) -> list[Target]:
     models = args.model * len(args.urls) if len(args.model) == 1 else args.model
     if len(models) != len(args.urls):
         raise ValueError("give --model once, or once for each URL")
+    if "all" in protocols:
+        # A protocol with the model in its URL has a root of its own, and is probed only by name.
+        usual = [each.name for each in PROTOCOLS.values() if not each.endpoint.ask_in_url]
+        protocols = [*usual, *(name for name in protocols if name not in ("all", *usual))]
     return [
         Target(
             url,
@@ -126,7 +134,7 @@ def _targets(args: Namespace) -> list[Target]:
             **(_access(args) if _is_same_server(url, args.urls[0]) else {}),
         )
         for position, (url, model) in enumerate(zip(args.urls, models, strict=True))
-        for protocol in (PROTOCOLS if "all" in protocols else protocols)
+        for protocol in protocols
     ]
 
 

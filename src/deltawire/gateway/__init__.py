@@ -1,4 +1,4 @@
-"""An ASGI app that serves all three protocols over upstreams of any of them."""
+"""An ASGI app that serves all four protocols over upstreams of any of them."""
 
 from deltawire._base.errors import require
 

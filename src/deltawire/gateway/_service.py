@@ -237,6 +237,10 @@ def _operation(method: str, path: str, raw: bytes) -> AskedOperation:
                 return asked
     endpoints = [protocol.endpoint for protocol in PROTOCOLS.values()]
     served = [f"POST {each.served_roots[0]}{each.path}" for each in endpoints]
+    for each in endpoints:
+        if each.ask_in_url:
+            streamed = "?".join(filter(None, each.ask_in_url.write("{model}", True)))
+            served.append(f"POST {each.served_roots[0]}{streamed}")
     served += [f"{o.method} {e.served_roots[0]}{o.path}" for e in endpoints for o in e.operations]
     listed = ", ".join(dict.fromkeys([*served, "GET /v1/models"]))
     raise rejection(404, "unknown_route", f"the API's paths that the gateway serves are {listed}")

@@ -13,10 +13,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from time import monotonic
+from typing import Any
 
 from deltawire._base.enums import Json, State, StopReason
 from deltawire._base.errors import ErrorKind
-from deltawire._core import dumps, loads
+from deltawire._core import as_object, dumps, loads
 from deltawire._engine.translator import write_response
 from deltawire._exchange.summary import Summary
 from deltawire._model.replies.decoder import WHOLE_STOPS
@@ -25,7 +26,7 @@ from deltawire._protocols import PROTOCOLS
 from deltawire.probe._findings import Concluded, Finding, Verdict
 from deltawire.probe._target import merged
 from deltawire.probe._wire import RoundTrip, Wire
-from deltawire.requests import Request, Unsupported, write_request
+from deltawire.requests import Message, Request, Unsupported, write_request
 
 # The least that the Responses API accepts.
 MIN_TOKENS = 16
@@ -52,7 +53,7 @@ class Session:
         self._deadline = monotonic() + max_seconds
         self.rules = PROTOCOLS[self.target.protocol].requests()
         self.conversation_field = self.rules.turns.HISTORY_FIELD
-        self._limit_field = self.rules.writer.limit_field(self.target.upstream.profile)
+        self._limit_path = self.rules.writer.limit_field(self.target.upstream.profile).split(".")
 
     def write(self, request: Request) -> Json:
         """Return a request's streamed body in the target's protocol, or conclude as unsupported."""
@@ -112,7 +113,8 @@ class Session:
         if turns.CHOICE_FIELD in body:
             body[turns.CHOICE_FIELD] = turns.unforced(body[turns.CHOICE_FIELD])
         if say:
-            body = merged(body, {self.conversation_field: [{"role": "user", "content": say}]})
+            said = self.write(Request(items=[Message("user", say)]))[self.conversation_field]
+            body = merged(body, {self.conversation_field: said})
         return body
 
     def completed(self, turn: RoundTrip, what: str, optional: bool = False) -> RoundTrip:
@@ -192,7 +194,9 @@ class Session:
 
     def limit(self, turn: RoundTrip) -> int | None:
         """Return the token limit with which a turn was really sent, or None if it had none."""
-        limit = merged(turn.body, self.target.extra).get(self._limit_field)
+        limit: object = merged(turn.body, self.target.extra)
+        for key in self._limit_path:
+            limit = as_object(limit).get(key)
         return limit if isinstance(limit, int) else None
 
     def at_limit(self, turn: RoundTrip) -> bool:
@@ -202,7 +206,10 @@ class Session:
 
     def input_tokens(self, body: Json) -> int | None:
         """A request's size by the server's count, unless that is the same for every request."""
-        turn = self.send(body | {self._limit_field: MIN_TOKENS})
+        limit: Any = MIN_TOKENS
+        for key in reversed(self._limit_path):
+            limit = {key: limit}
+        turn = self.send(merged(body, limit))
         counts = {request.usage.input_tokens for request in self.requests} - {None, 0}
         return turn.result.usage.input_tokens if len(counts) > 1 else None
 

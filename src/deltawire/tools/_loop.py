@@ -142,8 +142,11 @@ class ToolLoop:
         first = dict(request)
         if not self._endpoint.ask_in_url:
             first[self._endpoint.stream_field] = True
-        first |= turns.for_loop(first)
-        given = list(request.get(turns.TOOLS_FIELD) or ())
+        for field, value in turns.for_loop(first).items():
+            first[field] = value
+            if value is None:
+                del first[field]
+        given = list(first.get(turns.TOOLS_FIELD) or ())
         names = {turns.name_of(definition) for definition in given}
         own = [
             d for d in self._toolbox.definitions(self._protocol) if turns.name_of(d) not in names

@@ -5,7 +5,8 @@ import random
 import pytest
 
 import deltawire
-from tests.support import PROTOCOLS, decode, translate
+from tests.support import decode, translate
+from tests.support.gemini import ALL_PROTOCOLS
 from tests.support.invariants import check_decoding
 from tests.support.samples import SAMPLES, changed, places, wire
 
@@ -38,7 +39,7 @@ def test_any_one_value_may_have_any_type(name):
             body = wire(changed(reply, path, value))
             check_decoding(protocol, [body])
             decode(None, body, keep_text=False)
-            target = draw.choice(PROTOCOLS)
+            target = draw.choice(ALL_PROTOCOLS)
             assert all(loss.code for loss in translate(protocol, target, body)[1].losses)
             assert deltawire.translate_response(body, protocol, target).content
 

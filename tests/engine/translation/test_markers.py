@@ -9,7 +9,9 @@ import pytest
 import deltawire
 from deltawire._model.envelopes import unseal
 from deltawire._protocols.common import bookkeeping as exempt
-from tests.support import CORPUS, PROTOCOLS, RECORDED, decode, label, needs_corpus, translate
+from deltawire._protocols.gemini.signatures import unwrap
+from tests.support import CORPUS, RECORDED, decode, label, needs_corpus, translate
+from tests.support.gemini import ALL_PROTOCOLS, GOOGLE
 from tests.support.samples import SAMPLES, changed, payloads_of, places, wire
 
 MARKER, NUMBER = "Zq7Marker", 73917
@@ -31,6 +33,11 @@ SCOPES = {
         r"": (*exempt.PADDING, *exempt.MESSAGES_EVENT),
         r"delta\.": exempt.MESSAGES_DELTA,
         r"(message\.)?": exempt.MESSAGES_MESSAGE,
+    },
+    "gemini": {
+        r"": exempt.GEMINI_CHUNK,
+        r"candidates\.content\.": exempt.GEMINI_CONTENT,
+        r"usageMetadata\.": exempt.GEMINI_USAGE,
     },
 }
 # What of a part each loss code accounts for. The codes of whole parts account for all of it.
@@ -68,9 +75,10 @@ def plantings(reply):
 
 def is_outdated(reply, path):
     """Whether a later frame states the same running count, which is then the one that holds."""
-    if isinstance(reply, dict) or "usage" not in path:
+    name = "usageMetadata" if "usageMetadata" in path else "usage"
+    if isinstance(reply, dict) or name not in path:
         return False
-    count = dotted(path[path.index("usage") :])
+    count = dotted(path[path.index(name) :])
     later = places(reply[path[0] + 1 :])
     return any(dotted(at).endswith(count) and value is not None for at, value in later)
 
@@ -84,6 +92,7 @@ def translated(protocol, target, reply):
     else:
         shown, outcome = translate(protocol, target, wire(reply), **options)
     text = re.sub(r'"created(_at)?":\d+', "", shown.decode(errors="replace"))
+    text = re.sub(r'ZGVsdGF3aXJl[^"]+', lambda found: '"'.join(unwrap(found[0])), text)
     text = re.sub(r'deltawire\.v\d[^"]+', lambda found: repr(unseal(found[0])), text)
     return text, set(outcome.losses), outcome.error is not None
 
@@ -111,7 +120,7 @@ def accounts_for(loss, path, reply, events, result):
 
 def silent_fields(protocol, reply, limit=None):
     """The fields whose marker vanishes, each with the target that it vanishes for."""
-    plain = {target: translated(protocol, target, reply) for target in PROTOCOLS}
+    plain = {target: translated(protocol, target, reply) for target in ALL_PROTOCOLS}
     kinds = {}
     for path, value in plantings(reply):
         if not is_exempt(protocol, reply, path) and not is_outdated(reply, path):
@@ -157,7 +166,9 @@ def some(paths, count):
 
 
 @needs_corpus
-@pytest.mark.parametrize("path", some(RECORDED, 60), ids=label)
+@pytest.mark.parametrize(
+    "path", some(RECORDED, 60) + some(sorted(GOOGLE.glob("streams/gemini/*.sse")), 12), ids=label
+)
 def test_no_field_of_a_recorded_stream_vanishes(path):
     assert silent_fields(path.parent.name, recorded_frames(path), limit=25) == []
 

@@ -1,4 +1,4 @@
-"""What the three encoders share: the decisions about parts and calls, and how a stream ends.
+"""What the encoders share: the decisions about parts and calls, and how a stream ends.
 
 Writing a stream is divided among three layers:
 

@@ -16,6 +16,7 @@ from hashlib import blake2s
 from deltawire._model.requests.neutral import Tool
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+_LETTERED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch
 _NOT_WORD = re.compile(r"[^A-Za-z0-9_-]").sub
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 # The namespace in which OpenAI's models see plain functions, so it may be left out.
@@ -48,6 +49,7 @@ class Names:
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
     first_calls: list[str] = field(default_factory=list)  # the paths that named undefined tools
+    needs_letter: bool = False  # whether a name must begin with a letter or an underscore
 
     def changes_calls(self) -> bool:
         """Whether a call of some tool has another name or form for the client than upstream."""
@@ -61,9 +63,9 @@ class Names:
 
     def define(self, tools: list[Tool]) -> None:
         """Name every tool. Those that need no change come first, so that they keep theirs."""
-        others = []
+        others, is_valid = [], _LETTERED_NAME if self.needs_letter else _VALID_NAME
         for tool in tools:
-            if tool.namespace is None and _VALID_NAME(tool.name):
+            if tool.namespace is None and is_valid(tool.name):
                 self.unchanged.add(tool.name)
                 self.tools[tool.name] = tool
                 self.upstream_names[None, tool.name] = tool.name
@@ -86,6 +88,8 @@ class Names:
         name = tool.name
         if tool.namespace and (tool.namespace != _DEFAULT_NAMESPACE or name in self.tools):
             name = f"{tool.namespace[:64]}__{name}"
+        if self.needs_letter and not _LETTERED_NAME(name[:1]):
+            name = f"_{name}"
         if name in self.tools or not _VALID_NAME(name):
             stem = _NOT_WORD("_", name[:55]) + "_"
             name = substitute(name, stem, len(stem) + 8, self.tools, len(self.tools))

@@ -55,7 +55,10 @@ class Turns(Protocol):
     def name_of(self, definition: Json, /) -> str | None: ...
 
     def for_loop(self, request: Json, /) -> Json:
-        """Return the fields to set, so that a stream states its usage and can be sent back."""
+        """Return the fields to set, so that a stream states its usage and can be sent back.
+
+        A field whose value is None is removed.
+        """
 
     def results_in(self, history: list[Json], /) -> tuple[list[str | list[Json]], list[Json]]:
         """Return each result's content in a history of one turn, and their attachments."""

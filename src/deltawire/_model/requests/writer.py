@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
-from deltawire._core import dumps
+from deltawire._core import dumps, loads
 from deltawire._model.requests import schemas
 from deltawire._model.requests.caching import Breakpoints
 from deltawire._model.requests.history import Entry, History, IdRule, Turn
@@ -35,7 +35,8 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
+from deltawire._model.requests.plain_json import as_plain, report_rounding
+from deltawire._model.requests.policy import CACHE_FIELDS, LossReport, quoted
 from deltawire._model.requests.profile import EFFORTS, VENDOR, Profile
 from deltawire._model.requests.state import Recipient, why_unusable
 
@@ -48,6 +49,7 @@ class RequestWriter:
     vendor: ClassVar[str]
     id_characters: ClassVar[str] = "any"
     id_max_length: ClassVar[int] = 64
+    names_begin_with_letter: ClassVar[bool] = False  # or with an underscore
     sampling_fields: ClassVar[Sequence[str]]
     efforts: ClassVar[Sequence[str]] = EFFORTS
     freeform_tools: ClassVar[bool | None] = False  # None: no server of the protocol has them
@@ -66,7 +68,7 @@ class RequestWriter:
         freeform = self.freeform_tools
         if freeform is not None and profile.freeform_tools is not None:
             freeform = profile.freeform_tools
-        self.names = Names(wraps_freeform=not freeform)
+        self.names = Names(wraps_freeform=not freeform, needs_letter=self.names_begin_with_letter)
         self.names.define(request.tools)
         self.crosses_vendors = request.vendor not in (None, self.vendor)
         # A profile's rules report on instructions, and need to know where the client had each.
@@ -272,6 +274,25 @@ class RequestWriter:
             return dumps(call.arguments).decode()
         except (TypeError, ValueError, RecursionError):
             raise self.report.malformed(call.path, "JSON arguments", call.arguments) from None
+
+    def arguments_object(self, call: Call) -> Json:
+        """A call's arguments as an object. A text that holds none is reported as unsupported."""
+        text = call.arguments
+        if not isinstance(text, str):
+            return text
+        try:
+            arguments = loads(text)
+        except ValueError:
+            arguments = text.strip() or None
+        if isinstance(arguments, dict):
+            if as_plain(arguments)[1]:
+                report_rounding(text, self.report, call.path or "items")
+            return arguments
+        if arguments is None:
+            return {}
+        client_id = quoted(self.names.client_ids.get(call.id, call.id))
+        self.report.note(call.path, "invalid_arguments", f"call {client_id} holds no JSON object")
+        return {"invalid_arguments": text}
 
     def omitted(self, media: Media, why: str) -> str:
         """Report media as unsupported, and return the marker that is sent if that is allowed."""

@@ -44,6 +44,16 @@ MESSAGES_EVENT = ("index",)
 MESSAGES_DELTA = ("estimated_tokens",)
 MESSAGES_MESSAGE = ("id", "role", "model", "service_tier")
 
+# Every chunk repeats these, and the first stands.
+GEMINI_CHUNK = ("responseId", "modelVersion", "createTime")
+GEMINI_CONTENT = ("role",)
+# Which machines served the request, and what follows from the other counts. A count by modality
+# does so only if all is text, and is reported otherwise.
+GEMINI_USAGE = (
+    *("trafficType", "serviceTier", "totalTokenCount"),
+    *(f"{n}TokensDetails.tokenCount" for n in ("prompt", "candidates", "cache", "toolUsePrompt")),
+)
+
 # In the usage: which machines served the request, and shares that follow from the other counts.
 USAGE = ("service_tier", "inference_geo", "prompt_cache_miss_tokens", "text_tokens")
 # Names for what an object is, at any depth. Each protocol has its own, so none can be carried.

@@ -65,7 +65,11 @@ _CONTENT += ["data", "url", "file_data", "file_id", "file_url"]
 def conversation_marks(body: Json) -> list[str]:
     """Return the client's cache key, or else samples of what the user said before any reply."""
     key = body.get("prompt_cache_key")
-    texts = [key] if key and isinstance(key, str) else _opening(body)
+    return samples([key] if key and isinstance(key, str) else _opening(body))
+
+
+def samples(texts: list[str]) -> list[str]:
+    """Return a sample of each text, which is of a bounded size."""
     # A template may put its own text at either end, so the length counts too.
     return [f"{len(text)} {text[:EDGE_LENGTH]} {text[-EDGE_LENGTH:]}" for text in texts]
 

@@ -48,14 +48,18 @@ _MEANINGS = {
     (StopReason.TOOL_CALLS, WHOLE): ("tool_calls", "tool_call", "function_call", "tool_use"),
     (StopReason.LENGTH, CUT): (
         *("length", "max_tokens", "max_output_tokens"),
-        *("model_length", "model_context_window_exceeded"),
+        *("model_length", "model_context_window_exceeded", "continuation"),
     ),
-    (StopReason.CONTENT_FILTER, REVOKED): ("content_filter", "refusal"),
+    (StopReason.CONTENT_FILTER, REVOKED): (
+        *("content_filter", "refusal"),
+        *("language", "model_armor", "escalation"),
+    ),
+    (StopReason.OTHER, FAILED): ("too_many_tool_calls", "missing_thought_signature"),
     (StopReason.PAUSE, REVOKED): ("pause_turn", "compaction"),
     # The vendors define these as stops, although some sound like failures.
     (StopReason.OTHER, REVOKED): (
         *("schema_enforcement_failed", "server_timeout"),
-        *("max_messages", "steered", "reasoning_deadline_exceeded"),
+        *("max_messages", "steered", "reasoning_deadline_exceeded", "pup_limited_disabled"),
     ),
 }
 KNOWN_STOPS = {word: Stop(*meaning, word) for meaning, words in _MEANINGS.items() for word in words}

@@ -19,7 +19,6 @@ from typing import ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
-from deltawire._core import loads
 from deltawire._model.requests.history import Entry, Turn
 from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
 from deltawire._model.requests.neutral import (
@@ -34,8 +33,6 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.plain_json import as_plain, report_rounding
-from deltawire._model.requests.policy import quoted
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._model.requests.schemas import enforceable
 from deltawire._model.requests.writer import RequestWriter
@@ -334,7 +331,7 @@ class MessagesWriter(RequestWriter):
         blocks: list[Json] = []
         for item in self.replayed(turn):
             if type(item) is Call:
-                arguments = self._arguments(item)
+                arguments = self.arguments_object(item)
                 blocks.append(
                     {"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}
                 )
@@ -351,24 +348,6 @@ class MessagesWriter(RequestWriter):
             else:
                 blocks.append(item)
         return blocks
-
-    def _arguments(self, call: Call) -> Json:
-        text = call.arguments
-        if not isinstance(text, str):
-            return text
-        try:
-            arguments = loads(text)
-        except ValueError:
-            arguments = text.strip() or None
-        if isinstance(arguments, dict):
-            if as_plain(arguments)[1]:
-                report_rounding(text, self.report, call.path or "items")
-            return arguments
-        if arguments is None:
-            return {}
-        client_id = quoted(self.names.client_ids.get(call.id, call.id))
-        self.report.note(call.path, "invalid_arguments", f"call {client_id} holds no JSON object")
-        return {"invalid_arguments": text}
 
     def _results(self, turn: Turn) -> list[Json]:
         blocks = []

@@ -1,0 +1,87 @@
+"""Where Gemini is served. The model and the stream flag are in the URL alone:
+
+generativelanguage.googleapis.com/v1beta                 /models/M:generateContent
+HOST/v1/projects/P/locations/L/publishers/google         /models/M:streamGenerateContent?alt=sse
+"""
+
+import re
+from collections.abc import Mapping
+
+from deltawire._base.enums import Json
+from deltawire._core import loads
+from deltawire._model.protocol import Ask, AskInUrl, Endpoint, ModelList, Operation
+
+_PREFIX = "models/"  # of a model's full name, which Google's lists give and its SDK accepts
+_ON_VERTEX = "/projects/{id}/locations/{id}/publishers/google"
+
+
+def _root(base: str) -> str:
+    """The API's root for a base URL's path. Like the SDK, this adds a version where none is."""
+    base = re.sub(r"/models(/.*:\w+)?$", "", base)
+    if re.search(r"/projects/[^/]+/locations/[^/]+$", base):
+        return f"{base}/publishers/google"
+    return base if re.search(r"/v\d\w*$|/publishers/[^/]+$", base) else f"{base}/v1beta"
+
+
+def _write_url(model: str, stream: bool) -> tuple[str, str]:
+    path = f"/models/{model.removeprefix(_PREFIX)}"
+    return (
+        (f"{path}:streamGenerateContent", "alt=sse") if stream else (f"{path}:generateContent", "")
+    )
+
+
+def _read_url(path: str, query: str) -> Ask | None:
+    """A stream without `alt=sse` is one JSON array, which nothing here writes."""
+    name, _, method = path.rpartition(":")
+    stream = method == "streamGenerateContent" and bool(
+        re.search(r"(^|&|\$|%24)alt=sse(&|$)", query)
+    )
+    if name.startswith("/models/") and (stream or method == "generateContent"):
+        return Ask(name.removeprefix("/models/"), stream)
+    return None
+
+
+def _read_models(body: bytes) -> list[str] | None:
+    try:
+        return [entry["name"].removeprefix(_PREFIX) for entry in loads(body)["models"]]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def _write_models(names: list[str]) -> Json:
+    methods = {"supportedGenerationMethods": ["generateContent"]}
+    return {"models": [{"name": _PREFIX + name, "displayName": name, **methods} for name in names]}
+
+
+def _add_windows(listed: Json, windows: Mapping[str, int | None]) -> None:
+    for entry in listed["models"]:
+        if window := windows[entry["displayName"]]:
+            entry["inputTokenLimit"] = window
+
+
+ENDPOINT = Endpoint(
+    "/models/{model}:generateContent",
+    root=_root,
+    key_header=lambda key: {"x-goog-api-key": key},
+    ask_in_url=AskInUrl(_write_url, _read_url),
+    key_parameter="key",
+    # Gemini CLI asks under the first, and google-genai under the second.
+    served_roots=("/v1beta", "/v1", "/v1alpha"),
+    telling_headers=("x-goog-api-key", "x-goog-api-client"),
+    model_list=ModelList(_read_models, _write_models, "pageSize=1000", _add_windows),
+    prompt_fields=("contents", "systemInstruction", "tools"),
+    operations=(Operation("POST", "/models/{model}:countTokens", has_conversation=True),),
+    paths_without_output=(
+        ("GET", "/models"),
+        ("GET", "/models/{model}"),
+        ("POST", "/models/{model}:embedContent"),
+        ("POST", "/models/{model}:batchEmbedContents"),
+        ("POST", "/publishers/google/models/{model}:countTokens"),
+        ("POST", _ON_VERTEX + "/models/{model}:countTokens"),
+        ("POST", "/files"),
+        ("GET", "/files"),
+        ("DELETE", "/files/{id}"),
+        ("POST", "/cachedContents"),
+        ("DELETE", "/cachedContents/{id}"),
+    ),
+)

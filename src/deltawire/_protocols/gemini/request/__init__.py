@@ -1,0 +1,1 @@
+"""Reading, writing and continuing a Gemini request."""

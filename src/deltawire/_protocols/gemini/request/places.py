@@ -1,0 +1,111 @@
+"""Where a Gemini body keeps what a profile's rules edit.
+
+Most shared rules mend a server's departures from another vendor's API, and have nothing to edit
+here. So this table has only the rules for schemas, the prompt's first line, media and settings.
+"""
+
+from collections.abc import Iterable
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.fitter import ProfileRule, lower_limit
+from deltawire._model.requests.media import stand_in
+from deltawire._model.requests.neutral import Media, Path
+from deltawire._model.requests.policy import LossReport
+from deltawire._protocols.common import schema_rules
+from deltawire._protocols.common.places import Places
+from deltawire._protocols.common.profile_rules import drop_attribution
+from deltawire._protocols.gemini.request.reader import SAMPLING
+from deltawire._protocols.gemini.spelling import both, field, key_of
+
+
+def _setting(body: Json, name: str) -> str:
+    """The dotted path of a field of `generationConfig`, as this body spells it."""
+    outer = key_of(body, "generationConfig")
+    return f"{outer}.{key_of(body[outer], name) if isinstance(body.get(outer), dict) else name}"
+
+
+def drop_sampling(places: Places) -> None:
+    """Remove the sampling fields that the profile does not list."""
+    for name, own in SAMPLING.items():
+        path = _setting(places.body, own)
+        if name not in (places.profile.sampling or ()) and places.get(path) is not None:
+            places.note(path, "sampling", "")
+            places.put(path, None)
+
+
+def drop_thinking(places: Places) -> None:
+    """Remove the thinking settings, if the profile has none."""
+    path = _setting(places.body, "thinkingConfig")
+    if places.profile.thinking == "none" and places.get(path) is not None:
+        places.note(path, "reasoning_setting", "the profile has no thinking")
+        places.put(path, None)
+
+
+def replace_media(places: Places) -> None:
+    """Put a text in the place of each part whose media the server cannot take."""
+    for part in places.parts():
+        read: list[str | Media] = []
+        if field(part, "inlineData") or field(part, "fileData"):
+            places.reader(LossReport()).part(part, places.path(part), read)
+        for media in read:
+            if isinstance(media, Media) and (
+                text := stand_in(media, places.profile, places.report)
+            ):
+                part.clear()
+                part["text"] = text
+
+
+class GeminiPlaces(Places):
+    """A Gemini body, in either spelling. Its "tools" are the declarations of functions."""
+
+    rules = (
+        ProfileRule("images image_urls files audio", replace_media, native_only=True),
+        ProfileRule("schema_references", schema_rules.inline_references),
+        ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
+        ProfileRule("rejected_keywords", schema_rules.drop_keywords),
+        ProfileRule("tool_keywords", schema_rules.describe_keywords),
+        ProfileRule("drop_attribution", drop_attribution),
+        ProfileRule("thinking", drop_thinking, native_only=True),
+        ProfileRule("sampling", drop_sampling),
+        ProfileRule("max_output_tokens", lower_limit),
+    )
+    history_field = "contents"
+    limit_fields = tuple(
+        f"{outer}.{inner}"
+        for outer in both("generationConfig")
+        for inner in both("maxOutputTokens")
+    )
+
+    def find_parts(self) -> list[Json]:
+        return self.objects_in(self.messages(), "parts")
+
+    def tools(self) -> list[Json]:
+        entries = self.objects(self.body, "tools")
+        return [
+            f for each in entries for f in self.objects(each, key_of(each, "functionDeclarations"))
+        ]
+
+    def schemas(self) -> Iterable[tuple[Json, str, Path]]:
+        writer = self.written_by
+        for tool in self.tools():
+            if writer is None:
+                for key in (key_of(tool, "parametersJsonSchema"), "parameters"):
+                    yield tool, key, (self.path(tool), key)
+            elif source := writer.names.tools.get(tool["name"]):
+                yield tool, "parametersJsonSchema", (source.path, source.schema_key)
+        for name in ("responseJsonSchema", "responseSchema"):
+            path = _setting(self.body, name)
+            yield (
+                self.body,
+                path,
+                (self.field_path(path), "schema") if writer else self.field_path(path),
+            )
+
+    def prompt(self) -> tuple[Json, str] | None:
+        """Only a converted request can begin with another client's line."""
+        instruction = None if self.is_native else self.body.get("systemInstruction")
+        return (instruction, "parts") if instruction else None
+
+    def settle_prompt(self) -> None:
+        if not self.body["systemInstruction"]["parts"]:
+            del self.body["systemInstruction"]

@@ -1,0 +1,335 @@
+"""Write the neutral request as a Gemini request.
+
+Google rejects much that the other protocols take, and most of this file keeps to its rules:
+
+- A turn with calls follows the user's, and the last turn is the user's too.
+- The next content holds one result for each call, under its name, and nothing after them.
+- The first call of a turn bears a signature. Another model's call gets a placeholder.
+- There is one system instruction, and no text may be empty.
+"""
+
+from collections.abc import Mapping
+from mimetypes import guess_type
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.history import Entry, Turn
+from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
+from deltawire._model.requests.neutral import (
+    Call,
+    CallResult,
+    Content,
+    Instruction,
+    Media,
+    Message,
+    OutputFormat,
+    Path,
+    Tool,
+    as_parts,
+)
+from deltawire._model.requests.writer import RequestWriter, nearest_effort
+from deltawire._protocols.gemini.request import schemas
+from deltawire._protocols.gemini.request.models import BUDGETS, Generation, generation_of
+from deltawire._protocols.gemini.request.reader import JSON_TYPE, SAMPLING
+from deltawire._protocols.gemini.signatures import (
+    PLACEHOLDER,
+    SIGNATURE,
+    signature_in,
+    with_texts_signed,
+)
+
+MAX_STOP_SEQUENCES = 5
+LIMIT_FIELD = "generationConfig.maxOutputTokens"
+OPENING_MARKER, CLOSING_MARKER = "[start of conversation]", "[continue]"
+_MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
+_INT32 = range(-(1 << 31), 1 << 31)
+
+
+class GeminiWriter(RequestWriter):
+    vendor = "google"
+    unenforced = staticmethod(schemas.unenforced)
+    id_max_length = 1 << 16  # none is known
+    names_begin_with_letter = True
+    sampling_fields = tuple(SAMPLING)
+    freeform_tools = None
+    settings: ClassVar[Mapping[str, str]] = {
+        "contents": "items",
+        "systemInstruction": "items",
+        "cachedContent": "handle",
+        "toolConfig": "tool_choice",
+        LIMIT_FIELD: "max_tokens",
+        "generationConfig.stopSequences": "stop",
+        "generationConfig.candidateCount": "choices",
+        "generationConfig.responseMimeType": "output",
+        "generationConfig.responseJsonSchema": "output",
+        "generationConfig.thinkingConfig": "effort",
+        **{f"generationConfig.{own}": name for name, own in SAMPLING.items()},
+    }
+
+    @classmethod
+    def carried_breakpoints(cls, profile: object) -> tuple[str, ...]:
+        return ()  # Gemini caches a prefix by itself.
+
+    def write(self) -> Json:
+        self._generation = generation_of(self.request.model)
+        body = self._conversation()
+        self._tools(body)
+        self.hints(())
+        if config := self._config():
+            body["generationConfig"] = config
+        return body
+
+    def later_instruction(self, instruction: Instruction) -> Message:
+        return self.as_user(instruction, "the target has one system instruction")
+
+    def schema(self, schema: Json | None, path: Path) -> Json | None:
+        return schema and schemas.for_gemini(schema, path, self.report)
+
+    # The settings.
+
+    def _config(self) -> Json:
+        request, config = self.request, {}
+        for name, value in self.sampling().items():
+            if name not in SAMPLING or (name == "seed" and value not in _INT32):
+                self.note(name, "sampling", "the target takes no such value")
+            else:
+                config[SAMPLING[name]] = value
+        if request.max_tokens is not None:
+            config["maxOutputTokens"] = request.max_tokens
+        if stop := self.stop(MAX_STOP_SEQUENCES):
+            config["stopSequences"] = stop
+        if request.output:
+            config |= self._output(request.output)
+        if thinking := self._thinking(self._generation):
+            config["thinkingConfig"] = thinking
+        return config
+
+    def _output(self, output: OutputFormat) -> Json:
+        path = self.request.path_of("output")
+        for key, value in (("name", output.name), ("description", output.description)):
+            if value:
+                self.report.note((path, key), "hint_dropped")
+        if (schema := self.schema(output.schema, (path, "schema"))) is None:
+            return {"responseMimeType": JSON_TYPE}
+        if output.strict:
+            self.can_enforce(schema, (path, "schema"))
+        return {"responseMimeType": JSON_TYPE, "responseJsonSchema": schema}
+
+    def _thinking(self, model: Generation) -> Json:
+        request = self.request
+        settings = ("effort", "thinking", "thinking_budget", "reasoning_summary")
+        if not model.thinks or self.profile.thinking == "none":
+            for name in settings:
+                if getattr(request, name) not in (None, False, "none"):
+                    self.note(name, "reasoning_setting", "the model does not think")
+            return {}
+        config: Json = {}
+        if request.thinking_budget is not None and request.effort != "none":
+            config["thinkingBudget"] = self._budget(
+                request.thinking_budget, "thinking_budget", model
+            )
+            if request.effort:
+                self.note("effort", "reasoning_setting", "the budget takes its place")
+        elif request.effort:
+            config = self._effort(request.effort, model)
+        if (request.thinking or request.reasoning_summary) and request.effort != "none":
+            config["includeThoughts"] = True
+        return config
+
+    def _effort(self, asked: str, model: Generation) -> Json:
+        """The level or budget that comes nearest to an effort."""
+        mode, budgets = self.profile.thinking, {**BUDGETS, **self.profile.thinking_budgets}
+        has_levels = mode == "adaptive" or (bool(model.levels) and mode != "budget")
+        levels = (model.levels or ("low", "high")) if has_levels else tuple(budgets)
+        effort, why = nearest_effort(asked, levels, self.profile)
+        if effort != asked:
+            self.note("effort", "reasoning_setting", why)
+        if effort is None or has_levels:
+            return {"thinkingLevel": effort.upper()} if effort else {}
+        return {
+            "thinkingBudget": self._budget(budgets.get(effort, BUDGETS["high"]), "effort", model)
+        }
+
+    def _budget(self, asked: int, setting: str, model: Generation) -> int:
+        budget = min(max(asked, model.least_budget), model.most_budget)
+        if asked == 0 and model.can_stop_thinking:
+            return 0
+        if budget != asked:
+            self.note(setting, "reasoning_setting", f"the budget is {budget}, the model's nearest")
+        return budget
+
+    # The tools.
+
+    def _tools(self, body: Json) -> None:
+        tools, choice = self.tools(), self.tool_choice()
+        if not tools:
+            return
+        body["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in tools]}]
+        mode, names = (_MODES[choice.mode], choice.names) if choice else ("AUTO", ())
+        # This mode holds calls to their schemas, and is the only free one that takes names.
+        if mode == "AUTO" and (names or any(tool.strict for tool in tools)):
+            mode = "VALIDATED"
+        if choice or mode != "AUTO":
+            allowed = {"allowedFunctionNames": list(names)} if names and mode != "NONE" else {}
+            body["toolConfig"] = {"functionCallingConfig": {"mode": mode, **allowed}}
+        if self.request.parallel_calls is False and mode != "NONE":
+            # As for any server that ignores it, the reply may hold more but answers the same.
+            path = self.request.path_of("parallel_calls")
+            self.report.mend(path, "constraint", "the target has no switch for serial calls")
+
+    # The conversation.
+
+    def _conversation(self) -> Json:
+        prompt, entries = self.history()
+        if prompt and not entries:
+            last = prompt.pop()
+            self.report.note(last.path, "role_changed", "the target needs a user's message")
+            entries = [Message("user", last.content, last.path)]
+        body: Json = {"contents": self._contents(entries)}
+        for item in prompt:
+            if item.role != "system":
+                self.report.note(item.path, "role_changed", "developer became system")
+        if parts := [part for item in prompt for part in self._parts(item.content, item.path)]:
+            body["systemInstruction"] = self.traced({"parts": parts}, prompt[0])
+        return body
+
+    def _contents(self, entries: list[Entry]) -> list[Json]:
+        contents: list[Json] = []
+        for entry in entries:
+            if type(entry) is not Turn:
+                _add(contents, "user", self._parts(entry.content, entry.path))
+                continue
+            _add(contents, "model", self._model_parts(entry))
+            if entry.results:
+                contents += self._results(entry)
+        if contents and contents[0]["role"] == "model":
+            self.note("items", "default_added", "a marker stands for the user's first message")
+            contents.insert(0, {"role": "user", "parts": [{"text": OPENING_MARKER}]})
+        if not contents or contents[-1]["role"] == "model":
+            self.note("items", "default_added", "a marker stands for the user's last message")
+            contents.append({"role": "user", "parts": [{"text": CLOSING_MARKER}]})
+        return contents
+
+    def _model_parts(self, turn: Turn) -> list[Json]:
+        parts: list[Json] = []
+        calls: list[tuple[Call, Json]] = []
+        signatures: dict[str, str | None] = {}  # by the client's id of the call
+        for item in self.replayed(turn):
+            if type(item) is Call:
+                call = {"id": item.id, "name": item.name, "args": self.arguments_object(item)}
+                parts.append({"functionCall": call})
+                calls.append((item, parts[-1]))
+            elif type(item) is Message:
+                parts += self._parts(item.content, item.path)
+            elif isinstance(item, str):
+                parts.append({"text": item, "thought": True})
+            elif isinstance(item, dict) and "call_id" in item:
+                signatures[item["call_id"]] = signature_in(item)
+            elif isinstance(item, dict):
+                parts.append(item.copy())
+        self._sign(calls, signatures)
+        return with_texts_signed(parts) if turn.reasons else parts
+
+    def _sign(self, calls: list[tuple[Call, Json]], signatures: dict[str, str | None]) -> None:
+        """Put each call's signature back on its part."""
+        for position, (call, part) in enumerate(calls):
+            if signature := signatures.pop(self.names.client_ids.get(call.id, call.id), None):
+                part[SIGNATURE] = signature
+            elif not position:
+                part[SIGNATURE] = PLACEHOLDER
+                self.report.note(call.path, "default_added", "a placeholder is its signature")
+        if signatures:
+            self.note("items", "reasoning_dropped", "a signature's call is gone")
+
+    def _results(self, turn: Turn) -> list[Json]:
+        names = {item.id: item.name for item in turn.items if type(item) is Call}
+        responses = []
+        for result in turn.results:
+            outcome = self._outcome(result)
+            responses.append({"id": result.call_id, "name": names[result.call_id], **outcome})
+            if not _can_stay(outcome.get("parts", []), self._generation):
+                self.report.note(result.path, "media_moved")
+        return result_contents(responses, self._generation)
+
+    def _outcome(self, result: CallResult) -> Json:
+        """The `response` of a result, and its media as `parts`."""
+        key = "error" if result.is_error else "output"
+        if isinstance(result.content, str):
+            return {"response": {key: result.content}}
+        parts = self._parts(result.content, None)
+        text = "\n\n".join([part["text"] for part in parts if "text" in part])
+        media = [part for part in parts if "text" not in part]
+        return {"response": {key: text}} | ({"parts": media} if media else {})
+
+    def _parts(self, content: Content, path: "Path | None") -> list[Json]:
+        """The parts for some content. If there are none, that is reported at `path`."""
+        written = [
+            part if isinstance(part, str) else self._media(part) for part in as_parts(content)
+        ]
+        parts = [{"text": str(part)} if isinstance(part, str) else part for part in written if part]
+        if not parts and path is not None:
+            self.report.note(path, "empty_content")
+        return parts
+
+    def _media(self, media: Media) -> Json | str:
+        """The part for some media, or the text that stands for it."""
+        if text := stand_in(media, self.profile, self.report):
+            return text
+        if media.detail not in (None, "auto"):
+            self.report.note(media.path, "hint_dropped", "the level of detail")
+        if media.filename:
+            # Only Vertex has `displayName`, and Google's API rejects it.
+            self.report.note(media.path, "hint_dropped", "the file's name")
+        if inline := media.inline():
+            return self._inline(media, *inline)
+        uri = media.url or self.file_id(media)
+        if not uri or uri.startswith("data:"):
+            return self.omitted(media, "the target takes base64 data or a URL")
+        media_type = media.media_type or _type_in_url(uri)
+        return {"fileData": {"fileUri": uri, **({"mimeType": media_type} if media_type else {})}}
+
+    def _inline(self, media: Media, media_type: str, data: str) -> Json | str:
+        media_type = "image/jpeg" if media_type == "image/jpg" else media_type
+        if (found := sniffed_type(data)) and found != media_type and plain_text(media) is None:
+            self.report.note(media.path, "relabelled", f"its bytes are {found}")
+            media_type = found
+        if media_type in ("", "application/octet-stream"):
+            return self.omitted(media, "the target must be told the media's type")
+        return {"inlineData": {"mimeType": media_type, "data": data}}
+
+
+def result_contents(responses: list[Json], model: Generation) -> list[Json]:
+    """The content with a turn's results, and one for the media that cannot stand in them."""
+    parts, moved = [], []
+    for response in responses:
+        if not _can_stay(media := response.get("parts", []), model):
+            response = {key: response[key] for key in response if key != "parts"}
+            moved += [{"text": f"[From the result of {response['name']}]"}, *media]
+        parts.append({"functionResponse": response})
+    return [{"role": "user", "parts": each} for each in (parts, moved) if each]
+
+
+def _can_stay(media: list[Json], model: Generation) -> bool:
+    """Only Gemini 3 takes media in a result, and on Google's API only if it is inline."""
+    return all(model.takes_result_media and "inlineData" in part for part in media)
+
+
+def _type_in_url(uri: str) -> str | None:
+    try:
+        return guess_type(urlsplit(uri).path)[0]
+    except ValueError:
+        return None
+
+
+def _declaration(tool: Tool) -> Json:
+    described = {} if tool.description is None else {"description": tool.description}
+    return {"name": tool.name, **described, "parametersJsonSchema": tool.schema}
+
+
+def _add(contents: list[Json], role: str, parts: list[Json]) -> None:
+    """Append parts. The model's join its last content, since calls must follow the user's."""
+    if role == "model" and contents and contents[-1]["role"] == role:
+        contents[-1]["parts"] += parts
+    elif parts:
+        contents.append({"role": role, "parts": parts})
