@@ -44,6 +44,7 @@ from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase
 from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._exchange.value_limit import check_values
 from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import reconsider
@@ -307,6 +308,7 @@ class Exchange:
     def _make_plan(self) -> None:
         """Read the client's request and find its route. Ask for any stored history it needs."""
         self.record.request = content = self._upload.take()
+        check_values(self._routing.max_body_values, content)
         long, self._long = self._long, None
         if long is None and len(content) >= MIN_REQUEST_BYTES:
             long = self._recall(content)

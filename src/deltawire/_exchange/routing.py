@@ -133,6 +133,10 @@ class Routing:
     cache_ttl: float = field(
         default=600.0, metadata=seconds("How long a conversation stays there after its last turn")
     )
+    max_body_values: int = field(
+        default=500_000,
+        metadata=setting(POSITIVE, "A request with more JSON values gets 413", flag="N"),
+    )
     limits: Limits | None = field(
         default=None, metadata=setting(ANY, "A table of limits on a reply", in_file=TABLE)
     )

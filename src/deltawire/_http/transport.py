@@ -98,6 +98,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             idle_timeout=_NEVER,
             total_timeout=_NEVER,
             max_body_bytes=sys.maxsize,
+            max_body_values=sys.maxsize,
             limits=limits,
             filters=filters,
             corrections=corrections,

@@ -118,6 +118,10 @@ class Endpoint(NamedTuple):
     model_list: ModelList | None = None
     # The fields of a request that the writer of its reply never reads, so they can be freed early.
     prompt_fields: tuple[str, ...] = ()
+    # For the limit on a request's values: the members, at any depth, whose strings hold JSON that
+    # conversion may parse, and those whose strings hold media in base64.
+    json_text_fields: tuple[str, ...] = ()
+    media_fields: tuple[str, ...] = ()
     # The field of a request whose stream its client may resume from an event's number.
     resume_field: str = ""
     operations: tuple[Operation, ...] = ()

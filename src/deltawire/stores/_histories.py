@@ -106,7 +106,8 @@ class Histories:
         return "#" + sha256(dumps(self._owner) + content).hexdigest()[:32]
 
     def _add(self, entries: dict[str, bytes], content: bytes) -> str:
-        entries[name := self._name(content)] = content
+        # The copy leaves behind the serializer's spare room, which is kilobytes for each item.
+        entries[name := self._name(content)] = bytes(memoryview(content))
         return name
 
     def _expand(self, elements: list[Any], must_be_whole: bool) -> list[Json] | None:

@@ -93,6 +93,7 @@ class ToolLoop:
             routes,
             idle_timeout=IDLE_TIMEOUT,
             max_body_bytes=sys.maxsize,
+            max_body_values=sys.maxsize,
             limits=limits,
             corrections=corrections,
         )

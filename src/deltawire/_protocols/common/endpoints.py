@@ -71,6 +71,8 @@ def openai_endpoint(
         # Routers take Anthropic's too, for the Claude models behind them.
         feature_headers=("openai-beta", "anthropic-version", "anthropic-beta"),
         prompt_fields=prompt_fields,
+        json_text_fields=("arguments",),
+        media_fields=("url", "image_url", "file_data", "data", "result"),
         operations=operations,
         paths_without_output=_PATHS_WITHOUT_OUTPUT,
     )

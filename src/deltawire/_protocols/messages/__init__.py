@@ -54,6 +54,7 @@ _ENDPOINT = Endpoint(
     feature_headers=("anthropic-version", "anthropic-beta"),
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
+    media_fields=("data",),
     operations=(Operation("POST", _COUNTER.path, has_conversation=True),),
     counter=_COUNTER,
     # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.

@@ -1,0 +1,99 @@
+"""The limit on a request's count of JSON values, which is checked before anything is parsed.
+
+A limit on bytes does not bound what parsing costs. Two bytes can be a list that takes 80, and
+Python's lock is held for as long as one text is being parsed:
+
+    {"metadata": {"rows": [[[[1]]], [[[1]]], ...]}}     60 MiB of this takes gigabytes and seconds
+
+Three things cost as much as many values, and so count as more than one:
+
+- A string that conversion parses, which is a call's arguments or an envelope, counts as the values
+  in it. Any other string is one value, however much it looks like JSON.
+- A long number, since the time to read one grows with the square of its digits.
+- Text beyond ASCII. One emoji makes Python keep a whole string, and any that is joined to it, at
+  four bytes for each character, and a conversion makes several copies.
+
+A value takes two bytes at least. So most requests, and most of those strings, are too short to need
+counting at all.
+"""
+
+from base64 import urlsafe_b64decode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from deltawire._core import count_values, loads
+from deltawire._exchange.answers import rejection
+from deltawire._model.envelopes import MARK
+from deltawire._protocols import PROTOCOLS
+
+TEXT_BYTES_PER_VALUE = 64
+# A request may hold an envelope, and its state a call's arguments. Nothing deeper is parsed.
+_LEVELS = 2
+_MARK = MARK.encode()
+
+_Span = tuple[int, int]
+
+
+def check_values(limit: int, content: bytes, history: bytes = b"") -> None:
+    """Raise `Rejection` if a request and its stored history hold more than `limit` values."""
+    if (len(content) + len(history)) // 2 < limit:
+        return
+    texts = [content, history] if history else [content]
+    # The request's size stands in for its text at first, since finding that out takes longer.
+    most_for_text = sum(map(len, texts)) // TEXT_BYTES_PER_VALUE
+    if _fit(texts, limit - most_for_text) or _fit(texts, limit - _values_of_text(texts, limit)):
+        return
+    message = (
+        f"the request holds more than {limit} JSON values (max_body_values), counting its "
+        "stored history, its calls' arguments, and long numbers and texts by their length"
+    )
+    raise rejection(413, "request_too_large", message)
+
+
+def _fit(texts: list[bytes], left: int, levels: int = _LEVELS) -> bool:
+    """Whether the texts hold at most `left` values, with so many levels of JSON in strings."""
+    names = _quoted(each.endpoint.json_text_fields for each in PROTOCOLS.values())
+    found, inner_bytes = [], 0
+    for text in texts:
+        count, spans = count_values(text, left, names, _MARK)
+        if (left := left - count) < 0:
+            return False
+        if spans:
+            found.append((text, spans))
+            inner_bytes += sum([end - start for start, end in spans])
+    if not levels or inner_bytes // 2 <= left:
+        return True
+    return _fit([inner for each in found for inner in _inner_texts(*each)], left, levels - 1)
+
+
+def _inner_texts(text: bytes, spans: list[_Span]) -> Iterator[bytes]:
+    """Yield what the strings at these places hold. One that is damaged will not be parsed."""
+    for start, end in spans:
+        with suppress(ValueError):
+            inner = loads(text[start:end]).encode(errors="replace")
+            yield urlsafe_b64decode(inner[len(_MARK) :]) if inner.startswith(_MARK) else inner
+
+
+def _values_of_text(texts: list[bytes], limit: int) -> int:
+    """Return how many values the length of a request counts as, apart from its encoded media."""
+    if all(map(_is_ascii, texts)):
+        return 0
+    names = _quoted(each.endpoint.media_fields for each in PROTOCOLS.values())
+    size = sum(map(len, texts))
+    for text in texts:
+        for start, end in count_values(text, limit, names, _MARK)[1]:
+            # The core also gives the members whose names it cannot read for their escapes.
+            is_named = text[max(start - 64, 0) : start].rstrip(b": \t\r\n").endswith(names)
+            if is_named and _is_ascii(media := text[start:end]) and b" " not in media:
+                size -= len(media)
+    return size // TEXT_BYTES_PER_VALUE
+
+
+def _is_ascii(text: bytes) -> bool:
+    """Whether JSON is sure to hold only ASCII. An escape or an envelope may hide anything."""
+    return text.isascii() and b"\\u" not in text and _MARK not in text
+
+
+def _quoted(lists: Iterable[tuple[str, ...]]) -> tuple[bytes, ...]:
+    """Return each of the names in these lists once, as JSON."""
+    return tuple({b'"%b"' % name.encode() for names in lists for name in names})

@@ -1,0 +1,109 @@
+"""The limit on a request's count of JSON values."""
+
+import gzip
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from deltawire._core import count_values
+from deltawire._exchange.answers import Rejection
+from deltawire._exchange.value_limit import check_values
+from deltawire._model.envelopes import seal
+from tests.support.harness import Command, http, model, question, says
+from tests.support.loopback import Loopback
+
+ROWS = [[1]] * 500  # 1,001 values
+
+
+def count(value):
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(count, inner))
+
+
+def any_value(chance, depth=0):
+    text = "".join(chance.choices('"\\,:[]{} é', k=chance.randrange(6)))
+    inner = [any_value(chance, depth + 1) for _ in range(chance.randrange(4) if depth < 4 else 0)]
+    members = {f"{text}{place}": each for place, each in enumerate(inner)}
+    return chance.choice([text, -1.5e300, 7, None, inner, inner, members, members])
+
+
+def test_values_are_counted_as_a_parser_finds_them():
+    chance = random.Random(1)
+    for _ in range(300):
+        value = any_value(chance)
+        text = json.dumps(value, indent=chance.choice([None, 1])).encode()
+        text = text.replace(b"\n", b"\r\n\t")
+        assert count_values(text, 10_000, (), b"mark")[0] == count(value)
+        cut = text[: chance.randrange(len(text))]
+        assert count_values(cut, 10_000, (b'"0"',), b"[")[0] <= count(value) + 1
+
+
+def is_refused(text, limit):
+    try:
+        check_values(limit, text.encode())
+    except Rejection as failure:
+        return failure.error.status == 413
+    return False
+
+
+ENVELOPE = seal("issuer", "chat", {"rows": ROWS})
+COUNTS = {
+    "values": (json.dumps(ROWS), 1001),
+    "empty containers": ("[%s]" % ",".join(["[ ]", "{}"] * 50), 101),  # noqa: UP031
+    "text that looks like JSON": (json.dumps({"content": json.dumps(ROWS)}), 2),
+    "arguments": (json.dumps({"arguments": json.dumps(ROWS)}), 1003),
+    "text in arguments": (json.dumps({"arguments": json.dumps({"a": json.dumps(ROWS)})}), 4),
+    "an escaped name": (f'{{"argum\\u0065nts" : "{ROWS}"}}', 1003 + 39),
+    "escaped brackets": (f'{{"arguments": "{ROWS}"}}'.replace("[", "\\u005b"), 1003 + 78),
+    "an envelope": (json.dumps([ENVELOPE]), 1007 + 42),
+    "an escaped envelope": (json.dumps([ENVELOPE]).replace("d", "\\u0064", 1), 1007 + 42),
+    "arguments in an envelope": (json.dumps([seal("i", "p", {"arguments": str(ROWS)})]), 1008 + 52),
+    "a long number": ("9" * 2400, 101),
+    "text with an emoji": (f'["{"x" * 6400}", "😀"]', 103),
+    "media beside an emoji": (f'{{"data": "{"x" * 6400}", "text": "😀"}}', 3),
+    "text in the place of media": (f'{{"data": "{"x" * 6400}😀"}}', 102),
+}
+
+
+@pytest.mark.parametrize("case", COUNTS)
+def test_what_counts(case):
+    text, values = COUNTS[case]
+    assert (is_refused(text, values - 1), is_refused(text, values)) == (True, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's peak memory")
+def test_the_process_refuses_before_it_parses_and_serves_what_is_below(tmp_path):
+    def bodies(rows):
+        text = f'{{"rows":[{"[[[[[[1]]]]]]," * rows}1]}}'
+        call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": text}}
+        body = question("chat")
+        yield json.dumps(body | {"metadata": "ROWS"}).replace('"ROWS"', text).encode()
+        body["messages"] += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": "done"},
+        ]
+        yield json.dumps(body).encode()
+
+    with Loopback(model("messages", says("messages", "ok"))) as server:
+        flags = "--upstream", server.url, "--protocol", "messages", "--no-discovery"
+        with Command(tmp_path, *flags) as command:
+            url = f"{command.url}/v1/chat/completions"
+            for body in bodies(600_000):
+                packed = {
+                    "content": gzip.compress(body, 1),
+                    "headers": {"content-encoding": "gzip"},
+                }
+                for refused in (http().post(url, content=body), http().post(url, **packed)):
+                    assert (refused.status_code, "500000 JSON values" in refused.text) == (
+                        413,
+                        True,
+                    )
+            assert all(http().post(url, content=body).is_success for body in bodies(71_000))
+            status = Path(f"/proc/{command.process.pid}/status").read_text()
+    # Parsing one of the large requests would take 400 MiB.
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 256 << 10
+    assert len(server.requests) == 2
