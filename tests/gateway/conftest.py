@@ -4,9 +4,9 @@ import pytest
 
 from tests.support import harness
 from tests.support.harness import wait_for
-from tests.support.redis_server import redis_server, store_location
+from tests.support.redis_server import redis_cluster, redis_server, running_cluster, store_location
 
-__all__ = ["redis_server", "store_location"]
+__all__ = ["redis_cluster", "redis_server", "running_cluster", "store_location"]
 
 
 @pytest.fixture(params=harness.WAYS)

@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from deltawire.tools import Toolbox
-from tests.support.redis_server import redis_server, store_location
+from tests.support.redis_server import redis_cluster, redis_server, running_cluster, store_location
 
-__all__ = ["redis_server", "store_location"]
+__all__ = ["redis_cluster", "redis_server", "running_cluster", "store_location"]
 
 
 @pytest.fixture(params=["sync", "asyncio", "trio"])

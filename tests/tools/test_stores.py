@@ -9,7 +9,12 @@ from contextlib import closing
 import pytest
 
 from deltawire.stores import StoreError, open_store
-from tests.support.redis_server import RedisServer
+from tests.support.redis_server import RedisServer, empty_store
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def store_location(request, tmp_path):
+    return empty_store(request, tmp_path)
 
 
 @pytest.fixture
@@ -43,6 +48,23 @@ def test_swap_and_delete_need_the_old_value(store):
     store.put("n", "k", b"again")
     assert store.delete("n", "k")
     assert not store.delete("n", "k")
+
+
+def test_a_counter_stops_at_its_ceiling_and_at_zero(store):
+    with ThreadPoolExecutor(4) as threads:
+        counts = list(threads.map(lambda _: store.increment("n", "k", 1, 60, 10), range(16)))
+    assert sorted(count.before for count in counts) == [*range(10), *[10] * 6]
+    assert all(0 < count.seconds_left < 60.1 for count in counts)
+    steps = (-20, 10**15, 1, 0)
+    assert [store.increment("n", "k", n, 60).before for n in steps] == [10, 0, 10**15, 10**15 + 1]
+
+
+def test_a_counter_lasts_from_its_first_increment(store):
+    store.increment("n", "k", 5, 0.02)
+    time.sleep(0.03)
+    assert store.increment("n", "k", 1, 60).before == 0
+    assert store.increment("n", "k", 1, 3600).seconds_left < 60.1
+    assert store.increment("n", "k", 1, 3600).seconds_left < 60.1
 
 
 def test_namespaces_are_separate(store):

@@ -1,8 +1,16 @@
 """The interface of a store."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
+
+
+class Count(NamedTuple):
+    """What a counter held before an increment, and how many seconds it has until it expires."""
+
+    before: int
+    seconds_left: float
 
 
 class Store(ABC):
@@ -46,6 +54,27 @@ class Store(ABC):
         """
         for key, value in values.items():
             self.put(namespace, key, value, ttl)
+
+    def increment(
+        self, namespace: str, key: str, amount: int, ttl: float, below: int | None = None
+    ) -> Count:
+        """Add to a counter, unless it has reached `below`. It never goes under zero.
+
+        A counter expires `ttl` after its first increment. Only this method can read its value.
+        """
+        while True:
+            held, now = self.get(namespace, key), time.time()
+            before, expiry = map(float, held.split()) if held else (0, now)
+            if expiry <= now:
+                before, expiry = 0, now + ttl
+            count = Count(int(before), expiry - now)
+            if below is not None and before >= below:
+                return count
+            new = b"%d %r" % (max(before + amount, 0), expiry)
+            if held is None and self.add(namespace, key, new, ttl):
+                return count
+            if held is not None and self.swap(namespace, key, held, new, count.seconds_left):
+                return count
 
     def sweep(self) -> None:
         """Erase what has expired, if the store does not do so by itself."""

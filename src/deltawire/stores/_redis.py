@@ -1,22 +1,23 @@
-"""A store in Redis, for several machines.
+"""A store in Redis or in a Redis Cluster, for several machines.
 
 Each value is one Redis string, named `deltawire:NAMESPACE:KEY`. An operation that compares before
 it writes is a Lua script, which Redis runs atomically.
 
 A Redis with default settings can forget a write that it has confirmed, and a ledger that forgets a
-call would run it again. `volatility` therefore asks the server how it is set up, and names the
+call would run it again. `volatility` therefore asks each server how it is set up, and names the
 first setting that is unsafe or cannot be seen.
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from deltawire._base.errors import StoreError, require
-from deltawire.stores._base import Store
-
-TIMEOUT_SECONDS = 5.0
+from deltawire.stores._base import Count, Store
+from deltawire.stores._redis_servers import OneServer
 
 _BAD_URL = (
     "the Redis URL is invalid: expected redis://USER:PASSWORD@HOST:PORT/DB, "
@@ -31,12 +32,21 @@ _DELETE = """
 if ARGV[1] and redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 return redis.call('DEL', KEYS[1])
 """
-_LASTING = """
-local values = {}
-for index, key in ipairs(KEYS) do
-    values[index] = redis.call('PTTL', key) == -1 and redis.call('GET', key)
+_INCREMENT = """
+local before, left = tonumber(redis.call('GET', KEYS[1]) or 0), redis.call('PTTL', KEYS[1])
+if left < 0 then left = tonumber(ARGV[2]) end
+if not ARGV[3] or before < tonumber(ARGV[3]) then
+    local after = string.format('%.0f', math.max(before + ARGV[1], 0))
+    redis.call('SET', KEYS[1], after, 'PX', math.max(left, 1))
 end
-return values
+return {before, left}
+"""
+_LASTING = """
+local found = {}
+for _, key in ipairs(KEYS) do
+    if redis.call('PTTL', key) == -1 then found[#found + 1] = {key, redis.call('GET', key)} end
+end
+return found
 """
 _RENEW = """
 local absent = {}
@@ -47,66 +57,75 @@ for _, key in ipairs(KEYS) do
 end
 return absent
 """
-_PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end"
+_PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end return {}"
 
 
 class RedisStore(Store):
-    """A store in Redis, as durable as the server is set up to be. It connects on first use."""
+    """A store in Redis, as durable as the server is set up to be. It connects on first use.
+
+    For a cluster, `url` names any of its nodes.
+    """
 
     def __init__(self, url: str) -> None:
         redis = require("redis", "redis")
-        self._failure, self._rejection = redis.RedisError, redis.ResponseError
+        self._failures = redis.RedisError, redis.exceptions.RedisClusterException
+        self._rejection = redis.ResponseError
         try:
             # An unescaped "/", "?" or "#" makes a host and port of the password's start.
             if "@" in "".join(urlsplit(url)[2:]):
                 raise ValueError
-            self._client = redis.Redis.from_url(
-                url,
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
-                # A write resent after a lost reply would find its own value and report a conflict.
-                retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
-            )
+            self._named = OneServer(url)
         except ValueError:
             # The parser's own message quotes the piece that it could not read.
             raise ValueError(_BAD_URL) from None
-        self._swap = self._client.register_script(_SWAP)
-        self._delete = self._client.register_script(_DELETE)
-        self._lasting = self._client.register_script(_LASTING)
-        self._renew = self._client.register_script(_RENEW)
-        self._persist = self._client.register_script(_PERSIST)
+        self._found: OneServer | None = None
+        self._lock = threading.Lock()
 
     def get(self, namespace: str, key: str) -> bytes | None:
-        value: bytes | None = self._ask(self._client.get, _name(namespace, key))
+        value: bytes | None = self._ask("GET", _name(namespace, key))
         return value
 
     def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
-        self._set(namespace, key, value, *_expiry(ttl))
+        self._ask("SET", _name(namespace, key), value, *_expiry(ttl))
 
     def add(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> bool:
-        return self._set(namespace, key, value, "NX", *_expiry(ttl))
+        return bool(self._ask("SET", _name(namespace, key), value, "NX", *_expiry(ttl)))
 
     def swap(
         self, namespace: str, key: str, old: bytes, new: bytes, ttl: float | None = None
     ) -> bool:
-        return bool(self._ask(self._swap, [_name(namespace, key)], [old, new, *_expiry(ttl)]))
+        return bool(self._ask("EVAL", _SWAP, 1, _name(namespace, key), old, new, *_expiry(ttl)))
 
     def delete(self, namespace: str, key: str, old: bytes | None = None) -> bool:
-        return bool(self._ask(self._delete, [_name(namespace, key)], [] if old is None else [old]))
+        expected = [] if old is None else [old]
+        return bool(self._ask("EVAL", _DELETE, 1, _name(namespace, key), *expected))
+
+    def increment(
+        self, namespace: str, key: str, amount: int, ttl: float, below: int | None = None
+    ) -> Count:
+        # The server's clock ends the period, so the callers' clocks need not agree.
+        arguments = [amount, _expiry(ttl)[1], *([] if below is None else [below])]
+        before, left = self._ask("EVAL", _INCREMENT, 1, _name(namespace, key), *arguments)
+        return Count(before, left / 1000)
 
     def lasting(self, namespace: str) -> dict[str, bytes]:
         return dict(self._lasting_items(namespace))
 
     def get_many(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
-        return list(self._ask(self._client.mget, [_name(namespace, key) for key in keys]))
+        with self._reached() as redis:
+            return redis.get_many([_name(namespace, key) for key in keys])
 
     def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
-        # Only the values that are absent are sent.
-        named = {_name(namespace, key): value for key, value in values.items()}
-        writes = self._client.pipeline()
-        for name in self._ask(self._renew, list(named), _expiry(ttl)[1:]):
-            writes.execute_command("SET", name, named[name.decode()], "NX", *_expiry(ttl))
-        self._ask(writes.execute)
+        named = {_name(namespace, key).encode(): value for key, value in values.items()}
+        with self._reached() as redis:
+            # Only the values that are absent are sent.
+            absent = redis.run_over(_RENEW, list(named), _expiry(ttl)[1])
+            # Shards write side by side, so the last key waits until the others are there.
+            for names in (absent[:-1], absent[-1:]):
+                writes = redis.client.pipeline(transaction=False)
+                for name in names:
+                    writes.execute_command("SET", name, named[name], "NX", *_expiry(ttl))
+                writes.execute()
 
     def containing(self, namespace: str, text: bytes) -> list[bytes]:
         # A scan may give one key twice.
@@ -114,11 +133,27 @@ class RedisStore(Store):
         return list(found.values())
 
     def persist(self, namespace: str) -> None:
-        for names in self._scan(namespace):
-            self._ask(self._persist, names)
+        with self._reached() as redis:
+            for names in _scan(redis, namespace):
+                redis.run_over(_PERSIST, names)
 
     def volatility(self) -> str | None:
-        info = self._inquire(self._client.info)
+        with self._reached() as redis:
+            return next(filter(None, map(self._volatility_of, redis.primaries())), None)
+
+    def evicts(self) -> bool:
+        with self._reached() as redis:
+            return any(
+                _evicts(self._inquire(each.info, "memory") or {}) for each in redis.primaries()
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            found, self._found = self._found, None
+        (found or self._named).client.close()
+
+    def _volatility_of(self, server: Any) -> str | None:
+        info = self._inquire(server.info)
         if info is None:
             return "Redis refuses INFO, so its durability is unknown"
         if _evicts(info):
@@ -127,7 +162,7 @@ class RedisStore(Store):
             return "Redis has no append-only file (set appendonly yes and appendfsync always)"
         if info.get("connected_slaves"):
             return "Redis has replicas, and a failover to one loses the latest writes"
-        settings = self._inquire(self._client.config_get, "*appendfsync*")
+        settings = self._inquire(server.config_get, "*appendfsync*")
         if not settings:
             return "Redis refuses CONFIG GET, so its appendfsync is unknown"
         if settings.get("appendfsync") != "always":
@@ -136,46 +171,50 @@ class RedisStore(Store):
             return "Redis does not sync during a rewrite (set no-appendfsync-on-rewrite no)"
         return None
 
-    def evicts(self) -> bool:
-        return _evicts(self._inquire(self._client.info, "memory") or {})
-
-    def close(self) -> None:
-        self._client.close()
-
-    def _scan(self, namespace: str) -> Iterator[list[bytes]]:
-        cursor = None
-        while cursor != 0:
-            pattern = _name(namespace, "*")
-            cursor, names = self._ask(self._client.scan, cursor or 0, pattern, 1000)
-            yield names
-
     def _lasting_items(self, namespace: str) -> Iterator[tuple[str, bytes]]:
         prefix = _name(namespace, "")
-        for names in self._scan(namespace):
-            for name, value in zip(names, self._ask(self._lasting, names), strict=True):
-                if value is not None:
+        with self._reached() as redis:
+            for names in _scan(redis, namespace):
+                for name, value in redis.run_over(_LASTING, names):
                     yield name.decode().removeprefix(prefix), value
 
     def _inquire(self, command: Callable[..., Any], *arguments: object) -> Any:
         """Return a command's answer, or None if the server forbids it, as hosted ones often do."""
         try:
-            return self._ask(command, *arguments)
-        except StoreError as error:
-            if isinstance(error.__cause__, self._rejection):
-                return None
-            raise
-
-    def _set(self, namespace: str, key: str, *arguments: object) -> bool:
-        return bool(
-            self._ask(self._client.execute_command, "SET", _name(namespace, key), *arguments)
-        )
-
-    def _ask(self, command: Callable[..., Any], *arguments: object) -> Any:
-        """Run a command of the Redis client, and raise its failure as a `StoreError`."""
-        try:
             return command(*arguments)
-        except self._failure as error:
+        except self._rejection:
+            return None
+
+    def _ask(self, *command: object) -> Any:
+        """Return the answer to a command that names one key."""
+        with self._reached() as redis:
+            return redis.client.execute_command(*command)
+
+    @contextmanager
+    def _reached(self) -> Iterator[OneServer]:
+        """Give the server or its cluster, and raise any failure in the block as a `StoreError`."""
+        try:
+            yield self._found or self._find()
+        except self._failures as error:
             raise StoreError(f"cannot use the Redis store: {error}") from error
+
+    def _find(self) -> OneServer:
+        # Asking under the lock would make each thread wait out the timeouts of those before it.
+        found = self._named.as_found()
+        with self._lock:
+            kept = self._found = self._found or found
+        if found is not kept:
+            found.client.close()
+        return kept
+
+
+def _scan(redis: OneServer, namespace: str) -> Iterator[list[bytes]]:
+    """Yield the names of a namespace's keys, in batches."""
+    for server in redis.primaries():
+        cursor = None
+        while cursor != 0:
+            cursor, names = server.scan(cursor or 0, _name(namespace, "*"), 1000)
+            yield names
 
 
 def _evicts(info: dict[str, Any]) -> bool:
