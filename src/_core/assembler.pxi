@@ -70,6 +70,7 @@ cdef class Assembler:
     # What the caller knows of the request and its server, by which a reader judges the ending.
     cdef readonly object output_limit
     cdef readonly bint states_stop_reason
+    cdef readonly tuple failure_signs
     # A number that rises with each piece of content, and the part that got the latest piece.
     cdef readonly Py_ssize_t progress
     cdef Py_ssize_t latest_index
@@ -101,6 +102,7 @@ cdef class Assembler:
         self.frame = b""
         self.suspicion = ""
         self.states_stop_reason = True
+        self.failure_signs = ()
         self.closing_progress = -1
 
     @property

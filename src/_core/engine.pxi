@@ -92,11 +92,12 @@ cdef class Engine(Exclusive):
             self.builder = PayloadBuilder.__new__(PayloadBuilder)
         self.use_reader(reader_type(self.assembler))
 
-    def _expect(self, output_limit, bint states_stop_reason, /):
+    def _expect(self, output_limit, bint states_stop_reason, tuple failure_signs not None, /):
         """Take what the caller knows of the request and its server, before the first byte."""
         self.enter()
         self.assembler.output_limit = output_limit
         self.assembler.states_stop_reason = states_stop_reason
+        self.assembler.failure_signs = failure_signs
         leave(self)
 
     def _amended(self, payload, /):

@@ -67,6 +67,16 @@ def test_ollama_loads_a_model_without_a_prompt_to_tell_its_window(start):
         assert start(server.url)[0].window == 4096
 
 
+@pytest.mark.parametrize("sees", [True, False])
+def test_images_are_kept_from_an_ollama_model_without_vision(sees, start):
+    paths = ollama(loaded=4096)
+    paths["/api/show"]["capabilities"] = ["completion", "tools", *["vision"] * sees]
+    with described(paths) as server:
+        upstream, said = start(server.url)
+    assert upstream.profile.images is sees
+    assert ("no images" in said) is not sees
+
+
 def test_each_flag_overrides_only_its_own_finding(start):
     with described(VLLM) as server:
         upstream, said = start(server.url, "--protocol", "messages", "--window", "1000")

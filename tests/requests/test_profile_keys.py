@@ -181,6 +181,7 @@ def test_every_key_has_a_row_or_another_reader():
     ruled = {key for rule in (*rows, *LAST_RULES) for key in rule.keys.split()}
     between_only = {"freeform_tools", "drop_web_search", "auto_cache", "max_tools"}
     others = {"default_max_tokens", "ordered_results", "think_tags", "states_stop_reason"}
+    others |= {"states_limit", "failure_signs"}  # They concern the reply's ending.
     others |= {"hosted_tools"}  # The rules for `extended_items` read it.
     others |= {"rejected_features"}  # It concerns headers, which the exchange sends.
     assert set(KEYS) - ruled == between_only | others | {"stream_only", "protocols"}

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Unpack
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, misused
 from deltawire._base.losses import Loss, LossCode
-from deltawire._core import dumps, loads
+from deltawire._core import as_object, dumps, loads
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.translator import (
     Reply,
@@ -109,6 +109,15 @@ class Conversion:
         """Whether the reply's calls need translating, even within one protocol."""
         return bool(self._names.tools) and self._names.changes_calls()
 
+    @property
+    def _needs_rewriting(self) -> bool:
+        """Whether the upstream's own reply would not do for a client of the same protocol."""
+        if self._profile.states_limit:
+            return self.renames_calls
+        # A client that did not ask for the counts may fail on the frame that brings them.
+        wants_usage = PROTOCOLS[self.target].requests().wants_usage
+        return self.renames_calls or wants_usage(self._outline) != wants_usage(self._client_body)
+
     def calls(self) -> Calls:
         """A fresh map from one reply's call ids and tool names to the client's."""
         return Calls(self._names)
@@ -126,6 +135,7 @@ class Conversion:
         return {
             "output_limit": PROTOCOLS[self.target].decoder.output_limit(self._outline) or 0,
             "states_stop_reason": self._profile.states_stop_reason,
+            "failure_signs": self._profile.failure_signs,
         }
 
     def _reply_options(self, given: ReplyOptions) -> Json:
@@ -350,10 +360,22 @@ def _fit(
     if profile.stream_only and not is_streamed:
         body |= PROTOCOLS[target].endpoint.stream_in_body()
         report.mend(("stream",), "default_added", "the whole reply is gathered from a stream")
+    if is_streamed and not profile.states_limit:
+        _ask_for_counts(body, target, report)
     rules = PROTOCOLS[target].requests()
     draft = rules.places(body, rules.reader, writer or rules.writer, profile, report)
     apply_profile(draft)
     return draft.names
+
+
+def _ask_for_counts(body: Json, target: ProtocolName, report: LossReport) -> None:
+    """Have a stream under a token limit count its output, since nothing else will show a cut."""
+    protocol = PROTOCOLS[target]
+    if protocol.requests().wants_usage(body) or not protocol.decoder.output_limit(body):
+        return
+    for name, options in protocol.endpoint.stream_counts().items():
+        body[name] = as_object(body.get(name)) | options
+        report.mend((name,), "default_added", "only the count shows that the limit was met")
 
 
 def _has_parsed_arguments(item: object) -> bool:

@@ -1,13 +1,13 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 from deltawire._base.enums import Limits, ProtocolName
 from deltawire._base.errors import misused
 from deltawire._core import Assembler, DecodingEngine, with_direct_feed
 from deltawire._engine.detection import DetectingDecoder
-from deltawire._model.replies.decoder import ProtocolDecoder
+from deltawire._model.replies.decoder import FAILURE_SIGNS, ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
@@ -17,6 +17,7 @@ class EndingOptions(TypedDict, total=False):
 
     output_limit: int | None
     states_stop_reason: bool
+    failure_signs: Sequence[str]
 
 
 def checked_limit(output_limit: int | None) -> int | None:
@@ -24,6 +25,14 @@ def checked_limit(output_limit: int | None) -> int | None:
     if output_limit is not None and type(output_limit) is not int:
         raise misused("output_limit", "an integer or None", output_limit)
     return output_limit
+
+
+def checked_signs(failure_signs: Sequence[str]) -> tuple[str, ...]:
+    """The option `failure_signs`, as a tuple. Raises ValueError for an unknown name."""
+    for sign in failure_signs:
+        if sign not in FAILURE_SIGNS:
+            raise ValueError(f"failure_signs must be a list of {', '.join(FAILURE_SIGNS)}")
+    return tuple(failure_signs)
 
 
 def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], ProtocolDecoder]:
@@ -49,6 +58,7 @@ class Decoder(DecodingEngine):
     `fields=True` adds the fields of each call's arguments, and of a JSON answer, as events.
     `output_limit` is the request's token limit: a reply that has just so many tokens was cut.
     `states_stop_reason=False` is for a server that never says why a reply stopped.
+    `failure_signs` is for one that reports failed replies as finished, as the profile key says.
     """
 
     __slots__ = ()
@@ -64,13 +74,15 @@ class Decoder(DecodingEngine):
         fields: bool = False,
         output_limit: int | None = None,
         states_stop_reason: bool = True,
+        failure_signs: Sequence[str] = (),
     ) -> None:
         decoder = DetectingDecoder if protocol is None else PROTOCOLS[protocol].decoder
         self._attach(
             decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
         )
-        if output_limit is not None or not states_stop_reason:
-            self._expect(checked_limit(output_limit), states_stop_reason)
+        if output_limit is not None or not states_stop_reason or failure_signs:
+            signs = checked_signs(failure_signs) if failure_signs else ()
+            self._expect(checked_limit(output_limit), states_stop_reason, signs)
         if fields:
             self._show_fields(limits)
 

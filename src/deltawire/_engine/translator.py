@@ -18,7 +18,13 @@ from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, ErrorKind, misused
 from deltawire._base.losses import Loss
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
-from deltawire._engine.decoder import Decoder, EndingOptions, checked_limit, tag_keeping
+from deltawire._engine.decoder import (
+    Decoder,
+    EndingOptions,
+    checked_limit,
+    checked_signs,
+    tag_keeping,
+)
 from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable, http_status
 from deltawire._model.replies.visibility import VisibilityJudge
@@ -87,6 +93,7 @@ class Translator(TranslatingEngine):
         think_tags: bool = True,
         output_limit: int | None = None,
         states_stop_reason: bool = True,
+        failure_signs: Sequence[str] = (),
         filters: "Sequence[Filter] | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
@@ -94,8 +101,9 @@ class Translator(TranslatingEngine):
         self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
         output_limit = _known_limit(output_limit, options, target)
-        if output_limit or not states_stop_reason:
-            self._expect(output_limit, states_stop_reason)
+        if output_limit or not states_stop_reason or failure_signs:
+            signs = checked_signs(failure_signs) if failure_signs else ()
+            self._expect(output_limit, states_stop_reason, signs)
         self._pipeline: Pipeline | None = None
         if not filters:
             self._connect(encoder._out, encoder._write)
@@ -222,6 +230,7 @@ def translate_response(
     think_tags: bool = True,
     output_limit: int | None = None,
     states_stop_reason: bool = True,
+    failure_signs: Sequence[str] = (),
     **options: Unpack[FilteredOptions],
 ) -> Reply:
     """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
@@ -231,6 +240,7 @@ def translate_response(
         think_tags=think_tags,
         output_limit=_known_limit(output_limit, options, target),
         states_stop_reason=states_stop_reason,
+        failure_signs=failure_signs,
     )
     if not 200 <= status < 300:
         decoder.fail(read_error(body, status))

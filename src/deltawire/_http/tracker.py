@@ -106,6 +106,7 @@ class Tracker:
         think_tags: bool = True,
         output_limit: int | None = None,
         states_stop_reason: bool = True,
+        failure_signs: Sequence[str] = (),
         fields: bool = False,
         filters: "Sequence[Filter] | None" = None,
         started_at: float | None = None,
@@ -131,6 +132,7 @@ class Tracker:
             think_tags=think_tags,
             output_limit=output_limit,
             states_stop_reason=states_stop_reason,
+            failure_signs=failure_signs,
             fields=fields and not filters,
         )
         if filters and fields:

@@ -216,6 +216,11 @@ SERVERS = {
             *_OPEN_ENGINE,
             _chat(_SGLANG, sampling=_ENGINE_SAMPLING, prefill_field="continue_final_message"),
             _messages(_ADAPTERS, ignored_fields=("thinking.budget_tokens",)),
+            _messages(
+                "It calls an abort `end_turn`, and a whole turn with calls `tool_use` (run with "
+                "0.5.23)",
+                failure_signs=("plain_stop_after_call",),
+            ),
         )
     ),
     "llama.cpp": Server(
@@ -279,6 +284,12 @@ SERVERS = {
                     *("type", "description", "enum", "items", "anyOf", "properties", "required"),
                 ),
                 strict_tools=False,
+            ),
+            _all(
+                "It says `tool_calls` although the limit cut a later call, and a whole reply that "
+                "its runner gave up differs only in its counts (run with 0.24)",
+                states_limit=False,
+                failure_signs=("zero_count",),
             ),
         ),
         ("ollama.com",),

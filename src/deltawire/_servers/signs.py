@@ -81,6 +81,17 @@ async def running_window(server: str | None, model: str, ask: AskServer) -> int 
     return await _loaded_window(model, ask)
 
 
+async def ignores_images(server: str | None, model: str, ask: AskServer) -> bool:
+    """Return whether a server would take an image for a model that cannot see it.
+
+    The other engines reject such a request, and a correction then mends it.
+    """
+    if server != "ollama":
+        return False
+    abilities = (await ask("/api/show", {"model": model})).get("capabilities")
+    return isinstance(abilities, list) and "vision" not in abilities
+
+
 async def _loaded_window(model: str, ask: AskServer) -> int | None:
     """Return the window with which Ollama now runs a model, if it has loaded it."""
     loaded = _objects((await ask("/api/ps", None)).get("models"))

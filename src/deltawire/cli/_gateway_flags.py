@@ -57,6 +57,7 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     add("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
     add("--no-discovery", action="store_true", help="do not ask --upstream what it is")
+    parser.set_defaults(ignores_images=False)  # Only `complete` can learn otherwise.
     for name, declared in _OVERRIDES.items():
         _add_setting(parser, name, declared)
     for name, meaning in _LIMITS.items():
@@ -147,6 +148,8 @@ def _from_flags(args: argparse.Namespace) -> "Config":
 
     with config_path("profile"):
         profile = load_profile(args.profile) if args.profile else None
+    if profile and args.ignores_images:
+        profile = replace(profile, images=False)
     upstream = Upstream(
         args.upstream,
         args.protocol or next(iter(PROTOCOLS.values())).name,  # until `complete` has asked
@@ -184,6 +187,8 @@ def complete(args: argparse.Namespace) -> "Found | None":
         )
     args.protocol, args.model, args.window = found.protocol, found.model, found.window
     args.profile = args.profile or found.server
+    # A profile in a file has the last word.
+    args.ignores_images = found.ignores_images and args.profile == found.server
     return found
 
 
@@ -194,5 +199,6 @@ def describe(found: "Found", args: argparse.Namespace) -> str:
         model = "the client's model" + (f" of {len(found.models)} listed" if found.models else "")
     window = f"window {found.window} tokens" if found.window else "window unknown"
     used = f"protocol {found.protocol}, profile {args.profile or 'compatible'}, {model}, {window}"
+    used += ", no images" if args.ignores_images else ""
     problem = f" ({found.problem})" if found.problem else ""
     return printable(f"Found {found.server or 'an unknown server'}{problem}: {used}")

@@ -4,6 +4,7 @@
     protocol  the one that the URL ends in, the best for that kind, or the first whose path exists
     model     the one that it lists, if it lists only one
     window    that model's, from the list or from the server's own paths
+    images    whether that model lacks vision, on a server that would not say so
 
 What the user has given is not asked for. The requests go through the gateway's own client, so that
 its proxy and certificates apply, and none of them spends a token.
@@ -45,6 +46,7 @@ class Found(NamedTuple):
     window: int | None
     models: Sequence[str] = ()  # all that it lists
     problem: str | None = None  # why it gave no list
+    ignores_images: bool = False  # whether the model would never see an image, with no error
 
 
 def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Found:
@@ -82,7 +84,9 @@ class _Inquiry:
         model = given.model or _lone(names or ())
         window = given.window or await self._window(server, model, listed.content)
         problem = self._problem(listed) if names is None else None
-        return Found(server, protocol, model, window, names or (), problem)
+        engine = None if self._vendor else server
+        is_blind = model is not None and await signs.ignores_images(engine, model, self._ask)
+        return Found(server, protocol, model, window, names or (), problem, is_blind)
 
     def _protocol_of_url(self) -> ProtocolName | None:
         """Return the protocol whose path the URL ends in, or the best at its vendor's host."""

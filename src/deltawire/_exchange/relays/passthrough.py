@@ -238,6 +238,8 @@ class Passthrough(Relay[bytes]):
             own = self._release(end.end())
         if failure_frame and own.lstrip().startswith(failure_frame):
             return sound + own
+        # vLLM closes a call's JSON in the very frame that says that it has aborted.
+        own = amend_frames(own, self._decoder._amended)
         failure = StreamEnded(State.FAILED, usage=ending.usage, error=ending.error)
         own += b"\n\n" if self._is_torn else b""
         return sound + own + self._encoder(step=1).encode(failure)

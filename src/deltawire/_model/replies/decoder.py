@@ -44,6 +44,9 @@ _PING = {"type": "ping"}
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
 # The quirk of a reply that says it has finished, and whose count shows that it met its limit.
 LIMIT_UNSTATED = "limit_unstated"
+# What may give away a failed reply that says it has finished: see `common/failure_signs.py`.
+FAILURE_SIGNS = ("zero_count", "plain_stop_after_call")
+_ENDING_CAUSES = ("cut", "stream_failed", "stream_disconnected")
 _PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"
 # For a frame that changed nothing, so that the learned shapes still hold.
 NO_EFFECT = ShapeRule()
@@ -51,7 +54,7 @@ NO_EFFECT = ShapeRule()
 
 def hides_cut(call: ToolCall) -> bool:
     """Whether the turn's ending dropped a call whose JSON is closed, so that it looks runnable."""
-    return call.reason == "cut" and call._closed
+    return call.reason in _ENDING_CAUSES and call._closed
 
 
 def decoder_for(kind: str, payload: Json) -> "type[ProtocolDecoder] | None":

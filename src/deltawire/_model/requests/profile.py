@@ -30,6 +30,7 @@ from deltawire._base.settings import (
     one_of,
 )
 from deltawire._model.protocol import PROTOCOLS
+from deltawire._model.replies.decoder import FAILURE_SIGNS
 from deltawire._servers.profiles import SERVERS
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -240,6 +241,18 @@ class Profile:
         FLAG,
         "The server says why each reply ended. If it never does, set false: a reply that reaches "
         "its protocol's end marker without a reason then counts as whole.",
+    )
+    states_limit: bool = _key(
+        True,
+        FLAG,
+        "The server says when a reply met its token limit. If not, a Chat stream is asked for its "
+        "count, which shows that, and is rewritten for a client that wanted none.",
+    )
+    failure_signs: Sequence[str] = _key(
+        (),
+        _some_of(FAILURE_SIGNS),
+        "What gives away a failed reply that the server calls finished: a `zero_count` of output "
+        "tokens, or a `plain_stop_after_call`. The client then gets the error `failure_unstated`.",
     )
     stream_only: bool = _key(
         False,
@@ -534,5 +547,5 @@ def keys_table() -> str:
 
 KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
 VENDOR = Profile()  # the profile of a server that does exactly as its protocol's vendor
-_REPLY_KEYS = ("think_tags", "states_stop_reason", "stream_only")
+_REPLY_KEYS = ("think_tags", "states_stop_reason", "states_limit", "failure_signs", "stream_only")
 _request_keys = attrgetter(*(name for name in KEYS if name not in _REPLY_KEYS))

@@ -43,6 +43,7 @@ from deltawire._protocols.chat.decode.readings import (
 from deltawire._protocols.chat.decode.usage import read_usage, report_remainder
 from deltawire._protocols.chat.decode.values import CHOICE_EXTRAS, EXTRAS, objects
 from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK, CHAT_SERVING
+from deltawire._protocols.common.failure_signs import hidden_failure
 from deltawire._protocols.common.stops import (
     Stop,
     at_limit,
@@ -358,6 +359,9 @@ class ChatDecoder(ProtocolDecoder):
             if limit:
                 # The usage is the sum over the choices, each of which has the limit for itself.
                 stop = at_limit(stream, stop, limit, limit * len(self.choices))
+            if stream.failure_signs and (error := hidden_failure(stream, stop)):
+                self.read_cut()
+                return stream.disconnect(error)
             stops[index] = choice.settle(stop)
             if choice.failure:
                 self._note_failure(choice.failure)

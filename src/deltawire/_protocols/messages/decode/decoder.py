@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from deltawire._base.enums import DropReason, Json, PartKind, State, StopReason
-from deltawire._base.errors import MalformedReply
+from deltawire._base.errors import ErrorInfo, MalformedReply
 from deltawire._core import (
     Assembler,
     EventHandler,
@@ -41,6 +41,7 @@ from deltawire._core import (
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
 from deltawire._model.result import BLOCK_INCOMPLETE
 from deltawire._protocols.common.bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
+from deltawire._protocols.common.failure_signs import hidden_failure
 from deltawire._protocols.common.stops import (
     FAILED,
     REVOKED,
@@ -427,17 +428,24 @@ class MessagesDecoder(ProtocolDecoder):
             return Stop(StopReason.OTHER, REVOKED, stop.word)
         return stop
 
+    def _distrust(self, error: ErrorInfo) -> None:
+        """End a stream that may have been given up. A server closes its calls even then."""
+        self._drop_calls(self.stream.parts, "cut")
+        self.stream.disconnect(error)
+
     def _complete(self) -> None:
         """End the stream at `message_stop`, and settle each open block by the stop reason."""
         stream = self.stream
         if self.stop.word is None:
             if stream.states_stop_reason:
                 # vLLM writes null for a generation that it has aborted.
-                return stream.disconnect(unproven_ending())
+                return self._distrust(unproven_ending())
             report_unstated(stream, "stop_reason_missing")
         stop = self._final_stop()
         if stop.verdict is FAILED:
             return self.fail(failure_of(stop))
+        if stream.failure_signs and (error := hidden_failure(stream, stop)):
+            return self._distrust(error)
         if is_cut := bool(stop.verdict):
             self._drop_calls([*self.incomplete.values(), *withdrawn(stream, stop)], "cut")
         if self.ended_calls:

@@ -18,7 +18,7 @@ from binascii import a2b_base64
 from typing import Any
 
 from deltawire._base.enums import Json, PartKind, State, StopReason
-from deltawire._base.errors import MalformedReply
+from deltawire._base.errors import ErrorInfo, MalformedReply
 from deltawire._core import (
     Assembler,
     EventHandler,
@@ -39,6 +39,7 @@ from deltawire._core import (
 )
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
+from deltawire._protocols.common.failure_signs import hidden_failure
 from deltawire._protocols.common.stops import (
     FAILED,
     REVOKED,
@@ -326,15 +327,21 @@ class ResponsesDecoder(ProtocolDecoder):
         stop = self._stop(response, status)
         if stop.verdict is FAILED:
             return self.fail(failure_of(stop))
-        if stop.word is None and stream.states_stop_reason:
+        if doubt := self._doubt(stop):
             self._read_output(response, Stop(StopReason.OTHER, REVOKED), named is not None)
-            return stream.disconnect(unproven_ending())
+            return stream.disconnect(doubt)
         stop = self._read_output(response, stop, named is not None)
         if stop.word is None:
             report_unstated(stream, "stop_reason_missing")
         elif stop.word == "incomplete":
             stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
         stream.complete(shown_reason(stream, stop) if stop.verdict else _STOP, stop.word)
+
+    def _doubt(self, stop: Stop) -> ErrorInfo | None:
+        """The error of a response that has ended with no proof that it is whole, or None."""
+        if stop.word is None and self.stream.states_stop_reason:
+            return unproven_ending()
+        return hidden_failure(self.stream, stop) if self.stream.failure_signs else None
 
     def _stop(self, response: Json, status: str | None) -> Stop:
         """How a response ended. Its reason counts even beside the status `completed`."""

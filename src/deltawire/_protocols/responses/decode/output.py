@@ -20,7 +20,7 @@ from typing import Any
 
 from deltawire._base.enums import Json, PartKind, State
 from deltawire._core import Assembler, ToolCall, label_of, list_of, name_of
-from deltawire._model.replies.decoder import as_object
+from deltawire._model.replies.decoder import as_object, hides_cut
 from deltawire._protocols.common.stops import CUT, REVOKED, Stop, withdrawn
 from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
@@ -214,11 +214,13 @@ class OutputItems:
         return items[-1].part is None and items[-1].native.get("status") == "incomplete"
 
     def hides_cut(self, native: Any, index: Any) -> bool:
-        """Whether an item's final form is that of one which was abandoned, and does not say so."""
+        """Whether an item's final form is that of one which was abandoned, and does not show it."""
         fields = as_object(native)
-        if fields.get("status") == "incomplete" or type_of(fields) in SECTION_FIELDS:
+        if type_of(fields) in SECTION_FIELDS:
             return False
         item = self.matcher.find(type_of(fields), fields.get("call_id"), fields.get("id"), index)
+        if fields.get("status") == "incomplete":
+            return item is not None and _looks_runnable(item)
         return item is None or (item.part is not None and item.part.state is not _COMPLETED)
 
     def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
@@ -295,6 +297,8 @@ class OutputItems:
         status = native.get("status") if item.is_runnable else "completed"
         if status == "incomplete" or (status == "failed" and item.type in ARGUMENT_FIELDS):
             item.abandon()
+            if _looks_runnable(item):
+                self.stream.mark_closing()
         elif status == "in_progress":
             self.unfinished[item] = None
         elif not item.is_runnable:
@@ -322,3 +326,8 @@ class OutputItems:
         # Without a status, only a function's arguments can vouch for an item that had no end.
         is_unsure = item.stage is Stage.OPEN and item.type != "function_call" and is_last
         return is_unsure or status == "in_progress" or item in self.unfinished
+
+
+def _looks_runnable(item: Item) -> bool:
+    """Whether a cut call's JSON is closed, as vLLM closes it. Codex reads no item's status."""
+    return isinstance(item.part, ToolCall) and not item.part.free_form and hides_cut(item.part)

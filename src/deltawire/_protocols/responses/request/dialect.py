@@ -100,6 +100,8 @@ def _is_plain(places: Places) -> bool:
 
 
 def _is_plain_item(item: Json) -> bool:
+    if item.get("role") == "assistant" and "type" not in item:
+        return False  # llama.cpp knows such a message only by its type.
     if item.get("role") == "assistant" and isinstance(content := item.get("content"), list):
         return len(content) < 2  # vLLM reads only the first part of such a message.
     return item.get("type") in _PLAIN_ITEMS and not item.get("namespace")
