@@ -6,10 +6,11 @@ BENCH := .venv-bench
 PEERS := llm-rosetta elkpi-oxa 'litellm[proxy]' nemo-switchyard==0.3.0 tensorzero==2026.6.0
 REPORT ?= docs/benchmarks
 FUZZ_SECONDS ?= 600
+SERVERS_DIR ?= build/servers
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo quick test lint bench sanitize fuzz interop llama arm minimum package clean
+.PHONY: demo quick test lint bench sanitize fuzz interop servers llama arm minimum package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -57,6 +58,9 @@ fuzz: $(DEV)
 
 interop: $(DEV)
 	tests/interop/run.sh $(BIN)/python
+
+servers: $(DEV)
+	SERVERS_DIR="$(SERVERS_DIR)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tests/real_servers/run.sh $(BIN)/python $(ARGS)
 
 llama: $(DEV)
 	LLAMA_SERVER="$(LLAMA_SERVER)" LLAMA_MODEL="$(LLAMA_MODEL)" $(BIN)/python -m pytest tests/interop/real_llama.py

@@ -7,19 +7,13 @@ import subprocess
 from pathlib import Path
 
 from tests.interop import manual
+from tests.support.installed_agents import BIN, CODEX_OFFLINE
 
-BIN = Path(__file__).parent.resolve() / "node_modules" / ".bin"
 PROMPT = "say hi to the tester"
 CLIENT_KEY = "dummy"
 # The output differs from the command, so only a real run can put it in the second request.
 COMMAND, OUTPUT = "echo ran-'the'-tool", b"ran-the-tool"
 
-CODEX_OFFLINE = """\
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features = {plugins=false, apps=false, daemon_auto_start=false, unbounded_connection_retries=false}
-"""
 CODEX_NO_RETRIES = "request_max_retries = 0\nstream_max_retries = 0\n"
 
 

@@ -1,0 +1,80 @@
+"""The real Claude Code and Codex on each real server, through `deltawire run` with only a URL.
+
+Start this with `make servers`. Both agents hide faults by retrying or by exiting 0, so each test
+also reads the gateway's log and the prompts that the model was given.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import deltawire
+from tests.real_servers.cuts import written
+from tests.support.installed_agents import BIN, CODEX_OFFLINE
+
+PROMPT, ANSWER = "Run both commands.", "Both have run."
+# Each output differs from its command, so only a real run can put it in a prompt.
+COMMANDS = {"echo first-'of'-two": "first-of-two", "echo second-'of'-two": "second-of-two"}
+
+
+def run(server, folder, *command):
+    """The output of an agent that has exited with 0, and the gateway's records of its turns."""
+    home, log = folder / "home", folder / "log"
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex" / "config.toml").write_text(CODEX_OFFLINE)
+    variables = {
+        "PATH": os.pathsep.join([str(BIN), str(Path(shutil.which("node")).parent), os.defpath]),
+        "PYTHONPATH": str(Path(deltawire.__file__).parents[1]),
+        "HOME": str(home),
+        "DISABLE_AUTOUPDATER": "1",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    gateway = sys.executable, "-m", "deltawire", "run", "--upstream", server.url, "--log", log
+    done = subprocess.run(
+        [*gateway, "--", *command],
+        cwd=home,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr + log.read_text()
+    records = [json.loads(line) for line in log.read_text().splitlines() if line.startswith("{")]
+    return done.stdout, [record for record in records if "upstream" in record]
+
+
+def claude(server, folder):
+    allowed = "--permission-mode", "dontAsk", "--allowedTools", "Bash(echo *)"
+    output, records = run(server, folder, "claude", "-p", PROMPT, *allowed)
+    return output.strip(), records
+
+
+def codex(server, folder):
+    output, records = run(server, folder, "codex", "exec", "--skip-git-repo-check", PROMPT)
+    return output.strip(), records
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "field"),
+    [(claude, "Bash", "command"), (codex, "exec_command", "cmd")],
+    ids=["claude", "codex"],
+)
+def test_an_agent_finishes_a_loop_with_parallel_calls(server, agent, tool, field, tmp_path):
+    calls = written(*((tool, {field: command}) for command in COMMANDS))
+    server.say(f"Q_THOUGHT\n</think>\n\n{calls}", ANSWER)
+    answer, records = agent(server, tmp_path)
+    assert answer == ANSWER
+    assert [(r["status"], r["state"], r.get("corrections")) for r in records] == [
+        (200, "completed", None)
+    ] * 2
+    first, second = (seen["prompt"] for seen in server.seen)
+    assert PROMPT in first
+    assert f'"name": "{tool}"' in first.replace('":"', '": "')
+    places = [second.index(text) for text in ("Q_THOUGHT", *COMMANDS, *COMMANDS.values())]
+    assert places == sorted(places)

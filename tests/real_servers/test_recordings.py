@@ -1,0 +1,64 @@
+"""What `make servers` found in real vLLM, SGLang, Ollama and llama.cpp, from recordings."""
+
+import pytest
+
+from deltawire.requests import Unsupported, convert_request
+from tests.real_servers import cuts, recordings
+from tests.real_servers.parts import parts_of
+from tests.support import PROTOCOLS, frames
+from tests.support.driver import begin, sent, upstreams
+
+pytestmark = [
+    pytest.mark.parametrize("protocol", PROTOCOLS),
+    pytest.mark.parametrize("server", cuts.FAILURES),
+]
+
+
+def replay(reply, client, listed):
+    """What a client makes of a recorded reply that has passed through an exchange."""
+    exchange = begin(client, listed, cuts.request(client, reply.limit, reply.is_streamed))
+    # An exchange may ask again, and the server then does the same.
+    while exchange.record.status is None:
+        if exchange.next_request(0) is None:
+            break
+        exchange.receive_head(reply.status, {}, 0)
+        for frame in frames(reply.body.encode()):
+            if exchange.is_connected:
+                exchange.receive(frame, 0)
+        if exchange.is_connected:
+            exchange.receive_end(0, EOFError() if reply.is_broken else None)
+    head, content = sent(exchange)
+    return cuts.view(client, head.status, content)
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_no_recorded_cut_passes_for_an_ending(server, protocol, client):
+    listed, faults = upstreams(protocol, profile=server), {}
+    for reply in recordings.replies(server):
+        # Conversion asks a Responses server for at least 16 tokens, so it never gets these replies.
+        is_raised = client != protocol == "responses" and reply.limit < 16
+        is_hidden = cuts.is_hidden(server, protocol, reply.cause, reply.tokens)
+        if reply.protocol != protocol or is_raised or is_hidden:
+            continue
+        view = replay(reply, client, listed)
+        if reply.cause is None:
+            assert view == cuts.View(True, cuts.CALLS)
+        elif found := view.faults():
+            faults[reply.is_streamed, reply.cause, reply.tokens] = found
+    assert not faults
+
+
+def test_a_part_that_the_server_loses_never_goes_to_it_as_it_is(server, protocol):
+    parts, lost = parts_of(protocol), recordings.lost_parts(server)[protocol]
+    # A rejection is no silent loss, and a correction may mend it. Only discovery can learn that a
+    # model has no vision.
+    silent = [name for name in lost if lost[name].startswith("lost") and "image" not in name]
+    assert silent
+    for name in silent:
+        try:
+            conversion = convert_request(parts[name].body, protocol, protocol, profile=server)
+        except Unsupported:
+            assert parts[name].excuses, name
+        else:
+            assert conversion.losses or not parts[name].missing(str(conversion.body)), name
+            assert conversion.body != parts[name].body, name
