@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from benchmarks.corpus import readable_by, recorded
-from benchmarks.hand_loop import hand_loop
+from benchmarks.hand_loop import gemini_loop, hand_loop
 from benchmarks.other_turns import OTHER_TURNS
 from deltawire import Decoder, ToolArgumentAssembler
 from tests.support import PROTOCOLS, pieces, sdks, streams
@@ -17,6 +17,7 @@ from tests.support.streams import chat_call, chat_frame, chat_turn, chat_usage, 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 each_content = pytest.mark.parametrize("content", ["text", "arguments"])
 LONG_TURN, REPEATS_A_SHAPE, RECORDINGS, ANY_INPUT = 10, 3, 1.5, 1 / 1.5
+LONG_GEMINI_TURN = 5
 SHORT_FRAMES = 30
 
 
@@ -100,6 +101,21 @@ def test_crlf(compare, protocol):
         return hand_loop(protocol, plain)
 
     against_the_loop(compare, f"{protocol}, CRLF", protocol, frames, REPEATS_A_SHAPE, loop=loop)
+
+
+@pytest.mark.parametrize("service", ["gemini", "vertex"])
+@pytest.mark.parametrize(("name", "size"), [("a token", 1), ("24 tokens", 24)])
+def test_long_gemini_turn(compare, service, name, size):
+    """Google's API has a running usage in each frame. Its real frames hold about a sentence."""
+    frames = gemini_turn(service, size)
+    case = f"{service}, {name} in each frame"
+    against_the_loop(compare, case, "gemini", frames, LONG_GEMINI_TURN, loop=gemini_loop)
+
+
+def gemini_turn(service, size):
+    words = tokens(3000 * size)
+    texts = ["".join(words[start : start + size]) for start in range(0, len(words), size)]
+    return streams.WRITERS[service](texts, "text", None)
 
 
 def interleaved_calls(rng):

@@ -58,6 +58,7 @@ def test_a_program_gets_a_gateway_of_its_own_and_nothing_else(tmp_path):
     assert KEY not in str(seen)
     assert (seen["ANTHROPIC_MODEL"], seen["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == ("m", "32768")
     assert seen["OPENAI_BASE_URL"] == seen["ANTHROPIC_BASE_URL"] + "/v1"
+    assert seen["GOOGLE_GEMINI_BASE_URL"] == seen["ANTHROPIC_BASE_URL"]
     sent = server.requests[0]
     assert (sent.headers["authorization"], sent.json["model"]) == (f"Bearer {KEY}", "m")
     found, *records = log.read_text().splitlines()

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from deltawire import Upstream, convert_request
+from deltawire.cli import main
 from deltawire.requests import MalformedRequest, Unsupported
 from tests.support import PROTOCOLS, needs_corpus
 from tests.support import bodies as b
@@ -258,3 +259,25 @@ VERTEX = "https://aiplatform.googleapis.com/v1/projects/p/locations/global"
 def test_a_base_url_may_be_written_in_any_usual_way(base, root):
     url = Upstream(base, "gemini").reply_url("models/m", True)
     assert "/" + url.split("/", 3)[3] == f"{root}/models/m:streamGenerateContent?alt=sse"
+
+
+def test_an_older_clients_numbered_enums_and_roles_are_read():
+    body = question(
+        {"parts": [call()]},
+        content("model", result("another name")),
+        tools=[{"functionDeclarations": [{"name": "f", "parameters": {"type": 6}}]}],
+        toolConfig={"functionCallingConfig": {"mode": 2}},
+        safetySettings=[{"category": 7, "threshold": 4}],
+        generationConfig={"maxOutputTokens": "9", "responseModalities": [1]},
+    )
+    written = convert_request(body, "gemini", "messages", model="m").body
+    assert [message["role"] for message in written["messages"]] == ["user", "assistant", "user"]
+    assert (written["tool_choice"], written["max_tokens"]) == ({"type": "any"}, 9)
+    assert written["tools"][0]["input_schema"]["type"] == "object"
+
+
+def test_the_command_takes_what_a_url_would_say(tmp_path, capsys):
+    (path := tmp_path / "body.json").write_text(json.dumps(question()))
+    assert main(["convert", str(path), "--to", "messages", "--model", "m", "--stream"]) == 0
+    written = json.loads(capsys.readouterr().out)
+    assert (written["model"], written["stream"]) == ("m", True)

@@ -1,10 +1,12 @@
 """google-genai as the client, and a strict mock of Google as the upstream."""
 
+import asyncio
 import json
 import re
 
 import httpx
 import pytest
+from google import genai
 from google.genai import errors
 
 import deltawire
@@ -197,3 +199,14 @@ def test_the_tool_loop_returns_signatures_and_media_and_lifts_a_forced_choice(mo
     assert image.data in json.dumps(last["contents"][2:]) and "AUTO" in json.dumps(
         last["toolConfig"]
     )
+
+
+def test_the_async_sdk_goes_through_a_transport():
+    async def ask(client):
+        chunks = await client.aio.models.generate_content_stream(model="m", contents="hi")
+        return "".join([each.text async for each in chunks])
+
+    with Loopback(harness.model("chat", harness.says("chat", "H", "i"))) as server:
+        http = httpx.AsyncClient(transport=Transport(Upstream(server.url, "chat")))
+        options = {"base_url": server.url, "httpx_async_client": http}
+        assert asyncio.run(ask(genai.Client(api_key="k", http_options=options))) == "Hi"

@@ -22,6 +22,7 @@ ENCODERS = {
     "chat": dw.ChatEncoder,
     "responses": dw.ResponsesEncoder,
     "messages": dw.MessagesEncoder,
+    "gemini": dw.GeminiEncoder,
 }
 
 
@@ -52,6 +53,7 @@ def opaque_state(protocol, signature):
     return {
         "chat": {"reasoning_details": [{"type": "reasoning.encrypted", "data": signature}]},
         "messages": {"type": "thinking", "thinking": THOUGHT, "signature": signature},
+        "gemini": {"text": THOUGHT, "thought": True, "thoughtSignature": signature},
         "responses": {
             "type": "reasoning",
             "id": "rs_1",
@@ -64,7 +66,8 @@ def opaque_state(protocol, signature):
 class Endpoint:
     def __init__(self, faults, key, protocols):
         self.faults, self.key = set(faults), key
-        self.routes = {f"/v1{PATHS[protocol]}": protocol for protocol in protocols}
+        paths = PATHS | {"gemini": f"beta/models/{MODEL}:streamGenerateContent"}
+        self.routes = {f"/v1{paths[protocol]}": protocol for protocol in protocols}
         self.numbers = count(1)
         self.stored = {}
 
@@ -90,12 +93,17 @@ class Endpoint:
         given = http.headers["x-api-key"] or (http.headers["authorization"] or "")[7:]
         if self.key and given != self.key:
             raise Refusal(f"Incorrect key: {given}", dw.ErrorKind.AUTH)
-        if body["model"] != MODEL:
+        if protocol != "gemini" and body["model"] != MODEL:
             raise Refusal(f"The model {body['model']} does not exist", dw.ErrorKind.NOT_FOUND)
         try:
             request = PROTOCOLS[protocol].requests().reader(LossReport()).read(body)
         except MalformedRequest as error:
             raise Refusal(str(error)) from None
+        if protocol == "gemini":
+            # Its budget stands for an effort, and its mode `VALIDATED` for strict tools.
+            request.effort = "medium" if request.thinking_budget else None
+            for tool in request.tools:
+                tool.strict = tool.strict is None or request.tool_choice is not None
         if not request.items and "answers_nothing" not in faults:
             raise Refusal("the conversation is empty")
         previous = body.get("previous_response_id")

@@ -207,3 +207,12 @@ def test_a_budget_profile_sends_a_budget_that_fits():
     body = server.requests[1].json
     assert body["thinking"] == {"type": "enabled", "budget_tokens": 1024}
     assert body["max_tokens"] > 1024
+
+
+@pytest.mark.parametrize("fault", [None, "drops_system", "drops_history", "alters_state"])
+def test_gemini_is_probed(fault):
+    """Its calls come in one piece, and one that is cut does not come at all."""
+    with serve(fault, protocols=["gemini"]) as server:
+        (report,) = probe(Target(server.url, "gemini", MODEL))
+    failed = {FAULTS[fault][0]: "fail"} if fault else {}
+    assert verdicts(report) == ALL_PASS | {"arguments": "degraded", "cut": "inconclusive"} | failed

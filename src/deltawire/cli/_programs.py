@@ -21,6 +21,7 @@ _OWN_MODELS = {"claude": "claude", "codex": "gpt"}
 _RIVALS = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY"),
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX"),
+    *("GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"),
 )
 _MODEL_VARIABLES = (
     *("DELTAWIRE_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL"),
@@ -99,6 +100,7 @@ def environment(
     variables["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
     variables["OPENAI_API_KEY"] = offer.key
     variables["OPENAI_BASE_URL"] = variables["OPENAI_API_BASE"] = f"{offer.origin}/v1"
+    variables["GEMINI_API_KEY"], variables["GOOGLE_GEMINI_BASE_URL"] = offer.key, offer.origin
     # A proxy could not reach this machine's loopback, and would be shown the key and the prompts.
     direct = variables.get("no_proxy") or variables.get("NO_PROXY")
     if direct != "*":

@@ -24,6 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one"
     )
     parser.add_argument("--model", help="the model to ask the upstream for")
+    parser.add_argument(
+        "--stream",
+        action="store_const",
+        const=True,
+        help="ask for a stream, if the body's protocol says that in its URL",
+    )
     parser.add_argument("--issuer", help="the upstream's name in envelopes (default: its protocol)")
 
 
@@ -37,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
             args.source,
             args.to,
             model=args.model,
+            stream=args.stream,
             profile=profile,
             allow=[code for codes in args.allow for code in codes.split(",")],
             strict=args.strict,

@@ -15,6 +15,7 @@ base64. So envelopes are joined by blanks and encoded once more.
 """
 
 from base64 import b64encode, urlsafe_b64decode
+from collections import deque
 from collections.abc import Iterable
 
 from deltawire._base.enums import Json
@@ -76,14 +77,14 @@ def with_texts_signed(parts: list[Json]) -> list[Json]:
     empty text, so that goes back to the end.
     """
     signed: list[Json] = []
-    waiting: list[Json] = []
+    waiting: deque[Json] = deque()
     closing: list[Json] = []
     has_output = False
     for part in parts:
         if part.keys() != {SIGNATURE}:
             is_early = not has_output and part.get("text") == "" and "thought" not in part
             if waiting and _is_unsigned_text(part):
-                part |= waiting.pop(0)
+                part |= waiting.popleft()
             (closing if is_early else signed).append(part)
             has_output = has_output or not (is_early or "thought" in part)
         elif signed and _is_unsigned_text(signed[-1]):

@@ -50,6 +50,11 @@ def objects(value: object) -> list[Json]:
     return [value] if isinstance(value, dict) else []
 
 
+def enum_name(value: Any, names: tuple[str, ...]) -> Any:
+    """An enum's name where older clients have its number. `names` are in the numbers' order."""
+    return names[value] if type(value) is int and 0 <= value < len(names) else value
+
+
 def in_camel_case(fields: Json) -> Json:
     """An object with its own keys in camel case and without its nulls. Most are so already."""
     for name, value in fields.items():

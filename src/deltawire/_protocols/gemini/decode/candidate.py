@@ -100,6 +100,8 @@ class Candidate:
 
     def settle(self, stop: Stop) -> None:
         """Complete the calls that this stop lets stand, and drop the others."""
+        if not self._calls:
+            return
         stream = self._stream
         cut = {part.index for part in withdrawn(stream, stop, self.index)} if stop.verdict else ()
         self._abandon_arguments()

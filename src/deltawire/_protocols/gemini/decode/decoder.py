@@ -41,7 +41,7 @@ from deltawire._protocols.common.stops import (
     unproven_ending,
 )
 from deltawire._protocols.gemini.decode.candidate import Candidate
-from deltawire._protocols.gemini.spelling import both, field, in_camel_case, objects
+from deltawire._protocols.gemini.spelling import both, enum_name, field, in_camel_case, objects
 from deltawire._servers.errors import error_in_event, is_error
 
 # It is a valid chunk that adds nothing. `encode/encoder.py` says why it is not just `{}`.
@@ -231,7 +231,7 @@ class GeminiDecoder(ProtocolDecoder):
     def _read_stop(self, candidate: Candidate, word: object, is_last: bool) -> None:
         stream = self.stream
         if type(word) is int:
-            word = _NUMBERED_STOPS[word] if 0 < word < len(_NUMBERED_STOPS) else str(word)
+            word = str(enum_name(word, _NUMBERED_STOPS))
         stop = judge(name_of(word, "finishReason") or "")
         if stop.verdict is FAILED:
             # `finishMessage` quotes the model, so it stays out of the error, which may be logged.

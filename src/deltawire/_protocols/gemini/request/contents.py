@@ -29,9 +29,10 @@ from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import open_envelope
 from deltawire._protocols.gemini.request.fields import LooseReader
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder, unwrap
-from deltawire._protocols.gemini.spelling import both, field, key_of
+from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
 HOSTED_PARTS = both("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_FUNCTION_PARTS = both("functionCall", "functionResponse")
 _MARKS = ("thought", SIGNATURE)
 _PART_HINTS = (
     *("mediaResolution", "mediaProcessing", "partMetadata", "videoMetadata", "speechMetadata"),
@@ -104,18 +105,26 @@ class ContentsReader(LooseReader):
             raise self.report.malformed("contents", "an array", None)
         turn: _ModelTurn | None = None
         for content, path in self.children(body, "contents", ()):
-            role = (self.maybe(content, "role", str, path) or "user").lower()
-            if role == "model":
+            if self._is_models(content, path):
                 turn = turn or _ModelTurn()
                 for source, at in self.children(content, "parts", path):
                     self._model_part(source, at, turn)
             else:
-                self.one_of({"role": role}, "role", _ROLES, path)
                 self.items += turn.finish() if turn else ()
                 turn = None
                 self._user_content(content, path)
             self.rest(content, path, "role", "parts")
         self.items += turn.finish() if turn else ()
+
+    def _is_models(self, content: Json, path: Path) -> bool:
+        """Whether a content is the model's. Calls and results say so, whatever role they have."""
+        role = (self.maybe(content, "role", str, path) or "").lower()
+        if role not in _ROLES and role:
+            raise self.report.malformed((path, "role"), "one of user, model", role)
+        parts = objects(content.get("parts"))
+        if role == "model":
+            return not (parts and field(parts[0], "functionResponse"))
+        return not role and any(field(part, "functionCall") for part in parts)
 
     def _user_content(self, content: Json, path: Path) -> None:
         """Add a user's items. A run of text and media is one item."""
@@ -225,7 +234,7 @@ class ContentsReader(LooseReader):
             parts.append(self._media(*self.child(source, name, path), name == "inlineData"))
         elif not HOSTED_PARTS.isdisjoint(kinds):
             return self.report.note(path, "hosted_tool", "a part of a hosted tool's work")
-        elif not both("functionCall", "functionResponse").isdisjoint(kinds):
+        elif not _FUNCTION_PARTS.isdisjoint(kinds):
             raise self.report.malformed(path, "a part that this role can hold", source)
         elif kinds and text is None:
             return self.report.note(path, "native_item", "a part of an unknown kind")

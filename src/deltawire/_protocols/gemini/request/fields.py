@@ -5,6 +5,7 @@ from functools import cache
 from typing import TypeVar
 
 from deltawire._base.enums import Json
+from deltawire._core import as_count
 from deltawire._model.requests.neutral import Path
 from deltawire._protocols.common.tool_fields import VendorReader
 from deltawire._protocols.gemini.spelling import both, key_of
@@ -49,9 +50,11 @@ class LooseReader(VendorReader):
         return values
 
     def number(self, source: Json, name: str, path: Path, is_whole: bool) -> float | None:
-        """A number. The SDK sends some integers as floats, such as `"topK": 2.0`."""
+        """A number. An integer may come as a text, or as a float such as the SDK's `topK`."""
         key = key_of(source, name)
         value = source.get(key)
+        if isinstance(value, str) and (count := as_count(value)) is not None:
+            return count
         if is_whole and isinstance(value, float) and value.is_integer():
             return int(value)
         if value is None or type(value) is int or (isinstance(value, float) and not is_whole):

@@ -6,11 +6,12 @@
 """
 
 from deltawire._base.enums import Json
+from deltawire._core import list_of
 from deltawire._model.requests.neutral import OutputFormat, Path, Request, Tool, ToolChoice
 from deltawire._model.requests.policy import quoted
 from deltawire._protocols.gemini.request.contents import ContentsReader
 from deltawire._protocols.gemini.request.schemas import as_json_schema
-from deltawire._protocols.gemini.spelling import both, field, key_of
+from deltawire._protocols.gemini.spelling import both, enum_name, field, key_of
 
 # Gemini's name for each sampling field of the neutral request.
 SAMPLING = {
@@ -40,11 +41,14 @@ _CONFIG_HINTS = (
     *("enableEnhancedCivicAnswers", "translationConfig", "audioTranscriptionConfig"),
 )
 _WEB_SEARCHES = both("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch")
-_UNFILTERED = (None, "OFF", "BLOCK_NONE", "HARM_BLOCK_THRESHOLD_UNSPECIFIED")
+# The thresholds that block nothing, by name and by number.
+_UNFILTERED = (None, "OFF", "BLOCK_NONE", "HARM_BLOCK_THRESHOLD_UNSPECIFIED", 0, 4, 5)
 
 
 class GeminiReader(ContentsReader):
     def read(self, body: Json) -> Request:
+        # A count of tokens may hold a whole request, and Google then ignores all beside it.
+        body = self.child(body, "generateContentRequest", ())[0] or body
         self.rest(body, (), *_FIELDS, hints=("labels", "serviceTier", "store"))
         self.setting("model", body, "model", str)
         self._demands(body)
@@ -80,7 +84,8 @@ class GeminiReader(ContentsReader):
         self.set("stop", stop, (path, key_of(config, "stopSequences")))
         if (self.number(config, "candidateCount", path, True) or 1) > 1:
             self.report.note((path, key_of(config, "candidateCount")), "multiple_choices")
-        if {name.upper() for name in self.strings(config, "responseModalities", path)} - {"TEXT"}:
+        modalities = list_of(field(config, "responseModalities"))
+        if any(str(enum_name(each, ("", "TEXT"))).upper() != "TEXT" for each in modalities):
             at = (path, key_of(config, "responseModalities"))
             self.report.note(at, "constraint", "the answer would be text alone")
         self._output(config, path)
@@ -157,7 +162,7 @@ class GeminiReader(ContentsReader):
         hints = ("retrievalConfig", "includeServerSideToolInvocations")
         self.rest(config, path, "functionCallingConfig", hints=hints)
         calling, at = self.child(config, "functionCallingConfig", path)
-        mode = (self.maybe(calling, "mode", str, at) or "MODE_UNSPECIFIED").upper()
+        mode = str(enum_name(calling.get("mode") or 0, ("MODE_UNSPECIFIED", *MODES))).upper()
         names = self.strings(calling, "allowedFunctionNames", at)
         if mode != "MODE_UNSPECIFIED":
             self.one_of({"mode": mode}, "mode", tuple(MODES), at)

@@ -16,13 +16,14 @@ from deltawire._core import as_count, loads
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.schemas import rewrite
-from deltawire._protocols.gemini.spelling import snake
+from deltawire._protocols.gemini.spelling import enum_name, snake
 
 _COUNTS = [f"{end}{what}" for end in ("min", "max") for what in ("Items", "Length", "Properties")]
 _KEYWORDS = {
     **{snake(name): name for name in (*_COUNTS, "anyOf", "additionalProperties")},
     **{"property_ordering": "propertyOrdering", "ref": "$ref", "defs": "$defs"},
 }
+_TYPES = ("", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 # Gemini takes these, and does not hold the model to them: see `response_json_schema` in the SDK.
 _UNENFORCED = frozenset(
     (
@@ -58,7 +59,7 @@ def as_json_schema(schema: Json, path: Path, report: LossReport, closed: bool = 
 
 def _respell_values(node: Json) -> None:
     """Lower the names of types, and give numbers for the strings in which Google has them."""
-    kind = node.get("type")
+    kind = enum_name(node.get("type"), _TYPES)
     if kind in ("TYPE_UNSPECIFIED", ""):
         del node["type"]
     elif isinstance(kind, str):
