@@ -51,8 +51,8 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     # A request with one of these is not converted, unless the caller allows the code.
     "hosted_tool": LossRule(
         _REQUEST,
-        "A tool that the provider defines or runs, or its history.",
-        "the model never sees that tool, or its earlier calls and results",
+        "A tool that the provider defines or runs, or its call in an unfinished turn.",
+        "the model never sees that tool or call",
     ),
     "native_item": LossRule(
         _REQUEST,
@@ -160,7 +160,8 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     ),
     "error_flag": LossRule(_REQUEST, "A result's error flag became a marker in its text."),
     "content_as_text": LossRule(
-        _REQUEST, "A text document, search result, tool reference or refusal became text."
+        _REQUEST,
+        "A text document, search result, tool reference, hosted call or refusal became text.",
     ),
     "empty_content": LossRule(
         _REQUEST, "A message or block with nothing but white space was left out."
@@ -179,7 +180,7 @@ LOSS_RULES: dict[LossCode, LossRule] = {
         _REQUEST, "A free-form tool's grammar is described to the model, but not enforced."
     ),
     "schema_changed": LossRule(
-        _REQUEST, "A schema was closed, lost a keyword that the profile rejects, or is lax."
+        _REQUEST, "A schema was closed, inlined or made lax, or a keyword was dropped or described."
     ),
     "number_rounded": LossRule(
         _REQUEST,
