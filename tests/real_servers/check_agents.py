@@ -1,7 +1,8 @@
-"""The real Claude Code and Codex on each real server, through `deltawire run` with only a URL.
+"""The real Claude Code and Codex on each real server, through `deltawire run`.
 
-Start this with `make servers`. Both agents hide faults by retrying or by exiting 0, so each test
-also reads the gateway's log and the prompts that the model was given.
+Start this with `make servers`. With only a URL, the gateway speaks Chat, so the other two protocols
+are also named. Both agents hide faults by retrying or by exiting 0, so each test also
+reads the gateway's log and the prompts that the model was given.
 """
 
 import json
@@ -22,7 +23,7 @@ PROMPT, ANSWER = "Run both commands.", "Both have run."
 COMMANDS = {"echo first-'of'-two": "first-of-two", "echo second-'of'-two": "second-of-two"}
 
 
-def run(server, folder, *command):
+def run(flags, folder, *command):
     """The output of an agent that has exited with 0, and the gateway's records of its turns."""
     home, log = folder / "home", folder / "log"
     (home / ".codex").mkdir(parents=True)
@@ -34,7 +35,7 @@ def run(server, folder, *command):
         "DISABLE_AUTOUPDATER": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
-    gateway = sys.executable, "-m", "deltawire", "run", "--upstream", server.url, "--log", log
+    gateway = sys.executable, "-m", "deltawire", "run", *flags, "--log", log
     done = subprocess.run(
         [*gateway, "--", *command],
         cwd=home,
@@ -49,26 +50,28 @@ def run(server, folder, *command):
     return done.stdout, [record for record in records if "upstream" in record]
 
 
-def claude(server, folder):
+def claude(flags, folder):
     allowed = "--permission-mode", "dontAsk", "--allowedTools", "Bash(echo *)"
-    output, records = run(server, folder, "claude", "-p", PROMPT, *allowed)
+    output, records = run(flags, folder, "claude", "-p", PROMPT, *allowed)
     return output.strip(), records
 
 
-def codex(server, folder):
-    output, records = run(server, folder, "codex", "exec", "--skip-git-repo-check", PROMPT)
+def codex(flags, folder):
+    output, records = run(flags, folder, "codex", "exec", "--skip-git-repo-check", PROMPT)
     return output.strip(), records
 
 
+@pytest.mark.parametrize("protocol", [None, "responses", "messages"], ids=lambda p: p or "only-url")
 @pytest.mark.parametrize(
     ("agent", "tool", "field"),
     [(claude, "Bash", "command"), (codex, "exec_command", "cmd")],
     ids=["claude", "codex"],
 )
-def test_an_agent_finishes_a_loop_with_parallel_calls(server, agent, tool, field, tmp_path):
+def test_an_agent_finishes_parallel_calls(server, agent, tool, field, protocol, tmp_path):
+    flags = ["--upstream", server.url, *(["--protocol", protocol] if protocol else [])]
     calls = written(*((tool, {field: command}) for command in COMMANDS))
     server.say(f"Q_THOUGHT\n</think>\n\n{calls}", ANSWER)
-    answer, records = agent(server, tmp_path)
+    answer, records = agent(flags, tmp_path)
     assert answer == ANSWER
     assert [(r["status"], r["state"], r.get("corrections")) for r in records] == [
         (200, "completed", None)
