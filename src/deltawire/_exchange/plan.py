@@ -176,7 +176,7 @@ class Plan:
         if omitted:
             conversion.body = {k: v for k, v in conversion.body.items() if k not in omitted}
         is_stored = self._must_store(upstream)
-        untouched &= not (is_stored | conversion.renames_calls)
+        untouched &= not (is_stored | conversion._needs_rewriting)
         request = self._request(upstream, conversion, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched, is_stored)
