@@ -79,7 +79,9 @@ def test_images_are_kept_from_an_ollama_model_without_vision(sees, start):
 
 def test_each_flag_overrides_only_its_own_finding(start):
     with described(VLLM) as server:
-        upstream, said = start(server.url, "--protocol", "messages", "--window", "1000")
+        upstream, said = start(
+            server.url, "--discovery", "--protocol", "messages", "--window", "1000"
+        )
         assert (upstream.protocol, upstream.model, upstream.window) == ("messages", "m", 1000)
         assert "profile vllm" in said
         upstream, said = start(server.url, "--profile", "sglang", "--model", "other")
@@ -88,10 +90,10 @@ def test_each_flag_overrides_only_its_own_finding(start):
         assert start(f"{server.url}/v1/responses")[0].protocol == "responses"
 
 
-def test_nothing_is_asked_for_a_check_or_without_discovery(start):
+def test_nothing_is_asked_for_a_check_or_where_the_protocol_is_given(start):
     with described(VLLM) as server:
         assert main(["serve", "--upstream", server.url, "--check"]) == 0
-        upstream, _ = start(server.url, "--protocol", "chat", "--no-discovery")
+        upstream, _ = start(server.url, "--protocol", "chat")
         assert (upstream.model, upstream.has_profile) == (None, False)
         assert "--protocol" in start(server.url, "--no-discovery")[1]
     assert server.questions == []
@@ -136,7 +138,7 @@ def test_a_server_that_tells_nothing_needs_a_protocol(reply, named, start, monke
     with Loopback(describe=lambda request: reply) as server:
         upstream, refusal = start(server.url)
         assert upstream is None
-        upstream, said = start(server.url, "--protocol", "chat")
+        upstream, said = start(server.url, "--protocol", "chat", "--discovery")
     assert upstream.protocol == "chat"
     for text in (refusal, said):
         assert named in text

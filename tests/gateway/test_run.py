@@ -45,7 +45,7 @@ def test_a_program_gets_a_gateway_of_its_own_and_nothing_else(tmp_path):
     variables = {"DELTAWIRE_API_KEY": KEY, "COPY": f"Bearer {KEY}", "HOME": str(home)}
     with described(VLLM, model("chat", says("chat", "hello")), json_reply({}, 500)) as server:
         done = subprocess.run(
-            command(server, code, "--log", log),
+            command(server, code, "--log", log, "--protocol", "chat"),
             input=b"typed\n",
             capture_output=True,
             cwd=home,

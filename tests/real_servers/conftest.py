@@ -28,7 +28,15 @@ def server(request):
 
 @pytest.fixture(scope="module", params=PROTOCOLS, ids="to-{}".format)
 def gateway(request, server, tmp_path_factory):
-    flags = "--upstream", server.url, "--protocol", request.param, "--profile", server.name
+    flags = (
+        "--upstream",
+        server.url,
+        "--protocol",
+        request.param,
+        "--profile",
+        server.name,
+        "--discovery",
+    )
     with (
         Command(tmp_path_factory.mktemp("gateway"), *flags) as command,
         httpx.Client(base_url=command.url, timeout=120, trust_env=False) as http,

@@ -56,7 +56,11 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     add("--window", type=int, metavar="TOKENS", help="that model's window (default: as it says)")
     add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     add("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
-    add("--no-discovery", action="store_true", help="do not ask --upstream what it is")
+    asks = "ask --upstream what it is"
+    add("--discovery", action="store_true", default=None, help=f"{asks}, even with --protocol")
+    add(
+        "--no-discovery", dest="discovery", action="store_false", default=None, help=f"never {asks}"
+    )
     parser.set_defaults(ignores_images=False)  # Only `complete` can learn otherwise.
     for name, declared in _OVERRIDES.items():
         _add_setting(parser, name, declared)
@@ -175,7 +179,8 @@ def complete(args: argparse.Namespace) -> "Found | None":
         return None
     config = load(args, read_text)
     choices = f"--protocol, one of {', '.join(PROTOCOLS)}"
-    if args.no_discovery:
+    # A command that names the protocol describes its server itself, and may run before that does.
+    if args.discovery is False or (args.discovery is None and args.protocol):
         if args.protocol is None:
             raise UsageError(f"--no-discovery needs {choices}")
         return None

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --upstream URL [options] -- PROGRAM [ARGUMENT ...]"
     parser.epilog = f"{flags.UPSTREAM_KEY} holds the key for --upstream. The program never gets it."
     flags.add_gateway_flags(parser)
-    parser.set_defaults(workers=1)
+    parser.set_defaults(workers=1, discovery=True)  # A program needs its model and window.
     parser.add_argument("--log", metavar="FILE", help="add what was found and each request to it")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
 
