@@ -272,12 +272,12 @@ class CountPlan(BodyPlan):
         if upstream.protocol == self._protocol:
             attempt = super().attempt(upstream, features, changes)
         else:
-            attempt = self._converted(upstream, changes)
+            attempt = self._at_other_counter(upstream, changes)
         self._asked.add(place)
         attempt.on_lacking = partial(self._asked.discard, place)
         return attempt
 
-    def _converted(self, upstream: Upstream, changes: Changes) -> ConvertedCount:
+    def _at_other_counter(self, upstream: Upstream, changes: Changes) -> ConvertedCount:
         counter = _counter(upstream.protocol)
         conversion = Plan.attempt(self, upstream, {}, changes).conversion
         # What a reply would have needed, such as a token limit, is not sent.
