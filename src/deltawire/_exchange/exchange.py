@@ -154,7 +154,7 @@ class Exchange:
         request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
         filters = self._routing.filters
         untouched = conversion.source == conversion.target and not (
-            filters or conversion.renames_calls
+            filters or conversion._needs_rewriting
         )
         self._adopted = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
         way = VerbatimAnswer if verbatim else HttpAnswer
