@@ -50,7 +50,7 @@ class Store(ABC):
     def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
         """Have each key last for `ttl` at least. One that exists already has this value.
 
-        The last key becomes visible no sooner than the others.
+        This need not be atomic, but the last key becomes visible no sooner than the others.
         """
         for key, value in values.items():
             self.put(namespace, key, value, ttl)

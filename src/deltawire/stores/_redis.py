@@ -23,6 +23,8 @@ _BAD_URL = (
     "the Redis URL is invalid: expected redis://USER:PASSWORD@HOST:PORT/DB, "
     "with any / ? # or @ in a value percent-encoded"
 )
+# Redis serves nobody else while a script runs.
+_KEYS_IN_A_SCRIPT = 1000
 _SWAP = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], unpack(ARGV, 2))
@@ -119,7 +121,10 @@ class RedisStore(Store):
         named = {_name(namespace, key).encode(): value for key, value in values.items()}
         with self._reached() as redis:
             # Only the values that are absent are sent.
-            absent = redis.run_over(_RENEW, list(named), _expiry(ttl)[1])
+            every, absent = list(named), []
+            for at in range(0, len(every), _KEYS_IN_A_SCRIPT):
+                some = every[at : at + _KEYS_IN_A_SCRIPT]
+                absent += redis.run_over(_RENEW, some, _expiry(ttl)[1])
             # Shards write side by side, so the last key waits until the others are there.
             for names in (absent[:-1], absent[-1:]):
                 writes = redis.client.pipeline(transaction=False)

@@ -216,16 +216,18 @@ def _when_free(connection: sqlite3.Connection, step: Callable[[], object]) -> No
     SQLite's own waiting will not do. It does not cover a change of the journal mode, and it would
     have each process that waited for a migration run that migration again.
     """
-    deadline = time.monotonic() + MIGRATION_SECONDS
+    started = time.monotonic()
     while True:
         try:
             step()
         except sqlite3.OperationalError as error:
             is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-            if not is_busy or time.monotonic() > deadline:
+            if not is_busy or (waited := time.monotonic() - started) > MIGRATION_SECONDS:
                 raise
             connection.rollback()
-            time.sleep(random.uniform(0.005, 0.03))  # Two that retry in step could block for ever.
+            # The file is free for a moment between a migration and its mark, and one that came in
+            # then would repeat the work. So the tries grow rarer, and are out of step.
+            time.sleep(min(0.01 + waited, 2.0) * random.uniform(0.5, 1))
         else:
             return
 
