@@ -167,8 +167,6 @@ def test_a_websocket_gets_426_and_the_connection_goes_on(served):
 
 @pytest.mark.parametrize("library", ["none", "websockets-sansio"])
 def test_a_mounted_app_gives_a_websocket_426(served, library):
-    if library != "none":
-        pytest.importorskip("websockets")
     app = Gateway(config_for(Upstream(served.upstream, "chat")))
     with hosted(app, http="httptools", ws=library) as url, connect(url) as client:
         client.sendall(WEBSOCKET)

@@ -11,7 +11,7 @@ import pytest
 
 from deltawire._core import count_values
 from deltawire._exchange.answers import Rejection
-from deltawire._exchange.value_limit import check_values
+from deltawire._exchange.value_limit import FREE_BYTES, check_values
 from deltawire._model.envelopes import seal
 from tests.support.harness import Command, http, model, question, says
 from tests.support.loopback import Loopback
@@ -57,21 +57,34 @@ COUNTS = {
     "text that looks like JSON": (json.dumps({"content": json.dumps(ROWS)}), 2),
     "arguments": (json.dumps({"arguments": json.dumps(ROWS)}), 1003),
     "text in arguments": (json.dumps({"arguments": json.dumps({"a": json.dumps(ROWS)})}), 4),
-    "an escaped name": (f'{{"argum\\u0065nts" : "{ROWS}"}}', 1003 + 39),
-    "escaped brackets": (f'{{"arguments": "{ROWS}"}}'.replace("[", "\\u005b"), 1003 + 78),
-    "an envelope": (json.dumps([ENVELOPE]), 1007 + 42),
-    "an escaped envelope": (json.dumps([ENVELOPE]).replace("d", "\\u0064", 1), 1007 + 42),
-    "arguments in an envelope": (json.dumps([seal("i", "p", {"arguments": str(ROWS)})]), 1008 + 52),
+    "an escaped name": (f'{{"argum\\u0065nts" : "{ROWS}"}}', 1003),
+    "escaped brackets": (f'{{"arguments": "{ROWS}"}}'.replace("[", "\\u005b"), 1003),
+    "an envelope": (json.dumps([ENVELOPE]), 1007),
+    "an escaped envelope": (json.dumps([ENVELOPE]).replace("d", "\\u0064", 1), 1007),
+    "arguments in an envelope": (json.dumps([seal("i", "p", {"arguments": str(ROWS)})]), 1008),
     "a long number": ("9" * 2400, 101),
-    "text with an emoji": (f'["{"x" * 6400}", "😀"]', 103),
-    "media beside an emoji": (f'{{"data": "{"x" * 6400}", "text": "😀"}}', 3),
-    "text in the place of media": (f'{{"data": "{"x" * 6400}😀"}}', 102),
 }
 
 
 @pytest.mark.parametrize("case", COUNTS)
 def test_what_counts(case):
     text, values = COUNTS[case]
+    assert (is_refused(text, values - 1), is_refused(text, values)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("form", "values"),
+    [
+        ('["%s", "a"]', 3 + 30),
+        ('["%s", "😀"]', 3 + 160),
+        ('["%s", "\\ud83d\\ude00"]', 3 + 160),
+        ('{"data": "%s", "text": "😀"}', 3 + 30),
+        ('{"data": "%s😀"}', 2 + 160),
+        ('{"t\\u0065xt": "%s"}', 2 + 160),
+    ],
+)
+def test_length_counts_beyond_the_free_bytes_and_more_if_text_may_be_wide(form, values):
+    text = form % ("x" * (FREE_BYTES + 7680))
     assert (is_refused(text, values - 1), is_refused(text, values)) == (True, False)
 
 

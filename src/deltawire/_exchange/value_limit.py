@@ -10,8 +10,9 @@ Three things cost as much as many values, and so count as more than one:
 - A string that conversion parses, which is a call's arguments or an envelope, counts as the values
   in it. Any other string is one value, however much it looks like JSON.
 - A long number, since the time to read one grows with the square of its digits.
-- Text beyond ASCII. One emoji makes Python keep a whole string, and any that is joined to it, at
-  four bytes for each character, and a conversion makes several copies.
+- Sheer length, beyond `FREE_BYTES`, since a conversion makes several copies. Text beyond ASCII
+  counts more: one emoji makes Python keep a whole string, and any that is joined to it, at four
+  bytes for each character.
 
 A value takes two bytes at least. So most requests, and most of those strings, are too short to need
 counting at all.
@@ -26,7 +27,8 @@ from deltawire._exchange.answers import rejection
 from deltawire._model.envelopes import MARK
 from deltawire._protocols import PROTOCOLS
 
-TEXT_BYTES_PER_VALUE = 64
+# With these, the costliest requests that are known stay under 512 MiB at the default limits.
+FREE_BYTES, BYTES_PER_VALUE, WIDE_BYTES_PER_VALUE = 8 << 20, 256, 48
 # A request may hold an envelope, and its state a call's arguments. Nothing deeper is parsed.
 _LEVELS = 2
 _MARK = MARK.encode()
@@ -36,18 +38,25 @@ _Span = tuple[int, int]
 
 def check_values(limit: int, content: bytes, history: bytes = b"") -> None:
     """Raise `Rejection` if a request and its stored history hold more than `limit` values."""
-    if (len(content) + len(history)) // 2 < limit:
+    if (size := len(content) + len(history)) // 2 < limit:
         return
     texts = [content, history] if history else [content]
-    # The request's size stands in for its text at first, since finding that out takes longer.
-    most_for_text = sum(map(len, texts)) // TEXT_BYTES_PER_VALUE
-    if _fit(texts, limit - most_for_text) or _fit(texts, limit - _values_of_text(texts, limit)):
+    # All is taken for wide text at first, since finding out how much is takes longer.
+    if _fit(texts, limit - _values_of_length(size, size)):
+        return
+    if size > FREE_BYTES and _fit(texts, limit - _values_of_length(size, _wide_size(texts, limit))):
         return
     message = (
         f"the request holds more than {limit} JSON values (max_body_values), counting its "
         "stored history, its calls' arguments, and long numbers and texts by their length"
     )
     raise rejection(413, "request_too_large", message)
+
+
+def _values_of_length(size: int, wide_size: int) -> int:
+    """Return how many values so many bytes count as, of which `wide_size` may be wide text."""
+    wide = max(wide_size - FREE_BYTES, 0)
+    return wide // WIDE_BYTES_PER_VALUE + max(size - FREE_BYTES - wide, 0) // BYTES_PER_VALUE
 
 
 def _fit(texts: list[bytes], left: int, levels: int = _LEVELS) -> bool:
@@ -74,8 +83,8 @@ def _inner_texts(text: bytes, spans: list[_Span]) -> Iterator[bytes]:
             yield urlsafe_b64decode(inner[len(_MARK) :]) if inner.startswith(_MARK) else inner
 
 
-def _values_of_text(texts: list[bytes], limit: int) -> int:
-    """Return how many values the length of a request counts as, apart from its encoded media."""
+def _wide_size(texts: list[bytes], limit: int) -> int:
+    """Return how many bytes may become wide text: none if all is ASCII, else all but the media."""
     if all(map(_is_ascii, texts)):
         return 0
     names = _quoted(each.endpoint.media_fields for each in PROTOCOLS.values())
@@ -86,7 +95,7 @@ def _values_of_text(texts: list[bytes], limit: int) -> int:
             is_named = text[max(start - 64, 0) : start].rstrip(b": \t\r\n").endswith(names)
             if is_named and _is_ascii(media := text[start:end]) and b" " not in media:
                 size -= len(media)
-    return size // TEXT_BYTES_PER_VALUE
+    return size
 
 
 def _is_ascii(text: bytes) -> bool:

@@ -257,13 +257,13 @@ class _Reply(CallbackDriver):
             return self.leave()
         if self._is_chunked and body and not is_last:
             return self._transport.write(b"".join((_size_line(len(body)), body, b"\r\n")))
-        data = self._head_bytes(head) if head else b""
+        pieces = [self._head_bytes(head)] if head else []
         if self._is_chunked:
-            data += _size_line(len(body)) + body + b"\r\n" if body else b""
-            data += b"0\r\n\r\n" if is_last else b""
+            pieces += (_size_line(len(body)), body, b"\r\n") if body else ()
+            pieces += (b"0\r\n\r\n",) if is_last else ()
         elif self.request.method != "HEAD":
-            data += body
-        self._transport.write(data)
+            pieces.append(body)
+        self._transport.write(b"".join(pieces))
 
     def _head_bytes(self, head: Head) -> bytes:
         """Return the status line and headers, and choose between chunks and a stated length."""
