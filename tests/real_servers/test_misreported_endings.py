@@ -9,11 +9,12 @@ from deltawire.requests import convert_request
 from tests.real_servers import cuts, recordings
 from tests.support import PROTOCOLS, decode
 from tests.support import bodies as b
+from tests.support.driver import begin, reply, sent, upstreams
 
 
 def recorded(server, *wanted):
     """The last recorded reply with this protocol, stream flag and cause."""
-    return [reply for reply in recordings.replies(server) if reply[:3] == wanted][-1]
+    return [each for each in recordings.replies(server) if each[:3] == wanted][-1]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,20 @@ def test_a_stream_under_a_limit_is_asked_for_its_count():
     assert b.losses(conversion) == [("default_added", "stream_options")]
     del body["max_tokens"]
     assert convert_request(body, "chat", "chat", profile="ollama").body == body
+
+
+@pytest.mark.parametrize("wants_usage", [True, False])
+def test_that_count_shows_the_cut_and_reaches_only_a_client_that_asked(wants_usage):
+    cut = recorded("ollama", "chat", True, "limit")
+    body = cuts.request("chat", cut.limit, True) | {
+        "stream_options": {"include_usage": wants_usage}
+    }
+    exchange = begin("chat", upstreams("chat", profile="ollama"), body)
+    request = reply(exchange, cut.body.encode())
+    content = sent(exchange)[1]
+    assert json.loads(request.content)["stream_options"] == {"include_usage": True}
+    assert decode("chat", content)[1].stop_reason == "length"
+    assert (b'"usage"' in content) is wants_usage
 
 
 def test_an_assistant_message_gets_the_type_that_llama_cpp_needs():
