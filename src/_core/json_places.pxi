@@ -121,3 +121,23 @@ def may_round(bytes data not None):
             if not nesting.in_string:
                 return True
     return holds_long_number(start, len(data))
+
+
+def contains(bytes data not None, bytes word not None):
+    """`word in data`, several times faster for a short word that a long text does not have."""
+    cdef const byte* text = <const byte*>PyBytes_AS_STRING(data)
+    cdef const byte* sought = <const byte*>PyBytes_AS_STRING(word)
+    cdef Py_ssize_t i, at = 0, last = len(word) - 1, middle = len(word) // 2
+    cdef byte found, first, second, third
+    if last < 0:
+        return True
+    first, second, third = sought[0], sought[middle], sought[last]
+    # Comparing three of its bytes at each place is vectorised, and rules out nearly every block.
+    while at + 256 + last <= len(data) and last < 256:
+        found = 0
+        for i in range(at, at + 256):
+            found |= (text[i] == first) & (text[i + middle] == second) & (text[i + last] == third)
+        if found and word in data[at : at + 256 + last]:
+            return True
+        at += 256
+    return word in data[at:]

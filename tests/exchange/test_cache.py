@@ -53,7 +53,7 @@ def test_a_next_turn_is_sent_alike_without_a_thread_or_its_old_part(client, upst
             exchange = asked(cached, client, body)
             backlog = exchange.backlog
             request = reply(exchange, says(upstream, "hi"))
-        assert (sum(sizes) < NEW) == (backlog <= MAX_INLINE_BYTES) == (turn > 0)
+        assert (sum(sizes) < NEW) == (backlog <= MAX_INLINE_BYTES) == (turn > 1)
         assert deltawire.collect(sent(exchange)[1], client).text == "hi"
         other = asked(plain, client, body)
         assert request == other.next_request(0)
@@ -63,7 +63,7 @@ def test_a_next_turn_is_sent_alike_without_a_thread_or_its_old_part(client, upst
 
 def test_a_fallback_gets_the_whole_conversation():
     cached, plain = routings(upstreams("messages", "chat"), max_rest=0)
-    for body in islice(agent_turns("messages", SIZE), 3):
+    for body in islice(agent_turns("messages", SIZE), 4):
         requests = []
         for exchange in (asked(cached, "messages", body), asked(plain, "messages", body)):
             requests.append([reply(exchange, {"error": {}}, 503), exchange.next_request(0)])
@@ -80,17 +80,19 @@ def test_state_in_the_settled_part_still_chooses_its_issuer():
         parsed = json.loads(body)
         parsed["messages"][21]["content"].insert(0, thought)
         exchange = asked(cached, "messages", json.dumps(parsed).encode())
-        assert (exchange.backlog < SIZE) == (turn > 0)
+        assert (exchange.backlog < SIZE) == (turn > 1)
         assert exchange.next_request(0).url.startswith("http://host1.test")
 
 
 def test_clients_share_nothing_but_the_bound_and_the_fullest_gives_way():
     routing, _ = routings(upstreams("chat"), cache=ConversionCache(5 * SIZE))
     bodies = [next(agent_turns("chat", SIZE, seed)) for seed in range(5)]
-    asked(routing, "chat", bodies[0], "a").next_request(0)
+    for _ in range(2):
+        asked(routing, "chat", bodies[0], "a").next_request(0)
     assert asked(routing, "chat", bodies[0], "b").backlog > SIZE
     for body in bodies[1:]:
-        asked(routing, "chat", body, "b").next_request(0)
+        for _ in range(2):
+            asked(routing, "chat", body, "b").next_request(0)
     assert routing.cache.size <= 5 * SIZE
     assert asked(routing, "chat", bodies[0], "a").backlog < NEW
     assert asked(routing, "chat", bodies[1], "b").backlog > SIZE
@@ -99,7 +101,7 @@ def test_clients_share_nothing_but_the_bound_and_the_fullest_gives_way():
 @pytest.mark.parametrize("cache_bytes", [Config.cache_bytes, 0])
 def test_the_gateway_has_a_cache_unless_it_is_turned_off(cache_bytes):
     service = Service(Config([Route("*", upstreams("chat"))], cache_bytes=cache_bytes))
-    for body in islice(agent_turns("messages", SIZE), 2):
+    for body in islice(agent_turns("messages", SIZE), 3):
         exchange, _ = service.admit("POST", "/v1/messages", {"host": "localhost"}, "127.0.0.1")
         exchange.receive_request(body, False, 0)
         backlog = exchange.backlog
@@ -125,7 +127,7 @@ def test_a_save_writes_only_what_is_new_unless_the_store_has_lost_the_rest():
         reply(exchange, says("chat", "hi"))
         (save,) = [step for step in exchange.output if type(step) is Save]
         Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
-        assert (store.written < NEW) == (turn not in (0, 4))
+        assert (store.written < NEW) == (turn not in (0, 1, 4))
         *given, answer = Histories(store, "").load(save.response_id)
         assert given == json.loads(body)["input"]
         assert Histories(store, "").find([answer["id"]]) == [answer]
@@ -151,8 +153,8 @@ def test_a_transport_parses_only_what_is_new_for_the_same_key(client, upstream):
     listed = [Upstream("http://host.test", upstream)] if upstream else []
     cached = deltawire.Transport(*listed, transport=httpx.MockTransport(answer))
     plain = deltawire.Transport(*listed, transport=httpx.MockTransport(answer), cache_bytes=0)
-    for turn, body in enumerate(islice(agent_turns(client, SIZE), 3)):
-        assert ask(cached, body, "a") == (turn > 0)
+    for turn, body in enumerate(islice(agent_turns(client, SIZE, growth=9000), 3)):
+        assert ask(cached, body, "a") == (turn > 1)
         assert not ask(plain, body, "a")
         assert received.pop() == received.pop()
     assert not ask(cached, body, "b")

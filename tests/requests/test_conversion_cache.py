@@ -15,7 +15,7 @@ import pytest
 
 from deltawire import convert_request
 from deltawire._base.losses import UNSUPPORTED_CODES
-from deltawire._core import array_start, entry_starts, long_runs, may_round
+from deltawire._core import array_start, contains, entry_starts, long_runs, may_round
 from deltawire._engine.reuse import abridged, learning, request, settled
 from deltawire._model.requests.fitter import LAST_RULES
 from deltawire._model.requests.profile import KEYS
@@ -62,8 +62,8 @@ def outcome(body, source, target, **options):
     return made.content, made.losses, ids, tools, made.model, made.stream, made.body
 
 
-def follow(source, target, seed, turns, **options):
-    oddness = random.Random(seed).choice([0, 0.03, 0.1, 0.25])
+def follow(source, target, seed, turns, is_odd=True, **options):
+    oddness = random.Random(seed).choice([0, 0.03, 0.1, 0.25]) if is_odd else 0
     conversation, cache = Conversation(source, target, seed, oddness), ConversionCache()
     options["allow"] = UNSUPPORTED_CODES
     for turn in range(turns):
@@ -89,10 +89,11 @@ def values_of(name):
 def test_results_are_equal_as_a_history_changes(tiny, source, target):
     origins = itertools.cycle([None, None, "another"])
     caches = [
-        follow(source, target, f"{source} {target} {n}", 10, origin=next(origins))
+        follow(source, target, f"{source} {target} {n}", 10, n > 0, origin=next(origins))
         for n in range(6 * SEEDS)
     ]
-    assert any(cache.size for cache in caches) == (source in SETTLING and target in SETTLING)
+    kept = [each for c in caches for shelf in c._shelves.values() for each in shelf.kept]
+    assert any(each.gaps for each in kept) == (source in SETTLING and target in SETTLING)
 
 
 @pytest.mark.parametrize("profile", SERVERS)
@@ -107,7 +108,7 @@ def test_results_are_equal_under_each_key(tiny, name):
     for n, target in itertools.product(range(SEEDS), SETTLING):
         for source in (target, rng.choice([other for other in SETTLING if other != target])):
             profile = {name: rng.choice(values_of(name))}
-            follow(source, target, f"{name} {source} {n}", 3 + 7 * bool(n), profile=profile)
+            follow(source, target, f"{name} {source} {n}", 4 + 6 * bool(n), profile=profile)
 
 
 def test_each_key_and_rule_is_declared_local_or_far():
@@ -134,7 +135,8 @@ def test_an_undeclared_key_or_rule_turns_reuse_off(monkeypatch, undeclared):
 @pytest.mark.parametrize("profile", [None, "vllm", "llama.cpp", "ollama", "mistral"])
 def test_an_agents_next_turn_parses_only_what_is_new(source, target, profile):
     turns, cache = agent_turns(source, 200_000, growth=9000), ConversionCache()
-    convert_request(next(turns), source, target, profile=profile, cache=cache)
+    for body in itertools.islice(turns, 2):
+        convert_request(body, source, target, profile=profile, cache=cache)
     for body in itertools.islice(turns, 3):
         with parsed_sizes() as sizes:
             made = convert_request(body, source, target, profile=profile, cache=cache)
@@ -156,7 +158,8 @@ def test_a_large_image_is_copied_and_never_parsed(target):
 
 def warmed(**options):
     turns, cache = agent_turns("chat", 100_000), ConversionCache(**options)
-    convert_request(next(turns), "chat", "messages", cache=cache)
+    for body in itertools.islice(turns, 2):
+        convert_request(body, "chat", "messages", cache=cache)
     return next(turns), cache
 
 
@@ -204,7 +207,8 @@ def test_prompts_expire_with_no_further_request():
     assert cache.size == 0
 
 
-def test_conversations_that_never_return_stop_being_kept():
+def test_conversations_that_never_return_stop_being_kept(monkeypatch):
+    monkeypatch.setattr("deltawire._http.cache.MAX_CREDITS", 4)
     cache, sizes = ConversionCache(), []
     for seed in (*range(8), 7):
         convert_request(next(agent_turns("chat", 100_000, seed)), "chat", "chat", cache=cache)
@@ -245,3 +249,12 @@ def test_the_scanners_agree_with_a_parser_and_survive_any_cut():
         assert all(start < end <= len(cut) for start, end in long_runs(cut, 2))
         assert not may_round(cut)
     assert may_round(b"[1e-400]") and not may_round(b'["1e-400", 0.7]')
+
+
+def test_the_search_finds_just_what_python_does():
+    rng = random.Random(0)
+    for _ in range(300):
+        text = bytes(rng.choices(b"abc", k=rng.randrange(900)))
+        at, length = rng.randrange(900), rng.choice([0, 1, 2, 7, 12, 300])
+        for word in (text[at : at + length], bytes(rng.choices(b"abc", k=length))):
+            assert contains(text, word) == (word in text)

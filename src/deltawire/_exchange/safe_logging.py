@@ -15,6 +15,7 @@ import re
 from functools import lru_cache
 
 from deltawire._base.redaction import harmless
+from deltawire._core import contains
 
 MAX_LABEL_LENGTH = 128
 OMITTED = "(omitted)"
@@ -116,7 +117,7 @@ def quotes(label: str, request: bytes | None, model: str) -> bool:
     A request that is no longer held (None) may have had any word.
     """
     for word in _telling(label, model):  # noqa: SIM110 (a generator costs more than the search)
-        if request is None or word in request:
+        if request is None or contains(request, word):
             return True
     return False
 

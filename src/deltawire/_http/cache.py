@@ -3,9 +3,9 @@
 Each party has a shelf of its own, so that the time which a request takes tells nothing of another
 party's prompts. The shelves share one bound, and when that is passed, the fullest gives way.
 
-Settling a conversation makes its first conversion dearer, which is wasted if it never comes back.
-So a shelf has a few *credits*. Settling at first sight spends one, and a hit earns one. With none
-left, a conversation is settled only when it is seen again.
+Requests that never come back must not push out those that do. So a shelf has a few *credits*.
+Keeping a conversation at first sight spends one, and a hit earns one. With none left, a
+conversation is kept only when it is seen again.
 """
 
 import os
@@ -17,12 +17,12 @@ from time import monotonic
 from deltawire._base.enums import ProtocolName
 from deltawire._base.settings import NOT_NEGATIVE, POSITIVE, check
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.reuse.learning import Convert
+from deltawire._engine.reuse.checks import Convert
 from deltawire._engine.reuse.request import LongRequest
 from deltawire._engine.reuse.settled import Settled
 from deltawire._exchange.routing import Routing
 
-MAX_CREDITS = 4
+MAX_CREDITS = 16
 MAX_FAILURES = 3  # in a row, after which a conversation is left alone until it has doubled
 MAX_SIGHTINGS = 1024
 MAX_CANDIDATES = 256

@@ -9,7 +9,7 @@ from typing import Any
 
 from deltawire._base.errors import MalformedRequest
 from deltawire._base.losses import Loss
-from deltawire._core import dumps
+from deltawire._core import contains, dumps
 from deltawire._engine.conversion import parse_body
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.uploads import unpacked
@@ -35,7 +35,7 @@ def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
         content = unpacked(
             request.content, request.headers.get("content-encoding", ""), sys.maxsize
         )
-        if _MARKER not in content:
+        if not contains(content, _MARKER):
             return request, []
         body = parse_body(content)
     except (Rejection, MalformedRequest):

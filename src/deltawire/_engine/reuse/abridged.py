@@ -8,7 +8,7 @@ parsed history at the expected index, the bytes in its place were entries of tha
 """
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
@@ -41,7 +41,7 @@ class Abridged(NamedTuple):
     body: Json
     text: bytes  # what was parsed
     cuts: list[Cut]
-    media: list[Filler]  # by the number of its token
+    media: list[memoryview]  # by the number of its token
 
     def offset(self, in_text: int) -> int:
         """Return the offset in the request of one in `text`."""
@@ -58,12 +58,12 @@ def abridge(
     stand_in = b'"%s",' % _NONCE
     cuts = [Cut(start + g.pieces[0].start, start + g.pieces[-1].end, stand_in) for g in gaps]
     text = _with_cuts(content, cuts)
-    media: list[Filler] = []
+    media: list[memoryview] = []
     if cuts_media and (found := _find_media(text, settling)):
         view, around = memoryview(content), Abridged({}, text, cuts.copy(), [])
         for number, (first, last) in enumerate(found):
             cuts.append(cut := Cut(around.offset(first), around.offset(last), _token(number)))
-            media.append([view[cut.start : cut.end]])
+            media.append(view[cut.start : cut.end])
         cuts.sort()
         text = _with_cuts(content, cuts)
     try:
@@ -84,27 +84,19 @@ def entries_of(piece: Piece, content: bytes, start: int) -> list[Json]:
     return entries[:-1]
 
 
-def hole(number: int) -> orjson.Fragment:
-    """Return the entry of an output for which `written` will put a filler."""
-    return orjson.Fragment(_token(number))
-
-
-def written(value: Any, fillers: list[Filler], unused: set[int]) -> Filler:
-    """Return the pieces of a value's JSON, with a filler for each token, which leaves `unused`.
+def written(body: Json, media: list[memoryview]) -> tuple[bytes, bool]:
+    """Return a body's JSON with the media in place of their tokens, and whether it has them all.
 
     Raises TypeError for a value that orjson cannot write. The library's other writer escapes text
     differently, so the two cannot be mixed.
     """
-    text = orjson.dumps(value)
-    if not fillers:
-        return [text]
-    parts = text.split(_NONCE)
-    pieces: Filler = [parts[0]]
-    for number, rest in zip(map(int, parts[1::2]), parts[2::2], strict=True):
-        unused.discard(number)
-        pieces += fillers[number]
-        pieces.append(rest)
-    return pieces
+    text = orjson.dumps(body)
+    if not media:
+        return text, True
+    parts: Filler = [*text.split(_NONCE)]
+    numbers = [int(bytes(digits)) for digits in parts[1::2]]
+    parts[1::2] = [media[number] for number in numbers]
+    return b"".join(parts), len(set(numbers)) == len(media)
 
 
 def _token(number: int) -> bytes:

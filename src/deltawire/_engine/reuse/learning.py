@@ -1,80 +1,40 @@
-"""Proving that a run of entries has settled, and recording what it adds to a conversion.
+"""Settling a run of entries: proposing it, and then proving it.
 
 No reader or writer says which output came from which entry. So the request is converted a second
-time without the run, and the two results are compared:
+time without the run, and the two outputs are compared as bytes:
 
-    with      a b R S T c d        The run became R S T, at index 2. Everything else must be
-    without   a b c d              equal: the other fields, the tools' names and the losses.
+    with      {..."messages":[a,b,R,S,T,c,d],...}       The run became R,S,T, at index 2. All else
+    without   {..."messages":[a,b,c,d],...}             must be equal, and the losses too.
 
-That proves the run for this request. That it holds for later ones rests on the declarations in
-`_model/requests/settling.py`, and on the checks of `still_holds`.
+The first conversion is recorded as `Evidence`, `propose` adds the run as a gap, and `prove` holds
+the evidence against the second conversion. On a miss only the evidence is kept, which costs next to
+nothing. The rest waits until the conversation comes back.
 """
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress, count
+from operator import ne
 from typing import Any, NamedTuple
 
-from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._core import dumps, entry_starts
-from deltawire._engine.conversion import Conversion, held_state
-from deltawire._engine.reuse.abridged import Abridged, written
+from deltawire._engine.reuse.abridged import Abridged
+from deltawire._engine.reuse.checks import Converted, still_holds
 from deltawire._engine.reuse.runs import Run, runs, sealed_ids, without_open_cycles
 from deltawire._engine.reuse.settled import (
     MIN_RUN_BYTES,
+    Evidence,
     Gap,
     Piece,
     Settled,
     keys_within,
     shifted,
 )
-from deltawire._model.requests.settling import (
-    MIN_ENTRIES,
-    WHOLE_HISTORY,
-    Settling,
-    entry_of,
-    in_history_order,
-)
+from deltawire._model.requests.settling import WHOLE_HISTORY, Settling, entry_of
 from deltawire._model.requests.state import HeldState
-from deltawire._protocols import PROTOCOLS
-
-Convert = Callable[[Json], Conversion]
-
-
-class Converted(NamedTuple):
-    """An abridged body and its conversion, with what the two protocols declare."""
-
-    body: Json
-    conversion: Conversion
-    source: Settling
-    target: Settling
-
-    @property
-    def entries(self) -> list[Any]:
-        entries: list[Any] = self.body[self.source.history_field]
-        return entries
-
-    @property
-    def output(self) -> list[Any]:
-        output: list[Any] = self.conversion.body[self.target.history_field]
-        return output
-
-    @property
-    def tool_names(self) -> object:
-        """All that a call's output takes from the tools. It also shows whether a writer ran."""
-        names = self.conversion._names
-        return [*names.upstream_names.items()], len(names.first_calls), names.wraps_freeform
-
-    @property
-    def losses(self) -> list[Loss]:
-        """The losses in the order that those of a long history have already."""
-        losses = self.conversion.losses
-        if len(losses) < 2 or len(self.entries) >= MIN_ENTRIES:
-            return losses
-        return in_history_order(losses, self.source.history_field)
 
 
 class Found(NamedTuple):
@@ -85,55 +45,75 @@ class Found(NamedTuple):
     ids: set[object]
 
 
-def fixed_fields(body: Json, source: Settling) -> bytes:
-    """Return the JSON of the top-level fields on which a settled entry's output may depend."""
-    free, history = source.free_fields, source.history_field
-    return dumps({key: body[key] for key in body if key not in free and key != history})
-
-
-def still_holds(settled: Settled, now: Converted) -> bool:
-    """Return whether a request without its gaps was converted as it would have been with them."""
-    last, output = settled.gaps[-1], now.output
-    total = len(now.entries) + sum(gap.entries for gap in settled.gaps)
-    later = (*now.source.ids(now.entries[last.at :]), *now.target.ids(output[last.written_at :]))
-    return (
-        total >= MIN_ENTRIES
-        and now.tool_names == settled.tool_names
-        and all(map(settled.sealed_ids.isdisjoint, later))
-        and not _has_clashing_ids(now)
-        # The indexes of losses that come after a message that was superseded whole are not exact.
-        and all(loss.code != "superseded" for loss in now.conversion.losses)
-        and all(dumps(output[gap.written_at]) == gap.anchor for gap in settled.gaps)
-        # The guard's user side must be in the output too, or a prefill's rules could reach a gap.
-        and now.target.kinds(output[last.written_at :]).lower().strip("mt") != ""
+def evidence_of(
+    old: Settled, now: Converted, content: bytes, start: int, output: bytes | None
+) -> Evidence:
+    """Return the record of a conversion that lacks the gaps of `old`. `output` is its JSON."""
+    names, losses, unchanged = now.conversion._names, now.losses, len(now.entries)
+    if output is not None and now.entries != now.output:
+        unchanged = next(compress(count(), map(ne, now.entries, now.output)), len(now.output))
+    is_renamed = any(loss.code == "renamed" for loss in losses)
+    return Evidence(
+        content,
+        start,
+        output,
+        tuple(old.losses_with(losses, now.source.history_field)),
+        losses.copy(),
+        names.upstream_ids.copy(),
+        names.client_ids.copy(),
+        set[object]().union(*now.target.ids(now.output)) if is_renamed else set(),
+        names.first_calls,
+        len(now.entries),
+        unchanged,
     )
 
 
-def _has_clashing_ids(now: Converted) -> bool:
-    """Return whether two calls want one id. The later's then depends on the count of calls."""
-    conversion = now.conversion
-    if all(loss.code != "renamed" for loss in conversion.losses):
-        return False
-    rule = PROTOCOLS[conversion.target].requests().writer.id_rule(conversion._profile)
-    calls = now.source.ids(now.entries)[0]
-    wanted = {rule.fitted(call, ()) if isinstance(call, str) else call for call in calls}
-    made_up = set(conversion.client_ids.values()).difference(calls)
-    return len(wanted) < len(calls) or bool(made_up)
+def shared_entries(evidence: Evidence, content: bytes, start: int, starts: list[int]) -> int:
+    """Return how many entries of a request have all before them as the evidence's request had."""
+    earlier, view = evidence.content, memoryview(content)
+
+    def differs(offset: int) -> bool:
+        return not earlier.startswith(view[start:offset], evidence.start)
+
+    return bisect_left(starts, True, key=differs)
 
 
-def find_run(now: Converted, abridged: Abridged, first: int, gap_count: int) -> Found | None:
-    """Return the first run from the index `first` on that is long enough and closed."""
-    entries, source = now.entries, now.source
-    # The text still has a stand-in for each gap, and all of those come before `first`.
-    starts = entry_starts(abridged.text, source.history_field.encode())[gap_count:]
-    if len(starts) != len(entries):
+def entry_offsets(old: Settled, abridged: Abridged) -> list[int]:
+    """Return the offset in the request of each entry that `abridged` has, from its last gap on.
+
+    The earlier ones are there too, but only so that the indexes are right.
+    """
+    field = old.source.history_field
+    # The text still has a stand-in for each gap.
+    starts = entry_starts(abridged.text, field.encode())[len(old.gaps) :]
+    if len(starts) != len(abridged.body[field]):
+        return []
+    return [*map(abridged.offset, starts)] if abridged.cuts else starts
+
+
+def find_run(
+    old: Settled, entries: list[Any], starts: list[int], first_calls: list[str]
+) -> Found | None:
+    """Return the first long and closed run after the gaps, among the entries of `starts`."""
+    source, first = old.source, old.gaps[-1].at if old.gaps else 0
+    # A proof converts the tools again, so it pays to prove two turns at once unless one is long.
+    least = MIN_RUN_BYTES * (3 if old.gaps and not old.has_waited else 1)
+    if not starts or starts[-1] - starts[first] < least:
         return None
-    if abridged.offset(starts[-1]) - abridged.offset(starts[first]) < MIN_RUN_BYTES:
-        return None
-    kinds = _with_first_calls_kept(source.kinds(entries), now)
+    letters = [*source.kinds(entries)]
+    for path in first_calls:
+        # The first call of an undefined tool decides its name, and so must stay.
+        if 0 <= (index := entry_of(source.history_field, Loss(path, "renamed"))) < len(letters):
+            letters[index] = letters[index].upper()
+    return _closed_run("".join(letters), entries, starts, first, source)
+
+
+def _closed_run(
+    kinds: str, entries: list[Any], starts: list[int], first: int, source: Settling
+) -> Found | None:
     for is_last_try in (False, True):
-        for run in runs(kinds, first):
-            offsets = Run(*[abridged.offset(starts[index]) for index in run])
+        for run in runs(kinds[: len(starts)], first):
+            offsets = Run(*[starts[index] for index in run])
             if offsets.end - offsets.start < MIN_RUN_BYTES:
                 continue
             if (ids := sealed_ids(entries, run, source)) is not None:
@@ -146,108 +126,112 @@ def find_run(now: Converted, abridged: Abridged, first: int, gap_count: int) -> 
     return None
 
 
-def _with_first_calls_kept(kinds: str, now: Converted) -> str:
-    """Return the letters with a capital for each entry whose call gave an undefined tool a name."""
-    field, letters = now.source.history_field, list(kinds)
-    for path in now.conversion._names.first_calls:
-        index = entry_of(field, Loss(path, "renamed"))
-        letters[index] = letters[index].upper()
-    return "".join(letters)
+def propose(
+    old: Settled,
+    evidence: Evidence,
+    found: Found,
+    content: bytes,
+    start: int,
+    held: HeldState | None,
+) -> Settled:
+    """Return `old` with a run of this request as one more gap. `held` is the state in that run."""
+    run, offsets, ids = found
+    piece = Piece(offsets.start - start, offsets.end - start)
+    return replace(
+        old,
+        prefix=memoryview(content)[start : offsets.guarded],
+        key=next(keys_within(content, start, offsets.guarded)),
+        gaps=(*old.gaps, Gap(run.start, run.end - run.start, 0, b"", (piece,), ())),
+        sealed_ids=old.sealed_ids.union(ids),
+        held=held and (old.held or HeldState()) | held,
+        is_unchanged=old.is_unchanged and run.end <= evidence.unchanged_entries,
+        evidence=evidence,
+        has_waited=False,
+    )
 
 
-class Trial:
-    """The comparison of a request `before` and `after` a run was taken out of it."""
+def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled | None:
+    """Return the proposal with its last gap complete, or None if that is not all that differs.
 
-    def __init__(self, before: Converted, found: Found, convert: Convert) -> None:
-        self._before, self._found, run = before, found, found.run
-        kept = before.entries[: run.start] + before.entries[run.end :]
-        body = before.body | {before.source.history_field: kept}
-        self.after = before._replace(body=body, conversion=convert(body))
-        self._entries = before.entries[run.start : run.end]
-        self._output: list[Any] = []
-        self._at = 0  # where the run's output stood
-
-    def locate(self, last: Gap | None) -> bool:
-        """Find the run's output after the `last` gap. Return whether that is all that it changed.
-
-        Where cycles repeat, several places fit. The earliest is taken, since only what comes before
-        the guard is sure to be the same in the next request.
-        """
-        longer, shorter, target = self._before.output, self.after.output, self.after.target
-        count, blank = len(longer) - len(shorter), {target.history_field: None}
-        if count <= 0 or self._before.conversion.body | blank != self.after.conversion.body | blank:
-            return False
-        at = len(shorter)
-        while (
-            at > max(last.written_at if last else 0, 1)
-            and longer[at - 1 + count] == shorter[at - 1]
-        ):
-            at -= 1
-        while at < len(shorter) and not _opens_cycle(target, shorter[at - 1 : at + 1]):
-            at += 1
-        self._at, self._output = at, longer[at : at + count]
-        if last and (last.at == self._found.run.start) != (last.written_at == at):
-            return False  # Gaps must adjoin on both sides or on neither.
-        return at < len(shorter) and longer[:at] == shorter[:at]
-
-    def extended(self, old: Settled, content: bytes, start: int, output: bytes | None) -> Settled:
-        """Return `old` with the run, whose `output` may be left out, as its last piece."""
-        run, offsets, ids = self._found
-        own, general = self._losses(sum(gap.entries for gap in old.gaps))
-        piece = Piece(offsets.start - start, offsets.end - start, output)
-        anchor = bytes(memoryview(dumps(self.after.output[self._at])))
-        gap = Gap(run.start, run.end - run.start, self._at, anchor, (piece,), own)
-        names, rest = self._before.conversion._names, self.after.conversion._names
-        if any(loss.code == "renamed" for loss in self._before.conversion.losses):
-            ids.update(*self.after.target.ids(self._before.output[: self._at + len(self._output)]))
-        return replace(
-            old,
-            prefix=memoryview(content)[start : offsets.guarded],
-            key=next(keys_within(content, start, offsets.guarded)),
-            gaps=_joined(old.gaps, gap),
-            general_losses=old.general_losses + general,
-            sealed_ids=old.sealed_ids.union(ids),
-            upstream_ids=old.upstream_ids.union(names.upstream_ids - rest.upstream_ids),
-            client_ids={
-                **old.client_ids,
-                **{new: given for new, given in names.client_ids.items() if given in ids},
-            },
-            held=old.held and old.held | self._held(),
-            is_unchanged=old.is_unchanged and self._output == self._entries,
-            is_written=old.is_written and output is not None,
-            written_bytes=old.written_bytes + len(output or b""),
-        )
-
-    def write(self, abridged: Abridged, unused: set[int]) -> bytes:
-        """Return the run's output as JSON without brackets, and with its media."""
-        return b"".join(written(self._output, abridged.media, unused))[1:-1]
-
-    def _held(self) -> HeldState:
-        before = self._before
-        return held_state({before.source.history_field: self._entries}, before.conversion.source)
-
-    def _losses(self, left_out: int) -> tuple[tuple[Loss, ...], tuple[Loss, ...]]:
-        """Return the losses that point into the run, and those that it adds to the history's."""
-        field, run = self._before.source.history_field, self._found.run
-
-        def between(losses: list[Loss], first: int, last: int) -> list[Loss]:
-            find = partial(bisect_left, losses, key=partial(entry_of, field))
-            return losses[find(first) : find(last)]
-
-        general = Counter(between(self._before.losses, WHOLE_HISTORY, 0))
-        if general:
-            general.subtract(between(self.after.losses, WHOLE_HISTORY, 0))
-        own = shifted(between(self._before.losses, run.start, run.end), field, left_out)
-        return tuple(own), tuple(general.elements())
+    `after` is the same request without that gap, and `output` is its output.
+    """
+    evidence, (*earlier, gap) = proposed.evidence, proposed.gaps
+    assert evidence is not None
+    if not (place := _place(proposed.gaps, evidence.output, output, after)):
+        return None
+    (at, written), field = place, after.source.history_field
+    own = _between(evidence.own_losses, field, gap.at, gap.at + gap.entries)
+    own = shifted(own, field, sum(each.entries for each in earlier))
+    general = Counter(_between(evidence.own_losses, field, WHOLE_HISTORY, 0))
+    if general:
+        general.subtract(_between(after.losses, field, WHOLE_HISTORY, 0))
+    piece = Piece(gap.pieces[0].start, gap.pieces[0].end, written)
+    anchor = bytes(memoryview(dumps(after.output[at])))
+    ids = evidence.upstream_ids - after.conversion._names.upstream_ids
+    renamed = {new: given for new, given in evidence.client_ids.items() if new in ids}
+    sealed = proposed.sealed_ids
+    if evidence.written_ids:
+        sealed |= evidence.written_ids.difference(*after.target.ids(after.output[at:]))
+    proven = replace(
+        proposed,
+        gaps=_joined(earlier, Gap(gap.at, gap.entries, at, anchor, (piece,), tuple(own))),
+        general_losses=(*proposed.general_losses, *general.elements()),
+        sealed_ids=sealed,
+        upstream_ids=proposed.upstream_ids.union(ids),
+        client_ids={**proposed.client_ids, **renamed},
+        is_written=proposed.is_written and written is not None,
+        written_bytes=proposed.written_bytes + _kept_bytes(written),
+        evidence=None,
+    )
+    has_all_losses = tuple(proven.losses_with(after.losses, field)) == evidence.losses
+    return proven if has_all_losses and still_holds(proven, after) else None
 
 
-def _opens_cycle(target: Settling, pair: list[Any]) -> bool:
-    """Return whether the second of two entries begins a turn of the model."""
-    first, second = target.kinds(pair).lower()
-    return first not in "mt" and second in "mt"
+def _place(
+    gaps: tuple[Gap, ...], longer: bytes | None, shorter: bytes | None, after: Converted
+) -> tuple[int, bytes | memoryview | None] | None:
+    """Return where the last gap's output stands and its JSON, or None if it is not one run."""
+    if longer is None or shorter is None:
+        return (gaps[-1].at, None) if longer is shorter else None
+    if len(gaps) == 1:
+        return _locate(longer, shorter, after, 1)
+    place = _locate(longer, shorter, after, gaps[-2].written_at)
+    # Gaps must adjoin on both sides or on neither.
+    is_sound = place and (gaps[-2].at == gaps[-1].at) == (gaps[-2].written_at == place[0])
+    return place if is_sound else None
 
 
-def _joined(gaps: tuple[Gap, ...], new: Gap) -> tuple[Gap, ...]:
+def _locate(
+    longer: bytes, shorter: bytes, after: Converted, first: int
+) -> tuple[int, bytes | memoryview] | None:
+    """Return the index from `first` on before which `longer` has more entries, and their JSON.
+
+    Where cycles repeat, several places fit. The earliest is taken, since only what comes before
+    the guard is sure to be the same in the next request.
+    """
+    starts = entry_starts(shorter, after.target.history_field.encode())
+    kinds, view = after.target.kinds(after.output).lower(), memoryview(shorter)
+    extra = len(longer) - len(shorter)
+    for at in range(first, len(starts)) if extra > 0 else ():
+        if kinds[at - 1] not in "mt" and kinds[at] in "mt" and longer.endswith(view[starts[at] :]):
+            written = memoryview(longer)[starts[at] : starts[at] + extra - 1]
+            # A view keeps all of the output alive, which is worth it only for most of it.
+            kept = written if 4 * extra > 3 * len(longer) else bytes(written)
+            return (at, kept) if longer.startswith(view[: starts[at]]) else None
+    return None
+
+
+def _kept_bytes(written: bytes | memoryview | None) -> int:
+    return memoryview(memoryview(written or b"").obj).nbytes
+
+
+def _between(losses: list[Loss], field: str, first: int, last: int) -> list[Loss]:
+    """Return those of some ordered losses whose entries are in a range."""
+    find = partial(bisect_left, losses, key=partial(entry_of, field))
+    return losses[find(first) : find(last)]
+
+
+def _joined(gaps: list[Gap], new: Gap) -> tuple[Gap, ...]:
     """Return the gaps and a later one, which joins the last if no entry parts them."""
     if not gaps or gaps[-1].at != new.at:
         return (*gaps, new)

@@ -6,8 +6,8 @@ An agent sends its whole conversation with each turn, and nearly all of it is as
 
 If the history begins with the bytes that were remembered of an earlier turn, the settled cycles
 are cut out (`abridged.py`). The rest is converted by the ordinary readers, writers and rules, which
-know nothing of this. The remembered output, losses and ids are then put back (`spliced.py`). When
-enough new cycles have gathered, they are proved settled too (`runs.py`, `learning.py`).
+know nothing of this. If `checks.py` agrees, the remembered output, losses and ids are put back
+(`spliced.py`). When enough new cycles have gathered, they settle too (`runs.py`, `learning.py`).
 
 It is only a cache. Whenever a check fails, or the abridged request raises any error, the whole
 request is converted as if there were none.
@@ -22,16 +22,25 @@ from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import DeltawireError, NotOwned
 from deltawire._core import array_start, may_round
 from deltawire._engine.conversion import Conversion, held_state, parse_body
-from deltawire._engine.reuse.abridged import Abridged, Filler, abridge, entries_of
+from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, written
+from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
 from deltawire._engine.reuse.learning import (
-    Convert,
-    Converted,
-    Trial,
+    Found,
+    entry_offsets,
+    evidence_of,
     find_run,
-    fixed_fields,
-    still_holds,
+    propose,
+    prove,
+    shared_entries,
 )
-from deltawire._engine.reuse.settled import MIN_RUN_BYTES, Piece, Settled, Shelf, keys_within
+from deltawire._engine.reuse.settled import (
+    MIN_RUN_BYTES,
+    Evidence,
+    Piece,
+    Settled,
+    Shelf,
+    keys_within,
+)
 from deltawire._engine.reuse.spliced import Spliced, filled
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.settling import MIN_ENTRIES, Settling
@@ -109,7 +118,7 @@ class LongRequest:
     def held_state(self) -> HeldState:
         """Return the state that the whole request holds. Raises as the function does."""
         self._tracks_state = True
-        if self._settled and self._settled.held is None:
+        if self._settled and self._settled.gaps and self._settled.held is None:
             self._shelf.keep(None, self._settled)
             self._settled = self._abridged = None
         try:
@@ -132,7 +141,9 @@ class LongRequest:
     def with_pieces(self) -> Json | None:
         """Return the body with `SettledEntries` for the pieces of its history, if it has any."""
         settled = self._settled
-        if not (settled and (abridged := self._abridge(settled, cuts_media=False))):
+        if not (
+            settled and settled.gaps and (abridged := self._abridge(settled, cuts_media=False))
+        ):
             return None
         entries: list[Json | SettledEntries] = abridged.body[self._source.history_field]
         for gap in reversed(settled.gaps):
@@ -155,7 +166,9 @@ class LongRequest:
         if self._settled and self._settled.setting != setting:
             self._settled = next((s for s in self._matches() if s.setting == setting), None)
             self._abridged = None
-        if self._parsed().cuts and self._settled:
+        if self._parsed() and self._settled and self._settled.evidence:
+            self._settle_first(self._settled, self._settled.evidence, convert, declared)
+        if self._parsed() and self._settled:
             with suppress(*_UNFIT):
                 if conversion := self._reuse(self._settled, convert, declared):
                     self._shelf.note_outcome(self._sighting(), True)
@@ -172,10 +185,14 @@ class LongRequest:
                 if content.startswith(settled.prefix, start) and settled.source is self._source:
                     yield settled
 
+    def _first_key(self) -> Hashable:
+        """Return the key of the request's first half, which its next turn is likely to share."""
+        middle = (self._start + len(self._content)) // 2
+        return next(keys_within(self._content, self._start, middle), None)
+
     def _sighting(self) -> Hashable:
         """Return a number that stays the same while the conversation grows, until it doubles."""
-        middle = (self._start + len(self._content)) // 2
-        return hash(next(keys_within(self._content, self._start, middle), None))
+        return hash(self._first_key())
 
     def _abridge(self, settled: Settled | None, cuts_media: bool) -> Abridged | None:
         gaps = settled.gaps if settled else ()
@@ -198,113 +215,141 @@ class LongRequest:
         now = Converted(body, convert(body), self._source, target)
         if not still_holds(settled, now):
             return None
-        if settled.can_grow and (grown := self._grow(settled, now, convert)):
-            return grown
-        self._shelf.keep(settled, None)
-        return self._splice(settled, now, convert, self._all_media())
+        output = self._output(settled, now, self._parsed())
+        if output is not None and not settled.is_written:
+            return None
+        conversion = self._splice(settled, now, output, convert)
+        grown = self._grow(settled, now, output, convert) if settled.can_grow else None
+        self._shelf.keep(grown or settled, settled)
+        if grown:
+            self._settled, self._abridged = grown, None
+        return conversion
+
+    def _settle_first(
+        self, seen: Settled, evidence: Evidence, convert: Convert, target: Settling
+    ) -> None:
+        """Settle what this request shares with the one by which its conversation was first seen."""
+        self._settled, abridged, is_own = None, self._parsed(), False
+        with suppress(*_UNFIT):
+            starts = entry_offsets(seen, abridged)
+            del starts[shared_entries(evidence, self._content, self._start, starts) :]
+            is_own = 2 * len(starts) > evidence.entries  # and not another with the same opening
+            entries = abridged.body[self._source.history_field]
+            if found := find_run(seen, entries, starts, evidence.first_calls):
+                proposed = self._propose(seen, evidence, found, entries)
+                earlier = abridge(
+                    evidence.content, evidence.start, proposed.gaps, self._source, True
+                )
+                if earlier is None:
+                    raise LookupError("the earlier request has its history elsewhere")
+                after = Converted(earlier.body, convert(earlier.body), self._source, target)
+                self._settled = self._prove(proposed, after, earlier.media)
+        if is_own:
+            self._shelf.keep(None, seen)
+        if self._settled:
+            self._abridged = None
+        elif is_own:
+            self._shelf.note_outcome(self._sighting(), False)
+
+    def _propose(
+        self, old: Settled, evidence: Evidence, found: Found, entries: list[Json]
+    ) -> Settled:
+        held = None
+        if self._tracks_state and (old.held or not old.gaps):
+            run = {self._source.history_field: entries[found.run.start : found.run.end]}
+            held = held_state(run, self._protocol)
+        return propose(old, evidence, found, self._content, self._start, held)
+
+    def _grow(
+        self, old: Settled, now: Converted, output: bytes | None, convert: Convert
+    ) -> Settled | None:
+        """Return what is known with one more run settled, or None if there is none to settle."""
+        abridged = self._parsed()
+        with suppress(*_UNFIT):
+            starts, first_calls = entry_offsets(old, abridged), now.conversion._names.first_calls
+            if not (found := find_run(old, now.entries, starts, first_calls)):
+                old.has_waited = True
+                return None
+            evidence = evidence_of(old, now, self._content, self._start, output)
+            proposed = self._propose(old, evidence, found, now.entries)
+            kept = now.entries[: found.run.start] + now.entries[found.run.end :]
+            body = now.body | {self._source.history_field: kept}
+            after = now._replace(body=body, conversion=convert(body))
+            if proven := self._prove(proposed, after, abridged.media):
+                return proven
+        old.can_grow = False  # The same run would fail again with each turn.
+        return None
+
+    def _prove(
+        self, proposed: Settled, after: Converted, media: list[memoryview]
+    ) -> Settled | None:
+        assert proposed.evidence is not None
+        if proposed.evidence.output is not None:
+            return prove(proposed, after, written(after.conversion.body, media)[0])
+        return prove(proposed, after, None) if after.conversion.body == after.body else None
 
     def _convert_afresh(self, convert: Convert, target: Settling, setting: object) -> Conversion:
-        """Convert a request of which nothing is known, and settle what can be."""
+        """Convert a request of which nothing is known, and keep the evidence of it."""
         abridged = self._parsed()
         if not abridged.media:
             now = Converted(abridged.body, convert(abridged.body), self._source, target)
-            return self._begin(now, convert, setting) or now.conversion
+            with suppress(*_UNFIT):
+                if self._is_promising(now) and is_local(now):
+                    return self._begin(now, convert, setting, is_promising=True)
+            return now.conversion
         with suppress(*_UNFIT):
             now = Converted(abridged.body, convert(abridged.body), self._source, target)
-            if _is_local(now) and (
-                conversion := self._begin(now, convert, setting)
-                or self._splice(None, now, convert, self._all_media())
-            ):
-                return conversion
+            if is_local(now):
+                return self._begin(now, convert, setting, self._is_promising(now))
         return convert(self.whole())
 
-    def _begin(self, now: Converted, convert: Convert, setting: object) -> Conversion | None:
-        """Settle a conversation's first run. Return None if there is none to settle."""
+    def _is_promising(self, now: Converted) -> bool:
+        """Return whether a conversation is long enough to settle, and likely to come back."""
         entries = now.body.get(self._source.history_field)
-        if not (isinstance(entries, list) and len(entries) >= MIN_ENTRIES):
-            return None
-        if not self._shelf.admits(self._sighting()):
-            return None
-        empty = Settled(
-            memoryview(b""),
-            None,
-            self._source,
-            setting,
-            fixed_fields(now.body, self._source),
-            now.tool_names,
-            held=HeldState() if self._tracks_state else None,
-        )
-        return self._grow(empty, now, convert) if _is_local(now) else None
+        is_long = isinstance(entries, list) and len(entries) >= MIN_ENTRIES
+        return is_long and self._shelf.admits(self._sighting())
 
-    def _grow(self, old: Settled, now: Converted, convert: Convert) -> Conversion | None:
-        """Settle one more run and return the request's conversion, or None if that fails."""
-        last = old.gaps[-1] if old.gaps else None
-        with suppress(*_UNFIT):
-            found = find_run(now, self._parsed(), last.at if last else 0, len(old.gaps))
-            if found is None:
-                return None
-            trial = Trial(now, found, convert)
-            if trial.locate(last) and (conversion := self._adopt(old, now, trial, convert)):
-                return conversion
-        # The same run would fail again with each turn.
-        old.can_grow = False
-        self._shelf.note_outcome(self._sighting(), False)
-        return None
-
-    def _adopt(
-        self, old: Settled, now: Converted, trial: Trial, convert: Convert
-    ) -> Conversion | None:
-        """Keep a run whose output has been found, if the rest of the conversion is equal too."""
-        unused, field = self._all_media(), self._source.history_field
-        output = None if self._will_pass(old, now) else trial.write(self._parsed(), unused)
-        new = trial.extended(old, self._content, self._start, output)
-        if not still_holds(new, trial.after):
-            return None
-        conversion = self._splice(new, trial.after, convert, unused)
-        if not conversion or conversion.losses != old.losses_with(now.losses, field):
-            return None
-        if not self._parsed().cuts:
-            conversion._make_body = lambda: now.conversion.body
-        self._shelf.keep(new, old)
-        self._settled, self._abridged = new, None
+    def _begin(
+        self, now: Converted, convert: Convert, setting: object, is_promising: bool
+    ) -> Conversion:
+        """Return the conversion of a request that has no gaps, and perhaps keep its evidence."""
+        abridged = self._parsed()
+        output = self._output(None, now, abridged)
+        conversion = self._splice(None, now, output, convert)
+        if not abridged.media:
+            conversion.make_body = lambda: now.conversion.body
+        content, start = self._content, self._start
+        if is_promising and (key := self._first_key()):
+            half = memoryview(content)[start : (start + len(content)) // 2]
+            fixed = fixed_fields(now.body, self._source)
+            seen = Settled(half, key, self._source, setting, fixed, now.tool_names)
+            seen.evidence = evidence_of(seen, now, content, start, output)
+            self._shelf.keep(seen, None)
         return conversion
 
-    def _will_pass(self, settled: Settled | None, now: Converted) -> bool:
-        """Return whether the client's own bytes will be sent, so that no output is needed."""
-        return (
-            self._passes_unchanged
-            and now.source is now.target
-            and (settled is None or settled.is_unchanged)
-            and now.conversion.body == now.body
-        )
-
-    def _all_media(self) -> set[int]:
-        return set(range(len(self._parsed().media)))
+    def _output(self, settled: Settled | None, now: Converted, abridged: Abridged) -> bytes | None:
+        """Return a conversion's JSON with its media, or None if the client's bytes will be sent."""
+        may_pass = self._passes_unchanged and now.source is now.target
+        if may_pass and (not settled or settled.is_unchanged) and now.conversion.body == now.body:
+            return None
+        output, has_all_media = written(now.conversion.body, abridged.media)
+        if not has_all_media:
+            raise LookupError("some media was not copied, so it may have been read")
+        return output
 
     def _splice(
-        self, settled: Settled | None, now: Converted, convert: Convert, unused: set[int]
-    ) -> Spliced | None:
-        """Return the whole request's conversion, or None if its output cannot be put together."""
-        pieces: Filler | None = None
-        make_body: Callable[[], Json] | None = None
-        if is_unchanged := self._will_pass(settled, now):
-            make_body = partial(_converted_body, convert, self._content)
-        elif settled and not settled.is_written:
-            return None
+        self, settled: Settled | None, now: Converted, output: bytes | None, convert: Convert
+    ) -> Spliced:
+        """Return the whole request's conversion, given the output of the abridged one."""
+        if output is None:
+            conversion = Spliced(now.conversion, None)
+            conversion.make_body = partial(_converted_body, convert, self._content)
         else:
-            field, media = now.target.history_field, self._parsed().media
-            pieces = filled(now.conversion.body, field, settled, media, unused)
-            if unused:
-                return None  # Some media was not copied, so it may have been read.
-        conversion = Spliced(now.conversion, pieces, make_body, is_unchanged)
+            gaps = settled.gaps if settled else ()
+            conversion = Spliced(now.conversion, filled(output, now.target.history_field, gaps))
         if settled:
             conversion.add(settled, settled.losses_with(now.losses, self._source.history_field))
         return conversion
-
-
-def _is_local(now: Converted) -> bool:
-    places = PROTOCOLS[now.conversion.target].requests().places
-    return now.target.allows(now.conversion._profile, places)
 
 
 def _converted_body(convert: Convert, content: bytes) -> Json:

@@ -35,7 +35,8 @@ class Piece:
 
     start: int
     end: int
-    written: bytes | None  # their output, which is not kept if the client's own bytes are sent
+    # Their output, which is not kept if the client's own bytes are sent.
+    written: bytes | memoryview | None = None
     stored: Receipt | None = None
 
 
@@ -48,6 +49,22 @@ class Gap(NamedTuple):
     anchor: bytes  # the output's entry at that place, which shows that the place has not moved
     pieces: tuple[Piece, ...]
     losses: tuple[Loss, ...]
+
+
+class Evidence(NamedTuple):
+    """What a request's conversion gave, against which a run of its entries can be proved."""
+
+    content: bytes
+    start: int  # the offset of its history
+    output: bytes | None  # None if it was the client's own request, unchanged
+    losses: tuple[Loss, ...]  # the whole request's
+    own_losses: list[Loss]  # with the indexes of the request without its earlier gaps
+    upstream_ids: set[str]
+    client_ids: Mapping[str, str]
+    written_ids: set[object]  # all those of the output, if any was renamed
+    first_calls: list[str]  # as `Names` has them
+    entries: int
+    unchanged_entries: int  # how many of the first ones the output has as they were
 
 
 @dataclass(slots=True, eq=False)
@@ -71,7 +88,10 @@ class Settled:
     held: HeldState | None = None  # None unless each turn so far has asked for it
     is_unchanged: bool = True  # whether the gaps' output equals their input
     is_written: bool = True  # whether every piece has its output
+    # A conversation that has been seen once has only this and no gaps. Its prefix is then a guess.
+    evidence: Evidence | None = field(default=None, repr=False)
     can_grow: bool = True
+    has_waited: bool = False  # whether a turn has passed that settled nothing
     written_bytes: int = 0
 
     @property
@@ -80,7 +100,15 @@ class Settled:
         records = len(self.sealed_ids) + len(self.upstream_ids) + len(self.general_losses)
         records += sum(len(gap.losses) + len(gap.pieces) for gap in self.gaps)
         kept = memoryview(self.prefix.obj).nbytes + self.written_bytes + len(self.fixed_fields)
+        if evidence := self.evidence:
+            kept += len(evidence.output or b"")
+            records += len(evidence.losses) + len(evidence.upstream_ids)
         return kept + sum(len(gap.anchor) for gap in self.gaps) + records * _RECORD_BYTES
+
+    @property
+    def left_out(self) -> int:
+        """How many entries the gaps hold."""
+        return sum(gap.entries for gap in self.gaps)
 
     def losses_with(self, losses: list[Loss], history: str) -> list[Loss]:
         """Return the whole request's losses, given those of the rest `in_history_order`."""

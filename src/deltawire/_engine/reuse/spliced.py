@@ -5,10 +5,10 @@ from dataclasses import fields, replace
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
-from deltawire._core import loads
+from deltawire._core import entry_starts, loads
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.reuse.abridged import Filler, hole, written
-from deltawire._engine.reuse.settled import Settled
+from deltawire._engine.reuse.abridged import Filler
+from deltawire._engine.reuse.settled import Gap, Settled
 
 _COPIED = [each.name for each in fields(Conversion) if each.name != "body"]
 
@@ -16,34 +16,29 @@ _COPIED = [each.name for each in fields(Conversion) if each.name != "body"]
 class Spliced(Conversion):
     """A conversion that has its bytes ready, and makes its `body` only if that is asked for."""
 
-    __slots__ = ("_abridged", "_make_body", "_pieces", "_whole", "is_unchanged")
+    __slots__ = ("_abridged", "_pieces", "_whole", "is_unchanged", "make_body")
 
-    def __init__(
-        self,
-        abridged: Conversion,
-        pieces: Filler | None,
-        make_body: Callable[[], Json] | None,
-        is_unchanged: bool,
-    ) -> None:
-        """It needs `pieces`, which join to its content, or `make_body`, or both."""
+    def __init__(self, abridged: Conversion, pieces: Filler | None) -> None:
+        """`pieces` join to its content. With None it is the client's own, and needs `make_body`."""
         for name in _COPIED:
             setattr(self, name, getattr(abridged, name))
-        self._abridged, self._pieces, self._make_body = abridged.body, pieces, make_body
+        self._abridged, self._pieces = abridged.body, pieces
+        self.make_body: Callable[[], Json] | None = None
         self._whole: Json | None = None
         # Whether it equals the client's request. None once a caller has the body and can edit it.
-        self.is_unchanged: bool | None = is_unchanged
+        self.is_unchanged: bool | None = pieces is None
 
     @property
     def body(self) -> Json:
         if self._whole is None:
-            self.body = self._make_body() if self._make_body else loads(self.content)
+            self.body = self.make_body() if self.make_body else loads(self.content)
         assert self._whole is not None
         return self._whole
 
     @body.setter
     def body(self, body: Json) -> None:
         self._abridged = self._whole = body
-        self._pieces = self._make_body = self.is_unchanged = None
+        self._pieces = self.make_body = self.is_unchanged = None
 
     @property
     def content(self) -> bytes:
@@ -64,16 +59,15 @@ class Spliced(Conversion):
         )
 
 
-def filled(
-    body: Json, history: str, settled: Settled | None, media: list[Filler], unused: set[int]
-) -> Filler:
-    """Return the pieces of an output, with its gaps and its media. Raises as `written` does."""
-    fillers = media.copy()
-    if settled:
-        body = body | {history: (entries := body[history].copy())}
-        for gap in reversed(settled.gaps):
-            entries.insert(gap.written_at, hole(len(fillers)))
-            filler: Filler = [b","] * (2 * len(gap.pieces) - 1)
-            filler[::2] = [piece.written or b"" for piece in gap.pieces]
-            fillers.append(filler)
-    return written(body, fillers, unused)
+def filled(output: bytes, history: str, gaps: tuple[Gap, ...]) -> Filler:
+    """Return the pieces of a whole output, given that of the request without its gaps."""
+    if not gaps:
+        return [output]
+    starts, view, done = entry_starts(output, history.encode()), memoryview(output), 0
+    pieces: Filler = []
+    for gap in gaps:
+        pieces.append(view[done : (done := starts[gap.written_at])])
+        filler: Filler = [b","] * (2 * len(gap.pieces))
+        filler[::2] = [piece.written or b"" for piece in gap.pieces]
+        pieces += filler
+    return [*pieces, view[done:]]

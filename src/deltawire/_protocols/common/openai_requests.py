@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from deltawire._base.enums import Json
-from deltawire._core import dumps
+from deltawire._core import contains, dumps
 from deltawire._model.requests import schemas
 from deltawire._model.requests.media import PDF, sniffed_type
 from deltawire._model.requests.neutral import (
@@ -311,7 +311,7 @@ class OpenAIWriter(RequestWriter):
             text = dumps([output and output.schema, *[tool.schema for tool in self.request.tools]])
         except (TypeError, ValueError):
             return True
-        return b"\\p{" in text or b"\\P{" in text
+        return contains(text, b"\\p{") or contains(text, b"\\P{")
 
     def schema(self, schema: Json | None, path: Path) -> Json | None:
         """The schema with patterns described if they have a Unicode class, which OpenAI lacks."""
