@@ -1,10 +1,13 @@
 """Side-by-side timing. Contenders take turns within each round, so drift hits them equally."""
 
+import asyncio
 import gc
 import time
+from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.bench import Bench
 from benchmarks.report import Row, render_text, save
 
 SECONDS_PER_TURN = 0.02
@@ -67,6 +70,27 @@ def compare(benchmark, record):
             record(case, dict.fromkeys(contenders) | medians, unit, targets)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def loop():
+    import resource
+
+    import uvloop
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="module")
+def bench(loop, tmp_path_factory):
+    with ExitStack() as stack:
+        bench = Bench(tmp_path_factory, stack)
+        loop.run(bench.start())
+        yield bench
+    loop.run(bench.stop())
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -5,12 +5,14 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +26,12 @@ RUST = ("Switchyard", "TensorZero")
 COMPILED = (*RUST, "nginx")
 IN_PYTHON = (RELAY, "llm-rosetta", "LiteLLM")
 UNTRANSLATING = (RELAY, "nginx", "direct")
+# Our own gateway under other settings.
+VARIANTS = {
+    "cache off": ["--cache-bytes", "0"],
+    "four workers": ["--workers", "4"],
+    "SQLite store": ["--store", "store.db"],
+}
 # Each gateway has a model of the same name for each protocol of the upstream.
 MODELS = ("chat", "messages")
 KEY = (
@@ -40,10 +48,14 @@ class Worker:
     log: Path
 
     def cpu_seconds(self):
-        """User and system time of all its threads."""
-        clock = ctypes.c_int()
-        assert ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) == 0
-        return time.clock_gettime(clock.value)
+        """User and system time of all its threads and worker processes."""
+        clock, seconds = ctypes.c_int(), 0.0
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) == self.process.pid:
+                    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+                    seconds += time.clock_gettime(clock.value)
+        return seconds
 
     def resident_bytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -79,10 +91,11 @@ def _hosting(module, code):
     return [python, "-u", "-c", f"{code}; import signal; signal.pause()"]
 
 
-def _deltawire(folder, upstream, port):
+def _deltawire(folder, upstream, port, options=()):
     route = '[[routes]]\nmodel = "{0}"\nupstreams = [{{url = "{1}", protocol = "{0}"}}]\n'
     (folder / "routes.toml").write_text("".join(route.format(m, upstream) for m in MODELS))
-    return [sys.executable, "-m", "deltawire", "serve", "--config", "routes.toml", "--port", port]
+    serve = ["serve", "--config", "routes.toml", "--port", port, *options]
+    return [sys.executable, "-m", "deltawire", *serve]
 
 
 def _relay(folder, upstream, port):
@@ -157,6 +170,7 @@ def _nginx(folder, upstream, port):
 
 _COMMANDS = {"deltawire": _deltawire, RELAY: _relay, "llm-rosetta": _rosetta, "LiteLLM": _litellm}
 _COMMANDS |= {"Switchyard": _switchyard, "TensorZero": _tensorzero, "nginx": _nginx}
+_COMMANDS |= {name: partial(_deltawire, options=options) for name, options in VARIANTS.items()}
 
 
 @contextmanager
@@ -173,16 +187,27 @@ def running(folder, upstream, names, ca_file=None):
             if command[0]:
                 output = stack.enter_context(log.open("wb"))
                 process = subprocess.Popen(
-                    command, cwd=folder, env=environment, stdout=output, stderr=output
+                    command,
+                    cwd=folder,
+                    env=environment,
+                    stdout=output,
+                    stderr=output,
+                    process_group=0,
                 )
                 stack.callback(process.wait)
-                stack.callback(process.kill)
+                stack.callback(_kill, process)
                 workers[name] = Worker(name, process, port, log)
         for worker in filter(None, workers.values()):
             worker.await_start()
         yield workers
         if ours := workers.get("deltawire"):
             _check_metrics(ours)
+
+
+def _kill(process):
+    """End a gateway with the workers that it started, which are all in its own process group."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _check_metrics(worker):

@@ -21,7 +21,9 @@ PACKAGES = (
         "jsonschema-rs",
     ),
 )
+SIZE_UNITS = ("open stream", "conversation")
 HEADLINES = (
+    ("An agent's turn", "the cheaper Rust gateway", 2),
     ("Framing", "httpx-sse", 10),
     ("Decoding", "hand loop", 10),
     ("Translation", "llm-rosetta", 40),
@@ -33,9 +35,7 @@ class Row:
     topic: str
     case: str
     unit: str
-    costs: (
-        dict  # each contender's seconds per unit, or bytes per open stream; None for an absent peer
-    )
+    costs: dict  # each contender's seconds or bytes per unit, or None for an absent peer
     targets: dict
 
 
@@ -52,7 +52,7 @@ def size(count):
 
 def cells(row):
     """One line of the table for each baseline."""
-    ours, shown = row.costs["deltawire"], size if row.unit == "open stream" else duration
+    ours, shown = row.costs["deltawire"], size if row.unit in SIZE_UNITS else duration
     own = [row.case, f"{shown(ours)}/{row.unit}"]
     if len(row.costs) == 1:
         yield [*own, "", "", "", ""]

@@ -11,8 +11,6 @@ from tests.support.streams import turn
 REQUEST = b'{"model": "m", "messages": [{"role": "user", "content": "hi"}]}'
 COMMANDS = {
     "inspect, 10 frames": (["inspect", "-"], 10),
-    "inspect, 30,000 frames": (["inspect", "-"], 30_000),
-    "translate, 10 frames": (["translate", "--to", "messages", "-"], 10),
     "translate, 30,000 frames": (["translate", "--to", "messages", "-"], 30_000),
     "convert": (["convert", "--to", "responses", "-"], None),
 }

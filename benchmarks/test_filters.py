@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from benchmarks.peers import translators
-from benchmarks.test_translation import each_direction, over
+from benchmarks.test_translation import over
 from deltawire import CheckCalls, Redact, Translator
 from tests.support import decode
 from tests.support.streams import turn
@@ -25,7 +25,7 @@ def translate(source, target, filters, frames):
     return output
 
 
-@each_direction
+@pytest.mark.parametrize(("source", "target"), [("chat", "messages"), ("messages", "chat")])
 @pytest.mark.parametrize("name", CASES)
 def test_long_turn(compare, source, target, name):
     content, entry = CASES[name]

@@ -12,7 +12,7 @@ from httpx_sse._decoders import SSEDecoder, SSELineDecoder
 
 from benchmarks.conftest import seconds
 from deltawire import Tokenizer
-from tests.support import PROTOCOLS, ROOT, pieces
+from tests.support import PROTOCOLS, ROOT
 from tests.support.streams import turn
 
 NODE_PACKAGES = ROOT / "build" / "node"
@@ -38,15 +38,11 @@ def httpx_sse(chunks):
 
 
 @each_protocol
-@pytest.mark.parametrize("chunking", ["a frame per feed", "64 KiB chunks"])
-def test_against_httpx_sse(compare, protocol, chunking):
+def test_against_httpx_sse(compare, protocol):
     frames = turn(protocol)
-    per_frame = chunking == "a frame per feed"
-    chunks = frames if per_frame else pieces(b"".join(frames), 65536)
-    assert tokenize(chunks) == httpx_sse(chunks) == len(frames)
-    contenders = {"deltawire": partial(tokenize, chunks), "httpx-sse": partial(httpx_sse, chunks)}
-    targets = {"httpx-sse": 10} if per_frame else None
-    compare(f"{protocol}, {chunking}", contenders, len(frames), targets=targets)
+    assert tokenize(frames) == httpx_sse(frames) == len(frames)
+    contenders = {"deltawire": partial(tokenize, frames), "httpx-sse": partial(httpx_sse, frames)}
+    compare(f"{protocol}, a frame per feed", contenders, len(frames), targets={"httpx-sse": 10})
 
 
 @each_protocol

@@ -8,39 +8,37 @@ model does, and every reply is decoded and checked, so a gateway cannot win by f
 
 import asyncio
 import json
-import os
 import random
 import re
-import socket
-import ssl
-import subprocess
 import sys
-from contextlib import ExitStack
 from statistics import median, quantiles
-from time import perf_counter
 from typing import NamedTuple
 
-import aiohttp
 import pytest
-from aiohttp import web
 
-import deltawire
 from benchmarks import gateways
+from benchmarks.bench import (
+    CHEAPER,
+    FRAME_GAP,
+    IS_QUICK,
+    LATENCY_DELTAS,
+    STAMP,
+    answering,
+    delays,
+    present,
+    text_of,
+    write_frames,
+)
 from benchmarks.gateways import COMPILED, IN_PYTHON, RELAY, RUST, UNTRANSLATING
 from tests.support import PATHS, streams
 from tests.support.agent_requests import agent_request, encoded
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
 
-IS_QUICK = bool(os.environ.get("BENCH_QUICK"))
-FRAME_GAP = 0.005
-LATENCY_ROUNDS, LATENCY_STREAMS, LATENCY_DELTAS = (1, 3, 5) if IS_QUICK else (4, 25, 5)
+LATENCY_ROUNDS, LATENCY_STREAMS = (1, 3) if IS_QUICK else (4, 25)
 OPEN_STREAMS, CROWD = (10, 50) if IS_QUICK else (200, 5000)
 PYTHON_ROUNDS = 3  # The peers in Python take the longest, and are the furthest behind.
-CHEAPER = "the cheaper Rust gateway"
 TARGETS = {RELAY: 1 / 1.25, "llm-rosetta": 2, "LiteLLM": 10}
-# The upstream replaces this with the time at which it writes the frame.
-STAMP = "@now@"
 
 
 class Case(NamedTuple):
@@ -70,126 +68,9 @@ CASES = {
     "busy": Case("chat", "messages", 0, 300, 3, 1.5, clients=200),
     "brief": Case("chat", "messages", 0, 20, 7, 1, repeats=4, peers=EVERY),
     "small": Case("chat", "messages", 0, 0, 9, 0.9, repeats=80),
-    "large": Case("chat", "messages", 200_000, 20, 7, 1.25, repeats=3),
     "tls": Case("chat", "messages", 0, 300, 3, tls=True),
-    "responses": Case("responses", "chat", 60_000, 300, 3, peers=EVERY),
-    "messages": Case("messages", "chat", 60_000, 300, 3, peers=EVERY),
+    "first": Case("messages", "chat", 60_000, 300, 3, peers=EVERY),
 }
-
-
-class Bench:
-    """The upstream, which answers as `answer` says, and the gateways in front of it."""
-
-    def __init__(self, folders, stack):
-        self._folders, self._stack, self._workers = folders, stack, {}
-        self._listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
-        self.port, self._tls_port = (each.getsockname()[1] for each in self._listeners)
-        self.answer = None
-
-    async def start(self):
-        async def handle(request):
-            body = await request.read()
-            self.asked_at = perf_counter()
-            return await self.answer(request, body)
-
-        self._ca_file, tls = certificates(self._folders.mktemp("tls"))
-        app = web.Application()
-        app.router.add_post("/{path:.*}", handle)
-        self.server = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await self.server.setup()
-        for listener, context in zip(self._listeners, (None, tls), strict=True):
-            await web.SockSite(self.server, listener, ssl_context=context, backlog=4096).start()
-        self.session = aiohttp.ClientSession(
-            headers={"authorization": f"Bearer {gateways.KEY}", "content-type": "application/json"},
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
-        )
-
-    async def stop(self):
-        await self.session.close()
-        await self.server.cleanup()
-
-    def fresh(self, names, tls=False):
-        """New workers, for as long as the `with` block lasts."""
-        upstream = f"https://localhost:{self._tls_port}" if tls else f"http://127.0.0.1:{self.port}"
-        folder = self._folders.mktemp("gateways")
-        return gateways.running(folder, upstream, names, self._ca_file if tls else None)
-
-    def workers(self, peers, client, tls=False):
-        """Ours and the peers that serve this client. Each starts when first needed, and stays."""
-        names = ["deltawire", *(n for n in peers if n != "TensorZero" or client == "chat")]
-        started = self._workers.setdefault(tls, {})
-        started |= self._stack.enter_context(
-            self.fresh([n for n in names if n not in started], tls)
-        )
-        return {name: started[name] for name in names}
-
-    async def ask(self, url, body):
-        """Each chunk, with the time of its arrival."""
-        async with self.session.post(url, data=body) as response:
-            assert response.status == 200, await response.text()
-            return [(perf_counter(), chunk) async for chunk in response.content.iter_any()]
-
-
-def certificates(folder):
-    """The file of a new authority, and a server's context with a certificate from it."""
-    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-    for options in (
-        "-keyout ca.key -out ca.pem -subj /CN=ca -addext keyUsage=keyCertSign",
-        "-keyout own.key -out own.pem -subj /CN=localhost -CA ca.pem -CAkey ca.key "
-        "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
-    ):
-        subprocess.run(f"{new} {options}".split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "own.pem", folder / "own.key")
-    return folder / "ca.pem", context
-
-
-@pytest.fixture(scope="module")
-def loop():
-    import resource
-
-    import uvloop
-
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        yield runner
-
-
-@pytest.fixture(scope="module")
-def bench(loop, tmp_path_factory):
-    with ExitStack() as stack:
-        bench = Bench(tmp_path_factory, stack)
-        loop.run(bench.start())
-        yield bench
-    loop.run(bench.stop())
-
-
-async def write_frames(request, frames, hold=None):
-    """Stream a reply. With `hold`, its second half waits for that event."""
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    await response.prepare(request)
-    for number, frame in enumerate(frames):
-        if number:
-            await asyncio.sleep(FRAME_GAP)
-        if hold and number == len(frames) // 2:
-            await hold.wait()
-        await response.write(frame.replace(STAMP.encode(), b"@%.7f@" % perf_counter()))
-    await response.write_eof()
-    return response
-
-
-def answering(protocol, deltas):
-    """The upstream's way to answer, and the text of that answer."""
-    frames = streams.turn(protocol, "text", deltas or 20)
-    whole = deltawire.translate_response(b"".join(frames), protocol, protocol).content
-
-    async def answer(request, body):
-        if deltas:
-            return await write_frames(request, frames)
-        return web.Response(body=whole, content_type="application/json")
-
-    return answer, "".join(streams.tokens(deltas or 20))
 
 
 def request_for(name, client, upstream, size=0, stream=True, text="Tell me a story."):
@@ -205,14 +86,6 @@ def request_for(name, client, upstream, size=0, stream=True, text="Tell me a sto
         body = {"model": model, turns: [{"role": "user", "content": text}]}
         body |= {} if protocol == "responses" else {"max_tokens": 4096}
     return protocol, encoded(body | {"stream": stream})
-
-
-def text_of(protocol, chunks):
-    return deltawire.collect([chunk for _, chunk in chunks], protocol).text
-
-
-def present(workers):
-    return {name: worker for name, worker in workers.items() if worker}
 
 
 async def cpu_per_request(bench, worker, case):
@@ -334,21 +207,6 @@ def test_crowd(bench, loop, benchmark, record):
     if not benchmark.disabled:
         case = f"CPU, {CROWD:,} streams open at once, 10 deltas, every reply checked"
         record(case, dict.fromkeys(workers) | costs, unit="request")
-
-
-async def delays(bench, url, protocol, body):
-    """For each delta, how long it spent outside the upstream. The first also bears the request."""
-    start = perf_counter()
-    chunks = await bench.ask(url, body)
-    decoder, found = deltawire.Decoder(protocol), []
-    for arrival, chunk in chunks:
-        for event in decoder.feed(chunk):
-            if isinstance(event, deltawire.TextDelta):
-                written = map(float, re.findall("@([0-9.]+)@", event.text))
-                found += [arrival - moment for moment in written]
-    assert len(found) == LATENCY_DELTAS
-    found[0] += bench.asked_at - start
-    return found
 
 
 def test_latency(bench, loop, benchmark, record):

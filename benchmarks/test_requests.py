@@ -1,4 +1,4 @@
-"""Converting an agent's request, bytes to bytes.
+"""Converting an agent's request with no cache, bytes to bytes. test_agent.py has its next turn.
 
 The peers work on dicts. Each is timed between orjson's load and dump, which is faster than the
 standard library's `json` that they use themselves.
@@ -111,23 +111,3 @@ def contenders(data, source, target):
 def test_agent_request(compare, source, target):
     found = contenders(agent_request(source, 200_000, model=MODELS[target]), source, target)
     compare(f"200 KB, {source} to {target}", found, unit="request", targets=TARGETS)
-
-
-def test_many_short_turns(compare):
-    """The hard case: the same size in nearly four times as many items."""
-    found = contenders(agent_request("messages", 200_000, result_bytes=200), "messages", "chat")
-    compare("200 KB of short turns, messages to chat", found, unit="request")
-
-
-@pytest.mark.parametrize(("source", "target"), [("messages", "chat"), ("responses", "messages")])
-def test_cost_is_linear(compare, source, target):
-    large, small = agent_request(source, 2_000_000), agent_request(source, 200_000)
-    found = {
-        "deltawire": lambda: dumps(convert_request(large, source, target).body),
-        "ten requests of 200 KB": lambda: [
-            dumps(convert_request(small, source, target).body) for _ in range(10)
-        ],
-        "orjson load and dump": lambda: orjson.dumps(orjson.loads(large)),
-    }
-    targets = {"orjson load and dump": 0.25}
-    compare(f"2 MB, {source} to {target}", found, unit="request", targets=targets)

@@ -1,18 +1,21 @@
 """What `Transport` adds to an SDK's own cost, over a socket."""
 
 import asyncio
+import json
 from functools import partial
+from itertools import count
+from statistics import median
 
 import pytest
 
+from benchmarks.growing import ROUNDS, conversation, per_turn
 from tests.support import PROTOCOLS, frames, translate
-from tests.support.harness import PAIRS
 from tests.support.loopback import Loopback, Reply
 from tests.support.sdk_clients import client_for, create, through
 from tests.support.streams import turn
 
 TARGET = {"SDK alone": 1 / 1.1}
-WAYS = [(protocol, None) for protocol in PROTOCOLS] + PAIRS
+WAYS = [*[(protocol, None) for protocol in PROTOCOLS], ("chat", "messages"), ("messages", "chat")]
 
 
 def serving(stream):
@@ -21,8 +24,8 @@ def serving(stream):
     return Loopback(Reply(body, headers={"transfer-encoding": "chunked"}, framing=None))
 
 
-def read(sdk, protocol):
-    for _ in create(sdk, protocol, stream=True):
+def read(sdk, protocol, **fields):
+    for _ in create(sdk, protocol, stream=True, **fields):
         pass
 
 
@@ -50,3 +53,29 @@ def test_transport(compare, client, upstream, deltas, is_async):
         compare(case, timed, unit="stream", targets=TARGET)
         for sdk in sdks.values():
             runner.run(sdk.close()) if is_async else sdk.close()
+
+
+@pytest.mark.parametrize(("client", "upstream"), WAYS)
+def test_agents_turn(benchmark, record, client, upstream):
+    """The history goes in `extra_body`, which the SDK only serialises. That is its fastest way."""
+    sent = turn(upstream or client, deltas=200)
+    received = frames(translate(upstream, client, b"".join(sent))[0]) if upstream else sent
+    samples = {"deltawire": [], "SDK alone": []}
+    with serving(sent) as server, serving(received) as own:
+        sdks = through(client, server, upstream), client_for(client, None, own.url)
+        seeds = count()
+
+        def one_round():
+            bodies = [*map(json.loads, conversation(client, 600_000, next(seeds)))]
+            for sdk, costs in zip(sdks, samples.values(), strict=True):
+                costs.append(per_turn(lambda b, sdk=sdk: read(sdk, client, extra_body=b), bodies))
+            server.requests.clear()
+            own.requests.clear()
+
+        benchmark.pedantic(one_round, rounds=ROUNDS)
+        for sdk in sdks:
+            sdk.close()
+    if not benchmark.disabled:
+        way = f"{upstream} to {client}" if upstream else f"guarding {client}"
+        costs = {name: median(own) for name, own in samples.items()}
+        record(f"{way}, next turn of 600 KB, 200 deltas", costs, "turn", {"SDK alone": 1 / 1.15})

@@ -1,0 +1,29 @@
+"""The growing conversations of the rows for an agent's turn.
+
+Each round has new ones. Their first two turns are not timed, since a cache first has to see them.
+"""
+
+from itertools import islice
+from time import perf_counter
+
+from benchmarks.bench import IS_QUICK
+from tests.support.agent_turns import GROWTH, agent_turns
+
+WARMING, TIMED = 2, 2 if IS_QUICK else 6
+ROUNDS = 1 if IS_QUICK else 9
+
+
+def conversation(protocol, size, seed, **fields):
+    """The requests of one conversation, of which the timed ones have `size` bytes on average."""
+    first = size - int((WARMING + (TIMED - 1) / 2) * GROWTH)
+    return list(islice(agent_turns(protocol, first, seed, **fields), WARMING + TIMED))
+
+
+def per_turn(send, bodies):
+    """The mean seconds that a function takes for the timed turns of a conversation."""
+    for body in bodies[:WARMING]:
+        send(body)
+    start = perf_counter()
+    for body in bodies[WARMING:]:
+        send(body)
+    return (perf_counter() - start) / TIMED

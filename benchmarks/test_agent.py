@@ -1,0 +1,217 @@
+"""An agent's turn: a conversation of 600 KB, of which 96% is as it was in the turn before.
+
+Each client has a conversation and a connection of its own. A Messages client moves its cache
+breakpoint as Claude Code does, and a Responses client is shaped like Codex.
+"""
+
+import asyncio
+import random
+import sys
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import count, permutations
+from statistics import median
+from typing import NamedTuple
+
+import orjson
+import pytest
+
+from benchmarks import gateways
+from benchmarks.bench import (
+    CHEAPER,
+    FRAME_GAP,
+    IS_QUICK,
+    LATENCY_DELTAS,
+    STAMP,
+    answering,
+    delays,
+    present,
+    text_of,
+    write_frames,
+)
+from benchmarks.gateways import RUST
+from benchmarks.growing import ROUNDS, TIMED, WARMING, conversation, per_turn
+from deltawire.requests import ConversionCache, convert_request
+from tests.support import PATHS, PROTOCOLS, streams
+
+SIZE = 600_000
+CLIENTS, GATEWAY_ROUNDS = (2, 1) if IS_QUICK else (8, 3)
+ORJSON, OFF = "orjson load and dump", "cache off"
+SEEDS = count()
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
+
+
+class Case(NamedTuple):
+    client: str
+    upstream: str
+    deltas: int
+    target: float | None  # against the cheaper Rust gateway
+    variant: str = "deltawire"  # our gateway's settings, as `gateways.VARIANTS` names them
+
+    def __str__(self):
+        variant = "" if self.variant == "deltawire" else f", {self.variant}"
+        return f"gateway CPU, {self.client} on {self.upstream}, {self.deltas} deltas{variant}"
+
+
+WAYS = [("messages", "chat"), ("chat", "messages"), ("responses", "chat")]
+CASES = [Case(*way, deltas, target) for deltas, target in ((200, 2), (20, 3)) for way in WAYS]
+CASES += [Case("messages", "chat", 200, None, "four workers")]
+
+
+def conversations_for(name, case, count=CLIENTS, **fields):
+    model = gateways.model_for(name, case.upstream)
+    return [
+        conversation(case.client, SIZE, next(SEEDS), model=model, **fields) for _ in range(count)
+    ]
+
+
+async def cpu_per_turn(bench, worker, case, **fields):
+    url, conversations = worker.url(case.client), conversations_for(worker.name, case, **fields)
+
+    async def client(number, session, turns):
+        # Clients that moved in step would let one wake-up of the worker serve them all.
+        await asyncio.sleep(FRAME_GAP * (number + number / CLIENTS))
+        return [await bench.ask(url, body, session) for body in conversations[number][turns]]
+
+    async with AsyncExitStack() as stack:
+        sessions = [await stack.enter_async_context(bench.new_session()) for _ in conversations]
+        for turns, deltas in ((slice(WARMING), 5), (slice(WARMING, None), case.deltas)):
+            bench.answer, text = answering(case.upstream, 5 if IS_QUICK else deltas)
+            before = worker.cpu_seconds()
+            replies = await asyncio.gather(*[client(*each, turns) for each in enumerate(sessions)])
+            await asyncio.sleep(0.05)  # for what a gateway does after its last byte
+            spent = worker.cpu_seconds() - before
+            texts = {text_of(case.client, chunks) for own in replies for chunks in own}
+            assert texts == {text}, worker.name
+    return spent / (CLIENTS * TIMED)
+
+
+def in_turns(benchmark, contenders, rounds):
+    """The median of what each function returns, when they take turns in each round."""
+    samples = {name: [] for name in contenders}
+
+    def one_round():
+        for name, measure in contenders.items():
+            samples[name].append(measure())
+
+    benchmark.pedantic(one_round, rounds=rounds)
+    return {name: median(own) for name, own in samples.items()}
+
+
+@on_linux
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case[:3] + case[4:])))
+def test_gateway(bench, loop, benchmark, record, case):
+    workers = bench.workers([case.variant, *RUST], case.client)
+    workers["deltawire"] = workers.pop(case.variant)
+
+    def measure(worker):
+        return loop.run(cpu_per_turn(bench, worker, case))
+
+    contenders = {name: partial(measure, worker) for name, worker in present(workers).items()}
+    costs = dict.fromkeys(workers) | in_turns(benchmark, contenders, GATEWAY_ROUNDS)
+    # TensorZero serves only Chat clients, so for the others Switchyard is the cheaper.
+    if all(rust := [costs[name] for name in RUST if name in costs]):
+        costs[CHEAPER] = min(rust)
+    record(str(case), costs, "turn", {CHEAPER: case.target})
+
+
+@on_linux
+@pytest.mark.parametrize("variant", ["deltawire", "SQLite store"])
+def test_store(bench, loop, benchmark, record, variant):
+    case = Case("responses", "chat", 200, None)
+    worker = bench.workers([variant], case.client)[variant]
+
+    def measure(store):
+        return loop.run(cpu_per_turn(bench, worker, case, store=store))
+
+    contenders = {"deltawire": partial(measure, True), "store: false": partial(measure, False)}
+    kind = "in memory" if variant == "deltawire" else "in SQLite"
+    costs = in_turns(benchmark, contenders, GATEWAY_ROUNDS)
+    record(f"{case}, stored {kind}", costs, "turn", {"store: false": 1 / 1.15})
+
+
+@on_linux
+@pytest.mark.parametrize(("client", "upstream"), WAYS[:2])
+def test_first_delta(bench, loop, benchmark, record, client, upstream):
+    frames = streams.WRITERS[upstream]([STAMP] * LATENCY_DELTAS, "text", random.Random(0))
+    bench.answer = lambda request, body: write_frames(request, frames)
+    workers = bench.workers([OFF, *RUST], client)
+
+    def measure(name, url, protocol):
+        (bodies,) = conversations_for(name, Case(protocol, upstream, 0, None), 1)
+        firsts = [loop.run(delays(bench, url, protocol, body))[0] for body in bodies]
+        return median(firsts[WARMING:])
+
+    direct = f"http://127.0.0.1:{bench.port}/v1{PATHS[upstream]}"
+    contenders = {
+        n: partial(measure, n, w.url(client), client) for n, w in present(workers).items()
+    }
+    contenders["direct"] = partial(measure, "direct", direct, upstream)
+    taken = in_turns(benchmark, contenders, ROUNDS)
+    added = {name: taken[name] - taken["direct"] for name in present(workers)}
+    case = f"added time to the first delta, {client} on {upstream}"
+    record(case, dict.fromkeys(workers) | added, "turn")
+
+
+@on_linux
+def test_memory(bench, loop, benchmark, record):
+    """A fresh worker's growth for each further conversation, once its heap has its working size."""
+    case, resident, batch = Case("messages", "chat", 5, None), [], 4 if IS_QUICK else 40
+    bench.answer, _ = answering(case.upstream, case.deltas)
+
+    def fill(worker):
+        for _ in range(2):
+            for bodies in conversations_for(worker.name, case, batch):
+                for body in bodies:
+                    loop.run(bench.ask(worker.url(case.client), body))
+            resident.append(worker.resident_bytes())
+
+    with bench.fresh(["deltawire"]) as workers:
+        benchmark.pedantic(fill, (workers["deltawire"],))
+    grown = max(1, resident[1] - resident[0]) / batch
+    record("resident memory, messages on chat", {"deltawire": grown}, "conversation")
+
+
+def converting(source, target, size, cached=True):
+    cache = ConversionCache() if cached else None
+    bodies = conversation(source, size, next(SEEDS))
+    return per_turn(lambda body: convert_request(body, source, target, cache=cache).content, bodies)
+
+
+def load_and_dump(source):
+    bodies = conversation(source, SIZE, next(SEEDS))
+    return per_turn(lambda body: orjson.dumps(orjson.loads(body)), bodies)
+
+
+@pytest.mark.parametrize(("source", "target"), list(permutations(PROTOCOLS, 2)))
+def test_next_turn(benchmark, record, source, target):
+    contenders = {
+        "deltawire": partial(converting, source, target, SIZE),
+        ORJSON: partial(load_and_dump, source),
+        OFF: partial(converting, source, target, SIZE, cached=False),
+    }
+    costs = in_turns(benchmark, contenders, ROUNDS)
+    record(f"converting the next turn, {source} to {target}", costs, "turn", {ORJSON: 1.5})
+
+
+@pytest.mark.parametrize(("source", "target"), WAYS[:2])
+def test_two_megabytes(benchmark, record, source, target):
+    contenders = {
+        "deltawire": partial(converting, source, target, 2_000_000),
+        "itself at 600 KB": partial(converting, source, target, SIZE),
+    }
+    costs = in_turns(benchmark, contenders, ROUNDS)
+    record(f"the same at 2 MB, {source} to {target}", costs, "turn", {"itself at 600 KB": 0.5})
+
+
+@pytest.mark.parametrize(("source", "target"), WAYS[:2])
+def test_miss(benchmark, record, source, target):
+    """Each request is the first that its cache sees of a conversation."""
+
+    def measure(cache):
+        bodies = [conversation(source, SIZE, next(SEEDS))[WARMING] for _ in range(WARMING + TIMED)]
+        return per_turn(lambda b: convert_request(b, source, target, cache=cache).content, bodies)
+
+    contenders = {"deltawire": lambda: measure(ConversionCache()), OFF: partial(measure, None)}
+    costs = in_turns(benchmark, contenders, ROUNDS)
+    record(f"converting a miss, {source} to {target}", costs, "turn", {OFF: 1 / 1.1})
