@@ -7,15 +7,13 @@ import pytest
 import deltawire
 from deltawire._exchange import lessons
 from deltawire._exchange.corrections import MAX_RESENDS
-from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.mends import SYSTEM_ROLE
 from deltawire._exchange.routing import Route, Routing
-from deltawire._exchange.steps import Phase
-from deltawire._servers.rejections import WORDINGS, diagnose
+from deltawire._servers.rejections import read_window
 from tests.support import PROTOCOLS, chat, chunk, sse
 from tests.support.agent_clients import claude_code, codex
 from tests.support.bodies import call, result
-from tests.support.driver import sent, upstreams
-from tests.support.harness import question, says
+from tests.support.driver import judge, routing, run, sent, upstreams
 from tests.support.servers.mocks import SERVERS
 from tests.support.wordings import MESSAGES
 
@@ -24,17 +22,9 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw
 LIMITS = {"chat": "max_tokens", "messages": "max_tokens", "responses": "max_output_tokens"}
 
 
-def routing(*protocols, **settings):
-    return Routing([Route("*", upstreams(*protocols))], **settings)
-
-
 def refusing(message, condition, status=400):
     """A server that says `message` while the condition holds of the body."""
     return lambda body: (status, {"error": {"message": message}}) if condition(body) else None
-
-
-def judge(mock, body):
-    return (fault := mock.refusal(body)) and (fault.status, mock.error(fault))
 
 
 def limit(body):
@@ -44,34 +34,10 @@ def limit(body):
 OVER_CEILING = refusing(CEILING, lambda body: limit(body) > 8192)
 
 
-def run(routes, server, client="chat", body=None, now=0, headers=None, decoded=False, **fields):
-    """Drive one exchange to its end. Return it, and the bodies that went upstream."""
-    exchange, bodies = Exchange(routes, client, now, headers or {}, decoded=decoded), []
-    exchange.receive_request(json.dumps(body or question(client) | fields).encode(), False, now)
-    while exchange.phase is not Phase.DONE:
-        if request := exchange.next_request(now):
-            bodies.append(json.loads(request.content))
-            protocol = exchange.record.upstream.protocol
-            status, answer = server(bodies[-1]) or (200, says(protocol, "ok"))
-            exchange.receive_head(status, {}, now)
-            exchange.receive(answer if type(answer) is bytes else json.dumps(answer).encode(), now)
-            if exchange.is_connected:
-                exchange.receive_end(now)
-    return exchange, bodies
-
-
 def is_remembered(routes, **fields):
     """Whether a later request goes out changed, to a server that would take anything."""
     fresh = Routing(routes.routes)
     return run(routes, lambda _: None, **fields)[1] != run(fresh, lambda _: None, **fields)[1]
-
-
-def test_each_message_has_its_cause_and_each_row_a_message():
-    found = {message: diagnose(message) for each in MESSAGES.values() for message in each}
-    causes = {message: cause for cause, each in MESSAGES.items() for message in each}
-    assert {message: refusal and refusal.cause for message, refusal in found.items()} == causes
-    rows = {wording for each in WORDINGS.values() for wording in each}
-    assert {refusal.wording for refusal in found.values()} == rows
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -94,7 +60,7 @@ def test_a_ceiling_is_corrected_reported_and_remembered(client, target, stream):
 @pytest.mark.parametrize("message", MESSAGES["window_remainder"])
 @pytest.mark.parametrize("target", ["chat", "messages"])
 def test_the_remainder_is_for_one_request(message, target):
-    routes, window = routing(target), diagnose(message).window
+    routes, window = routing(target), read_window(message)
     server = refusing(message, lambda body: limit(body) == window.asked)
     exchange, (_, second) = run(routes, server, "messages", max_tokens=window.asked)
     assert exchange.record.status == 200
@@ -105,7 +71,7 @@ def test_the_remainder_is_for_one_request(message, target):
 
 @pytest.mark.parametrize("message", MESSAGES["window_remainder"])
 def test_the_counts_are_read_in_their_places(message):
-    window = diagnose(message).window
+    window = read_window(message)
     assert window.prompt < window.size <= window.prompt + window.asked
 
 
@@ -256,7 +222,6 @@ def test_a_spare_follows_what_cannot_or_should_not_be_corrected(message):
     [
         (f"Bad value: {CEILING}", {"user": CEILING.upper()}),
         (f"Bad value: {CEILING}", {"user": CEILING.replace(" ", "\n")}),
-        (f"Failed to parse input at pos 0: {CEILING}", {}),
         (CEILING, {"image": {"url": "https://example.test/a.png"}}),
         (CEILING.replace("8192", "5"), {}),
     ],
@@ -276,10 +241,10 @@ def test_a_lesson_stays_with_the_features_it_was_learned_under():
 
 
 def test_the_memory_is_bounded():
-    memory = lessons.Lessons()
-    for model in range(lessons.MAX_MODELS + 1):
-        memory.remember(model, {"developer_role": False}, 0)
-    assert (memory.recall(0, 0), memory.recall(1, 0)) == ({}, {"developer_role": False})
+    memory, lesson = lessons.Lessons(), lessons.Lesson((SYSTEM_ROLE,))
+    for model in range(lessons.MAX_LESSONS + 1):
+        memory.revise(model, lambda _: lesson, 0)
+    assert (memory.recall(0, 0).mends, memory.recall(1, 0).mends) == ((), lesson.mends)
 
 
 @pytest.mark.parametrize("named", [True, False])

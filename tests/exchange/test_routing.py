@@ -442,7 +442,7 @@ def test_a_weight_is_a_positive_number(weight):
 )
 def test_a_header_names_the_upstream(status, body, name, shown):
     upstream = Upstream("http://u:secret@host.test:8000/secret?key=secret", "chat", name=name)
-    reply(exchange := begin("chat", [upstream]), body, status)
+    reply(exchange := begin("chat", [upstream], corrections=False), body, status)
     assert sent(exchange)[0].headers["x-deltawire-upstream"] == shown
 
 

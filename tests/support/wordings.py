@@ -1,4 +1,4 @@
-"""A whole message for each row of the table of refusals, with its cause (model-labelled)."""
+"""Servers' own rejections, by their causes (model-labelled)."""
 
 IS = "This model's maximum context length is"
 RUST = "Failed to deserialize the JSON body into the target type: messages[1]"
@@ -55,8 +55,8 @@ MESSAGES = {
         f"{RUST}.role: unknown variant `system`, expected `user` or `assistant`",
         "messages.2: role 'system' must follow a 'user' message",
         "Unexpected role 'system' after role 'assistant'",
-        "Conversation roles must alternate user/assistant/user/assistant/...",
     ],
+    "roles": ["Conversation roles must alternate user/assistant/user/assistant/..."],
     "user_after_tool": ["Unexpected role 'user' after role 'tool'"],
     "call_ids": [
         "Tool call id was t1 but must be a-z, A-Z, 0-9, with a length of 9.",

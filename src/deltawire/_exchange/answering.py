@@ -48,7 +48,7 @@ class HttpAnswer:
     # Whether a request that got no status at all is shown as a stream that was cut at its start.
     shows_silence_as_cut = False
     # The latest error status. It is filtered only when sent, since a correction needs its words.
-    _unfiltered: Rejection | None = None
+    _unfiltered: tuple[Rejection, ...] = ()  # The client may get the first, and not the latest.
 
     def __init__(
         self, routing: Routing, record: Record, output: deque[Output], names_upstream: bool = True
@@ -131,11 +131,12 @@ class HttpAnswer:
 
     def filter_if_sent(self, failure: Rejection) -> None:
         """Note that a failure holds the upstream's words, which the filters must see first."""
-        self._unfiltered = failure if self._routing.filters else None
+        if self._routing.filters:
+            self._unfiltered += (failure,)
 
     def _note_error(self, failure: Rejection) -> ErrorInfo:
         """Record the failure as the exchange's outcome, and return its error as it is shown."""
-        if failure is self._unfiltered:
+        if failure in self._unfiltered:
             self._filter(failure)
         self._record.error = failure.error
         return failure.error

@@ -3,8 +3,9 @@
 After an attempt has failed, and for as long as the client has had no byte, these are tried in turn:
 
 - the same request with a new token, once, if the upstream answered 401 to a hook's token
-- a corrected request at the same upstream, if its error names a cause that is known
+- a corrected request at the same upstream, if it was rejected and no media need be given up
 - the route's next upstream, unless the request itself is at fault
+- the request without its media, at the first upstream that rejected those
 
 One rule stands above those. A hosted tool, such as a remote MCP server, has side effects that this
 side cannot see or undo. So a request that may have set one off is never sent again, and only proof
@@ -20,8 +21,9 @@ from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, whose_fault
-from deltawire._exchange.corrections import Corrector, precedes_work
+from deltawire._exchange.corrections import Corrector
 from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.findings import Finding
 from deltawire._exchange.headers import trace_headers
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
@@ -31,7 +33,6 @@ from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import retry_after
-from deltawire._servers.rejections import Cause, Diagnosis
 
 _FILTERED = ("text_filtered", "call_refused")
 
@@ -47,7 +48,9 @@ class Attempts:
     _fallbacks: list[Upstream] | None = None
     _failure: Rejection | None = None  # the answer, unless a fallback does better
     _corrector: Corrector | None = None
-    _diagnosis: Diagnosis | None = None  # what that failure says is wrong with the request
+    _finding: Finding | None = None  # what can be done about that failure
+    # An upstream that might answer without the request's media, if no other does so with them.
+    _last_resort: tuple[Upstream, Corrector] | None = None
     _prepared: Attempt | None = None  # the next attempt, if only its token is to differ
     _token: tuple[Attempt, str] | None = None  # the current attempt without its token, and that
     _has_renewed = False  # whether the current upstream has already rejected a token
@@ -64,7 +67,7 @@ class Attempts:
     @property
     def is_last(self) -> bool:
         """Whether no fallback could follow the current attempt."""
-        return self.may_have_acted or not self._fallbacks
+        return self.may_have_acted or not (self._fallbacks or self._last_resort)
 
     def choose(self, plan: Plan, now: float) -> Attempt:
         """Return the next attempt. Raises the `Rejection` for the client if there is none."""
@@ -72,7 +75,7 @@ class Attempts:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
                 self._model, self._plan = plan.model or "", plan
-        elif attempt := self._prepared or (self._diagnosis and self._corrected(self._diagnosis)):
+        elif attempt := self._prepared or (self._finding and self._corrected(self._finding, now)):
             self._prepared = None
             return attempt
         while upstream := self._next_upstream(self._fallbacks, now):
@@ -85,6 +88,8 @@ class Attempts:
             else:
                 self._upstream, self._slow, self._has_renewed = upstream, None, False
                 return attempt
+        if self._last_resort and (attempt := self._without_media(*self._last_resort)):
+            return attempt
         assert self._failure is not None
         raise self._failure
 
@@ -117,8 +122,8 @@ class Attempts:
         """
         error, upstream = failure.error, self._current.upstream
         self._deadlines.expect_output(None)
-        self._diagnosis = self.correctable(error)
-        if not (self._renews_token(error) or self._diagnosis):
+        self._finding = self.correctable(error)
+        if not (self._renews_token(error) or self._finding):
             self.blame(error, now, sent)
             if not self.falls_back(error):
                 return False
@@ -174,28 +179,27 @@ class Attempts:
     def stop(self) -> None:
         """Give up on this side, so that no attempt follows and no upstream is blamed."""
         self._fallbacks = []
-        self._corrector = self._model = self._token = None
+        self._corrector = self._model = self._token = self._last_resort = None
 
     def release(self) -> None:
         """Free the request, which a failure's traceback and a token's attempt still hold."""
-        self._failure = self._token = None
+        self._failure = self._token = self._last_resort = None
+        if self._corrector:
+            self._corrector.release()
 
-    def correctable(self, error: ErrorInfo) -> Diagnosis | None:
-        """Return what an error says is wrong, if the request may be corrected and sent again."""
+    def correctable(self, error: ErrorInfo) -> Finding | None:
+        """Return what can be done about an error, if the request may be sent there again."""
         result = self._record.result
         if not (self._corrector and self._routing.corrections) or (result and result.parts):
             return None
-        diagnosis = self._corrector.read(error)
-        if diagnosis is None or (self.may_have_acted and not precedes_work(diagnosis, error)):
-            return None
-        # A fallback that may see the images is better than an answer without them.
-        return None if diagnosis.cause is Cause.IMAGES and self.falls_back(error) else diagnosis
+        return self._corrector.read(error, self._current, self.may_have_acted)
 
     def falls_back(self, error: ErrorInfo) -> bool:
         """Return whether the route's next upstream is to be tried after this error."""
         if error.code == FILTER_FAILED:
             return False  # The upstream is not at fault.
-        return bool(self._fallbacks) and error.kind not in REQUEST_AT_FAULT and not self.has_acted()
+        may_do_better = self._fallbacks and error.kind not in REQUEST_AT_FAULT
+        return bool(may_do_better or self._last_resort) and not self.has_acted()
 
     def has_acted(self) -> bool:
         """Whether a hosted tool may have run: one that was offered, or one that the reply shows.
@@ -251,16 +255,32 @@ class Attempts:
         self._prepared, self._has_renewed = bare, True
         return True
 
-    def _corrected(self, diagnosis: Diagnosis) -> Attempt | None:
+    def _corrected(self, finding: Finding, now: float) -> Attempt | None:
         """Return the rejected request, corrected. Otherwise fall back, or raise its failure."""
-        assert self._corrector is not None and self._failure is not None
-        self._diagnosis = None
-        if attempt := self._corrector.next_attempt(self._current, diagnosis):
-            self._record.corrections.append(self._corrector.causes[-1].value)
-        elif self.falls_back(self._failure.error):
-            self._record.pass_over(self._current.upstream, self._failure.error)
-        else:
-            raise self._failure
+        corrector, latest = self._corrector, self._failure
+        assert corrector is not None and latest is not None
+        self._finding = None
+        # Another upstream that may see the media is better than an answer without them.
+        may_give_up = not (self._fallbacks or self._last_resort)
+        if attempt := corrector.next_attempt(self._current, latest, finding, may_give_up):
+            self._record.corrections.append(corrector.causes[-1].value)
+            return attempt
+        if corrector.waiting:
+            self._last_resort = self._last_resort or (self._upstream, corrector)
+        elif not corrector.causes:
+            self.blame(latest.error, now)
+        self._failure = failure = corrector.failure or latest
+        if not self.falls_back(failure.error):
+            raise failure
+        self._record.pass_over(self._current.upstream, failure.error)
+        return None
+
+    def _without_media(self, upstream: Upstream, corrector: Corrector) -> Attempt | None:
+        """Go back to an upstream that rejected the media, now that no other has taken them."""
+        self._last_resort, self._failure = None, corrector.failure
+        self._upstream, self._corrector = upstream, corrector
+        if attempt := corrector.resume(may_give_up=True):
+            self._record.corrections.append(corrector.causes[-1].value)
         return attempt
 
 

@@ -1,239 +1,293 @@
 """Changing a request that a server has rejected, so that it can be sent there again.
 
-Servers that imitate an API each reject some part of it, and usually say which:
+    rejected before any output
+      -> a key, a quota, moderation, or a prompt that alone is too long?   findings.py: pass it on
+      -> does the error name something that the request has?               matching.py
+      -> otherwise send plainer requests                                   experiments.py
+      -> still rejected: the client gets the first error
 
-    400 {"error": {"message": "Unsupported parameter: 'max_tokens' is not supported with this
-         model. Use 'max_completion_tokens' instead."}}
-
-`_servers/rejections.py` reads the cause from such words. Here each cause has a `Remedy`, which is
-nearly always a change to the upstream's profile. The request is then converted afresh, so that the
-change is reported as any other loss is.
-
-A remedy that led to a whole answer becomes a lesson for later requests. Those are other clients'
-too, and a server may echo what it was sent, so nothing is learned from words that a client could
-have put there.
+Either way gives steps, each of a few mends to the upstream's profile. A step after which the server
+says something new is kept, and the new error is read in turn. One after which it says the same is
+taken back. The steps that led to a whole answer become a lesson for later requests.
 """
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Mapping
 
-from deltawire._base.enums import Json
 from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._base.losses import Loss
-from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.lessons import NO_CHANGES, Changes, Lessons, combined
+from deltawire._exchange.experiments import experiments, widened
+from deltawire._exchange.findings import Finding, examine
+from deltawire._exchange.lessons import NO_LESSON, Doubt, Lesson, Lessons, Subject
+from deltawire._exchange.mends import Mends
 from deltawire._exchange.plan import Plan
+from deltawire._exchange.rejected import Step
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.requests.profile import EFFORTS
-from deltawire._model.requests.rules import Correctable
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers.rejections import Cause, Diagnosis, Window, diagnose
+from deltawire._servers.rejections import Cause
 
-MAX_RESENDS = 4
-_NO_FAULT_OF_THE_BODY = (ErrorKind.AUTH, ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
-# A hosted tool's results can bring these about. The rest are found before any work begins.
-_FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES)
-# After these words a server quotes what the model wrote, which a client can dictate.
-_QUOTES_OUTPUT = r"(to|not) parse|parsing|tool.?call(?! id)|generated"
-_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
-# No model's ceiling is lower, so a message that says so is not believed for other requests.
-MIN_CEILING = 256
-# Each fits under the output limit that a request without one is given.
-_BUDGETS = dict(zip(EFFORTS[1:], (1024, 2048, 4096, 8192, 12288, 15360), strict=True))
-_NO_THINKING: Changes = {"thinking": "none"}
-
-
-class Remedy(NamedTuple):
-    """Changes to a profile: `general` ones hold for the model, and `own` only for this request."""
-
-    cause: Cause
-    general: Changes = NO_CHANGES
-    own: Changes = NO_CHANGES
-    omitted: tuple[str, ...] = ()  # fields to take out of this request's body
-
-
-_FIXED = {
-    remedy.cause: remedy
-    for remedy in (
-        Remedy(Cause.DEVELOPER_ROLE, {"developer_role": False}),
-        Remedy(Cause.SYSTEM_PLACE, {"mid_conversation_system": False}),
-        Remedy(Cause.USER_AFTER_TOOL, {"user_after_tool": False}),
-        Remedy(
-            Cause.CALL_IDS,
-            {"id_characters": "alphanumeric", "id_min_length": 9, "id_max_length": 9},
-        ),
-        Remedy(Cause.ADAPTIVE_THINKING, {"thinking": "budget", "thinking_budgets": _BUDGETS}),
-        Remedy(Cause.THINKING_BUDGET, {"thinking": "adaptive"}),
-        Remedy(Cause.THINKING_OFF, {"efforts": EFFORTS[1:]}),
-        Remedy(Cause.THINKING, _NO_THINKING),
-        Remedy(
-            Cause.REASONING_MISSING,
-            {"reasoning_replay": True, "reasoning_field": "reasoning_content"},
-        ),
-        Remedy(Cause.REASONING_FIELD, {"reasoning_field": "reasoning"}),
-        # These take content out, which one client's request never decides for the others.
-        Remedy(Cause.REASONING_REFUSED, own={"reasoning_replay": False}),
-        Remedy(Cause.IMAGES, own={"images": False}),
-    )
-}
-
-
-def remedies(
-    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
-) -> Iterator[Remedy]:
-    """Yield what to try for a rejected body, the mildest first. `last` says no try follows."""
-    if remedy := _remedy(diagnosis, body, correctable, last):
-        yield remedy
-        if remedy.cause is Cause.REASONING_FIELD:
-            yield _FIXED[Cause.REASONING_REFUSED]
-
-
-def _remedy(
-    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
-) -> Remedy | None:
-    cause, found = diagnosis.cause, diagnosis.matches[0]
-    if window := diagnosis.window:
-        return _fit_window(window, correctable) if window.has_room else None
-    if cause is Cause.OUTPUT_CEILING:
-        ceiling = {"max_output_tokens": (most := int(found["most"]))}
-        if not 0 < most < correctable.output_limit(body):
-            return None
-        return Remedy(cause, ceiling) if most >= MIN_CEILING else Remedy(cause, own=ceiling)
-    if cause is Cause.EFFORT:
-        levels = tuple(word for word in EFFORTS if word in re.split("[, ]+", found["levels"]))
-        return Remedy(cause, {"efforts": levels}) if levels else Remedy(cause, own=_NO_THINKING)
-    return _FIXED.get(cause) or _mend_fields(diagnosis, body, correctable, last)
-
-
-def _fit_window(window: Window, correctable: Correctable) -> Remedy:
-    """Return the remedy for a prompt that fits its window, but not with the output limit."""
-    # Some servers want the sum to stay below the window.
-    limit = window.size - window.prompt - 1
-    if not window.is_exact:
-        if not correctable.needs_limit:
-            # The server then takes the remainder itself, which is less than was asked for.
-            return Remedy(Cause.WINDOW_REMAINDER, omitted=correctable.limit_fields)
-        limit = min(limit, window.asked) // 4
-    return Remedy(Cause.WINDOW_REMAINDER, own={"max_output_tokens": max(limit, 1)})
-
-
-def _mend_fields(
-    diagnosis: Diagnosis, body: Json, correctable: Correctable, last: bool
-) -> Remedy | None:
-    """Return the remedy that renames the limit or drops the hints that the server named."""
-    words = [word for found in diagnosis.matches for word in found["field"].split(", ")]
-    limits = [
-        other
-        for name, other in correctable.other_limit_field.items()
-        if name in words and name in body
-    ]
-    renamed = {"max_tokens_field": limits[0]} if limits else {}
-    hints = [name for word in words for name in correctable.hints_called(word, body)]
-    if not hints:
-        return Remedy(Cause.LIMIT_FIELD, renamed) if renamed else None
-    general = [name for name in hints if correctable.holds_for_all(name, body)]
-    if last:
-        # Most servers name one field at a time, and there is no try left to hear of the next.
-        hints += correctable.bookkeeping_in(body)
-    return Remedy(
-        Cause.UNKNOWN_FIELD,
-        {**renamed, "rejected_fields": general} if general else renamed,
-        {"rejected_fields": hints},
-    )
-
-
-def precedes_work(diagnosis: Diagnosis, error: ErrorInfo) -> bool:
-    """Return whether the request failed validation, so that no hosted tool can have run."""
-    return error.status in (400, 422) and diagnosis.cause not in _FOUND_MIDWAY
+MAX_RESENDS = 6
+# Trials and wrong guesses leave this many resends for the plainest requests.
+RESERVE = 3
 
 
 class Corrector:
     """Makes the attempts at one upstream, with the lessons that are known and those it draws."""
 
+    # These stand on the class, so that a request which needs none of them pays for none.
+    _known: Mends = ()  # the mends of lessons that the request goes out with
+    _withheld: Mends = ()  # those that give up media, which the server is first offered again
+    _recalled = _lesson = NO_LESSON  # as it was found, and with this request's trials
+    _steps: tuple[Step, ...] = ()  # those taken. The last is unproven.
+    _trial: Doubt | None = None  # what the latest attempt left out, to see whether it is needed
+    _outcomes: tuple[Doubt, ...] = ()  # the trials that were rejected
+    _safe: Attempt | None = None  # the attempt to send when the trials are over
+    _search: "_Search | None" = None
+    _sent: frozenset[int] = frozenset()
+    causes: tuple[Cause, ...] = ()  # one for each resend
+    failure: Rejection | None = None  # the server's first error
+    waiting: Step | None = None  # a step that gives up content, and may not be taken yet
+
     def __init__(
         self, plan: Plan, upstream: Upstream, headers: Mapping[str, str], lessons: Lessons
     ) -> None:
         self._plan, self._upstream, self._lessons = plan, upstream, lessons
-        self._correctable = PROTOCOLS[upstream.protocol].requests().correctable
         self._features = plan.features(upstream, headers)
-        # What a server takes also depends on the features that a client's headers switch on.
-        switches = hash(tuple(self._features.values()))
-        self._model = upstream.issuer, upstream.endpoint, upstream.model or plan.model, switches
-        self._changes: Changes = {}
-        self._omitted: tuple[str, ...] = ()
-        self._unproven: list[tuple[str, Changes]] = []  # each with the words that called for it
-        self.causes: list[Cause] = []
 
     def first_attempt(self, now: float) -> Attempt:
         """Return the request with the known lessons. Raises `Rejection` if it cannot go here."""
-        known = self._lessons.recall(self._model, now)
-        # What was learned from others must not get this request turned down on our side.
-        if known and (attempt := self._attempt(known, ())):
-            self._changes = known
-            return attempt
+        if self._lessons:
+            self._recall(now)
+        # What was learned earlier must not get this request turned down on our side.
+        if self._known and (attempt := self._attempt(self._known)):
+            return attempt if self._withheld else self._on_trial(attempt)
+        self._known = ()
         return self._plan.attempt(self._upstream, self._features)
 
-    def read(self, error: ErrorInfo) -> Diagnosis | None:
-        """Return the cause that an upstream's error names, if another try may follow."""
-        if error.native is None or error.kind in _NO_FAULT_OF_THE_BODY:
-            return None
-        return diagnose(error.message) if len(self.causes) < MAX_RESENDS else None
+    def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Finding | None:
+        """Return what can be done about an upstream's error, or None if it is no rejection."""
+        finding = examine(error, attempt, self._plan, self._features, may_have_acted)
+        if finding is None or finding.steps or finding.is_rejection or self._trial:
+            return finding
+        # An experiment may have brought the error about, whatever that says.
+        is_guess = self._steps and self._steps[-1].cause is Cause.EXPERIMENT
+        return finding if is_guess and error.kind is not ErrorKind.CONTEXT_OVERFLOW else None
 
-    def next_attempt(self, rejected: Attempt, diagnosis: Diagnosis) -> Attempt | None:
-        """Return the request under the first remedy that changes its body, if one does."""
-        body, found = rejected.conversion.body, diagnosis.matches[0]
-        # A change after which the server says the same again was no remedy.
-        self._unproven = [entry for entry in self._unproven if entry[0] not in found.string]
-        is_last = len(self.causes) == MAX_RESENDS - 1
-        for remedy in remedies(diagnosis, body, self._correctable, is_last):
-            changes = combined(combined(self._changes, remedy.general), remedy.own)
-            attempt = self._attempt(changes, self._omitted + remedy.omitted)
-            if attempt and attempt.conversion.body != body:
-                self._changes = changes
-                self._adopt(remedy, diagnosis, body)
-                attempt.conversion.losses.extend(map(_as_loss, self.causes))
-                return attempt
+    def next_attempt(
+        self, rejected: Attempt, failure: Rejection, finding: Finding, may_give_up: bool
+    ) -> Attempt | None:
+        """Return the attempt that follows a rejected one, or None if there is none for now."""
+        self._sent |= {_identity(rejected)}
+        if self._trial:
+            return self._after_trial(self._trial)
+        # The request has a fault of its own, so the rejection of its trials proved nothing.
+        self._lesson, self._outcomes = self._recalled, ()
+        self.failure = self.failure or failure
+        search = self._search
+        if search and (finding.gist == search.finding.gist or self._steps[-1].may_offend):
+            self._steps = self._steps[:-1]
+        else:
+            self._search = _Search(finding, self)
+        return self.resume(may_give_up)
+
+    def resume(self, may_give_up: bool) -> Attempt | None:
+        """Return the request under the next step that changes it, or None if there is none.
+
+        Unless it may give up content, a step that would do so is left `waiting`.
+        """
+        while self.resends_left and (step := self._next_step()):
+            attempt = self._attempt(self._mends() + step.mends)
+            if attempt is None or _identity(attempt) in self._sent:
+                continue
+            if step.gives_up_content and not may_give_up:
+                self.waiting = step
+                return None
+            if step.mends is self._withheld:
+                self._known, self._withheld, self._search = self._known + step.mends, (), None
+            else:
+                self._steps += (step,)
+            # A request with rejected media never gets to make its trials at its first attempt.
+            return self._resent(
+                self._on_trial(attempt) if step.gives_up_content else attempt, step.cause
+            )
         return None
 
     def succeeded(self, now: float) -> None:
-        """Keep the corrections as lessons, now that a whole answer has proved them."""
-        for _, changes in self._unproven:
-            self._lessons.remember(self._model, changes, now)
+        """Keep what this request has shown, now that a whole answer has proved it."""
+        if self._steps or self._outcomes or self._trial:
+            subject = self._subject()
+            lesson = self._lessons.revise(subject, self._revised, now)
+            if shared := tuple(lesson.shared()):
+                step = Step(Cause.NARROWING, shared)
+                everyone = subject._replace(client=None)
+                self._lessons.revise(everyone, lambda known: known.after_step(step), now)
+            self.release()
 
-    def _attempt(self, changes: Changes, omitted: tuple[str, ...]) -> Attempt | None:
+    def release(self) -> None:
+        """Free the bodies that were kept for further attempts."""
+        self._search = self._safe = self.failure = None
+
+    @property
+    def resends_left(self) -> int:
+        """How often the request may yet be sent to this upstream."""
+        return MAX_RESENDS - len(self.causes)
+
+    @property
+    def has_lost_media(self) -> bool:
+        """Whether this server has rejected media before."""
+        return any(each.gives_up_content for each in self._recalled.mends)
+
+    def effective(self, given: Mends, candidates: Mends) -> Mends:
+        """Return the candidates that change the request, after the mends in force and `given`."""
+        mends = self._mends() + given
+        latest, found = self._attempt(mends), []
+        for candidate in candidates:
+            attempt = self._attempt((*mends, *found, candidate))
+            if attempt and latest and _identity(attempt) != _identity(latest):
+                latest = attempt
+                found.append(candidate)
+        return tuple(found)
+
+    # Lessons.
+
+    def _subject(self) -> Subject:
+        upstream = self._upstream
+        # What a server takes also depends on the features that a client's headers switch on.
+        model = upstream.model or self._plan.model, hash(tuple(self._features.values()))
+        return Subject(upstream.issuer, upstream.endpoint, model, self._plan.owner)
+
+    def _recall(self, now: float) -> None:
+        """Take up the mends of the lessons that hold for this request."""
+        subject, lessons = self._subject(), self._lessons
+        lesson = lessons.recall(subject, now)
+        if lesson.doubts:
+            lesson = lessons.revise(subject, lambda known: known._replace(age=known.age + 1), now)
+        self._recalled = self._lesson = lesson
+        if mends := lessons.recall(subject._replace(client=None), now).mends + lesson.mends:
+            traits = self._plan.traits()
+            fitting = [each for each in dict.fromkeys(mends) if traits.has(each.scope)]
+            self._known = tuple(each for each in fitting if not each.gives_up_content)
+            self._withheld = tuple(each for each in fitting if each.gives_up_content)
+
+    def _revised(self, lesson: Lesson) -> Lesson:
+        for doubt in self._outcomes:
+            lesson = lesson.after_trial(doubt, False)
+        if self._trial:
+            lesson = lesson.after_trial(self._trial, True)
+        for step in self._steps:
+            lesson = lesson.after_step(step)
+        return lesson
+
+    # Trials.
+
+    def _on_trial(self, safe: Attempt) -> Attempt:
+        """Return the request without some mends that are in doubt, or else the safe one."""
+        self._trial = self._safe = None
+        if not (self._lesson.doubts and self._lesson.is_due and self._has_room_for_trial(safe)):
+            return safe
+        mends = self._mends()
+        for doubt in self._lesson.doubts:
+            # A group may hold mends of several scopes, of which this request has only some.
+            if set(mends).issuperset(doubt.mends):
+                attempt = self._attempt(doubt.applied_to(mends))
+                if attempt and _identity(attempt) != _identity(safe):
+                    self._trial, self._safe = doubt, safe
+                    return attempt
+        return safe
+
+    def _has_room_for_trial(self, safe: Attempt) -> bool:
+        rules, body = PROTOCOLS[self._upstream.protocol].requests(), safe.conversion.body
+        if rules.offers_hosted_tool(body):
+            return False  # It could not be sent again if the trial failed.
+        most = RESERVE
+        if rules.correctable.media(body):
+            # Giving up media takes resends of its own, and more if the server has had some before.
+            most -= 1 + self.has_lost_media
+        return len(self._outcomes) < most and self.resends_left >= RESERVE
+
+    def _after_trial(self, doubt: Doubt) -> Attempt:
+        assert self._safe is not None
+        self._outcomes += (doubt,)
+        self._lesson = self._lesson.after_trial(doubt, False)
+        return self._resent(self._on_trial(self._safe), Cause.NARROWING)
+
+    # Steps.
+
+    def _next_step(self) -> Step | None:
+        if step := self.waiting:
+            self.waiting = None
+            return step
+        assert self._search is not None
+        if self._withheld and not self._search.has_offered_markers:
+            self._search.has_offered_markers = True
+            return Step(Cause.IMAGES, self._withheld)
+        return self._search.next_step()
+
+    def _mends(self) -> Mends:
+        return (*self._known, *(each for step in self._steps for each in step.mends))
+
+    def _attempt(self, mends: Mends) -> Attempt | None:
         try:
-            return self._plan.attempt(self._upstream, self._features, changes, omitted)
+            return self._plan.attempt(self._upstream, self._features, mends)
         except Rejection:
             return None
 
-    def _adopt(self, remedy: Remedy, diagnosis: Diagnosis, body: Json) -> None:
-        self.causes.append(remedy.cause)
-        self._omitted += remedy.omitted
-        if (
-            remedy.general
-            and diagnosis.wording.is_general
-            and self._is_servers_own(diagnosis, body)
-        ):
-            self._unproven.append((diagnosis.matches[0][0], remedy.general))
-
-    def _is_servers_own(self, diagnosis: Diagnosis, body: Json) -> bool:
-        """Return whether no client can have caused these words, by request, output or URL."""
-        content, first = dumps(body), diagnosis.matches[0]
-        quotes_output = re.search(_QUOTES_OUTPUT, first.string[: first.start()])
-        if quotes_output or self._correctable.names_url(content):
-            return False
-        text = content.decode(errors="replace")
-        # A server may echo a control character as itself, or as its escape.
-        readings = _letters(text), _letters(re.sub(r"\\(?:u....|.)", "", text))
-        said = [_letters(found[0]) for found in diagnosis.matches]
-        return not any(words in reading for words in said for reading in readings)
+    def _resent(self, attempt: Attempt, cause: Cause) -> Attempt:
+        self.causes += (cause,)
+        attempt.conversion.losses = [*attempt.conversion.losses, *map(_as_loss, self.causes)]
+        return attempt
 
 
-def _letters(text: str) -> bytes:
-    return text.lower().encode("ascii", "ignore").translate(None, _PUNCTUATION)
+class _Search:
+    """The steps that are left to try for one error: those that it calls for, then experiments."""
+
+    def __init__(self, finding: Finding, corrector: Corrector) -> None:
+        self.finding, self._corrector = finding, corrector
+        self.has_offered_markers = False
+        self._named = deque(step for step in finding.steps if step.mends)
+        self._experiments: deque[Step] | None = None
+        self._resends_at_start = corrector.resends_left
+
+    def next_step(self) -> Step | None:
+        left, may_experiment = self._corrector.resends_left, self.finding.may_experiment
+        has_guessed_wrong = left < self._resends_at_start
+        if self._named and not (may_experiment and has_guessed_wrong and left <= RESERVE):
+            return self._refined(self._named.popleft(), left)
+        if self._experiments is None:
+            self._experiments = deque(self._plan_experiments(left) if may_experiment else ())
+        return self._experiments.popleft() if self._experiments else None
+
+    def _refined(self, step: Step, left: int) -> Step:
+        """Return a step without the guesses that change nothing, and with more if time is short."""
+        effective = self._corrector.effective
+        if len(step.mends) > 1 and step.guesses and not step.gives_up_content:
+            found = effective((), step.mends)
+            step = step._replace(mends=found, guesses=(found,) if found else ())
+        if left >= RESERVE or not self.finding.may_experiment or not effective((), step.mends):
+            return step
+        # Most servers name one fault at a time, and too few resends are left to hear of them all.
+        return widened(step, self.finding.rejected, effective, is_last=left == 1)
+
+    def _plan_experiments(self, resends: int) -> list[Step]:
+        rejected, corrector = self.finding.rejected, self._corrector
+        if corrector.has_lost_media and (markers := rejected.without_media(rejected.media)):
+            # A server that has rejected other media most likely rejects these too.
+            first = Step(Cause.EXPERIMENT, markers, (markers,), ends_on_culprit=True)
+            return [first, *experiments(rejected, corrector.effective, resends - 1)]
+        return experiments(rejected, corrector.effective, resends)
+
+
+def _identity(attempt: Attempt) -> int:
+    """Return a number that is equal for two attempts which send the same."""
+    request = attempt.request
+    headers = [request.headers.get(name) for name in _feature_headers(attempt)]
+    return hash((attempt.conversion.content, request.url, *headers))
+
+
+def _feature_headers(attempt: Attempt) -> tuple[str, ...]:
+    return tuple(PROTOCOLS[attempt.upstream.protocol].endpoint.feature_headers)
 
 
 def _as_loss(cause: Cause) -> Loss:

@@ -1,37 +1,110 @@
-"""Changes to a profile that rejections have called for, and the memory of those that worked."""
+"""The memory of the mends that worked, and how later requests narrow it.
 
-from collections.abc import Container, Hashable, Mapping
-from dataclasses import replace
-from types import MappingProxyType
-from typing import Any
+An experiment that worked may have removed ten things, of which the server rejects one. So its mends
+are kept as *doubts*, and each of the next requests first goes out without some of them:
 
-from deltawire._model.requests.profile import Profile
+    it is answered    those mends were needless, and are forgotten
+    it is rejected    one of them is needed: the doubt is halved, and the request is sent again
+    one mend is left  a milder one is tried in its place, such as a lower effort for none
 
-MAX_MODELS = 1024
+Such a trial costs a quick rejection at worst. It is made in each of the requests that follow an
+experiment, and after those only now and then.
+
+Lessons are kept for each client, so that none can change what another's model is asked. Only a
+mend that changes no meaning, and that is known to be needed, is shared.
+"""
+
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import NamedTuple
+
+from deltawire._exchange.mends import Mend, Mends, Reach
+from deltawire._exchange.rejected import Step
+
+MAX_LESSONS = 4096
+MAX_MENDS = 256
 # Seconds. A server may be upgraded, or come to run another model under the same name.
 LIFETIME = 3600.0
-
-Changes = Mapping[str, Any]  # values for keys of `Profile`
-NO_CHANGES: Changes = MappingProxyType({})
-_NO_PROFILE = Profile()
-
-
-def combined(earlier: Changes, later: Changes) -> Changes:
-    """Return both sets of changes as one. A ceiling only falls, and rejected fields add up."""
-    both = {**earlier, **later}
-    if ceiling := earlier.get("max_output_tokens"):
-        both["max_output_tokens"] = min(ceiling, both["max_output_tokens"])
-    if rejected := earlier.get("rejected_fields"):
-        both["rejected_fields"] = tuple(dict.fromkeys((*rejected, *both["rejected_fields"])))
-    if budgets := earlier.get("thinking_budgets"):
-        both["thinking_budgets"] = {**both["thinking_budgets"], **budgets}
-    return both
+# How many requests in a row make trials, and how seldom one does afterwards.
+EAGER_REQUESTS, LATER_INTERVAL = 8, 16
+# The order in which doubts are settled, by the scope of their mends: the costliest first.
+_URGENCY = {"limit": 0, "preferences": 1, "media": 2, "conversation": 3}
 
 
-def corrected(profile: Profile | None, changes: Changes) -> Profile:
-    """Return a copy of the profile with the changes made."""
-    profile = profile or _NO_PROFILE
-    return replace(profile, **combined({key: getattr(profile, key) for key in changes}, changes))
+class Doubt(NamedTuple):
+    """Mends that may be needless. If there are `milder` ones, the first is to take their place."""
+
+    mends: Mends
+    milder: Mends = ()
+
+    def applied_to(self, mends: Mends) -> Mends:
+        """Return the mends of the request that puts this doubt to the trial."""
+        return (*(each for each in mends if each not in self.mends), *self.milder[:1])
+
+    def after_rejection(self) -> list["Doubt"]:
+        """Return what is still in doubt, once the trial has been rejected."""
+        if half := len(self.mends) // 2:
+            return [Doubt(self.mends[:half]), Doubt(self.mends[half:])]
+        milder = self.milder[1:] if self.milder else self.mends[0].milder
+        return [Doubt(self.mends, milder)] if milder else []
+
+    def urgency(self) -> int:
+        """Return a number that is the lower, the more a request loses by these mends."""
+        return min(_URGENCY[each.scope[0]] if each.scope else len(_URGENCY) for each in self.mends)
+
+
+class Lesson(NamedTuple):
+    """What is known of one model for one client."""
+
+    mends: Mends = ()
+    doubts: tuple[Doubt, ...] = ()
+    age: int = 0  # the requests that have met its doubts
+    expiry: float = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the latest request is one that makes trials."""
+        return self.age <= EAGER_REQUESTS or self.age % LATER_INTERVAL == 0
+
+    def shared(self) -> list[Mend]:
+        """Return the mends that may be applied for every client."""
+        doubted = {each for doubt in self.doubts for each in doubt.mends}
+        return [each for each in self.mends if each.reach is Reach.EVERYONE and each not in doubted]
+
+    def after_trial(self, doubt: Doubt, is_answered: bool) -> "Lesson":
+        """Return the lesson with a trial's outcome. Another request may have brought that first."""
+        if doubt not in self.doubts:
+            return self
+        others = [other for other in self.doubts if other != doubt]
+        if is_answered:
+            return self._with(doubt.applied_to(self.mends), others)
+        return self._with(self.mends, doubt.after_rejection() + others)
+
+    def after_step(self, step: Step) -> "Lesson":
+        """Return the lesson with the mends of a step that worked, and with its guesses in doubt."""
+        new = [each for each in step.mends if each.reach is not Reach.NOBODY]
+        doubts = [Doubt(group) for group in step.guesses]
+        if doubts and step.ends_on_culprit:
+            doubts[-1:] = doubts[-1].after_rejection()
+        lesson = self._with((*self.mends, *new), [*self.doubts, *doubts])
+        # A conversation's first requests share one run of trials, so that it soon comes to rest.
+        return lesson._replace(age=0) if doubts and self.age >= EAGER_REQUESTS - 2 else lesson
+
+    def _with(self, mends: Iterable[Mend], doubts: Iterable[Doubt]) -> "Lesson":
+        kept = tuple(dict.fromkeys(mends))[-MAX_MENDS:]
+        alive = [doubt for doubt in dict.fromkeys(doubts) if set(kept).issuperset(doubt.mends)]
+        return self._replace(mends=kept, doubts=tuple(sorted(alive, key=Doubt.urgency)))
+
+
+NO_LESSON = Lesson()
+
+
+class Subject(NamedTuple):
+    """Whom a lesson is about. The client is None in one that is shared."""
+
+    issuer: str
+    endpoint: str
+    model: Hashable
+    client: str | None
 
 
 class Lessons:
@@ -44,27 +117,30 @@ class Lessons:
     __slots__ = ("_known",)
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[Changes, float]] = {}
+        self._known: dict[Subject, Lesson] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
 
     def of(self, upstreams: Container[tuple[str, str]]) -> "Lessons":
         """Return a copy that knows only these upstreams, each given as its issuer and endpoint."""
-        copy = Lessons()
-        known: dict[Any, tuple[Changes, float]] = self._known.copy()
-        copy._known = {model: known[model] for model in known if model[:2] in upstreams}
+        copy, known = Lessons(), self._known.copy()
+        copy._known = {subject: known[subject] for subject in known if subject[:2] in upstreams}
         return copy
 
-    def recall(self, model: Hashable, now: float) -> Changes:
-        """Return the changes that are known for a model, unless they have expired."""
-        changes, expiry = self._known.get(model, ({}, now))
-        return changes if now < expiry else {}
+    def recall(self, subject: Subject, now: float) -> Lesson:
+        """Return the lesson about a subject, unless it has expired."""
+        lesson = self._known.get(subject, NO_LESSON)
+        return lesson if now < lesson.expiry else NO_LESSON
 
-    def remember(self, model: Hashable, changes: Changes, now: float) -> None:
-        """Add to a model's changes. That does not prolong the life of its earlier ones."""
-        known = self._known
-        earlier, expiry = known.pop(model, ({}, now))
-        if now >= expiry:
-            earlier, expiry = {}, now + LIFETIME
-        known[model] = combined(earlier, changes), expiry
-        # Clients choose the names, so there is no end to them.
-        for oldest in list(known)[:-MAX_MODELS]:
+    def revise(self, subject: Subject, edit: Callable[[Lesson], Lesson], now: float) -> Lesson:
+        """Edit the lesson about a subject, and return it. That does not prolong its life."""
+        known, earlier = self._known, self.recall(subject, now)
+        lesson = edit(earlier)._replace(expiry=earlier.expiry or now + LIFETIME)
+        known.pop(subject, None)
+        if lesson.mends:
+            known[subject] = lesson
+        # Clients choose the names of models, so there is no end to them.
+        for oldest in list(known)[:-MAX_LESSONS] if len(known) > MAX_LESSONS else ():
             known.pop(oldest, None)
+        return lesson

@@ -22,7 +22,7 @@ from deltawire._engine.conversion import fit_request
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.deadlines import Deadlines
-from deltawire._exchange.lessons import NO_CHANGES, Changes
+from deltawire._exchange.mends import Mends
 from deltawire._exchange.ownership import OwnedIds, is_minted, tag_id, untag_id
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
@@ -206,15 +206,11 @@ class BodyPlan(Plan):
         return super().upstreams()
 
     def attempt(
-        self,
-        upstream: Upstream,
-        features: Mapping[str, str],
-        changes: Changes = NO_CHANGES,
-        omitted: Collection[str] = (),
+        self, upstream: Upstream, features: Mapping[str, str], mends: Mends = ()
     ) -> OperationAttempt:
         operation = self._operation
         if operation.has_conversation:
-            conversion = super().attempt(upstream, features, changes).conversion
+            conversion = super().attempt(upstream, features, mends).conversion
             # A profile also supplies settings for a reply, which this path would reject.
             known = {self._endpoint.model_field, *self._body, *self._endpoint.prompt_fields}
             conversion.body = {k: v for k, v in conversion.body.items() if k in known}
@@ -260,26 +256,22 @@ class CountPlan(BodyPlan):
         return [way for each in ways for way in each]
 
     def attempt(
-        self,
-        upstream: Upstream,
-        features: Mapping[str, str],
-        changes: Changes = NO_CHANGES,
-        omitted: Collection[str] = (),
+        self, upstream: Upstream, features: Mapping[str, str], mends: Mends = ()
     ) -> OperationAttempt:
         if (place := self._places[id(upstream)]) in self._asked:
             # The 404 of a path that it lacks would hide that the upstream is busy or wants a key.
             raise rejection(502, "counter_failed", "another counter of this upstream has failed")
         if upstream.protocol == self._protocol:
-            attempt = super().attempt(upstream, features, changes)
+            attempt = super().attempt(upstream, features, mends)
         else:
-            attempt = self._at_other_counter(upstream, changes)
+            attempt = self._at_other_counter(upstream, mends)
         self._asked.add(place)
         attempt.on_lacking = partial(self._asked.discard, place)
         return attempt
 
-    def _at_other_counter(self, upstream: Upstream, changes: Changes) -> ConvertedCount:
+    def _at_other_counter(self, upstream: Upstream, mends: Mends) -> ConvertedCount:
         counter = _counter(upstream.protocol)
-        conversion = Plan.attempt(self, upstream, {}, changes).conversion
+        conversion = Plan.attempt(self, upstream, {}, mends).conversion
         # What a reply would have needed, such as a token limit, is not sent.
         conversion.losses[:] = [each for each in conversion.losses if each.code != "default_added"]
         conversion.body = {k: v for k, v in conversion.body.items() if k in counter.request_fields}
@@ -322,11 +314,7 @@ class StoredPlan(Plan):
         return self._upstreams
 
     def attempt(
-        self,
-        upstream: Upstream,
-        features: Mapping[str, str],
-        changes: Changes = NO_CHANGES,
-        omitted: Collection[str] = (),
+        self, upstream: Upstream, features: Mapping[str, str], mends: Mends = ()
     ) -> Attempt:
         operation, fixed = self._operation, dict(parse_qsl(urlsplit(upstream.url).query, True))
         query = urlencode([pair for pair in self._query if pair[0] not in fixed])

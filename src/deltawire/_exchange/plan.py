@@ -22,11 +22,12 @@ Of a long request, the body here may be only an outline: it has every top-level 
 old entries that the client's cache knows. Whatever needs those asks `_long`, or calls `_unabridge`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, MalformedRequest, NotOwned, Unsupported
+from deltawire._base.losses import Loss
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import (
     Conversion,
@@ -39,10 +40,11 @@ from deltawire._engine.reuse.request import LongRequest, SettledEntries
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import by_weight, conversation_of
-from deltawire._exchange.lessons import NO_CHANGES, Changes, corrected
+from deltawire._exchange.mends import Mends, mended
 from deltawire._exchange.ownership import OwnedIds, is_minted, mint_id, tag_id, untag_id
 from deltawire._exchange.packing import MAX_KEPT_BYTES, PackedRequest, shed_definitions
 from deltawire._exchange.record import UnsupportedInfo
+from deltawire._exchange.rejected import Traits
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
@@ -145,6 +147,20 @@ class Plan:
         """The digest by which failures are told to be those of one conversation."""
         return conversation_of(self._recognizable(self._body), self._protocol)
 
+    @property
+    def owner(self) -> str:
+        """What stands for the client's key."""
+        return self._owner
+
+    @property
+    def protocol(self) -> ProtocolName:
+        """The client's protocol."""
+        return self._protocol
+
+    def traits(self) -> Traits:
+        """Return what decides which lessons hold for this request."""
+        return Traits(self._body, self._rules)
+
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
         """Return the client's headers that go along to an upstream."""
         if upstream.protocol != self._protocol:
@@ -156,25 +172,21 @@ class Plan:
         }
 
     def attempt(
-        self,
-        upstream: Upstream,
-        features: Mapping[str, str],
-        changes: Changes = NO_CHANGES,
-        omitted: Collection[str] = (),
+        self, upstream: Upstream, features: Mapping[str, str], mends: Mends = ()
     ) -> Attempt:
-        """Convert the request for one upstream, with changes to its profile and fields left out."""
+        """Convert the request for one upstream, with these mends to its profile."""
         same = upstream.protocol == self._protocol
         self._require_history(upstream, same)
         # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         try:
-            conversion = self._convert(upstream, same, untouched, changes)
+            conversion = self._convert(upstream, same, untouched, mends)
         except Unsupported as error:
             raise self._unresolved(error) or _unsupported(error) from None
         except NotOwned as error:
             raise rejection(400, "item_not_found", str(error)) from None
-        if omitted:
-            conversion.body = {k: v for k, v in conversion.body.items() if k not in omitted}
+        if features and conversion._profile.rejected_features:
+            features = _without_rejected(features, conversion)
         is_stored = self._must_store(upstream)
         untouched &= not (is_stored | conversion._needs_rewriting)
         request = self._request(upstream, conversion, features)
@@ -253,12 +265,10 @@ class Plan:
             # The model cannot stand in this upstream's URL, but a fallback may take it.
             raise rejection(400, "malformed_request", str(error)) from None
 
-    def _convert(
-        self, upstream: Upstream, same: bool, untouched: bool, changes: Changes
-    ) -> Conversion:
+    def _convert(self, upstream: Upstream, same: bool, untouched: bool, mends: Mends) -> Conversion:
         profile = upstream.profile if upstream.has_profile or not same else None
-        if changes:
-            profile = corrected(profile, changes)
+        if mends:
+            profile = mended(profile, mends)
         model, stream = self._beside_body(upstream)
         convert = partial(self._converted, upstream, profile, model, stream)
         if self._long:
@@ -418,6 +428,19 @@ class Plan:
         return rejection(
             400, "previous_response_not_found", f"{self._chaining.previous_field} {why}"
         )
+
+
+def _without_rejected(features: Mapping[str, str], conversion: Conversion) -> dict[str, str]:
+    """Return the client's headers without the values that the profile rejects, and report those."""
+    rejected, kept = conversion._profile.rejected_features, {}
+    for name, listed in features.items():
+        values = [value.strip() for value in listed.split(",")]
+        details = [f"the server rejects {quoted(value)}" for value in values if value in rejected]
+        losses = [Loss(f"header {name}", "hint_dropped", detail) for detail in details]
+        conversion.losses = conversion.losses + losses
+        if rest := ",".join(value for value in values if value not in rejected):
+            kept[name] = rest
+    return kept
 
 
 def _unsupported(error: Unsupported) -> Rejection:

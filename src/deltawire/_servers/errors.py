@@ -29,7 +29,7 @@ from deltawire._base.errors import ErrorInfo, ErrorKind
 if TYPE_CHECKING:
     from deltawire._servers.complaints import Complaint
     from deltawire._servers.kinds import Verdict
-    from deltawire._servers.rejections import Diagnosis, Window
+    from deltawire._servers.rejections import Window
 
 MAX_MESSAGE_LENGTH = 500
 
@@ -140,10 +140,11 @@ def is_exhausted(error: ErrorInfo) -> bool:
 
 def crowded_window(error: ErrorInfo) -> "Window | None":
     """Return the exact counts, if the prompt fits its window and only the limit does not."""
+    from deltawire._servers.rejections import read_window
+
     if error.kind is not ErrorKind.INVALID_REQUEST:
         return None
-    found = _diagnosis(complaint_of(error).text)
-    window = found.window if found else None
+    window = read_window(complaint_of(error).text)
     return window if window and window.is_exact and window.has_room else None
 
 
@@ -188,8 +189,9 @@ def _judge(error: ErrorInfo, complaint: "Complaint") -> None:
     error.kind = verdict.kind()
     error.retryable = verdict.is_retryable(error.kind)
     if error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER):
-        found = _diagnosis(complaint.text)
-        if found and found.blames_limit:
+        from deltawire._servers.rejections import blames_limit
+
+        if blames_limit(complaint.text):
             error.kind, error.retryable = ErrorKind.INVALID_REQUEST, False
 
 
@@ -219,12 +221,6 @@ def _stated_status(fields: dict[str, Any]) -> int | None:
         if re.fullmatch(r"[45][0-9][0-9]", _label(fields.get(name)) or ""):
             return int(fields[name])
     return None
-
-
-def _diagnosis(message: str) -> "Diagnosis | None":
-    from deltawire._servers.rejections import diagnose
-
-    return diagnose(message)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

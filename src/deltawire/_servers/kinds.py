@@ -63,7 +63,8 @@ _MODERATED = r"moderat|flagged|content.?(policy|filter|management)|responsible ?
 _KIND_BY_CODE = (
     (r"overload|unavailable|capacity|slow down|insufficient system", ErrorKind.OVERLOADED),
     (r"rate ?limit|too many requests|resource exhausted|" + _EXHAUSTED, ErrorKind.RATE_LIMIT),
-    (r"auth|permission|api key|forbidden", ErrorKind.AUTH),
+    # Pydantic gives an unknown field the code `extra_forbidden`.
+    (r"auth|permission|api key|(?<!extra )forbidden", ErrorKind.AUTH),
     (r"not found", ErrorKind.NOT_FOUND),
     (r"invalid|bad ?request|too large|policy|content filter", ErrorKind.INVALID_REQUEST),
     (r"\bimage\b|residency", ErrorKind.INVALID_REQUEST),

@@ -1,36 +1,53 @@
-"""The words in which servers reject a request that a small change would get through.
+"""What the words of a rejection are about, whichever server chose them.
 
-Few servers give a code for these causes, and most only a sentence:
+Servers reword their errors with each release, so no pattern here is a server's sentence. But all
+have to name what they reject, and for that they have only the request's own terms:
 
-    max_tokens: 64000 > 8192, which is the maximum allowed number of output tokens
+    Unknown parameter: 'input[1].status'.                     a path
+    the valid range of max_tokens is [1, 8192]                a field and a number
+    Supported types are xhigh (default), medium, and low.     a list of values
+    Conversation roles must alternate                         a topic
 
-`diagnose` looks a message up in `WORDINGS`. A pattern's named groups hold what the remedy in
-`_exchange/corrections.py` needs, such as the ceiling or the name of a field.
-
-tests/support/wordings.py has a whole message for each row. Most are known from public bug reports
-and from other clients' source, and not from calls of our own.
+`Words` finds those in a text, and `_exchange/matching.py` holds them against the request. Only the
+counts of a full context window are read by their phrases, since nothing else tells them apart.
 """
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
-from functools import cache
 from typing import NamedTuple
 
 # A window with less room than this, or than an eighth of itself, is as good as full.
 MIN_ROOM = 1024
+MAX_NAMES = 64
 
 
 class Cause(StrEnum):
-    """Why a request was rejected. The values are those of the log's `corrections`."""
+    """Why a request was sent again. The values are those of the log's `corrections`."""
 
     OUTPUT_CEILING = "output_ceiling"
+    OUTPUT_LIMIT = "output_limit"
     WINDOW_REMAINDER = "window_remainder"
     LIMIT_FIELD = "limit_field"
     UNKNOWN_FIELD = "unknown_field"
+    FEATURE = "feature"
+    STREAM = "stream"
+    STORE = "store"
     DEVELOPER_ROLE = "developer_role"
     SYSTEM_PLACE = "system_place"
     USER_AFTER_TOOL = "user_after_tool"
+    ROLES = "roles"
+    PREFILL = "prefill"
     CALL_IDS = "call_ids"
+    ARGUMENTS = "arguments"
+    CONTENT_FORM = "content_form"
+    EMPTY_VALUE = "empty_value"
+    CACHE = "cache"
+    SCHEMA = "schema"
+    OUTPUT_FORMAT = "output_format"
+    TOOL_TYPE = "tool_type"
+    TOOL_CHOICE = "tool_choice"
+    FORCED_CALL = "forced_call"
     ADAPTIVE_THINKING = "adaptive_thinking"
     THINKING_BUDGET = "thinking_budget"
     THINKING_OFF = "thinking_off"
@@ -39,146 +56,187 @@ class Cause(StrEnum):
     REASONING_MISSING = "reasoning_missing"
     REASONING_FIELD = "reasoning_field"
     REASONING_REFUSED = "reasoning_refused"
+    CALL_SIGNATURE = "call_signature"
     IMAGES = "images"
+    FILES = "files"
+    AUDIO = "audio"
+    EXPERIMENT = "experiment"
+    NARROWING = "narrowing"
 
 
-class Wording(NamedTuple):
-    """A pattern for a message in lower case and without quotation marks."""
+_MISSING = r"missing|passed back|required|\bmust (be )?(pass|provid|includ|contain)"
+_THINKING = r"think|reasoning|effort"
+_LIMIT = r"max(imum)?[ _]?(completion|output|new|gen)?[ _]?tokens|(completion|output) tokens"
 
-    servers: str
-    pattern: str
-    is_general: bool = True  # false if the server may take the same thing in another request
-
-
-def _number(name: str) -> str:
-    return rf"(?P<{name}>\d{{1,9}})\b"
-
-
-_MOST, _WINDOW, _PROMPT, _ASKED = map(_number, ("most", "window", "prompt", "asked"))
-_LIMIT = r"max_(?:completion_|output_|new_)?tokens"
-_FIELD = r"(?P<field>\w+(?:\.\w+)?)"
-_LEVELS = r"(?P<levels>[a-z, ]+)"
-_EFFORT = r"reasoning[_. ]effort"
-_IS = rf"maximum context length (?:is|of) {_WINDOW} tokens"
-
-# The first row that matches counts, so a general wording comes after those that it would hide.
-WORDINGS: dict[Cause, tuple[Wording, ...]] = {
-    Cause.WINDOW_REMAINDER: (
-        Wording("Anthropic", rf"exceed context limit\D{{1,8}}{_PROMPT} \+ {_ASKED} > {_WINDOW}"),
-        Wording("vLLM", rf"too large: {_ASKED}.{{1,20}}{_IS} and your request has {_PROMPT}"),
-        # These builds stop counting at the first token too many, or count only characters.
-        Wording(
-            "vLLM",
-            rf"{_IS}.{{1,30}} {_ASKED} output tokens and your prompt contains "
-            rf"(?P<bound>at least )?(?:{_PROMPT} input tokens|\d+ characters)",
-        ),
-        Wording(
-            "vLLM",
-            rf"you passed {_PROMPT} input tokens and requested {_ASKED} output tokens"
-            rf"(?P<bound>.{{1,40}})length is only {_WINDOW}",
-        ),
-        Wording(
-            "OpenAI, DeepSeek, vLLM, SGLang, OpenRouter",
-            rf"{_IS}.{{1,40}}? {_number('total')} tokens.{{1,120}}? {_ASKED} "
-            r"(?:tokens )?(?:in|for) the (?:completion|output)",
-        ),
-        Wording("TGI", rf"must be <= {_WINDOW}. given: {_PROMPT} inputs tokens and {_ASKED}"),
-    ),
-    Cause.OUTPUT_CEILING: (
-        Wording("Anthropic", rf"{_LIMIT}: \d+ > {_MOST}, which is the maximum"),
-        Wording("OpenAI, Azure, SGLang", rf"supports at most {_MOST} completion tokens"),
-        Wording("Groq", rf"{_LIMIT}:? (?:must|should) be less than or equal to {_MOST}"),
-        Wording("DeepSeek, DashScope", rf"range of {_LIMIT} (?:is|should be) \[1, ?{_MOST}"),
-        Wording("vLLM", rf"{_LIMIT}=\d+ cannot be greater than max_model_len[a-z_=]+{_MOST}"),
-        Wording("Ollama", rf"{_LIMIT} \(\d+\) exceeds models maximum output tokens \({_MOST}"),
-        Wording(
-            "Volcengine", rf"{_LIMIT}.{{1,80}} above maximum value. expected a value <= {_MOST}"
-        ),
-        Wording("MiniMax", rf"does not support max tokens > {_MOST}"),
-        Wording("Bedrock", rf"maximum tokens you requested exceeds the model limit of {_MOST}"),
-    ),
-    Cause.LIMIT_FIELD: (
-        Wording("OpenAI", r"(?P<field>max_tokens) is not supported with this model. use max_comp"),
-    ),
-    Cause.DEVELOPER_ROLE: (
-        Wording("DeepSeek", r"unknown variant developer"),
-        Wording("Mistral", r"input tag developer found using role"),
-        Wording("DashScope", r"developer is not one of \["),
-        Wording("OpenAI", r"role does not support developer|invalid value: developer"),
-        Wording("Kimi, others", r"(?:invalid|unknown|unsupported|unexpected) role:? developer"),
-        Wording("SGLang", r"role must be one of (?![a-z, ]*developer)system"),
-        Wording("Qwen's template", r"unexpected message role"),
-    ),
-    Cause.SYSTEM_PLACE: (
-        Wording("Qwen's template", r"system message must be at the beginning"),
-        Wording("Anthropic", r"role system is not supported|unexpected role system\. the messages"),
-        Wording("DeepSeek", r"unknown variant system, expected user"),
-        Wording("Anthropic", r"role system must (?:follow|precede)", False),
-        Wording("Mistral", r"unexpected role system after role", False),
-        Wording("Gemma's and Mistral's templates", r"conversation roles must alternate", False),
-    ),
-    Cause.USER_AFTER_TOOL: (Wording("Mistral", r"unexpected role user after role tool"),),
-    Cause.CALL_IDS: (
-        Wording("Mistral", r"must be a-z, a-z, 0-9, with a length of 9"),
-        Wording("Mistral's template", r"ids should be alphanumeric strings with length 9"),
-    ),
-    Cause.ADAPTIVE_THINKING: (
-        Wording("Anthropic", r"adaptive thinking is not supported|input tag adaptive found"),
-    ),
-    Cause.THINKING_BUDGET: (Wording("Anthropic", r"thinking.type.enabled is not supported"),),
-    Cause.THINKING_OFF: (Wording("Anthropic", r"thinking.type.disabled is not supported"),),
-    Cause.EFFORT: (
-        Wording("Anthropic", rf"does not support effort level \w+. supported levels: {_LEVELS}"),
-        Wording(
-            "OpenAI",
-            rf"(?:{_EFFORT} does not support \w+|(?:none|minimal|xhigh|max) is not supported) "
-            rf"with .{{1,80}} supported values are: {_LEVELS}",
-        ),
-        Wording("Groq", rf"{_EFFORT} must be one of {_LEVELS}"),
-        Wording("Gemini", rf"invalid {_EFFORT}: \w+. valid values are: {_LEVELS}"),
-        Wording("Ollama", rf"invalid (?:reasoning|think) value: \w+ \(must be {_LEVELS}"),
-        Wording("vLLM", rf"{_EFFORT}\W{{1,4}}(?:msg: )?input should be {_LEVELS}"),
-    ),
-    Cause.THINKING: (
-        Wording("Ollama", r"does not support thinking"),
-        Wording("OpenAI", rf"function tools with {_EFFORT} are not supported", False),
-        Wording("Anthropic", r"thinking may not be enabled when tool_choice forces", False),
-    ),
-    Cause.REASONING_MISSING: (
-        Wording("DeepSeek", r"reasoning_content in the thinking mode must be passed back"),
-        Wording("DeepSeek", r"missing reasoning_content field"),
-        Wording("Kimi", r"reasoning_content is missing in assistant"),
-    ),
-    Cause.REASONING_FIELD: (
-        Wording("Groq, Cerebras", r"property [\w.]{0,40}reasoning_content is unsupported"),
-    ),
+# Each topic's patterns must all occur. These topics are tried ahead of any field that is named,
+# since their errors name a field that is not the thing to remove.
+FIRST_TOPICS: dict[Cause, tuple[str, ...]] = {
+    Cause.STREAM: (r"\bstream(ing)?\b(?![ _]options)", r"must|only|requir|non.stream|enable"),
+    Cause.STORE: (r"\bstore\b.{0,24}\bfalse",),
+    Cause.FORCED_CALL: (r"tool.choice|forced? (tool|function)", r"think|reason"),
+    Cause.CALL_SIGNATURE: (r"thought.?signature",),
+    Cause.REASONING_MISSING: (r"reasoning.content|thinking mode|content\[\]\.thinking", _MISSING),
+    Cause.REASONING_FIELD: (r"reasoning.content",),
     Cause.REASONING_REFUSED: (
-        Wording("Mistral", r"assistant\.reasoning(?:_content)?: extra inputs are not permitted"),
+        r"signature|encrypted|\brs_|redacted.thinking|(thinking|reasoning)\W+(block|item)"
+        r"|type\W+(reasoning|thinking)\b|\d\W+(assistant\.)?(reasoning|thinking)",
     ),
-    Cause.IMAGES: (
-        Wording("vLLM", r"is not a multimodal model|at most 0 image"),
-        Wording("llama.cpp, Mistral", r"image input is not (?:supported|enabled)"),
-        Wording("Ollama, others", r"does not support (?:image input|images|vision|multimodal)"),
-        Wording("Ollama", r"missing data required for image input"),
-        Wording("DeepSeek", r"unknown variant image_url, expected text"),
-        Wording("OpenAI", r"image_url is only supported by certain models"),
-        Wording("OpenRouter", r"no endpoints found that support image input"),
-    ),
-    Cause.UNKNOWN_FIELD: (
-        Wording("OpenAI", rf"(?:unknown|unsupported) parameter(?:\(s\))?: {_FIELD}"),
-        Wording("OpenAI", rf"unsupported value: {_FIELD} does not support", False),
-        Wording("Azure", r"unrecognized request arguments? supplied: (?P<field>\w+(?:, \w+)*)"),
-        Wording("Groq, Cerebras", rf"property {_FIELD} is unsupported"),
-        Wording("Groq", rf"(?<![\w.]){_FIELD} is not supported with this model"),
-        Wording("Gemini", rf"unknown name {_FIELD}: cannot find field"),
-        Wording("NVIDIA, vLLM", rf"loc: \(body, {_FIELD}\), msg: extra inputs are not"),
-        Wording("Mistral, Anthropic", rf"(?<![\w.])(?:body\.)?{_FIELD}: extra inputs are not"),
-        Wording("Fireworks", rf"extra inputs are not permitted, field: {_FIELD}"),
-        Wording("xAI", rf"(?:does not support parameter|argument not supported:) {_FIELD}"),
-        Wording("Anthropic", r"does not support the (?P<field>effort) parameter"),
-        Wording("Anthropic", rf"(?<![\w.]){_FIELD} is deprecated for this model"),
-    ),
+    Cause.THINKING_OFF: (_THINKING, r"disabled|mandatory|turned off"),
+    Cause.THINKING_BUDGET: (r"thinking.type.enabled|budget.tokens",),
+    Cause.ADAPTIVE_THINKING: (r"adaptive",),
 }
+# These are tried after the fields.
+LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
+    Cause.CALL_IDS: (r"(call|tool.use)\S{0,8}[ ._]ids?\b|\bids\b", r"length|long|pattern|match"),
+    Cause.ARGUMENTS: (r"(call|function|tool)\S{0,8}.arguments|\barguments\b.*\bjson|\.arguments",),
+    Cause.CACHE: (r"cache.control|cach(ing|e.?point)",),
+    Cause.DEVELOPER_ROLE: (r"developer|(unexpected|invalid|unknown)( \w+)? role|role\W*$",),
+    Cause.USER_AFTER_TOOL: (r"\buser\W+after\b.{0,12}\btool",),
+    Cause.SYSTEM_PLACE: (r"\bsystem\b",),
+    Cause.PREFILL: (r"prefix|last (role|message)|at the end",),
+    Cause.ROLES: (r"\broles?\b|alternat|consecutive|successive|template|jinja",),
+    Cause.TOOL_TYPE: (
+        r"\btype\b|variant|\btag\b|namespace|custom|web.search|reference",
+        r"\btools?\b|\binput\b|tool.reference|web.search|_call\b",
+    ),
+    Cause.SCHEMA: (r"schema|\bparameters\b|\$ref|\$def|properties|declarations|grammar|tools\.\d",),
+    Cause.OUTPUT_FORMAT: (r"response.format|json.schema",),
+    Cause.TOOL_CHOICE: (r"tool.choice",),
+    Cause.EMPTY_VALUE: (
+        r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least 1",
+    ),
+    Cause.IMAGES: (r"image|multi.?modal|vision|\bvlm\b|text.only|only.{0,12}\btext\b|图片|图像",),
+    Cause.FILES: (r"\bfile|pdf|document",),
+    Cause.AUDIO: (r"audio",),
+    Cause.CONTENT_FORM: (r"\bcontent\b",),
+    Cause.THINKING: (_THINKING,),
+}
+
+# What follows these words is what the server would take, and not what it rejects.
+_ALTERNATIVES = (
+    r"(expected|must be|not) one of.*|(?<!un)(?<!not )\b(supported|allowed|valid|accepted|expected)"
+    r" (values|parameters|fields|types|tags|roles)\b.*|, expected [`'\"].*|\buse [`'\"]\S+ instead"
+)
+_PATH = r"""(?<![\w$.-])(["'`]?)([a-z_$][\w$]*(?:\.[\w$]+)*)(["'`:=]?)"""
+_UNKNOWN = (
+    r"unknown|unrecogni[sz]ed|unsupported|unexpected|extra|additional"
+    r"|not (\w+ )?(support|permit|allow|recogni|accept)|no such|cannot find"
+)
+# A hosted tool's own failure can come as a 400, after it has acted.
+_MIDWAY = r"\bmcp\b|container|sandbox|connect|execut|\b(tool|search) (result|output|failed|error)"
+_GENERATED = (
+    r"to parse (input at|(the )?(model\S* )?output)|model\S* (output|produced|generated)"
+    r"|failed.(to.)?generat|tool.use.failed|tool call validation"
+)
+# A number that is part of a name, such as a model's, counts nothing.
+_NUMBER = r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)"
+_STATUS = r"(^\W*|\b(code|status|error|http)\W{1,3})[45]\d\d\b"
+
+
+class Name(NamedTuple):
+    """A word or a dotted path that may stand for a place in the request."""
+
+    steps: tuple[str, ...]
+    is_exact: bool  # It is written as a name. A plain word may be mere prose.
+
+
+class Words:
+    """An error's texts, paths and codes, which must be free of quotations."""
+
+    def __init__(self, text: str, paths: Iterable[str] = (), codes: Iterable[str] = ()) -> None:
+        self._paths = [_dotted(path.lower()) for path in paths]
+        self.text = _without_separators(text.lower())
+        self._blamed = _dotted(re.sub(_ALTERNATIVES, "", self.text))
+        self._all = " ".join([self._blamed, *self._paths, *codes]).lower()
+
+    def names(self) -> list[Name]:
+        """Return what may be places of the request, in the order of their mention."""
+        found = [Name(tuple(path.split(".")), True) for path in self._paths]
+        for before, path, after in re.findall(_PATH, self._blamed):
+            is_exact = bool(before or after or re.search(r"[._$]", path))
+            found.append(Name(tuple(path.split(".")), is_exact))
+        return [*dict.fromkeys(sorted(found, key=lambda name: not name.is_exact))][:MAX_NAMES]
+
+    def topics(self, table: dict[Cause, tuple[str, ...]], kinds: Iterable[str] = ()) -> list[Cause]:
+        """Return a table's topics that occur. `kinds` are the types of the things pointed at."""
+        text = " ".join([self._all, *(f"type {kind}" for kind in kinds)])
+        return [cause for cause in table if all(re.search(p, text) for p in table[cause])]
+
+    def numbers(self) -> list[int]:
+        """Return the whole numbers of the text, other than statuses."""
+        return [int(number) for number in re.findall(_NUMBER, re.sub(_STATUS, "", self.text))]
+
+    def mentions(self, word: str) -> bool:
+        """Whether the text has this word or header value, and not only as a part of another."""
+        return bool(re.search(rf"(?<![\w-]){re.escape(word.lower())}(?![\w-])", self.text))
+
+    def is_about_limit(self) -> bool:
+        """Whether the error speaks of the output limit, by any of its names."""
+        return bool(re.search(_LIMIT, self._all))
+
+    def is_about_thinking(self) -> bool:
+        """Whether the error speaks of reasoning or its effort."""
+        return bool(re.search(_THINKING, self._all))
+
+    def is_about_features(self) -> bool:
+        """Whether the error speaks of a header that switches features on."""
+        return bool(re.search(r"\bbeta\b", self._all))
+
+    def sets_floor(self) -> bool:
+        """Whether a number in the text is the least that the server takes."""
+        return bool(re.search(r"minimum|at least|>=|greater than or equal", self.text))
+
+    def says_unknown(self) -> bool:
+        """Whether the server does not know what it names, as against disliking its value."""
+        return bool(re.search(_UNKNOWN, self._all))
+
+    def lists_several(self) -> bool:
+        """Whether each of the fields that are named is at fault, and not just their meeting."""
+        return len(self._paths) > 1 or bool(
+            re.search(r"(argument|param\w*|field)\(?s\b", self.text)
+        )
+
+    def blames_request(self) -> bool:
+        """Whether the words are those of a 400, which a proxy may send under another status."""
+        return bool(re.search(r"\b(bad|invalid|malformed) request\b", self.text))
+
+    def follows_output(self) -> bool:
+        """Whether the error is about what the model wrote, so that the request was accepted."""
+        return bool(re.search(_GENERATED, self._all))
+
+    def may_follow_work(self) -> bool:
+        """Whether the error may be about what a hosted tool did, and not about the request."""
+        return bool(re.search(_MIDWAY, self.text))
+
+    def gist(self) -> str:
+        """Return the words without ids and times, so that a repeated error compares equal."""
+        return re.sub(
+            r"(?<![\w-])(?=[\w:-]{12})[a-z_:-]*\d[\w:-]*", "", f"{self._paths}{self.text}"
+        )
+
+
+def _without_separators(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+
+
+def _dotted(text: str) -> str:
+    """Return a text in which each notation for a path has become the dotted one."""
+    text = re.sub(r"""\[["']?([\w$]+)["']?\]""", r".\1", text)
+    return re.sub(r"(?<=\w)(/| -> )(?=[\w$])", ".", text)
+
+
+# A prompt and an output limit that together pass the window. Each count has a few phrases.
+_COUNT = r"(\d{1,9})\b"
+_SIZE = (
+    rf"(?:context (?:length|window|size)|model.len(?:gth)?)(?: is| of|:)?(?: only)? \(?{_COUNT}"
+    rf"|must be <= {_COUNT}|\d \+ \d+ > {_COUNT}"
+)
+_ASKED = (
+    rf"\b{_COUNT} (?:tokens )?(?:in|for) the (?:completion|output)|\+ {_COUNT} >"
+    rf"|too large: {_COUNT}|\b{_COUNT} (?:output tokens|completion tokens|max_new_tokens)"
+)
+_PROMPT = rf"\b{_COUNT} (?:inputs?|prompt) tokens|\b{_COUNT} \+ \d+ >"
+_TOTAL = rf"(?:requested|total of)(?: about)? {_COUNT} tokens"
 
 
 class Window(NamedTuple):
@@ -200,41 +258,27 @@ class Window(NamedTuple):
         return self.has_room and (self.is_exact or self.prompt <= self.asked + 1)
 
 
-class Diagnosis(NamedTuple):
-    """The cause that an error's message names, with each place where its wording matches."""
-
-    cause: Cause
-    wording: Wording
-    matches: list[re.Match[str]]
-
-    @property
-    def window(self) -> Window | None:
-        """The counts in the message, if its cause is a prompt and a limit that pass the window."""
-        if self.cause is not Cause.WINDOW_REMAINDER:
-            return None
-        found = self.matches[0].groupdict()
-        asked = int(found["asked"])
-        prompt = int(found["total"]) - asked if "total" in found else int(found["prompt"] or 0)
-        size = int(found["window"])
-        is_bound = not prompt or (found.get("bound") and prompt + asked == size + 1)
-        return Window(size, prompt, asked, not is_bound)
-
-    @property
-    def blames_limit(self) -> bool:
-        """Whether the output limit is too large, which many servers word as an overflow."""
-        window = self.window
-        return window.blames_limit if window else self.cause is Cause.OUTPUT_CEILING
+def read_window(text: str) -> Window | None:
+    """Return the counts in an error's text, if it sets a prompt and a limit against a window."""
+    text = _without_separators(re.sub(r"""[`'"\\]""", "", text.lower()))
+    size, asked, prompt, total = (_count(p, text) for p in (_SIZE, _ASKED, _PROMPT, _TOTAL))
+    if size is None or asked is None:
+        return None
+    prompt = prompt or max((total or 0) - asked, 0)
+    # Some builds of vLLM stop counting at the first token too many, or count only characters.
+    return Window(size, prompt, asked, is_exact=prompt > 0 and prompt + asked != size + 1)
 
 
-@cache
-def _rows() -> list[tuple[Cause, Wording, re.Pattern[str]]]:
-    return [(cause, row, re.compile(row.pattern)) for cause in WORDINGS for row in WORDINGS[cause]]
+def blames_limit(text: str) -> bool:
+    """Whether an error calls the output limit too large, which can sound like an overflow."""
+    if window := read_window(text):
+        return window.blames_limit
+    text = text.lower()
+    is_about_prompt = re.search(r"prompt|input|messages|conversation", text)
+    is_too_large = re.search(r"exceed|too large|greater|less|at most|range|maximum|>", text)
+    return bool(re.search(_LIMIT, text) and is_too_large and not is_about_prompt)
 
 
-def diagnose(message: str) -> Diagnosis | None:
-    """Return the cause that an error's message names, if it is one of the table's."""
-    text = re.sub(r"""[`'"\\]|(?<=\d),(?=\d{3}\b)""", "", message.lower())
-    for cause, wording, pattern in _rows():
-        if pattern.search(text):
-            return Diagnosis(cause, wording, list(pattern.finditer(text)))
-    return None
+def _count(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
+    return int(found[found.lastindex or 0]) if found else None

@@ -73,7 +73,7 @@ DEEPSEEK = Server(
 
 
 def mistral_error(fault):
-    if fault.status == 422:
+    if fault.status == 422 and fault.param:
         path = [int(step) if step.isdigit() else step for step in fault.param.split(".")]
         detail = [{"type": fault.code, "loc": ["body", *path], "msg": fault.message}]
         fields = {"message": {"detail": detail}, "type": "invalid_request_error", "code": None}

@@ -49,6 +49,14 @@ class Server:
     def with_model(self, *rules):
         return replace(self, rules=(*self.rules, *(rules or self.model_rules)), model_rules=())
 
+    def unworded(self):
+        """The same server, except that each of its errors says only "Bad request"."""
+
+        def error(fault):
+            return self.error(Fault("Bad request", fault.status, None, None))
+
+        return replace(self, error=error)
+
     def faults(self, body):
         for rule in self.rules:
             for found in rule.check(body):

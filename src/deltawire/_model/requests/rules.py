@@ -1,17 +1,18 @@
 """The half of a protocol's record that concerns requests.
 
 `RequestRules` is all that conversion, the exchange and the tool loop know of a protocol's request
-bodies. The other types here are its parts: `Turns` for the tool loop, `Chaining` for stored
-responses, and `Correctable` for requests that a server has rejected. A protocol's
-`request/rules.py` fills them in, and is imported only when a request is first handled.
+bodies. The other types here are its parts: `Turns` for the tool loop, and `Chaining` for stored
+responses. A protocol's `request/rules.py` fills them in, and is imported only when a request is
+first handled.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._core import Part
+from deltawire._model.requests.correctable import Correctable
 from deltawire._model.requests.fitter import Draft
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport, spell
@@ -105,26 +106,6 @@ class Chaining(NamedTuple):
     lock_reply: Callable[[object, IdLock], None]
     # Raises `NotOwned` for an id that the client does not own.
     unlock_request: Callable[[Json, IdLock], Json]
-
-
-class Correctable(NamedTuple):
-    """The fields of a request that a correction may change. The defaults name none."""
-
-    limit_fields: tuple[str, ...] = ()  # the names of the output limit
-    other_limit_field: Mapping[str, str] = {}  # for each such name, the one to try in its place
-    needs_limit: bool = True  # whether a request without an output limit is invalid
-    # The body's hints that a server may mean by a word of its message.
-    hints_called: Callable[[str, Json], Iterable[str]] = lambda word, body: ()
-    bookkeeping_in: Callable[[Json], list[str]] = lambda body: []  # the hints that matter least
-    # Whether a server's rejection of this hint is a reason to take it from other requests too.
-    holds_for_all: Callable[[str, Json], bool] = lambda name, body: False
-    # Whether a body has the server fetch something, so that a third party can word its error.
-    names_url: Callable[[bytes], object] = lambda content: True
-
-    def output_limit(self, body: Json) -> int:
-        """Return the most tokens that the body asks for, or 0 if it sets no limit."""
-        limits = (body.get(name) for name in self.limit_fields)
-        return max((limit for limit in limits if type(limit) is int), default=0)
 
 
 class RequestRules(NamedTuple):

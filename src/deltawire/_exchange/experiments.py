@@ -1,0 +1,122 @@
+"""The plainer requests to try when an error names nothing, such as `400 Bad request`.
+
+There are some forty mends and only a few resends, so mends are tried in tiers:
+
+    plain         the same meaning: no bookkeeping, plain ids and schemas, roles that alternate
+    preferences   no sampling, effort, earlier reasoning, betas or extensions
+    limit         no output limit
+    media         markers in place of media
+
+Each tier only takes away, so a resend has all the tiers before its own. The other form of a thing
+is different: replayed reasoning is demanded by one server and rejected by the next. So those forms
+are added to one resend, and left out of the following one again.
+
+A resend that works has nearly always removed too much. `lessons.py` puts that back.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from deltawire._exchange import mends as m
+from deltawire._exchange.mends import Mend, Mends
+from deltawire._exchange.rejected import Rejected, Step
+from deltawire._model.requests.correctable import Weight
+from deltawire._servers.rejections import Cause
+
+# Given mends that are in force and some more, returns those of the latter that change the request.
+Effective = Callable[[Mends, Mends], Mends]
+
+_SAME_MEANING = (
+    *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.PLAIN_IDS, m.PLAIN_TEXT, m.MOVED_MEDIA),
+    *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_TOOLS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
+    *(m.VALID_ARGUMENTS, m.NO_EMPTY_VALUES, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS),
+)
+# The servers that demand one of these ignore the others.
+_ADDED = (m.REPLAYED_REASONING, m.SIGNED_CALLS, m.EMPTY_SILENCE, m.STREAMED)
+_OTHER_FORMS = ("other", "added", "strict")
+
+# The resends in their order, each with its rank for when too few are left for all. The plainest
+# rank first, since an answer matters more than how little was changed to get it.
+_LADDER = (
+    ("plain", 6),
+    ("plain other", 9),
+    ("plain added", 8),
+    ("plain preferences", 7),
+    ("plain preferences limit", 3),
+    ("plain preferences limit added", 5),
+    ("plain preferences limit strict", 4),
+    ("plain preferences limit media", 0),
+    ("plain preferences limit media added", 2),
+    ("plain preferences limit media strict", 1),
+)
+
+
+def widened(step: Step, rejected: Rejected, effective: Effective, is_last: bool) -> Step:
+    """Return a step together with the plain tier, and for the last resend with the next two."""
+    tiers = _tiers(rejected, effective)
+    names = ("plain", "preferences", "limit") if is_last else ("plain",)
+    groups = [tuple(each for each in tiers[name] if each not in step.mends) for name in names]
+    # The step's own mends come last, so that they hold where both set a key.
+    mends = (*(each for group in groups for each in group), *step.mends)
+    guesses = (*filter(None, groups), *step.guesses)
+    return step._replace(mends=mends, guesses=guesses, ends_on_culprit=False)
+
+
+def experiments(rejected: Rejected, effective: Effective, resends: int) -> list[Step]:
+    """Return the experiments that change this request, for at most that many resends."""
+    tiers = _tiers(rejected, effective)
+    ranks: dict[tuple[str, ...], int] = {}
+    for names, rank in _LADDER:
+        if rung := tuple(name for name in names.split() if tiers[name]):
+            ranks[rung] = min(rank, ranks.get(rung, rank))
+    best = sorted(ranks, key=ranks.__getitem__)[:resends]
+    return [
+        Step(
+            Cause.EXPERIMENT,
+            tuple(each for name in rung for each in tiers[name]),
+            tuple(tiers[name] for name in rung),
+            ends_on_culprit=len(rung) == 1 or rung[:-1] in best,
+            may_offend=rung[-1] in _OTHER_FORMS,
+        )
+        for rung in ranks
+        if rung in best
+    ]
+
+
+def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
+    """Return each tier's mends, without those that would change nothing."""
+    traits = rejected.traits
+    bookkeeping = map(rejected.without, rejected.weighing(Weight.BOOKKEEPING))
+    plain = (*bookkeeping, *effective((), _SAME_MEANING))
+    if "schema_not_enforced" in rejected.upstream.allow:
+        weaker: Mends = (m.DESCRIBED_SCHEMAS, m.SCHEMA_IN_PROMPT)
+    else:
+        weaker = (m.DESCRIBED_SCHEMAS,)
+    harsh: Mends = (m.NO_THINKING.within(traits.preferences),)
+    if not rejected.must_replay:
+        harsh += (m.NO_REASONING.within(traits.conversation),)
+    other = (
+        *(each.within(traits.limit) for each in rejected.renamed_limit()),
+        *(m.STREAMED, m.FORCED_CALL_SWITCHES[-1], m.LIVE_REASONING.within(traits.conversation)),
+    )
+    added, switch = effective(plain, _ADDED), effective(plain, m.FORCED_CALL_SWITCHES[:1])
+    fields = rejected.weighing(Weight.PREFERENCE, Weight.EXTENSION)
+    return {
+        "plain": plain,
+        "other": effective(plain, other),
+        "added": added + switch,
+        # A server that rejects each unknown field must be given nothing but what it demands.
+        "strict": effective(plain, (m.MARKED_PREFILL,)) or (added if switch else ()),
+        "preferences": (
+            *map(rejected.without, fields),
+            *(_with_real_choices(each, effective) for each in effective(plain, harsh + weaker)),
+            *rejected.without_features(rejected.features),
+        ),
+        "limit": tuple(_with_real_choices(each, effective) for each in rejected.without_limit()),
+        "media": rejected.without_media(rejected.media),
+    }
+
+
+def _with_real_choices(harsh: Mend, effective: Effective) -> Mend:
+    """Return a mend without the milder ones that would leave the request as it was rejected."""
+    return replace(harsh, milder=tuple(each for each in harsh.milder if effective((), (each,))))

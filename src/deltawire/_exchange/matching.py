@@ -1,0 +1,259 @@
+"""Holding an error against the request that it answers, to find the mends that it calls for.
+
+    Unknown parameter: 'input[1].status'.          the request has that field: remove it
+    `max_tokens` must be at most 8192              the request asks for more: lower it
+    Unexpected value(s) `b-2026` for the header    the request sent that value: leave it out
+
+A word counts only if the request has the thing that it names, so no server's sentence need be
+known. An error may name several things, and then there are several steps, the likeliest first. The
+corrector passes over any step that would leave the request as it is.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from deltawire._exchange import mends as m
+from deltawire._exchange.mends import Mend, Mends, Reach, mend
+from deltawire._exchange.rejected import Rejected, Step
+from deltawire._model.requests.correctable import Field, Weight
+from deltawire._model.requests.profile import EFFORTS
+from deltawire._servers.rejections import (
+    FIRST_TOPICS,
+    LATER_TOPICS,
+    Cause,
+    Name,
+    Window,
+    Words,
+    read_window,
+)
+
+# No model's ceiling is lower, so an error that says so is not believed for other requests.
+MIN_CEILING = 256
+_MEDIA_KINDS = {Cause.IMAGES: "image", Cause.FILES: "file", Cause.AUDIO: "audio"}
+_PLAIN_ROLES = (m.SYSTEM_ROLE, m.ONE_INSTRUCTION, m.JOINED_NEIGHBOURS)
+_KEPT = (Weight.DEMAND, Weight.STRUCTURE)
+
+# What to try for each topic, in order. A tuple is tried as one step.
+_BY_TOPIC: dict[Cause, tuple[Mend | Mends, ...]] = {
+    Cause.STREAM: (m.STREAMED,),
+    Cause.FORCED_CALL: m.FORCED_CALL_SWITCHES,
+    Cause.CALL_SIGNATURE: (m.SIGNED_CALLS,),
+    Cause.REASONING_MISSING: (m.REPLAYED_REASONING,),
+    Cause.REASONING_FIELD: (m.OTHER_REASONING_FIELD, m.NO_REASONING_TEXT),
+    Cause.REASONING_REFUSED: (m.NO_REASONING_TEXT, m.LIVE_REASONING, m.NO_REASONING),
+    Cause.THINKING_OFF: (m.THINKING_ON,),
+    Cause.THINKING_BUDGET: (m.ADAPTIVE_THINKING,),
+    Cause.ADAPTIVE_THINKING: (m.THINKING_BUDGET,),
+    Cause.STORE: (m.NOT_STORED,),
+    Cause.CALL_IDS: (m.PLAIN_IDS,),
+    Cause.ARGUMENTS: (m.VALID_ARGUMENTS,),
+    Cause.CACHE: (m.NO_BREAKPOINTS,),
+    Cause.DEVELOPER_ROLE: (m.SYSTEM_ROLE,),
+    Cause.USER_AFTER_TOOL: (m.BRIDGED_RESULTS,),
+    Cause.SYSTEM_PLACE: (m.ONE_INSTRUCTION,),
+    Cause.PREFILL: (m.JOINED_NEIGHBOURS, m.MARKED_PREFILL),
+    Cause.ROLES: (_PLAIN_ROLES, (*_PLAIN_ROLES, m.BRIDGED_RESULTS)),
+    Cause.TOOL_TYPE: (m.PLAIN_TOOLS,),
+    Cause.SCHEMA: (
+        (m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS),
+        (m.EXPLICIT_SCHEMAS, m.DESCRIBED_SCHEMAS),
+    ),
+    Cause.TOOL_CHOICE: (m.PLAIN_CHOICE,),
+    Cause.EMPTY_VALUE: (m.NO_EMPTY_VALUES,),
+    Cause.CONTENT_FORM: (
+        (m.MOVED_MEDIA, m.PLAIN_TEXT),
+        m.EMPTY_SILENCE,
+        m.NULL_SILENCE,
+        m.NO_EMPTY_VALUES,
+    ),
+    Cause.IMAGES: (m.MOVED_MEDIA,),
+    Cause.THINKING: (m.USUAL_EFFORTS, m.NO_THINKING),
+}
+
+
+class Match:
+    """One error's words, read against one request."""
+
+    def __init__(self, words: Words, rejected: Rejected) -> None:
+        self._words, self._rejected = words, rejected
+        self._names = words.names()
+        paths = [name.steps for name in self._names if len(name.steps) > 1]
+        kinds_at, body = rejected.correctable.kinds_at, rejected.body
+        self._kinds = [kind for steps in paths for kind in kinds_at(body, steps)]
+        self._named = [(name, field) for name in self._names for field in self._fields(name)]
+
+    @property
+    def points_into_request(self) -> bool:
+        """Whether the error names a place or a header value that the request has."""
+        is_named = any(name.is_exact for name, _ in self._named)
+        return is_named or any(map(self._words.mentions, self._rejected.features))
+
+    @property
+    def blames_demand(self) -> bool:
+        """Whether the server lacks a part of the task itself, so that no mend can help."""
+        named = [(name, field) for name, field in self._named if name.is_exact]
+        is_demand = (f.weight is Weight.DEMAND and len(n.steps) <= 2 for n, f in named)
+        return bool(named) and all(is_demand) and self._words.says_unknown() and not self._kinds
+
+    def steps(self) -> Iterator[Step]:
+        """Yield the steps that the error calls for, the likeliest first."""
+        yield from self._for_features()
+        yield from self._for_topics(FIRST_TOPICS)
+        yield from self.for_limit()
+        yield from self._for_effort()
+        yield from self._for_fields(is_exact=True)
+        yield from self._for_medium()
+        yield from self._for_fields(is_exact=False)
+        yield from self._for_topics(LATER_TOPICS)
+
+    # Names.
+
+    def _fields(self, name: Name) -> list[Field]:
+        """Return the fields that a name stands for. A path may go on into a field's value."""
+        steps = [_squeezed(step) for step in name.steps]
+        for end in range(len(steps), 0, -1):
+            found = [f for f in self._rejected.fields if _is_at(f, steps[:end], name.is_exact)]
+            if found:
+                return [field for field in found if len(field.path) == 1] or found
+        return []
+
+    def _for_fields(self, is_exact: bool) -> Iterator[Step]:
+        """Yield the removal of the fields that are named, one preference at a time."""
+        named = {f.path: f for n, f in self._named if n.is_exact == is_exact and self._may_go(n, f)}
+        removals = {self._rejected.without(field): field.weight for field in named.values()}
+        light = [r for r in removals if removals[r] in (Weight.BOOKKEEPING, Weight.EXTENSION)]
+        together = [*removals] if self._words.lists_several() else light
+        if together:
+            yield Step(Cause.UNKNOWN_FIELD, tuple(together))
+        yield from (Step(Cause.UNKNOWN_FIELD, (each,)) for each in removals if each not in together)
+
+    def _may_go(self, name: Name, field: Field) -> bool:
+        if field.weight in (Weight.EXTENSION, Weight.CAUTION):
+            return self._words.says_unknown() or (name.is_exact and len(field.path) > 1)
+        return field.weight not in _KEPT
+
+    def _for_features(self) -> Iterator[Step]:
+        sent = self._rejected.features
+        if named := [value for value in sent if self._words.mentions(value)]:
+            yield Step(Cause.FEATURE, self._rejected.without_features(named))
+        elif sent and self._words.is_about_features():
+            yield _guess(Cause.FEATURE, self._rejected.without_features(sent))
+
+    def _for_medium(self) -> Iterator[Step]:
+        """Yield a marker for the one image that a path points at."""
+        paths = [f".{'.'.join(name.steps)}." for name in self._names]
+        images = [medium for medium in self._rejected.media if medium.kind == "image"]
+        if found := [i for i in images if any(f".{'.'.join(i.path)}." in path for path in paths)]:
+            yield Step(Cause.IMAGES, self._rejected.without_media(found))
+
+    # Numbers and lists.
+
+    def for_limit(self) -> Iterator[Step]:
+        """Yield the steps that change the output limit, if the error is about that."""
+        words, rejected = self._words, self._rejected
+        if window := read_window(words.text):
+            yield from [_fit_window(window, rejected)] if window.has_room else ()
+        elif rejected.limit and (words.is_about_limit() or rejected.limit in words.numbers()):
+            yield from self._for_bound()
+            # A server may ignore the other name, which would then remove every limit unseen.
+            if words.says_unknown():
+                yield Step(Cause.LIMIT_FIELD, rejected.renamed_limit())
+            yield _guess(Cause.OUTPUT_LIMIT, rejected.without_limit())
+
+    def _for_bound(self) -> Iterator[Step]:
+        """Yield the step that moves the limit to the bound which the error gives."""
+        limit, numbers = self._rejected.limit, self._words.numbers()
+        higher = [number for number in numbers if limit < number < MIN_CEILING]
+        if higher and self._words.sets_floor():
+            yield Step(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=min(higher)),))
+        elif self._words.is_about_limit() and (ceiling := _ceiling(numbers, limit)):
+            reach = Reach.CLIENT if ceiling >= MIN_CEILING else Reach.NOBODY
+            yield Step(Cause.OUTPUT_CEILING, (mend(max_output_tokens=ceiling, reach=reach),))
+
+    def _for_effort(self) -> Iterator[Step]:
+        """Yield the step that keeps to the efforts which the error lists."""
+        sent = [field.value for field in self._rejected.weighing(Weight.EFFORT)]
+        listed = [effort for effort in EFFORTS if self._words.mentions(effort)]
+        levels = tuple(effort for effort in listed if effort not in sent)
+        if not (sent and (self._words.is_about_thinking() or len(levels) < len(listed))):
+            return
+        if levels:
+            yield Step(Cause.EFFORT, (mend(efforts=levels),))
+        elif listed:
+            yield Step(Cause.EFFORT, (m.USUAL_EFFORTS.within(self._rejected.traits.preferences),))
+
+    # Topics.
+
+    def _for_topics(self, table: dict[Cause, tuple[str, ...]]) -> Iterator[Step]:
+        for topic in self._words.topics(table, self._kinds):
+            for entry in (*_BY_TOPIC.get(topic, ()), *self._own_mends(topic)):
+                group = (entry,) if isinstance(entry, Mend) else entry
+                yield _guess(topic, tuple(map(self._scoped, group)))
+
+    def _scoped(self, found: Mend) -> Mend:
+        traits = self._rejected.traits
+        if found in (m.LIVE_REASONING, m.NO_REASONING):
+            return replace(found, scope=traits.conversation, milder=())
+        if found in (m.USUAL_EFFORTS, m.NO_THINKING):
+            return replace(found, scope=traits.preferences, milder=())
+        return found
+
+    def _own_mends(self, topic: Cause) -> Iterable[Mends]:
+        """Return the mends for a topic that depend on the request or on its upstream."""
+        rejected, upstream = self._rejected, self._rejected.upstream
+        if kind := _MEDIA_KINDS.get(topic):
+            return [rejected.without_media([each for each in rejected.media if each.kind == kind])]
+        if topic is Cause.OUTPUT_FORMAT and "schema_not_enforced" in upstream.allow:
+            return [(m.SCHEMA_IN_PROMPT,)]
+        if topic is Cause.TOOL_TYPE and upstream.profile.drop_web_search:
+            # Agents offer a search in every request, and a conversion would drop it too.
+            offered = rejected.correctable.web_searches(rejected.body)
+            named = [k for k in offered if k in self._kinds or self._words.mentions(k)]
+            return [(mend(rejected_tools=tuple(named)),)] if named else []
+        return []
+
+
+def _guess(cause: Cause, found: Mends) -> Step:
+    """Return a step that later requests will narrow, if there is anything to narrow."""
+    has_choice = len(found) > 1 or any(each.milder for each in found)
+    return Step(cause, found, (found,) if has_choice else (), ends_on_culprit=True)
+
+
+def _squeezed(key: str) -> str:
+    """Return a key as it is compared. Some servers name `top_p` as `topP`."""
+    return key.lower().replace("_", "")
+
+
+def _is_at(field: Field, steps: list[str], is_exact: bool) -> bool:
+    """Whether a path ends at this field. A validator may add steps, or leave out the first ones."""
+    keys = [_squeezed(key) for key in field.path if not key.startswith("*")]
+    if keys[-1] != steps[-1]:
+        return False
+    if len(steps) == 1:
+        # In prose, a word such as "user" or "status" seldom means the field of that name.
+        return is_exact or (len(field.path) <= 2 and field.weight is not Weight.BOOKKEEPING)
+    is_in_list = any(step.isdecimal() for step in steps)
+    remaining = iter(steps)
+    return all(key in remaining for key in keys) and is_in_list == (len(keys) < len(field.path))
+
+
+def _ceiling(numbers: list[int], limit: int) -> int:
+    """Return the number under the limit that is likeliest to be its ceiling, or 0.
+
+    Ceilings are round, unlike the codes that errors also hold. One too many marks an open range.
+    """
+    lower = [n - (n % 1024 == 1) for n in numbers if n < limit]
+    return max(lower, key=lambda n: (n > 1, n % 256 == 0 or n % 1000 == 0, n), default=0)
+
+
+def _fit_window(window: Window, rejected: Rejected) -> Step:
+    """Return the step for a prompt that fits its window, but not with the output limit."""
+    # Some servers want the sum to stay below the window.
+    limit, correctable = window.size - window.prompt - 1, rejected.correctable
+    if not (window.is_exact or correctable.needs_limit):
+        # The server then takes the remainder itself, which is less than was asked for.
+        found = mend(rejected_fields=correctable.limit_fields, reach=Reach.NOBODY)
+    else:
+        limit = limit if window.is_exact else min(limit, window.asked) // 4
+        found = mend(max_output_tokens=max(limit, 1), reach=Reach.NOBODY)
+    return Step(Cause.WINDOW_REMAINDER, (found,))
