@@ -210,3 +210,21 @@ def test_the_async_sdk_goes_through_a_transport():
         http = httpx.AsyncClient(transport=Transport(Upstream(server.url, "chat")))
         options = {"base_url": server.url, "httpx_async_client": http}
         assert asyncio.run(ask(genai.Client(api_key="k", http_options=options))) == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("message", "left"),
+    [
+        ("Penalty is not enabled for this model", "maxOutputTokens"),
+        ("Unknown name \"presencePenalty\" at 'generation_config': Cannot find field.", "seed"),
+    ],
+)
+def test_a_setting_that_a_model_rejects_is_given_up(message, left):
+    def picky(request):
+        error = {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+        return json_reply(error, 400) if b"Penalty" in request.body else Reply(SAYS)
+
+    with Loopback(picky) as server, gateway((server, "gemini")) as url:
+        response = harness.ask(url, "chat", presence_penalty=0.5, seed=1, max_tokens=99)
+    assert harness.result_of(response, "chat").text == "It is noon"
+    assert left in server.requests[-1].json["generationConfig"]

@@ -59,7 +59,9 @@ class GeminiPlaces(Places):
     """A Gemini body, in either spelling. Its "tools" are the declarations of functions."""
 
     rules = (
-        ProfileRule("images image_urls files audio", replace_media, native_only=True),
+        ProfileRule(
+            "images image_urls rejected_images files audio", replace_media, native_only=True
+        ),
         ProfileRule("schema_references", schema_rules.inline_references),
         ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
         ProfileRule("rejected_keywords", schema_rules.drop_keywords),

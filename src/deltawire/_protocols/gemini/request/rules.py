@@ -7,6 +7,7 @@ from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.common import examples as e
 from deltawire._protocols.common.recognition import MAX_BLOCKS, MAX_ENTRIES, samples
 from deltawire._protocols.gemini.request import turns
+from deltawire._protocols.gemini.request.correctable import CORRECTABLE
 from deltawire._protocols.gemini.request.places import GeminiPlaces
 from deltawire._protocols.gemini.request.reader import DECLARATIONS, JSON_TYPE, GeminiReader
 from deltawire._protocols.gemini.request.state import filter_state
@@ -117,4 +118,5 @@ RULES = RequestRules(
     shows_hosted_call=re.compile(_HOSTED_WORK).search,
     conversation_marks=conversation_marks,
     is_request=lambda body: "contents" in body,
+    correctable=CORRECTABLE,
 )
