@@ -44,6 +44,7 @@ def test_no_engine_failure_passes_for_an_ending(server, gateway, ask, length):
             if not cuts.is_hidden(server.name, gateway.protocol, failure, after):
                 faults[failure, after] = ask("cut", failure=failure, after=after).faults()
                 continue
-            # The exception holds only for as long as the client really gets a finished turn.
-            assert ask("cut with no trace", failure=failure, after=after).is_finished
+            # The exception holds only while a model that stops there by itself looks the same.
+            hidden = ask("cut with no trace", failure=failure, after=after)
+            assert hidden == ask("ended early", failure="stop", after=after)
     assert not {cut: found for cut, found in faults.items() if found}

@@ -6,7 +6,8 @@ A test and a server are separate processes, so they talk through two files in $S
     seen.jsonl   a line for each prompt that the server rendered
 
 A reply is the model's raw text. Each prompt takes the next one, and the last is repeated. With a
-`failure`, the engine gives up once it has written `after` tokens.
+`failure`, the engine gives up once it has written `after` tokens. The failure `stop` is none: the
+model just ends its turn there.
 """
 
 import json
