@@ -430,7 +430,8 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _distrust(self, error: ErrorInfo) -> None:
         """End a stream that may have been given up. A server closes its calls even then."""
-        self._drop_calls(self.stream.parts, "cut")
+        closed = [part for part in self.stream.parts if part.state is not _RECEIVING]
+        self._drop_calls(closed, "stream_disconnected")
         self.stream.disconnect(error)
 
     def _complete(self) -> None:
