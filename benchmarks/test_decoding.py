@@ -195,8 +195,8 @@ def test_latency_of_one_feed(record, protocol):
         record(f"{protocol}, p{percentile} of one feed", costs, "feed")
 
 
-@pytest.mark.parametrize("count", [10, 3000])
-def test_argument_assembler(compare, count):
+@pytest.mark.parametrize(("count", "target"), [(10, None), (3000, 1)])
+def test_argument_assembler(compare, count, target):
     """The baseline has no events, limits or checks, so this shows what those cost."""
     fragments = streams.argument_fragments(count, seed=8)
 
@@ -216,4 +216,5 @@ def test_argument_assembler(compare, count):
 
     assert assemble() == join()
     contenders = {"deltawire": assemble, "list, join and orjson": join}
-    compare(f"ToolArgumentAssembler, {count} fragments", contenders, count, "fragment")
+    case, targets = f"ToolArgumentAssembler, {count} fragments", {"list, join and orjson": target}
+    compare(case, contenders, count, "fragment", targets)

@@ -10,6 +10,9 @@ cdef class ToolArgumentAssembler(Exclusive):
 
     cdef Assembler assembler
     cdef dict by_key
+    # Fragments come in runs for one call, so the latest key spares most of them a lookup.
+    cdef object fed_key
+    cdef ToolCall fed_call
 
     def __cinit__(self, *positional, response_id=None, limits=None, **unknown):
         refuse_arguments(self, positional, unknown)
@@ -36,15 +39,16 @@ cdef class ToolArgumentAssembler(Exclusive):
         cdef ToolCall call
         if not all([label is None or isinstance(label, str) for label in (id, name)]):
             raise TypeError("a call's id and name must be strings")
-        enter(self)
+        self.enter()
         try:
             call = self.by_key.get(key)
             if call is None or is_final(call.stage):
                 call = self.by_key[key] = open_call(self.assembler, 0, free_form)
+                self.fed_call = None
             identify(self.assembler, call, id, name)
             if call.size:
                 send_arguments(self.assembler, call, None, 0)
-            return self.assembler.detach_events()
+            return self.assembler.take_events()
         except MalformedReply as error:
             raise MalformedReply(f"start() came after the stream's end: {error}") from None
         except LimitExceeded as error:
@@ -56,13 +60,16 @@ cdef class ToolArgumentAssembler(Exclusive):
         """Add a fragment of text. An unseen key opens a call."""
         if not isinstance(fragment, str):
             raise TypeError(f"a fragment must be a string, not {type(fragment).__name__}")
-        enter(self)
+        self.enter()
         try:
-            call = self.by_key.get(key)
-            if call is None:
-                call = self.by_key[key] = open_call(self.assembler, 0, False)
-            self.assembler.append(call, fragment)
-            return self.assembler.detach_events()
+            if key is not self.fed_key or self.fed_call is None:
+                call = self.by_key.get(key)
+                if call is None:
+                    call = self.by_key[key] = open_call(self.assembler, 0, False)
+                self.fed_call = call
+                self.fed_key = key
+            self.assembler.append(self.fed_call, fragment)
+            return self.assembler.take_events()
         except MalformedReply as error:
             raise MalformedReply(f"feed() came after its call or stream ended: {error}") from None
         except LimitExceeded as error:
@@ -72,10 +79,10 @@ cdef class ToolArgumentAssembler(Exclusive):
 
     def finish(self, key, /):
         """The call's end has arrived. An empty call still waits for `close` to vouch for it."""
-        enter(self)
+        self.enter()
         try:
             settle(self.assembler, self.call_at(key, "finish"), UNSURE)
-            return self.assembler.detach_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
@@ -83,10 +90,10 @@ cdef class ToolArgumentAssembler(Exclusive):
 
     def discard(self, key, /):
         """Drop the call under this key, unless it has already ended."""
-        enter(self)
+        self.enter()
         try:
             drop(self.assembler, self.call_at(key, "discard"), FAILED, "discarded")
-            return self.assembler.detach_events()
+            return self.assembler.take_events()
         finally:
             leave(self)
 
@@ -96,7 +103,7 @@ cdef class ToolArgumentAssembler(Exclusive):
         cdef ToolCall call
         if not is_final(stage):
             raise ValueError(f"a stream cannot end as {state}")
-        enter(self)
+        self.enter()
         try:
             if not is_final(self.assembler.stage):
                 if stage == COMPLETED:
@@ -107,11 +114,22 @@ cdef class ToolArgumentAssembler(Exclusive):
                         settle(self.assembler, call, MAYBE_CUT if cut else WHOLE)
                 self.assembler.end_parts(stage, f"stream_{STATES[stage]}")
                 advance(&self.assembler.stage, stage)
-            return self.assembler.detach_events()
+            return self.assembler.take_events()
         except LimitExceeded as error:
             self.refuse(error)
         finally:
             leave(self)
+
+    cdef inline int enter(self) except -1:
+        """Take the assembler for one call, and with it the list that the last call lent out."""
+        enter(self)
+        if self.assembler.events_lent:
+            try:
+                self.assembler.reclaim_events()
+            except BaseException:
+                leave(self)
+                raise
+        return 0
 
     cdef ToolCall call_at(self, key, str method):
         if key not in self.by_key:

@@ -97,3 +97,27 @@ def test_a_discarded_call_is_dropped_and_the_next_one_goes_on():
     assert [call.id for call in (*assembler.calls, *assembler.dropped_calls)] == ["b", "a"]
     with pytest.raises(KeyError, match=r"discard.. got the key 'c'"):
         assembler.discard("c")
+
+
+def test_events_that_the_caller_keeps_never_change():
+    assembler, fragments = ToolArgumentAssembler(), ['{"a":"', "b", "c", "d", "e", '"}']
+    assembler.start(0, id="c", name="f")
+    assembler.feed(0, fragments[0])
+    kept_list = assembler.feed(0, fragments[1])
+    (kept_event,) = assembler.feed(0, fragments[2])
+    assembler.feed(0, fragments[3]).append("the caller's own")
+    assert assembler.feed(0, fragments[4]) == [ArgumentsDelta(0, "e")]
+    assembler.feed(0, fragments[5])
+    assert [type(event) for event in assembler.finish(0)] == [ToolCallCompleted]
+    assert assembler.close("completed") == []
+    assert (kept_list, kept_event) == ([ArgumentsDelta(0, "b")], ArgumentsDelta(0, "c"))
+
+
+@pytest.mark.parametrize("key", [None, 0, ("item", 1)])
+def test_a_key_that_is_started_again_leads_to_the_new_call(key):
+    assembler = ToolArgumentAssembler()
+    for number in range(2):
+        assembler.start(key, id=f"c{number}", name="f")
+        assembler.feed(key, f'{{"n":{number}}}')
+        assembler.finish(key)
+    assert [call.arguments for call in assembler.calls] == [{"n": 0}, {"n": 1}]
