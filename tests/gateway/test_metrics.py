@@ -27,7 +27,7 @@ def test_it_counts_endings_times_tokens_losses_corrections_and_fallbacks(tmp_pat
     opening, _ = up_to(says("chat", "one", "two"), "one")
     script = [error(400, CEILING), HI, Reply(opening, end="close"), error(500, code="pelican")]
     with Loopback(error(503)) as down, Loopback(*script, Reply(opening, end="stall")) as up:
-        top = 'clients.web.key_env = "WEB"\nrest = 0'
+        top = 'clients.web = { key_env = "WEB", monitoring = true }\nrest = 0'
         path = written(tmp_path, routes((down, 'name = "down"'), (up, 'name = "up"'), top=top))
         with Command(tmp_path, "--config", path, WEB="k") as command:
             url, key = command.url, bearer("k")

@@ -95,7 +95,9 @@ def test_sighup_cuts_no_stream_and_a_bad_file_changes_nothing(workers, tmp_path)
             pids, key = workers_of(command, workers), bearer("ours")
             with asking(command.url, "responses") as stream:
                 (tmp_path / "web.key").write_text("ours")
-                top = 'max_body_bytes = 9999\nclients.web.key_file = "web.key"'
+                top = (
+                    'max_body_bytes = 9999\n[clients.web]\nkey_file = "web.key"\nmonitoring = true'
+                )
                 written(tmp_path, routes((new, ""), top=top))
                 hang_up(command, times=workers)
                 assert result_of(ask(command.url, "chat", key), "chat").text == "new"

@@ -45,6 +45,11 @@ class Attempt:
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
     is_replaceable: bool = False  # a fallback may yet take over
 
+    @property
+    def must_lock(self) -> bool:
+        """Whether no id may pass bare. A lone key's may, in a text that is too large to hold."""
+        return self.ids is not None and self.ids.is_shared
+
     def open_relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         """Return the relay that gives a streamed reply as the client's bytes."""
         relay = self.relay(limits, deadlines)
@@ -56,9 +61,7 @@ class Attempt:
             client = self.conversion.source
             resumable = bool(self.conversion._outline.get(PROTOCOLS[client].endpoint.resume_field))
             request = self.reply_options.get("request")
-            return Passthrough(
-                client, limits, self.ids is not None, resumable, request, self._ending()
-            )
+            return Passthrough(client, limits, self.must_lock, resumable, request, self._ending())
         relay = Translating(self.conversion.translator(limits=limits, **self.reply_options))
         if self.is_replaceable:
             return Withholding(relay, deadlines, "filters" in self.reply_options)
@@ -90,7 +93,7 @@ class Attempt:
         Only an untouched JSON object can. Translating it or locking its ids needs all of it.
         """
         protocol = self.upstream.protocol
-        can_pass = self.untouched and not self.ids and PROTOCOLS[protocol].ending
+        can_pass = self.untouched and not self.must_lock and PROTOCOLS[protocol].ending
         return (
             LongBody(protocol, self.judge)
             if can_pass and start[:1024].lstrip().startswith(b"{")

@@ -24,7 +24,7 @@ The way back to READY is open only while the client has been sent nothing, which
 from collections import deque
 from collections.abc import Mapping
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
@@ -41,7 +41,7 @@ from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.steps import FetchToken, Head, Output, Phase
+from deltawire._exchange.steps import FetchToken, Head, Output, Phase, Wait
 from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.value_limit import check_values
@@ -53,6 +53,19 @@ if TYPE_CHECKING:
     from deltawire._exchange.operations import AskedOperation
 
 _DEFAULT_LIMITS = Limits()
+
+
+class Meter(Protocol):
+    """Holds one request to its client's limits. Whatever must wait for that is a `Wait`."""
+
+    def admit(self, exchange: "Exchange", plan: Plan) -> Wait | None:
+        """Check a request that has been read. This raises `Rejection`, or its step rejects."""
+
+    def add_prompt(self, content: bytes) -> None:
+        """Take stored JSON that the upstream will read along with the request."""
+
+    def settle(self, record: Record) -> Wait | None:
+        """Begin to count what the request has cost. Only the first call does anything."""
 
 
 class Exchange:
@@ -73,6 +86,7 @@ class Exchange:
     in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
     party = ""  # whose cache to use, if the client has no `owner`
     _long: LongRequest | None = None  # a long request that has yet to be planned
+    meter: Meter | None = None  # if the client has limits
     _adopted: Attempt | None = None  # the one request, if the driver brought it ready to send
 
     def __init__(
@@ -170,6 +184,8 @@ class Exchange:
         try:
             self._plan.take_history(stored, items)
             self._upload.size = self._plan.size
+            if self.meter:
+                self.meter.add_prompt((stored or b"") + items)
         except Rejection as failure:
             self.reject(failure)
 
@@ -325,6 +341,8 @@ class Exchange:
                 long,
             )
         self._plan, self.record.route = plan, plan.route.model
+        if self.meter and (admission := self.meter.admit(self, plan)):
+            self.output.append(admission)
         if plan.load:
             self.output.append(plan.load)
 
@@ -382,6 +400,7 @@ class Exchange:
             return self._fail_attempt(Rejection(error), now)
         if attempt.is_replaceable and not self.operation and (empty := self.attempts.empty_reply()):
             return self._fail_attempt(Rejection(empty), now)
+        self._settle()
         if to_store:
             self._save(to_store)
         content = attempt.ids.lock_reply(content) if attempt.ids else content
@@ -408,6 +427,7 @@ class Exchange:
             return self._fail_attempt(Rejection(error), now)
         else:
             self.attempts.blame(error, now)
+        self._settle()
         if error:
             last = self.answering.without_secrets(last, error)
         elif self._attempt.stored and (response := self._relay.final_response()):
@@ -447,6 +467,10 @@ class Exchange:
                 self.attempts.release()
         self._spoke = now
         self.output.append(piece)
+
+    def _settle(self) -> None:
+        if self.meter and (counting := self.meter.settle(self.record)):
+            self.output.append(counting)
 
     def _save(self, response: Json) -> None:
         self.output.append(self._plan.save(response))

@@ -7,7 +7,18 @@ from them, and must work where the `gateway` extra is missing and that package c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from deltawire._base.settings import ANY, POSITIVE, TEXT, TEXTS, Rule, at_least, seconds, setting
+from deltawire._base.settings import (
+    ANY,
+    POSITIVE,
+    TABLE,
+    TEXT,
+    TEXTS,
+    Rule,
+    at_least,
+    seconds,
+    setting,
+)
+from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.routing import Routing
 
 # As the `store`, this keeps conversations in the gateway's own memory.
@@ -28,6 +39,10 @@ class GatewaySettings(Routing):
         metadata=setting(
             _KEYS, "The keys that clients may use, with or without names", in_file=False
         ),
+    )
+    allowances: Mapping[str, Allowance] = field(
+        default_factory=dict,
+        metadata=setting(TABLE, "What each client may do, by its name", in_file=False),
     )
     hosts: Sequence[str] = field(
         default=(),

@@ -98,7 +98,7 @@ class OperationAttempt(Attempt):
 
     def relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         deadlines.expect_output(None)
-        return Passthrough(self.upstream.protocol, limits, self.ids is not None, resumable=True)
+        return Passthrough(self.upstream.protocol, limits, self.must_lock, resumable=True)
 
     def judge(self, outline: bytes) -> Result:
         return self._read(outline)[0]
@@ -226,7 +226,7 @@ class BodyPlan(Plan):
         # No hosted tool that it offers will run, so none may keep it from falling back.
         conversion.body = self._endpoint.model_in_body(conversion.model)
         untouched = not operation.tag or len(self.route.upstreams) == 1
-        ids = self._ids if operation.tag and self._routing.is_shared else None
+        ids = self._ids if operation.tag and self._routing.has_keys else None
         return OperationAttempt(
             upstream, conversion, request, {}, untouched, ids=ids, operation=operation
         )
@@ -290,6 +290,8 @@ class CountPlan(BodyPlan):
 class StoredPlan(Plan):
     """The plan for an operation on a stored response, whose id takes the model's place."""
 
+    names_model = False
+
     def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
         self._operation = operation = asked.operation
         chaining = PROTOCOLS[asked.protocol].requests().chaining
@@ -327,7 +329,7 @@ class StoredPlan(Plan):
         attempt = OperationAttempt(
             upstream, conversion, request, {}, not self._issuer, operation=operation
         )
-        attempt.ids = ids if ids.is_shared else None
+        attempt.ids = ids if self._routing.has_keys else None
         return attempt
 
     def _opened(self, shown: str) -> tuple[str | None, str]:

@@ -8,6 +8,9 @@ All clients share the upstream's account, so to the upstream an id is all the pr
 A client therefore gets each id encrypted under its own key, and only what that key unlocks goes
 upstream. A mere signature would not do: another client could sign the id with its own key. Nothing
 is stored and no other secret is involved, so ids outlive workers, restarts and other keys.
+
+Ids are locked for a gateway's only key too. Once a second key is added, no one could tell whose a
+bare id was, and the first client's conversations would end.
 """
 
 import hmac
@@ -103,6 +106,8 @@ class OwnedIds:
 
     def lock_frames(self, frames: bytes) -> bytes:
         """Return whole frames of a stream with the ids in their data locked."""
+        if locked := self._chaining.lock_deltas(frames, self):
+            return locked
         return _DATA.sub(lambda line: line[1] + self.lock_reply(line[2]), frames)
 
     def _tag(self, data: bytes) -> bytes:

@@ -28,7 +28,7 @@ from functools import cached_property, partial
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, MalformedRequest, NotOwned, Unsupported
 from deltawire._base.losses import Loss
-from deltawire._core import dumps, loads
+from deltawire._core import as_object, dumps, loads
 from deltawire._engine.conversion import (
     Conversion,
     convert_request,
@@ -37,6 +37,7 @@ from deltawire._engine.conversion import (
     parse_body,
 )
 from deltawire._engine.reuse.request import LongRequest, SettledEntries
+from deltawire._engine.translator import ReadingOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import by_weight, conversation_of
@@ -67,6 +68,9 @@ class Plan:
     request was written for its upstream, so its state and ids are left alone. `in_url` is given if
     the protocol has the model and the stream flag in its URL.
     """
+
+    names_model = True  # whether it is the client's model that picks the route
+    _adds_counts = False  # whether upstreams are asked for a usage that the client did not ask for
 
     def __init__(
         self,
@@ -104,6 +108,14 @@ class Plan:
             if self._referred:
                 self._unabridge()
                 self.load = Load(self.load and self.load.response_id, self._referred)
+
+    def require_counts(self) -> None:
+        """See that the reply will state its tokens. Raises `Rejection` if it cannot."""
+        if self._body.get(field := self._endpoint.resume_field):
+            message = f"a key with a limit on tokens cannot use {field}, since they go uncounted"
+            raise rejection(403, "background_not_allowed", message)
+        is_streamed = self._endpoint.ask_of(self._body, self._in_url or Ask()).stream
+        self._adds_counts = is_streamed and not self._rules.wants_usage(self._body)
 
     def take_history(self, stored: bytes | None, items: bytes) -> None:
         """Take what the store holds for `load`: the history, and the items that it found."""
@@ -179,6 +191,7 @@ class Plan:
         self._require_history(upstream, same)
         # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
+        untouched &= not self._adds_counts
         try:
             conversion = self._convert(upstream, same, untouched, mends)
         except Unsupported as error:
@@ -192,6 +205,8 @@ class Plan:
         request = self._request(upstream, conversion, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched, is_stored)
+        if self._adds_counts:
+            attempt.reply_options |= ReadingOptions(include_usage=False)
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
         if not upstream.profile.think_tags or (untouched and conversion._is_gathered):
@@ -298,6 +313,9 @@ class Plan:
     ) -> Conversion:
         """Convert a body. Whatever this reads that can vary must be in the cache's `setting`."""
         same = upstream.protocol == self._protocol
+        if same and self._adds_counts:
+            counts = self._endpoint.stream_counts().items()
+            body = body | {name: as_object(body.get(name)) | added for name, added in counts}
         if same and self._direct:
             return fit_request(body, self._protocol, model, profile, upstream.allow, bool(stream))
         return convert_request(
@@ -324,11 +342,11 @@ class Plan:
         options, routing = attempt.reply_options, self._routing
         if self._ids and self._keeps_responses(attempt.upstream):
             options["response_id"] = partial(tag_id, attempt.upstream.issuer)
-            attempt.ids = self._ids if routing.is_shared else None
+            attempt.ids = self._ids if routing.has_keys else None
         elif self._ids:
             options["response_id"] = lambda upstream_id: mint_id()
             options["stored"] = attempt.stored
-        elif routing.is_shared and (
+        elif routing.has_keys and (
             theirs := PROTOCOLS[attempt.upstream.protocol].requests().chaining
         ):
             ids = OwnedIds(self._owner, True, theirs)

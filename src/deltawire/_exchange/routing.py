@@ -34,6 +34,12 @@ if TYPE_CHECKING:
     from deltawire._http.cache import ConversionCache
 
 
+def model_pattern(text: str) -> re.Pattern[str]:
+    """Compile a model's name, in which `*` and `?` are wildcards."""
+    # Brackets occur in model names, so they stand for themselves.
+    return re.compile(translate(text.replace("[", "[[]")))
+
+
 @dataclass
 class Route:
     """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
@@ -53,8 +59,7 @@ class Route:
         self.has_choice = len(self.upstreams) > 1
         self.is_weighted = any(upstream.weight for upstream in self.upstreams)
         self.is_pattern = "*" in self.model or "?" in self.model
-        # Brackets occur in model names, so they stand for themselves.
-        self._pattern = re.compile(translate(self.model.replace("[", "[[]")))
+        self._pattern = model_pattern(self.model)
 
     def matches(self, model: str) -> bool:
         return self._pattern.match(model) is not None if self.is_pattern else model == self.model
@@ -168,6 +173,7 @@ class Routing:
         self._by_operation: dict[str, Routing] = {}
         self.cache: ConversionCache | None = None  # It needs a lock, so the driver brings it.
         self.has_store = False  # whether the driver can load and save conversations
+        self.has_keys = False  # whether clients bring keys, to which their ids are then locked
         self.is_shared = False  # whether several client keys use the same upstreams
 
     def inherit(self, earlier: "Routing") -> None:

@@ -1,6 +1,6 @@
 """What an exchange and its driver say to each other: its phases, and the kinds of its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -53,4 +53,10 @@ class FetchToken(NamedTuple):
     seconds: float
 
 
-Output = Head | bytes | list[Event] | Load | Save | FetchToken
+class Wait(NamedTuple):
+    """Await this before the next output or request. Only a `Meter` asks for it."""
+
+    work: Callable[[], Awaitable[None]]
+
+
+Output = Head | bytes | list[Event] | Load | Save | FetchToken | Wait

@@ -22,7 +22,7 @@ from typing import Any, Protocol
 from deltawire._base.errors import Interrupted
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.steps import FetchToken, Head, Load, Phase, Save
+from deltawire._exchange.steps import FetchToken, Head, Load, Phase, Save, Wait
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.tokens import afetch_token
 
@@ -226,6 +226,9 @@ class CallbackDriver:
             elif type(step) is FetchToken:
                 output.popleft()
                 return self.wait_for(self._fetch_token(step))
+            elif type(step) is Wait:
+                output.popleft()
+                return self.wait_for(step.work())
             elif self._use_store and isinstance(step, Load | Save):
                 output.popleft()
                 return self.wait_for(self._use_store(self.exchange, step))

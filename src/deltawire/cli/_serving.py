@@ -31,7 +31,7 @@ from uvicorn.supervisors import Multiprocess
 
 from deltawire.cli._io import printable
 from deltawire.gateway import Config, Gateway
-from deltawire.gateway._counters import SharedSlots
+from deltawire.gateway._counters import SharedCounts, SharedSlots
 from deltawire.gateway._direct import DirectProtocol
 from deltawire.gateway._log import LogFile, QueuedText
 from deltawire.gateway._metrics import Metrics
@@ -85,7 +85,8 @@ class Supervisor(Multiprocess):
     def __init__(self, files: dict[Path, str], load: Load, args: Namespace) -> None:
         # A worker that replaces another starts from the last good files, whatever is now on disk.
         self._files, self._load = files, load
-        app = partial(_worker, files, load, SharedSlots() if os.name == "posix" else None)
+        shared = (SharedSlots(), SharedCounts()) if os.name == "posix" else None
+        app = partial(_worker, files, load, shared)
         config = uvicorn.Config(app, factory=True, **_options(args))
         super().__init__(config, sockets=[config.bind_socket()])
         signal.signal(signal.SIGTERM, partial(self._on_term, args.drain))
@@ -98,6 +99,12 @@ class Supervisor(Multiprocess):
     def _kill_workers(self) -> None:
         for worker in self.processes:
             worker.process.kill()
+
+    def terminate_all(self) -> None:
+        """Stop listening too, or new clients and `/ready` would hang during the drain."""
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
     def handle_hup(self) -> None:
         with _keeping_the_old_config():
@@ -145,10 +152,13 @@ def _exit_after(seconds: float, last_step: Callable[[], None] = lambda: None) ->
     timer.start()
 
 
-def _worker(files: dict[Path, str], load: Load, shared: SharedSlots | None) -> Gateway:
+def _worker(
+    files: dict[Path, str], load: Load, shared: tuple[SharedSlots, SharedCounts] | None
+) -> Gateway:
     """Build the gateway of one worker process, from the files that the supervisor has proven."""
     gateway = Gateway(load(files.__getitem__))
-    gateway._service.metrics = Metrics(shared)
+    if shared:
+        gateway._service.metrics, gateway._service.shares.memory = Metrics(shared[0]), shared[1]
     _prepare_process(gateway, load)
     return gateway
 

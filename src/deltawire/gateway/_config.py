@@ -18,6 +18,7 @@ from deltawire._base.settings import (
     check_table,
     config_path,
 )
+from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.gateway_settings import ClientKeys, GatewaySettings
 from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Routing
@@ -68,6 +69,14 @@ def key_names(keys: ClientKeys) -> dict[str, str]:
     return names
 
 
+def _check_allowances(allowances: Mapping[str, Allowance], clients: set[str]) -> None:
+    """Raise `ConfigError` for an allowance under a wrong name, which would limit no one."""
+    if not all(isinstance(each, Allowance) for each in allowances.values()):
+        raise ConfigError("allowances", "expected an Allowance for each name")
+    if allowances.keys() - clients:
+        raise ConfigError("allowances", "one of its names is not that of a client in client_keys")
+
+
 def _check_upstream(upstream: Upstream) -> None:
     """Raise `ConfigError` for what the gateway's HTTP client would silently leave out."""
     if "@" in urlsplit(upstream.endpoint).netloc:
@@ -94,7 +103,8 @@ class Config(GatewaySettings):
         self.has_store = self.store is not None
         with config_path("client_keys"):
             self.key_names = key_names(self.client_keys)
-        self.is_shared = len(self.key_names) > 1
+        self.has_keys, self.is_shared = bool(self.key_names), len(self.key_names) > 1
+        _check_allowances(self.allowances, set(self.key_names.values()))
 
     def inherit(self, earlier: Routing) -> None:
         """Take over what an earlier config has learned of the upstreams that are unchanged."""

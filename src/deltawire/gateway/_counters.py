@@ -2,6 +2,8 @@
 
 Each worker writes only to a slot of its own, so counting takes no lock and no system call. A slot
 is its length in use and then its rows. A row is two sizes, its key as JSON, and its numbers.
+
+A limit must be checked and counted in one step, so `SharedCounts` does take a lock.
 """
 
 import mmap
@@ -16,6 +18,7 @@ from multiprocessing import reduction
 from typing import Any
 
 from deltawire._core import dumps, loads
+from deltawire.stores._base import Count, incremented
 
 # Only the pages in use take memory. A row takes about 150 bytes.
 SLOT_BYTES = 16 << 20
@@ -27,20 +30,48 @@ _NUMBER_BYTES = 8
 Key = tuple[str | None, ...]  # the name of a table, and then labels
 
 
-class SharedSlots:
+class UnnamedFile:
     """A file with no name, which spawned workers inherit. It is gone when the last of them is."""
 
     def __init__(self, descriptor: Any = None) -> None:
         if descriptor is not None:
             self._file: int = descriptor.detach()
         elif hasattr(os, "memfd_create"):
-            self._file = os.memfd_create("deltawire-metrics")
+            self._file = os.memfd_create("deltawire-counts")
         else:
             with tempfile.TemporaryFile() as file:
                 self._file = os.dup(file.fileno())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedSlots, (reduction.DupFd(self._file),)
+        return type(self), (reduction.DupFd(self._file),)
+
+
+class SharedCounts(UnnamedFile):
+    """`Store.increment` for workers that have no store. The file is one JSON object."""
+
+    _threads_lock = threading.Lock()  # A file's lock only keeps other processes out.
+
+    def increment(
+        self, namespace: str, key: str, amount: int, ttl: float, below: int | None = None
+    ) -> Count:
+        import fcntl
+
+        with self._threads_lock:
+            fcntl.lockf(self._file, fcntl.LOCK_EX)
+            try:
+                text = os.pread(self._file, os.fstat(self._file).st_size, 0)
+                values, name = loads(text or b"{}"), f"{namespace}:{key}"
+                answer, new = incremented(values.get(name, "").encode(), amount, ttl, below)
+                if new:
+                    # With padding it takes one write, so a worker that is killed leaves it whole.
+                    os.pwrite(self._file, dumps(values | {name: new.decode()}).ljust(len(text)), 0)
+                return answer
+            finally:
+                fcntl.lockf(self._file, fcntl.LOCK_UN)
+
+
+class SharedSlots(UnnamedFile):
+    """The slots in which workers count for `/metrics`."""
 
     def claim(self) -> mmap.mmap:
         """The first free slot. A lock ends with its process, so a successor goes on counting."""

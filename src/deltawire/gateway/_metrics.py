@@ -4,11 +4,16 @@ Every request pays for counting, and only a scrape pays for rendering. So a requ
 of `Counters`, which holds its count, tokens and time together, and a scrape splits the rows into
 Prometheus's families. Each label is a name from the config or one of this package's codes, so no
 client can make the number of series grow without bound.
+
+Every row's key begins with the client's name, even where its family has no such label, so that a
+client can be shown what its own requests added.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any
 
 from deltawire._base.enums import State
@@ -51,7 +56,7 @@ class Metrics:
         ending, kind = (_ending(record), error.kind.value) if error else ("completed", None)
         # A client can ask for any path, so only the few that lead to a route become labels.
         row = self._counters[
-            "requests", route, upstream, record.client, route and path, ending, kind
+            "requests", record.client, route, upstream, route and path, ending, kind
         ]
         row[0] += 1
         if record.result:
@@ -65,18 +70,19 @@ class Metrics:
 
     def count_dropped_lines(self, stream: str, lines: int) -> None:
         """Count lines that were lost on their way to "stdout" or "stderr"."""
-        self._counters["log_lines_dropped", stream][0] += lines
+        self._counters["log_lines_dropped", None, stream][0] += lines
 
-    def render(self) -> bytes:
-        """Return all metrics in Prometheus's text format."""
-        text: bytes = require("prometheus_client", "gateway").generate_latest(self)
+    def render(self, client: str | None = None) -> bytes:
+        """Return metrics in Prometheus's text format: those of one client's requests, or all."""
+        page = SimpleNamespace(collect=partial(self._families, client))
+        text: bytes = require("prometheus_client", "gateway").generate_latest(page)
         return text
 
-    def collect(self) -> Iterator[Any]:
-        """The families of metrics, as prometheus-client asks them of a collector."""
+    def _families(self, client: str | None) -> Iterator[Any]:
+        """Yield the families of metrics, as prometheus-client asks them of a collector."""
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
-        counts, times = self._tables()
+        counts, times = self._tables(client)
         for table, (meaning, names) in _COUNTERS.items():
             counter = CounterMetricFamily(f"deltawire_{table}", meaning, labels=names.split())
             for labels, value in sorted(counts[table].items()):
@@ -94,21 +100,27 @@ class Metrics:
 
     def _count_detours(self, record: Record, upstream: str | None) -> None:
         """Count what few requests have: losses, corrections and fallbacks."""
-        counters, route = self._counters, record.route
+        counters, client, route = self._counters, record.client, record.route
         for loss in record.losses:
-            counters["losses", route, upstream, loss.code][0] += 1
+            counters["losses", client, route, upstream, loss.code][0] += 1
         for cause in record.corrections:
-            counters["corrections", route, cause][0] += 1
+            counters["corrections", client, route, cause][0] += 1
         for entry in record.passed_over[: record.fallbacks]:
-            counters["fallbacks", route, entry["upstream"], entry["error_kind"]][0] += 1
+            counters["fallbacks", client, route, entry["upstream"], entry["error_kind"]][0] += 1
 
-    def _tables(self) -> tuple[dict[str, dict[Any, float]], dict[Any, list[float]]]:
-        """Each counter's values and the histogram's, by their labels."""
+    def _tables(
+        self, only: str | None
+    ) -> tuple[dict[str, dict[Any, float]], dict[Any, list[float]]]:
+        """Each counter's values and the histogram's, by their labels, for one client or all."""
         counts: dict[str, dict[Any, float]] = {table: {} for table in _COUNTERS}
         times: dict[Any, list[float]] = {}
         for key, row in self._counters.totals().items():
-            table, *labels = [part or "" for part in key]
-            counts[table][tuple(labels)] = row[0]
+            table, client, *labels = [part or "" for part in key]
+            if only not in (None, client):
+                continue
+            if table == "requests":
+                labels.insert(2, client)
+            counts[table][tuple(labels)] = counts[table].get(tuple(labels), 0) + row[0]
             for kind, tokens in zip(TOKEN_KINDS, row[_TOKENS:_SECONDS], strict=False):
                 if tokens:
                     whose = *labels[:3], kind

@@ -1,6 +1,7 @@
 """The list of models that the routes serve, with each one's window where that is known."""
 
 import asyncio
+from collections.abc import Callable
 
 from deltawire._core import dumps
 from deltawire._exchange import answers
@@ -18,8 +19,10 @@ LIST_SECONDS = 10.0
 Models = dict[str, int | None]  # each name, with its window
 
 
-async def list_models(routing: Routing, connect: Connect, form: ModelList) -> bytes:
-    """Return the body that lists every name that has a route.
+async def list_models(
+    routing: Routing, connect: Connect, form: ModelList, allows: Callable[[str], bool]
+) -> bytes:
+    """Return the body that lists every name that has a route, and that `allows` passes.
 
     A pattern stands for the upstream's names that it matches. An upstream's failure is raised only
     if no name at all was found.
@@ -34,6 +37,7 @@ async def list_models(routing: Routing, connect: Connect, form: ModelList) -> by
     failures = [each for each in found if isinstance(each, Rejection)]
     if failures and not models:
         raise failures[0]
+    models = {name: window for name, window in models.items() if allows(name)}
     listed = form.write(list(models))
     if form.add_windows:
         form.add_windows(listed, models)

@@ -10,6 +10,7 @@ from deltawire.gateway._capture import CaptureFolder
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
 from deltawire.gateway._conversations import Conversations
+from deltawire.gateway._readiness import StoreCheck
 from deltawire.stores import open_store
 from deltawire.stores._memory import MemoryStore
 
@@ -42,6 +43,7 @@ class Resources:
                     self.conversations = Conversations(open_store(config.store), config.store_ttl)
             except StoreError as error:
                 raise StoreError(f"store: {error}") from error
+        self.store_check = StoreCheck(self.conversations.store) if self.conversations else None
 
     def close(self, keeping: Conversations | None = None) -> None:
         """Wait for late writes, and close the store unless it is `keeping`. Use reopens it."""

@@ -17,8 +17,10 @@ from time import monotonic
 
 from deltawire._base.enums import ProtocolName
 from deltawire._core import dumps
+from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.gateway_settings import IN_MEMORY
 from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._exchange.safe_logging import as_url_path
 from deltawire._exchange.steps import Phase
@@ -32,10 +34,13 @@ from deltawire.gateway._log import LogFile, timestamp
 from deltawire.gateway._metrics import CONTENT_TYPE, Metrics
 from deltawire.gateway._models import list_models
 from deltawire.gateway._resources import Resources
+from deltawire.gateway._shares import ClientMeter, Shares
 
 logger = logging.getLogger("deltawire.gateway")
 
-_MONITORING = ("/health", "/metrics")  # These are logged and counted only if they fail.
+# These are logged and counted only if they fail.
+_MONITORING = ("/health", "/ready", "/metrics")
+_NO_LIMITS = Allowance()
 
 
 class Service:
@@ -49,6 +54,8 @@ class Service:
             for root in each.endpoint.served_roots
         }
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+        self.shares = Shares()
+        self._is_stopping = False
         self._use(config, Resources(config))
         self._retiring: dict[asyncio.Task[None], Callable[[], None]] = {}  # with what each closes
         self._reloading = asyncio.Lock()
@@ -82,6 +89,9 @@ class Service:
         exchange = Exchange(self._config, spoken, monotonic(), headers)
         exchange.in_url = in_url
         try:
+            if path == "/ready" and method in ("GET", "HEAD"):
+                # A load balancer asks from elsewhere, by any name and with no key.
+                return exchange, self._show_readiness(exchange)
             self._access.check_place(headers, peer)
             if "upgrade" in headers and "websocket" in headers["upgrade"].lower():
                 raise _no_websocket()
@@ -90,11 +100,11 @@ class Service:
                 return exchange, None
             parameter = PROTOCOLS[spoken].endpoint.key_parameter
             exchange.owner = self._access.identify(headers, parameter, raw)
-            exchange.record.client = self._access.names.get(exchange.owner)
-            if method == "GET" and path == "/metrics":
-                return exchange, self._show_metrics(exchange)
-            if method == "GET" and (form := _model_list(spoken, path)):
-                return exchange, self._list_models(exchange, form)
+            client = exchange.record.client = self._access.names.get(exchange.owner)
+            if method == "GET" and (page := self._page(exchange, path)):
+                return exchange, page
+            if client in self._limited:
+                exchange.meter = ClientMeter(self.shares, client, self._limited[client])
             if method != "POST" or protocol is None:
                 exchange.set_operation(_operation(method, path, raw))
         except Rejection as failure:
@@ -105,6 +115,8 @@ class Service:
         """Write a request's one line of the log."""
         record = exchange.record
         capture, record.capture = record.capture, None  # It refers back to the record.
+        if exchange.meter:
+            exchange.meter.settle(record)
         if path in _MONITORING and not record.error:
             return
         path = as_url_path(path)
@@ -138,6 +150,7 @@ class Service:
 
     async def shut_down(self) -> None:
         """End the requests that outlasted the server's drain, and let them tell their clients."""
+        self._is_stopping = True
         self.after_drain()
         for driver in list(self.drivers):
             driver.shut_down()
@@ -151,15 +164,21 @@ class Service:
             self.log_file.flush(GRACE_SECONDS)  # Only a process that is ending has one.
         if pool := self._pools.get(asyncio.get_running_loop()):
             pool.close()
+        if self.shares.settling:
+            await asyncio.to_thread(self.shares.finish)
         for task, close in list(self._retiring.items()):
             task.cancel()
             await asyncio.to_thread(close)
         await asyncio.to_thread(self._resources.close)
+        self._is_stopping = False  # The app may be served again.
 
     def _use(self, config: Config, resources: Resources) -> None:
         self._config, self._access, self._resources = config, Access(config), resources
         self.captures, conversations = resources.captures, resources.conversations
         self.use_store: UseStore | None = conversations.serve if conversations else None
+        is_lasting = config.store != IN_MEMORY
+        self.shares.store = conversations.store if conversations and is_lasting else None
+        self._limited = {name: each for name, each in config.allowances.items() if each.is_limited}
 
     async def _retire(self, close: Callable[[], None], users: set[CallbackDriver]) -> None:
         """Close what a reload has replaced, once the requests that began with it have ended."""
@@ -167,14 +186,37 @@ class Service:
             await asyncio.sleep(0.1)
         await asyncio.to_thread(close)
 
-    async def _show_metrics(self, exchange: Exchange) -> None:
-        text = await asyncio.to_thread(self.metrics.render)
+    def _page(self, exchange: Exchange, path: str) -> Awaitable[None] | None:
+        """Return the work that answers a GET of the metrics or the models, if it is one."""
+        client = exchange.record.client
+        allowance = self._config.allowances.get(client or "", _NO_LIMITS)
+        if path == "/metrics":
+            return self._show_metrics(exchange, None if allowance.monitoring else client)
+        form = _model_list(exchange.record.protocol, path)
+        return self._list_models(exchange, form, allowance) if form else None
+
+    async def _show_readiness(self, exchange: Exchange) -> None:
+        check = self._resources.store_check
+        has_store = check is None or await check.passes()
+        if exchange.phase is Phase.DONE:
+            return
+        if self._is_stopping:
+            exchange.reject(rejection(503, "shutdown", "the gateway is shutting down"))
+        elif not has_store:
+            exchange.reject(
+                rejection(503, "store_unavailable", "the gateway cannot read its store")
+            )
+        else:
+            exchange.answer(200, b'{"status":"ready"}')
+
+    async def _show_metrics(self, exchange: Exchange, client: str | None) -> None:
+        text = await asyncio.to_thread(self.metrics.render, client)
         if exchange.phase is not Phase.DONE:
             exchange.answer(200, text, {"content-type": CONTENT_TYPE})
 
-    async def _list_models(self, exchange: Exchange, form: ModelList) -> None:
+    async def _list_models(self, exchange: Exchange, form: ModelList, allowance: Allowance) -> None:
         try:
-            listed = await list_models(self._config, self.pool().connect, form)
+            listed = await list_models(self._config, self.pool().connect, form, allowance.allows)
         except Rejection as failure:
             if exchange.phase is not Phase.DONE:  # as it is after a deadline
                 exchange.reject(failure)

@@ -7,9 +7,10 @@
     upstreams = [{ url = "http://127.0.0.1:8081/v1", protocol = "chat" }]
 
 The keys of each table are the settings that `Config`, `Route` and `Upstream` declare. This module
-adds what only a file has: `clients` and `client_keys_env`, which say where clients' keys are, a
-route's `allow`, which goes to each of its upstreams, and paths that are relative to the file. An
-error names the path to its key, such as `routes[0].upstreams[1].url`.
+adds what only a file has: `clients` and `client_keys_env`, which say where clients' keys are and
+what each may do, a route's `allow`, which goes to each of its upstreams, and paths that are
+relative to the file. An error names the path to its key, such as
+`routes[0].upstreams[1].url`.
 """
 
 import os
@@ -30,6 +31,7 @@ from deltawire._base.settings import (
     check_table,
     config_path,
 )
+from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.routing import Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import import_hook
@@ -74,7 +76,11 @@ def read_config(path: Path, read: Read) -> Config:
     if "clients" in table:
         with config_path("clients"):
             unnamed = by_position(table.get("client_keys", ()))
-            table["client_keys"] = _clients(table.pop("clients"), unnamed, path.parent, read)
+            table["client_keys"] = _clients(table["clients"], unnamed, path.parent, read)
+        table["allowances"] = {
+            name: Allowance(**{key: entry[key] for key in entry.keys() - _CLIENT})
+            for name, entry in table.pop("clients").items()
+        }
     for key in ("store", "ca_file", "capture"):
         if key in table and "://" not in table[key]:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
@@ -103,9 +109,10 @@ def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
 
 def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
     """Return one client's keys, from the variable or the file that its table names."""
-    if not (TABLE.fits(table) and len(table) == 1):
+    if TABLE.fits(table):
+        check_file_table(table, Allowance, **_CLIENT)
+    if not (TABLE.fits(table) and len(table.keys() & _CLIENT) == 1):
         raise ValueError("expected a table with either key_env or key_file")
-    check_table(table, _CLIENT)
     if "key_env" in table:
         with config_path("key_env"):
             return client_keys_in(table["key_env"])

@@ -13,6 +13,19 @@ class Count(NamedTuple):
     seconds_left: float
 
 
+def incremented(
+    held: bytes | None, amount: int, ttl: float, below: int | None
+) -> tuple[Count, bytes | None]:
+    """Apply `Store.increment` to a counter's value. Return its answer, and any new value."""
+    now = time.time()
+    before, expiry = map(float, held.split()) if held else (0, now)
+    if expiry <= now:
+        before, expiry = 0, now + ttl
+    is_full = below is not None and before >= below
+    new = None if is_full else b"%d %r" % (max(before + amount, 0), expiry)
+    return Count(int(before), round(expiry - now, 3) or 0.001), new
+
+
 class Store(ABC):
     """Bytes under a namespace and a key. Every method blocks, is atomic and is thread-safe.
 
@@ -63,14 +76,10 @@ class Store(ABC):
         A counter expires `ttl` after its first increment. Only this method can read its value.
         """
         while True:
-            held, now = self.get(namespace, key), time.time()
-            before, expiry = map(float, held.split()) if held else (0, now)
-            if expiry <= now:
-                before, expiry = 0, now + ttl
-            count = Count(int(before), expiry - now)
-            if below is not None and before >= below:
+            held = self.get(namespace, key)
+            count, new = incremented(held, amount, ttl, below)
+            if new is None:
                 return count
-            new = b"%d %r" % (max(before + amount, 0), expiry)
             if held is None and self.add(namespace, key, new, ttl):
                 return count
             if held is not None and self.swap(namespace, key, held, new, count.seconds_left):
