@@ -115,7 +115,9 @@ def test_a_thousand_streams_stay_apart_and_leave_nothing_behind(
     memory, fates = [], Counter()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         upstream = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        (tmp_path / "routes.toml").write_text("".join(route.format(p, upstream) for p in PATHS))
+        # Conversations that are kept in memory, up to their bound, would look like a leak.
+        routes = "".join(route.format(p, upstream) for p in PATHS)
+        (tmp_path / "routes.toml").write_text(f"memory_bytes = 0\n{routes}")
         with Command(
             tmp_path, "--config", tmp_path / "routes.toml", "--connect-timeout", 60
         ) as cmd:
