@@ -2,15 +2,20 @@
 
 The gateway gets the manual's command and never `--allow`. Both agents hide faults by retrying, so
 each test also requires that every request they made was answered in full.
+
+With DELTAWIRE_UNWORDED=1, no test sets a profile, and each mock's errors say only "Bad request". A
+plain run does that for two mocks.
 """
 
 import base64
 import json
+import os
 from contextlib import contextmanager
 from itertools import chain
 
 import pytest
 
+from deltawire._exchange.corrections import MAX_RESENDS
 from tests.interop import manual
 from tests.interop.agents import COMMAND, OUTPUT, PROMPT, claude, codex
 from tests.support.harness import Command, wait_for
@@ -19,6 +24,7 @@ from tests.support.servers.anthropic_rules import OLDER_MODEL
 from tests.support.servers.mocks import SERVERS, STATE, Call, Mock
 from tests.support.servers.self_hosted_rules import LLAMA_TEXT_ONLY, VLLM_TEXT_ONLY, WINDOW
 
+UNWORDED = bool(os.environ.get("DELTAWIRE_UNWORDED"))
 ANSWER = "All done ✓"
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -50,9 +56,9 @@ def script(*steps):
 @contextmanager
 def serving(folder, server, model, profile=True):
     """The mock, and the URL of a gateway in front of it."""
-    with Mock(server, model) as mock:
+    with Mock(server.unworded() if UNWORDED else server, model) as mock:
         flags = manual.serve_flags(server.profile, mock.url) | {"--protocol": server.protocol}
-        if not profile:
+        if UNWORDED or not profile:
             del flags["--profile"]
         with Command(folder, *chain(*flags.items())) as gateway:
             yield mock, gateway.url
@@ -84,6 +90,8 @@ def test_both_agents_finish_a_tool_loop(name, tmp_path, home):
     model = script(*(step for agent in agents for step in (CALLS[agent], ANSWER)))
     with serving(tmp_path, server.with_model(), model) as (mock, url):
         corrected = [fault for agent in agents for fault in run_loop(agent, mock, home, url)]
+    if UNWORDED:
+        return
     # The profile leaves only the model's own limits to be corrected.
     assert not any(server.refusal(request.json) for request in mock.requests), corrected
     # Ollama cannot be told to make one call at a time, which the gateway reports.
@@ -96,7 +104,7 @@ def test_claude_code_fits_its_output_limit_into_a_128k_vllm(tmp_path, home):
     with serving(tmp_path, SERVERS["vllm"].with_model(), model) as (mock, url):
         corrected = run_loop(claude, mock, home, url)
     assert rules.output_limit(mock.requests[0].json)[1] == 128000
-    assert 1 <= len(corrected) <= 2
+    assert 1 <= len(corrected) <= (2 * MAX_RESENDS if UNWORDED else 2)
     assert all(f"is {WINDOW} tokens" in fault.message for fault in corrected)
     # A limit that was kept must still leave room for a real answer.
     assert all((rules.output_limit(body)[1] or WINDOW) >= 8192 for body in mock.accepted)
@@ -109,7 +117,15 @@ def test_corrections_are_enough_without_a_profile(name, agent, tmp_path, home):
     with serving(tmp_path, SERVERS[name].with_model(), model, profile=False) as (mock, url):
         corrected = run_loop(agent, mock, home, url)
     # Each lesson is remembered, so the second request repeats no mistake of the first.
-    assert len(corrected) == len(set(corrected))
+    # Only a trial does, of what an experiment has removed.
+    assert UNWORDED or len(corrected) == len(set(corrected))
+
+
+@pytest.mark.parametrize(("name", "agent"), [("deepseek", claude), ("mistral", codex)])
+def test_experiments_are_enough_without_a_servers_words(name, agent, tmp_path, home):
+    server, model = SERVERS[name].with_model().unworded(), script(CALLS[agent], ANSWER)
+    with serving(tmp_path, server, model, profile=False) as (mock, url):
+        assert run_loop(agent, mock, home, url)
 
 
 @pytest.mark.parametrize("agent", [claude, codex])
@@ -135,7 +151,7 @@ def test_codex_hands_a_task_to_a_sub_agent_and_gets_its_result(name, tmp_path, h
 
     with serving(tmp_path, SERVERS[name], model) as (mock, url):
         check_answer(mock, *codex(home, url))
-    assert mock.refused == []
+    assert UNWORDED or mock.refused == []
 
 
 @pytest.mark.parametrize("name", ["anthropic", "llama.cpp", "mistral"])
@@ -144,7 +160,7 @@ def test_codex_resumes_after_a_sandbox_change(name, tmp_path, home):
     with serving(tmp_path, SERVERS[name], model) as (mock, url):
         assert codex(home, url, "--sandbox", "read-only")[1] == "The first answer."
         check_answer(mock, *codex(home, url, "--sandbox", "workspace-write", "resume", "--last"))
-    assert mock.refused == []
+    assert UNWORDED or mock.refused == []
     first, _, last = mock.accepted
     later = json.dumps(last["messages"]).partition("The first answer.")[2]
     assert "workspace-write" in later
