@@ -43,7 +43,6 @@ OWN_WORDS = {
     "": "type id error properties required description object",
     "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
     "_model/requests/writer.py": "prompt_cache_key",  # a hint of the neutral request
-    "_exchange/lessons.py": "max_output_tokens",  # a key of a profile
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
     "_exchange/balance.py": "model",  # a word in an error's message

@@ -8,10 +8,14 @@ import pytest
 from deltawire import Upstream
 from deltawire._exchange.corrections import MAX_RESENDS
 from deltawire._exchange.routing import Route, Routing
+from tests.support import PROTOCOLS
 from tests.support import bodies as b
 from tests.support.driver import routing, run, sent
 from tests.support.harness import question
+from tests.support.servers.conversations import conversation
+from tests.support.servers.rules import objects
 
+SEEDS = 40
 BAD = 400, {"error": {"message": "Bad request"}}
 SETTINGS = {
     **{"temperature": 0.5, "top_p": 0.5, "seed": 1, "presence_penalty": 1},
@@ -148,3 +152,25 @@ def test_a_whole_reply_is_gathered_from_a_server_that_only_streams():
     exchange, bodies = run(routing("chat"), rejecting('"stream": false'), stream=False)
     assert bodies[-1]["stream"]
     assert json.loads(sent(exchange)[1])["choices"][0]["message"]["content"] == "ok"
+
+
+def test_a_gemini_upstream_loses_only_what_it_rejects():
+    reply = {"candidates": [{"content": {"parts": [{"text": "ok"}]}, "finishReason": "STOP"}]}
+    fields = {"stream": False, "seed": 1, "temperature": 0.5, "messages": [b.user([image(1)])]}
+
+    def server(body):
+        return rejecting("seed", "AAAA")(body) or (200, reply)
+
+    body = tenth(routing("gemini"), server, **fields)[-1]
+    assert body["generationConfig"] == {"temperature": 0.5}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_malformed_request_gets_an_error_and_breaks_no_rule(protocol):
+    """Within one protocol nothing checks a body's types, so each rule meets them unchecked."""
+    for seed in range(SEEDS):
+        rng, body = random.Random(seed), json.loads(json.dumps(conversation(protocol, seed)))
+        for holder in rng.choices([each for each in objects(body) if each], k=3):
+            holder[rng.choice([*holder])] = rng.choice([None, 1, "", [], {}, [1], [{}], {"a": []}])
+        exchange, _ = run(routing(protocol), lambda _: BAD, protocol, body)
+        assert exchange.record.status == 400, seed

@@ -14,7 +14,7 @@ taken back. The steps that led to a whole answer become a lesson for later reque
 from collections import deque
 from collections.abc import Mapping
 
-from deltawire._base.errors import ErrorInfo, ErrorKind
+from deltawire._base.errors import ErrorInfo, ErrorKind, MalformedRequest
 from deltawire._base.losses import Loss
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
@@ -231,7 +231,7 @@ class Corrector:
     def _attempt(self, mends: Mends) -> Attempt | None:
         try:
             return self._plan.attempt(self._upstream, self._features, mends)
-        except Rejection:
+        except (Rejection, MalformedRequest):
             return None
 
     def _resent(self, attempt: Attempt, cause: Cause) -> Attempt:
