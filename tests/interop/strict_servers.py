@@ -121,7 +121,7 @@ def test_corrections_are_enough_without_a_profile(name, agent, tmp_path, home):
     assert UNWORDED or len(corrected) == len(set(corrected))
 
 
-@pytest.mark.parametrize(("name", "agent"), [("deepseek", claude), ("mistral", codex)])
+@pytest.mark.parametrize(("name", "agent"), [("groq", claude), ("xai", codex)])
 def test_experiments_are_enough_without_a_servers_words(name, agent, tmp_path, home):
     server, model = SERVERS[name].with_model().unworded(), script(CALLS[agent], ANSWER)
     with serving(tmp_path, server, model, profile=False) as (mock, url):

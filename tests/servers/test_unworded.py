@@ -103,3 +103,11 @@ def test_the_agents_get_through_with_an_image_and_unsigned_thinking(name):
         exchange, bodies = ask(mock, client, body)
         assert exchange.record.error is None, mock.refusal(bodies[-1])
         assert (b.PNG in json.dumps(bodies[-1])) == (name != "deepseek")
+
+
+def test_reasoning_that_the_server_demands_outlasts_the_loss_of_an_image():
+    thought = b.call("chat") | {"reasoning_content": "Hm."}
+    body = b.request("chat", b.user([b.IMAGE["chat"]]), thought, b.result("chat"))
+    exchange, bodies = ask(MODELS["deepseek"].unworded(), "chat", body)
+    assert exchange.record.error is None
+    assert bodies[-1]["messages"][1]["reasoning_content"] == "Hm."

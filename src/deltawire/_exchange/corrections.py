@@ -21,7 +21,7 @@ from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.experiments import experiments, widened
 from deltawire._exchange.findings import Finding, examine
 from deltawire._exchange.lessons import NO_LESSON, Doubt, Lesson, Lessons, Subject
-from deltawire._exchange.mends import Mends
+from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.rejected import Step
 from deltawire._exchange.upstream import Upstream
@@ -142,7 +142,8 @@ class Corrector:
     def effective(self, given: Mends, candidates: Mends) -> Mends:
         """Return the candidates that change the request, after the mends in force and `given`."""
         mends = self._mends() + given
-        latest, found = self._attempt(mends), []
+        latest = self._attempt(mends)
+        found: list[Mend] = []
         for candidate in candidates:
             attempt = self._attempt((*mends, *found, candidate))
             if attempt and latest and _identity(attempt) != _identity(latest):

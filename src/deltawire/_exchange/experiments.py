@@ -99,7 +99,9 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
         *(each.within(traits.limit) for each in rejected.renamed_limit()),
         *(m.STREAMED, m.FORCED_CALL_SWITCHES[-1], m.LIVE_REASONING.within(traits.conversation)),
     )
-    added, switch = effective(plain, _ADDED), effective(plain, m.FORCED_CALL_SWITCHES[:1])
+    # Reasoning that goes with the preferences may be just what the server demands back.
+    added = effective(plain + harsh, _ADDED)
+    switch = effective(plain, m.FORCED_CALL_SWITCHES[:1])
     fields = rejected.weighing(Weight.PREFERENCE, Weight.EXTENSION)
     return {
         "plain": plain,

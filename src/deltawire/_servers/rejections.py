@@ -79,7 +79,8 @@ FIRST_TOPICS: dict[Cause, tuple[str, ...]] = {
     Cause.REASONING_FIELD: (r"reasoning.content",),
     Cause.REASONING_REFUSED: (
         r"signature|encrypted|\brs_|redacted.thinking|(thinking|reasoning)\W+(block|item)"
-        r"|type\W+(reasoning|thinking)\b|\d\W+(assistant\.)?(reasoning|thinking)",
+        r"|type\W+(reasoning|thinking)\b|\d\W+(assistant\.)?(reasoning|thinking)"
+        r"|reasoning_(details|text|opaque)|thinking_blocks",
     ),
     Cause.THINKING_OFF: (_THINKING, r"disabled|mandatory|turned off"),
     Cause.THINKING_BUDGET: (r"thinking.type.enabled|budget.tokens",),

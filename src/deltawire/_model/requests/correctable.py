@@ -14,7 +14,7 @@ class Weight(Enum):
     PREFERENCE = auto()  # How the model answers, but not what it is to do.
     EFFORT = auto()  # A preference that is a level of reasoning.
     EXTENSION = auto()  # No protocol defines it, and a conversion would drop it.
-    CAUTION = auto()  # It guards the client, so it goes only if the server does not know it.
+    CAUTION = auto()  # Going without it may do harm, so it goes only if an error names it.
     DEMAND = auto()  # The task itself, which is never given up.
     STRUCTURE = auto()  # It holds the conversation or other fields, or has a mend of its own.
 

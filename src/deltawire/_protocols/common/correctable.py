@@ -52,11 +52,13 @@ _INNER = _table(
     BOOKKEEPING="""status annotations logprobs parsed index cache_control prompt_cache_breakpoint
         eager_input_streaming""",
     PREFERENCE="detail phase strict defer_loading input_examples search_context_size citations",
+    CAUTION="extra_content prefix",  # The server that defines each also demands it.
     STRUCTURE="""role type content text name namespace description id call_id tool_call_id
         tool_use_id tool_calls function_call function custom arguments input output is_error tools
         parameters input_schema format source data url media_type image_url file file_id file_data
         file_url filename document_url input_audio audio refusal thinking signature summary
-        encrypted_content action caller allowed_callers""",
+        encrypted_content action caller allowed_callers reasoning reasoning_content reasoning_text
+        reasoning_details reasoning_opaque thinking_blocks""",
 )
 # Below these lies what a user or a model wrote, whose keys are no fields.
 _ENTERED = ("content", "output", "tool_calls", "function", "tools", "image_url", "cache_control")

@@ -10,11 +10,12 @@ Only the settings that are listed here are ever given up.
 import re
 
 from deltawire._base.enums import Json
-from deltawire._core import as_object
-from deltawire._model.requests.correctable import Correctable, Field, Weight
+from deltawire._core import as_object, list_of
+from deltawire._model.requests.correctable import Correctable, Field, Medium, Weight
+from deltawire._model.requests.media import fingerprint
 from deltawire._protocols.gemini.request.places import GeminiPlaces
 from deltawire._protocols.gemini.request.reader import SAMPLING
-from deltawire._protocols.gemini.spelling import both, key_of
+from deltawire._protocols.gemini.spelling import both, field, key_of
 
 _BOOKKEEPING = both("labels")
 _PREFERENCES = both(*SAMPLING.values(), "thinkingConfig", "mediaResolution")
@@ -30,10 +31,29 @@ def fields(body: Json) -> list[Field]:
     ]
 
 
+def media(body: Json) -> list[Medium]:
+    """Return the media of a body's history, oldest first."""
+    return [
+        medium
+        for at, content in enumerate(list_of(body.get("contents")))
+        for index, part in enumerate(list_of(as_object(content).get("parts")))
+        if (medium := _medium(as_object(part), ("contents", str(at), "parts", str(index))))
+    ]
+
+
+def _medium(part: Json, path: tuple[str, ...]) -> Medium | None:
+    if not (held := as_object(field(part, "inlineData") or field(part, "fileData"))):
+        return None
+    kind = str(field(held, "mimeType")).partition("/")[0]
+    source = str(held.get("data") or field(held, "fileUri"))
+    return Medium(path, kind if kind in ("image", "audio") else "file", fingerprint(source))
+
+
 CORRECTABLE = Correctable(
     GeminiPlaces.limit_fields,
     needs_limit=False,
     fields=fields,
+    media=media,
     preferences=lambda body: [(each.path, each.value) for each in fields(body)],
     names_url=re.compile(rb'(?i)file_?uri"|url_?context"').search,
 )
