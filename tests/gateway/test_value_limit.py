@@ -13,7 +13,7 @@ from deltawire._core import count_values
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.value_limit import FREE_BYTES, check_values
 from deltawire._model.envelopes import seal
-from tests.support.harness import Command, http, model, question, says
+from tests.support.harness import Command, ask, gateway, http, model, question, says
 from tests.support.loopback import Loopback
 
 ROWS = [[1]] * 500  # 1,001 values
@@ -86,6 +86,17 @@ def test_what_counts(case):
 def test_length_counts_beyond_the_free_bytes_and_more_if_text_may_be_wide(form, values):
     text = form % ("x" * (FREE_BYTES + 7680))
     assert (is_refused(text, values - 1), is_refused(text, values)) == (True, False)
+
+
+def test_a_stored_history_counts_too():
+    items = [{"role": "user", "content": f"line {number}"} for number in range(200)]
+    with (
+        Loopback(model("chat", says("chat", "ok"))) as server,
+        gateway((server, "chat"), store=":memory:", max_body_values=1000) as url,
+    ):
+        first = ask(url, "responses", input=items, stream=False).json()["id"]
+        assert ask(url, "responses", previous_response_id=first).is_success
+        assert ask(url, "responses", previous_response_id=first, input=items).status_code == 413
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's peak memory")

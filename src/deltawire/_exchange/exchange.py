@@ -127,7 +127,8 @@ class Exchange:
         if self.phase is _WHOLE_BODY:
             return len(self._body.data)
         if self.phase is not _READY:
-            return 0
+            # An error is read against the whole request.
+            return self._upload.size if self.phase is Phase.ERROR_BODY else 0
         size = self._upload.size
         # What a cache knows may turn out not to hold, so it is trusted only so far.
         return max(size - self._long.spared, size // 16) if self._long else size

@@ -49,6 +49,7 @@ from deltawire._exchange.rejected import Traits
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._exchange.value_limit import check_values
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import Profile
@@ -129,6 +130,9 @@ class Plan:
 
     def upstreams(self) -> list[Upstream]:
         """Return the upstreams that may be tried, in order."""
+        if self.load:
+            history = (self._stored or b"") + self._stored_items
+            check_values(self._routing.max_body_values, self._content, history)
         if self._referred:
             resolved = self._chaining.with_items(self._body, loads(self._stored_items))
             self._body, self._onward = self._body | resolved, self._onward | resolved
