@@ -20,7 +20,8 @@ from deltawire.requests import (
 )
 
 SCHEMA = {"type": "object", "title": "T", "properties": {"path": {"type": "string"}}}
-TOOLS = [Tool("read", "Reads.", SCHEMA), Tool("write", None, SCHEMA)]
+NAMES = ("ls", "read", "grep", "write", "cp", "mv")
+TOOLS = [Tool(name, "Acts.", SCHEMA, name == "grep") for name in NAMES]
 PNG = "iVBORw0KGgoAAAANSUhEUg" + "A" * 2002
 WORDS = ["the", "json", 'a "quote"', "back\\", "é漢😀", "[1, {", "}],", "\n", "4e-123", " "]
 
@@ -34,11 +35,13 @@ class Conversation:
         self.field, self.ids = self.rules.turns.HISTORY_FIELD, ["call_0"]
         self.body = self._written([Instruction("Be brief."), Message("user", f"Task {seed}.")])
         self.entries = self.body[self.field]
+        self.examples = list(self.rules.examples("deltawire.v1.AA", "deltawire.v1.BB").values())
+        for _ in range(self.rng.randrange(3) if oddness else 0):
+            self._retool()
         self.style = self.rng.choice(
             [{"separators": (",", ":"), "ensure_ascii": False}, {}, {"indent": 1}]
         )
         self.forks, self.marks = [], self.rng.randrange(3)
-        self.examples = list(self.rules.examples("deltawire.v1.AA", "deltawire.v1.BB").values())
         for _ in range(9):
             self._grow()
 
@@ -48,7 +51,8 @@ class Conversation:
         for _ in range(rng.randrange(1, 4)):
             self._grow()
         if self._is_odd():
-            rng.choice([self._edit, self._compact, self._fork, self._rewind, self._reconfigure])()
+            changes = self._edit, self._compact, self._fork, self._rewind
+            rng.choice([*changes, self._reconfigure, self._retool])()
             body = self.body
         entries = self.entries.copy()
         if self._is_odd():
@@ -95,7 +99,7 @@ class Conversation:
         rng = self.rng
         call_id = rng.choice(self.ids) if self._is_odd() else f"call_{rng.getrandbits(40):x}"
         self.ids.append(call_id)
-        name = rng.choice(["gone", "web.fetch"] if self._is_odd() else ["read", "write"])
+        name = rng.choice(["gone", "web.fetch", "f"] if self._is_odd() else ["read", "write"])
         return Call(call_id, name, {"path": self._text(), "weight": rng.choice([1, 0.5, True])})
 
     def _spoiled(self, added):
@@ -130,6 +134,15 @@ class Conversation:
     def _fork(self):
         self.forks.append(self.entries.copy())
         self.entries = self.rng.choice(self.forks).copy()
+
+    def _retool(self):
+        """Add an example's tools with its choice among them, or mark a tool as a breakpoint."""
+        field = self.rules.turns.TOOLS_FIELD
+        example = self.rng.choice([each for each in self.examples if field in each])
+        tools, at = [*self.body.get(field, ())], self.rng.randrange(7)
+        marks = [tool | {"cache_control": {"type": "ephemeral"}} for tool in tools[at : at + 1]]
+        tools[at : at + 1] = marks if self.rng.random() < 0.3 else example[field]
+        self.body = self.body | example | {field: tools}
 
     def _reconfigure(self):
         example = self.rng.choice(self.examples)

@@ -142,6 +142,7 @@ def test_an_agents_next_turn_parses_only_what_is_new(source, target, profile):
             made = convert_request(body, source, target, profile=profile, cache=cache)
             content = made.content
         assert 0 < sum(sizes) < 90_000
+    assert sum(sizes) < 45_000  # By now the 32 KB of tools are known too.
     plain = convert_request(body, source, target, profile=profile)
     assert (content, made.losses) == (plain.content, plain.losses)
 

@@ -12,7 +12,6 @@ against `allow` and `strict`, so that an `Unsupported` error names all the cause
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from deltawire._base.enums import Json, ProtocolName
@@ -300,7 +299,10 @@ def _convert_cached(
     """Return what `convert_request` makes with these options, from the cache if it can serve."""
     if not hasattr(cache, "_convert"):
         raise misused("cache", "a ConversionCache", cache)
-    convert = partial(convert_request, source=source, target=target, **options)
+
+    def convert(given: Json | bytes | str) -> Conversion:
+        return convert_request(given, source, target, **options)
+
     if source is None or options["history"] is not None or not isinstance(body, bytes):
         return convert(body)
     # A profile shares its lists with the table that it was made of, which may have been edited.

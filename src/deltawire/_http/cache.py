@@ -34,9 +34,9 @@ class ConversionCache:
     """Remembers the settled part of long conversations, so that only what is new is converted.
 
     Pass it to `convert_request` with a body in bytes. Results are the same with it and without.
-    It holds prompts in memory: about twice each conversation's size, `max_bytes` in all, and each
-    for `ttl` seconds after its last turn. Threads can share one. Parties whose prompts must stay
-    apart should not, since a quick answer shows that the same prompt was sent before.
+    It holds prompts in memory: two to three times each conversation's size, `max_bytes` in all, and
+    each for `ttl` seconds after its last turn. Threads can share one. Parties whose prompts must
+    stay apart should not, since a quick answer shows that the same prompt was sent before.
     """
 
     def __init__(

@@ -14,9 +14,10 @@ import orjson
 
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
-from deltawire._core import loads, long_runs
+from deltawire._core import array_start, dumps, loads, long_runs
 from deltawire._engine.conversion import parse_body
 from deltawire._engine.reuse.settled import Gap, Piece
+from deltawire._engine.reuse.toolset import Toolset
 from deltawire._model.requests.settling import Settling
 
 _NONCE = os.urandom(12).hex().encode()
@@ -52,30 +53,62 @@ class Abridged(NamedTuple):
 
 
 def abridge(
-    content: bytes, start: int, gaps: tuple[Gap, ...], settling: Settling, cuts_media: bool
+    content: bytes,
+    start: int,
+    gaps: tuple[Gap, ...],
+    settling: Settling,
+    cuts_media: bool,
+    toolset: Toolset | None = None,
 ) -> Abridged | None:
     """Parse a request whose history begins at `start`. Return None if the cuts went wrong."""
     stand_in = b'"%s",' % _NONCE
     cuts = [Cut(start + g.pieces[0].start, start + g.pieces[-1].end, stand_in) for g in gaps]
     text = _with_cuts(content, cuts)
+    around = Abridged({}, text, cuts.copy(), [])
+    tools = _find_tools(text, toolset) if toolset else range(0)
+    if tools:
+        cuts.append(Cut(around.offset(tools.start), around.offset(tools.stop), stand_in))
     media: list[memoryview] = []
-    if cuts_media and (found := _find_media(text, settling)):
-        view, around = memoryview(content), Abridged({}, text, cuts.copy(), [])
-        for number, (first, last) in enumerate(found):
-            cuts.append(cut := Cut(around.offset(first), around.offset(last), _token(number)))
-            media.append(view[cut.start : cut.end])
+    for first, last in _find_media(text, settling) if cuts_media else ():
+        if first not in tools:
+            cuts.append(cut := Cut(around.offset(first), around.offset(last), _token(len(media))))
+            media.append(memoryview(content)[cut.start : cut.end])
+    if len(cuts) > len(gaps):
         cuts.sort()
         text = _with_cuts(content, cuts)
+    if (body := _parse(text, gaps, settling.history_field, is_cut=bool(cuts))) is None:
+        return None
+    if toolset and tools and not _restore_tools(body, toolset):
+        return abridge(content, start, gaps, settling, cuts_media)
+    return Abridged(body, text, cuts, media)
+
+
+def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Json | None:
+    """Return a body without the tokens of its gaps, or None if one is not in its place."""
     try:
         body = parse_body(text)
-        for gap in gaps:
-            if body[settling.history_field].pop(gap.at) != _NONCE.decode():
-                return None
+        is_sound = all(body[history].pop(gap.at) == _NONCE.decode() for gap in gaps)
     except (MalformedRequest, LookupError, AttributeError, TypeError):
-        if not cuts:
+        if not is_cut:
             raise
         return None  # Only the whole request gives the right error.
-    return Abridged(body, text, cuts, media)
+    return body if is_sound else None
+
+
+def _find_tools(text: bytes, toolset: Toolset) -> range:
+    """Return the offsets of all but the last of a request's tools, if they are those of these."""
+    start = array_start(text, toolset.field.encode()) + 1
+    first = start + len(window := text[start : start + 64]) - len(window.lstrip())
+    is_same = start and text.startswith(toolset.opening, first)
+    return range(first, first + len(toolset.opening)) if is_same else range(0)
+
+
+def _restore_tools(body: Json, toolset: Toolset) -> bool:
+    """Put the parsed tools in place of their token. Return False if they do not end like these."""
+    if dumps(body.get(toolset.field)) != dumps([_NONCE.decode(), toolset.tools[-1]]):
+        return False
+    body[toolset.field] = toolset.tools
+    return True
 
 
 def entries_of(piece: Piece, content: bytes, start: int) -> list[Json]:

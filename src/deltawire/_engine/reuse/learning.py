@@ -13,6 +13,7 @@ nothing. The rest waits until the conversation comes back.
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import compress, count
@@ -92,7 +93,7 @@ def entry_offsets(old: Settled, abridged: Abridged) -> list[int]:
 
 
 def find_run(
-    old: Settled, entries: list[Any], starts: list[int], first_calls: list[str]
+    old: Settled, entries: list[Any], starts: list[int], first_calls: list[Callable[[], str]]
 ) -> Found | None:
     """Return the first long and closed run after the gaps, among the entries of `starts`."""
     source, first = old.source, old.gaps[-1].at if old.gaps else 0
@@ -103,7 +104,7 @@ def find_run(
     letters = [*source.kinds(entries)]
     for path in first_calls:
         # The first call of an undefined tool decides its name, and so must stay.
-        if 0 <= (index := entry_of(source.history_field, Loss(path, "renamed"))) < len(letters):
+        if 0 <= (index := entry_of(source.history_field, Loss(path(), "renamed"))) < len(letters):
             letters[index] = letters[index].upper()
     return _closed_run("".join(letters), entries, starts, first, source)
 

@@ -8,6 +8,7 @@ If the history begins with the bytes that were remembered of an earlier turn, th
 are cut out (`abridged.py`). The rest is converted by the ordinary readers, writers and rules, which
 know nothing of this. If `checks.py` agrees, the remembered output, losses and ids are put back
 (`spliced.py`). When enough new cycles have gathered, they settle too (`runs.py`, `learning.py`).
+Tools that stay the same are spared in a like way (`toolset.py`).
 
 It is only a cache. Whenever a check fails, or the abridged request raises any error, the whole
 request is converted as if there were none.
@@ -42,6 +43,7 @@ from deltawire._engine.reuse.settled import (
     keys_within,
 )
 from deltawire._engine.reuse.spliced import Spliced, filled
+from deltawire._engine.reuse.toolset import learn_toolset
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.settling import MIN_ENTRIES, Settling
 from deltawire._model.requests.state import HeldState
@@ -195,8 +197,8 @@ class LongRequest:
         return hash(self._first_key())
 
     def _abridge(self, settled: Settled | None, cuts_media: bool) -> Abridged | None:
-        gaps = settled.gaps if settled else ()
-        return abridge(self._content, self._start, gaps, self._source, cuts_media)
+        gaps, toolset = (settled.gaps, settled.toolset) if settled else ((), None)
+        return abridge(self._content, self._start, gaps, self._source, cuts_media, toolset)
 
     def _parsed(self) -> Abridged:
         if self._abridged is None and (self._settled or self._whole is None):
@@ -212,9 +214,10 @@ class LongRequest:
         body = self.outline()
         if fixed_fields(body, self._source) != settled.fixed_fields:
             return None
-        now = Converted(body, convert(body), self._source, target)
+        now = Converted(body, _sparing(settled, convert)(body), self._source, target)
         if not still_holds(settled, now):
             return None
+        self._learn_tools(settled, now, convert)
         output = self._output(settled, now, self._parsed())
         if output is not None and not settled.is_written:
             return None
@@ -224,6 +227,17 @@ class LongRequest:
         if grown:
             self._settled, self._abridged = grown, None
         return conversion
+
+    def _learn_tools(self, settled: Settled, now: Converted, convert: Convert) -> None:
+        """Remember the request's tools, unless they are known or have changed too often."""
+        abridged, known = self._parsed(), settled.toolset
+        if known and now.body.get(known.field) is known.tools:
+            return
+        settled.toolset = None
+        if settled.toolset_tries > 0 and not abridged.media:
+            settled.toolset_tries -= 1
+            with suppress(*_UNFIT):
+                settled.toolset = learn_toolset(now, abridged.text, convert)
 
     def _settle_first(
         self, seen: Settled, evidence: Evidence, convert: Convert, target: Settling
@@ -274,7 +288,7 @@ class LongRequest:
             proposed = self._propose(old, evidence, found, now.entries)
             kept = now.entries[: found.run.start] + now.entries[found.run.end :]
             body = now.body | {self._source.history_field: kept}
-            after = now._replace(body=body, conversion=convert(body))
+            after = now._replace(body=body, conversion=_sparing(old, convert)(body))
             if proven := self._prove(proposed, after, abridged.media):
                 return proven
         old.can_grow = False  # The same run would fail again with each turn.
@@ -285,7 +299,7 @@ class LongRequest:
     ) -> Settled | None:
         assert proposed.evidence is not None
         if proposed.evidence.output is not None:
-            return prove(proposed, after, written(after.conversion.body, media)[0])
+            return prove(proposed, after, written(_for_writing(proposed, after), media)[0])
         return prove(proposed, after, None) if after.conversion.body == after.body else None
 
     def _convert_afresh(self, convert: Convert, target: Settling, setting: object) -> Conversion:
@@ -332,7 +346,7 @@ class LongRequest:
         may_pass = self._passes_unchanged and now.source is now.target
         if may_pass and (not settled or settled.is_unchanged) and now.conversion.body == now.body:
             return None
-        output, has_all_media = written(now.conversion.body, abridged.media)
+        output, has_all_media = written(_for_writing(settled, now), abridged.media)
         if not has_all_media:
             raise LookupError("some media was not copied, so it may have been read")
         return output
@@ -350,6 +364,16 @@ class LongRequest:
         if settled:
             conversion.add(settled, settled.losses_with(now.losses, self._source.history_field))
         return conversion
+
+
+def _sparing(settled: Settled, convert: Convert) -> Convert:
+    """Return a function that converts alike, but spares the conversation's tools."""
+    return partial(toolset.convert, convert) if (toolset := settled.toolset) else convert
+
+
+def _for_writing(settled: Settled | None, now: Converted) -> Json:
+    toolset = settled.toolset if settled else None
+    return toolset.for_writing(now.conversion.body) if toolset else now.conversion.body
 
 
 def _converted_body(convert: Convert, content: bytes) -> Json:

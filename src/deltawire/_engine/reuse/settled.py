@@ -5,14 +5,17 @@ makes a new one, which shares the old one's pieces.
 """
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from deltawire._base.losses import Loss
 from deltawire._model.requests.settling import WHOLE_HISTORY, Settling, entry_of
 from deltawire._model.requests.state import HeldState
+
+if TYPE_CHECKING:
+    from deltawire._engine.reuse.toolset import Toolset
 
 # A shorter run of entries costs less to convert again for a few turns than to prove settled.
 MIN_RUN_BYTES = 1 << 14
@@ -62,7 +65,7 @@ class Evidence(NamedTuple):
     upstream_ids: set[str]
     client_ids: Mapping[str, str]
     written_ids: set[object]  # all those of the output, if any was renamed
-    first_calls: list[str]  # as `Names` has them
+    first_calls: list[Callable[[], str]]  # as `Names` has them
     entries: int
     unchanged_entries: int  # how many of the first ones the output has as they were
 
@@ -90,6 +93,8 @@ class Settled:
     is_written: bool = True  # whether every piece has its output
     # A conversation that has been seen once has only this and no gaps. Its prefix is then a guess.
     evidence: Evidence | None = field(default=None, repr=False)
+    toolset: "Toolset | None" = None
+    toolset_tries: int = 3  # how many more times to try to learn the tools
     can_grow: bool = True
     has_waited: bool = False  # whether a turn has passed that settled nothing
     written_bytes: int = 0
@@ -100,6 +105,7 @@ class Settled:
         records = len(self.sealed_ids) + len(self.upstream_ids) + len(self.general_losses)
         records += sum(len(gap.losses) + len(gap.pieces) for gap in self.gaps)
         kept = memoryview(self.prefix.obj).nbytes + self.written_bytes + len(self.fixed_fields)
+        kept += self.toolset.size if self.toolset else 0
         if evidence := self.evidence:
             kept += len(evidence.output or b"")
             records += len(evidence.losses) + len(evidence.upstream_ids)

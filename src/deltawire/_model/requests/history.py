@@ -17,6 +17,7 @@ its protocol. It therefore knows only places: a place is whatever its caller fin
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
 from typing import TypeAlias, TypeVar, final
 
 from deltawire._model.requests.names import Names, substitute
@@ -230,7 +231,7 @@ class History:
             defined = len(names.tools)
             name = names.upstream_name(name, call.namespace, call.freeform)
             if len(names.tools) > defined:
-                names.first_calls.append(self._report.locate(call.path))
+                names.first_calls.append(partial(self._report.locate, call.path))
                 if name != call.name:
                     self._report.note(call.path, "renamed", f"its undefined tool is now {name}")
         if call.freeform and names.wraps_freeform:

@@ -9,7 +9,7 @@ The hashes are not random, so each request of a conversation gets the same names
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from hashlib import blake2s
 
@@ -48,7 +48,8 @@ class Names:
     wraps_freeform: bool = False
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
-    first_calls: list[str] = field(default_factory=list)  # the paths that named undefined tools
+    # For each undefined tool, what spells the path of the call that named it. Few callers need it.
+    first_calls: list[Callable[[], str]] = field(default_factory=list)
     needs_letter: bool = False  # whether a name must begin with a letter or an underscore
 
     def changes_calls(self) -> bool:

@@ -111,7 +111,8 @@ def filter_state(body: Json, state_filter: StateFilter) -> Json:
     filtered = state_filter.without_foreign_handles(body, HANDLES)
     items = body.get("input")
     if not isinstance(items, str) and (items is not None or not state_filter.held.handle):
-        filtered["input"] = kept = []
+        kept: list[Json] = []
+        filtered["input"] = kept
         for index, item in state_filter.entries(body, "input"):
             if (shown := _item(item, ("input", index), state_filter)) is None:
                 state_filter.leave_out("input", len(kept))

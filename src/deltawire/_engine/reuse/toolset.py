@@ -1,0 +1,174 @@
+"""Reusing the conversion of a request's tools, which an agent repeats with each turn.
+
+Their definitions take tens of kilobytes, and cost more to convert than a turn's new entries. While
+their bytes stay the same, the request is converted with only a few of them, the *sample*, and the
+remembered output takes the sample's place:
+
+    "tools": [read, write, grep, glob, {"type": "custom", ...}]
+    "tools": [read, {"type": "custom", ...}]
+
+The sample has one tool of each form, and every tool that is renamed or bears a cache breakpoint. A
+call of any other tool is then that of an undefined one, which is written just the same. If the
+sample's output or its losses differ from the remembered ones, the request has done something to its
+tools, and is converted with all of them.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import orjson
+
+from deltawire._base.enums import Json
+from deltawire._base.losses import Loss
+from deltawire._core import dumps, entry_starts
+from deltawire._engine.conversion import Conversion
+from deltawire._engine.reuse.checks import Convert, Converted
+from deltawire._model.requests.names import Names
+from deltawire._model.requests.policy import CACHE_FIELDS, spell
+from deltawire._model.requests.settling import OUTSIDE, entry_of, in_history_order
+from deltawire._protocols import PROTOCOLS
+
+MIN_TOOLS = 6
+# The tools as text, parsed, converted and written, as a multiple of their text.
+_SIZE_FACTOR = 6
+
+
+class _Outcome(NamedTuple):
+    """All by which a conversion with the sample could show that the tools have changed."""
+
+    choice: object
+    written: object
+    defined: list[tuple[tuple[str | None, str], str]]  # the sample's names, and their new ones
+    wraps_freeform: bool
+    calls_known_tools: bool
+    losses: list[Loss]
+
+
+@dataclass(slots=True, repr=False)
+class Toolset:
+    """A conversation's tools, and what became of them."""
+
+    field: str
+    opening: bytes  # their JSON as the client wrote it, from the first tool up to the last
+    tools: list[Any]
+    sample: list[Any]
+    written_field: str
+    written: list[Any]
+    json: orjson.Fragment
+    names: Names
+    losses: list[Loss]  # all those that point outside the history
+    history: str
+    choice_field: str
+    sample_outcome: _Outcome | None = None
+
+    @property
+    def size(self) -> int:
+        return _SIZE_FACTOR * len(self.opening)
+
+    def convert(self, convert: Convert, body: Json) -> Conversion:
+        """Return what `convert` makes of a body, sparing its tools if they are these."""
+        if body.get(self.field) is self.tools:
+            conversion = convert(body | {self.field: self.sample})
+            if self._outcome(body, conversion) == self.sample_outcome:
+                return self._completed(body, conversion)
+        return convert(body)
+
+    def prove(self, now: Converted, convert: Convert) -> bool:
+        """Convert a request with the sample, and return whether that gives what all tools gave."""
+        sampled, names = convert(now.body | {self.field: self.sample}), self.names
+        self.sample_outcome = outcome = self._outcome(now.body, sampled)
+        completed = self._completed(now.body, sampled)
+        return (
+            outcome.written is not None
+            and outcome.calls_known_tools
+            and outcome.wraps_freeform == names.wraps_freeform
+            and all(names.upstream_names.get(given) == new for given, new in outcome.defined)
+            and (completed.body, completed.losses) == (now.conversion.body, now.losses)
+        )
+
+    def for_writing(self, body: Json) -> Json:
+        """Return an output with its tools as ready JSON, if they are these."""
+        is_known = body.get(self.written_field) is self.written
+        return body | {self.written_field: self.json} if is_known else body
+
+    def _outcome(self, body: Json, sampled: Conversion) -> _Outcome:
+        names, known = sampled._names, self.names
+        # With the sample, the first call of each other tool gives it a name.
+        defined = [*names.upstream_names.items()][: len(names.tools) - len(names.first_calls)]
+        called = [*names.tools.values()][len(defined) :]
+        return _Outcome(
+            body.get(self.choice_field),
+            sampled.body.get(self.written_field),
+            defined,
+            names.wraps_freeform,
+            all(t.name in known.unchanged and not (t.namespace or t.freeform) for t in called),
+            [
+                loss
+                for loss in sampled.losses
+                if loss.code == "tool_list_changed" or entry_of(self.history, loss) == OUTSIDE
+            ],
+        )
+
+    def _completed(self, body: Json, sampled: Conversion) -> Conversion:
+        """Turn the conversion with the sample into the one with all the tools."""
+        ids, inside = sampled._names, _split(sampled.losses, self.history)[1]
+        sampled.body[self.written_field], sampled._client_body = self.written, body
+        sampled._names = replace(
+            self.names, upstream_ids=ids.upstream_ids, client_ids=ids.client_ids
+        )
+        sampled.losses = in_history_order(self.losses + inside, self.history)
+        return sampled
+
+
+def learn_toolset(now: Converted, text: bytes, convert: Convert) -> Toolset | None:
+    """Return the tools of a request whose `text` has them, or None if they cannot be spared."""
+    conversion, names, history = now.conversion, now.conversion._names, now.source.history_field
+    source = PROTOCOLS[conversion.source].requests().turns
+    written_field = PROTOCOLS[conversion.target].requests().turns.TOOLS_FIELD
+    tools, written = now.body.get(source.TOOLS_FIELD), conversion.body.get(written_field)
+    starts = entry_starts(text, source.TOOLS_FIELD.encode())
+    outside, inside = _split(now.losses, history)
+    if not (isinstance(tools, list) and isinstance(written, list)) or len(starts) < MIN_TOOLS:
+        return None
+    # A history that names or changes a tool itself depends on which the others are.
+    if names.first_calls or any(loss.code == "tool_list_changed" for loss in inside):
+        return None
+    toolset = Toolset(
+        source.TOOLS_FIELD,
+        text[starts[0] : starts[-1]],
+        tools,
+        _sample(tools, source.TOOLS_FIELD, names),
+        written_field,
+        written,
+        orjson.Fragment(bytes(memoryview(orjson.dumps(written)))),
+        replace(names, upstream_ids=set(), client_ids={}),
+        outside,
+        history,
+        source.CHOICE_FIELD,
+    )
+    return toolset if toolset.prove(now, convert) else None
+
+
+def _sample(tools: list[Any], field: str, names: Names) -> list[Any]:
+    """Return the first tool of each form, and each that a call or a breakpoint could depend on."""
+    special = {
+        spell(tool.path).partition("]")[0]
+        for name, tool in names.tools.items()
+        if name not in names.unchanged or tool.freeform or tool.call_item
+    }
+    marks, forms, sample = [name.encode() for name in CACHE_FIELDS], set(), []
+    for index, tool in enumerate(tools):
+        form, json = (*tool, tool.get("type")), dumps(tool)
+        if form not in forms or f".{field}[{index}" in special or any(m in json for m in marks):
+            sample.append(tool)
+        forms.add(form)
+    return sample
+
+
+def _split(losses: list[Loss], history: str) -> tuple[list[Loss], list[Loss]]:
+    """Return the losses that point outside the history, and the others."""
+    outside: list[Loss] = []
+    inside: list[Loss] = []
+    for loss in losses:
+        (outside if entry_of(history, loss) == OUTSIDE else inside).append(loss)
+    return outside, inside
