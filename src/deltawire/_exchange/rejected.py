@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._exchange import mends
+from deltawire._engine.reuse.request import LongRequest
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.mends import Mend, Mends, Scope, mend
 from deltawire._model.requests.correctable import Field, Medium, Weight
@@ -43,8 +44,9 @@ class Step(NamedTuple):
 class Traits:
     """What the scopes of mends ask about a client's request. Each is worked out when needed."""
 
-    def __init__(self, body: Json, rules: RequestRules) -> None:
-        self._body, self._rules = body, rules
+    def __init__(self, body: Json, rules: RequestRules, long: LongRequest | None = None) -> None:
+        """With `long`, `body` is only its outline."""
+        self._body, self._rules, self._long = body, rules, long
 
     @cached_property
     def limit(self) -> Scope:
@@ -59,11 +61,13 @@ class Traits:
     @cached_property
     def conversation(self) -> Scope:
         """The scope of this conversation's requests."""
-        return "conversation", hash(tuple(self._rules.conversation_marks(self._body)))
+        body = self._long.recognizable() if self._long else self._body
+        return "conversation", hash(tuple(self._rules.conversation_marks(body)))
 
     @cached_property
     def _media(self) -> set[str]:
-        return {_label(medium) for medium in self._rules.correctable.media(self._body)}
+        body = self._long.whole() if self._long else self._body
+        return {_label(medium) for medium in self._rules.correctable.media(body)}
 
     def has(self, scope: Scope | None) -> bool:
         """Whether the request lies in a scope."""
