@@ -9,6 +9,14 @@ A client therefore gets each id encrypted under its own key, and only what that 
 upstream. A mere signature would not do: another client could sign the id with its own key. Nothing
 is stored and no other secret is involved, so ids outlive workers, restarts and other keys.
 
+Each delta of a stream restates its item's id, and parsing it to lock that would cost several times
+what relaying it does:
+
+    data: {"type":"response.output_text.delta","item_id":"msg_1","delta":"Hi"}
+
+So the member that the latest parsed frame had locked is remembered as bytes. It is replaced as it
+stands in frames that can be seen to hold no other id. All others are parsed.
+
 Ids are locked for a gateway's only key too. Once a second key is added, no one could tell whose a
 bare id was, and the first client's conversations would end.
 """
@@ -27,6 +35,8 @@ _TAG_BYTES = 12
 _LOCKED = re.compile(r"[a-z]{1,8}_dwk([\w-]{18,})", re.ASCII).fullmatch
 _KIND = re.compile(r"[a-z]{1,8}(?=_)").match
 _DATA = re.compile(rb"(?<![^\r\n])(data: ?)(\{[^\r\n]*)")
+_MEMBER = re.compile(rb'("\w+")(: ?)"([\w.:-]+)"').match
+_LETTER_ESCAPE = b"\\u00"  # With this a name can be spelled so that no search finds it.
 
 _TAGGED = re.compile(r"resp_dw([0-9a-f]{10})_(.+)", re.DOTALL).fullmatch
 _MINTED = re.compile(r"resp_dw_[0-9a-f]{40}").fullmatch
@@ -55,12 +65,14 @@ def untag_id(response_id: str) -> tuple[str | None, str]:
 class OwnedIds:
     """One client's ids. Bare ids are its own too, unless several keys share the gateway."""
 
-    __slots__ = ("_chaining", "_key", "_locked", "is_shared")
+    __slots__ = ("_chaining", "_key", "_locked", "_member", "_name_end", "is_shared")
 
     def __init__(self, owner: str, is_shared: bool, chaining: Chaining) -> None:
         self._chaining = chaining
         self._key, self.is_shared = owner.encode(), is_shared
         self._locked: dict[str, str] = {}
+        self._name_end = chaining.id_suffix + b'"'
+        self._member: tuple[bytes, bytes] | None = None  # as it comes, and as it is locked
 
     def lock(self, bare: str) -> str:
         """Return an id encrypted for this client. It keeps the prefix that tells its kind."""
@@ -108,7 +120,24 @@ class OwnedIds:
         """Return whole frames of a stream with the ids in their data locked."""
         if locked := self._chaining.lock_deltas(frames, self):
             return locked
-        return _DATA.sub(lambda line: line[1] + self.lock_reply(line[2]), frames)
+        if self._member and not frames.count(_LETTER_ESCAPE):
+            bare, locked = self._member
+            around = frames.split(bare)
+            if frames.count(self._name_end) == len(around) - 1:
+                return locked.join(around)
+        return _DATA.sub(self._lock_line, frames)
+
+    def _lock_line(self, line: re.Match[bytes]) -> bytes:
+        """Return a data line with its ids locked. If it has only one, remember that member."""
+        data, written = line[2], self.lock_reply(line[2])
+        before, *after = data.split(self._name_end, 2)
+        if len(after) == 1 and (found := _MEMBER(data, before.rfind(b'"'))):
+            name, colon, bare = found.groups()
+            locked = dumps(self._locked.get(bare.decode()))
+            # A name may end like an id's and yet be left alone, as a call's id is.
+            if locked != b"null" and b"%b:%b" % (name, locked) in written:
+                self._member = found[0], name + colon + locked
+        return line[1] + written
 
     def _tag(self, data: bytes) -> bytes:
         return hmac.digest(self._key, data, "sha256")[:_TAG_BYTES]

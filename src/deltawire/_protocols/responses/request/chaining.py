@@ -18,6 +18,7 @@ from deltawire._model.requests.rules import Chaining, IdLock
 from deltawire._protocols.responses.operations import items_of
 from deltawire._protocols.responses.request.state import is_reference, with_history
 
+# A stream's frames are searched for `id_suffix`, so each of these names must end with it.
 _ID_FIELDS = ("id", "item_id", "response_id", "previous_response_id", "approval_request_id")
 _CURSOR_FIELDS = ("first_id", "last_id")  # of a page of items
 _DELTA = re.compile(rb'\.delta",[^{]*?("item_id": ?")([\w-]+)"').search
@@ -103,6 +104,7 @@ CHAINING = Chaining(
     output_ids=lambda response: tuple([item["id"] for item in response["output"] if "id" in item]),
     with_items=_with_items,
     lock_reply=_lock_reply,
+    id_suffix=b"id",
     lock_deltas=_lock_deltas,
     unlock_request=_unlock_request,
 )
