@@ -8,7 +8,7 @@ They send no heartbeats and have no store. A blocking read is bounded by its cli
 and by the wait for the first output. The gateway's driver is in `callbacks.py`.
 """
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
@@ -76,7 +76,7 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
                 if output:
                     yield output.popleft()
                 elif body:
-                    _read(exchange, body)
+                    yield from _read(exchange, body)
 
 
 async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
@@ -99,7 +99,8 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
                         _end(exchange, timer.blame(error))
                     else:
                         timer.waiter = None
-                        exchange.receive(chunk, monotonic())
+                        if piece := exchange.receive(chunk, monotonic(), True):
+                            yield piece
                 elif body and exchange.is_connected:
                     await _aread_rest(exchange, body)
                 else:
@@ -167,16 +168,19 @@ async def _aopen(
     return body
 
 
-def _read(exchange: Exchange, body: Body) -> None:
-    """Pass the body's next chunk, or its end, to the exchange."""
+def _read(exchange: Exchange, body: Body) -> Iterator[Output]:
+    """Pass chunks to the exchange and yield their pieces, until one gives none or the body ends."""
     if exchange.phase is _LINGERING:
         return _end_with(exchange, linger(body))
-    try:
-        chunk = _read_in_time(exchange, body) if exchange.deadlines.output else next(body.chunks)
-    except Exception as error:
-        _end(exchange, None if isinstance(error, StopIteration) else error)
-    else:
-        exchange.receive(chunk, monotonic())
+    deadlines, chunks = exchange.deadlines, body.chunks
+    while True:
+        try:
+            chunk = _read_in_time(exchange, body) if deadlines.output else next(chunks)
+        except Exception as error:
+            return _end(exchange, None if isinstance(error, StopIteration) else error)
+        if (piece := exchange.receive(chunk, monotonic(), True)) is None:
+            return
+        yield piece
 
 
 def _read_in_time(exchange: Exchange, body: Body) -> bytes:

@@ -36,6 +36,7 @@ from deltawire.gateway._service import Service, admit_bug
 
 logger = logging.getLogger("uvicorn.error")
 
+_STREAMING = Phase.STREAMING  # Looking a member up on its enum is slow.
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _UNREADABLE = (
     b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\ncontent-length: 51\r\n"
@@ -252,11 +253,22 @@ class _Reply(CallbackDriver):
         self.request.body.clear()
         self.on_request(data, not self.request.is_whole)
 
+    def on_data(self, chunk: bytes) -> None:
+        """Relay a chunk. Deltas are most of a gateway's work, so this writes them itself."""
+        if self.is_blocked or self._job is not None or not self._is_chunked:
+            return CallbackDriver.on_data(self, chunk)
+        piece = self.exchange.receive(chunk, monotonic(), True)
+        if piece is None:
+            if self.exchange.output or self.exchange.phase is not _STREAMING:
+                self.advance()
+        elif self._transport.is_closing():
+            self.leave()
+        else:
+            self._transport.write(b"".join((_size_line(len(piece)), piece, b"\r\n")))
+
     def _write(self, head: Head | None, body: bytes, is_last: bool) -> None:
         if self._transport.is_closing():
             return self.leave()
-        if self._is_chunked and body and not is_last:
-            return self._transport.write(b"".join((_size_line(len(body)), body, b"\r\n")))
         pieces = [self._head_bytes(head)] if head else []
         if self._is_chunked:
             pieces += (_size_line(len(body)), body, b"\r\n") if body else ()

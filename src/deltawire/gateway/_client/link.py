@@ -11,6 +11,7 @@ so that a cut never looks like a whole reply.
 """
 
 import asyncio
+from collections import deque
 from time import monotonic
 from typing import Any, Protocol
 
@@ -51,7 +52,7 @@ class Link(asyncio.Protocol):
 
     def __init__(self, idle: dict["Link", None]) -> None:
         self._idle = idle
-        self._pieces: list[bytes] = []
+        self._pieces: deque[bytes] = deque()  # A list would free its storage after each read.
         self.on_body = self._pieces.append
         self._parser: Any = response_parser(self)
         self._timer: asyncio.TimerHandle | None = None
@@ -83,17 +84,29 @@ class Link(asyncio.Protocol):
         self.transport = transport
 
     def data_received(self, data: bytes) -> None:
-        reader, pieces, fault = self._reader, self._pieces, None
+        reader, pieces = self._reader, self._pieces
         if reader is None:
             return self.abort()  # No request could have this for its answer.
-        self.has_answered = True
         self._bytes_without_body += len(data)
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._is_reusable = False
             fault = MalformedResponse("the response is not valid HTTP, or its head is too long")
-        if pieces:
+            return self._hand_on(reader, fault)
+        if len(pieces) != 1 or self._head is not None or self._is_whole:
+            return self._hand_on(reader, None)
+        # Nearly every read of a stream is one piece from the middle of its body.
+        self._bytes_without_body = 0
+        try:
+            reader.take_data(pieces.pop())
+        except Exception as error:
+            reader.take_bug(error)
+
+    def _hand_on(self, reader: Reader, fault: MalformedResponse | None) -> None:
+        """Tell the reader of all that a read has brought: a head, a piece of body, an end."""
+        self.has_answered = True
+        if pieces := self._pieces:
             chunk, self._bytes_without_body = b"".join(pieces), 0
             pieces.clear()
         else:
