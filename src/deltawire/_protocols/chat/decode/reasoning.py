@@ -33,6 +33,7 @@ _TAGS = {
     "◁think▷": "◁/think▷",
 }
 _TAG_STARTS = frozenset(tag[:length] for tag in _TAGS for length in range(len(tag)))
+_OPENINGS = tuple(_TAGS)
 _LONGEST_TAG = max(map(len, _TAGS))
 _BLANKS = " \t\r\n"
 # An answer that starts with any other character has no block, and is never looked at again.
@@ -59,10 +60,10 @@ def after_opening(text: str) -> tuple[str | None, str]:
     """
     head = text[: _MAX_BLANKS + _LONGEST_TAG]
     at = len(head) - len(head.lstrip(_BLANKS))
-    for opening, closing in _TAGS.items():
-        if at <= _MAX_BLANKS and head.startswith(opening, at):
-            return text[:at] + text[at + len(opening) :], closing
-    return None, ""
+    if at > _MAX_BLANKS or not head.startswith(_OPENINGS, at):
+        return None, ""
+    opening = next(tag for tag in _OPENINGS if head.startswith(tag, at))
+    return text[:at] + text[at + len(opening) :], _TAGS[opening]
 
 
 class ThinkTags:
