@@ -158,3 +158,17 @@ def test_a_transport_parses_only_what_is_new_for_the_same_key(client, upstream):
         assert not ask(plain, body, "a")
         assert received.pop() == received.pop()
     assert not ask(cached, body, "b")
+
+
+def test_lessons_see_the_media_in_the_settled_part():
+    url = f"data:image/gif;base64,R0lGOD{'A' * 10**5}"
+    image = {"type": "image_url", "image_url": {"url": url}}
+    cached, plain = routings(upstreams("chat"))
+    for body in islice(agent_turns("chat", SIZE), 3):
+        parsed, seen = json.loads(body), []
+        parsed["messages"].insert(20, {"role": "user", "content": [image]})
+        for routing in (cached, plain):
+            exchange = asked(routing, "chat", json.dumps(parsed).encode())
+            exchange.next_request(0)
+            seen.append((exchange._plan.traits()._media, exchange._plan.traits().conversation))
+        assert seen[0] == seen[1] and seen[0][0]

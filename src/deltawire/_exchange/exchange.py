@@ -320,7 +320,7 @@ class Exchange:
     def _recall(self, content: bytes) -> LongRequest | None:
         """Return a long request for a reply, with what the client's cache knows of it."""
         cache = None if self._target else self._routing.cache
-        return cache and cache._open(content, self._protocol, self.owner or self.party)
+        return cache._open(content, self._protocol, self.owner or self.party) if cache else None
 
     def _make_plan(self) -> None:
         """Read the client's request and find its route. Ask for any stored history it needs."""

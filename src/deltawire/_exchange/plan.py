@@ -175,7 +175,7 @@ class Plan:
 
     def traits(self) -> Traits:
         """Return what decides which lessons hold for this request."""
-        return Traits(self._body, self._rules)
+        return Traits(self._body, self._rules, self._long)
 
     def features(self, upstream: Upstream, client_headers: Mapping[str, str]) -> dict[str, str]:
         """Return the client's headers that go along to an upstream."""

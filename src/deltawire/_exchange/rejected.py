@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from deltawire._base.enums import Json
-from deltawire._exchange import mends
 from deltawire._engine.reuse.request import LongRequest
+from deltawire._exchange import mends
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.mends import Mend, Mends, Scope, mend
 from deltawire._model.requests.correctable import Field, Medium, Weight
