@@ -32,8 +32,15 @@ def length(server, ask):
     return server.seen[0]["tokens"]
 
 
-def test_no_token_limit_passes_for_an_ending(ask, length):
-    faults = {limit: ask("cut", limit).faults() for limit in range(1, length + 1)}
+def test_no_token_limit_passes_for_an_ending(server, ask, length):
+    faults = {}
+    for limit in range(1, length + 1):
+        view = ask("cut", limit)
+        if limit == 1 and server.seen and (server.seen[-1]["limit"] or 0) > length:
+            # The server refused this limit and a correction lifted it, so nothing was cut.
+            assert view == cuts.View(True, cuts.CALLS)
+        else:
+            faults[limit] = view.faults()
     assert not {limit: found for limit, found in faults.items() if found}
 
 
