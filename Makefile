@@ -10,7 +10,7 @@ SERVERS_DIR ?= build/servers
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo quick test lint bench sanitize fuzz interop servers llama arm minimum package clean
+.PHONY: demo quick test lint bench sanitize fuzz interop servers soak llama arm minimum package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -61,6 +61,10 @@ interop: $(DEV)
 
 servers: $(DEV)
 	SERVERS_DIR="$(SERVERS_DIR)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tests/real_servers/run.sh $(BIN)/python $(ARGS)
+
+# Ten minutes, or SOAK_SECONDS.
+soak: $(DEV)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -q -s tests/soak/replicas.py
 
 llama: $(DEV)
 	LLAMA_SERVER="$(LLAMA_SERVER)" LLAMA_MODEL="$(LLAMA_MODEL)" $(BIN)/python -m pytest tests/interop/real_llama.py

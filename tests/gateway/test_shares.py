@@ -81,6 +81,13 @@ def test_each_protocol_is_refused_in_its_own_form(both_ways):
             assert full.status_code == 429 and 0 < int(full.headers["retry-after"]) <= 60
             assert full.json()["error"][label].startswith("rate_limit")
             assert "x-should-retry" not in full.headers
+        turn = {"contents": [{"role": "user", "parts": [{"text": "hi"}]}]}
+        forbidden, full = (
+            http().post(f"{url}/v1beta/models/{name}:generateContent", json=turn, headers=CI).json()
+            for name in ("large", "m")
+        )
+        assert forbidden["error"]["status"] == "PERMISSION_DENIED"
+        assert 0 < int(full["error"]["details"][-1]["retryDelay"].removesuffix("s")) <= 60
         embedding = {"model": "large", "input": "hi"}
         assert http().post(f"{url}/v1/embeddings", json=embedding, headers=CI).status_code == 403
         assert len(server.requests) == 1
