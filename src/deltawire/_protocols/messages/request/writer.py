@@ -45,6 +45,9 @@ _MEDIA_TYPES = {
 }
 MAX_USER_ID = 256
 EMPTY_MESSAGE = "[empty message]"
+JSON_INSTRUCTION = (
+    "Your final answer must be one valid JSON {}, with no code fence and no other text."
+)
 # Anthropic rejects a user id that looks like an e-mail address or a telephone number.
 _IS_PERSONAL = re.compile(r".*@.*|\+[\d ()-]{7,}", re.DOTALL).fullmatch
 
@@ -83,7 +86,11 @@ class MessagesWriter(RequestWriter):
             self.note("max_tokens", "default_added", f"max_tokens is {default}")
         self._conversation(body)
         strict_budget = StrictBudget(self.report)
-        form = request.output and self._output_format(request.output, strict_budget)
+        form = None
+        if request.output and request.output.schema is None:
+            self._ask_for_json(body)
+        elif request.output:
+            form = self._output_format(request.output, strict_budget)
         self._tools(body, strict_budget)
         if stop := [sequence for sequence in request.stop if sequence.strip()]:
             body["stop_sequences"] = stop
@@ -193,12 +200,21 @@ class MessagesWriter(RequestWriter):
             return {"type": "enabled", "budget_tokens": budget}
         return None
 
+    def _ask_for_json(self, body: Json) -> None:
+        """End the prompt with what JSON mode would enforce, since Messages has no such mode."""
+        why = "the target has no JSON mode, so an instruction asks for JSON"
+        self.report.mend(self.request.path_of("output"), "schema_not_enforced", why)
+        # OpenAI's mode gives an object, and Gemini's any value.
+        text = JSON_INSTRUCTION.format("value" if self.request.vendor == "google" else "object")
+        if isinstance(prompt := body.get("system"), list):
+            prompt.append({"type": "text", "text": text})
+        else:
+            body["system"] = f"{prompt}\n\n{text}" if prompt else text
+
     def _output_format(self, output: OutputFormat, strict_budget: StrictBudget) -> Json | None:
         path = (self.request.path_of("output"), "schema")
         schema = self.schema(output.schema, path)
-        if schema is None:
-            self.note("output", "schema_not_enforced", "the target has no JSON without a schema")
-            return None
+        assert schema is not None
         for key, value in (("name", output.name), ("description", output.description)):
             if value:
                 self.report.note((path[0], key), "hint_dropped")
