@@ -30,7 +30,7 @@ from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import outlined
 from deltawire._exchange.routing import Route, Routing
-from deltawire._exchange.upstream import Upstream
+from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.envelopes import seal
 from deltawire._model.protocol import Ask, Counter, Operation, model_in_path
 from deltawire._model.requests.plain_json import as_plain
@@ -149,7 +149,7 @@ class OperationAttempt(Attempt):
 
 @dataclass(slots=True, kw_only=True)
 class ConvertedCount(OperationAttempt):
-    """An attempt at the counter of another protocol than the client's."""
+    """An attempt at a counter whose answer is not in the client's form."""
 
     asked: Counter  # the client's
 
@@ -159,7 +159,7 @@ class ConvertedCount(OperationAttempt):
         record.result, answer = self._read(content)
         if record.result.error:
             return record.result.error, content, None
-        count = as_count(answer.get(_counter(self.upstream.protocol).count_field))
+        count = as_count(answer.get(_counter(self.upstream).count_field))
         if count is None:
             # llama.cpp has a tokenizer at the same path, which reads no conversation.
             return self._no_counter("an answer without a count").error, content, None
@@ -171,7 +171,7 @@ class ConvertedCount(OperationAttempt):
 
     def _no_counter(self, answer: str) -> Rejection:
         self.on_lacking()
-        path = _counter(self.upstream.protocol).path
+        path = _counter(self.upstream).path
         message = "the upstream has no counter of tokens, and the gateway estimates none"
         return rejection(404, "unknown_route", f"{message}. At {path} it gave {answer}")
 
@@ -222,7 +222,7 @@ class BodyPlan(Plan):
             if conversion.body.get(name) == []:
                 del conversion.body[name]
         content = self._content if is_same else conversion.content
-        request = upstream.post(content, False, features, url=self._url(upstream, conversion.model))
+        request = self._post(upstream, content, conversion.model, features)
         # No hosted tool that it offers will run, so none may keep it from falling back.
         conversion.body = self._endpoint.model_in_body(conversion.model)
         untouched = not operation.tag or len(self.route.upstreams) == 1
@@ -231,9 +231,12 @@ class BodyPlan(Plan):
             upstream, conversion, request, {}, untouched, ids=ids, operation=operation
         )
 
-    def _url(self, upstream: Upstream, model: str | None) -> str:
+    def _post(
+        self, upstream: Upstream, content: bytes, model: str | None, features: Mapping[str, str]
+    ) -> HttpRequest:
         path = self._operation.path
-        return upstream.url_for(path.format(model=model_in_path(model)) if self._in_url else path)
+        path = path.format(model=model_in_path(model)) if self._in_url else path
+        return upstream.post(content, False, features, url=upstream.url_for(path, "", model))
 
     def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
         """Return the upstreams whose protocol has the operation. Raises a 404 if none has."""
@@ -250,6 +253,9 @@ class CountPlan(BodyPlan):
     """The plan for a count of tokens. Each upstream's counters are tried as fallbacks are."""
 
     def upstreams(self) -> list[Upstream]:
+        if unpack := self._asked_counter.unpack:
+            self._body = self._onward = as_plain(unpack(self._body))[0]
+            self._content = dumps(self._body)
         ways = [_counting_ways(each) for each in super().upstreams()]
         self._places = {id(way): place for place, each in enumerate(ways) for way in each}
         self._asked: set[int] = set()  # the places in the route that have a counter, or are down
@@ -265,23 +271,35 @@ class CountPlan(BodyPlan):
             attempt = super().attempt(upstream, features, mends)
         else:
             attempt = self._at_other_counter(upstream, mends)
+        if upstream.protocol != self._protocol or not self._answers_as_asked(upstream):
+            sent, asked = (upstream, attempt.conversion, attempt.request), self._asked_counter
+            attempt = ConvertedCount(*sent, {}, False, operation=self._operation, asked=asked)
         self._asked.add(place)
         attempt.on_lacking = partial(self._asked.discard, place)
         return attempt
 
-    def _at_other_counter(self, upstream: Upstream, mends: Mends) -> ConvertedCount:
-        counter = _counter(upstream.protocol)
+    @property
+    def _asked_counter(self) -> Counter:
+        assert self._endpoint.counter is not None
+        return self._endpoint.counter
+
+    def _answers_as_asked(self, upstream: Upstream) -> bool:
+        return _counter(upstream).count_field == self._asked_counter.count_field
+
+    def _post(
+        self, upstream: Upstream, content: bytes, model: str | None, features: Mapping[str, str]
+    ) -> HttpRequest:
+        return upstream.count(content, model, features)
+
+    def _at_other_counter(self, upstream: Upstream, mends: Mends) -> OperationAttempt:
+        counter = _counter(upstream)
         conversion = Plan.attempt(self, upstream, {}, mends).conversion
         # What a reply would have needed, such as a token limit, is not sent.
         conversion.losses[:] = [each for each in conversion.losses if each.code != "default_added"]
         conversion.body = {k: v for k, v in conversion.body.items() if k in counter.request_fields}
-        url = (upstream.url_beside if counter.is_beside_root else upstream.url_for)(counter.path)
-        request = upstream.post(conversion.content, False, url=url)
+        request = upstream.count(conversion.content, conversion.model, {})
         conversion.body = PROTOCOLS[upstream.protocol].endpoint.model_in_body(conversion.model)
-        asked, operation = _counter(self._protocol), self._operation
-        return ConvertedCount(
-            upstream, conversion, request, {}, False, operation=operation, asked=asked
-        )
+        return OperationAttempt(upstream, conversion, request, {}, False, operation=self._operation)
 
     def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
         return list(upstreams)
@@ -373,26 +391,29 @@ class StoredPlan(Plan):
         return Route(name, [found[self._issuer]] if self._issuer else list(found.values()))
 
 
-def _counter(protocol: ProtocolName) -> Counter:
-    counter = PROTOCOLS[protocol].endpoint.counter
-    assert counter is not None
-    return counter
+def _counter(upstream: Upstream) -> Counter:
+    assert upstream.counter is not None
+    return upstream.counter
 
 
 def _counting_ways(upstream: Upstream) -> list[Upstream]:
     """Return the upstream once for each protocol whose counter it may have, its own first.
 
     A server often counts in another protocol than the one in which it replies best. A vendor has
-    the counter of its own API if there is one, and never an engine's tokenizer.
+    the counter of its own API if there is one, and never an engine's tokenizer. A protocol with the
+    model in its URL has a root of its own, which no other protocol shares.
     """
+    if PROTOCOLS[upstream.protocol].endpoint.ask_in_url:
+        return [upstream] if upstream.counter else []
     names = [
         name
         for name in dict.fromkeys((upstream.protocol, *PROTOCOLS))
         if (counter := PROTOCOLS[name].endpoint.counter)
+        and not PROTOCOLS[name].endpoint.ask_in_url
         and not (upstream.is_vendor and counter.is_beside_root)
     ]
     if upstream.is_vendor and upstream.protocol in names:
-        return [upstream]
+        return [upstream.counting()]
     return [upstream.speaking(name) for name in names]
 
 

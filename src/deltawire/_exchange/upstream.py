@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from deltawire._base.enums import ProtocolName
-from deltawire._base.errors import misused
+from deltawire._base.errors import ConfigError, misused
 from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
 from deltawire._base.settings import (
@@ -35,6 +35,7 @@ from deltawire._base.settings import (
     config_path,
     setting,
 )
+from deltawire._core import dumps, loads
 from deltawire._exchange.headers import (
     KeyHook,
     Tokens,
@@ -47,6 +48,7 @@ from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import check_codes
 from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.clouds import NO_SIGV4, check_base_url, is_aws_signing, site_at
 from deltawire._servers.profiles import SERVERS, server_at
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -154,13 +156,10 @@ class Upstream:
         with config_path("protocol"):
             self._endpoint = PROTOCOLS[self.protocol].endpoint
         with config_path("url"):
-            server = server_at(urlsplit(self.url.strip()).hostname or "")
-            self.is_vendor = server != "compatible"
-            self._vendor_root = SERVERS[server].roots.get(self.protocol, "")
-            self.endpoint = self.url_for(self._endpoint.path).replace("%7Bmodel%7D", "{model}")
+            self._locate()
         with config_path("profile"):
             self.has_profile = self.profile is not None
-            self._whole_profile = self.profile if self.has_profile else server
+            self._whole_profile = self.profile if self.has_profile else self.server
             self.profile = resolve_profile(self._whole_profile, self.protocol)
         with config_path("allow"):
             check_codes(self.allow)
@@ -182,8 +181,15 @@ class Upstream:
         keys = (headers.get(name, "").rpartition(" ")[2] for name in _key_headers(protocol))
         return _addressed(url, protocol, next(filter(None, keys), None))
 
-    def url_for(self, path: str, query: str = "") -> str:
-        """Return the URL of a path under the API's root, however the base was written."""
+    def url_for(self, path: str, query: str = "", model: str | None = None) -> str:
+        """Return the URL of a path under the API's root, however the base was written.
+
+        `model` is the one that will be asked, since a cloud may have several roots.
+        """
+        return self._url_under(self._site.root_for(model or self.model), path, query)
+
+    def _url_under(self, known_root: str | None, path: str, query: str = "") -> str:
+        """Return the URL of a path under this root, or with None under that of the base URL."""
         url, own_path = urlsplit(self.url.strip()), self._endpoint.path
         try:
             is_default = url.port == _DEFAULT_PORTS.get(url.scheme)
@@ -196,6 +202,7 @@ class Upstream:
         # A known vendor's host alone is enough, even where its API has an unusual root.
         if self._vendor_root and (base == "/v1" or f"{self._vendor_root}/".startswith(f"{base}/")):
             root = self._vendor_root
+        root = root if known_root is None else known_root
         user, at, host = url.netloc.rpartition("@")
         return url._replace(
             netloc=user + at + (host.rpartition(":")[0] if is_default else host).lower(),
@@ -211,9 +218,9 @@ class Upstream:
 
     def reply_url(self, model: str | None, stream: bool) -> str:
         """Return the URL of a reply. Raises `MalformedRequest` if the model cannot stand in it."""
-        if self._endpoint.ask_in_url is None:
+        if self._endpoint.ask_in_url is None and self._site.open_root is None:
             return self.endpoint
-        return self.url_for(*self._endpoint.locate(Ask(model, stream)))
+        return self.url_for(*self._endpoint.locate(Ask(model, stream)), model)
 
     def post(
         self,
@@ -234,12 +241,38 @@ class Upstream:
             for name in features.keys() & self._extra.keys() - self._endpoint.fixed_headers.keys():
                 listed = map(str.strip, f"{self._extra[name]},{features[name]}".split(","))
                 headers[name] = ",".join(dict.fromkeys(listed))
+        if self._endpoint.pack and not url:
+            content = dumps(self._endpoint.pack(loads(content), headers, model))
         return HttpRequest("POST", url or self.reply_url(model, stream), headers, content, stream)
+
+    def count(self, content: bytes, model: str | None, features: Mapping[str, str]) -> HttpRequest:
+        """Return the request that has a request for a reply counted. `counting` prepares for it."""
+        counter = self.counter
+        assert counter is not None
+        path = counter.path
+        path = path.format(model=counter.escape(model)) if "{model}" in path else path
+        if counter.is_at_host:
+            url = self._url_under("", path)
+        else:
+            url = self.url_beside(path) if counter.is_beside_root else self.url_for(path, "", model)
+        request = self.post(content, False, features, url=url)
+        if counter.pack:
+            content = dumps(counter.pack(loads(content), request.headers, model))
+        return request._replace(content=content)
+
+    def counting(self) -> "Upstream":
+        """Return this upstream, or a copy if its counter takes the key in another header."""
+        if not (self.counter and self.counter.takes_bearer):
+            return self
+        upstream = copy(self)
+        upstream._site = self._site._replace(takes_bearer=True)
+        upstream._set_headers(self._keys[0])
+        return upstream
 
     def list_models(self) -> HttpRequest:
         """Return the request for the server's list of models."""
-        listing = self._endpoint.model_list
-        url = self.url_for("/models", listing.query if listing else "")
+        listing, root = self._endpoint.model_list, self._site.open_root or self._site.root
+        url = self._url_under(root, "/models", listing.query if listing else "")
         return HttpRequest("GET", url, self._headers.copy())
 
     def read_models(self, body: bytes) -> list[str] | None:
@@ -257,6 +290,7 @@ class Upstream:
         upstream = copy(self)
         upstream.protocol, upstream.identity = protocol, self.identity + protocol.encode()
         upstream.profile = resolve_profile(self._whole_profile, protocol)
+        upstream.counter = PROTOCOLS[protocol].endpoint.counter
         upstream._headers = {**PROTOCOLS[protocol].endpoint.fixed_headers, **self._headers}
         return upstream
 
@@ -275,12 +309,48 @@ class Upstream:
         """
         name, scheme = self.key_header, self.key_scheme
         if name is None and not scheme:
-            usual = self._endpoint.key_header(key)
+            is_bearer = self._site.is_bearer(key)
+            usual = (
+                {"authorization": f"Bearer {key}"} if is_bearer else self._endpoint.key_header(key)
+            )
             return usual if scheme is None else dict.fromkeys(usual, key)
         name = (name or "authorization").lower()
         if scheme is None and name == "authorization":
             scheme = "Bearer"
         return {name: f"{scheme} {key}" if scheme else key}
+
+    def _locate(self) -> None:
+        """Find which server the base URL names, and where and how it takes the protocol."""
+        url = urlsplit(self.url.strip())
+        host, path = url.hostname or "", url.path.rstrip("/")
+        self.server = server_at(host, path)  # the name of its built-in profile
+        self.is_vendor = self.server != "compatible"
+        self._check_base_url(path)
+        self._vendor_root = SERVERS[self.server].roots.get(self.protocol, "")
+        self._site = site_at(self.server, host, path, self.protocol)
+        self._endpoint = PROTOCOLS[self.protocol].clouds.get(self._site.variant, self._endpoint)
+        self.counter = self._endpoint.counter
+        self.endpoint = self.url_for(self._endpoint.path).replace("%7Bmodel%7D", "{model}")
+
+    def _check_base_url(self, path: str) -> None:
+        check_base_url(self.server, path, self.protocol)
+
+    def _set_headers(self, key: str) -> None:
+        """Set the headers of every request."""
+        keyed = self.key_headers(key) if key else {}
+        self._headers = {**self._endpoint.fixed_headers, **keyed, **self._extra}
+
+    def _refuse_signing(self, key: str) -> None:
+        """Raise `ConfigError` for credentials that Bedrock would take only as a SigV4 signature."""
+        given = {
+            "api_key" if self.key_env is None else "key_env": key,
+            "key_scheme": self.key_scheme or "",
+            "headers": self._extra.get("authorization", ""),
+        }
+        for option, credential in given.items():
+            if self.server == "bedrock" and is_aws_signing(credential):
+                advice = "give a Bedrock API key, or a key_hook that returns a short-term one"
+                raise ConfigError(option, f"{NO_SIGV4}: {advice}")
 
     def _read_credentials(self) -> None:
         """Check the key, the hook and the headers, and note which values are to be masked."""
@@ -300,8 +370,8 @@ class Upstream:
         with config_path("headers_env"):
             secret = read_headers(self.headers_env, read_secret)
         self._extra = plain | secret
-        keyed = self.key_headers(key) if key else {}
-        self._headers = {**self._endpoint.fixed_headers, **keyed, **self._extra}
+        self._set_headers(key)
+        self._refuse_signing(key)
         values = [*secret.values(), *(plain[n] for n in _key_headers(self.protocol) if n in plain)]
         # A server may quote a credential without its scheme.
         self._keys = [key, *values, *(value.rpartition(" ")[2] for value in values)]
@@ -313,9 +383,16 @@ def _key_headers(protocol: ProtocolName) -> tuple[str, ...]:
     return (*_KEY_HEADERS, *PROTOCOLS[protocol].endpoint.key_header(""))
 
 
+class _Addressed(Upstream):
+    """Where a caller has sent its own request. No URL is built from it, so any will do."""
+
+    def _check_base_url(self, path: str) -> None:
+        pass
+
+
 @lru_cache(maxsize=64)
 def _addressed(url: str, protocol: ProtocolName, key: str | None) -> Upstream:
     """Return an upstream whose endpoint is exactly this URL, and which masks this key."""
-    upstream = Upstream(url, protocol)
+    upstream = _Addressed(url, protocol)
     upstream.endpoint, upstream.secrets = url, Secrets(url, key)
     return upstream

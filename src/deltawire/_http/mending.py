@@ -17,9 +17,10 @@ from deltawire._http.connections import library_of
 from deltawire._model.envelopes import DROPPED
 from deltawire._model.protocol import WireProtocol
 from deltawire._model.requests.policy import LossReport
+from deltawire._servers.clouds import is_aws_signing
 
 _MARKER = DROPPED.encode()
-_BODY_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
+BODY_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
 _SIGNED = (
     "the request holds reasoning whose state a filter dropped, and its AWS signature keeps that "
     f"from being left out: give the client an API key, or remove the reasoning marked {DROPPED!r}"
@@ -44,9 +45,9 @@ def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
     kept = protocol.requests().replayable(body, report)
     if kept is body:
         return request, []
-    if request.headers.get("authorization", "").startswith("AWS4-"):
+    if is_aws_signing(request.headers.get("authorization", "")):
         raise rejection(400, "unsupported", _SIGNED)
-    headers = [header for header in request.headers.raw if header[0].lower() not in _BODY_HEADERS]
+    headers = [header for header in request.headers.raw if header[0].lower() not in BODY_HEADERS]
     outgoing = library_of(request).Request(
         request.method,
         request.url,

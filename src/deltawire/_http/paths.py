@@ -51,11 +51,8 @@ def sent_path(request: Any) -> str:
     return path
 
 
-def reply_protocol(request: Any, in_clouds: bool) -> WireProtocol | None:
-    """Return the protocol in which a request asks for a model's reply, or None if it does not.
-
-    `in_clouds` includes the paths that name the model, whose requests only that cloud can serve.
-    """
+def reply_protocol(request: Any) -> WireProtocol | None:
+    """Return the protocol in which a request asks for a model's reply, or None if it does not."""
     if request.method != "POST":
         return None
     path = request.url.path.rstrip("/")
@@ -66,8 +63,6 @@ def reply_protocol(request: Any, in_clouds: bool) -> WireProtocol | None:
         root = path.removesuffix(endpoint.path)
         if root != path and not endpoint.ask_in_url and _is_root_of(protocol, root, request):
             return protocol
-        if in_clouds and endpoint.cloud_path and re.search(endpoint.cloud_path, path):
-            return protocol
     return None
 
 
@@ -76,7 +71,7 @@ def url_ask(request: Any, protocol: WireProtocol) -> Ask | None:
     if (form := protocol.endpoint.ask_in_url) is None:
         return None
     query = request.url.query.decode("latin-1")
-    return next(filter(None, (form.read(end, query) for end in _endings(request))), None)
+    return next(filter(None, (form.read(end, query) for end in endings(request))), None)
 
 
 def asked_operation(request: Any) -> AskedOperation | None:
@@ -91,7 +86,7 @@ def asked_operation(request: Any) -> AskedOperation | None:
         if own and _is_root_of(protocol, root, request):
             return find_operation(request.method, own + rest, request.url.raw_path)
         # Where the model is in the URL, the operations on it are beside the reply's path.
-        for ending in _endings(request) if protocol.endpoint.ask_in_url else ():
+        for ending in endings(request) if protocol.endpoint.ask_in_url else ():
             asked = find_operation(request.method, ending, request.url.raw_path)
             if asked and asked.model and asked.operation.has_conversation:
                 return asked
@@ -118,7 +113,7 @@ def error_protocol(request: Any) -> WireProtocol:
     return next(iter(PROTOCOLS.values()))
 
 
-def _endings(request: Any) -> list[str]:
+def endings(request: Any) -> list[str]:
     """Return the path from each of its slashes on, since an SDK's base URL may have any root."""
     path: str = request.url.path.rstrip("/")
     return [path[slash.start() :] for slash in re.finditer("/", path)]

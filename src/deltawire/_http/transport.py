@@ -28,12 +28,14 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
 from deltawire._http.bypasses import check_clients
 from deltawire._http.cache import ConversionCache
+from deltawire._http.clouds import cloud_request
 from deltawire._http.connections import Connections
 from deltawire._http.mending import mended
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._http.tracker import OnSummary, check_blocking, check_callable
 from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.clouds import AWS_REPLY_PATH, NO_AWS_API
 
 if TYPE_CHECKING:
     import ssl
@@ -48,8 +50,11 @@ Course = WireProtocol | AskedOperation | Rejection
 
 _PAST_UPSTREAMS = (
     "a Transport with upstreams does not serve {asked}, and sends nothing to the SDK's own URL. "
-    "For replies from the upstreams, use the SDK's plain client and not a cloud's. "
     "To send this request to the SDK's own URL, give the Transport pass_through=[{asked!r}]"
+)
+_ON_AWS = (
+    f"{{asked}} is refused. {NO_AWS_API}: use the SDK's plain client, or AnthropicBedrockMantle. "
+    "To send it unwatched, give the Transport pass_through=[{asked!r}]"
 )
 _PAST_FILTERS = (
     "{asked} is refused, since its answer may hold model output that no filter would see. "
@@ -167,39 +172,61 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         Return None for one that goes to its own URL, unread and unwatched.
         """
         # Replies come first, so that no wide pattern of the user's can switch the transport off.
-        if protocol := paths.reply_protocol(request, in_clouds=self._guards):
+        if protocol := paths.reply_protocol(request):
             return protocol
-        is_named, target = self._named.covers(request), paths.asked_operation(request)
-        asked = f"{request.method} {paths.sent_path(request)}"
+        cloud = cloud_request(request)
+        target = cloud.course if cloud else paths.asked_operation(request)
+        if isinstance(target, WireProtocol):
+            return target
+        is_named = self._named.covers(request)
         if not self._guards:
-            failure = rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
-            return None if is_named else target or failure
-        if self._routing.filters and not (is_named or paths.shows_no_output(request)):
-            return rejection(400, "unsupported", _PAST_FILTERS.format(asked=asked))
+            return None if is_named else target or self._refusal(request)
+        if not is_named and (failure := self._refusal(request)):
+            return failure
         # A count of tokens is not watched, but its conversation may need mending like a reply's.
         return target if target and target.operation.has_conversation else None
+
+    def _refusal(self, request: Any) -> Rejection | None:
+        """Return why a request that is not served may not go to its own URL, or None if it may."""
+        path = paths.sent_path(request)
+        asked = f"{request.method} {path}"
+        # A whole reply that is cut is no JSON, so the SDK needs no guard to notice that.
+        is_harmless = self._guards and not self._routing.filters and not path.endswith("stream")
+        if AWS_REPLY_PATH.search(path) and not is_harmless:
+            return rejection(400, "unsupported", _ON_AWS.format(asked=asked))
+        if not self._guards:
+            return rejection(404, "unknown_route", _PAST_UPSTREAMS.format(asked=asked))
+        if self._routing.filters and not paths.shows_no_output(request):
+            return rejection(400, "unsupported", _PAST_FILTERS.format(asked=asked))
+        return None
 
     def _prepare(self, request: Any, course: Course) -> tuple[Any, Exchange | None]:
         """Return the request as it is to be sent, and its exchange unless it goes unwatched."""
         if isinstance(course, Rejection):
             return request, self._reject(request, paths.error_protocol(request), course)
         protocol = PROTOCOLS[course.protocol] if isinstance(course, AskedOperation) else course
-        if not self._guards:
-            exchange = self._exchange(request, protocol)
-            if isinstance(course, AskedOperation):
-                exchange.set_operation(course.without_foreign_query())
-            else:
-                exchange.in_url = paths.url_ask(request, protocol)
-            exchange.party = _party(request, protocol)
-            exchange.receive_request(request.content, False, monotonic())
-            return request, exchange
         try:
+            if not self._guards:
+                return request, self._route(request, protocol, course)
             request, losses = mended(request, protocol)
         except Rejection as failure:
             return request, self._reject(request, protocol, failure)
         if isinstance(course, AskedOperation):
             return request, None
         return request, self._guard(request, protocol, losses)
+
+    def _route(self, request: Any, protocol: WireProtocol, course: Course) -> Exchange:
+        """Return the exchange that takes a request to the upstreams. Raises `Rejection`."""
+        if cloud := cloud_request(request):
+            request = cloud.as_plain(request)
+        exchange = self._exchange(request, protocol)
+        if isinstance(course, AskedOperation):
+            exchange.set_operation(course.without_foreign_query())
+        else:
+            exchange.in_url = paths.url_ask(request, protocol)
+        exchange.party = _party(request, protocol)
+        exchange.receive_request(request.content, False, monotonic())
+        return exchange
 
     def _guard(self, request: Any, protocol: WireProtocol, losses: list[Loss]) -> Exchange | None:
         """Return the exchange that watches the SDK's own request, or None if no reply will come."""
@@ -217,7 +244,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
 
     def _as_it_is(self, request: Any, protocol: WireProtocol) -> Conversion:
         """Return a conversion that changes nothing, and tells what a guarded request asks."""
-        name, ask = protocol.name, paths.url_ask(request, protocol) or Ask()
+        name, cloud = protocol.name, cloud_request(request)
+        ask = cloud.ask if cloud else paths.url_ask(request, protocol) or Ask()
         convert = partial(
             fit_request, protocol=name, model=ask.model, profile=None, allow=(), stream=ask.stream
         )

@@ -27,6 +27,26 @@ if TYPE_CHECKING:
     from deltawire._model.requests.rules import RequestRules
 
 
+# It is given a body, the request's headers, which it may edit, and the model's name. It returns the
+# body in another form.
+Pack = Callable[[Json, dict[str, str], str | None], Json]
+
+
+def model_in_path(model: str | None) -> str:
+    """Return a model's name with the escapes for a path. Raises `MalformedRequest` for a bad one.
+
+    A client chooses the name, and must not be able to lead its request to another of the
+    upstream's paths. A slash stays, as in `vendor/model`, but a step such as `..` is not taken.
+    """
+    from urllib.parse import quote
+
+    if not model:
+        raise MalformedRequest("model", "a name, which the upstream needs in its URL", "none")
+    if not model.isprintable() or {"", ".", ".."} & set(model.split("/")):
+        raise MalformedRequest("model", "a name that can stand in a URL's path", "another")
+    return quote(model)
+
+
 class Ask(NamedTuple):
     """The model that a request names, and whether it asks for a stream."""
 
@@ -81,6 +101,12 @@ class Counter(NamedTuple):
     count_field: str  # of its answer
     other_fields: Mapping[str, Any] = {}  # what each answer holds besides
     is_beside_root: bool = False  # The path stands beside `/v1`, and not under it.
+    is_at_host: bool = False  # The path is the URL's whole path.
+    takes_bearer: bool = False  # The key goes as a bearer token, whatever header a reply takes.
+    escape: Callable[[str | None], str] = model_in_path  # for `{model}` in the path
+    # Where it takes no plain request for a reply, these write its own form and read a client's.
+    pack: Pack | None = None
+    unpack: Callable[[Json], Json] | None = None
 
 
 class EndingFields(NamedTuple):
@@ -126,8 +152,9 @@ class Endpoint(NamedTuple):
     resume_field: str = ""
     operations: tuple[Operation, ...] = ()
     counter: Counter | None = None
-    # A regular expression for the end of the path at which a cloud gives this protocol's replies.
-    cloud_path: str = ""
+    # In a cloud's variant, these turn the protocol's own request into the cloud's, and back.
+    pack: Pack | None = None
+    unpack: Pack | None = None
     # The vendor's other methods and paths whose answers never hold what a model wrote. A guard
     # with filters lets only these pass. `{id}` and `{model}` each stand for one step.
     paths_without_output: tuple[tuple[str, str], ...] = ()
@@ -154,21 +181,6 @@ class Endpoint(NamedTuple):
         return self.ask_in_url.write(model_in_path(ask.model), ask.stream)
 
 
-def model_in_path(model: str | None) -> str:
-    """Return a model's name with the escapes for a path. Raises `MalformedRequest` for a bad one.
-
-    A client chooses the name, and must not be able to lead its request to another of the
-    upstream's paths. A slash stays, as in `vendor/model`, but a step such as `..` is not taken.
-    """
-    from urllib.parse import quote
-
-    if not model:
-        raise MalformedRequest("model", "a name, which the upstream needs in its URL", "none")
-    if not model.isprintable() or {"", ".", ".."} & set(model.split("/")):
-        raise MalformedRequest("model", "a name that can stand in a URL's path", "another")
-    return quote(model)
-
-
 class WireProtocol(NamedTuple):
     """All that the rest of the library knows about one protocol."""
 
@@ -183,6 +195,9 @@ class WireProtocol(NamedTuple):
     ending: EndingFields | None = None
     # Without this, filters read every string of the native data, ids and labels included.
     structure: "Callable[[], Structure] | None" = None
+    # The endpoint as each cloud varies it, by the names in `_servers/clouds.py`. Only what sends or
+    # receives HTTP asks these, so a conversion's body is always the protocol's own.
+    clouds: Mapping[str, Endpoint] = {}
 
 
 class Registry(dict[str, WireProtocol]):

@@ -5,7 +5,10 @@ ceiling, is learnt from its rejections or set in a profile that extends one of t
 """
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
+
+from deltawire._servers.clouds import VERTEX_PATH
 
 
 class Fact(NamedTuple):
@@ -19,7 +22,7 @@ class Fact(NamedTuple):
 class Server(NamedTuple):
     """A built-in profile, with the hosts for which it is chosen.
 
-    A host that starts with a dot stands for its subdomains.
+    In a host, `*` stands for any text, and a leading dot for any subdomain.
     """
 
     facts: Sequence[Fact]
@@ -188,6 +191,36 @@ _OPEN_ENGINE = (
         extended_items=False,
         error_flags=False,
         sampling=("temperature", "top_p", "top_k"),
+    ),
+)
+_NEARLY_ALL = (
+    _chat(
+        "What nearly all of the servers below honour",
+        max_tokens_field="max_tokens",
+        text_parts=False,
+        tool_choice="required",
+        max_tools=1 << 16,  # few have a limit, and those say so
+        rejected_fields=(*_CHAT_HINTS, "prompt_cache_key", "user"),
+    ),
+    _responses(
+        "The same, for their Responses endpoints",
+        tool_choice="required",
+        rejected_fields=(*_HINTS, "text.verbosity"),
+    ),
+)
+_CLOUD = (
+    *_NOT_A_VENDOR,
+    *_NEARLY_ALL,
+    *_ANTHROPIC,
+    _chat(
+        "A cloud also serves open models in Chat, whose templates take one system message",
+        developer_role=False,
+        mid_conversation_system=False,
+    ),
+    _messages(
+        "On both clouds, media must come as base64: platform.claude.com/docs/en/build-with-claude/"
+        "vision",
+        image_urls=False,
     ),
 )
 
@@ -437,33 +470,43 @@ SERVERS = {
         ),
         ("api.x.ai", ".api.x.ai"),
     ),
-    "compatible": Server(
+    # The roots of both clouds are in `clouds.py`.
+    "bedrock": Server(
         (
-            *_TEMPLATES,
+            *_CLOUD,
             _chat(
-                "What nearly all of the servers above honour",
-                max_tokens_field="max_tokens",
-                text_parts=False,
-                tool_choice="required",
-                max_tools=1 << 16,  # few have a limit, and those say so
-                rejected_fields=(*_CHAT_HINTS, "prompt_cache_key", "user"),
+                "docs.aws.amazon.com/bedrock/latest/userguide/inference-chat-completions.html. "
+                "OpenAI's reasoning models refuse `max_tokens`",
+                max_tokens_field="max_completion_tokens",
             ),
-            _responses(
-                "The same, for their Responses endpoints",
-                tool_choice="required",
-                rejected_fields=(*_HINTS, "text.verbosity"),
+            _messages(
+                "Mantle refuses `strict` and `output_config.format`, and the runtime is not known "
+                "to take them: github.com/maximhq/bifrost/issues/5592",
+                strict_tools=False,
+                json_schema=False,
             ),
-        )
+        ),
+        (
+            *("*bedrock-runtime*.amazonaws.com", "*bedrock-runtime*.api.aws"),
+            *("*bedrock-mantle.*.api.aws", "*bedrock-mantle.*.amazonaws.com"),
+            *("bedrock-runtime*.amazonaws.com.cn", "bedrock-runtime*.amazonaws.eu"),
+        ),
     ),
+    "vertex": Server(_CLOUD, ("*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com")),
+    "compatible": Server((*_TEMPLATES, *_NEARLY_ALL)),
 }
 
 
-def server_at(host: str) -> str:
-    """The name of the built-in profile for a host."""
+def server_at(host: str, path: str = "") -> str:
+    """The name of the built-in profile for a base URL's host and path."""
     host = host.removesuffix(".")
     for name, server in SERVERS.items():
-        if any(
-            host.endswith(known) if known[0] == "." else host == known for known in server.hosts
-        ):
+        if any(_is_host(host, known) for known in server.hosts):
             return name
-    return "compatible"
+    return "vertex" if VERTEX_PATH.fullmatch(path) else "compatible"
+
+
+def _is_host(host: str, known: str) -> bool:
+    if "*" in known:
+        return fnmatchcase(host, known)
+    return host.endswith(known) if known[0] == "." else host == known

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from deltawire._exchange.answers import rejection
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.clouds import NO_SIGV4, is_aws_signing
 from deltawire.gateway._config import Config
 
 MAX_HOST_LENGTH = 300
@@ -89,5 +90,8 @@ class Access:
             if digest in self.names or (key and not self.names):
                 return digest
         if self.names:
-            raise rejection(401, "invalid_api_key", "the request has no valid key for this gateway")
+            message = "the request has no valid key for this gateway"
+            if is_aws_signing(headers.get("authorization", "")):
+                message += f", and {NO_SIGV4}: give the client the key as its API key"
+            raise rejection(401, "invalid_api_key", message)
         return "anonymous"

@@ -22,8 +22,7 @@ from deltawire._core import as_object, dumps, loads
 from deltawire._exchange.answers import Rejection, upstream_error
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers import signs
-from deltawire._servers.profiles import server_at
+from deltawire._servers import clouds, signs
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._client.pool import Pool
 from deltawire.gateway._fetching import Fetched, fetch
@@ -64,13 +63,16 @@ class _Inquiry:
 
     def __init__(self, upstream: Upstream, has_protocol: bool, pool: Pool) -> None:
         self._upstream, self._pool = upstream, pool
-        url = urlsplit(upstream.url.strip())
-        self._path = url.path.rstrip("/")
-        self._vendor = server_at(url.hostname or "") if upstream.is_vendor else None
+        self._path = urlsplit(upstream.url.strip()).path.rstrip("/")
+        self._vendor = upstream.server if upstream.is_vendor else None
         self._protocol = upstream.protocol if has_protocol else self._protocol_of_url()
 
     async def run(self) -> Found:
         given = self._upstream
+        if self._vendor in clouds.NAMES:
+            # No list of theirs tells a model's protocol or window, and Vertex has none.
+            problem = None if self._protocol else "a cloud serves each model in its own protocol"
+            return Found(self._vendor, self._protocol, given.model, given.window, (), problem)
         try:
             listed = await self._list()
         except Rejection as silence:
@@ -93,6 +95,8 @@ class _Inquiry:
         for protocol in PROTOCOLS.values():
             if self._path.endswith(protocol.endpoint.path):
                 return protocol.name
+        if self._vendor in clouds.NAMES:
+            return clouds.best_protocol(self._path, self._upstream.model or "")
         return signs.best_protocol(self._vendor, self._path) if self._vendor else None
 
     def _candidates(self) -> list[Upstream]:

@@ -27,6 +27,7 @@ from deltawire._exchange.steps import Phase
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.protocol import Ask, ModelList
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.clouds import AWS_REPLY_PATH, NO_AWS_API
 from deltawire.gateway._access import Access
 from deltawire.gateway._client.pool import Pool
 from deltawire.gateway._config import Config
@@ -277,6 +278,8 @@ def _operation(method: str, path: str, raw: bytes) -> AskedOperation:
         for rest in _below_roots(path, protocol.name):
             if (asked := find_operation(method, rest, raw)) and asked.protocol == protocol.name:
                 return asked
+    if AWS_REPLY_PATH.search(path):
+        raise rejection(404, "unknown_route", f"{NO_AWS_API}, as this gateway does under /v1")
     endpoints = [protocol.endpoint for protocol in PROTOCOLS.values()]
     served = [f"POST {each.served_roots[0]}{each.path}" for each in endpoints]
     for each in endpoints:

@@ -350,7 +350,10 @@ class Profile:
         shown="All",
     )
     strict_tools: bool = _key(
-        True, FLAG, "The server enforces a strict tool's schema. If not, that is reported."
+        True,
+        FLAG,
+        "The server enforces a strict tool's schema. If not, that is reported, and Messages is "
+        "not sent the flag.",
     )
     format_with_tools: bool = _key(
         True,

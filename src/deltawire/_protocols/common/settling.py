@@ -26,7 +26,7 @@ LOCAL_RULES = frozenset(
     plain_blocks plain_items plain_tools raise_limit rename_developer rename_fields rename_ids
     rename_limit replace_media replay_reasoning report_strict respell_files separate_results
     sign_calls simplify_choice spell_out_booleans spell_out_schemas spell_silence stop_thinking
-    switch_thinking withhold_tools wrap_broken_arguments
+    drop_strict switch_thinking withhold_tools wrap_broken_arguments
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 FAR_RULES = frozenset(["drop_earlier_reasoning", "drop_paths"])

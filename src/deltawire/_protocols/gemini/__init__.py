@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import WireProtocol
 from deltawire._protocols.gemini.decode.decoder import GeminiDecoder
-from deltawire._protocols.gemini.endpoint import ENDPOINT
+from deltawire._protocols.gemini.endpoint import CLOUDS, ENDPOINT
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
@@ -41,5 +41,5 @@ def _structure() -> "Structure":
 # It has no `ending`, so an untouched reply is held to `Limits`. A reply that was only skimmed
 # would show no calls, and those could then not be held until their turn stands.
 PROTOCOL = WireProtocol(
-    "gemini", ENDPOINT, GeminiDecoder, _encoder, _requests, structure=_structure
+    "gemini", ENDPOINT, GeminiDecoder, _encoder, _requests, structure=_structure, clouds=CLOUDS
 )

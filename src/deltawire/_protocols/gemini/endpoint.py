@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from deltawire._base.enums import Json
 from deltawire._core import loads
 from deltawire._model.protocol import Ask, AskInUrl, Endpoint, ModelList, Operation
+from deltawire._protocols.gemini.counting import COUNTER, COUNTER_ON_VERTEX
 
 _PREFIX = "models/"  # of a model's full name, which Google's lists give and its SDK accepts
 _ON_VERTEX = "/projects/{id}/locations/{id}/publishers/google"
@@ -18,8 +19,6 @@ _ON_VERTEX = "/projects/{id}/locations/{id}/publishers/google"
 def _root(base: str) -> str:
     """The API's root for a base URL's path. Like the SDK, this adds a version where none is."""
     base = re.sub(r"/models(/.*:\w+)?$", "", base)
-    if re.search(r"/projects/[^/]+/locations/[^/]+$", base):
-        return f"{base}/publishers/google"
     return base if re.search(r"/v\d\w*$|/publishers/[^/]+$", base) else f"{base}/v1beta"
 
 
@@ -70,7 +69,8 @@ ENDPOINT = Endpoint(
     telling_headers=("x-goog-api-key", "x-goog-api-client"),
     model_list=ModelList(_read_models, _write_models, "pageSize=1000", _add_windows),
     prompt_fields=("contents", "systemInstruction", "tools"),
-    operations=(Operation("POST", "/models/{model}:countTokens", has_conversation=True),),
+    operations=(Operation("POST", COUNTER.path, has_conversation=True),),
+    counter=COUNTER,
     paths_without_output=(
         ("GET", "/models"),
         ("GET", "/models/{model}"),
@@ -85,3 +85,4 @@ ENDPOINT = Endpoint(
         ("DELETE", "/cachedContents/{id}"),
     ),
 )
+CLOUDS = {"vertex": ENDPOINT._replace(counter=COUNTER_ON_VERTEX)}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import Counter, EndingFields, Endpoint, Operation, WireProtocol
 from deltawire._protocols.common.endpoints import MODEL_LIST
+from deltawire._protocols.messages.clouds import FIRST_VERSION, VERSION_HEADER, variants
 from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
@@ -50,15 +51,13 @@ _ENDPOINT = Endpoint(
     model_field="model",
     stream_field="stream",
     telling_headers=("anthropic-version",),
-    fixed_headers={"anthropic-version": "2023-06-01"},
+    fixed_headers={VERSION_HEADER: FIRST_VERSION},
     feature_headers=("anthropic-version", "anthropic-beta"),
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
     media_fields=("data",),
     operations=(Operation("POST", _COUNTER.path, has_conversation=True),),
     counter=_COUNTER,
-    # This is Vertex's. Bedrock's streams are not SSE, and its paths serve other vendors too.
-    cloud_path=r"/publishers/anthropic/models/(?!count-tokens:)[^/]+:(?:streamR|r)awPredict$",
     paths_without_output=(
         ("GET", "/models"),
         ("GET", "/models/{model}"),
@@ -86,4 +85,5 @@ PROTOCOL = WireProtocol(
     _requests,
     ending=_ENDING,
     structure=_structure,
+    clouds=variants(_ENDPOINT),
 )

@@ -1,4 +1,4 @@
-"""The profile rules for what only Messages has. Those in this file concern thinking.
+"""The profile rules for what only Messages has. Most in this file concern thinking.
 
 A model takes one of two forms, and the profile's `thinking` says which:
 
@@ -59,6 +59,15 @@ def follow_lowered_limit(places: Places) -> None:
         _keep_budget_below_limit(places)
 
 
+def drop_strict(places: Places) -> None:
+    """Remove each tool's `strict`, which a server that cannot enforce it may reject even if false.
+
+    The shared rule `report_strict` has already reported those that were true.
+    """
+    for tool in places.tools():
+        tool.pop("strict", None)
+
+
 def _give_budget(places: Places, budget: int | None) -> None:
     if budget is None:
         _drop_thinking(places, "the profile gives no budget for it")
@@ -100,6 +109,7 @@ DIALECT = (
     ProfileRule("error_flags", plain_blocks.mark_errors),
     ProfileRule("text_after_results", plain_blocks.separate_results),
     ProfileRule("json_schema", describe_format),
+    ProfileRule("strict_tools", drop_strict),
     ProfileRule("reasoning_replay", drop_unsigned_thinking, native_only=True),
     ProfileRule("thinking thinking_budgets efforts", change_thinking_form, native_only=True),
     ProfileRule("max_output_tokens", follow_lowered_limit),
