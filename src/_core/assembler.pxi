@@ -156,23 +156,22 @@ cdef class Assembler:
 
     cpdef append(self, Part part, object text):
         """Add text to a part, or a fragment to a call."""
-        cdef const char* data
-        cdef Py_ssize_t size
         self.check_own(part)
         if not isinstance(text, str):
             raise wrong_type("text", text)
-        if not part.high_surrogate:
-            try:
-                data = PyUnicode_AsUTF8AndSize(text, &size)
-            except UnicodeEncodeError:
-                pass
-            else:
-                self.appends += 1
-                self.appended_to = part
-                if size:
-                    self.receive(part, <const byte*>data, size, text)
-                return
-        self.append_with_surrogates(part, text)
+        self.append_text(part, text)
+
+    cdef inline int append_text(self, Part part, text) except -1:
+        """Do as `append` does, for a part that is this assembler's and a text that is a string."""
+        cdef const char* data
+        cdef Py_ssize_t size
+        if part.high_surrogate or not (PyUnicode_IS_ASCII(text) or has_utf8(text)):
+            return self.append_with_surrogates(part, text)
+        data = PyUnicode_AsUTF8AndSize(text, &size)
+        self.appends += 1
+        if self.appended_to is not part:
+            self.appended_to = part
+        return self.receive(part, <const byte*>data, size, text) if size else 0
 
     def restate(self, Part part not None, whole, /):
         """Take a part's whole value, adding what is new. False means that it contradicts."""
@@ -599,6 +598,15 @@ cdef class Assembler:
 
 cdef tuple NO_ARGUMENTS = ()
 cdef object PLAIN = object()
+
+
+cdef bint has_utf8(text) except -1:
+    """Whether a string is free of surrogates. If so, Python keeps its UTF-8 for the next use."""
+    try:
+        PyUnicode_AsUTF8AndSize(text, NULL)
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 cdef inline bint is_unshared(PyObject* value) noexcept:

@@ -68,7 +68,7 @@ cdef class ToolArgumentAssembler(Exclusive):
                     call = self.by_key[key] = open_call(self.assembler, 0, False)
                 self.fed_call = call
                 self.fed_key = key
-            self.assembler.append(self.fed_call, fragment)
+            self.assembler.append_text(self.fed_call, fragment)
             return self.assembler.take_events()
         except MalformedReply as error:
             raise MalformedReply(f"feed() came after its call or stream ended: {error}") from None
