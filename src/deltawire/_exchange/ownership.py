@@ -118,9 +118,7 @@ class OwnedIds:
 
     def lock_frames(self, frames: bytes) -> bytes:
         """Return whole frames of a stream with the ids in their data locked."""
-        if locked := self._chaining.lock_deltas(frames, self):
-            return locked
-        if self._member and not frames.count(_LETTER_ESCAPE):
+        if self._member and frames.find(_LETTER_ESCAPE) < 0:
             bare, locked = self._member
             around = frames.split(bare)
             if frames.count(self._name_end) == len(around) - 1:

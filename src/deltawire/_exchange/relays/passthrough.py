@@ -123,7 +123,8 @@ class Passthrough(Relay[bytes]):
         closing = self._decoder._closing_offset
         if self._is_plain and closing is None and not held and chunk.endswith(_BLANK_LINES):
             self._passed += len(chunk)
-            if events or ((key := self._format.sequence_key) and key in chunk):
+            # `in` would first try the key as an integer, which costs more than the search.
+            if events or ((key := self._format.sequence_key) and chunk.find(key) >= 0):
                 self._latest = chunk
             return chunk
         return self._hold(chunk, closing)

@@ -106,8 +106,6 @@ class Chaining(NamedTuple):
     lock_reply: Callable[[object, IdLock], None]
     # How the name of every field ends that `lock_reply` may change. Other frames are not parsed.
     id_suffix: bytes
-    # Does that without parsing for a stream's frames, if they are all deltas. Otherwise it is None.
-    lock_deltas: Callable[[bytes, IdLock], bytes | None]
     # Raises `NotOwned` for an id that the client does not own.
     unlock_request: Callable[[Json, IdLock], Json]
 

@@ -7,7 +7,6 @@ therefore *locks* each id in a reply to the client that received it, and unlocks
 client's requests. This file says which fields hold ids, and what a stored response stands for.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +20,6 @@ from deltawire._protocols.responses.request.state import is_reference, with_hist
 # A stream's frames are searched for `id_suffix`, so each of these names must end with it.
 _ID_FIELDS = ("id", "item_id", "response_id", "previous_response_id", "approval_request_id")
 _CURSOR_FIELDS = ("first_id", "last_id")  # of a page of items
-_DELTA = re.compile(rb'\.delta",[^{]*?("item_id": ?")([\w-]+)"').search
 
 
 def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Json]:
@@ -46,19 +44,6 @@ def _lock_reply(value: Any, ids: IdLock) -> None:
                 value[name] = ids.lock(bare)
         for inner in (value.get("response"), value.get("item"), *items_of(value)):
             _lock_reply(inner, ids)
-
-
-def _lock_deltas(frames: bytes, ids: IdLock) -> bytes | None:
-    """Return frames with their item's id locked, or None if they may hold any other id.
-
-    Every field that holds an id ends in `id"`, unless it is spelled with an escape.
-    """
-    if b"\\u006" in frames or not (found := _DELTA(frames)):
-        return None
-    member = found[1] + found[2] + b'"'
-    if not frames.count(b'id"') == frames.count(member) == frames.count(b'.delta"'):
-        return None
-    return frames.replace(member, found[1] + ids.lock(found[2].decode()).encode() + b'"')
 
 
 def _unlock_request(body: Json, ids: IdLock) -> Json:
@@ -105,6 +90,5 @@ CHAINING = Chaining(
     with_items=_with_items,
     lock_reply=_lock_reply,
     id_suffix=b"id",
-    lock_deltas=_lock_deltas,
     unlock_request=_unlock_request,
 )
