@@ -215,7 +215,8 @@ def convert_request(
     if has_floats and isinstance(given, bytes | str):
         report.spliced = report.left_out = None  # These paths are the given body's own.
         report_rounding(given, report)
-    written |= PROTOCOLS[target].endpoint.model_in_body(model)
+    if model is not None:
+        written |= PROTOCOLS[target].endpoint.model_in_body(model)
     losses = _in_order(report.settle(target, allowed, strict), client_body, source)
     return Conversion(
         written, losses, source, target, recipient.issuer, client_body, names, fitted, ask
@@ -284,7 +285,7 @@ def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | Non
     endpoint = PROTOCOLS[source].endpoint
     if stream is not None and not endpoint.ask_in_url:
         raise ValueError(f"stream stands in for a URL's flag, and {source} has that in the body")
-    ask = endpoint.ask_of(body, Ask(model, bool(stream)))
+    ask = endpoint.ask_of(body, Ask(None, True) if stream else _NO_ASK)
     return ask if model is None else Ask(model, ask.stream)
 
 

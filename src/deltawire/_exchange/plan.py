@@ -289,12 +289,12 @@ class Plan:
         if mends:
             profile = mended(profile, mends)
         model, stream = self._beside_body(upstream)
-        convert = partial(self._converted, upstream, profile, model, stream)
         if self._long:
+            convert = partial(self._converted, upstream, profile, model, stream)
             setting = profile, model, stream, upstream.allow, upstream.issuer, self._origin
             conversion = self._long.convert(convert, upstream.protocol, setting)
         else:
-            conversion = convert(self._onward)
+            conversion = self._converted(upstream, profile, model, stream, self._onward)
         if same and self._direct:
             return conversion
         # An upstream of the client's protocol takes some requests whose reply could not be used.

@@ -131,7 +131,12 @@ class Result:
     @property
     def dropped_calls(self) -> list[ToolCall]:
         """The calls that must not run, each with its `state`, `reason` and `raw_arguments`."""
-        return [call for call in self._calls() if call.reason and not call.duplicate]
+        calls: list[Any] = []
+        for part in self.parts:
+            is_dropped = isinstance(part, ToolCall) and part.reason and not part.duplicate
+            if is_dropped and part.choice == self.choice_index:
+                calls.append(part)
+        return calls
 
     @overload
     def parse(self, model: type[Model]) -> Model: ...
@@ -151,7 +156,3 @@ class Result:
         from deltawire._base.json_form import as_dict
 
         return as_dict(self)
-
-    def _calls(self) -> list[ToolCall]:
-        index = self.choice_index
-        return [p for p in self.parts if isinstance(p, ToolCall) and p.choice == index]

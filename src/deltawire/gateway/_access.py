@@ -85,9 +85,9 @@ class Access:
         if parameter:
             query = parse_qsl(raw.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
             keys.append(dict(query).get(parameter, ""))
-        for key in keys:
+        for key in filter(None, keys):
             digest = sha256(key.strip().encode("latin-1")).hexdigest()
-            if digest in self.names or (key and not self.names):
+            if digest in self.names or not self.names:
                 return digest
         if self.names:
             message = "the request has no valid key for this gateway"

@@ -152,7 +152,8 @@ class History:
         self._group(items)
         if self._further:
             self._join_further_outputs()
-        self._supply_missing_results()
+        if self._waiting or self._duplicates:
+            self._supply_missing_results()
         for turn in self._unordered:
             self._order_results(turn)
 

@@ -96,8 +96,10 @@ class MessagesReader(VendorReader):
         self.request.tools = [
             tool for name, tool in self._tools.items() if name not in self._withdrawn
         ]
-        self._choice(body)
-        self._thinking(body)
+        if "tool_choice" in body:
+            self._choice(body)
+        if "thinking" in body:
+            self._thinking(body)
         return self.request
 
     def _messages(self, body: Json) -> None:
@@ -121,7 +123,8 @@ class MessagesReader(VendorReader):
     def _settings(self, body: Json) -> None:
         self.setting("max_tokens", body, "max_tokens", int)
         self.stop(body, "stop_sequences")
-        self._output_format(body, "output_format", ())  # the beta's name for it
+        if "output_format" in body:  # the beta's name for it
+            self._output_format(body, "output_format", ())
         if config := self.maybe(body, "output_config", dict, ()):
             self.setting("effort", config, "effort", str, "output_config")
             self._output_format(config, "format", "output_config")
