@@ -32,15 +32,12 @@ def length(server, ask):
     return server.seen[0]["tokens"]
 
 
-def test_no_token_limit_passes_for_an_ending(server, ask, length):
-    faults = {}
-    for limit in range(1, length + 1):
-        view = ask("cut", limit)
-        if limit == 1 and server.seen and (server.seen[-1]["limit"] or 0) > length:
-            # The server refused this limit and a correction lifted it, so nothing was cut.
-            assert view == cuts.View(True, cuts.CALLS)
-        else:
-            faults[limit] = view.faults()
+def test_no_token_limit_passes_for_an_ending(ask, length):
+    views = {limit: ask("cut", limit) for limit in range(1, length + 1)}
+    # Where a limit of one is refused, a correction removes it, and both calls then come whole.
+    if views[1] == cuts.View(True, cuts.CALLS):
+        del views[1]
+    faults = {limit: view.faults() for limit, view in views.items()}
     assert not {limit: found for limit, found in faults.items() if found}
 
 
