@@ -10,6 +10,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -124,7 +125,7 @@ def test_an_undeclared_key_or_rule_turns_reuse_off(monkeypatch, undeclared):
     rules, body = RECORDS["chat"].requests(), next(agent_turns("chat", 100_000))
     monkeypatch.setattr("deltawire._model.requests.settling.LOCAL_KEYS", LOCAL_KEYS - {undeclared})
     fewer = rules.settling._replace(local_rules=rules.settling.local_rules - {undeclared})
-    record = RECORDS["chat"]._replace(requests=lambda: rules._replace(settling=fewer))
+    record = replace(RECORDS["chat"], requests=lambda: rules._replace(settling=fewer))
     monkeypatch.setitem(RECORDS, "chat", record)
     for profile, is_kept in (({"images": False}, False), ({"text_parts": False}, True)):
         convert_request(body, "chat", "chat", profile=profile, cache=(cache := ConversionCache()))

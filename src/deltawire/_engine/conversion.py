@@ -79,7 +79,7 @@ class Conversion:
     @property
     def stream(self) -> bool:
         """Whether the client asked for a stream."""
-        return PROTOCOLS[self.source].endpoint.ask_of(self._client_body, self._in_url).stream
+        return PROTOCOLS[self.source].endpoint.is_streamed(self._client_body, self._in_url)
 
     @property
     def _is_gathered(self) -> bool:
@@ -89,7 +89,7 @@ class Conversion:
     @property
     def model(self) -> str | None:
         """The model that the upstream is to be asked for, if any is named."""
-        return PROTOCOLS[self.target].endpoint.ask_of(self._outline, self._in_url).model
+        return PROTOCOLS[self.target].endpoint.model_of(self._outline, self._in_url)
 
     @property
     def path(self) -> str:
@@ -259,12 +259,12 @@ def fit_request(
     written = PROTOCOLS[protocol].requests().replayable(body, report)
     written = written | PROTOCOLS[protocol].endpoint.model_in_body(model)
     fitted = _profile(profile, protocol)
-    is_streamed = PROTOCOLS[protocol].endpoint.ask_of(body, Ask(model, stream)).stream
+    ask = Ask(model, stream)
+    is_streamed = PROTOCOLS[protocol].endpoint.is_streamed(body, ask)
     names = _fit(written, None, protocol, fitted, report, is_streamed)
     if names and names.changes_calls():
         report.note("tools", "constraint", "the server's calls would come under other names")
     losses = _in_order(report.settle(protocol, check_codes(allow), False), body, protocol)
-    ask = Ask(model, stream)
     return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
 
 
@@ -285,8 +285,8 @@ def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | Non
     endpoint = PROTOCOLS[source].endpoint
     if stream is not None and not endpoint.ask_in_url:
         raise ValueError(f"stream stands in for a URL's flag, and {source} has that in the body")
-    ask = endpoint.ask_of(body, Ask(None, True) if stream else _NO_ASK)
-    return ask if model is None else Ask(model, ask.stream)
+    model = endpoint.model_of(body, _NO_ASK) if model is None else model
+    return Ask(model, bool(stream) or endpoint.is_streamed(body, _NO_ASK))
 
 
 def _convert_cached(

@@ -1,15 +1,18 @@
 """The engine's public face: bytes in, events out, and no I/O."""
 
 from collections.abc import Callable, Sequence
-from typing import TypedDict
+from functools import cache
+from typing import TYPE_CHECKING, TypedDict
 
 from deltawire._base.enums import Limits, ProtocolName
 from deltawire._base.errors import misused
 from deltawire._core import Assembler, DecodingEngine, with_direct_feed
-from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.replies.decoder import FAILURE_SIGNS, ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
+
+if TYPE_CHECKING:
+    from deltawire._engine.detection import DetectingDecoder
 
 
 class EndingOptions(TypedDict, total=False):
@@ -35,6 +38,14 @@ def checked_signs(failure_signs: Sequence[str]) -> tuple[str, ...]:
     return tuple(failure_signs)
 
 
+@cache
+def detecting() -> "type[DetectingDecoder]":
+    """The decoder for an unnamed protocol. It is imported late, since it loads all the others."""
+    from deltawire._engine.detection import DetectingDecoder
+
+    return DetectingDecoder
+
+
 def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], ProtocolDecoder]:
     """The factory of a protocol's decoder that leaves `<think>` tags in the answer's text."""
     if protocol is None:
@@ -43,7 +54,7 @@ def tag_keeping(protocol: ProtocolName | None) -> Callable[[Assembler], Protocol
 
 
 def _tag_keeping_detector(stream: Assembler) -> ProtocolDecoder:
-    detector = DetectingDecoder(stream)
+    detector = detecting()(stream)
     detector.default = tag_keeping(detector.default.protocol)(stream)
     return detector
 
@@ -76,7 +87,7 @@ class Decoder(DecodingEngine):
         states_stop_reason: bool = True,
         failure_signs: Sequence[str] = (),
     ) -> None:
-        decoder = DetectingDecoder if protocol is None else PROTOCOLS[protocol].decoder
+        decoder = detecting() if protocol is None else PROTOCOLS[protocol].decoder
         self._attach(
             decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
         )

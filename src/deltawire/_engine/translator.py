@@ -23,9 +23,9 @@ from deltawire._engine.decoder import (
     EndingOptions,
     checked_limit,
     checked_signs,
+    detecting,
     tag_keeping,
 )
-from deltawire._engine.detection import DetectingDecoder
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable, http_status
 from deltawire._model.replies.visibility import VisibilityJudge
 from deltawire._model.result import Result
@@ -97,7 +97,7 @@ class Translator(TranslatingEngine):
         filters: "Sequence[Filter] | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
-        decoder = DetectingDecoder if source is None else PROTOCOLS[source].decoder
+        decoder = detecting() if source is None else PROTOCOLS[source].decoder
         self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
         output_limit = _known_limit(output_limit, options, target)

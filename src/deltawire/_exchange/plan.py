@@ -115,7 +115,7 @@ class Plan:
         if self._body.get(field := self._endpoint.resume_field):
             message = f"a key with a limit on tokens cannot use {field}, since they go uncounted"
             raise rejection(403, "background_not_allowed", message)
-        is_streamed = self._endpoint.ask_of(self._body, self._in_url or Ask()).stream
+        is_streamed = self._endpoint.is_streamed(self._body, self._in_url or Ask())
         self._adds_counts = is_streamed and not self._rules.wants_usage(self._body)
 
     def take_history(self, stored: bytes | None, items: bytes) -> None:

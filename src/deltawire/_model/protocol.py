@@ -14,6 +14,8 @@ reads them from a request or writes them into one.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from deltawire._base.enums import Json, ProtocolName
@@ -159,12 +161,14 @@ class Endpoint(NamedTuple):
     # with filters lets only these pass. `{id}` and `{model}` each stand for one step.
     paths_without_output: tuple[tuple[str, str], ...] = ()
 
-    def ask_of(self, body: Json, in_url: Ask) -> Ask:
-        """Return what a request asks: `in_url`, or what the body says if it is the place for it."""
-        if self.ask_in_url:
-            return in_url
-        model = body.get(self.model_field)
-        return Ask(model if isinstance(model, str) else None, body.get(self.stream_field) is True)
+    def model_of(self, body: Json, in_url: Ask) -> str | None:
+        """Return the model that a request names, in its URL or in its body."""
+        model = in_url.model if self.ask_in_url else body.get(self.model_field)
+        return model if isinstance(model, str) else None
+
+    def is_streamed(self, body: Json, in_url: Ask) -> bool:
+        """Return whether a request asks for a stream, in its URL or in its body."""
+        return in_url.stream if self.ask_in_url else body.get(self.stream_field) is True
 
     def model_in_body(self, model: str | None) -> Json:
         """Return the field by which a body names this model, if the protocol has such a field."""
@@ -181,12 +185,13 @@ class Endpoint(NamedTuple):
         return self.ask_in_url.write(model_in_path(ask.model), ask.stream)
 
 
-class WireProtocol(NamedTuple):
+@dataclass(eq=False, repr=False)
+class WireProtocol:
     """All that the rest of the library knows about one protocol."""
 
     name: ProtocolName
     endpoint: Endpoint
-    decoder: "type[ProtocolDecoder]"
+    load_decoder: "Callable[[], type[ProtocolDecoder]]"
     encoder: "Callable[[], type[Encoder[Any]]]"
     requests: "Callable[[], RequestRules]"
     # For `think_tags=False`, in a protocol whose decoder reads those tags.
@@ -197,7 +202,12 @@ class WireProtocol(NamedTuple):
     structure: "Callable[[], Structure] | None" = None
     # The endpoint as each cloud varies it, by the names in `_servers/clouds.py`. Only what sends or
     # receives HTTP asks these, so a conversion's body is always the protocol's own.
-    clouds: Mapping[str, Endpoint] = {}
+    clouds: Mapping[str, Endpoint] = field(default_factory=dict)
+
+    @cached_property
+    def decoder(self) -> "type[ProtocolDecoder]":
+        """The decoder's class, whose files are imported at the first use."""
+        return self.load_decoder()
 
 
 class Registry(dict[str, WireProtocol]):

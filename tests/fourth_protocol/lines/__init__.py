@@ -187,4 +187,6 @@ ENDPOINT = Endpoint(
     model_list=ModelList(lambda body: json.loads(body)["names"], lambda names: {"names": names}),
     operations=(Operation("POST", "/models/{model}:count", has_conversation=True),),
 )
-PROTOCOL = WireProtocol("lines", ENDPOINT, LinesDecoder, lambda: LinesEncoder, lambda: RULES)
+PROTOCOL = WireProtocol(
+    "lines", ENDPOINT, lambda: LinesDecoder, lambda: LinesEncoder, lambda: RULES
+)

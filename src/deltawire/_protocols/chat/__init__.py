@@ -1,20 +1,31 @@
 """The record of OpenAI Chat Completions.
 
-Only the decoder is imported at once. The other parts load when they are first asked for, so that
-`import deltawire` stays quick.
+Its parts load when they are first asked for, so that `import deltawire` stays quick.
 """
 
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import Counter, EndingFields, WireProtocol
-from deltawire._protocols.chat.decode.decoder import ChatDecoder
 from deltawire._protocols.common.endpoints import openai_endpoint
 
 if TYPE_CHECKING:
+    from deltawire._core import Assembler
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
+    from deltawire._protocols.chat.decode.decoder import ChatDecoder
     from deltawire._protocols.chat.encode.encoder import ChatEncoder
+
+
+@cache
+def _decoder() -> "type[ChatDecoder]":
+    from deltawire._protocols.chat.decode.decoder import ChatDecoder
+
+    return ChatDecoder
+
+
+def _tag_keeping_decoder(stream: "Assembler") -> "ChatDecoder":
+    return _decoder()(stream, think_tags=False)
 
 
 @cache
@@ -66,10 +77,10 @@ PROTOCOL = WireProtocol(
     openai_endpoint("/chat/completions", "messages")._replace(
         counter=_COUNTER, stream_counts=lambda: {"stream_options": {"include_usage": True}}
     ),
-    ChatDecoder,
+    _decoder,
     _encoder,
     _requests,
-    partial(ChatDecoder, think_tags=False),
+    _tag_keeping_decoder,
     _ENDING,
     _structure,
 )

@@ -1,20 +1,26 @@
 """The record of Google's `generateContent`, on the Gemini API and on Vertex.
 
-Only the decoder is imported at once. The other parts load when they are first asked for, so that
-`import deltawire` stays quick.
+Its parts load when they are first asked for, so that `import deltawire` stays quick.
 """
 
 from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import WireProtocol
-from deltawire._protocols.gemini.decode.decoder import GeminiDecoder
 from deltawire._protocols.gemini.endpoint import CLOUDS, ENDPOINT
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
+    from deltawire._protocols.gemini.decode.decoder import GeminiDecoder
     from deltawire._protocols.gemini.encode.encoder import GeminiEncoder
+
+
+@cache
+def _decoder() -> "type[GeminiDecoder]":
+    from deltawire._protocols.gemini.decode.decoder import GeminiDecoder
+
+    return GeminiDecoder
 
 
 @cache
@@ -41,5 +47,5 @@ def _structure() -> "Structure":
 # It has no `ending`, so an untouched reply is held to `Limits`. A reply that was only skimmed
 # would show no calls, and those could then not be held until their turn stands.
 PROTOCOL = WireProtocol(
-    "gemini", ENDPOINT, GeminiDecoder, _encoder, _requests, structure=_structure, clouds=CLOUDS
+    "gemini", ENDPOINT, _decoder, _encoder, _requests, structure=_structure, clouds=CLOUDS
 )

@@ -1,7 +1,6 @@
 """The record of Anthropic Messages.
 
-Only the decoder is imported at once. The other parts load when they are first asked for, so that
-`import deltawire` stays quick.
+Its parts load when they are first asked for, so that `import deltawire` stays quick.
 """
 
 from functools import cache
@@ -10,12 +9,19 @@ from typing import TYPE_CHECKING
 from deltawire._model.protocol import Counter, EndingFields, Endpoint, Operation, WireProtocol
 from deltawire._protocols.common.endpoints import MODEL_LIST
 from deltawire._protocols.messages.clouds import FIRST_VERSION, VERSION_HEADER, variants
-from deltawire._protocols.messages.decode.decoder import MessagesDecoder
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
+    from deltawire._protocols.messages.decode.decoder import MessagesDecoder
     from deltawire._protocols.messages.encode.encoder import MessagesEncoder
+
+
+@cache
+def _decoder() -> "type[MessagesDecoder]":
+    from deltawire._protocols.messages.decode.decoder import MessagesDecoder
+
+    return MessagesDecoder
 
 
 @cache
@@ -80,7 +86,7 @@ _ENDING = EndingFields(
 PROTOCOL = WireProtocol(
     "messages",
     _ENDPOINT,
-    MessagesDecoder,
+    _decoder,
     _encoder,
     _requests,
     ending=_ENDING,

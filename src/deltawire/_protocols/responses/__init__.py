@@ -1,7 +1,6 @@
 """The record of OpenAI Responses.
 
-Only the decoder is imported at once. The other parts load when they are first asked for, so that
-`import deltawire` stays quick.
+Its parts load when they are first asked for, so that `import deltawire` stays quick.
 """
 
 from functools import cache
@@ -9,13 +8,20 @@ from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import Counter, EndingFields, WireProtocol
 from deltawire._protocols.common.endpoints import openai_endpoint
-from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
 from deltawire._protocols.responses.operations import OPERATIONS
 
 if TYPE_CHECKING:
     from deltawire._model.replies.structure import Structure
     from deltawire._model.requests.rules import RequestRules
+    from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
     from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
+
+
+@cache
+def _decoder() -> "type[ResponsesDecoder]":
+    from deltawire._protocols.responses.decode.decoder import ResponsesDecoder
+
+    return ResponsesDecoder
 
 
 @cache
@@ -64,7 +70,7 @@ _ENDING = EndingFields(
 PROTOCOL = WireProtocol(
     "responses",
     _ENDPOINT,
-    ResponsesDecoder,
+    _decoder,
     _encoder,
     _requests,
     ending=_ENDING,
