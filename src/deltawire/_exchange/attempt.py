@@ -119,9 +119,9 @@ class Attempt:
         protocol, ending = self.upstream.protocol, self._ending()
         record.result = result = tap_whole(protocol, content, limits, **ending)
         # Messages writes a cut call's input as an object, be it an empty one.
-        has_cut_call = any(
-            hides_cut(call) or (call.reason == "cut" and not call.size)
-            for call in result.dropped_calls
+        dropped = result.dropped_calls
+        has_cut_call = dropped and any(
+            hides_cut(call) or (call.reason == "cut" and not call.size) for call in dropped
         )
         if result.error or not (has_cut_call or LIMIT_UNSTATED in result.quirks):
             return result.error, content, None

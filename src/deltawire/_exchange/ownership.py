@@ -37,6 +37,7 @@ _KIND = re.compile(r"[a-z]{1,8}(?=_)").match
 _DATA = re.compile(rb"(?<![^\r\n])(data: ?)(\{[^\r\n]*)")
 _MEMBER = re.compile(rb'("\w+")(: ?)"([\w.:-]+)"').match
 _LETTER_ESCAPE = b"\\u00"  # With this a name can be spelled so that no search finds it.
+_BACKSLASH = _LETTER_ESCAPE[0]  # One byte is found far faster, and few frames have it.
 
 _TAGGED = re.compile(r"resp_dw([0-9a-f]{10})_(.+)", re.DOTALL).fullmatch
 _MINTED = re.compile(r"resp_dw_[0-9a-f]{40}").fullmatch
@@ -118,7 +119,7 @@ class OwnedIds:
 
     def lock_frames(self, frames: bytes) -> bytes:
         """Return whole frames of a stream with the ids in their data locked."""
-        if self._member and frames.find(_LETTER_ESCAPE) < 0:
+        if self._member and (_BACKSLASH not in frames or frames.find(_LETTER_ESCAPE) < 0):
             bare, locked = self._member
             around = frames.split(bare)
             if frames.count(self._name_end) == len(around) - 1:

@@ -81,7 +81,7 @@ class Access:
 
         A protocol may allow the key as a `parameter` in the query of `raw`, the URL as it was sent.
         """
-        keys = [_key_in(headers, name) for name in self._key_headers]
+        keys = [_key_in(headers, name) for name in self._key_headers if name in headers]
         if parameter:
             query = parse_qsl(raw.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
             keys.append(dict(query).get(parameter, ""))
