@@ -33,6 +33,7 @@ SLOW = (
     "probe",
     "requests/test_cli.py",
     "requests/test_replies.py",
+    "search/test_serving.py",
     "servers",
     "test_cli.py",
     "test_docs.py",

@@ -31,7 +31,7 @@ LossCode = Literal[
     "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
     "extra_arguments", "refusal_as_text", "native_event", "native_field", "usage_detail",
     "usage_unknown", "conflicting_text", "conflicting_field", "unread_line", "opaque_state",
-    "text_filtered", "call_refused",
+    "text_filtered", "call_refused", "unsearched",
 ]  # fmt: skip
 
 
@@ -195,8 +195,12 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     "native_part": LossRule(
         _REPLY, "A part of another protocol, such as a hosted tool's call or result, was not shown."
     ),
+    "unsearched": LossRule(
+        _REPLY,
+        "An answer was not shown, since it did not rest on the web search that was demanded.",
+    ),
     "citations": LossRule(
-        _REPLY, "A part's citations were dropped. They are kept within their own protocol."
+        _REPLY, "A part's citations were dropped. Only a web search's can cross protocols."
     ),
     "logprobs": LossRule(
         _REPLY, "A part's logprobs were dropped. They are kept within their own protocol."

@@ -19,6 +19,7 @@ from deltawire._base.errors import MalformedRequest, misused
 from deltawire._base.losses import Loss, LossCode
 from deltawire._core import as_object, dumps, loads
 from deltawire._engine.decoder import EndingOptions
+from deltawire._engine.search_offers import carried_search, write_search
 from deltawire._engine.translator import (
     Reply,
     ResponseOptions,
@@ -37,6 +38,7 @@ from deltawire._model.requests.profile import Profile, ProfileLike, resolve_prof
 from deltawire._model.requests.settling import MIN_ENTRIES, in_history_order
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._model.requests.writer import RequestWriter
+from deltawire._model.search import WebSearch
 from deltawire._protocols import PROTOCOLS
 
 if TYPE_CHECKING:
@@ -62,6 +64,7 @@ class Conversion:
     _names: Names = field(repr=False)
     _profile: Profile = field(default=_DEFAULT_PROFILE, repr=False)
     _in_url: Ask = field(default=_NO_ASK, repr=False)  # for a side whose body does not say it
+    _search: WebSearch | None = field(default=None, repr=False)  # if one was carried
 
     @property
     def content(self) -> bytes:
@@ -144,6 +147,7 @@ class Conversion:
             "model": self.model,
             "include_usage": PROTOCOLS[self.source].requests().wants_usage(self._client_body),
             "request": self._client_body,
+            "_search": self._search,
             **self._ending_options(),
             **given,
         }
@@ -193,6 +197,7 @@ def convert_request(
         if rules.chaining is None:
             raise ValueError(f"history stands in for state handles, which {source} lacks")
         body = rules.chaining.with_history(client_body, history or (), report)
+    search = None
     if source == target:
         state_filter = StateFilter(recipient, report, fitted.reasoning_replay is not False)
         written = rules.filter_state(body, state_filter)
@@ -207,10 +212,11 @@ def convert_request(
             request.stream = ask.stream
         # A writer may choose its forms by the upstream's model.
         request.model = ask.model
+        search = carried_search(body, reader, target, fitted)
         report.indispensable = reader.indispensable_tools()
         if fitted.drop_web_search:
             report.excused.update(report.web_searches)
-        written, names = _write(request, recipient, fitted, report)
+        written, names = _write(request, recipient, fitted, report, search)
         has_floats = has_floats and any(map(_has_parsed_arguments, request.items))
     if has_floats and isinstance(given, bytes | str):
         report.spliced = report.left_out = None  # These paths are the given body's own.
@@ -219,7 +225,7 @@ def convert_request(
         written |= PROTOCOLS[target].endpoint.model_in_body(model)
     losses = _in_order(report.settle(target, allowed, strict), client_body, source)
     return Conversion(
-        written, losses, source, target, recipient.issuer, client_body, names, fitted, ask
+        written, losses, source, target, recipient.issuer, client_body, names, fitted, ask, search
     )
 
 
@@ -341,10 +347,16 @@ def parse_body(body: object) -> Json:
 
 
 def _write(
-    request: Request, recipient: Recipient, profile: Profile, report: LossReport
+    request: Request,
+    recipient: Recipient,
+    profile: Profile,
+    report: LossReport,
+    search: WebSearch | None = None,
 ) -> tuple[Json, Names]:
     writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
     body = writer.write()
+    if search:
+        write_search(search, body, recipient.protocol, report)
     _fit(body, writer, recipient.protocol, profile, report, request.stream)
     return body, writer.names
 

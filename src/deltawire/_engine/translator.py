@@ -10,9 +10,9 @@ writes as one JSON body. Both ways take their decisions from a `VisibilityJudge`
 shown the same whether or not it asked for a stream.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, ErrorKind, misused
@@ -36,6 +36,8 @@ from deltawire._servers.errors import add_headers, read_error
 if TYPE_CHECKING:
     from deltawire._engine.filters.base import Filter
     from deltawire._engine.filters.pipeline import Pipeline
+    from deltawire._engine.search_replies import SearchStage
+    from deltawire._model.search import WebSearch
 
 _COMPLETED = State.COMPLETED  # looking a member up on its enum costs as much as a call
 
@@ -44,6 +46,7 @@ class FilteredOptions(ReplyOptions, total=False):
     """The options that a `Translator` and `translate_response` share."""
 
     filters: "Sequence[Filter] | None"
+    _search: "WebSearch | None"  # A `Conversion` gives the one that it carried.
 
 
 class ReadingOptions(FilteredOptions, EndingOptions, total=False):
@@ -74,6 +77,12 @@ def _known_limit(given: int | None, options: ReplyOptions, client: ProtocolName)
     return checked_limit(given)
 
 
+def _search_stage(search: "WebSearch", context: ReplyContext) -> "SearchStage":
+    from deltawire._engine.search_replies import SearchStage
+
+    return SearchStage(search, context)
+
+
 @with_direct_feed
 class Translator(TranslatingEngine):
     """Takes the bytes of a stream or whole response, and gives the target protocol's stream.
@@ -95,6 +104,7 @@ class Translator(TranslatingEngine):
         states_stop_reason: bool = True,
         failure_signs: Sequence[str] = (),
         filters: "Sequence[Filter] | None" = None,
+        _search: "WebSearch | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
         decoder = detecting() if source is None else PROTOCOLS[source].decoder
@@ -105,13 +115,16 @@ class Translator(TranslatingEngine):
             signs = checked_signs(failure_signs) if failure_signs else ()
             self._expect(output_limit, states_stop_reason, signs)
         self._pipeline: Pipeline | None = None
+        write: Callable[[list[Any], str | None], None] = encoder._write
+        if _search:
+            write = _search_stage(_search, encoder._context).before(write)
         if not filters:
-            self._connect(encoder._out, encoder._write)
+            self._connect(encoder._out, write)
             return
         from deltawire._engine.filters import adapters, pipeline
 
         self._pipeline = pipeline.Pipeline(filters, encoder._context)
-        self._connect(encoder._out, adapters.filtering_sink(self._pipeline, encoder))
+        self._connect(encoder._out, adapters.filtering_sink(self._pipeline, encoder, write))
 
     @property
     def result(self) -> Result:
@@ -184,6 +197,7 @@ def write_response(
     protocol: ProtocolName,
     *,
     filters: "Sequence[Filter] | None" = None,
+    _search: "WebSearch | None" = None,
     **options: Unpack[ReplyOptions],
 ) -> Reply:
     """Write a result as a protocol's JSON response. In its own, every native part is kept."""
@@ -196,18 +210,19 @@ def write_response(
         from deltawire._engine.filters.adapters import filter_result
 
         result = filter_result(result, filters, context)
-    if result.state is _COMPLETED:
+    shown = _search_stage(_search, context).whole(result) if _search else result
+    if shown.state is _COMPLETED:
         if not result.text_kept:
             raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
             body = context.format.response_body(
-                context, result, *VisibilityJudge(context).whole_reply(result)
+                context, shown, *VisibilityJudge(context).whole_reply(shown)
             )
             return Reply(body, 200, result, None, context)
         except Untranslatable as failure:
             error = failure.error
     else:
-        error = result.error or ErrorInfo(ErrorKind.SERVER, f"the stream is {result.state}")
+        error = shown.error or ErrorInfo(ErrorKind.SERVER, f"the stream is {result.state}")
     status, body = write_error(error, protocol)
     return Reply(body, status, result, error, context)
 

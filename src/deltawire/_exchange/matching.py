@@ -209,7 +209,8 @@ class Match:
             # Agents offer a search in every request, and a conversion would drop it too.
             offered = rejected.correctable.web_searches(rejected.body)
             named = [k for k in offered if k in self._kinds or self._words.mentions(k)]
-            return [(mend(rejected_tools=tuple(named)),)] if named else []
+            unsent = {"web_search": False} if upstream.profile.web_search else {}
+            return [(mend(rejected_tools=tuple(named), **unsent),)] if named else []
         return []
 
 

@@ -10,6 +10,7 @@ So `upstreams` narrows and orders the route by these rules, of which the first t
 
 - A handle, or state with no issuer's tag, cannot be moved. Only one upstream is tried.
 - Tagged reasoning can be left out at a loss. Its issuer comes first, and the others follow.
+- A request whose only tool is a web search goes first to the upstreams that are known to search.
 - Otherwise the weights decide, or without them the route's own order.
 
 An id that this side minted stands for a conversation in the gateway's store. A plan does no I/O, so
@@ -37,6 +38,7 @@ from deltawire._engine.conversion import (
     parse_body,
 )
 from deltawire._engine.reuse.request import LongRequest, SettledEntries
+from deltawire._engine.search_offers import unproven_errand
 from deltawire._engine.translator import ReadingOptions
 from deltawire._exchange.answers import Rejection, is_safe_header, rejection
 from deltawire._exchange.attempt import Attempt
@@ -155,6 +157,8 @@ class Plan:
             upstreams[:] = by_weight(upstreams, self._recognizable(body), self._protocol)
         # Reasoning text that lost its tag is taken for that of the conversation's first choice.
         self._origin = self._first_of_protocol().issuer
+        if self._rules.search and self._rules.search.is_alone(body):
+            upstreams.sort(key=lambda u: (True, None, False).index(u.profile.web_search))
         upstreams.sort(key=lambda u: u.issuer not in held.issuers)
         return upstreams
 
@@ -195,7 +199,9 @@ class Plan:
         self._require_history(upstream, same)
         # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
+        errand = unproven_errand(self._body, self._protocol, upstream.protocol, upstream.profile)
         untouched &= not self._adds_counts
+        untouched &= errand is None
         try:
             conversion = self._convert(upstream, same, untouched, mends)
         except Unsupported as error:
@@ -211,6 +217,8 @@ class Plan:
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched, is_stored)
         if self._adds_counts:
             attempt.reply_options |= ReadingOptions(include_usage=False)
+        if errand:
+            attempt.reply_options["_search"] = errand
         if self._routing.filters:
             attempt.reply_options["filters"] = self._routing.filters
         if not upstream.profile.think_tags or (untouched and conversion._is_gathered):

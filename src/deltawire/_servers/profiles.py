@@ -171,8 +171,10 @@ _ADAPTERS = (
     "serving_responses.py and anthropic/; llama.cpp's tools/server/server-chat.cpp; Ollama's "
     "openai/responses.go and anthropic/anthropic.go"
 )
+_SEARCHES = "The vendor's SDK has the tool, and other projects' recordings show it searching"
 _OPEN_ENGINE = (
     *_TEMPLATES,
+    _all(f"None has a web search of its own: {_ADAPTERS}", web_search=False),
     _all(
         "With tools and a format together, every token is held to the format (run with vLLM 0.33, "
         "SGLang 0.5.23 and Ollama 0.24)",
@@ -225,11 +227,16 @@ _CLOUD = (
 )
 
 SERVERS = {
-    "openai": Server((*_OPENAI, _PAIRS_BY_ID), ("api.openai.com", ".api.openai.com")),
-    "anthropic": Server((*_ANTHROPIC, _PAIRS_BY_ID), ("api.anthropic.com",)),
+    "openai": Server(
+        (*_OPENAI, _PAIRS_BY_ID, _responses(_SEARCHES, web_search=True)),
+        ("api.openai.com", ".api.openai.com"),
+    ),
+    "anthropic": Server(
+        (*_ANTHROPIC, _PAIRS_BY_ID, _messages(_SEARCHES, web_search=True)), ("api.anthropic.com",)
+    ),
     # The roots: learn.microsoft.com/en-us/azure/foundry/openai/api-version-lifecycle
     "azure": Server(
-        (*_OPENAI, *_ANTHROPIC),
+        (*_OPENAI, *_ANTHROPIC, _responses(_SEARCHES, web_search=True)),
         (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"),
         _openai_root("/openai/v1") | {"messages": "/anthropic/v1"},
     ),
@@ -398,6 +405,7 @@ SERVERS = {
     "gemini": Server(
         (
             *_NOT_A_VENDOR,
+            Fact(_SEARCHES, {"web_search": True}, "gemini"),
             _chat(
                 "An unknown field gets 400: github.com/liliMozi/openhanako/issues/2494, "
                 "/issues/394, github.com/MinLL/SkyrimNet-GamePlugin/issues/77",
@@ -485,6 +493,9 @@ SERVERS = {
                 strict_tools=False,
                 json_schema=False,
             ),
+            _messages(
+                "docs.aws.amazon.com/bedrock/latest/userguide/endpoints.html", web_search=False
+            ),
         ),
         (
             *("*bedrock-runtime*.amazonaws.com", "*bedrock-runtime*.api.aws"),
@@ -492,7 +503,10 @@ SERVERS = {
             *("bedrock-runtime*.amazonaws.com.cn", "bedrock-runtime*.amazonaws.eu"),
         ),
     ),
-    "vertex": Server(_CLOUD, ("*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com")),
+    "vertex": Server(
+        (*_CLOUD, Fact(_SEARCHES, {"web_search": True}, "gemini")),
+        ("*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
+    ),
     "compatible": Server((*_TEMPLATES, *_NEARLY_ALL)),
 }
 

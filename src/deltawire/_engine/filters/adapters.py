@@ -71,9 +71,9 @@ class FilteredDecoder:
 
 
 def filtering_sink(
-    pipeline: Pipeline, encoder: Encoder[Any]
+    pipeline: Pipeline, encoder: Encoder[Any], write: Callable[[list[Any], str | None], None]
 ) -> Callable[[list[Any], str | None], None]:
-    """The function that a translator gives its events to, in place of the encoder.
+    """The function that a translator gives its events to, in place of the encoder's `write`.
 
     Nearly every call brings one delta of a text that is being shown. That goes through its rewriter
     and straight to the encoder's template, and only other events take the pipeline's whole way.
@@ -102,7 +102,7 @@ def filtering_sink(
     def flush(source: str | None) -> None:
         shortcuts.clear()
         if events := pipeline.take():
-            encoder._write(events, source)
+            write(events, source)
         for index in pipeline.rewritten:
             # The core would write this part's deltas straight to the encoder's template.
             encoder._out.route(index, None)

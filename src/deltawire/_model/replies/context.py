@@ -26,6 +26,8 @@ from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.result import Result
 
 EMPTY: tuple[object, ...] = (None, "", [], {})
+# From this index on, parts were added on this side, and are already in the client's own form.
+FIRST_ADDED_PART = 1 << 30
 
 
 class FieldLossFinder(NamedTuple):
@@ -159,6 +161,7 @@ class ReplyContext(ReplyLosses):
         "model",
         "request",
         "response_id",
+        "searches",
         "shown_fields",
         "source",
         "stored",
@@ -195,6 +198,7 @@ class ReplyContext(ReplyLosses):
         self.request = request
         self.response_id = response_id
         self.stored = stored  # whether the caller keeps the reply, if it says
+        self.searches: int | None = None  # how many ran, if a web search is being translated
         self.losses = {}  # as the base class would set it, without the cost of a call
         self.shown_fields: tuple[str, ...] = ()  # native fields that a writer found a form for
 
@@ -202,6 +206,11 @@ class ReplyContext(ReplyLosses):
         """Note the upstream's protocol, once it has been detected."""
         self.source = source
         self.is_native = source == self.target
+
+    @property
+    def shows_citations(self) -> bool:
+        """Whether the annotations that reach the writer are in the client's form."""
+        return self.is_native or self.searches is not None
 
     @property
     def source_fields(self) -> FieldLossFinder:

@@ -22,7 +22,7 @@ from collections.abc import Iterable
 from deltawire._base.enums import PartKind, State, StopReason
 from deltawire._base.losses import LossCode
 from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
-from deltawire._model.replies.context import ReplyContext, Stops, Untranslatable
+from deltawire._model.replies.context import FIRST_ADDED_PART, ReplyContext, Stops, Untranslatable
 from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.result import Result
 
@@ -70,7 +70,7 @@ class VisibilityJudge:
         context, kind = self._context, part.kind
         if part.choice and not self.shows_choice(part.choice):
             return False
-        if context.is_native:
+        if context.is_native or part.index >= FIRST_ADDED_PART:
             return True
         if kind is _NATIVE or kind is _AUDIO:
             return lose_part(context, part.index, kind, part.raw_kind)
@@ -87,15 +87,17 @@ class VisibilityJudge:
 
     def shows_data(self, index: int, code: LossCode) -> bool:
         """Whether the client can be shown a part's citations or logprobs."""
-        if not self._context.is_native:
-            self._context.lose_form(index, code)
-        return self._context.is_native
+        context = self._context
+        is_shown = context.shows_citations if code == "citations" else context.is_native
+        if not is_shown:
+            context.lose_form(index, code)
+        return is_shown
 
     def end_part(self, part: Part) -> None:
         """Report the native fields that the client misses of a part that it is shown."""
         context, native = self._context, part.native
         # An envelope carries the whole of a part's state.
-        if native and native is not part.opaque and isinstance(native, dict):
+        if native is not part.opaque and isinstance(native, dict) and part.index < FIRST_ADDED_PART:
             fields = context.source_fields
             for name in fields.in_part(native, context.is_native):
                 context.lose_form(part.index, fields.codes.get(name, "native_field"))

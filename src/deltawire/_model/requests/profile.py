@@ -168,11 +168,18 @@ class Profile:
         one_of("prefix", "continue_final_message"),
         "How Chat continues an assistant's turn: `prefix` or `continue_final_message`.",
     )
+    web_search: bool | None = _key(
+        None,
+        FLAG,
+        "The server runs its protocol's [web search](search.md), so another protocol's is sent to "
+        "it. Unset, only a search whose reply is checked is sent, and none to Chat.",
+        shown="unset; true where a vendor is known to search, false for local servers",
+    )
     drop_web_search: bool = _key(
         False,
         FLAG,
-        "In conversion, drop a hosted web search that is offered beside other tools, as Codex's "
-        "is.",
+        "In conversion, drop a hosted web search that cannot be sent and is offered beside other "
+        "tools, as Codex's is.",
         shown="false; true in every built-in profile",
     )
     drop_attribution: bool = _key(

@@ -20,6 +20,7 @@ from deltawire._model.requests.reader import RequestReader
 from deltawire._model.requests.settling import Settling
 from deltawire._model.requests.state import StateFilter
 from deltawire._model.requests.writer import RequestWriter
+from deltawire._model.search import SearchForms
 
 
 class Answer(NamedTuple):
@@ -147,6 +148,8 @@ class RequestRules(NamedTuple):
     # after which its client sends the history itself.
     resend_code: Callable[[Json], str | None] = lambda body: None
     chaining: Chaining | None = None
+    # Without this, no web search crosses from or to the protocol.
+    search: SearchForms | None = None
     # Without this, no conversion from or to the protocol is reused.
     settling: Settling | None = None
     correctable: Correctable = Correctable()

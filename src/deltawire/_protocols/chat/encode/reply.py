@@ -205,6 +205,8 @@ class _Message:
         field = "refusal" if kind is _REFUSAL else "content"
         if context.is_native:
             self._add_own_data(part, field)
+        elif context.searches is not None:
+            self._add_citations(part)
         if kind is _TEXT or kind is _REFUSAL:
             if text := part.text:
                 self.texts.setdefault(field, []).append(text)
@@ -236,6 +238,9 @@ class _Message:
                 self.logprobs.setdefault(field, []).extend(entries)
             else:
                 self.context.lose_form(part.index, "logprobs")
+        self._add_citations(part)
+
+    def _add_citations(self, part: Part) -> None:
         if entries := part.annotations:
             self.lists.setdefault("annotations", []).extend(entries)
 

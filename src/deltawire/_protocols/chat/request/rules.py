@@ -4,6 +4,7 @@ from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.rules import RequestRules
+from deltawire._protocols.chat import search
 from deltawire._protocols.chat.request import turns
 from deltawire._protocols.chat.request.places import ChatPlaces
 from deltawire._protocols.chat.request.reader import ChatReader
@@ -80,6 +81,7 @@ RULES = RequestRules(
     replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
+    search=search.FORMS,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=lambda body: "messages" in body,

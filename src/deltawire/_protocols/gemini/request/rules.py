@@ -6,6 +6,7 @@ from deltawire._base.enums import Json
 from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols.common import examples as e
 from deltawire._protocols.common.recognition import MAX_BLOCKS, MAX_ENTRIES, samples
+from deltawire._protocols.gemini import search
 from deltawire._protocols.gemini.request import turns
 from deltawire._protocols.gemini.request.correctable import CORRECTABLE
 from deltawire._protocols.gemini.request.places import GeminiPlaces
@@ -115,6 +116,7 @@ RULES = RequestRules(
     filter_state=filter_state,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
+    search=search.FORMS,
     shows_hosted_call=re.compile(_HOSTED_WORK).search,
     conversation_marks=conversation_marks,
     is_request=lambda body: "contents" in body,

@@ -109,6 +109,11 @@ def usage_object(context: ReplyContext, usage: Usage) -> Json:
         fields = with_own_counts(usage.native, fields)
         if hosted := as_object(fields.get("server_tool_use")):
             fields["server_tool_use"] = {"web_search_requests": 0, "web_fetch_requests": 0} | hosted
+    elif context.searches:
+        fields["server_tool_use"] = {
+            "web_search_requests": context.searches,
+            "web_fetch_requests": 0,
+        }
     return fields
 
 

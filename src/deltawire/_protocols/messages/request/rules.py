@@ -7,6 +7,7 @@ from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
 from deltawire._protocols.common.recognition import conversation_marks, is_messages_request
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
+from deltawire._protocols.messages import search
 from deltawire._protocols.messages.encode.reply import NO_THREADS
 from deltawire._protocols.messages.request import turns
 from deltawire._protocols.messages.request.places import MessagesPlaces
@@ -88,9 +89,10 @@ RULES = RequestRules(
     example_state=STATE,
     filter_state=filter_state,
     replayable=replayable,
-    is_state=is_state,
+    is_state=lambda state: is_state(state) or search.is_search_state(state),
     resend_code=lambda body: NO_THREADS if continues_thread(body) else None,
     offers_hosted_tool=offers_hosted_tool,
+    search=search.FORMS,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=is_messages_request,

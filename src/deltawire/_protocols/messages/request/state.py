@@ -9,7 +9,8 @@ text and the hosted calls that have their results. A call that is left out gets 
 that is marked `incomplete` is no part of its message at all. The source is the anthropic SDK,
 types/beta/beta_fallback_block_param.py and beta_raw_content_block_stop_event.py.
 
-Thinking whose signature a filter dropped is left out too, since Anthropic rejects it.
+Thinking whose signature a filter dropped is left out too, since Anthropic rejects it. It also
+rejects the results of a search that another vendor ran, so those become text.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from deltawire._model.envelopes import DROPPED, WAS_DROPPED, is_sealed
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
+from deltawire._protocols.common.hosted_calls import hosted_as_text
+from deltawire._protocols.messages import search
 
 # The indexes of the blocks to leave out, under the `id()` of their message.
 Void: TypeAlias = dict[int, set[int]]
@@ -237,10 +240,17 @@ def _blocks(blocks: list[Any], path: Path, state_filter: StateFilter) -> list[An
 def _opened(block: Json, state: Json | None, path: Path, state_filter: StateFilter) -> list[Json]:
     """What to send for a block whose envelope held `state`: that, the unsigned text, or nothing."""
     if state:
-        return [state]
+        return search.blocks_of(state)
     if state == {} and state_filter.keeps_unsigned(path, is_own=True):
         return [block | {CARRIERS[block["type"]]: ""}]
     return []
+
+
+def _search_as_text(block: Json, path: Path, report: LossReport) -> Json:
+    """The text block for a call or result that this library wrote. It keeps a cache breakpoint."""
+    fields = block.copy()
+    marks = {"cache_control": mark} if (mark := fields.pop("cache_control", None)) else {}
+    return {"type": "text", "text": hosted_as_text(fields, path, report), **marks}
 
 
 def _other_block(block: Any, path: Path, state_filter: StateFilter) -> list[Any]:
@@ -248,6 +258,8 @@ def _other_block(block: Any, path: Path, state_filter: StateFilter) -> list[Any]
     kind = block.get("type") if isinstance(block, dict) else None
     if kind == "tool_use":
         state_filter.saw_call(block.get("id"))
+    elif kind in (search.CALL, search.RESULT) and search.is_ours(block):
+        return [_search_as_text(block, path, state_filter.report)]
     if kind != "compaction":
         return [block]
     # A compaction is the only copy of the history in it, so losing it is no mere hint.

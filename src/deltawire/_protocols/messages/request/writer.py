@@ -38,6 +38,7 @@ from deltawire._model.requests.schemas import enforceable
 from deltawire._model.requests.writer import RequestWriter
 from deltawire._protocols.common.strict_schemas import unenforced_by_anthropic
 from deltawire._protocols.messages.request.schemas import StrictBudget
+from deltawire._protocols.messages.search import blocks_of
 
 _MEDIA_TYPES = {
     "image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
@@ -362,7 +363,7 @@ class MessagesWriter(RequestWriter):
             elif isinstance(item, str):
                 blocks.append({"type": "thinking", "thinking": item, "signature": ""})
             else:
-                blocks.append(item)
+                blocks += blocks_of(item)
         return blocks
 
     def _results(self, turn: Turn) -> list[Json]:

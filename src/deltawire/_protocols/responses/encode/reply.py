@@ -178,6 +178,8 @@ class ResponseBuilder:
         """Add a part's text to an item as a finished section, and return that."""
         section_type, field = form
         section = new_section(section_type, part.text)
+        if self.context.searches is not None and section_type == "output_text":
+            section["annotations"] = part.annotations
         if self.context.is_native and section_type == "output_text":
             section["annotations"] = part.annotations
             if are_logprobs(entries := part.logprobs):

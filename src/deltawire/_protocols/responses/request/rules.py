@@ -7,6 +7,7 @@ from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
 from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
+from deltawire._protocols.responses import search
 from deltawire._protocols.responses.request import turns
 from deltawire._protocols.responses.request.chaining import CHAINING
 from deltawire._protocols.responses.request.places import ResponsesPlaces
@@ -84,6 +85,7 @@ RULES = RequestRules(
     replayable=replayable,
     is_state=is_state,
     offers_hosted_tool=offers_hosted_tool,
+    search=search.FORMS,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
     is_request=lambda body: "messages" not in body,

@@ -20,6 +20,8 @@ from deltawire._model.envelopes import DROPPED, WAS_DROPPED, is_sealed
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
+from deltawire._protocols.common.hosted_calls import hosted_as_text
+from deltawire._protocols.responses import search
 
 _HISTORY_HANDLES = ("previous_response_id", "conversation")
 HANDLES = (*_HISTORY_HANDLES, "prompt")
@@ -125,18 +127,30 @@ def _item(item: Json, path: Path, state_filter: StateFilter) -> Json | None:
     """The item as the recipient may see it, or None if it must be left out."""
     kind = item.get("type")
     if kind == "reasoning":
-        carrier = item.get("encrypted_content")
-        if is_sealed(carrier):
-            state = state_filter.open(item["encrypted_content"], path)
-            if state == {} and state_filter.keeps_unsigned(path, is_own=True):
-                return {key: item[key] for key in item if key != "encrypted_content"}
-            return state or None
-        keeps = state_filter.keeps_untagged if carrier else state_filter.keeps_unsigned
-        return item if keeps(path) else None
+        return _reasoning(item, path, state_filter)
     # A compaction item is the only copy of the history in it, so losing it is no mere hint.
     if "encrypted_content" in item and is_sealed(sealed := item["encrypted_content"]):
         return state_filter.open_handle(sealed, path, lambda state: state.get("type") == kind)
     if kind == "compaction" or is_reference(item):
         return item if state_filter.keeps_handle(path) else None
     state_filter.saw_call(item.get("call_id"))
-    return item
+    return _search(item, path, state_filter.report) if kind == search.CALL else item
+
+
+def _search(item: Json, path: Path, report: LossReport) -> Json:
+    """A web search, as text if another vendor ran it. The server would look its id up in vain."""
+    if search.OUR_IDS not in str(item.get("id")):
+        return item
+    return {"type": "message", "role": "assistant", "content": hosted_as_text(item, path, report)}
+
+
+def _reasoning(item: Json, path: Path, state_filter: StateFilter) -> Json | None:
+    """A reasoning item as the recipient may see it, or None if it must be left out."""
+    carrier = item.get("encrypted_content")
+    if is_sealed(carrier):
+        state = state_filter.open(item["encrypted_content"], path)
+        if state == {} and state_filter.keeps_unsigned(path, is_own=True):
+            return {key: item[key] for key in item if key != "encrypted_content"}
+        return state or None
+    keeps = state_filter.keeps_untagged if carrier else state_filter.keeps_unsigned
+    return item if keeps(path) else None
