@@ -43,6 +43,10 @@ OWN_WORDS = {
     "": "type id error properties required description object",
     "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
     "_model/requests/writer.py": "prompt_cache_key",  # a hint of the neutral request
+    "_engine/search_offers.py": "tool_choice",  # the path of a reader's loss
+    "_exchange/attempt.py": "filters",  # an option of a translator
+    "_exchange/plan.py": "filters",
+    "tools/_annotations.py": "title",  # of JSON Schema
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration
     "_exchange/balance.py": "model",  # a word in an error's message

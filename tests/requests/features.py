@@ -118,8 +118,8 @@ EXAMPLES = {
     "client_tool_search": tools(responses={"type": "tool_search", "execution": "client"}),
     "hosted_tool": fields(chat={"web_search_options": {}})
     | tools(
-        responses={"type": "web_search"},
-        messages={"type": "web_search_20250305", "name": "web_search"},
+        responses={"type": "code_interpreter"},
+        messages={"type": "code_execution_20250825", "name": "code_execution"},
     ),
     "json_schema": fields(
         chat={"response_format": {"type": "json_schema", "json_schema": FORMAT}},

@@ -147,9 +147,8 @@ CLAUDE_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 )
 def test_the_only_or_forced_tool_is_never_dropped(source, fields):
     target = "messages" if source == "chat" else "chat"
-    error = b.refusal(
-        b.request(source) | fields, source, target, allow=["hosted_tool", "constraint"]
-    )
+    options = {"allow": ["hosted_tool", "constraint"], "profile": {"web_search": False}}
+    error = b.refusal(b.request(source) | fields, source, target, **options)
     assert (error.codes, error.allowable) == (["hosted_tool"], False)
     assert "cannot be allowed" in str(error)
 

@@ -58,7 +58,7 @@ def test_a_server_that_is_known_to_search_goes_before_an_unknown_one(local):
     reply = replying("responses", s.searched("responses"))
     with Loopback(Reply()) as first, Loopback(reply, reply) as second:
         route = Upstream(first.url, local), Upstream(second.url, "responses", profile="openai")
-        transport = Transport(list(route))
+        transport = Transport(*route)
         messages = both_ways(http_client=anthropic.DefaultHttpxClient(transport=transport))
     assert [*map(links, messages)] == [[(s.URL, s.TITLE)]] * 2
     assert not first.requests
