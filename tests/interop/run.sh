@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs Claude Code and the Codex CLI, then tests them where only loopback can be reached.
+# Installs Claude Code, Codex and Gemini CLI, then tests them where only loopback can be reached.
 # Needs Linux, npm, unshare and ip. Usage: run.sh PYTHON [pytest options]
 set -euo pipefail
 python=$1
@@ -11,4 +11,5 @@ npm install --prefix "$here" --no-package-lock --no-audit --no-fund --loglevel=e
 isolate=(unshare --net)
 [ "$(id -u)" = 0 ] || isolate+=(--map-root-user)
 exec "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
-  "$python" -m pytest -n 2 "$here/real_clients.py" "$here/strict_servers.py" "$@"
+  "$python" -m pytest -n 2 "$here/real_clients.py" "$here/strict_servers.py" \
+  "$here/gemini_and_search.py" "$@"

@@ -1,7 +1,7 @@
 """What `deltawire run` tells a program, so that it talks to the gateway and to nothing else.
 
-Any program gets the variables that the vendors' SDKs read. Claude Code and Codex need more, and
-both get it without a file: Claude Code in variables, and Codex in `-c KEY=VALUE` arguments.
+Any program gets the variables that the vendors' SDKs read. The agents need more, and all get it
+without a file: Claude Code and Gemini CLI in variables, and Codex in `-c KEY=VALUE` arguments.
 """
 
 import re
@@ -14,17 +14,19 @@ from deltawire.cli._gateway_flags import CLIENT_KEYS, UPSTREAM_KEY
 
 # Each of these runs the package that one of its arguments names.
 _LAUNCHERS = ("npx", "bunx", "pnpx")
-_AGENT = re.compile(r"(?:@openai/|@anthropic-ai/)?(claude|codex)(?:-code)?(?:@.*)?").fullmatch
+_AGENT = re.compile(
+    r"(?:@openai/|@anthropic-ai/|@google/)?(claude|codex|gemini)(?:-code|-cli)?(?:@.*)?"
+).fullmatch
 # How the names of the models begin that each agent asks for when it is told none.
-_OWN_MODELS = {"claude": "claude", "codex": "gpt"}
+_OWN_MODELS = {"claude": "claude", "codex": "gpt", "gemini": "gemini"}
 # These would lead a program past the gateway, or make it send a credential in place of its key.
 _RIVALS = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY"),
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX"),
-    *("GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"),
+    *("GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
 )
 _MODEL_VARIABLES = (
-    *("DELTAWIRE_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL"),
+    *("DELTAWIRE_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL", "GEMINI_MODEL"),
     # Claude Code's sub-agents and background requests name a model by its class.
     *(f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("OPUS", "SONNET", "HAIKU")),
 )
@@ -43,7 +45,7 @@ class Offer(NamedTuple):
 
 
 def find_agent(command: Sequence[str]) -> tuple[str | None, int]:
-    """Return "claude", "codex" or None for a command, and where that agent's arguments begin."""
+    """Return the name of a command's agent or None, and where that agent's arguments begin."""
     if (program := PurePath(command[0]).stem) not in _LAUNCHERS:
         return program if program in _OWN_MODELS else None, 1
     for place, word in enumerate(command[1:], 2):
@@ -101,6 +103,8 @@ def environment(
     variables["OPENAI_API_KEY"] = offer.key
     variables["OPENAI_BASE_URL"] = variables["OPENAI_API_BASE"] = f"{offer.origin}/v1"
     variables["GEMINI_API_KEY"], variables["GOOGLE_GEMINI_BASE_URL"] = offer.key, offer.origin
+    # Gemini CLI would otherwise use the Google account of its settings, which has its own server.
+    variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
     # A proxy could not reach this machine's loopback, and would be shown the key and the prompts.
     direct = variables.get("no_proxy") or variables.get("NO_PROXY")
     if direct != "*":
