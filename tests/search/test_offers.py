@@ -5,6 +5,7 @@ import json
 import pytest
 
 from deltawire import Unsupported, convert_request
+from deltawire._engine.conversion import fit_request
 from tests.support import searches as s
 from tests.support.gemini import ALL_PROTOCOLS
 from tests.support.servers.google_rules import objections
@@ -136,6 +137,8 @@ def test_what_was_written_for_a_client_goes_to_anthropic_as_text(upstream, strea
     assert {block["type"] for block in blocks} == {"text"}
     assert (s.URL in json.dumps(blocks)) == (stream is s.searched)
     assert "content_as_text" in [loss.code for loss in conversion.losses]
+    # A tool loop's request takes this other way.
+    assert fit_request(body, "messages", "m", profile, ()).body == conversion.body
 
 
 def test_what_was_written_for_a_client_goes_to_openai_as_text():

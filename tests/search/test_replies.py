@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from google.genai.types import GenerateContentResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import ResponseFunctionWebSearch
 
-from deltawire import Redact, convert_request, translate_response
+from deltawire import MalformedRequest, Redact, Unsupported, convert_request, translate_response
 from tests.support import decode, frames
 from tests.support import searches as s
 from tests.support.gemini import ALL_PROTOCOLS
@@ -55,6 +56,7 @@ def findings(client, body):
         texts = [(message.content, [vars(each.url_citation) for each in message.annotations])]
     else:
         (call,) = [item for item in body["output"] if item["type"] == "web_search_call"]
+        assert [item["type"] for item in body["output"]].count("message") == 1
         assert ResponseFunctionWebSearch.model_validate(call).action.sources[0].url == s.URL
         texts = [
             (c["text"], c["annotations"]) for i in body["output"] for c in i.get("content", ())
@@ -141,6 +143,31 @@ def test_filters_see_the_sources_and_the_queries(client, upstream, way):
     # A changed text loses its citations, which are all that shows a search in Chat.
     assert is_failed_search(client, body) if upstream == "chat" else "Mount ***" in json.dumps(body)
     assert not re.search("Berg|Columbia", json.dumps(body))
+
+
+def mutations(value):
+    """Each copy of some JSON in which one value has become null, a number, a list or an object."""
+    yield from (None, -7, [[]], {"type": {}})
+    if isinstance(value, dict):
+        for key in value:
+            yield from (value | {key: changed} for changed in mutations(value[key]))
+    elif isinstance(value, list):
+        for at, entry in enumerate(value):
+            yield from ([*value[:at], changed, *value[at + 1 :]] for changed in mutations(entry))
+
+
+@DIRECTIONS
+def test_a_value_of_the_wrong_type_raises_nothing_but_a_clear_error(client, upstream):
+    conversion = convert(client, upstream)
+    for reply in mutations(translate_response(s.searched(upstream), upstream, upstream).body):
+        content, translator = json.dumps(reply).encode(), conversion.translator()
+        translator.feed(content), translator.close()
+        assert (conversion.response(content).error is None) == (translator.error is None)
+    settings = {"user_location": {"city": "a"}, "filters": {"allowed_domains": ["a"]}}
+    for setting in (*settings.items(), ("blocked_domains", ["a"]), ("excludeDomains", ["a"])):
+        for body in mutations(s.offer(client, **dict([setting]))):
+            with suppress(MalformedRequest, Unsupported):
+                convert(client, upstream, body)
 
 
 def recorded():

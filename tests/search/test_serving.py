@@ -8,7 +8,7 @@ from deltawire import Transport, Upstream, translate_response
 from tests.support import frames
 from tests.support import gemini as g
 from tests.support import searches as s
-from tests.support.harness import gateway, model
+from tests.support.harness import ask, gateway, model
 from tests.support.loopback import Loopback, Reply, json_reply
 
 # Claude Code's request for a search.
@@ -72,6 +72,18 @@ def test_an_unknown_servers_reply_is_checked(upstream, stream, found):
     reply = replying(upstream, stream(upstream))
     with Loopback(reply, reply) as server, gateway((server, upstream)) as url:
         assert [*map(links, both_ways(base_url=url))] == [found] * 2
+
+
+def test_a_search_beside_functions_is_given_up_if_the_server_rejects_it():
+    message = "tools.1: 'web_search_20250305' is not supported for this model"
+    error = {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+    tools = [{"type": "web_search"}, {"type": "function", "name": "now", "strict": False}]
+    with (
+        Loopback(json_reply(error, 400), model("messages", s.guessed("messages"))) as server,
+        gateway(Upstream(server.url, "messages", profile="anthropic")) as url,
+    ):
+        assert s.GUESS in ask(url, "responses", tools=tools).text
+    assert [len(request.json["tools"]) for request in server.requests] == [2, 1]
 
 
 def test_googles_sdk_gets_the_grounding_or_an_error_that_is_not_retried():

@@ -12,7 +12,7 @@ form. The same goes for a search that left the allowed domains at a server which
 heed them, so such a reply is held to its end.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -60,6 +60,7 @@ class SearchStage:
         self._citations: list[Citation] = []  # with spans in bytes of the whole answer
         self._unplaced: list[Citation] = []  # of those, the ones that no annotation shows yet
         self._characters = self._bytes = 0  # of the answer's texts that have ended
+        self._text_end: PartEnded | None = None  # until it is known whether more text follows
         context.searches = 0
 
     def before(self, write: Sink) -> Sink:
@@ -85,7 +86,7 @@ class SearchStage:
     def follow(self, events: Iterable[Event]) -> list[Event]:
         """Take the upstream's next events, and return the client's."""
         shown: list[Event] = []
-        for event in events:
+        for event in self._with_texts_joined(events):
             if type(event) is StreamStarted:
                 shown.append(event)
             elif type(event) is StreamEnded:
@@ -99,6 +100,23 @@ class SearchStage:
                     shown += self._held
                     self._held = None
         return shown
+
+    def _with_texts_joined(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Mark each text that another follows directly as continued.
+
+        Anthropic begins a block at every citation. Were each a message, Codex would give only the
+        last few words as its answer.
+        """
+        for event in events:
+            if ended := self._text_end:
+                self._text_end = None
+                if type(event) is PartStarted and event.kind is PartKind.TEXT:
+                    ended = PartEnded(ended.index, ended.part.replace(continued=True))
+                yield ended
+            if type(event) is PartEnded and self._is_text(event):
+                self._text_end = event
+            else:
+                yield event
 
     def _translate(self, event: Event) -> list[Event]:
         if type(event) is PartStarted and self._is_work(event):
@@ -132,7 +150,7 @@ class SearchStage:
         key = next(reversed(self._searches), None) if piece.id is None else piece.id
         search = self._searches.setdefault(key, Search(key, is_final=piece.is_final))
         search.queries += filter(None, piece.queries)
-        search.sources |= piece.sources
+        search.sources |= {u: t or search.sources.get(u, "") for u, t in piece.sources.items()}
         search.natives.append(native)
         self._unplaced += self._counted(piece.citations, part.index)
         was_open = search.has_succeeded is None
@@ -220,7 +238,8 @@ class SearchStage:
         """Add to the last search each page that only a citation has named."""
         found = [search for search in self._searches.values() if search.has_succeeded]
         if self._cited and not found:
-            found.append(self._searches.setdefault("cited", Search(has_succeeded=True)))
+            found.append(Search(has_succeeded=True))
+            self._searches[None] = found[0]
             self._waiting += found
         known = {url for search in found for url in search.sources}
         urls = {url: _untracked(url) if _untracked(url) in known else url for url in self._cited}

@@ -11,6 +11,7 @@ corrector passes over any step that would leave the request as it is.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
@@ -209,7 +210,7 @@ class Match:
             # Agents offer a search in every request, and a conversion would drop it too.
             offered = rejected.correctable.web_searches(rejected.body)
             named = [k for k in offered if k in self._kinds or self._words.mentions(k)]
-            unsent = {"web_search": False} if upstream.profile.web_search else {}
+            unsent: dict[str, Any] = {"web_search": False} if upstream.profile.web_search else {}
             return [(mend(rejected_tools=tuple(named), **unsent),)] if named else []
         return []
 

@@ -34,7 +34,8 @@ _VOID_BEFORE_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "too
 
 
 def replayable(body: Json, report: LossReport) -> Json:
-    """The body without superseded blocks, and without thinking whose state a filter dropped."""
+    """The body without superseded blocks, dropped thinking and another vendor's searches."""
+    body = _with_searches_as_text(body, report)
     messages = body.get("messages")
     void = superseded(messages, report)
     for at, message, blocks in _contents(messages):
@@ -244,6 +245,21 @@ def _opened(block: Json, state: Json | None, path: Path, state_filter: StateFilt
     if state == {} and state_filter.keeps_unsigned(path, is_own=True):
         return [block | {CARRIERS[block["type"]]: ""}]
     return []
+
+
+def _with_searches_as_text(body: Json, report: LossReport) -> Json:
+    """The body with text for each search that this library wrote, or itself if it holds none."""
+    changed: dict[int, Json] = {}
+    for at, message, blocks in _contents(body.get("messages")):
+        for index, block in enumerate(blocks):
+            if _text(block, "type") in (search.CALL, search.RESULT) and search.is_ours(block):
+                if at not in changed:
+                    changed[at] = message | {"content": blocks.copy()}
+                path = "messages", at, "content", index
+                changed[at]["content"][index] = _search_as_text(block, path, report)
+    if not changed:
+        return body
+    return body | {"messages": [changed.get(at, m) for at, m in enumerate(body["messages"])]}
 
 
 def _search_as_text(block: Json, path: Path, report: LossReport) -> Json:
