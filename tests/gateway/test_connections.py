@@ -239,12 +239,14 @@ def test_an_open_stream_holds_little_of_its_request(client, upstream):
     body = json.dumps(json.loads(agent_request(client, 200_000)) | {"stream": True}).encode()
     resume, count = threading.Event(), 8
     with (
-        Loopback(Reply([*before, *after]), Reply([*before, resume, *after])) as server,
+        Loopback(*[Reply([*before, *after])] * 2, Reply([*before, resume, *after])) as server,
         gateway((server, upstream)) as url,
         ExitStack() as stack,
     ):
-        warm = http().post(f"{url}/v1{PATHS[client]}", content=body)
-        assert harness.result_of(warm, client).state is State.COMPLETED
+        # The conversion cache takes its one copy of a conversation when that comes a second time.
+        for _ in range(2):
+            warm = http().post(f"{url}/v1{PATHS[client]}", content=body)
+            assert harness.result_of(warm, client).state is State.COMPLETED
         gc.disable()  # Nothing may wait for the collector.
         tracemalloc.start()
         stack.callback(gc.enable)

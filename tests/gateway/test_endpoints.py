@@ -11,6 +11,7 @@ import pytest
 
 import deltawire
 from deltawire._exchange.ownership import OwnedIds
+from deltawire._protocols import PROTOCOLS
 from deltawire.gateway import Upstream
 from tests import support
 from tests.support.harness import Command, ask, gateway, http, model, says, wait_for
@@ -307,7 +308,8 @@ def test_a_minted_id_has_no_upstream(served):
 )
 def test_an_id_reaches_no_other_path(single, step):
     locked = sdk(single).responses.create(model="pair", input="hi").id
-    bare = OwnedIds(sha256(KEYS[0].encode()).hexdigest(), True, None).unlock(locked)
+    chaining = PROTOCOLS["responses"].requests().chaining
+    bare = OwnedIds(sha256(KEYS[0].encode()).hexdigest(), True, chaining).unlock(locked)
     tag = bare.removesuffix(RESPONSE["id"])
     head = f"GET /v1/responses/{step.format(tag=tag)} HTTP/1.1\r\nx-api-key: {KEYS[0]}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", int(single.url.rpartition(":")[2]))) as raw:

@@ -137,8 +137,9 @@ def test_a_malformed_body_is_a_400(server, protocol):
     assert not server.requests
 
 
-def test_other_routes_get_a_404_in_their_protocols_shape(server):
-    with gateway((server, "chat")) as url:
+def test_other_routes_get_a_404_in_their_protocols_shape():
+    without_a_counter = Loopback(json_reply({"detail": "Not Found"}, status=404))
+    with without_a_counter as server, gateway((server, "chat")) as url:
         for_anthropic = http().post(f"{url}/v1/messages/count_tokens", json=question("messages"))
         for_openai = http().get(f"{url}/v1/responses/resp_1")
     assert for_anthropic.status_code == for_openai.status_code == 404

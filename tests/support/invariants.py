@@ -40,7 +40,10 @@ def check_events(events, result):
             assert "".join(texts[part.index]) == part.text
         if isinstance(part, ToolCall):
             kinds = [type(event) for event in endings[part.index]]
-            is_revoked = kinds == [ToolCallCompleted, ToolCallDropped] and part.reason == "cut"
+            revoking = (
+                ("cut", "stream_disconnected") if result.state == "disconnected" else ("cut",)
+            )
+            is_revoked = kinds == [ToolCallCompleted, ToolCallDropped] and part.reason in revoking
             assert is_revoked or len(kinds) == (0 if part.duplicate else 1)
             assert (part.arguments is None) == (part.state != "completed")
     for call in result.tool_calls:

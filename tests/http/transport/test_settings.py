@@ -74,14 +74,16 @@ def test_a_guard_passes_other_requests_through(path, body):
 
 
 def test_with_upstreams_no_conversation_goes_to_the_sdks_own_url():
-    with Loopback(json_reply({"data": []})) as vendor, Loopback(Reply(HELLO)) as server:
+    without_a_counter = Loopback(json_reply({"detail": "Not Found"}, status=404))
+    with Loopback(json_reply({"data": []})) as vendor, without_a_counter as server:
         transport = Transport(Upstream(server.url, "chat"), pass_through=["/v1/models"])
         sdk = client_for("messages", transport, vendor.url)
         with pytest.raises(anthropic.NotFoundError):
             sdk.messages.count_tokens(model="m", messages=TURN)
         assert list(sdk.models.list()) == []
     assert [request.path for request in vendor.requests] == ["/v1/models"]
-    assert server.requests == []
+    counters = {"/tokenize", "/v1/messages/count_tokens", "/v1/responses/input_tokens"}
+    assert {request.path for request in server.requests} == counters
 
 
 def test_an_upstream_gets_its_own_key_and_none_of_the_sdks_headers():
