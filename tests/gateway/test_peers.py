@@ -5,9 +5,11 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from http.client import HTTPResponse
+from importlib import import_module
 
 import pytest
 
@@ -35,11 +37,16 @@ BENT = {
     "list of encodings": OK + b"content-encoding: identity, GZIP\r\n" + ZIPPED,
     "length beside chunks": OK + b"content-length: 3\r\n" + CHUNKS % b"",
     "length after chunks": OK + (CHUNKS % b"").replace(b"\r\n", b"\r\ncontent-length: 3\r\n", 1),
+    "length twice": OK + b"Content-Length: %d\r\nx: y\r\n" % len(BODY) + SIZED,
+    "list of lengths": OK + SIZED.replace(b": ", b": %d, " % len(BODY), 1),
     "no reason": OK.replace(b" OK", b"") + SIZED,
     "later version": OK.replace(b"1.1", b"1.2") + SIZED,
     "long head": OK + b"x: %b\r\n" % (b"y" * 90_000) + SIZED,
     "offer of h2": OK + b"upgrade: h2,h2c\r\nconnection: Upgrade\r\n" + SIZED,
 }
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+FRAMES = zstd.compress(BODY[:9]) + zstd.compress(BODY[9:])
+ZSTD = {"zstd": FRAMES, "cut zstd": FRAMES + FRAMES[:5], "not zstd": BODY}
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQAAP__\r\n"
 WEBSOCKET = (
     b"GET /v1/responses HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n"
@@ -72,7 +79,17 @@ def answer(connection, request, body):
         time.sleep(float(text.split()[1]))
         return "close"
     on_connection.is_used = True
-    connection.sendall(BENT.get(text, OK + SIZED))
+    if text.startswith("slowly "):
+        reply = b"HTTP/1.1 100 Continue\r\n\r\n" + BENT[text.removeprefix("slowly ")]
+        for at in range(0, len(reply), 7):
+            connection.sendall(reply[at : at + 7])
+            time.sleep(0.002)
+    elif packed := ZSTD.get(text):
+        head = b"content-encoding: zstd\r\ncontent-length: %d\r\n\r\n" % len(packed)
+        connection.sendall(OK + head + packed)
+    else:
+        connection.sendall(BENT.get(text, OK + SIZED))
+    return None
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +195,17 @@ def test_a_mounted_app_gives_a_websocket_426(served, library):
 def test_a_reply_that_httpx_reads_is_read(served, case):
     for url in (served.upstream, served.url, served.url):
         assert ask(url, "chat", text=case, stream=False).content == BODY
+
+
+@pytest.mark.parametrize("case", ["length twice", "list of lengths"])
+def test_a_repeated_length_is_read_from_a_head_in_pieces(served, case):
+    assert ask(served.url, "chat", text=f"slowly {case}", stream=False).content == BODY
+
+
+@pytest.mark.parametrize(("case", "status"), [("zstd", 200), ("cut zstd", 502), ("not zstd", 502)])
+def test_zstd_is_undone_though_it_was_not_asked_for(served, case, status):
+    reply = ask(served.url, "chat", text=case, stream=False)
+    assert (reply.status_code, reply.content == BODY) == (status, status == 200)
 
 
 @pytest.mark.parametrize(("seconds", "status", "resent"), [(0, 200, 1), (1.2, 502, None)])

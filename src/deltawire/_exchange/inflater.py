@@ -1,4 +1,4 @@
-"""Compressed bodies: gzip and deflate undone piece by piece, and never taken for whole when cut.
+"""Compressed bodies: undone piece by piece, and never taken for whole when cut.
 
 HTTP clients accept a compressed body that stops before its trailer, and report a clean end. A Chat
 stream may complete by a clean end alone, without `[DONE]`, so a cut could then pass for success.
@@ -8,19 +8,25 @@ the client has already undone the encoding, `distrust_end` raises that at every 
 has had its protocol's last event is complete by then, and any other is disconnected.
 """
 
+import sys
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
 
+from deltawire._base.errors import require
+
+# These need only the standard library.
 ENCODINGS = frozenset({"gzip", "x-gzip", "deflate"})
 PIECE_BYTES = 1 << 16
+_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 
 
 class Inflater:
-    """Undoes one body's encoding. `close` raises EOFError if the body was cut."""
+    """Undoes one body's gzip or deflate. `close` raises EOFError if the body was cut."""
 
     def __init__(self) -> None:
-        self._member: zlib._Decompress | None = None
+        self._member: Any = None  # the decompressor of the latest member
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Yield bounded pieces, since a small chunk can hold a thousand times its size."""
@@ -42,9 +48,28 @@ class Inflater:
             raise EOFError("the compressed body stops before its end")
 
 
-def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+class ZstdInflater(Inflater):
+    """Undoes one body's zstd. `feed` raises ValueError for invalid data."""
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        zstd = require(_ZSTD_MODULE, "gateway")
+        while data or (self._member and not self._member.needs_input):
+            frame = self._member = self._member or zstd.ZstdDecompressor()
+            try:
+                piece = frame.decompress(data, PIECE_BYTES)
+            except zstd.ZstdError as error:
+                raise ValueError(error) from None
+            data, self._member = (frame.unused_data, None) if frame.eof else (b"", frame)
+            if piece:
+                yield piece
+
+
+INFLATERS = dict.fromkeys(ENCODINGS, Inflater) | {"zstd": ZstdInflater}
+
+
+def inflate(chunks: Iterator[bytes], encoding: str = "gzip") -> Iterator[bytes]:
     """Yield the plain bytes of a compressed body. Raises EOFError if it was cut."""
-    inflater = Inflater()
+    inflater = INFLATERS[encoding]()
     for chunk in chunks:
         yield from inflater.feed(chunk)
     inflater.close()

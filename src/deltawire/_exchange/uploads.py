@@ -4,15 +4,13 @@ A few kilobytes of gzip or zstd can unpack to gigabytes. So the bound holds for 
 too, and the body is unpacked in small pieces, with a check after each.
 """
 
-import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
-from deltawire._base.errors import MissingExtra, require
+from deltawire._base.errors import MissingExtra
 from deltawire._exchange.answers import Rejection, rejection
-from deltawire._exchange.inflater import ENCODINGS, PIECE_BYTES, inflate
+from deltawire._exchange.inflater import INFLATERS, inflate
 
-_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # A decompressor copies what follows each member's end, so many small members need short slices.
 _SLICE_BYTES = 1 << 13
 
@@ -67,14 +65,14 @@ def unpacked(content: bytes, encoding: str, limit: int) -> bytes:
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return content
-    if encoding != "zstd" and encoding not in ENCODINGS:
+    if encoding not in INFLATERS:
         raise _unreadable_encoding(
             "the request's content-encoding is none of gzip, deflate and zstd"
         )
     slices = (content[at : at + _SLICE_BYTES] for at in range(0, len(content), _SLICE_BYTES))
     plain = bytearray()
     try:
-        for piece in _from_zstd(slices) if encoding == "zstd" else inflate(slices):
+        for piece in inflate(slices, encoding):
             plain += piece
             if len(plain) > limit:
                 raise too_large(limit)
@@ -84,20 +82,6 @@ def unpacked(content: bytes, encoding: str, limit: int) -> bytes:
         message = f"the request's body is not valid {encoding}: {error}"
         raise rejection(400, "malformed_request", message) from None
     return bytes(plain)
-
-
-def _from_zstd(slices: Iterable[bytes]) -> Iterator[bytes]:
-    zstd, frame = require(_ZSTD_MODULE, "gateway"), None
-    for data in slices:
-        while data or (frame and not frame.needs_input):
-            frame = frame or zstd.ZstdDecompressor()
-            try:
-                yield frame.decompress(data, PIECE_BYTES)
-            except zstd.ZstdError as error:
-                raise ValueError(error) from None
-            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-    if frame:
-        raise EOFError("the compressed body stops before its end")
 
 
 def _unreadable_encoding(message: str) -> Rejection:

@@ -19,6 +19,8 @@ _TRACE_HEADERS = ("traceparent", "tracestate")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 _HOST = re.compile(r"[\w.:%-]+", re.ASCII).fullmatch
+_LENGTH = re.compile(rb"(?im)^content-length:(.*)\n")
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -57,6 +59,22 @@ def response_parser(callbacks: object) -> httptools.HttpResponseParser:
         lenient_spaces_after_chunk_size=True,
     )
     return parser
+
+
+def with_one_length(response: bytes) -> bytes | None:
+    """Return the start of a response with its length stated once, or None if its head goes on.
+
+    A proxy may repeat `content-length`, which RFC 9110 (8.6) and httpx allow if all are equal.
+    httptools has no setting for that. Unequal lengths are left for it to refuse.
+    """
+    first = _LENGTH.search(response)
+    if not (first and (blank := _BLANK_LINE.search(response, first.start()))):
+        return None
+    start, end = first.start(), blank.end()
+    listed = b",".join(_LENGTH.findall(response, start, end))
+    lengths = b",".join(set(map(bytes.strip, listed.split(b","))))
+    others = _LENGTH.sub(b"", response[start:end])
+    return b"%bcontent-length: %b\r\n%b%b" % (response[:start], lengths, others, response[end:])
 
 
 def as_headers(fields: list[bytes]) -> dict[str, str]:

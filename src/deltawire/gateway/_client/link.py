@@ -17,7 +17,12 @@ from typing import Any, Protocol
 
 import httptools
 
-from deltawire.gateway._client.heads import MAX_RESPONSE_HEAD_BYTES, as_headers, response_parser
+from deltawire.gateway._client.heads import (
+    MAX_RESPONSE_HEAD_BYTES,
+    as_headers,
+    response_parser,
+    with_one_length,
+)
 
 # Routers forget a silent connection without telling either end.
 IDLE_SECONDS = 15.0
@@ -49,6 +54,7 @@ class Link(asyncio.Protocol):
     """
 
     transport: asyncio.Transport
+    _opening = b""  # the reads so far, while a head is arriving in several
 
     def __init__(self, idle: dict["Link", None]) -> None:
         self._idle = idle
@@ -90,11 +96,13 @@ class Link(asyncio.Protocol):
         self._bytes_without_body += len(data)
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._is_reusable = False
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            is_read = self._forgive(error, data)
             fault = MalformedResponse("the response is not valid HTTP, or its head is too long")
-            return self._hand_on(reader, fault)
+            self._is_reusable = False
+            return self._hand_on(reader, None if is_read else fault)
         if len(pieces) != 1 or self._head is not None or self._is_whole:
+            self._opening = b"" if self._status else self._opening + data
             return self._hand_on(reader, None)
         # Nearly every read of a stream is one piece from the middle of its body.
         self._bytes_without_body = 0
@@ -102,6 +110,20 @@ class Link(asyncio.Protocol):
             reader.take_data(pieces.pop())
         except Exception as error:
             reader.take_bug(error)
+
+    def _forgive(self, error: Exception, data: bytes) -> bool:
+        """Parse a head anew if it only repeats its length. Return whether the response goes on."""
+        if self._status or "Content-Length" not in str(error):
+            return False
+        self._opening += data
+        # Until the head is whole, the parser that has failed raises the same for each read.
+        if response := with_one_length(self._opening):
+            self._opening, self._parser = b"", response_parser(self)
+            try:
+                self._parser.feed_data(response)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                return False
+        return True
 
     def _hand_on(self, reader: Reader, fault: MalformedResponse | None) -> None:
         """Tell the reader of all that a read has brought: a head, a piece of body, an end."""

@@ -17,7 +17,7 @@ from functools import partial
 from itertools import chain
 from time import monotonic
 
-from deltawire._exchange.inflater import ENCODINGS, Inflater
+from deltawire._exchange.inflater import INFLATERS, Inflater
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.callbacks import Listener
 from deltawire.gateway._client.dial import Dialer
@@ -27,7 +27,7 @@ from deltawire.gateway._client.link import Link, MalformedResponse
 # The news that a connection was closed takes one round trip, and this allows for a slow one.
 AT_ONCE_SECONDS = 1.0
 # Any other word in `content-encoding` is ignored, as httpx does. Some servers put a charset there.
-_COMPRESSIONS = ENCODINGS | {"br", "zstd", "compress", "x-compress"}
+_COMPRESSIONS = {*INFLATERS, "br", "compress", "x-compress"}
 
 
 class Pool:
@@ -100,9 +100,9 @@ class PooledRequest:
         self._message = b"", b"", self._message[2]  # It will not be sent again.
         encoding = headers.pop("content-encoding", "")
         encoding = encoding and _compressions_in(encoding)
-        if encoding in ENCODINGS:
+        if encoding in INFLATERS:
             headers.pop("content-length", None)
-            self._inflation = _Inflation(self, self._listener)
+            self._inflation = _Inflation(self, self._listener, INFLATERS[encoding]())
             self.take_data = self._inflation.feed
         self._listener.on_head(status, headers)
         if encoding and self._link and not self._inflation:
@@ -160,8 +160,8 @@ def _compressions_in(encoding: str) -> str:
 class _Inflation:
     """Unpacks a body, a bounded piece in each turn of the loop, while the socket waits."""
 
-    def __init__(self, request: PooledRequest, listener: Listener) -> None:
-        self._request, self._listener, self._inflater = request, listener, Inflater()
+    def __init__(self, request: PooledRequest, listener: Listener, inflater: Inflater) -> None:
+        self._request, self._listener, self._inflater = request, listener, inflater
         self._pieces: Iterator[bytes] = iter(())
         self._next: asyncio.Handle | None = None
         self._cause: BaseException | None = None
@@ -199,7 +199,7 @@ class _Inflation:
             piece = next(self._pieces, None)
             if piece is None and self._has_ended and not self._cause:
                 self._inflater.close()
-        except (EOFError, zlib.error) as error:
+        except (EOFError, ValueError, zlib.error) as error:
             piece, self._has_ended, self._cause = None, True, error
         if piece is not None:
             self._schedule()
