@@ -253,6 +253,27 @@ def test_a_reply_that_is_empty_for_a_reason_is_the_answer(frames, settings, stre
     assert (sent(exchange)[0].status, exchange.record.passed_over) == (200, [])
 
 
+@pytest.mark.parametrize("stream", [True, False])
+def test_an_empty_reply_passes_if_no_fallback_can_take_the_request(stream):
+    exchange = start(routed("chat", "responses"), stream=stream, stop=["x"])
+    for _ in range(2):
+        answered(exchange, "chat", EMPTY, stream)
+    assert (sent(exchange)[0].status, exchange.record.error) == (200, None)
+
+
+def test_one_clients_bad_conversations_rest_an_upstream_for_it_alone():
+    routing = routed()
+
+    def ask(owner, topic):
+        exchange = start(routing, **about(topic))
+        exchange.owner = owner
+        return host(reply(exchange, error("Oops"), 500))
+
+    assert [ask("a", topic) for topic in ("one", "two", "three")] == [0, 0, 1]
+    assert first_choice(routing) == 0
+    assert (ask("b", "four"), first_choice(routing)) == (0, 1)
+
+
 def test_an_empty_reply_to_a_request_with_a_hosted_tool_is_not_asked_again():
     tools = [{"type": "mcp", "server_label": "a", "server_url": "https://a.test"}]
     exchange = start(routed("responses", "responses"), "responses", tools=tools)

@@ -21,7 +21,7 @@ class DetectingDecoder(ProtocolDecoder):
     reads_arrays = True
 
     def __init__(self, stream: Assembler) -> None:
-        self.stream = stream
+        self.stream, self.foreign_error = stream, None
         # Stray lines and a lone `[DONE]` show no protocol, so the default one reads them.
         self.default = next(iter(PROTOCOLS.values())).decoder(stream)
 

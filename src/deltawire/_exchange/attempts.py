@@ -20,7 +20,7 @@ from deltawire._base.errors import ErrorInfo
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, whose_fault
+from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, Suspect, whose_fault
 from deltawire._exchange.corrections import Corrector
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.findings import Finding
@@ -35,6 +35,7 @@ from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import retry_after
 
 _FILTERED = ("text_filtered", "call_refused")
+_BETTER_THAN_NONE = ("first_output_timeout", "empty_reply")
 
 
 class Attempts:
@@ -54,7 +55,7 @@ class Attempts:
     _prepared: Attempt | None = None  # the next attempt, if only its token is to differ
     _token: tuple[Attempt, str] | None = None  # the current attempt without its token, and that
     _has_renewed = False  # whether the current upstream has already rejected a token
-    _slow: Upstream | None = None  # the upstream just left because its first output was late
+    _left: Upstream | None = None  # the upstream just left because its reply was late or empty
     _model: str | None = None  # the client's, set only while upstreams may be put to rest
     may_have_acted = False  # a hosted tool may have run
 
@@ -86,7 +87,7 @@ class Attempts:
                 self._record.pass_over(upstream, failure.error)
                 self._failure = self._failure or failure
             else:
-                self._upstream, self._slow, self._has_renewed = upstream, None, False
+                self._upstream, self._left, self._has_renewed = upstream, None, False
                 return attempt
         if self._last_resort and (attempt := self._without_media(*self._last_resort)):
             return attempt
@@ -128,7 +129,7 @@ class Attempts:
             if not self.falls_back(error):
                 return False
             self._record.pass_over(upstream, error)
-            self._slow = self._upstream if error.code == "first_output_timeout" else None
+            self._left = self._upstream if error.code in _BETTER_THAN_NONE else None
         self._failure = failure
         return True
 
@@ -142,14 +143,14 @@ class Attempts:
         if not sent:
             return self._rest(None, now, None)
         # Whatever answer a server gives, or fails to, may be owed to the model's name.
-        model, resting = upstream.model or self._model, self._routing.resting
+        model = upstream.model or self._model
         fault = whose_fault(error, model, self._current.request.content)
-        if fault is Fault.UPSTREAM or (
-            fault is Fault.UNKNOWN
-            and resting.corroborates(upstream, model, self._plan.conversation)
-        ):
-            asked = retry_after(record.headers)
-            self._rest(model, now, error.retry_after if asked is None else asked)
+        asked = retry_after(record.headers)
+        asked = error.retry_after if asked is None else asked
+        if fault is Fault.UPSTREAM:
+            self._rest(model, now, asked)
+        elif fault is Fault.UNKNOWN:
+            self._rest_if_repeated(model, now, asked)
 
     def empty_reply(self) -> ErrorInfo | None:
         """Return the failure that a completed reply counts as, if it is empty and can be replaced.
@@ -172,9 +173,10 @@ class Attempts:
             self._corrector.succeeded(now)
         if self._model is not None:
             upstream = self._current.upstream
-            self._routing.resting.end(upstream, upstream.model or self._model, self._began)
+            model = upstream.model or self._model
+            self._routing.resting.end(upstream, model, self._began, self._plan.owner)
             if seconds := retry_after(self._record.headers):
-                self._rest(upstream.model or self._model, now, seconds)
+                self._rest(model, now, seconds)
 
     def stop(self) -> None:
         """Give up on this side, so that no attempt follows and no upstream is blamed."""
@@ -217,17 +219,29 @@ class Attempts:
             return fallbacks.pop(rests.index(min(rests)))
         if fallbacks:
             return fallbacks.pop()
-        # No fallback could take the request after all, so a slow answer is better than none.
-        slow, self._slow = self._slow, None
-        return slow
+        # No fallback could take the request, so a late or empty answer is better than none.
+        left, self._left = self._left, None
+        return left
 
     def _rest_left(self, upstream: Upstream, now: float) -> float:
-        return self._routing.resting.left(upstream, upstream.model or self._model or "", now)
+        model = upstream.model or self._model or ""
+        return self._routing.resting.left(upstream, model, now, self._plan.owner)
 
-    def _rest(self, model: str | None, now: float, asked: float | None) -> None:
+    def _rest_if_repeated(self, model: str, now: float, asked: float | None) -> None:
+        """Rest the upstream if another conversation has just failed there too."""
+        suspect = Suspect(self._plan.owner, self._plan.conversation)
+        earlier = self._routing.resting.accuse(self._current.upstream, model, suspect)
+        # Two clients may have been sent the same bad prompt, which proves no more than one.
+        if earlier.conversation != suspect.conversation:
+            is_alone = earlier.client == suspect.client
+            self._rest(model, now, asked, suspect.client if is_alone else None)
+
+    def _rest(
+        self, model: str | None, now: float, asked: float | None, client: str | None = None
+    ) -> None:
         routing = self._routing
         seconds = min(routing.rest if asked is None else asked, routing.max_rest)
-        routing.resting.begin(self._current.upstream, model, now, seconds)
+        routing.resting.begin(self._current.upstream, model, now, seconds, client)
 
     def _expect_output(self, fallbacks: list[Upstream], now: float) -> None:
         """Set the deadline for a first output, if leaving for a fallback could help.

@@ -3,7 +3,8 @@
 An upstream that fails is put to rest, which means that it is tried last for a while. A client must
 not be able to bring that about for everyone with a bad request, and a 500 or a timeout may well be
 owed to one. So an upstream rests at once only for a failure that cannot depend on the request. For
-any other it rests when a second conversation fails too, with no success in between.
+any other it rests when a second conversation fails too, with no success in between. If both are one
+client's, it rests for that client alone.
 
 Weights spread conversations by weighted rendezvous hashing. Each upstream draws a number from its
 own identity and the conversation's, and the best draw wins. So every worker agrees without sharing
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from hashlib import blake2b
 from math import inf, log
-from typing import Any
+from typing import Any, NamedTuple
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import ErrorInfo, ErrorKind
@@ -30,6 +31,15 @@ REQUEST_AT_FAULT = (ErrorKind.INVALID_REQUEST, ErrorKind.CONTEXT_OVERFLOW)
 _FOUND_ON_THIS_SIDE = (FILTER_FAILED, "limit_exceeded", "internal_error")
 # These are about the account or the server's load, whatever was asked.
 _STATUSES_OF_UPSTREAM = (401, 402, 429, 503, 529)
+
+_Key = tuple[bytes, str | None, str | None]  # an upstream's identity, a model and a client
+
+
+class Suspect(NamedTuple):
+    """A request that may itself have caused its failure."""
+
+    client: str
+    conversation: bytes
 
 
 class Fault(Enum):
@@ -71,48 +81,61 @@ def conversation_of(body: Json, protocol: ProtocolName) -> bytes:
 class Resting:
     """The rests of a gateway's or a transport's upstreams, each with its start and its end.
 
-    A rest holds for one model, or with None as the model for the whole upstream. Threads can share
-    this with no lock, since a race can only lose a rest.
+    A rest holds for one model, or with None as the model for the whole upstream, and likewise for
+    one client or for all. Threads can share this with no lock, since a race can only lose a rest.
     """
 
     __slots__ = ("_rests", "_suspects")
 
     def __init__(self) -> None:
-        self._rests: dict[tuple[bytes, str | None], tuple[float, float]] = {}
-        # The conversation that last failed at an upstream and model, since their last success.
-        self._suspects: dict[tuple[bytes, str | None], bytes] = {}
+        self._rests: dict[_Key, tuple[float, float]] = {}
+        # The request that last failed at an upstream and model, since their last success.
+        self._suspects: dict[_Key, Suspect] = {}
 
-    def corroborates(self, upstream: Upstream, model: str, conversation: bytes) -> bool:
-        """Note a conversation's failure, and return whether another's came just before it."""
-        suspects, key = self._suspects, (upstream.identity, model)
-        earlier = suspects.pop(key, conversation)
-        suspects[key] = conversation
+    def accuse(self, upstream: Upstream, model: str, suspect: Suspect) -> Suspect:
+        """Note whose request has failed. Return whose did just before, or else the same."""
+        suspects, key = self._suspects, (upstream.identity, model, None)
+        earlier = suspects.pop(key, suspect)
+        suspects[key] = suspect
         _bound(suspects)
-        return earlier != conversation
+        return earlier
 
-    def left(self, upstream: Upstream, model: str, now: float) -> float:
-        """Return the seconds for which an upstream has yet to rest, for this model."""
+    def left(self, upstream: Upstream, model: str, now: float, client: str = "") -> float:
+        """Return the seconds for which an upstream has yet to rest, for this model and client."""
         if not (rests := self._rests):
             return 0.0
-        ends = [rests.get((upstream.identity, scope), (now, now))[1] for scope in (model, None)]
+        ends = [rests.get(key, (now, now))[1] for key in _keys(upstream, model, client)]
         return max(now, *ends) - now
 
-    def begin(self, upstream: Upstream, model: str | None, now: float, seconds: float) -> None:
+    def begin(
+        self,
+        upstream: Upstream,
+        model: str | None,
+        now: float,
+        seconds: float,
+        client: str | None = None,
+    ) -> None:
         """Put an upstream to rest. A failure never shortens a rest that has begun."""
-        rests, key = self._rests, (upstream.identity, model)
+        rests, key = self._rests, (upstream.identity, model, client)
         rests[key] = now, max(now + seconds, rests.pop(key, (now, now))[1])
         _bound(rests)
 
-    def end(self, upstream: Upstream, model: str, sent: float) -> None:
+    def end(self, upstream: Upstream, model: str, sent: float, client: str) -> None:
         """End the rests that began before a successful request was `sent`, and no later ones."""
         if self._suspects:
-            self._suspects.pop((upstream.identity, model), None)
-        for key in ((upstream.identity, model), (upstream.identity, None)):
+            self._suspects.pop((upstream.identity, model, None), None)
+        for key in _keys(upstream, model, client) if self._rests else ():
             if (rest := self._rests.get(key)) and rest[0] <= sent:
                 self._rests.pop(key, None)
 
 
-def _bound(table: dict[tuple[bytes, str | None], Any]) -> None:
+def _keys(upstream: Upstream, model: str, client: str) -> tuple[_Key, ...]:
+    """Return the keys of the rests that hold for a client's request."""
+    identity = upstream.identity
+    return (identity, model, client), (identity, model, None), (identity, None, None)
+
+
+def _bound(table: dict[_Key, Any]) -> None:
     """Drop a table's oldest entries. Clients choose the models' names, so they have no end."""
     for oldest in list(table)[:-MAX_RESTS]:
         table.pop(oldest, None)

@@ -199,6 +199,11 @@ class Match:
             return replace(found, scope=traits.preferences, milder=())
         return found
 
+    def _blames_bound(self) -> bool:
+        """Whether the server knows a hosted tool's setting and dislikes the client's value."""
+        named = (field for name, field in self._named if name.is_exact and len(field.path) > 2)
+        return any(f.weight is Weight.DEMAND for f in named) and not self._words.says_unknown()
+
     def _own_mends(self, topic: Cause) -> Iterable[Mends]:
         """Return the mends for a topic that depend on the request or on its upstream."""
         rejected, upstream = self._rejected, self._rejected.upstream
@@ -206,7 +211,11 @@ class Match:
             return [rejected.without_media([each for each in rejected.media if each.kind == kind])]
         if topic is Cause.OUTPUT_FORMAT and "schema_not_enforced" in upstream.allow:
             return [(m.SCHEMA_IN_PROMPT,)]
-        if topic is Cause.TOOL_TYPE and upstream.profile.drop_web_search:
+        if (
+            topic is Cause.TOOL_TYPE
+            and upstream.profile.drop_web_search
+            and not self._blames_bound()
+        ):
             # Agents offer a search in every request, and a conversion would drop it too.
             offered = rejected.correctable.web_searches(rejected.body)
             named = [k for k in offered if k in self._kinds or self._words.mentions(k)]

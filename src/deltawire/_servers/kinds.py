@@ -28,7 +28,12 @@ _EXCESS = (
     r"|(?<!be )\b(longer|larger|greater|more) than(?! [01]\b)|\b(less|fewer) than|\bat most\b|>|<="
     r"|\bmax(imum)?\b|\b(over|above|beyond) (the|this|its)\b|\b(reduce|range|full|fit|only \d+)\b"
 )
-_TOO_MANY_TOKENS = r"tokens? limit|(too many|total) tokens|tokens in (the )?request"
+# A bare "token limit reached" is also said of the output limit, so it needs a count or a request.
+_TOO_MANY_TOKENS = (
+    r"^(?=.*(\d|request|exceed)).*tokens? limit|(too many|total) tokens|tokens in (the )?request"
+    r"|\bsize( is| of|:)? [\d,]+ tokens"
+)
+_WINDOW_SETTING = r"\b((n|num)_ctx\w*|max_(model|seq)_len(gth)?|context_(length|window))\b"
 _OUTPUT = r"\b(output|completion|new|budget)\b|max tokens? (is|must|should|value)"
 _OUTPUT_LIMIT = "(output limit)"
 _OTHER_THING = r"\b(images?|files?|audio|video|names?|ids?|array|string|items?|bytes|[km]b|url)\b"
@@ -170,10 +175,13 @@ class Verdict:
 def _unless_field(name: re.Match[str]) -> str:
     """Return the words that a name stands for, which for most fields are none.
 
-    A code such as `context_length_exceeded` is a clause, and `inputs` is the prompt.
+    A code such as `context_length_exceeded` is a clause, and `inputs` is the prompt. A server's
+    setting for its window stands for that, unless it is quoted as a rejected field would be.
     """
     if re.search(r"\bmax_(completion_|output_|new_)?tokens\b", name[0]):
         return _OUTPUT_LIMIT
+    if re.fullmatch(_WINDOW_SETTING, name[0].rstrip(".")):
+        return "context window"
     is_kept = re.search(r"(exceeded(error)?|too_long)\W?$|^\W(inputs?|prompt)\W$", name[0])
     return name[0].replace("_", " ") if is_kept else ""
 

@@ -209,3 +209,29 @@ def test_any_text_can_be_read():
         text = "".join(rng.choices(pieces, k=rng.randrange(30)))
         error = read_error(said(text, param=text), 400, request=json.dumps([text]).encode())
         assert error.kind == "invalid_request" and error.message.isprintable()
+
+
+@pytest.mark.parametrize(
+    ("words", "is_overflow"),
+    [
+        ("Requested tokens (5000) exceed n_ctx (4096)", True),
+        ("5000 tokens exceed n_ctx.", True),
+        ("Request body too large for gpt-4o model. Max size: 8000 tokens.", True),
+        ("Your request exceeded model token limit: 262144", True),
+        ("Token limit reached", False),
+        ("max_tokens=9000 cannot be greater than max_model_len=4096", False),
+        ("'num_ctx' must be at most 4096", False),
+        ("Request body too large. Max size: 8000 bytes.", False),
+    ],
+)
+def test_an_overflow_needs_a_window_or_a_count_of_tokens(words, is_overflow):
+    assert (read_error(said(words), 400).kind == "context_overflow") is is_overflow
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages", "gemini"])
+def test_an_envelope_in_a_frame_is_the_cause_in_each_protocol(protocol):
+    decoder = deltawire.Decoder(protocol)
+    decoder.feed(b'data: {"base_resp":{"status_code":1008,"status_msg":"insufficient balance"}}')
+    decoder.feed(b"\n\n")
+    decoder.close()
+    assert (decoder.result.state, decoder.result.error.kind) == ("failed", "rate_limit")

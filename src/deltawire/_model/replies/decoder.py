@@ -75,7 +75,7 @@ class ProtocolDecoder:
     A method that returns a ProtocolDecoder hands the stream over to it.
     """
 
-    __slots__ = ("stream",)
+    __slots__ = ("foreign_error", "stream")
 
     protocol: ClassVar[ProtocolName | None] = None
     event_prefixes: ClassVar[tuple[str, ...]] = ()
@@ -90,6 +90,9 @@ class ProtocolDecoder:
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
+        # What the latest frame of an unknown kind holds in a vendor's envelope for errors. Such a
+        # frame may be harmless, so this counts only if the reply then fails to end.
+        self.foreign_error: Json | None = None
 
     def read(self, payload: Json, event: str) -> "ShapeRule | ProtocolDecoder | None":
         """Read a frame that holds a JSON object.
@@ -156,6 +159,8 @@ class ProtocolDecoder:
 
     def read_end(self) -> None:
         """The input ended between frames. Unless this completes the stream, it is disconnected."""
+        if self.foreign_error:
+            self.fail({"error": self.foreign_error})
 
     def read_cut(self) -> None:
         """Append any text that was held back, since the stream will not complete."""
@@ -244,6 +249,7 @@ class ProtocolDecoder:
             self.stream.quirk("response_in_frame")
             self.read_response(payload)
         elif payload and name_of(kind, "type") not in HEARTBEATS:
+            self.foreign_error = envelope_error(payload)
             self._suspect(kind or "", payload)
             self.stream.add_unknown_event(None, kind or "unnamed", payload)
         else:

@@ -67,7 +67,6 @@ class ChatDecoder(ProtocolDecoder):
         "choices",
         "counted_at",
         "error",
-        "foreign_error",
         "native",
         "stray_text",
         "think_tags",
@@ -86,10 +85,9 @@ class ChatDecoder(ProtocolDecoder):
         self.total: int | None = None
         self.stray_text = b""  # lines that are no part of any event
         self.error: Any = None  # what a choice of the current frame says went wrong
-        # For a reply with no finish reason: the stream's progress before its latest usage, and
-        # the error in its latest frame of an unknown kind.
+        # For a reply with no finish reason: the stream's progress before its latest usage.
         self.counted_at = -1
-        self.foreign_error: Json | None = None
+        self.foreign_error = None
 
     @staticmethod
     def is_response(document: Json) -> bool:
@@ -180,6 +178,8 @@ class ChatDecoder(ProtocolDecoder):
         if self.choices and all(c.finish_state is Finish.FINISHED for c in self.choices.values()):
             self.stream.quirk("done_missing")
             self._complete()
+        elif error := self.foreign_error or envelope_error(self.native):
+            self.fail({"error": error})
         else:
             self.read_cut()
 
@@ -298,7 +298,6 @@ class ChatDecoder(ProtocolDecoder):
             if has_any(self.native, STOP_FIELDS) and self._read_stops(payload) and self.error:
                 self._fail(payload)
         else:
-            self.foreign_error = envelope_error(payload)
             self.read_foreign(kind if kind and type(kind) is str else event, payload, event)
 
     def _report_replaced(self, earlier: Json) -> None:

@@ -85,7 +85,7 @@ class GeminiDecoder(ProtocolDecoder):
     }
 
     def __init__(self, stream: Assembler) -> None:
-        self.stream = stream
+        self.stream, self.foreign_error = stream, None
         self._candidates: dict[int, Candidate] = {}
         self._blocked: Stop | None = None  # set if the prompt itself was filtered
         self._response_id: object = None
@@ -140,13 +140,13 @@ class GeminiDecoder(ProtocolDecoder):
         stops = {}
         for index, candidate in candidates.items():
             if (stop := self._blocked or candidate.stop) is None:
-                return
+                return super().read_end()
             # The count is that of all the candidates together.
             stops[index] = (
                 stop if len(candidates) > 1 else at_limit(stream, stop, stream.output_limit)
             )
         if (first := stops.get(0) or self._blocked) is None:
-            return
+            return super().read_end()
         for index, stop in stops.items():
             candidates[index].settle(stop)
         further = {index: (self._reason(stop), stop.word) for index, stop in stops.items() if index}

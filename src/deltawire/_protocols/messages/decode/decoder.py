@@ -102,7 +102,7 @@ class MessagesDecoder(ProtocolDecoder):
     total_usage = staticmethod(counts.total_usage)
 
     def __init__(self, stream: Assembler) -> None:
-        self.stream = stream
+        self.stream, self.foreign_error = stream, None
         self.blocks: dict[Any, Part] = {}
         # By part index: stopped, but a limit could be why they are empty.
         self.ended_calls: dict[int, ToolCall] = {}

@@ -134,7 +134,7 @@ class ResponsesDecoder(ProtocolDecoder):
     limit_fields = ("max_output_tokens",)
 
     def __init__(self, stream: Assembler) -> None:
-        self.stream = stream
+        self.stream, self.foreign_error = stream, None
         self.output = OutputItems(stream)
         self.audio: Part | None = None
         self.opening: Json | None = None
