@@ -11,6 +11,7 @@ List a whole file or folder here, which also spares `make quick` its import.
 from tests.support import ROOT
 
 SLOW = (
+    "clouds",
     "endings/test_every_way_in.py",
     "engine/decoding/test_hostile.py",
     "engine/decoding/test_load.py",
@@ -25,6 +26,7 @@ SLOW = (
     "engine/translation/test_open_responses.py",
     "engine/translation/test_recorded.py",
     "exchange/test_credentials.py",
+    "exchange/test_experiments.py",
     "fourth_protocol",
     "gateway",
     "gemini/test_requests.py",
@@ -32,11 +34,13 @@ SLOW = (
     "http",
     "probe",
     "requests/test_cli.py",
+    "requests/test_conversion_cache.py",
     "requests/test_replies.py",
     "search/test_serving.py",
     "servers",
     "test_cli.py",
     "test_docs.py",
+    "tools/test_cluster.py",
     "tools/test_histories.py",
     "tools/test_ledger.py",
     "tools/test_loop.py",
