@@ -10,6 +10,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.harness import Command, ask, calls, gateway, model, result_of, says, wait_for
 from tests.support.loopback import Loopback
+from tests.support.redis_server import RedisServer
 
 MINE, YOURS = ({"x-api-key": f"the-key-that-is-{whose}"} for whose in ("mine", "yours"))
 TURN = {"role": "user", "content": "Go on."}
@@ -103,3 +104,41 @@ def test_conversations_that_the_first_release_stored_go_on(tmp_path, turns):
     earlier = ["Question 1?", "Answer 1.", "Question 2?", "Answer 2."][: 2 * turns]
     sent = [message["content"] for message in server.requests[1].json["messages"]]
     assert sent == [*earlier, "hi", "PELICAN", "hi"]
+
+
+@pytest.mark.parametrize(("items", "status"), [(1, 503), (600, 200)])
+def test_a_long_history_gets_more_time_to_be_read(tmp_path, items, status):
+    setup = """
+import time
+from deltawire.gateway import _conversations
+from deltawire.stores._sqlite import SQLiteStore
+_conversations.STORE_SECONDS, _conversations.SECONDS_PER_ENTRY = 0.3, 0.01
+read = SQLiteStore.get_many
+def slowly(store, namespace, keys):
+    found = read(store, namespace, keys)
+    time.sleep(0.5 * any(b'"line 0"' in value for value in found))
+    return found
+SQLiteStore.get_many = slowly
+"""
+    history = [{"role": "user", "content": f"line {number}"} for number in range(items)]
+    with Loopback(model("chat", says("chat", "ok"))) as server:
+        flags = "--upstream", server.url, "--protocol", "chat", "--no-discovery", "--store"
+        with Command(tmp_path, *flags, tmp_path / "s.db", setup=f"exec({setup!r})") as command:
+            first = ask(command.url, "responses", input=history, stream=False).json()["id"]
+            assert ask(command.url, "responses", previous_response_id=first).status_code == status
+
+
+def test_what_the_first_release_stored_in_redis_goes_on(tmp_path):
+    released = ROOT / "tests" / "stored" / "0.1.0.db"
+    facts = json.loads(released.with_suffix(".json").read_text())
+    shutil.copy(released, tmp_path / "old.db")
+    with closing(sqlite3.connect(tmp_path / "old.db")) as old:
+        rows = old.execute("SELECT key, value FROM entries WHERE namespace = 'responses'").fetchall()
+    with RedisServer(tmp_path) as redis, Loopback(model("chat", says("chat", "ok"))) as server:
+        for key, value in rows:  # That release gave Redis the same values, under these names.
+            redis.ask("SET", f"deltawire:responses:{key}", value, "PX", 60_000)
+        with gateway((server, "chat"), store=redis.url) as url:
+            previous = facts["response_ids"][1]
+            assert ask(url, "responses", facts["key"], previous_response_id=previous).is_success
+    sent = [message["content"] for message in server.requests[0].json["messages"]]
+    assert sent == ["Question 1?", "Answer 1.", "Question 2?", "Answer 2.", "hi"]

@@ -31,6 +31,8 @@ from deltawire._servers.rejections import Cause
 MAX_RESENDS = 6
 # Trials and wrong guesses leave this many resends for the plainest requests.
 RESERVE = 3
+# A search converts the request dozens of times, and holds several copies of it at once.
+MAX_CORRECTED_BYTES = 32 << 20
 
 
 class Corrector:
@@ -68,6 +70,8 @@ class Corrector:
 
     def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Finding | None:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
+        if self._plan.size > MAX_CORRECTED_BYTES:
+            return None
         finding = examine(error, attempt, self._plan, self._features, may_have_acted)
         if finding is None or finding.steps or finding.is_rejection or self._trial:
             return finding
@@ -142,12 +146,12 @@ class Corrector:
     def effective(self, given: Mends, candidates: Mends) -> Mends:
         """Return the candidates that change the request, after the mends in force and `given`."""
         mends = self._mends() + given
-        latest = self._attempt(mends)
+        latest = self._identity_with(mends)
         found: list[Mend] = []
         for candidate in candidates:
-            attempt = self._attempt((*mends, *found, candidate))
-            if attempt and latest and _identity(attempt) != _identity(latest):
-                latest = attempt
+            identity = self._identity_with((*mends, *found, candidate))
+            if latest is not None and identity not in (None, latest):
+                latest = identity
                 found.append(candidate)
         return tuple(found)
 
@@ -200,7 +204,7 @@ class Corrector:
 
     def _has_room_for_trial(self, safe: Attempt) -> bool:
         rules, body = PROTOCOLS[self._upstream.protocol].requests(), safe.conversion.body
-        if rules.offers_hosted_tool(body):
+        if rules.offers_hosted_tool(body) or self._plan.size > MAX_CORRECTED_BYTES:
             return False  # It could not be sent again if the trial failed.
         most = RESERVE
         if rules.correctable.media(body):
@@ -234,6 +238,11 @@ class Corrector:
             return self._plan.attempt(self._upstream, self._features, mends)
         except (Rejection, MalformedRequest):
             return None
+
+    def _identity_with(self, mends: Mends) -> int | None:
+        """Return the identity of the attempt with these mends, whose body is freed at once."""
+        attempt = self._attempt(mends)
+        return _identity(attempt) if attempt else None
 
     def _resent(self, attempt: Attempt, cause: Cause) -> Attempt:
         self.causes += (cause,)

@@ -19,6 +19,8 @@ MAX_KEPT_BYTES = 1 << 14
 _MAX_PLAIN_BYTES = 1 << 10
 _MAX_UNCOMPRESSED_BYTES = 48 << 10
 _MAX_FIELDS = 256
+# Packing runs on the event loop, where more than this would hold up other streams.
+_MAX_PACKED_BYTES = 4 << 20
 
 
 def shed_definitions(names: Names) -> None:
@@ -48,11 +50,11 @@ class PackedRequest(dict[str, Any]):
         if len(self) > _MAX_FIELDS:
             return  # No real request has so many, and going through them would hold up others.
         for name, value in super().items():
-            if (
-                isinstance(value, dict | list | str)
-                and len(data := dumps(value)) > _MAX_PLAIN_BYTES
+            is_text = isinstance(value, str) and len(value) <= _MAX_PACKED_BYTES
+            if (is_text or isinstance(value, dict | list)) and (
+                len(data := dumps(value)) > _MAX_PLAIN_BYTES
             ):
-                is_large = len(data) > _MAX_UNCOMPRESSED_BYTES
+                is_large = _MAX_UNCOMPRESSED_BYTES < len(data) <= _MAX_PACKED_BYTES
                 # The copy leaves behind the spare room of the serializer's buffer.
                 kept = zlib.compress(data, 1) if is_large else bytes(memoryview(data))
                 self[name] = _Packed(kept, is_large)

@@ -5,7 +5,8 @@ An exchange does no I/O, so it asks for a history with a `Load` step, and hands 
 
 A slow store must not hold up replies. A load that takes too long gets the client a 503. A save that
 takes too long lets the reply leave, and goes on by itself. Loads have threads of their own, so
-that they never wait in line behind saves.
+that they never wait in line behind saves. What is too long depends on the history's length, or a
+healthy store could never give back a long one.
 """
 
 import asyncio
@@ -13,6 +14,8 @@ import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from time import monotonic
+from typing import TypeVar
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import rejection
@@ -22,13 +25,17 @@ from deltawire.stores import Store, StoreError
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
 
-# A reply waits for the store no longer than this, which leaves time to deliver it within a second.
+# A short reply waits for the store no longer than this, so that it is delivered within a second.
 STORE_SECONDS = 0.9
+# A history gets this much more for each entry, which is several times what a healthy store needs.
+SECONDS_PER_ENTRY = 0.0002
 STORE_THREADS = 8
 # A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
 SWEEP_SECONDS = 10.0
 QUICK_BYTES = 64 << 10  # of a request with its history
+
+_T = TypeVar("_T")
 
 
 class Conversations:
@@ -36,7 +43,7 @@ class Conversations:
 
     def __init__(self, store: Store, ttl: float) -> None:
         self.store, self._ttl = store, ttl
-        self._saving: dict[str, Future[None]] = {}
+        self._saving: dict[str, tuple[Future[None], Histories]] = {}
         self._start()
 
     async def serve(self, exchange: Exchange, step: Load | Save) -> None:
@@ -51,15 +58,14 @@ class Conversations:
                 exchange.record.stored = True
             return
         try:
-            async with asyncio.timeout(STORE_SECONDS):
-                if isinstance(step, Save):
-                    exchange.record.stored = False
-                    await self._save(histories, step)
-                    exchange.record.stored = True
-                else:
-                    found = await self._load(histories, step)
-                    if exchange.phase is Phase.READY:
-                        exchange.receive_history(*found)
+            if isinstance(step, Save):
+                exchange.record.stored = False
+                await self._save(histories, step)
+                exchange.record.stored = True
+            else:
+                found = await self._load(histories, step)
+                if exchange.phase is Phase.READY:
+                    exchange.receive_history(*found)
         except (StoreError, TimeoutError):
             if exchange.phase is Phase.READY:
                 message = "the gateway cannot read its store"
@@ -68,7 +74,7 @@ class Conversations:
     def close(self) -> None:
         """Blocks for a moment, so that late writes can end. Serving again reopens the store."""
         self._stopped.set()
-        wait(list(self._saving.values()), STORE_SECONDS)
+        wait([saving for saving, _ in list(self._saving.values())], STORE_SECONDS)
         for threads in (self._savers, self._loaders):
             threads.shutdown(wait=False, cancel_futures=True)
         with suppress(StoreError):
@@ -94,20 +100,53 @@ class Conversations:
 
         saving = self._savers.submit(save)
         if len(self._saving) >= MAX_LATE_SAVES:
-            return await asyncio.wrap_future(saving)
-        self._saving[step.response_id] = saving
+            return await _Patience(histories).wait_or_cancel(saving)
+        self._saving[step.response_id] = saving, histories
         saving.add_done_callback(lambda _: self._saving.pop(step.response_id))
-        await asyncio.shield(asyncio.wrap_future(saving))
+        await _Patience(histories).wait(saving)
 
     async def _load(self, histories: Histories, step: Load) -> tuple[bytes | None, bytes]:
         def load() -> tuple[bytes | None, bytes]:
             history = histories.load(step.response_id) if step.response_id else None
             return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
 
-        if saving := self._saving.get(step.response_id or ""):
+        patience = _Patience(histories)
+        if late := self._saving.get(step.response_id or ""):
+            saving, saved = late
+            patience.watched.append(saved)
             with suppress(StoreError):  # The history is then simply not there.
-                await asyncio.shield(asyncio.wrap_future(saving))
-        return await asyncio.wrap_future(self._loaders.submit(load))
+                await patience.wait(saving)
+        return await patience.wait_or_cancel(self._loaders.submit(load))
+
+
+class _Patience:
+    """The time that one step gives the store. It grows as the step's work turns out to be long."""
+
+    def __init__(self, histories: Histories) -> None:
+        self.watched, self._started = [histories], monotonic()
+
+    async def wait(self, work: Future[_T]) -> _T:
+        """Return the work's result, or raise TimeoutError and let it go on."""
+        result = asyncio.wrap_future(work)
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._seconds_left()):
+                    return await asyncio.shield(result)
+            if result.done():
+                return result.result()
+            if self._seconds_left() <= 0:
+                raise TimeoutError
+
+    async def wait_or_cancel(self, work: Future[_T]) -> _T:
+        """As `wait`, but work that has yet to begin is dropped."""
+        try:
+            return await self.wait(work)
+        finally:
+            work.cancel()
+
+    def _seconds_left(self) -> float:
+        entries = sum(histories.entries for histories in self.watched)
+        return self._started + STORE_SECONDS + entries * SECONDS_PER_ENTRY - monotonic()
 
 
 def _sweep(store: Store, interval: float, stopped: threading.Event) -> None:

@@ -26,6 +26,8 @@ NAMESPACE = "responses"
 # Each full run of so many elements becomes one list. A longer history shares those runs.
 RUN_LENGTH = 16
 MAX_SPARE_SECONDS = 600.0
+# So many bytes take a store about as long as one more entry does.
+BYTES_PER_ENTRY = 4096
 _UNTIL = attrgetter("until")
 
 
@@ -34,6 +36,7 @@ class Histories:
 
     def __init__(self, store: Store, owner: str) -> None:
         self._store, self._owner = store, owner
+        self.entries = 0  # how many it has set out to read or write, as a measure of its work
 
     def save(
         self,
@@ -106,6 +109,7 @@ class Histories:
         return "#" + sha256(dumps(self._owner) + content).hexdigest()[:32]
 
     def _add(self, entries: dict[str, bytes], content: bytes) -> str:
+        self.entries += 1 + len(content) // BYTES_PER_ENTRY
         # The copy leaves behind the serializer's spare room, which is kilobytes for each item.
         entries[name := self._name(content)] = bytes(memoryview(content))
         return name
@@ -113,7 +117,9 @@ class Histories:
     def _expand(self, elements: list[Any], must_be_whole: bool) -> list[Json] | None:
         """Replace names with what they stand for, at one read of the store for each level."""
         while names := list({element for element in elements if type(element) is str}):
+            self.entries += len(names)
             found = dict(zip(names, self._store.get_many(NAMESPACE, names), strict=True))
+            self.entries += sum(map(len, filter(None, found.values()))) // BYTES_PER_ENTRY
             if must_be_whole and None in found.values():
                 return None
             lists = {name: loads(content or b"[]") for name, content in found.items()}
