@@ -133,7 +133,9 @@ def test_what_the_first_release_stored_in_redis_goes_on(tmp_path):
     facts = json.loads(released.with_suffix(".json").read_text())
     shutil.copy(released, tmp_path / "old.db")
     with closing(sqlite3.connect(tmp_path / "old.db")) as old:
-        rows = old.execute("SELECT key, value FROM entries WHERE namespace = 'responses'").fetchall()
+        rows = old.execute(
+            "SELECT key, value FROM entries WHERE namespace = 'responses'"
+        ).fetchall()
     with RedisServer(tmp_path) as redis, Loopback(model("chat", says("chat", "ok"))) as server:
         for key, value in rows:  # That release gave Redis the same values, under these names.
             redis.ask("SET", f"deltawire:responses:{key}", value, "PX", 60_000)
