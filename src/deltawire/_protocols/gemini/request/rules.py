@@ -11,6 +11,7 @@ from deltawire._protocols.gemini.request import turns
 from deltawire._protocols.gemini.request.correctable import CORRECTABLE
 from deltawire._protocols.gemini.request.places import GeminiPlaces
 from deltawire._protocols.gemini.request.reader import DECLARATIONS, JSON_TYPE, GeminiReader
+from deltawire._protocols.gemini.request.settling import SETTLING
 from deltawire._protocols.gemini.request.state import filter_state
 from deltawire._protocols.gemini.request.writer import GeminiWriter
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_state, wrap
@@ -121,4 +122,5 @@ RULES = RequestRules(
     conversation_marks=conversation_marks,
     is_request=lambda body: "contents" in body,
     correctable=CORRECTABLE,
+    settling=SETTLING,
 )
