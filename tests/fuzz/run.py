@@ -29,6 +29,7 @@ def seed(folder):
         (folder / f"seed-fields-{number}").write_bytes(bytes([mode | 0x40, 0]) + body)
     text = r'{"a": [1, -2.5e3, true, null, "é\n\ud83d\ude00"], "a": {"b": false}}'
     (folder / "seed-partial-json").write_bytes(b"\x50\x03" + text.encode())
+    (folder / "seed-places").write_bytes(f'\x30\x03{{"x": {text}, "k": [{text}, 1e-400]}}'.encode())
     (folder / "seed-assembler").write_bytes(b'\x70\x000{"a\n1{}\n0{"a":1}\n1{"a":\n11}')
 
 
