@@ -80,6 +80,8 @@ def abridge(
         return None
     if toolset and tools and not _restore_tools(body, toolset):
         return abridge(content, start, gaps, settling, cuts_media)
+    if media and _has_token_outside(body, settling.history_field):
+        return abridge(content, start, gaps, settling, False, toolset)
     return Abridged(body, text, cuts, media)
 
 
@@ -93,6 +95,14 @@ def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Js
             raise
         return None  # Only the whole request gives the right error.
     return body if is_sound else None
+
+
+def _has_token_outside(body: Json, history: str) -> bool:
+    """Return whether media was cut from a setting, which a reply may restate to the client."""
+    try:
+        return _NONCE in dumps(body | {history: None})
+    except RecursionError:
+        return True
 
 
 def _find_tools(text: bytes, toolset: Toolset) -> range:
