@@ -1,4 +1,4 @@
-"""The scanners that find places in a request's bytes, on damaged JSON. `make sanitize` runs this."""
+"""The scanners that find places in a request, on damaged JSON. `make sanitize` runs this too."""
 
 import json
 import os
