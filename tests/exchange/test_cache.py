@@ -172,3 +172,19 @@ def test_lessons_see_the_media_in_the_settled_part():
             exchange.next_request(0)
             seen.append((exchange._plan.traits()._media, exchange._plan.traits().conversation))
         assert seen[0] == seen[1] and seen[0][0]
+
+
+def test_keys_that_come_and_go_leave_nothing_behind(monkeypatch):
+    monkeypatch.setattr("deltawire._http.cache.MAX_EMPTY_SHELVES", 4)
+    routing, _ = routings(upstreams("chat"))
+    body = next(agent_turns("chat", SIZE))
+    for _ in range(2):
+        asked(routing, "chat", body, "steady").next_request(0)
+    waiting = asked(routing, "chat", body, "slow")
+    for token in range(30):
+        asked(routing, "chat", body, str(token))
+    assert len(routing.cache._shelves) < 10
+    assert asked(routing, "chat", body, "steady").backlog < NEW
+    waiting.next_request(0)  # Its shelf has been forgotten meanwhile, and is still bounded.
+    routing.cache.clear()
+    assert routing.cache.size == 0

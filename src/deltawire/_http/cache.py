@@ -26,6 +26,7 @@ MAX_CREDITS = 16
 MAX_FAILURES = 3  # in a row, after which a conversation is left alone until it has doubled
 MAX_SIGHTINGS = 1024
 MAX_CANDIDATES = 256
+MAX_EMPTY_SHELVES = 1024  # A `Transport` has a party for each key, and tokens are renewed forever.
 
 _caches: "weakref.WeakSet[ConversionCache]" = weakref.WeakSet()
 
@@ -56,13 +57,14 @@ class ConversionCache:
     def clear(self) -> None:
         """Forget every conversation."""
         with self._lock:
-            for shelf in self._shelves.values():
+            for shelf in list(self._stocked):
                 shelf.expire(float("inf"))
 
     def _reset(self) -> None:
         """Start empty. A forked child does so, since it has no timer and may have a held lock."""
         self._lock = threading.Lock()
         self._shelves: dict[Hashable, _Shelf] = {}
+        self._stocked: set[_Shelf] = set()  # those that hold a conversation
         self._size = 0
         self._timer: threading.Timer | None = None
 
@@ -72,8 +74,15 @@ class ConversionCache:
         """Return a party's request with what is known of it, or None if nothing can be."""
         if not self._max_bytes:
             return None
-        shelf = self._shelves.get(party) or self._shelves.setdefault(party, _Shelf(self))
+        shelf = self._shelves.get(party) or self._new_shelf(party)
         return LongRequest.of(content, protocol, shelf, passes_unchanged)
+
+    def _new_shelf(self, party: str) -> "_Shelf":
+        """Return a shelf for a party that has none, and forget the empty ones if they are many."""
+        with self._lock:
+            if len(self._shelves) > MAX_EMPTY_SHELVES + 2 * len(self._stocked):
+                self._shelves = {key: each for key, each in self._shelves.items() if each.kept}
+            return self._shelves.setdefault(party, _Shelf(self))
 
     def _convert(
         self,
@@ -93,11 +102,10 @@ class ConversionCache:
     def _trim(self) -> None:
         """Keep to the bound on bytes, and see that the timer runs. The lock is held."""
         while self._size > self._max_bytes:
-            fullest = max(list(self._shelves.values()), key=lambda shelf: shelf.size)
+            fullest = max(self._stocked, key=lambda shelf: shelf.size)
             fullest.remove(next(iter(fullest.kept)))
         if self._size and not self._timer:
-            shelves = [shelf for shelf in list(self._shelves.values()) if shelf.kept]
-            due = min(next(iter(shelf.kept.values()))[0] for shelf in shelves)
+            due = min(next(iter(shelf.kept.values()))[0] for shelf in self._stocked)
             # A busy cache must not start a thread for each conversation that expires.
             wait = max(due - monotonic(), self._ttl / 100)
             self._timer = threading.Timer(wait, _expire, [weakref.ref(self)])
@@ -113,7 +121,7 @@ def _expire(reference: "weakref.ref[ConversionCache]") -> None:
     """Drop what has expired, also when no request comes."""
     if cache := reference():
         with cache._lock:
-            for shelf in list(cache._shelves.values()):
+            for shelf in list(cache._stocked):
                 shelf.expire(monotonic())
             cache._timer = None
             cache._trim()
@@ -191,6 +199,7 @@ class _Shelf:
         self.size += change
         if cache := self._cache():
             cache._size += change
+            (cache._stocked.add if self.kept else cache._stocked.discard)(self)
 
     def _note(self, sighting: Hashable, failures: int) -> None:
         self._failures[sighting] = failures
