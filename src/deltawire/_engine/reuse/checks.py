@@ -13,7 +13,13 @@ from deltawire._base.losses import Loss
 from deltawire._core import dumps
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.settled import Settled
-from deltawire._model.requests.settling import MIN_ENTRIES, Settling, in_history_order
+from deltawire._model.requests.settling import (
+    MIN_ENTRIES,
+    OUTSIDE,
+    Settling,
+    entry_of,
+    in_history_order,
+)
 from deltawire._protocols import PROTOCOLS
 
 Convert = Callable[[Json], Conversion]
@@ -51,6 +57,13 @@ class Converted(NamedTuple):
             return losses
         return in_history_order(losses, self.source.history_field)
 
+    @property
+    def surroundings(self) -> object:
+        """The output's settings and their losses, on which no settled entry may have an effect."""
+        body, field = self.conversion.body, self.source.history_field
+        losses = {loss for loss in self.conversion.losses if entry_of(field, loss) == OUTSIDE}
+        return set(body), fixed_fields(body, self.target), losses
+
 
 def is_local(now: Converted) -> bool:
     """Return whether all that a conversion's profile does is declared to be local."""
@@ -72,6 +85,7 @@ def still_holds(settled: Settled, now: Converted) -> bool:
     return (
         total >= MIN_ENTRIES
         and now.tool_names == settled.tool_names
+        and (settled.surroundings is None or settled.surroundings == now.surroundings)
         and all(map(settled.sealed_ids.isdisjoint, later))
         and not _has_clashing_ids(now)
         # The indexes of losses that come after a message that was superseded whole are not exact.

@@ -44,6 +44,7 @@ class Found(NamedTuple):
     run: Run
     offsets: Run
     ids: set[object]
+    kinds: str  # the letters of all the entries
 
 
 def evidence_of(
@@ -97,9 +98,7 @@ def find_run(
 ) -> Found | None:
     """Return the first long and closed run after the gaps, among the entries of `starts`."""
     source, first = old.source, old.gaps[-1].at if old.gaps else 0
-    # A proof converts the tools again, so it pays to prove two turns at once unless one is long.
-    least = MIN_RUN_BYTES * (3 if old.gaps and not old.has_waited else 1)
-    if not starts or starts[-1] - starts[first] < least:
+    if not starts or starts[-1] - starts[first] < MIN_RUN_BYTES:
         return None
     letters = [*source.kinds(entries)]
     for path in first_calls:
@@ -118,7 +117,7 @@ def _closed_run(
             if offsets.end - offsets.start < MIN_RUN_BYTES:
                 continue
             if (ids := sealed_ids(entries, run, source)) is not None:
-                return Found(run, offsets, ids)
+                return Found(run, offsets, ids, kinds)
             if not is_last_try:
                 kinds = without_open_cycles(kinds, entries, source)
                 break
@@ -136,7 +135,7 @@ def propose(
     held: HeldState | None,
 ) -> Settled:
     """Return `old` with a run of this request as one more gap. `held` is the state in that run."""
-    run, offsets, ids = found
+    run, offsets, ids, _ = found
     piece = Piece(offsets.start - start, offsets.end - start)
     return replace(
         old,
@@ -147,7 +146,7 @@ def propose(
         held=held and (old.held or HeldState()) | held,
         is_unchanged=old.is_unchanged and run.end <= evidence.unchanged_entries,
         evidence=evidence,
-        has_waited=False,
+        surroundings=None,
     )
 
 
@@ -161,11 +160,11 @@ def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled 
     if not (place := _place(proposed.gaps, evidence.output, output, after)):
         return None
     (at, written), field = place, after.source.history_field
-    own = _between(evidence.own_losses, field, gap.at, gap.at + gap.entries)
+    own = losses_between(evidence.own_losses, field, gap.at, gap.at + gap.entries)
     own = shifted(own, field, sum(each.entries for each in earlier))
-    general = Counter(_between(evidence.own_losses, field, WHOLE_HISTORY, 0))
+    general = Counter(losses_between(evidence.own_losses, field, WHOLE_HISTORY, 0))
     if general:
-        general.subtract(_between(after.losses, field, WHOLE_HISTORY, 0))
+        general.subtract(losses_between(after.losses, field, WHOLE_HISTORY, 0))
     piece = Piece(gap.pieces[0].start, gap.pieces[0].end, written)
     anchor = bytes(memoryview(dumps(after.output[at])))
     ids = evidence.upstream_ids - after.conversion._names.upstream_ids
@@ -226,7 +225,7 @@ def _kept_bytes(written: bytes | memoryview | None) -> int:
     return memoryview(memoryview(written or b"").obj).nbytes
 
 
-def _between(losses: list[Loss], field: str, first: int, last: int) -> list[Loss]:
+def losses_between(losses: list[Loss], field: str, first: int, last: int) -> list[Loss]:
     """Return those of some ordered losses whose entries are in a range."""
     find = partial(bisect_left, losses, key=partial(entry_of, field))
     return losses[find(first) : find(last)]

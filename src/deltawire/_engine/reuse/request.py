@@ -7,8 +7,8 @@ An agent sends its whole conversation with each turn, and nearly all of it is as
 If the history begins with the bytes that were remembered of an earlier turn, the settled cycles
 are cut out (`abridged.py`). The rest is converted by the ordinary readers, writers and rules, which
 know nothing of this. If `checks.py` agrees, the remembered output, losses and ids are put back
-(`spliced.py`). When enough new cycles have gathered, they settle too (`runs.py`, `learning.py`).
-Tools that stay the same are spared in a like way (`toolset.py`).
+(`spliced.py`). When enough new cycles have gathered, they settle too (`runs.py`, `learning.py`,
+`extending.py`). Tools that stay the same are spared in a like way (`toolset.py`).
 
 It is only a cache. Whenever a check fails, or the abridged request raises any error, the whole
 request is converted as if there were none.
@@ -25,6 +25,7 @@ from deltawire._core import array_start, may_round
 from deltawire._engine.conversion import Conversion, held_state, parse_body
 from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, written
 from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
+from deltawire._engine.reuse.extending import extended
 from deltawire._engine.reuse.learning import (
     Found,
     entry_offsets,
@@ -268,11 +269,15 @@ class LongRequest:
     def _propose(
         self, old: Settled, evidence: Evidence, found: Found, entries: list[Json]
     ) -> Settled:
-        held = None
-        if self._tracks_state and (old.held or not old.gaps):
-            run = {self._source.history_field: entries[found.run.start : found.run.end]}
-            held = held_state(run, self._protocol)
+        held = self._held_in(old, found, entries)
         return propose(old, evidence, found, self._content, self._start, held)
+
+    def _held_in(self, old: Settled, found: Found, entries: list[Json]) -> HeldState | None:
+        """Return the state in a run, if each turn so far has asked for its state."""
+        if not self._tracks_state or (old.gaps and not old.held):
+            return None
+        run = {self._source.history_field: entries[found.run.start : found.run.end]}
+        return held_state(run, self._protocol)
 
     def _grow(
         self, old: Settled, now: Converted, output: bytes | None, convert: Convert
@@ -282,10 +287,12 @@ class LongRequest:
         with suppress(*_UNFIT):
             starts, first_calls = entry_offsets(old, abridged), now.conversion._names.first_calls
             if not (found := find_run(old, now.entries, starts, first_calls)):
-                old.has_waited = True
                 return None
+            request, held = (self._content, self._start), self._held_in(old, found, now.entries)
+            if grown := extended(old, now, found, output, request, held):
+                return grown
             evidence = evidence_of(old, now, self._content, self._start, output)
-            proposed = self._propose(old, evidence, found, now.entries)
+            proposed = propose(old, evidence, found, *request, held)
             kept = now.entries[: found.run.start] + now.entries[found.run.end :]
             body = now.body | {self._source.history_field: kept}
             after = now._replace(body=body, conversion=_sparing(old, convert)(body))

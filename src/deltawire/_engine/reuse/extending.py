@@ -1,0 +1,90 @@
+"""Adding an ordinary run to the gap that it follows, with no second conversion.
+
+An agent's turn brings a few more cycles much like those that were proved. Each gives one cycle of
+output, so the run's output is found by counting:
+
+    request   u [gap] mr mr mr MR          Two cycles are the run, and the third is its guard.
+    output    u [gap] mrr mr mr mr         So the gap grows by `mrr mr`.
+
+The next turn lacks the run, and so completes the proof: `still_holds` demands that the guard's
+output stands where the run's did, and that the output's settings and their losses are as they were.
+Any run that is not ordinary is left to `learning.py`.
+"""
+
+import re
+from dataclasses import replace
+
+from deltawire._core import dumps, entry_starts
+from deltawire._engine.reuse.checks import Converted
+from deltawire._engine.reuse.learning import Found, losses_between
+from deltawire._engine.reuse.settled import Gap, Piece, Settled, keys_within, shifted
+from deltawire._model.requests.settling import WHOLE_HISTORY
+from deltawire._model.requests.state import HeldState
+
+_find_turns = re.compile(r"[mtMT]+").finditer
+
+
+def extended(
+    old: Settled,
+    now: Converted,
+    found: Found,
+    output: bytes | None,
+    request: tuple[bytes, int],
+    held: HeldState | None,
+) -> Settled | None:
+    """Return `old` with a run added to its last gap, or None if that needs a proof.
+
+    `request` is the client's bytes and the offset of their history. `held` is the run's state.
+    """
+    (*earlier, last), (content, start) = old.gaps, request
+    run, offsets, field = found.run, found.offsets, now.source.history_field
+    losses, names = now.losses, now.conversion._names
+    own = losses_between(losses, field, run.start, run.end)
+    if (
+        run.start != last.at
+        or "i" in found.kinds[run.start : run.end]  # A writer may move it to the prompt.
+        or names.client_ids
+        or losses_between(losses, field, WHOLE_HISTORY, 0)
+        or (own and not {loss.code for loss in own} <= {loss.code for loss in last.losses})
+    ):
+        return None
+    end = run.end if output is None else _end_of_output(now, found, last.written_at)
+    if end is None:
+        return None
+    written = None
+    if output is not None:
+        starts = entry_starts(output, now.target.history_field.encode())
+        written = output[starts[last.written_at] : starts[end] - 1]
+    gap = Gap(
+        last.at,
+        last.entries + run.end - run.start,
+        last.written_at,
+        bytes(memoryview(dumps(now.output[end]))),
+        (*last.pieces, Piece(offsets.start - start, offsets.end - start, written)),
+        (*last.losses, *shifted(own, field, old.left_out)),
+    )
+    return replace(
+        old,
+        prefix=memoryview(content)[start : offsets.guarded],
+        key=next(keys_within(content, start, offsets.guarded)),
+        gaps=(*earlier, gap),
+        sealed_ids=old.sealed_ids.union(found.ids),
+        upstream_ids=old.upstream_ids.union(names.upstream_ids & found.ids),
+        held=held and (old.held or HeldState()) | held,
+        is_unchanged=old.is_unchanged and now.entries[: run.end] == now.output[: run.end],
+        is_written=old.is_written and written is not None,
+        written_bytes=old.written_bytes + len(written or b""),
+        surroundings=now.surroundings,
+    )
+
+
+def _end_of_output(now: Converted, found: Found, first: int) -> int | None:
+    """Return where the output of a run ends that begins at `first`, if cycles and calls match."""
+    run, output = found.run, now.output
+    given = [turn.start() for turn in _find_turns(found.kinds, run.start)]
+    made = [turn.start() for turn in _find_turns(now.target.kinds(output[first:]))]
+    if len(given) != len(made) or made[0]:
+        return None
+    end = first + made[given.index(run.end)]
+    calls = now.source.ids(now.entries[run.start : run.end])[0]
+    return end if now.target.ids(output[first:end])[0] == calls else None
