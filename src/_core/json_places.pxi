@@ -123,6 +123,19 @@ def may_round(bytes data not None):
     return holds_long_number(start, len(data))
 
 
+cdef bint starts_in(const byte* p, Py_ssize_t size, const byte* word, Py_ssize_t length) noexcept:
+    """Whether a word begins in so many bytes. The text must go on for its length after them."""
+    cdef const byte* end = p + size
+    while p < end:
+        p = <const byte*>memchr(p, word[0], end - p)
+        if p == NULL:
+            break
+        if p[length - 1] == word[length - 1] and memcmp(p, word, length) == 0:
+            return True
+        p += 1
+    return False
+
+
 def contains(bytes data not None, bytes word not None):
     """`word in data`, several times faster for a short word that a long text does not have."""
     cdef const byte* text = <const byte*>PyBytes_AS_STRING(data)
@@ -137,7 +150,7 @@ def contains(bytes data not None, bytes word not None):
         found = 0
         for i in range(at, at + 256):
             found |= (text[i] == first) & (text[i + middle] == second) & (text[i + last] == third)
-        if found and word in data[at : at + 256 + last]:
+        if found and starts_in(text + at, 256, sought, last + 1):
             return True
         at += 256
     return word in data[at:]

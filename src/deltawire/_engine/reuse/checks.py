@@ -92,7 +92,7 @@ def still_holds(settled: Settled, now: Converted) -> bool:
         and all(loss.code != "superseded" for loss in now.conversion.losses)
         and all(dumps(output[gap.written_at]) == gap.anchor for gap in settled.gaps)
         # The guard's user side must be in the output too, or a prefill's rules could reach a gap.
-        and now.target.kinds(output[last.written_at :]).lower().strip("mt") != ""
+        and any(now.target.kinds([entry]).strip("mtMT") for entry in output[last.written_at :])
     )
 
 

@@ -14,7 +14,9 @@ Any run that is not ordinary is left to `learning.py`.
 import re
 from dataclasses import replace
 
-from deltawire._core import dumps, entry_starts
+from deltawire._base.losses import Loss
+from deltawire._core import dumps
+from deltawire._engine.reuse.abridged import written
 from deltawire._engine.reuse.checks import Converted
 from deltawire._engine.reuse.learning import Found, losses_between
 from deltawire._engine.reuse.settled import Gap, Piece, Settled, keys_within, shifted
@@ -28,39 +30,30 @@ def extended(
     old: Settled,
     now: Converted,
     found: Found,
-    output: bytes | None,
+    media: list[memoryview] | None,
     request: tuple[bytes, int],
     held: HeldState | None,
 ) -> Settled | None:
     """Return `old` with a run added to its last gap, or None if that needs a proof.
 
     `request` is the client's bytes and the offset of their history. `held` is the run's state.
+    `media` is what was cut from the request, or None if the client's own bytes will be sent.
     """
     (*earlier, last), (content, start) = old.gaps, request
     run, offsets, field = found.run, found.offsets, now.source.history_field
-    losses, names = now.losses, now.conversion._names
-    own = losses_between(losses, field, run.start, run.end)
-    if (
-        run.start != last.at
-        or "i" in found.kinds[run.start : run.end]  # A writer may move it to the prompt.
-        or names.client_ids
-        or losses_between(losses, field, WHOLE_HISTORY, 0)
-        or (own and not {loss.code for loss in own} <= {loss.code for loss in last.losses})
-    ):
+    if (own := _ordinary_losses(now, found, last)) is None:
         return None
-    end = run.end if output is None else _end_of_output(now, found, last.written_at)
-    if end is None:
-        return None
-    written = None
-    if output is not None:
-        starts = entry_starts(output, now.target.history_field.encode())
-        written = output[starts[last.written_at] : starts[end] - 1]
+    end, output = run.end, None
+    if media is not None:
+        if not (end := _end_of_output(now, found, last.written_at)):
+            return None
+        output = written(now.output[last.written_at : end], media)[0][1:-1]
     gap = Gap(
         last.at,
         last.entries + run.end - run.start,
         last.written_at,
         bytes(memoryview(dumps(now.output[end]))),
-        (*last.pieces, Piece(offsets.start - start, offsets.end - start, written)),
+        (*last.pieces, Piece(offsets.start - start, offsets.end - start, output)),
         (*last.losses, *shifted(own, field, old.left_out)),
     )
     return replace(
@@ -69,22 +62,37 @@ def extended(
         key=next(keys_within(content, start, offsets.guarded)),
         gaps=(*earlier, gap),
         sealed_ids=old.sealed_ids.union(found.ids),
-        upstream_ids=old.upstream_ids.union(names.upstream_ids & found.ids),
+        upstream_ids=old.upstream_ids.union(now.conversion._names.upstream_ids & found.ids),
         held=held and (old.held or HeldState()) | held,
         is_unchanged=old.is_unchanged and now.entries[: run.end] == now.output[: run.end],
-        is_written=old.is_written and written is not None,
-        written_bytes=old.written_bytes + len(written or b""),
+        is_written=old.is_written and output is not None,
+        written_bytes=old.written_bytes + len(output or b""),
         surroundings=now.surroundings,
     )
 
 
-def _end_of_output(now: Converted, found: Found, first: int) -> int | None:
-    """Return where the output of a run ends that begins at `first`, if cycles and calls match."""
+def _ordinary_losses(now: Converted, found: Found, gap: Gap) -> list[Loss] | None:
+    """Return a run's losses, or None unless it follows a gap and does nothing that is new to it."""
+    run, losses, field = found.run, now.losses, now.source.history_field
+    if (
+        run.start != gap.at
+        or "i" in found.kinds[run.start : run.end]  # A writer may move it to the prompt.
+        or now.conversion._names.client_ids
+        or losses_between(losses, field, WHOLE_HISTORY, 0)
+    ):
+        return None
+    own = losses_between(losses, field, run.start, run.end)
+    is_new = own and {loss.code for loss in own} - {loss.code for loss in gap.losses}
+    return None if is_new else own
+
+
+def _end_of_output(now: Converted, found: Found, first: int) -> int:
+    """Return the end of a run's output that begins at `first`, or 0 if cycles or calls differ."""
     run, output = found.run, now.output
     given = [turn.start() for turn in _find_turns(found.kinds, run.start)]
     made = [turn.start() for turn in _find_turns(now.target.kinds(output[first:]))]
     if len(given) != len(made) or made[0]:
-        return None
+        return 0
     end = first + made[given.index(run.end)]
     calls = now.source.ids(now.entries[run.start : run.end])[0]
-    return end if now.target.ids(output[first:end])[0] == calls else None
+    return end if now.target.ids(output[first:end])[0] == calls else 0

@@ -43,7 +43,7 @@ from deltawire._engine.reuse.settled import (
     Shelf,
     keys_within,
 )
-from deltawire._engine.reuse.spliced import Spliced, filled
+from deltawire._engine.reuse.spliced import Spliced, filled, with_holes, without_holes
 from deltawire._engine.reuse.toolset import learn_toolset
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.settling import MIN_ENTRIES, Settling
@@ -289,8 +289,10 @@ class LongRequest:
             if not (found := find_run(old, now.entries, starts, first_calls)):
                 return None
             request, held = (self._content, self._start), self._held_in(old, found, now.entries)
-            if grown := extended(old, now, found, output, request, held):
+            media = None if output is None else abridged.media
+            if grown := extended(old, now, found, media, request, held):
                 return grown
+            output = output and without_holes(output)
             evidence = evidence_of(old, now, self._content, self._start, output)
             proposed = propose(old, evidence, found, *request, held)
             kept = now.entries[: found.run.start] + now.entries[found.run.end :]
@@ -349,11 +351,14 @@ class LongRequest:
         return conversion
 
     def _output(self, settled: Settled | None, now: Converted, abridged: Abridged) -> bytes | None:
-        """Return a conversion's JSON with its media, or None if the client's bytes will be sent."""
+        """Return a conversion's JSON with its media and holes, or None to send the client's."""
         may_pass = self._passes_unchanged and now.source is now.target
         if may_pass and (not settled or settled.is_unchanged) and now.conversion.body == now.body:
             return None
-        output, has_all_media = written(_for_writing(settled, now), abridged.media)
+        body = _for_writing(settled, now)
+        if settled:
+            body = with_holes(body, now.target.history_field, settled.gaps)
+        output, has_all_media = written(body, abridged.media)
         if not has_all_media:
             raise LookupError("some media was not copied, so it may have been read")
         return output
@@ -367,7 +372,7 @@ class LongRequest:
             conversion.make_body = partial(_converted_body, convert, self._content)
         else:
             gaps = settled.gaps if settled else ()
-            conversion = Spliced(now.conversion, filled(output, now.target.history_field, gaps))
+            conversion = Spliced(now.conversion, filled(output, gaps))
         if settled:
             conversion.add(settled, settled.losses_with(now.losses, self._source.history_field))
         return conversion

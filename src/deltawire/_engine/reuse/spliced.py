@@ -1,16 +1,21 @@
 """The conversion of a whole request, put together from that of an abridged one."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
+
+import orjson
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
-from deltawire._core import entry_starts, loads
+from deltawire._core import loads
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.abridged import Filler
 from deltawire._engine.reuse.settled import Gap, Settled
 
 _COPIED = [each.name for each in fields(Conversion) if each.name != "body"]
+# JSON has this byte only as an escape, so nothing that a client sends can be taken for a hole.
+_HOLE = b"\0"
+_HOLE_ENTRY = orjson.Fragment(_HOLE)
 
 
 class Spliced(Conversion):
@@ -52,22 +57,33 @@ class Spliced(Conversion):
         """Take the whole request's losses, and the ids of its gaps."""
         names = self._names
         self.losses = losses
-        self._names = replace(
-            names,
-            upstream_ids=names.upstream_ids.union(settled.upstream_ids),
-            client_ids={**settled.client_ids, **names.client_ids},
+        self._names = names.with_ids(
+            names.upstream_ids.union(settled.upstream_ids),
+            {**settled.client_ids, **names.client_ids},
         )
 
 
-def filled(output: bytes, history: str, gaps: tuple[Gap, ...]) -> Filler:
-    """Return the pieces of a whole output, given that of the request without its gaps."""
-    if not gaps:
-        return [output]
-    starts, view, done = entry_starts(output, history.encode()), memoryview(output), 0
+def with_holes(body: Json, history: str, gaps: tuple[Gap, ...]) -> Json:
+    """Return an output whose JSON will have a hole for each gap, which `filled` can find."""
+    entries = [*body[history]]
+    for gap in reversed(gaps):
+        entries.insert(gap.written_at, _HOLE_ENTRY)
+    return body | {history: entries}
+
+
+def without_holes(output: bytes) -> bytes:
+    """Return the JSON of a request without its gaps, given that `with_holes`."""
+    return output.replace(_HOLE + b",", b"")
+
+
+def filled(output: bytes, gaps: tuple[Gap, ...]) -> Filler:
+    """Return the pieces of a whole output, given the JSON `with_holes` for these gaps."""
+    view, done = memoryview(output), 0
     pieces: Filler = []
     for gap in gaps:
-        pieces.append(view[done : (done := starts[gap.written_at])])
+        hole = output.index(_HOLE, done)
         filler: Filler = [b","] * (2 * len(gap.pieces))
-        filler[::2] = [piece.written or b"" for piece in gap.pieces]
+        filler[0], done = view[done:hole], hole + 1
+        filler[1::2] = [piece.written or b"" for piece in gap.pieces]
         pieces += filler
-    return [*pieces, view[done:]]
+    return [*pieces, view[done:] if done else output]

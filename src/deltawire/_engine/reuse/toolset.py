@@ -13,7 +13,7 @@ sample's output or its losses differ from the remembered ones, the request has d
 tools, and is converted with all of them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
@@ -60,6 +60,7 @@ class Toolset:
     history: str
     choice_field: str
     sample_outcome: _Outcome | None = None
+    from_end: int = 0  # how far from the end of its request `opening` was last found
 
     @property
     def size(self) -> int:
@@ -113,9 +114,7 @@ class Toolset:
         """Turn the conversion with the sample into the one with all the tools."""
         ids, inside = sampled._names, _split(sampled.losses, self.history)[1]
         sampled.body[self.written_field], sampled._client_body = self.written, body
-        sampled._names = replace(
-            self.names, upstream_ids=ids.upstream_ids, client_ids=ids.client_ids
-        )
+        sampled._names = self.names.with_ids(ids.upstream_ids, ids.client_ids)
         sampled.losses = in_history_order(self.losses + inside, self.history)
         return sampled
 
@@ -141,7 +140,7 @@ def learn_toolset(now: Converted, text: bytes, convert: Convert) -> Toolset | No
         written_field,
         written,
         orjson.Fragment(bytes(memoryview(orjson.dumps(written)))),
-        replace(names, upstream_ids=set(), client_ids={}),
+        names.with_ids(set(), {}),
         outside,
         history,
         source.CHOICE_FIELD,

@@ -52,6 +52,19 @@ class Names:
     first_calls: list[Callable[[], str]] = field(default_factory=list)
     needs_letter: bool = False  # whether a name must begin with a letter or an underscore
 
+    def with_ids(self, upstream_ids: set[str], client_ids: dict[str, str]) -> "Names":
+        """Return these names of tools with other call ids."""
+        return Names(
+            self.tools,
+            self.upstream_names,
+            self.unchanged,
+            self.wraps_freeform,
+            upstream_ids,
+            client_ids,
+            self.first_calls,
+            self.needs_letter,
+        )
+
     def changes_calls(self) -> bool:
         """Whether a call of some tool has another name or form for the client than upstream."""
         return any(
