@@ -8,6 +8,7 @@ parsed history at the expected index, the bytes in its place were entries of tha
 """
 
 import os
+from bisect import bisect_right
 from typing import NamedTuple
 
 import orjson
@@ -50,6 +51,14 @@ class Abridged(NamedTuple):
             if in_text > start:
                 in_text += end - start - len(stand_in)
         return in_text
+
+    def offsets(self, in_text: list[int]) -> list[int]:
+        """Return `offset` of each of some that are in order."""
+        found = in_text
+        for start, end, stand_in in self.cuts:
+            at, shift = bisect_right(found, start), end - start - len(stand_in)
+            found = found[:at] + [offset + shift for offset in found[at:]]
+        return found
 
 
 def abridge(
@@ -107,10 +116,15 @@ def _has_token_outside(body: Json, history: str) -> bool:
 
 def _find_tools(text: bytes, toolset: Toolset) -> range:
     """Return the offsets of all but the last of a request's tools, if they are those of these."""
-    start = array_start(text, toolset.field.encode()) + 1
-    first = start + len(window := text[start : start + 64]) - len(window.lstrip())
-    is_same = start and text.startswith(toolset.opening, first)
-    return range(first, first + len(toolset.opening)) if is_same else range(0)
+    # A guess will do, since `_restore_tools` finds out if the bytes were not the tools.
+    first = max(len(text) - toolset.from_end, 0)
+    if not text.startswith(toolset.opening, first):
+        start = array_start(text, toolset.field.encode()) + 1
+        first = start + len(window := text[start : start + 64]) - len(window.lstrip())
+        if not (start and text.startswith(toolset.opening, first)):
+            return range(0)
+        toolset.from_end = len(text) - first
+    return range(first, first + len(toolset.opening))
 
 
 def _restore_tools(body: Json, toolset: Toolset) -> bool:
@@ -127,7 +141,7 @@ def entries_of(piece: Piece, content: bytes, start: int) -> list[Json]:
     return entries[:-1]
 
 
-def written(body: Json, media: list[memoryview]) -> tuple[bytes, bool]:
+def written(body: Json | list[Json], media: list[memoryview]) -> tuple[bytes, bool]:
     """Return a body's JSON with the media in place of their tokens, and whether it has them all.
 
     Raises TypeError for a value that orjson cannot write. The library's other writer escapes text

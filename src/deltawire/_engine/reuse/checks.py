@@ -61,7 +61,7 @@ class Converted(NamedTuple):
     def surroundings(self) -> object:
         """The output's settings and their losses, on which no settled entry may have an effect."""
         body, field = self.conversion.body, self.source.history_field
-        losses = {loss for loss in self.conversion.losses if entry_of(field, loss) == OUTSIDE}
+        losses = [loss for loss in self.losses if entry_of(field, loss) == OUTSIDE]
         return set(body), fixed_fields(body, self.target), losses
 
 

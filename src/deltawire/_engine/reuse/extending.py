@@ -20,7 +20,7 @@ from deltawire._engine.reuse.abridged import written
 from deltawire._engine.reuse.checks import Converted
 from deltawire._engine.reuse.learning import Found, losses_between
 from deltawire._engine.reuse.settled import Gap, Piece, Settled, keys_within, shifted
-from deltawire._model.requests.settling import WHOLE_HISTORY
+from deltawire._model.requests.settling import entry_of
 from deltawire._model.requests.state import HeldState
 
 _find_turns = re.compile(r"[mtMT]+").finditer
@@ -78,12 +78,17 @@ def _ordinary_losses(now: Converted, found: Found, gap: Gap) -> list[Loss] | Non
         run.start != gap.at
         or "i" in found.kinds[run.start : run.end]  # A writer may move it to the prompt.
         or now.conversion._names.client_ids
-        or losses_between(losses, field, WHOLE_HISTORY, 0)
+        or any(_may_be_any_entrys(loss, field) for loss in losses)
     ):
         return None
     own = losses_between(losses, field, run.start, run.end)
     is_new = own and {loss.code for loss in own} - {loss.code for loss in gap.losses}
     return None if is_new else own
+
+
+def _may_be_any_entrys(loss: Loss, field: str) -> bool:
+    """Return whether a loss points into the history, but does not say at which entry."""
+    return loss.path.startswith(field) and entry_of(field, loss) < 0
 
 
 def _end_of_output(now: Converted, found: Found, first: int) -> int:

@@ -90,7 +90,7 @@ def entry_offsets(old: Settled, abridged: Abridged) -> list[int]:
     starts = entry_starts(abridged.text, field.encode())[len(old.gaps) :]
     if len(starts) != len(abridged.body[field]):
         return []
-    return [*map(abridged.offset, starts)] if abridged.cuts else starts
+    return abridged.offsets(starts)
 
 
 def find_run(
