@@ -15,7 +15,7 @@ ANSWERS = [
     ("<think>never closed</thin", "never closed</thin", ""),
     ("<think><<</think>", "<<", ""),
     ("<thought>a</think>b</thought>Four.", "a</think>b", "Four."),
-    ("<thinking>a</thinking>Four.", "a", "Four."),
+    ("<thinking>a</thinking>Four.", "", "<thinking>a</thinking>Four."),
     ("\n<reasoning>a</reasoning>Four.", "\na", "Four."),
     ("<seed:think>a</seed:think>Four.", "a", "Four."),
     ("<mm:think>a</mm:think>Four.", "a", "Four."),

@@ -20,11 +20,10 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._core import Part, as_object, unread
 
-# Each opening tag with its closing one. All but the first four are from the reasoning parsers of
-# vLLM and SGLang.
+# Each opening tag with its closing one. All but the first three are from the reasoning parsers of
+# vLLM and SGLang. `<thinking>` is none of them: prompts ask for it, and it is part of the answer.
 _TAGS = {
     "<think>": "</think>",
-    "<thinking>": "</thinking>",
     "<thought>": "</thought>",  # Gemini and Gemma
     "<reasoning>": "</reasoning>",  # gpt-oss on Bedrock
     "<seed:think>": "</seed:think>",
