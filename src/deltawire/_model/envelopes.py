@@ -31,10 +31,17 @@ class Envelope(NamedTuple):
     state: dict[str, Any]
 
 
-def seal(issuer: str, protocol: str, state: dict[str, Any]) -> str:
+class LabelledEnvelope(Envelope):
+    """An envelope that also has the name under which its issuer sent the reasoning beside it."""
+
+    label: str
+
+
+def seal(issuer: str, protocol: str, state: dict[str, Any], label: str | None = None) -> str:
     """The state as one string, which a client of any protocol can hold and send back."""
+    content = [issuer, protocol, state, label] if label else [issuer, protocol, state]
     # This is `urlsafe_b64encode`, whose table takes nearly as long as the encoding itself.
-    encoded = b2a_base64(dumps([issuer, protocol, state]), newline=False)
+    encoded = b2a_base64(dumps(content), newline=False)
     return MARK + encoded.replace(b"+", b"-").replace(b"/", b"_").decode()
 
 
@@ -54,4 +61,8 @@ def unseal(text: str) -> Envelope | None:
     match content:
         case [str(issuer), str(protocol), dict(state)]:
             return Envelope(issuer, protocol, state)
+        case [str(issuer), str(protocol), dict(state), str(label)]:
+            envelope = LabelledEnvelope(issuer, protocol, state)
+            envelope.label = label
+            return envelope
     return None

@@ -35,10 +35,15 @@ def tag(context: ReplyContext, state: Json) -> str | None:
     return None
 
 
-def unsigned_tag(context: ReplyContext) -> str | None:
-    """An envelope with no state, which says whose unsigned reasoning the visible text is."""
+def unsigned_tag(context: ReplyContext, raw_kind: str | None) -> str | None:
+    """An envelope with no state, which says whose unsigned reasoning the visible text is.
+
+    Chat servers have two names for reasoning, and may read only the one that they write. So the
+    envelope also notes the rarer name.
+    """
     if context.issuer is not None and names_upstream(context):
-        return seal(context.issuer, context.source or context.target, {})
+        label = raw_kind if raw_kind == "reasoning" else None
+        return seal(context.issuer, context.source or context.target, {}, label)
     return None
 
 

@@ -102,7 +102,7 @@ def reasoning_details(
         return [], {}
     native = as_object(part.native) if context.is_native else {}
     details = native["reasoning_details"] if _has_details(native) else []
-    envelope = unsigned_tag(context) if part.size else None
+    envelope = unsigned_tag(context, part.raw_kind) if part.size else None
     return [*details, _carrier(envelope)] if envelope else details, {}
 
 

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from deltawire._base.enums import Json
+from deltawire._model.envelopes import LabelledEnvelope
 from deltawire._model.requests.history import Turn
 from deltawire._model.requests.media import file_as_text, marker, stand_in
 from deltawire._model.requests.neutral import (
@@ -181,7 +182,16 @@ class ChatWriter(OpenAIWriter):
             shown.append(Reasoning("", item.envelope, item.path) if is_carried else item)
         # Details hold the whole reasoning, so a model that has them back needs no text.
         if texts := self.replayed_texts(shown, None if "reasoning_details" in message else turn):
-            message[self.profile.reasoning_field] = "\n\n".join(texts)
+            message[self._reasoning_field(thoughts)] = "\n\n".join(texts)
+
+    def _reasoning_field(self, thoughts: list[Reasoning]) -> str:
+        """The field for replayed text: the profile's, or without its word the server's own."""
+        if self.profile.reasoning_replay is None:
+            for envelope in (item.envelope for item in thoughts):
+                if isinstance(envelope, LabelledEnvelope) and self.recipient.owns(envelope):
+                    # A client can forge an envelope, so its label names no other field.
+                    return "reasoning" if envelope.label == "reasoning" else "reasoning_content"
+        return self.profile.reasoning_field
 
     def _results(self, turn: Turn, messages: list[Json]) -> None:
         attachments: list[Json] = []

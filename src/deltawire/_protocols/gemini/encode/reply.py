@@ -121,7 +121,8 @@ class Closing:
         """Take a reasoning part's state. Return the part that bears it, if it is Gemini's own."""
         if part.opaque is not None:
             return self._take_state(part, None)
-        if part.size and not self._context.is_native and (mark := unsigned_tag(self._context)):
+        is_foreign_text = part.size and not self._context.is_native
+        if is_foreign_text and (mark := unsigned_tag(self._context, part.raw_kind)):
             self._envelopes.append(mark)
         return None
 

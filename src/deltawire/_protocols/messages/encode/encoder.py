@@ -142,7 +142,7 @@ class MessagesEncoder(Encoder[_Block]):
             if stage is _OPEN or (stage is _YIELDING and len(queue) == 1):
                 return
             if stage is _YIELDING and slot.kind is _REASONING:
-                self._sign(block, unsigned_tag(self._context))
+                self._sign(block, unsigned_tag(self._context, slot.raw_kind))
             if stage is not _ABANDONED:
                 out.fill(_STOP, block.number)
             if slot.place is block:
@@ -221,8 +221,8 @@ class MessagesEncoder(Encoder[_Block]):
         if is_signed and slot.place is None:
             self._open_text(slot).write(block.get("thinking", ""))
         if slot.place is not None:
-            signature = block.get("signature") if is_signed else unsigned_tag(self._context)
-            self._sign(slot.place, signature)
+            mark = None if is_signed else unsigned_tag(self._context, part.raw_kind)
+            self._sign(slot.place, block.get("signature") if is_signed else mark)
         self._end_block(slot, _CLOSED)
         if block and not is_signed:
             self._add_state(block)

@@ -213,9 +213,8 @@ def _reasoning_blocks(context: ReplyContext, part: Part) -> list[Json]:
         return [state_block(state, part.text)]
     if not part.size:
         return []
-    return [
-        with_own_fields(context, part.native, state_block(unsigned_tag(context) or "", part.text))
-    ]
+    mark = unsigned_tag(context, part.raw_kind) or ""
+    return [with_own_fields(context, part.native, state_block(mark, part.text))]
 
 
 _ERROR_TYPES = {

@@ -200,7 +200,9 @@ class ResponseBuilder:
             item["status"] = "completed"
             return None
         if state is None:
-            state = DROPPED if self._has_lost_id(item) else unsigned_tag(self.context)
+            state = (
+                DROPPED if self._has_lost_id(item) else unsigned_tag(self.context, part.raw_kind)
+            )
         if isinstance(state, str):
             item["encrypted_content"] = state
         elif state is not None and state.get("id") in (item["id"], None):
