@@ -16,9 +16,8 @@ def ask(server, gateway, client, is_streamed, record_property):
     def view_of(kind, limit=cuts.AMPLE, **failure):
         server.say(cuts.TURN, **failure)
         response = gateway.post(client, cuts.request(client, limit, is_streamed))
-        # An error proves nothing unless the model was reached. SGLang's Responses API keeps two
-        # tokens of the limit back, and so refuses a limit of one.
-        assert server.seen or limit == 1, response.text
+        # An error proves nothing unless the model was reached.
+        assert server.seen, response.text
         record_property("turn", kind)
         return cuts.view(client, response.status_code, response.content)
 
@@ -34,9 +33,6 @@ def length(server, ask):
 
 def test_no_token_limit_passes_for_an_ending(ask, length):
     views = {limit: ask("cut", limit) for limit in range(1, length + 1)}
-    # Where a limit of one is refused, a correction removes it, and both calls then come whole.
-    if views[1] == cuts.View(True, cuts.CALLS):
-        del views[1]
     faults = {limit: view.faults() for limit, view in views.items()}
     assert not {limit: found for limit, found in faults.items() if found}
 

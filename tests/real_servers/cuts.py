@@ -29,7 +29,7 @@ FAILURES = {
 }
 # After these failures, a server writes just what it writes for a model that ends its turn, so no
 # gateway can tell. Each has the last token for which that holds. Both servers' Chat APIs say
-# `abort`, which is why discovery chooses Chat.
+# `abort`, which is why their profiles avoid these APIs.
 _HIDDEN_UP_TO = {("vllm", "responses", "abort"): math.inf, ("sglang", "messages", "abort"): 21}
 AMPLE = 1000
 _LIMIT_FIELDS = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}

@@ -33,7 +33,8 @@ def replay(reply, client, listed):
 
 @pytest.mark.parametrize("client", PROTOCOLS)
 def test_no_recorded_cut_passes_for_an_ending(server, protocol, client):
-    listed, faults = upstreams(protocol, profile=server), {}
+    insisting = {"extends": server, "avoided_protocols": []}
+    listed, faults = upstreams(protocol, profile=insisting), {}
     for reply in recordings.replies(server):
         # Conversion asks a Responses server for at least 16 tokens, so it never gets these replies.
         is_raised = client != protocol == "responses" and reply.limit < 16

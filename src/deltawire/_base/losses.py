@@ -31,7 +31,7 @@ LossCode = Literal[
     "commentary", "pause_turn", "stop_reason", "stop_reason_missing", "dropped_call", "namespace",
     "extra_arguments", "refusal_as_text", "native_event", "native_field", "usage_detail",
     "usage_unknown", "conflicting_text", "conflicting_field", "unread_line", "opaque_state",
-    "text_filtered", "call_refused", "unsearched",
+    "text_filtered", "call_refused", "unsearched", "prompt_trimmed",
 ]  # fmt: skip
 
 
@@ -240,6 +240,10 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     "native_event": LossRule(_REPLY, "An unknown event was not shown."),
     "native_field": LossRule(
         _REPLY, "A field of a part or response, such as `timings`, was not shown."
+    ),
+    "prompt_trimmed": LossRule(
+        _REPLY,
+        "By its count of tokens, the server left out some of the prompt, or may have.",
     ),
     "usage_detail": LossRule(_REPLY, "A count such as audio tokens was not shown."),
     "usage_unknown": LossRule(_REPLY, "A required count never came, and is shown as 0."),

@@ -26,6 +26,7 @@ from deltawire._exchange.relays.base import Relay, Translating
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import LongBody, tap_whole
 from deltawire._exchange.relays.wrappers import Locking, Withholding
+from deltawire._exchange.trimming import PromptSize
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
 from deltawire._model.result import Result
@@ -44,6 +45,7 @@ class Attempt:
     stored: bool = False  # the response is to be saved, so that a later request can continue it
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
     is_replaceable: bool = False  # a fallback may yet take over
+    prompt: PromptSize | None = None  # set if the upstream may trim the prompt
 
     @property
     def must_lock(self) -> bool:

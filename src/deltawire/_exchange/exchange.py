@@ -42,6 +42,7 @@ from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase, Wait
+from deltawire._exchange.trimming import PromptSize
 from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.value_limit import check_values
@@ -401,6 +402,8 @@ class Exchange:
             return self._fail_attempt(Rejection(error), now)
         if attempt.is_replaceable and not self.operation and (empty := self.attempts.empty_reply()):
             return self._fail_attempt(Rejection(empty), now)
+        if attempt.prompt:
+            self._note_trimming(attempt.prompt)
         self._settle()
         if to_store:
             self._save(to_store)
@@ -455,6 +458,13 @@ class Exchange:
         """Copy the relay's outcome to the record."""
         record, relay = self.record, self._relay
         record.result, record.error, record.reply_losses = relay.result, relay.error, relay.losses
+        if self._attempt.prompt:
+            self._note_trimming(self._attempt.prompt)
+
+    def _note_trimming(self, prompt: PromptSize) -> None:
+        if result := self.record.result:
+            trimmed = prompt.losses(result.usage.input_tokens)
+            self.record.reply_losses = self.record.reply_losses + trimmed
 
     def _send(self, piece: Any, now: float) -> None:
         """Add a piece of a stream to the output.

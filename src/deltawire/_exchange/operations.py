@@ -179,6 +179,8 @@ class ConvertedCount(OperationAttempt):
 class BodyPlan(Plan):
     """The plan for an operation whose request names a model, and so a route."""
 
+    _asks_for_reply = False
+
     def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
         self._operation = operation = asked.operation
         in_url = Ask(asked.model) if PROTOCOLS[asked.protocol].endpoint.ask_in_url else None

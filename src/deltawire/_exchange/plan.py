@@ -50,6 +50,7 @@ from deltawire._exchange.record import UnsupportedInfo
 from deltawire._exchange.rejected import Traits
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
+from deltawire._exchange.trimming import SMALL_WINDOW, checked_size
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._exchange.value_limit import check_values
 from deltawire._model.protocol import Ask
@@ -73,6 +74,7 @@ class Plan:
     """
 
     names_model = True  # whether it is the client's model that picks the route
+    _asks_for_reply = True  # and not for a count of tokens or the like
     _adds_counts = False  # whether upstreams are asked for a usage that the client did not ask for
 
     def __init__(
@@ -99,7 +101,9 @@ class Plan:
         self._ids: OwnedIds | None = None
         self.model = self._asked_model()
         self.route = self._find_route()
-        self._upstreams = list(self.route.upstreams)
+        self._upstreams = list(
+            self.route.replying if self._asks_for_reply else self.route.upstreams
+        )
         self.load: Load | None = None  # what the request needs from the store
         self._referred: tuple[str, ...] = ()  # the ids of the items that it only names
         self._stored_items = b"[]"
@@ -117,6 +121,9 @@ class Plan:
         if self._body.get(field := self._endpoint.resume_field):
             message = f"a key with a limit on tokens cannot use {field}, since they go uncounted"
             raise rejection(403, "background_not_allowed", message)
+        self._ask_for_counts()
+
+    def _ask_for_counts(self) -> None:
         is_streamed = self._endpoint.is_streamed(self._body, self._in_url or Ask())
         self._adds_counts = is_streamed and not self._rules.wants_usage(self._body)
 
@@ -197,6 +204,9 @@ class Plan:
         """Convert the request for one upstream, with these mends to its profile."""
         same = upstream.protocol == self._protocol
         self._require_history(upstream, same)
+        may_be_trimmed = upstream.profile.trims_prompt and self._may_overflow(upstream)
+        if may_be_trimmed:
+            self._ask_for_counts()
         # With a second upstream, the reply's state must be tagged with its issuer.
         untouched = same and len(self.route.upstreams) == 1 and not self._routing.filters
         errand = unproven_errand(self._body, self._protocol, upstream.protocol, upstream.profile)
@@ -215,14 +225,11 @@ class Plan:
         request = self._request(upstream, conversion, features)
         shown = PackedRequest(self._body) if self.size > MAX_KEPT_BYTES else self._body
         attempt = Attempt(upstream, conversion, request, {"request": shown}, untouched, is_stored)
-        if self._adds_counts:
-            attempt.reply_options |= ReadingOptions(include_usage=False)
+        if may_be_trimmed:
+            attempt.prompt = checked_size(conversion.body, upstream.protocol, upstream.window)
         if errand:
             attempt.reply_options["_search"] = errand
-        if self._routing.filters:
-            attempt.reply_options["filters"] = self._routing.filters
-        if not upstream.profile.think_tags or (untouched and conversion._is_gathered):
-            attempt.reply_options["think_tags"] = False
+        self._choose_reading(attempt)
         self._name_reply(attempt)
         return attempt
 
@@ -255,6 +262,10 @@ class Plan:
                 self._long.release()
             if not attempt.stored:
                 self._content, self._stored, self._long = b"", None, None
+
+    def _may_overflow(self, upstream: Upstream) -> bool:
+        """Whether the request has more bytes than the upstream's window may have tokens."""
+        return self._asks_for_reply and self.size > (upstream.window or SMALL_WINDOW)
 
     def _unabridge(self) -> None:
         """Parse the whole request and do without the cache, since the body is to be edited."""
@@ -300,7 +311,9 @@ class Plan:
         if self._long:
             convert = partial(self._converted, upstream, profile, model, stream)
             setting = profile, model, stream, upstream.allow, upstream.issuer, self._origin
-            conversion = self._long.convert(convert, upstream.protocol, setting)
+            conversion = self._long.convert(
+                convert, upstream.protocol, (*setting, self._adds_counts)
+            )
         else:
             conversion = self._converted(upstream, profile, model, stream, self._onward)
         if same and self._direct:
@@ -348,6 +361,16 @@ class Plan:
         if self._in_url is None:
             return upstream.model, None
         return upstream.model or self.model, self._in_url.stream
+
+    def _choose_reading(self, attempt: Attempt) -> None:
+        """Set the options that say what the client is shown of the reply."""
+        if self._adds_counts:
+            attempt.reply_options |= ReadingOptions(include_usage=False)
+        if self._routing.filters:
+            attempt.reply_options["filters"] = self._routing.filters
+        is_gathered = attempt.untouched and attempt.conversion._is_gathered
+        if is_gathered or not attempt.upstream.profile.think_tags:
+            attempt.reply_options["think_tags"] = False
 
     def _name_reply(self, attempt: Attempt) -> None:
         """Decide the id by which the client will know the response."""

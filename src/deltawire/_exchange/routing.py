@@ -56,6 +56,7 @@ class Route:
             raise ConfigError("upstreams", "expected at least one upstream")
         _check_each("upstreams", self.upstreams, Upstream)
         self._check_accounts()
+        self.replying = [upstream.stand_in or upstream for upstream in self.upstreams]
         self.has_choice = len(self.upstreams) > 1
         self.is_weighted = any(upstream.weight for upstream in self.upstreams)
         self.is_pattern = "*" in self.model or "?" in self.model

@@ -13,7 +13,7 @@ clients keep, so a change to how it is computed would orphan what they have stor
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from hashlib import blake2s
 from typing import Any, NamedTuple
@@ -94,7 +94,7 @@ class Upstream:
     )
     window: int | None = field(
         default=None,
-        metadata=setting(at_least(1), "The tokens that its model's context holds, for /v1/models"),
+        metadata=setting(at_least(1), "The tokens that its model's context holds"),
     )
     key_env: str | None = field(
         default=None, metadata=setting(ANY, "The variable that holds its key", in_file=TEXT)
@@ -174,6 +174,7 @@ class Upstream:
         # Upstreams that share an issuer may still fail apart, and each has its own share of load.
         place = f"{self.issuer} {self.endpoint} {self.model} {sorted(self.headers.items())}"
         self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
+        self.stand_in = self._in_chat() if self.protocol in self.profile.avoided_protocols else None
 
     @staticmethod
     def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":
@@ -318,6 +319,11 @@ class Upstream:
         if scheme is None and name == "authorization":
             scheme = "Bearer"
         return {name: f"{scheme} {key}" if scheme else key}
+
+    def _in_chat(self) -> "Upstream":
+        """Return this server's Chat API, which gives the replies for a protocol that is avoided."""
+        url = self.url_for(PROTOCOLS["chat"].endpoint.path)
+        return replace(self, url=url, protocol="chat", profile=self._whole_profile)
 
     def _locate(self) -> None:
         """Find which server the base URL names, and where and how it takes the protocol."""

@@ -61,7 +61,8 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--no-discovery", dest="discovery", action="store_false", default=None, help=f"never {asks}"
     )
-    parser.set_defaults(ignores_images=False)  # Only `complete` can learn otherwise.
+    # Only `complete` can learn otherwise.
+    parser.set_defaults(ignores_images=False, is_protocol_found=False)
     for name, declared in _OVERRIDES.items():
         _add_setting(parser, name, declared)
     for name, meaning in _LIMITS.items():
@@ -154,6 +155,9 @@ def _from_flags(args: argparse.Namespace) -> "Config":
         profile = load_profile(args.profile) if args.profile else None
     if profile and args.ignores_images:
         profile = replace(profile, images=False)
+    if profile and not args.is_protocol_found:
+        # The flag can be left out, so whoever gives it insists on that protocol.
+        profile = replace(profile, avoided_protocols=())
     upstream = Upstream(
         args.upstream,
         args.protocol or next(iter(PROTOCOLS.values())).name,  # until `complete` has asked
@@ -190,11 +194,12 @@ def complete(args: argparse.Namespace) -> "Found | None":
             f"cannot tell what --upstream is: {found.problem}. Check the URL, that the server has "
             f"started, and any key in {UPSTREAM_KEY}. To start without its answer, give {choices}"
         )
+    args.is_protocol_found = not args.protocol
     args.protocol, args.model, args.window = found.protocol, found.model, found.window
     args.profile = args.profile or found.server
     # A profile in a file has the last word.
     args.ignores_images = found.ignores_images and args.profile == found.server
-    return found
+    return found._replace(protocol=load(args, read_text).routes[0].replying[0].protocol)
 
 
 def describe(found: "Found", args: argparse.Namespace) -> str:

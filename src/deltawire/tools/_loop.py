@@ -88,6 +88,12 @@ class ToolLoop:
             upstream = Upstream(base_url or "", upstream, api_key=api_key, headers=headers or {})
         elif base_url or api_key or headers:
             raise TypeError("an Upstream brings its own URL, key and headers")
+        if upstream.stand_in:
+            # The loop's requests are written for one protocol, so Chat cannot stand in.
+            raise ValueError(
+                f"this server's {upstream.protocol} API calls some failed replies finished: use "
+                "chat, or accept that with avoided_protocols = [] in the profile"
+            )
         routes = [Route("*", [upstream])]
         self._routing = Routing(
             routes,

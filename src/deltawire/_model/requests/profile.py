@@ -161,7 +161,7 @@ class Profile:
         "gets JSON mode.",
     )
     json_mode: bool = _key(
-        True, FLAG, "Responses honours the format `json_object`. If not, the prompt asks for JSON."
+        True, FLAG, "The server honours the format `json_object`. If not, the prompt asks for JSON."
     )
     prefill_field: str | None = _key(
         None,
@@ -238,7 +238,7 @@ class Profile:
         "reasoning_content",
         one_of("reasoning_content", "reasoning"),
         "The field of a Chat message that holds replayed reasoning text: `reasoning_content` or "
-        "`reasoning`.",
+        "`reasoning`. While `reasoning_replay` is unset, a server's own text returns as it came.",
     )
     think_tags: bool = _key(
         True, FLAG, "A Chat answer's opening `<think>` block, or the like, is reasoning."
@@ -260,6 +260,18 @@ class Profile:
         _some_of(FAILURE_SIGNS),
         "What gives away a failed reply that the server calls finished: a `zero_count` of output "
         "tokens, or a `plain_stop_after_call`. The client then gets the error `failure_unstated`.",
+    )
+    avoided_protocols: Sequence[str] = _key(
+        (),
+        _some_of(("responses", "messages")),
+        "The protocols in which the server calls a failed reply finished, with no sign. An "
+        "upstream of one is asked for its replies in Chat.",
+    )
+    trims_prompt: bool = _key(
+        False,
+        FLAG,
+        "The server shortens a prompt that is over its window, with no error. One that cannot fit "
+        "the upstream's `window` is then refused, and a trimmed one is reported.",
     )
     stream_only: bool = _key(
         False,
@@ -557,5 +569,8 @@ def keys_table() -> str:
 
 KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
 VENDOR = Profile()  # the profile of a server that does exactly as its protocol's vendor
-_REPLY_KEYS = ("think_tags", "states_stop_reason", "states_limit", "failure_signs", "stream_only")
+_REPLY_KEYS = (
+    *("think_tags", "states_stop_reason", "states_limit", "failure_signs", "stream_only"),
+    *("avoided_protocols", "trims_prompt"),
+)
 _request_keys = attrgetter(*(name for name in KEYS if name not in _REPLY_KEYS))

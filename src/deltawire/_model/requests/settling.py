@@ -32,7 +32,7 @@ LOCAL_KEYS = frozenset(
     sampling schema_references several_prefills silent_content states_stop_reason stored_responses
     stream_only strict_tools text_after_results text_parts think_tags thinking thinking_budgets
     thinking_field thinking_parts tool_choice tool_choice_none tool_keywords unsigned_call_fields
-    user_after_tool web_search failure_signs states_limit
+    user_after_tool web_search failure_signs states_limit avoided_protocols trims_prompt
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 # Like any key that is not listed above, these turn reuse off.
