@@ -90,6 +90,16 @@ def test_each_flag_overrides_only_its_own_finding(start):
         assert start(f"{server.url}/v1/responses")[0].protocol == "responses"
 
 
+def test_only_the_flag_insists_on_an_api_that_hides_aborts(start):
+    with described(VLLM) as server:
+        upstream, said = start(f"{server.url}/v1/responses")
+        assert upstream.stand_in.endpoint == f"{server.url}/v1/chat/completions"
+        assert "protocol chat" in said
+        upstream, said = start(server.url, "--discovery", "--protocol", "responses")
+        assert upstream.stand_in is None
+        assert "protocol responses" in said
+
+
 def test_nothing_is_asked_for_a_check_or_where_the_protocol_is_given(start):
     with described(VLLM) as server:
         assert main(["serve", "--upstream", server.url, "--check"]) == 0

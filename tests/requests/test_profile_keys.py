@@ -182,6 +182,7 @@ def test_every_key_has_a_row_or_another_reader():
     between_only = {"freeform_tools", "web_search", "drop_web_search", "auto_cache", "max_tools"}
     others = {"default_max_tokens", "ordered_results", "think_tags", "states_stop_reason"}
     others |= {"states_limit", "failure_signs"}  # They concern the reply's ending.
+    others |= {"avoided_protocols", "trims_prompt"}  # The exchange reads them.
     others |= {"hosted_tools"}  # The rules for `extended_items` read it.
     others |= {"rejected_features"}  # It concerns headers, which the exchange sends.
     assert set(KEYS) - ruled == between_only | others | {"stream_only", "protocols"}

@@ -30,6 +30,7 @@ from deltawire._servers.rejections import (
 
 # No model's ceiling is lower, so an error that says so is not believed for other requests.
 MIN_CEILING = 256
+USUAL_FLOOR = 16  # No server is known to refuse a limit of so many tokens.
 _MEDIA_KINDS = {Cause.IMAGES: "image", Cause.FILES: "file", Cause.AUDIO: "audio"}
 _PLAIN_ROLES = (m.SYSTEM_ROLE, m.ONE_INSTRUCTION, m.JOINED_NEIGHBOURS)
 _KEPT = (Weight.DEMAND, Weight.STRUCTURE)
@@ -167,6 +168,9 @@ class Match:
         higher = [number for number in numbers if limit < number < MIN_CEILING]
         if higher and self._words.sets_floor():
             yield Step(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=min(higher)),))
+        elif limit < USUAL_FLOOR and self._words.sets_floor():
+            # SGLang words its floor for what is left once it has kept some tokens back.
+            yield Step(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=USUAL_FLOOR),))
         elif self._words.is_about_limit() and (ceiling := _ceiling(numbers, limit)):
             reach = Reach.CLIENT if ceiling >= MIN_CEILING else Reach.NOBODY
             yield Step(Cause.OUTPUT_CEILING, (mend(max_output_tokens=ceiling, reach=reach),))

@@ -249,17 +249,30 @@ SERVERS = {
                 reasoning_field="reasoning",
                 prefill_field="continue_final_message",
             ),
+            _all(
+                "Responses calls an abort `completed`, and closes a cut call (run with 0.33)",
+                avoided_protocols=("responses",),
+            ),
         )
     ),
     "sglang": Server(
         (
             *_OPEN_ENGINE,
             _chat(_SGLANG, sampling=_ENGINE_SAMPLING, prefill_field="continue_final_message"),
-            _messages(_ADAPTERS, ignored_fields=("thinking.budget_tokens",)),
+            _all(
+                "Unless a call is forced, the model may still make several (run with 0.5.23)",
+                ignored_fields=("parallel_tool_calls",),
+            ),
+            _messages(_ADAPTERS, ignored_fields=("thinking.budget_tokens", _SERIAL_CALLS)),
             _messages(
                 "It calls an abort `end_turn`, and a whole turn with calls `tool_use` (run with "
                 "0.5.23)",
                 failure_signs=("plain_stop_after_call",),
+            ),
+            _all("So an abort before any call leaves no sign", avoided_protocols=("messages",)),
+            _responses(
+                "It keeps two tokens of the limit back, and refuses less (run with 0.5.23)",
+                min_output_tokens=2,
             ),
         )
     ),
@@ -273,6 +286,7 @@ SERVERS = {
             ),
             _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
             _all("Its grammar has no form for `true` (run with b9222)", boolean_schemas=False),
+            _chat("JSON mode gets no grammar (run with b9222)", json_mode=False),
             _responses(_ADAPTERS, json_schema=False, json_mode=False),
             _messages(
                 f"It puts a message's text ahead of its results, and cannot switch thinking off: "
@@ -331,6 +345,7 @@ SERVERS = {
                 states_limit=False,
                 failure_signs=("zero_count",),
             ),
+            _all(f"{_OLLAMA}, server/prompt.go (run with 0.24)", trims_prompt=True),
         ),
         ("ollama.com",),
     ),

@@ -20,6 +20,7 @@ from deltawire._model.requests.neutral import Media
 from deltawire._protocols.chat.request.writer import as_file_part
 from deltawire._protocols.common.places import Places, cache_marks, is_text
 from deltawire._protocols.common.result_media import move_result_media
+from deltawire._protocols.common.schema_rules import describe_json_mode
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Of the two, the later one wins.
 AFTER_RESULTS = "[tool results received]"
@@ -237,6 +238,7 @@ DIALECT = (
     ProfileRule("max_tokens_field", rename_limit),
     ProfileRule("thinking_field", switch_thinking),
     ProfileRule("json_schema", describe_schema),
+    ProfileRule("json_mode", describe_json_mode),
     ProfileRule("unsigned_call_fields", sign_calls),
     ProfileRule("user_after_tool", bridge_results),
     ProfileRule("several_prefills", join_prefills),
