@@ -8,6 +8,7 @@ import json
 
 from tests.interop.agents import COMMAND, OUTPUT, claude, gemini
 from tests.support import frames
+from tests.support import gemini as g
 from tests.support import searches as s
 from tests.support.harness import Command, calls, model, says
 from tests.support.loopback import Loopback, Reply
@@ -83,3 +84,25 @@ def test_gemini_cli_never_runs_a_cut_call(home):
     assert b"ran" in b"".join(frames(whole)[:-2])
     assert server.requests
     assert not (home / "ran").exists()
+
+
+def test_claude_code_prints_an_answer_that_gemini_signs_at_its_end(tmp_path, home):
+    signed = {"text": "", "thoughtSignature": SIGNATURE}
+    calling = g.chunk(g.call("Bash", {"command": COMMAND}, SIGNATURE), finish="STOP")
+    streams = g.stream(calling), g.stream(g.chunk(ANSWER), g.chunk(signed, finish="STOP"))
+    with Loopback(*(Reply(frames(stream)) for stream in streams)) as server:
+        flags = "--upstream", server.url, "--protocol", "gemini", "--model", "gemini-3.5-flash"
+        with Command(tmp_path, *flags) as gateway:
+            done, answer = claude(home, gateway.url)
+    assert (done.returncode, answer) == (0, ANSWER), done.stdout + done.stderr
+    assert OUTPUT in server.requests[-1].body
+    assert SIGNATURE.encode() in server.requests[-1].body
+
+
+def test_gemini_cli_shows_an_error_that_came_in_one_read_with_a_text(home):
+    error = b'data: {"error":{"message":"the model melted","type":"invalid_request_error"}}\n\n'
+    failing = Reply([b"".join(frames(says("chat", "Hi"))[:2]) + error])
+    with Loopback(failing) as server:
+        done, _ = gemini(home, "--upstream", server.url, "--protocol", "chat", "--model", "m")
+    assert "the model melted" in done.stdout + done.stderr
+    assert "Incomplete JSON" not in done.stdout + done.stderr
