@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -145,6 +146,58 @@ def test_an_untouched_stream_shows_calls_only_if_the_turn_stands(ending, last):
     assert sound == whole
 
 
+def test_a_call_stays_held_however_much_follows_it():
+    image = chunk({"inlineData": {"mimeType": "image/png", "data": "A" * (3 << 20)}})
+    cut = Reply(frames(stream(*HELD, image, image, image, chunk("more"))))
+    with Loopback(cut) as server, gateway((server, "gemini")) as url:
+        shown = http().post(url + STREAM_PATH, json=g.question()).content
+    assert b"functionCall" not in shown and frames(shown)[-1].startswith(b'{"error"')
+
+
+def test_an_array_in_place_of_events_reaches_the_client_as_events():
+    body = g.array(*HELD, chunk(finish="STOP"))
+    replies = [Reply([body[:-9], end]) for end in (body[-9:], b" ")]
+    with Loopback(*replies) as server, gateway((server, "gemini")) as url:
+        whole, cut = (http().post(url + STREAM_PATH, json=g.question()).content for _ in replies)
+    assert whole.startswith(b"data: ") and len(deltawire.collect(whole, "gemini").tool_calls) == 2
+    assert list(json.loads(cut)) == ["error"]
+
+
+@pytest.mark.parametrize("way", ["gateway", "transport", "guard"])
+@pytest.mark.parametrize("upstream", ["gemini", "chat"])
+def test_a_stream_without_alt_sse_is_an_array_that_only_a_whole_reply_closes(way, upstream):
+    whole = stream(*HELD, chunk(finish="STOP"))
+    if way == "guard":
+        bodies = [g.array(*HELD, chunk(finish="STOP"))], [g.array(*HELD)[:-1]]
+    else:
+        whole = whole if upstream == "gemini" else translate("gemini", "chat", [whole])[0]
+        bodies = frames(whole), frames(whole)[:3]
+    path = STREAM_PATH.replace("alt=sse", "$alt=json;enum-encoding=int")
+    with Loopback(*map(Reply, bodies)) as server, gateway((server, upstream)) as url:
+        transport = Transport() if way == "guard" else Transport(Upstream(server.url, upstream))
+        client = http() if way == "gateway" else httpx.Client(transport=transport)
+        base = url if way == "gateway" else server.url
+        sound = client.post(base + path, json=g.question())
+        cut = b""
+        with suppress(httpx.ReadError), client.stream("POST", base + path, json=g.question()) as r:
+            for piece in r.iter_bytes():
+                cut += piece
+    result = deltawire.collect(sound.content, "gemini")
+    assert (result.text, len(result.tool_calls)) == ("Hiand", 2)
+    assert sound.json()[-1]["candidates"][0]["finishReason"] == "STOP"
+    assert way == "guard" or sound.headers["content-type"] == "application/json"
+    assert "error" in json.loads(cut + b"]")[-1] and b"functionCall" not in cut
+
+
+def test_the_gateway_sends_a_streams_error_in_a_write_of_its_own():
+    failing = Reply(stream(chunk("Hi"), {"error": {"code": 503, "message": "busy"}}))
+    with Loopback(failing) as server, gateway((server, "gemini")) as url:
+        with http().stream("POST", url + STREAM_PATH, json=g.question()) as response:
+            pieces = list(response.iter_raw())
+    assert pieces[0] == stream(chunk("Hi"))
+    assert pieces[1].startswith(b'{"error"')
+
+
 def test_a_guard_makes_the_sdk_raise_for_a_cut_and_filters_its_reply():
     with Loopback(Reply(stream(*HELD)), Reply(SAYS)) as server:
         client = g.sdk(server.url, transport=Transport())
@@ -172,11 +225,11 @@ def test_the_sdk_lists_models_counts_tokens_and_reads_errors():
             assert client.models.count_tokens(model="m", contents="hi").total_tokens == 3
             with pytest.raises(errors.ClientError) as refusal:
                 stranger.models.generate_content(model="m", contents="hi")
-            array = http().post(f"{url}{STREAM_PATH[:-7]}key={key}", json=g.question())
+            unknown = http().post(f"{url}/v1beta/models/m:predict?key={key}", json=g.question())
         with gateway((server, "chat")) as url:
             error = http().post(url + STREAM_PATH, json=g.question()).json()["error"]
-    assert (refusal.value.status, array.status_code) == ("UNAUTHENTICATED", 404)
-    assert "alt=sse" in array.json()["error"]["message"]
+    assert (refusal.value.status, unknown.status_code) == ("UNAUTHENTICATED", 404)
+    assert "alt=sse" in unknown.json()["error"]["message"]
     assert (error["status"], error["details"][-1]["retryDelay"]) == ("RESOURCE_EXHAUSTED", "48s")
 
 

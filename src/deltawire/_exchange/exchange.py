@@ -40,6 +40,8 @@ from deltawire._exchange.packing import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay
+from deltawire._exchange.relays.frames import split_bare_error
+from deltawire._exchange.relays.wrappers import InArray
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase, Wait
 from deltawire._exchange.trimming import PromptSize
@@ -87,6 +89,7 @@ class Exchange:
     in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
     party = ""  # whose cache to use, if the client has no `owner`
     _long: LongRequest | None = None  # a long request that has yet to be planned
+    pause: Wait | None = None  # what sets a stream's bare error apart, if the driver can wait
     meter: Meter | None = None  # if the client has limits
     _adopted: Attempt | None = None  # the one request, if the driver brought it ready to send
 
@@ -170,7 +173,7 @@ class Exchange:
         request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
         filters = self._routing.filters
         untouched = conversion.source == conversion.target and not (
-            filters or conversion._needs_rewriting
+            filters or conversion._needs_rewriting or self._is_in_array()
         )
         self._adopted = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
         way = VerbatimAnswer if verbatim else HttpAnswer
@@ -240,6 +243,8 @@ class Exchange:
             self.phase, self._body = Phase.ERROR_BODY, error_buffer(now)
         elif relay := self.answering.open_stream(self._attempt, status, self.deadlines):
             self.phase, self._relay = _STREAMING, relay
+            if self.in_url and self._is_in_array():
+                self._relay = InArray(relay)
         else:
             limit = (self._routing.limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
@@ -433,7 +438,7 @@ class Exchange:
             self.attempts.blame(error, now)
         self._settle()
         if error:
-            last = self.answering.without_secrets(last, error)
+            last = self._set_error_apart(self.answering.without_secrets(last, error), now)
         elif self._attempt.stored and (response := self._relay.final_response()):
             # This comes first, since a client with the last event may go on at another replica.
             self._save(response)
@@ -441,6 +446,23 @@ class Exchange:
         self.phase = Phase.DONE
         if is_open and record.result.state is State.COMPLETED and not error:
             self.phase, self._body = Phase.LINGERING, linger_buffer(now)
+
+    def _set_error_apart(self, last: Any, now: float) -> Any:
+        """Send the frames that precede a bare error and then a pause, and return what is left.
+
+        Gemini CLI reads such an error only if it arrives in a read of its own.
+        """
+        if not self.pause or PROTOCOLS[self._protocol].encoder().format.failure_frame:
+            return last
+        frames, error = split_bare_error(last)
+        if frames:
+            self._send(frames, now)
+        if self.record.status:
+            self.output.append(self.pause)
+        return error
+
+    def _is_in_array(self) -> bool:
+        return self.in_url is not None and self.in_url.in_array
 
     def _note_opening(self, now: float) -> None:
         """Look at a stream whose first output has yet to be noted, and free a large request.
@@ -472,7 +494,10 @@ class Exchange:
         The first begins the response. No other attempt can follow it, so a large request is freed.
         """
         if self.record.status is None:
-            self.answering.send_head(200, answers.STREAM_HEADERS | self.answering.headers())
+            headers = answers.STREAM_HEADERS | self.answering.headers()
+            if self.in_url and self._is_in_array():
+                headers |= answers.JSON_HEADERS
+            self.answering.send_head(200, headers)
             if self._upload.size > MAX_KEPT_BYTES:
                 self._plan.release(self._attempt)
                 self.attempts.release()

@@ -54,7 +54,7 @@ class FetchToken(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """Await this before the next output or request. Only a `Meter` asks for it."""
+    """Await this before the next output or request. Only the gateway asks for it."""
 
     work: Callable[[], Awaitable[None]]
 

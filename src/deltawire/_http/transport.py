@@ -239,6 +239,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             return self._reject(request, protocol, failure) if self._routing.filters else None
         upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
         conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
+        exchange.in_url = paths.url_ask(request, protocol)
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return exchange
 

@@ -54,6 +54,7 @@ class Ask(NamedTuple):
 
     model: str | None = None
     stream: bool = False
+    in_array: bool = False  # A client wants the stream as one JSON array, and not as SSE.
 
 
 class AskInUrl(NamedTuple):

@@ -23,7 +23,7 @@ from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.gateway_settings import IN_MEMORY
 from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._exchange.safe_logging import as_url_path
-from deltawire._exchange.steps import Phase
+from deltawire._exchange.steps import Phase, Wait
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, UseStore
 from deltawire._model.protocol import Ask, ModelList
 from deltawire._protocols import PROTOCOLS
@@ -42,6 +42,9 @@ logger = logging.getLogger("deltawire.gateway")
 # These are logged and counted only if they fail.
 _MONITORING = ("/health", "/ready", "/metrics")
 _NO_LIMITS = Allowance()
+
+# Writes that are this far apart reach a client in separate reads.
+_PAUSE = Wait(lambda: asyncio.sleep(0.1))
 
 
 class Service:
@@ -88,7 +91,8 @@ class Service:
             protocol, in_url = _reply_in_url(path, raw)
         spoken = protocol or _likely(path, headers)
         exchange = Exchange(self._config, spoken, monotonic(), headers)
-        exchange.in_url = in_url
+        if in_url:
+            exchange.in_url, exchange.pause = in_url, _PAUSE
         try:
             if path == "/ready" and method in ("GET", "HEAD"):
                 # A load balancer asks from elsewhere, by any name and with no key.

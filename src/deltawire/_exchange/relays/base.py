@@ -8,7 +8,7 @@ settled when the upstream's status arrives, and from then on the exchange treats
     Passthrough   returns the upstream's own frames, and only watches them     (passthrough.py)
     LongBody      the same for a JSON response that is too large to hold       (skimming.py)
 
-`wrappers.py` has two more, which each change what another relay returns.
+`wrappers.py` has three more, which each change what another relay returns.
 """
 
 from collections.abc import Callable, Mapping

@@ -48,6 +48,12 @@ def _own_number(line: bytes, key: bytes) -> re.Match[bytes] | None:
     return found[0] if line.count(b"{", 0, found[0].start()) == 1 else found[-1]
 
 
+def split_bare_error(last: bytes) -> tuple[bytes, bytes]:
+    """Return the frames in a failed stream's last bytes, and the line of bare JSON after them."""
+    start = last.rfind(b"\n", 0, -1) + 1
+    return last[:start], last[start:]
+
+
 Amend = Callable[[Json], Json | None]
 _FRAMES = re.compile(rb".*?(?:\r\n\r\n|\n\r?\n|\r\r|\Z)", re.DOTALL).findall
 

@@ -12,7 +12,7 @@ and may even say that the turn has finished:
 So the frames from such a closing wait until more content comes or the stream ends, which is at
 once. If the ending disproves them, the protocol amends them before they pass. If the stream fails,
 they never pass. Gemini's clients run a call on sight, so there all frames from the first call on
-wait for the ending.
+wait for the ending, and a stream fails if those outgrow the limit on a frame.
 
 The tap reports places as offsets in the upstream's stream. `_passed` is the offset at which `_held`
 begins, so an offset less `_passed` is an index into `_held`.
@@ -173,13 +173,21 @@ class Passthrough(Relay[bytes]):
         # Comments ahead of the first event wait for it, since an error may yet come in its place.
         if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
             return b""
-        if closing is not None and len(held) < _MAX_UNPROVEN_BYTES:
+        if self._is_array():
+            return b""
+        if closing is not None and (len(held) < _MAX_UNPROVEN_BYTES or self._format.runs_on_sight):
             self._is_holding = True
             return self._release(len(held), closing)
         # Whole frames that were held may stand before the place where the last search stopped.
         start = 0 if self._is_holding else max(0, len(held) - len(chunk) - 2)
         self._is_holding = False
         return self._release(self._last_frame_end(start))
+
+    def _is_array(self) -> bool:
+        """Whether a JSON array came in place of events. It waits whole, for `close` to rewrite."""
+        return not self._passed and bool(
+            PROTOCOLS[self._protocol].decoder.reads_arrays and _IS_DOCUMENT(self._held)
+        )
 
     @property
     def _most_held(self) -> int:

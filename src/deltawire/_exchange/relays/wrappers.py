@@ -1,14 +1,16 @@
-"""Relays that change what another relay returns: by holding it back, or by locking its ids."""
+"""Relays that change what another relay returns: they hold it back, lock its ids or reframe it."""
 
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from deltawire._base.enums import Json, PartKind
+from deltawire._base.enums import Json, Limits, PartKind
 from deltawire._base.errors import ErrorInfo
+from deltawire._core import Tokenizer
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.ownership import OwnedIds
 from deltawire._exchange.relays.base import Relay
+from deltawire._exchange.relays.frames import split_bare_error
 from deltawire._model.result import Result
 
 
@@ -104,3 +106,41 @@ class Locking(Wrapper):
 
     def heartbeat(self) -> bytes:
         return self._lock(self._inner.heartbeat())
+
+
+class InArray(Wrapper):
+    """Writes the data of each frame as a member of one JSON array.
+
+    An error is the last member, and its array stays open. Clients that read such a stream skip the
+    fields that they do not know, and would take a closed array for a success.
+    """
+
+    def __init__(self, inner: Relay[bytes]) -> None:
+        super().__init__(inner)
+        # The inner relay has held the stream to its limits.
+        self._tokenizer = Tokenizer(limits=Limits(max_frame_bytes=1 << 40))
+        self._separator = b"["
+
+    def feed(self, chunk: bytes, /) -> bytes:
+        return self._members(self._inner.feed(chunk))
+
+    def close(self, error: BaseException | None = None) -> bytes:
+        return self._members(self._inner.close(error))
+
+    def fail(self, error: ErrorInfo) -> bytes:
+        return self._members(self._inner.fail(error))
+
+    def heartbeat(self) -> bytes:
+        return self._members(self._inner.heartbeat())
+
+    def _members(self, piece: bytes) -> bytes:
+        frames, error = split_bare_error(piece) if self.error else (piece, b"")
+        members = [event.data for event in self._tokenizer.feed(frames)]
+        written = []
+        for member in (*members, error):
+            if member.lstrip().startswith(b"{"):  # A proxy may add a sentinel.
+                written += self._separator, member
+                self._separator = b",\r\n"
+        if self.ended and not self.error:
+            written.append(b"]")
+        return b"".join(written)

@@ -121,6 +121,8 @@ class ReplyFormat(NamedTuple):
     is_native_call: Callable[[object], bool] = lambda native: False
     # Whether a stop reason that has no neutral form passes within the protocol.
     keeps_raw_stop: bool = True
+    # Whether clients run a call as soon as they see it, so that none may pass before it is proven.
+    runs_on_sight: bool = False
 
 
 _STATUSES = {

@@ -30,13 +30,12 @@ def _write_url(model: str, stream: bool) -> tuple[str, str]:
 
 
 def _read_url(path: str, query: str) -> Ask | None:
-    """A stream without `alt=sse` is one JSON array, which nothing here writes."""
+    """Return what a URL asks for. A stream without `alt=sse` is one JSON array."""
     name, _, method = path.rpartition(":")
-    stream = method == "streamGenerateContent" and bool(
-        re.search(r"(^|&|\$|%24)alt=sse(&|$)", query)
-    )
+    stream = method == "streamGenerateContent"
     if name.startswith("/models/") and (stream or method == "generateContent"):
-        return Ask(name.removeprefix("/models/"), stream)
+        in_array = stream and not re.search(r"(^|&|\$|%24)alt=sse(&|$)", query)
+        return Ask(name.removeprefix("/models/"), stream, in_array)
     return None
 
 

@@ -362,4 +362,5 @@ FORMAT = ReplyFormat(
     failure_frame=None,
     takes_choices=_takes_choices,
     wants_json=_wants_json,
+    runs_on_sight=True,
 )
