@@ -205,3 +205,19 @@ def test_frames_with_a_running_usage_bypass_python(protocol, monkeypatch):
     monkeypatch.setattr(GeminiDecoder, "read", lambda *given: read.append(1) or original(*given))
     result = decode("gemini", turn(protocol, deltas=300))[1]
     assert (len(read), result.usage.output_tokens) == (2, 300 + 185)
+
+
+@pytest.mark.parametrize("word", ["BLOCK_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED"])
+def test_an_unset_reason_blocks_nothing(word):
+    body = stream(chunk(call(), finish="STOP") | {"promptFeedback": {"blockReason": word}})
+    assert calls_of(result_of(body)) == [("f", {})]
+
+
+@pytest.mark.parametrize(("last", "calls"), [("$.a", [("f", {"a": "x"})]), ("$.b", [])])
+def test_a_piece_without_a_value_can_only_end_a_string(last, calls):
+    opening = {"jsonPath": "$.a", "stringValue": "x", "willContinue": True}
+    body = stream(
+        chunk({"functionCall": {"name": "f", "partialArgs": [opening], "willContinue": True}}),
+        chunk({"functionCall": {"partialArgs": [{"jsonPath": last}]}}, finish="STOP"),
+    )
+    assert calls_of(result_of(body)) == calls

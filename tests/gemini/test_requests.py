@@ -7,6 +7,7 @@ import random
 import pytest
 
 from deltawire import Upstream, convert_request
+from deltawire._servers import signs
 from deltawire.cli import main
 from deltawire.requests import MalformedRequest, Unsupported
 from tests.support import PROTOCOLS, needs_corpus
@@ -281,3 +282,34 @@ def test_the_command_takes_what_a_url_would_say(tmp_path, capsys):
     assert main(["convert", str(path), "--to", "messages", "--model", "m", "--stream"]) == 0
     written = json.loads(capsys.readouterr().out)
     assert (written["model"], written["stream"]) == ("m", True)
+
+
+def test_a_number_may_come_as_a_text():
+    config = {"temperature": "0.5", "thinkingConfig": {"thinkingBudget": "-1"}}
+    body = question(generationConfig=config)
+    assert convert_request(body, "gemini", "chat", model="m").body["temperature"] == 0.5
+    assert "thinking" in convert_request(body, "gemini", "messages", model="m").body
+
+
+@pytest.mark.parametrize("target", ["chat", "responses"])
+def test_openai_is_not_asked_to_enforce_an_answer_that_is_a_list(target):
+    schema = {"type": "ARRAY", "items": {"type": "STRING"}}
+    body = question(generationConfig={"responseSchema": schema})
+    with pytest.raises(Unsupported, match="answer is an object"):
+        convert_request(body, "gemini", target, model="m")
+    allowed = convert_request(body, "gemini", target, model="m", allow=["schema_not_enforced"])
+    assert b'"strict"' not in allowed.content
+
+
+def test_the_alias_of_pro_is_not_told_to_stop_thinking():
+    body = {"messages": [USER], "reasoning_effort": "none"}
+    conversion = to_gemini(body, model="gemini-pro-latest")
+    assert conversion.body["generationConfig"]["thinkingConfig"] == {"thinkingBudget": 128}
+    assert "reasoning_setting" in codes(conversion)
+
+
+def test_googles_host_is_found_to_speak_gemini_and_its_list_to_tell_windows():
+    found = [signs.best_protocol("gemini", path) for path in ("", "/v1beta", "/v1beta/openai")]
+    assert found == ["gemini", "gemini", "chat"]
+    listing = b'{"models": [{"name": "models/m", "inputTokenLimit": 1048576}]}'
+    assert signs.listed_windows(listing) == {"m": 1048576}

@@ -192,8 +192,8 @@ def test_a_stream_without_alt_sse_is_an_array_that_only_a_whole_reply_closes(way
 def test_the_gateway_sends_a_streams_error_in_a_write_of_its_own():
     failing = Reply(stream(chunk("Hi"), {"error": {"code": 503, "message": "busy"}}))
     with Loopback(failing) as server, gateway((server, "gemini")) as url:
-        with http().stream("POST", url + STREAM_PATH, json=g.question()) as response:
-            pieces = list(response.iter_raw())
+        request = http().build_request("POST", url + STREAM_PATH, json=g.question())
+        pieces = list(http().send(request, stream=True).iter_raw())
     assert pieces[0] == stream(chunk("Hi"))
     assert pieces[1].startswith(b'{"error"')
 

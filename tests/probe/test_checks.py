@@ -215,4 +215,4 @@ def test_gemini_is_probed(fault):
     with serve(fault, protocols=["gemini"]) as server:
         (report,) = probe(Target(server.url, "gemini", MODEL))
     failed = {FAULTS[fault][0]: "fail"} if fault else {}
-    assert verdicts(report) == ALL_PASS | {"arguments": "degraded", "cut": "inconclusive"} | failed
+    assert verdicts(report) == ALL_PASS | failed

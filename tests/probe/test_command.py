@@ -42,6 +42,12 @@ def test_protocols_appear_side_by_side(command):
     assert "[36/36] messages api-error: pass" in err
 
 
+def test_all_protocols_include_gemini_where_it_is_served(command):
+    with serve(key=KEY, protocols=(*PROTOCOLS, "gemini")) as server:
+        status, out, _ = command(server.url, "--protocol", "all", "--check", "call")
+    assert (status, row(out, "check")) == (0, [*PROTOCOLS, "gemini"])
+
+
 def test_a_second_server_gets_a_column_and_only_its_own_key(command, monkeypatch):
     with serve(key=KEY) as first, serve("ignores_strict") as second:
         status, out, _ = command(first.url, second.url, "--check", "strict,call")

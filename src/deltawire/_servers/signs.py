@@ -27,6 +27,7 @@ _WINDOW_FIELDS = (
     "context_window",  # Groq
     "max_context_length",  # Mistral
     "max_input_tokens",  # Anthropic
+    "inputTokenLimit",  # Google
 )
 # OpenAI's newer models refuse tools beside a reasoning effort in Chat. Every other server works
 # best in Chat. The open engines add their other two protocols as layers over it, and those drop
@@ -43,6 +44,9 @@ def best_protocol(server: str, url_path: str) -> ProtocolName:
     # Vendors that imitate Anthropic give that API a root of this name.
     if "anthropic" in url_path.split("/"):
         return "messages"
+    # Google's Chat endpoint is a layer over its own API, under a root of this name.
+    if server == "gemini" and "openai" not in url_path.split("/"):
+        return "gemini"
     return _BEST_PROTOCOLS.get(server, "chat")
 
 
@@ -52,7 +56,8 @@ def listed_windows(listing: bytes) -> dict[str, int]:
     for entry in _entries(listing):
         stated = [*map(entry.get, _WINDOW_FIELDS), as_object(entry.get("meta")).get("n_ctx")]
         if window := _first_window(*stated):
-            windows[str(entry.get("id"))] = window
+            name = entry.get("id") or str(entry.get("name")).removeprefix("models/")
+            windows[str(name)] = window
     return windows
 
 
@@ -112,7 +117,8 @@ async def _modelfile_window(model: str, ask: AskServer) -> int | None:
 
 def _entries(listing: bytes) -> list[Json]:
     try:
-        return _objects(as_object(loads(listing)).get("data"))
+        listed = as_object(loads(listing))
+        return _objects(listed.get("data", listed.get("models")))
     except ValueError:
         return []
 

@@ -17,7 +17,7 @@ from deltawire._http.tokens import import_hook
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError
 from deltawire.probe import EndpointError, Finding, Report, Target, as_markdown, as_table, probe
-from deltawire.probe._run import CHECKS, MAX_SECONDS, MAX_TOKENS, TIMEOUT
+from deltawire.probe._run import CHECKS, MAX_SECONDS, MAX_TOKENS, TIMEOUT, answers
 from deltawire.probe._target import merged
 from deltawire.requests import Profile, load_profile
 
@@ -110,19 +110,25 @@ def _print(reports: list[Report], failed: bool, args: Namespace) -> None:
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
+def _protocols(args: Namespace) -> tuple[list[str], list[str]]:
+    """Return the protocols that the flags name, and those of them that a server may lack."""
+    named = _listed(args.protocol or [next(iter(PROTOCOLS))])
+    if not named:
+        raise ValueError("--protocol names no protocol")
+    if "all" not in named:
+        return named, []
+    # Few servers have a protocol with the model in its URL.
+    optional = [n for n in PROTOCOLS if PROTOCOLS[n].endpoint.ask_in_url and n not in named]
+    return list(dict.fromkeys([*PROTOCOLS, *(n for n in named if n != "all")])), optional
+
+
 def _targets(args: Namespace) -> list[Target]:
     """Return one target for each pair of a URL and a protocol that the flags name."""
-    protocols = _listed(args.protocol or [next(iter(PROTOCOLS))])
-    if not protocols:
-        raise ValueError("--protocol names no protocol")
+    protocols, optional = _protocols(args)
     models = args.model * len(args.urls) if len(args.model) == 1 else args.model
     if len(models) != len(args.urls):
         raise ValueError("give --model once, or once for each URL")
-    if "all" in protocols:
-        # A protocol with the model in its URL has a root of its own, and is probed only by name.
-        usual = [each.name for each in PROTOCOLS.values() if not each.endpoint.ask_in_url]
-        protocols = [*usual, *(name for name in protocols if name not in ("all", *usual))]
-    return [
+    targets = [
         Target(
             url,
             PROTOCOLS[protocol].name,
@@ -136,6 +142,7 @@ def _targets(args: Namespace) -> list[Target]:
         for position, (url, model) in enumerate(zip(args.urls, models, strict=True))
         for protocol in protocols
     ]
+    return [t for t in targets if t.protocol not in optional or answers(t, args.timeout)]
 
 
 def _profile(values: list[str], protocol: str) -> Profile:

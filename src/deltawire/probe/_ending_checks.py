@@ -172,6 +172,14 @@ def _judge_cut(session: Session, turn: RoundTrip) -> Finding:
         if any(map(_is_cut_short, cities)):
             arguments = (closed or result.tool_calls)[-1].raw_arguments
             return _closed_cut(f"cut arguments were closed: {session.quote(arguments)}")
+    return _judge_unseen_cut(session, result, ending)
+
+
+def _judge_unseen_cut(session: Session, result: Result, ending: str) -> Finding:
+    """Return the finding for a turn that shows no cut arguments."""
+    has_output = result.text or result.tool_calls or result.dropped_calls
+    if session.expects_whole_calls and result.stop_reason is StopReason.LENGTH and not has_output:
+        return Finding(Verdict.PASS, f"no part of the call came, and the cut is called {ending}")
     return Finding(
         Verdict.INCONCLUSIVE,
         f"the reply ended as {ending}, but not inside a call's arguments",

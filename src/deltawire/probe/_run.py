@@ -6,6 +6,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from deltawire._base.errors import EndpointError
 from deltawire.probe import _conversation_checks as conversation
 from deltawire.probe import _ending_checks as endings
 from deltawire.probe import _tool_checks as tools
@@ -72,6 +73,16 @@ def probe(
                 if progress:
                     progress(session.target, name, found[name])
     return list(map(_report, sessions, findings))
+
+
+def answers(target: Target, timeout: float = TIMEOUT) -> bool:
+    """Return whether a target can be probed at all, which one short request shows."""
+    with connect(target, None) as wire:
+        try:
+            make_contact(Session(wire, MAX_TOKENS, timeout, timeout))
+        except EndpointError:
+            return False
+    return True
 
 
 def _validate(targets: tuple[Target, ...], names: list[str], repeat: int, max_tokens: int) -> None:

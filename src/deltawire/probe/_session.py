@@ -199,6 +199,11 @@ class Session:
             limit = as_object(limit).get(key)
         return limit if isinstance(limit, int) else None
 
+    @property
+    def expects_whole_calls(self) -> bool:
+        """Whether the protocol sends a call in one piece, since its clients run it on sight."""
+        return PROTOCOLS[self.target.protocol].encoder().format.runs_on_sight
+
     def at_limit(self, turn: RoundTrip) -> bool:
         """Whether the count says that the limit ended a reply, whatever its stop reason says."""
         limit = self.limit(turn)

@@ -144,6 +144,8 @@ def arguments(session: Session) -> Finding:
         )
     if city_of(first) != AWKWARD_CITY:
         return _wrong_arguments(session, turn)
+    if session.expects_whole_calls:
+        return Finding(Verdict.PASS, "the call came undamaged, and the stream ended properly")
     events = Decoder(session.target.protocol).feed(turn.raw)
     pieces = sum(type(event) is ArgumentsDelta and event.index == first.index for event in events)
     if pieces < 2:

@@ -365,11 +365,18 @@ class OpenAIWriter(RequestWriter):
         if not output.name:
             self.note("output", "default_added", "the format is named output")
         fields: Json = {"name": output.name or "output", "schema": schema}
-        if output.strict and self.can_enforce(schema, path):
+        if output.strict and self.can_enforce(schema, path) and self._has_object_root(schema, path):
             fields["strict"] = True
         if output.description:
             fields["description"] = output.description
         return self.nest("json_schema", fields)
+
+    def _has_object_root(self, schema: Json, path: Path) -> bool:
+        """Whether an answer is an object, as OpenAI demands. Other vendors also enforce a list."""
+        if not self.crosses_vendors or schema.get("type", "object") == "object":
+            return True
+        self.report.note((path, "type"), "schema_not_enforced", "the target's answer is an object")
+        return False
 
     def inline_file(self, media: Media) -> Json | None:
         """The fields of a file that is given by id or by its bytes. None for one given by URL."""

@@ -7,7 +7,8 @@ Each piece names the place of a value, and a string may come in several:
     {"jsonPath": "$.force", "boolValue": true}                "}],"force":true
 
 The model writes its JSON from left to right, so the text can leave as the pieces come. A piece that
-goes back to a finished place, skips an index or has no value breaks that, and its call is dropped.
+goes back to a finished place, skips an index or gives a new place no value breaks that. The model
+wrote a wrong path then (github.com/vercel/ai/issues/14358), so its call is dropped.
 """
 
 import re
@@ -21,6 +22,7 @@ Steps = tuple[str | int, ...]
 _VALUES = ("stringValue", "numberValue", "boolValue")
 # A string ends where another path begins or the call closes, whatever `willContinue` says.
 PIECE_FIELDS = both("jsonPath", *_VALUES, "nullValue", "willContinue")
+_PLACE_FIELDS = both("jsonPath", "willContinue")
 # The steps of RFC 9535 that name one place. Google leaves names such as `a-b` unquoted.
 _STEP = r"""\.([^.\[]+)|\[([0-9]{1,9})\]|\['((?:[^'\\]|\\.)*)'\]|\["((?:[^"\\]|\\.)*)"\]"""
 
@@ -40,8 +42,11 @@ class StreamedArguments:
         self._in_string = False
 
     def add_piece(self, piece: Json) -> str:
-        """Take an entry of `partialArgs`."""
-        return self.add(_steps(field(piece, "jsonPath")), _value(piece))
+        """Take an entry of `partialArgs`. One with no value can only end the latest string."""
+        path = _steps(field(piece, "jsonPath"))
+        if self._in_string and path == self._path and piece.keys() <= _PLACE_FIELDS:
+            return ""
+        return self.add(path, _value(piece))
 
     def add(self, path: Steps, value: object) -> str:
         """Take a value, or more of the latest string."""

@@ -64,7 +64,11 @@ _RUNNING_FIELDS = ("safetyRatings", "avgLogprobs", "tokenCount")
 _USUAL_FINISH_MESSAGE = "Model generated function call(s)."
 # Older clients ask for enums as numbers. Past these, Vertex and Google's API number them apart.
 _NUMBERED_STOPS = ("FINISH_REASON_UNSPECIFIED", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION")
-_NO_STOPS = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
+# Google's API spells the unset reason for a block in the first way, and Vertex in the second.
+_NO_STOPS = (
+    *(None, "", 0, "FINISH_REASON_UNSPECIFIED"),
+    *("BLOCK_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED"),
+)
 
 _TEXT_RULE = ShapeRule(
     text=[("candidates", 0, "content", "parts", 0, "text")],

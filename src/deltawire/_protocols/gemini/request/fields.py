@@ -1,11 +1,12 @@
 """The base of Gemini's reader, which finds a field in either spelling and knows its path."""
 
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import TypeVar
 
 from deltawire._base.enums import Json
-from deltawire._core import as_count
+from deltawire._core import loads
 from deltawire._model.requests.neutral import Path
 from deltawire._protocols.common.tool_fields import VendorReader
 from deltawire._protocols.gemini.spelling import both, key_of
@@ -50,11 +51,11 @@ class LooseReader(VendorReader):
         return values
 
     def number(self, source: Json, name: str, path: Path, is_whole: bool) -> float | None:
-        """A number. An integer may come as a text, or as a float such as the SDK's `topK`."""
+        """A number. Any may come as a text, and an integer as a float, as the SDK's `topK` does."""
         key = key_of(source, name)
         value = source.get(key)
-        if isinstance(value, str) and (count := as_count(value)) is not None:
-            return count
+        if isinstance(value, str) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
+            value = loads(value)
         if is_whole and isinstance(value, float) and value.is_integer():
             return int(value)
         if value is None or type(value) is int or (isinstance(value, float) and not is_whole):
