@@ -31,6 +31,7 @@ cdef extern from "Python.h":
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
     bint PyType_IsSubtype(PyTypeObject* subtype, PyTypeObject* base)
     void* PyUnicode_DATA(object text)
+    void PyUnicode_WRITE(int kind, void* data, Py_ssize_t index, uint32_t point)
     Py_ssize_t PyUnicode_GET_LENGTH(object text)
     object PyUnicode_FromOrdinal(int point)
     object PyUnicode_FromKindAndData(int kind, const void* data, Py_ssize_t size)

@@ -23,6 +23,11 @@ cdef extern from *:
     const uint64_t HIGH_BITS "0x8080808080808080ULL"
 
 
+cdef inline uint64_t bytes_below(uint64_t stops) noexcept:
+    """Count the bytes of a word below the first whose high bit is set. The product adds them up."""
+    return ((((stops - 1) & ~stops) >> 7 & ONES) * ONES) >> 56
+
+
 cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
     """Return the first quote, backslash, control or non-ASCII byte, or else `end`.
 
@@ -35,8 +40,7 @@ cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
         # differences also keep the high bit of every byte that is not ASCII.
         stops = HIGH_BITS & (((word ^ ONES * 2) - ONES * 0x21) | ((word ^ ONES * c'\\') - ONES))
         if stops:
-            # Borrows only spoil bytes above the first stop. The product counts those below it.
-            return p + (((((stops - 1) & ~stops) >> 7 & ONES) * ONES) >> 56)
+            return p + bytes_below(stops)  # Borrows only spoil bytes above the first stop.
         p += 8
     while p < end and 0x20 <= p[0] < 0x80 and p[0] != c'"' and p[0] != c'\\':
         p += 1

@@ -29,6 +29,7 @@ cdef enum:
     LONG_HEAD_BYTES = 64
     MAX_SEEN_MEMBERS = 4
     SHORT_TEXT_BYTES = 64
+    SENTENCE_BYTES = 1024
 
 cdef list NAMES = [""] * NAME_SLOTS
 # An interned name is found fastest in a dict, but some versions of Python never free one.
@@ -43,6 +44,62 @@ cdef inline str ascii_text(const byte* data, Py_ssize_t size):
     return <str>text
 
 
+cdef str sentence_text(const byte* p, Py_ssize_t size):
+    """The text of valid UTF-8, in a string that is made once with its length and width.
+
+    CPython's decoder begins with ASCII, and copies all it has whenever a character is wider.
+    """
+    cdef uint32_t count = 0
+    cdef byte highest = 0
+    cdef Py_ssize_t i
+    for i in range(size):
+        count += p[i] & 0xC0 != 0x80
+        highest = max(highest, p[i])
+    if highest >= 0xF0:
+        text = PyUnicode_New(count, 0x10FFFF)
+        write_points(4, PyUnicode_DATA(text), p, count)
+    elif highest >= 0xC4:
+        text = PyUnicode_New(count, 0xFFFF)
+        write_points(2, PyUnicode_DATA(text), p, count)
+    else:
+        text = PyUnicode_New(count, 0xFF if highest >= 0x80 else 0x7F)
+        write_points(1, PyUnicode_DATA(text), p, count)
+    return <str>text
+
+
+cdef inline void write_points(int width, void* out, const byte* p, Py_ssize_t count) noexcept:
+    """Write `count` characters of valid UTF-8 to a string that has `width` bytes for each."""
+    cdef Py_ssize_t i, at = 0
+    cdef uint32_t point
+    cdef uint64_t stops
+    cdef byte[8] run  # a copy, so that the C compiler knows that no write changes it
+    while at < count:
+        point = p[0]
+        if PY_LITTLE_ENDIAN and point < 0x80 and count - at >= 8:
+            # Eight bytes are written, and those from the first that is not ASCII are overwritten.
+            memcpy(run, p, 8)
+            for i in range(8):
+                PyUnicode_WRITE(width, out, at + i, run[i])
+            stops = load_word(p) & HIGH_BITS
+            i = bytes_below(stops) if stops else 8
+            at += i
+            p += i
+            continue
+        if point < 0x80:
+            p += 1
+        elif point < 0xE0:
+            point = (point & 0x1F) << 6 | p[1] & 0x3F
+            p += 2
+        elif point < 0xF0:
+            point = (point & 0x0F) << 12 | (p[1] & 0x3F) << 6 | p[2] & 0x3F
+            p += 3
+        else:
+            point = (point & 0x07) << 18 | (p[1] & 0x3F) << 12 | (p[2] & 0x3F) << 6 | p[3] & 0x3F
+            p += 4
+        PyUnicode_WRITE(width, out, at, point)
+        at += 1
+
+
 cdef inline str checked_text(const byte* p, Py_ssize_t size, int flags):
     """The text of bytes that `check_string` has passed, which need no second check."""
     cdef Py_UCS4[SHORT_TEXT_BYTES] points
@@ -52,7 +109,7 @@ cdef inline str checked_text(const byte* p, Py_ssize_t size, int flags):
     if not flags & HAS_NON_ASCII:
         return ascii_text(p, size)
     if size > SHORT_TEXT_BYTES:
-        return to_text(p, size)
+        return sentence_text(p, size) if size <= SENTENCE_BYTES else to_text(p, size)
     while p < end:
         point = p[0]
         p += 1
