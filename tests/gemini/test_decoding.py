@@ -221,3 +221,16 @@ def test_a_piece_without_a_value_can_only_end_a_string(last, calls):
         chunk({"functionCall": {"partialArgs": [{"jsonPath": last}]}}, finish="STOP"),
     )
     assert calls_of(result_of(body)) == calls
+
+
+@pytest.mark.parametrize("widest", ["\x7f", "\xff", "\u0100", "\u0800", "\uffff", "\U0010ffff"])
+def test_a_sentence_in_each_frame_is_read_in_any_script(widest):
+    rng = random.Random(1)
+    letters = ["a", "plain words", '"', "\n", widest, min(widest, "é"), min(widest, "語")]
+    texts = ["".join(rng.choices(letters, k=rng.randrange(20, 400))) for _ in range(60)]
+    decoder = deltawire.Decoder("gemini")
+    for escaped in (True, False):
+        for text in texts:
+            frame = f"data: {json.dumps(chunk(text), ensure_ascii=escaped)}\r\n\r\n"
+            # Strings of unequal widths are never equal, so this checks the width too.
+            assert decoder.feed(frame.encode())[-1].text == text

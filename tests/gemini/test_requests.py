@@ -313,3 +313,15 @@ def test_googles_host_is_found_to_speak_gemini_and_its_list_to_tell_windows():
     assert found == ["gemini", "gemini", "chat"]
     listing = b'{"models": [{"name": "models/m", "inputTokenLimit": 1048576}]}'
     assert signs.listed_windows(listing) == {"m": 1048576}
+
+
+@pytest.mark.parametrize(("model", "is_moved"), zip(MODELS, (True, False), strict=True))
+def test_a_format_beside_tools_moves_to_the_prompt_before_gemini_3(model, is_moved):
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    conversion = to_gemini(
+        {"messages": [USER], "tools": tools, "response_format": form}, model=model
+    )
+    assert ("generationConfig" not in conversion.body) == is_moved
+    assert ("schema_not_enforced" in codes(conversion)) == is_moved
+    assert ('{"type":"object"}' in str(conversion.body.get("systemInstruction"))) == is_moved

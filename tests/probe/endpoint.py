@@ -90,7 +90,8 @@ class Endpoint:
 
     def read(self, http, protocol):
         faults, body = self.faults, http.json
-        given = http.headers["x-api-key"] or (http.headers["authorization"] or "")[7:]
+        given = http.headers["x-api-key"] or http.headers["x-goog-api-key"]
+        given = given or (http.headers["authorization"] or "")[7:]
         if self.key and given != self.key:
             raise Refusal(f"Incorrect key: {given}", dw.ErrorKind.AUTH)
         if protocol != "gemini" and body["model"] != MODEL:

@@ -76,6 +76,8 @@ class Attempts:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
                 self._model, self._plan = plan.model or "", plan
+            elif len(self._fallbacks) > 1:
+                self._plan = plan  # A count may ask one server in several protocols.
         elif attempt := self._prepared or (self._finding and self._corrected(self._finding, now)):
             self._prepared = None
             return attempt

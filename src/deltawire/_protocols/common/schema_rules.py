@@ -12,6 +12,8 @@ from deltawire._model.requests import plain_schemas, schemas
 from deltawire._model.requests.neutral import Path
 from deltawire._protocols.common.places import Places, tool_name
 
+CALLS_ALLOWED = "Call tools as needed. "
+
 
 def _found(places: Places) -> Iterator[tuple[Json, str, Path, Json]]:
     """Each schema that the body has, after its holder, its dotted field and the client's path."""
@@ -92,7 +94,7 @@ def free_tools(places: Places) -> None:
     """
     choice = places.choice()
     if not (choice and choice.mode == "none") and any(map(tool_name, places.tools())):
-        _move_format(places, "Call tools as needed. ", "it is in the prompt, so that tools work")
+        _move_format(places, CALLS_ALLOWED, "it is in the prompt, so that tools work")
 
 
 def describe_format(places: Places) -> None:
@@ -106,12 +108,17 @@ def describe_json_mode(places: Places) -> None:
         describe_format(places)
 
 
+def format_instruction(schema: object, opening: str) -> str:
+    """Return the words that ask for JSON, where no setting can."""
+    wanted = f"JSON that matches this schema: {dumps(schema).decode()}" if schema else "JSON."
+    return f"{opening}Your final answer must be nothing but {wanted}"
+
+
 def _move_format(places: Places, opening: str, why: str) -> None:
     for field in places.output_fields:
         if places.get(f"{field}.type") not in ("json_schema", "json_object"):
             continue
         schema = places.get(f"{field}.schema") or places.get(places.output_schema_field)
-        wanted = f"JSON that matches this schema: {dumps(schema).decode()}" if schema else "JSON."
         places.note(field, "schema_not_enforced", why)
-        places.instruct(f"{opening}Your final answer must be nothing but {wanted}")
+        places.instruct(format_instruction(schema, opening))
         places.put(field, None)

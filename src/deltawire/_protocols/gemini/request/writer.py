@@ -29,6 +29,7 @@ from deltawire._model.requests.neutral import (
     as_parts,
 )
 from deltawire._model.requests.writer import RequestWriter, nearest_effort
+from deltawire._protocols.common.schema_rules import CALLS_ALLOWED, format_instruction
 from deltawire._protocols.gemini.request import schemas
 from deltawire._protocols.gemini.request.models import BUDGETS, Generation, generation_of
 from deltawire._protocols.gemini.request.reader import JSON_TYPE, SAMPLING
@@ -76,7 +77,10 @@ class GeminiWriter(RequestWriter):
         body = self._conversation()
         self._tools(body)
         self.hints(())
-        if config := self._config():
+        config = self._config()
+        if "responseMimeType" in config and not self._takes_format(body):
+            self._move_format(body, config)
+        if config:
             body["generationConfig"] = config
         return body
 
@@ -115,6 +119,20 @@ class GeminiWriter(RequestWriter):
         if output.strict:
             self.can_enforce(schema, (path, "schema"))
         return {"responseMimeType": JSON_TYPE, "responseJsonSchema": schema}
+
+    def _takes_format(self, body: Json) -> bool:
+        """Before Gemini 3, a JSON format beside functions gets 400 (github.com/symfony/ai#803)."""
+        with_tools = self._generation.takes_json_with_tools and self.profile.format_with_tools
+        return with_tools or "tools" not in body
+
+    def _move_format(self, body: Json, config: Json) -> None:
+        """Take the answer's format out of the settings, and end the prompt with it."""
+        del config["responseMimeType"]
+        schema = config.pop("responseJsonSchema", None)
+        why = "it is in the prompt, since the model takes no format beside tools"
+        self.report.mend(self.request.path_of("output"), "schema_not_enforced", why)
+        prompt = body.setdefault("systemInstruction", {"parts": []})
+        prompt["parts"].append({"text": format_instruction(schema, CALLS_ALLOWED)})
 
     def _thinking(self, model: Generation) -> Json:
         request = self.request
