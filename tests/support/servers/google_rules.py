@@ -37,7 +37,11 @@ def objections(body, model):
         return [f"Invalid JSON payload received: {each['loc']}" for each in error.errors()]
     is_3 = model.startswith("gemini-3")
     found = [*_parts(body, is_3), *_turns(body["contents"], is_3), *_tools(body)]
-    return found + list(_config(body.get("generationConfig", {}), model))
+    config = body.get("generationConfig", {})
+    has_functions = any("functionDeclarations" in tool for tool in body.get("tools", ()))
+    if has_functions and not is_3 and config.get("responseMimeType") == "application/json":
+        found.append("Function calling with a response mime type is unsupported")
+    return found + list(_config(config, model))
 
 
 def _parts(body, is_3):
