@@ -15,7 +15,7 @@ mkdir "$work/source"
 git ls-files -z src setup.py pyproject.toml README.md LICENSE | xargs -0 cp --parents -t "$work/source"
 CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$work/pins.txt" \
   "$work/source[gateway,pydantic,redis]" \
-  aiohttp anthropic fastapi jsonschema openai pytest pytest-xdist requests trio trustme
+  aiohttp anthropic fastapi jsonschema openai pytest pytest-xdist requests trio trustme websockets
 
 # Without the corpus, which adds more inputs but no use of a dependency.
 env -u DELTAWIRE_CORPUS PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest -q -p xdist -n 3 \
