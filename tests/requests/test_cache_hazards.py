@@ -1,6 +1,8 @@
 """Things in a request that reach further than their place suggests, and so could fool the cache."""
 
+import gc
 import json
+import tracemalloc
 from itertools import islice
 
 import pytest
@@ -8,18 +10,49 @@ import pytest
 from deltawire import convert_request
 from deltawire.requests import ConversionCache
 from tests.requests.histories import PNG
-from tests.support.agent_turns import agent_turns, parsed_sizes
+from tests.support.agent_turns import MARK, agent_turns, parsed_sizes
 from tests.support.harness import says
+
+TEXT = {"type": "text", "text": "a"}
+FILE = {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0x"}
+CALL = {"id": "c", "type": "function", "function": {"name": "tool_1", "arguments": "{}"}}
+SEARCHED = {"type": "search_result", "source": "s", "title": "t", "content": [TEXT | MARK]}
+DOCUMENT = {"type": "document", "source": {"type": "content", "content": [TEXT | MARK]}}
 
 
 def said(*parts):
     return {"role": "user", "content": list(parts)}
 
 
+def called(call):
+    result = {"role": "tool", "tool_call_id": "c", "content": "a"}
+    return [{"role": "assistant", "tool_calls": [call]}, result]
+
+
 def assert_equal(body, source, target, cache, **options):
     cached = convert_request(body, source, target, cache=cache, **options)
     content, plain = cached.content, convert_request(body, source, target, **options)
     assert (content == plain.content, cached.losses) == (True, plain.losses)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "entries"),
+    [
+        ("chat", "messages", called(CALL | MARK)),
+        ("chat", "responses", [said({"type": "file", "file": FILE | MARK})]),
+        ("messages", "chat", [said(SEARCHED)]),
+        ("messages", "responses", [said(DOCUMENT)]),
+    ],
+)
+def test_a_nested_breakpoint_counts_towards_the_most_that_a_server_takes(source, target, entries):
+    cache, profile = ConversionCache(), {"cache_field": "cache_control"}
+    for turn, body in enumerate(islice(agent_turns(source, 150_000), 3)):
+        parsed = json.loads(body)
+        at = [i for i, each in enumerate(parsed["messages"]) if each["role"] == "assistant"][20]
+        parsed["messages"][at:at] = entries
+        parsed["messages"][0] |= MARK  # With none of its own, a client is given one.
+        parsed["messages"] += [said(TEXT | MARK)] * 4 * (turn == 2)
+        assert_equal(json.dumps(parsed).encode(), source, target, cache, profile=profile)
 
 
 def test_an_image_outside_the_history_is_restated_whole():
@@ -59,3 +92,19 @@ def test_a_history_is_reused_for_gemini(source):
         with parsed_sizes() as sizes:
             assert_equal(body, source, "gemini", cache)
     assert sum(sizes) - len(body) < 60_000
+
+
+def test_the_size_counts_all_that_the_tools_keep_alive():
+    cache, bodies = ConversionCache(), []
+    for body in islice(agent_turns("chat", 100_000), 3):
+        parsed = json.loads(body)
+        parsed["tools"][-1]["function"]["parameters"]["examples"] = [[{}]] * 20_000
+        bodies.append(json.dumps(parsed).encode())
+    convert_request(bodies[0], "chat", "messages")
+    tracemalloc.start()
+    for body in bodies:
+        convert_request(body, "chat", "messages", cache=cache)
+    gc.collect()
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 2_000_000 < used < 1.25 * cache.size

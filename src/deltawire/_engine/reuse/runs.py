@@ -15,12 +15,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from deltawire._core import contains, dumps
+from deltawire._model.requests.policy import CACHE_FIELDS
 from deltawire._model.requests.settling import Settling
 
 # An instruction alone does not part two turns of the model, since a writer may hold it back.
 _CYCLES = re.compile(r"(?<![mtMT])(?:(t*+m[mt]*+i*+[ur][uri]*+)(?=[mtMT]))++")
 _CYCLE = re.compile(r"[mtMT]*+[^mtMT]*+")
 _USER = re.compile(r"[uU]")
+_BREAKPOINTS = [b'"%b":{' % name.encode() for name in CACHE_FIELDS]
 
 
 class Run(NamedTuple):
@@ -41,9 +44,11 @@ def runs(kinds: str, first: int) -> Iterator[Run]:
 def sealed_ids(entries: list[Any], run: Run, settling: Settling) -> set[object] | None:
     """Return the call ids up to a run's end, or None unless the run is closed.
 
-    It is closed if each call in it and before it has its results on the same side of each cut, and
-    no call in it shares its id.
+    It is closed if each call in it and before it has its results on the same side of each cut, no
+    call in it shares its id, and it holds no cache breakpoint.
     """
+    if _holds_breakpoint(entries[run.start : run.end]):
+        return None
     calls, results = settling.ids(entries[run.start : run.end])
     earlier_calls, earlier_results = settling.ids(entries[: run.start])
     later_calls, later_results = settling.ids(entries[run.end :])
@@ -63,5 +68,15 @@ def without_open_cycles(kinds: str, entries: list[Any], settling: Settling) -> s
     letters = ""
     for (start, end), (calls, results) in zip(cycles, listed, strict=True):
         is_closed = set(calls) == set(results) and all(uses[call_id] == 2 for call_id in calls)
+        is_closed = is_closed and not _holds_breakpoint(entries[start:end])
         letters += kinds[start:end] if is_closed else kinds[start:end].upper()
     return letters
+
+
+def _holds_breakpoint(entries: list[Any]) -> bool:
+    """Return whether any object in some entries is marked, however deep it lies.
+
+    A server takes only the last few breakpoints, so each one depends on all that follow it.
+    """
+    text = dumps(entries)
+    return any(contains(text, mark) for mark in _BREAKPOINTS)

@@ -29,8 +29,9 @@ from deltawire._model.requests.settling import OUTSIDE, entry_of, in_history_ord
 from deltawire._protocols import PROTOCOLS
 
 MIN_TOOLS = 6
-# The tools as text, parsed, converted and written, as a multiple of their text.
-_SIZE_FACTOR = 6
+# The tools are kept as text, parsed, converted and written. That takes a multiple of their text,
+# and more for each list or object, which two bytes of text can ask for.
+_SIZE_FACTOR, _CONTAINER_BYTES = 5, 128
 
 
 class _Outcome(NamedTuple):
@@ -59,12 +60,9 @@ class Toolset:
     losses: list[Loss]  # all those that point outside the history
     history: str
     choice_field: str
+    size: int  # about how many bytes all this keeps alive
     sample_outcome: _Outcome | None = None
     from_end: int = 0  # how far from the end of its request `opening` was last found
-
-    @property
-    def size(self) -> int:
-        return _SIZE_FACTOR * len(self.opening)
 
     def convert(self, convert: Convert, body: Json) -> Conversion:
         """Return what `convert` makes of a body, sparing its tools if they are these."""
@@ -144,8 +142,14 @@ def learn_toolset(now: Converted, text: bytes, convert: Convert) -> Toolset | No
         outside,
         history,
         source.CHOICE_FIELD,
+        _size(tools),
     )
     return toolset if toolset.prove(now, convert) else None
+
+
+def _size(tools: list[Any]) -> int:
+    text = dumps(tools)
+    return _SIZE_FACTOR * len(text) + _CONTAINER_BYTES * (text.count(b"{") + text.count(b"["))
 
 
 def _sample(tools: list[Any], field: str, names: Names) -> list[Any]:
