@@ -8,7 +8,7 @@ They send no heartbeats and have no store. A blocking read is bounded by its cli
 and by the wait for the first output. The gateway's driver is in `callbacks.py`.
 """
 
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from functools import partial
 from time import monotonic
@@ -145,7 +145,7 @@ def _open(
     assert body is not None
     for close in reversed(body.closers):
         connection.callback(close)
-    exchange.receive_head(body.status or 200, body.headers, monotonic())
+    exchange.receive_head(body.status or 200, _plain(body.headers), monotonic())
     return body
 
 
@@ -164,8 +164,13 @@ async def _aopen(
     body = async_body(response)
     assert body is not None
     close_on_exit(body, connection)
-    exchange.receive_head(body.status or 200, body.headers, monotonic())
+    exchange.receive_head(body.status or 200, _plain(body.headers), monotonic())
     return body
+
+
+def _plain(headers: Any) -> Mapping[str, str]:
+    """Return httpx's headers as a dict, since it goes through them all for each that is asked."""
+    return dict(headers.items()) if hasattr(headers, "multi_items") else headers  # type: ignore[no-any-return]
 
 
 def _read(exchange: Exchange, body: Body) -> Iterator[Output]:

@@ -10,7 +10,7 @@ as it would with no `Transport`. Any other failed stream gets its protocol's err
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from time import monotonic
 from typing import Any
 
@@ -48,6 +48,12 @@ def _stream_class(base: type) -> type:
     return Body
 
 
+@lru_cache(maxsize=256)
+def _parsed_url(library: Any, url: str) -> Any:
+    """Return an upstream's URL as httpx has it. Parsing it takes a twentieth of a short call."""
+    return library.URL(url)
+
+
 class SdkCall:
     """All of a call but its waiting, which `BlockingSdkCall` and `AsyncSdkCall` add."""
 
@@ -70,7 +76,7 @@ class SdkCall:
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
         outgoing = self._library.Request(
             request.method,
-            request.url,
+            _parsed_url(self._library, request.url),
             content=request.content,
             headers=_OWN_HEADERS | request.headers,
             extensions={"timeout": dict(self._request.extensions.get("timeout", {}))},

@@ -33,7 +33,7 @@ STORE_THREADS = 8
 # A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
 SWEEP_SECONDS = 10.0
-QUICK_BYTES = 64 << 10  # of a request with its history
+QUICK_BYTES = 128 << 10  # of a request with its history, less what is stored already
 
 _T = TypeVar("_T")
 
@@ -83,7 +83,11 @@ class Conversations:
 
     def _is_quick(self, exchange: Exchange) -> bool:
         """Whether a save costs less than handing it to a thread, as a small one in memory does."""
-        return type(self.store) is MemoryStore and exchange._upload.size <= QUICK_BYTES
+        if type(self.store) is not MemoryStore:
+            return False
+        size, long = exchange._upload.size, exchange._plan._long
+        # The store may have lost what it was given, so that is trusted only so far.
+        return (max(size - long.stored, size // 16) if long else size) <= QUICK_BYTES
 
     def _start(self) -> None:
         # A store that is stuck must not use up the threads that convert requests and find hosts.

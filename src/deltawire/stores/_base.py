@@ -5,6 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
+# Some values by their keys, and for how many seconds they are to last.
+Batch = tuple[Mapping[str, bytes], float]
+
 
 class Count(NamedTuple):
     """What a counter held before an increment, and how many seconds it has until it expires."""
@@ -67,6 +70,11 @@ class Store(ABC):
         """
         for key, value in values.items():
             self.put(namespace, key, value, ttl)
+
+    def keep_each(self, namespace: str, batches: Sequence[Batch]) -> None:
+        """Do as `keep` does with each batch in turn. A store may save a commit by having all."""
+        for values, ttl in batches:
+            self.keep(namespace, values, ttl)
 
     def increment(
         self, namespace: str, key: str, amount: int, ttl: float, below: int | None = None

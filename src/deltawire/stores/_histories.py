@@ -6,7 +6,8 @@ it outlives the earlier responses that it continues.
 
 Renewing each item of a long conversation would cost more than all the rest of its turn. So the runs
 that the gateway's cache has settled are kept for a little longer than is asked, and are then left
-alone until that spare time is used up.
+alone until that spare time is used up. The short run of one turn is kept as a single list, in the
+client's own bytes, since parsing it and naming each item would double the cost of that turn.
 """
 
 import os
@@ -26,6 +27,8 @@ NAMESPACE = "responses"
 # Each full run of so many elements becomes one list. A longer history shares those runs.
 RUN_LENGTH = 16
 MAX_SPARE_SECONDS = 600.0
+# A longer run is an old history that the cache has just met, whose items the store may well have.
+MAX_WHOLE_BYTES = 1 << 16
 # So many bytes take a store about as long as one more entry does.
 BYTES_PER_ENTRY = 4096
 _UNTIL = attrgetter("until")
@@ -48,7 +51,9 @@ class Histories:
         """Keep a history under its response's id, and the items with these ids under theirs."""
         settled = [item for item in items if isinstance(item, SettledEntries)]
         entries, wanted, names = dict[str, bytes](), set(item_ids), []
-        settled_names = iter(self._keep_settled(settled, ttl))
+        now, lifetime = time.time(), ttl + min(ttl / 20, MAX_SPARE_SECONDS)
+        receipts, longer = self._receipts(settled, now + ttl, now + lifetime)
+        settled_names = (receipt.name for receipt in receipts)
         for item in items:
             if isinstance(item, SettledEntries):
                 names.append(next(settled_names))
@@ -57,7 +62,10 @@ class Histories:
             if (item_id := str(item.get("id"))) in wanted:
                 entries[self._item_key(item_id)] = dumps(names[-1:])
         entries[f"{self._owner}:{response_id}"] = self._listed(entries, names)
-        self._store.keep(NAMESPACE, entries, ttl)
+        batches = [(longer, lifetime), (entries, ttl)] if longer else [(entries, ttl)]
+        self._store.keep_each(NAMESPACE, batches)
+        for each, receipt in zip(settled, receipts, strict=True):
+            each.piece.stored = receipt
 
     def load(self, response_id: str) -> list[Json] | None:
         """Return the items of a response's history, or None if any of them is missing."""
@@ -68,29 +76,36 @@ class Histories:
         keys = [self._item_key(item_id) for item_id in dict.fromkeys(item_ids)]
         return self._expand([*keys], must_be_whole=False) or []
 
-    def _keep_settled(self, settled: list[SettledEntries], ttl: float) -> list[str]:
-        """See that these runs of items last for `ttl`, and return the name of each."""
-        now, store = time.time(), self._store
-        names = self._names_lasting([each.piece.stored for each in settled], now + ttl)
-        if not (missing := [at for at, name in enumerate(names) if not name]):
-            return names
-        entries = {(witness := f"#{os.urandom(16).hex()}"): b"[]"}
-        for at in missing:
-            items = [self._add(entries, dumps([item])) for item in settled[at].parse()]
-            names[at] = self._add(entries, self._listed(entries, items))
-        store.keep(NAMESPACE, entries, lifetime := ttl + min(ttl / 20, MAX_SPARE_SECONDS))
-        for at in missing:
-            settled[at].piece.stored = Receipt(store, names[at], now + lifetime, witness)
-        return names
+    def _receipts(
+        self, settled: list[SettledEntries], needed: float, granted: float
+    ) -> tuple[list[Receipt], dict[str, bytes]]:
+        """Return a receipt for each run, and the entries that the new ones among them stand for.
 
-    def _names_lasting(self, receipts: list[Receipt | None], until: float) -> list[str]:
-        """Return the name on each receipt that holds until that time, and "" for any other."""
+        An old receipt must hold until the time `needed`. A new one holds until `granted`.
+        """
+        held = self._still_held([each.piece.stored for each in settled], needed)
+        witness = "" if all(held) else f"#{os.urandom(16).hex()}"
+        entries = {witness: b"[]"} if witness else {}
+        receipts = [
+            receipt or Receipt(self._store, self._add_run(entries, each.json()), granted, witness)
+            for each, receipt in zip(settled, held, strict=True)
+        ]
+        return receipts, entries
+
+    def _still_held(self, receipts: list[Receipt | None], until: float) -> list[Receipt | None]:
+        """Return each receipt that holds until that time, and None for any other."""
         held = [r if r and r.store is self._store and r.until >= until else None for r in receipts]
         oldest = min(filter(None, held), key=_UNTIL, default=None)
         # A store may be emptied by a restart, or forget its oldest entries when it is full.
         if oldest and self._store.get(NAMESPACE, oldest.witness) is None:
-            return [""] * len(receipts)
-        return [receipt.name if receipt else "" for receipt in held]
+            return [None] * len(receipts)
+        return held
+
+    def _add_run(self, entries: dict[str, bytes], run: bytes) -> str:
+        """Add a JSON list of items, and return its name."""
+        if len(run) > MAX_WHOLE_BYTES:
+            run = self._listed(entries, [self._add(entries, dumps([item])) for item in loads(run)])
+        return self._add(entries, run)
 
     def _listed(self, entries: dict[str, bytes], names: list[str]) -> bytes:
         """Return a short list that stands for these names, and add the runs that it names."""

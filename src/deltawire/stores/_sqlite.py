@@ -23,7 +23,7 @@ from typing import Any
 from weakref import WeakSet
 
 from deltawire._base.errors import StoreError
-from deltawire.stores._base import Store
+from deltawire.stores._base import Batch, Store
 
 APPLICATION_ID = int.from_bytes(b"dwir")
 FORMAT_VERSION = 2
@@ -48,7 +48,10 @@ _SCHEMA = (
 _LIVE = "namespace = ? AND key = ? AND (expires IS NULL OR expires > ?)"
 _PUT = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
           DO UPDATE SET expires = excluded.expires, value = excluded.value"""
-_RENEW = f"UPDATE entries SET expires = max(expires, ?) WHERE {_LIVE}"
+# A live row keeps its value, and its expiry if that is later. The last parameter is the time.
+_KEEP = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
+           DO UPDATE SET expires = max(expires, excluded.expires),
+                         value = CASE WHEN expires <= ? THEN excluded.value ELSE value END"""
 _SWEEP = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE expires <= ? LIMIT ?)"
 
 
@@ -114,8 +117,12 @@ class SQLiteStore(Store):
         return [row and row[0] for row in rows]
 
     def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
-        entries, expiry = iter(values.items()), time.time() + ttl
-        while not self._keep_for_a_turn(namespace, entries, expiry):
+        self.keep_each(namespace, [(values, ttl)])
+
+    def keep_each(self, namespace: str, batches: Sequence[Batch]) -> None:
+        now = time.time()
+        entries = ((*entry, now + ttl) for values, ttl in batches for entry in values.items())
+        while not self._keep_for_a_turn(namespace, entries):
             time.sleep(PAUSE_SECONDS)
 
     def sweep(self) -> None:
@@ -142,16 +149,13 @@ class SQLiteStore(Store):
             with lane.lock:
                 lane.disconnect()
 
-    def _keep_for_a_turn(
-        self, namespace: str, entries: Iterator[tuple[str, bytes]], expiry: float
-    ) -> bool:
+    def _keep_for_a_turn(self, namespace: str, entries: Iterator[tuple[str, bytes, float]]) -> bool:
         """Commit as many of the entries as one turn allows. Return whether none is left."""
         with self._connected() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             now, end = time.time(), time.monotonic() + TURN_SECONDS
-            for key, value in entries:
-                if not connection.execute(_RENEW, (expiry, namespace, key, now)).rowcount:
-                    connection.execute(_PUT, (namespace, key, expiry, value))
+            for key, value, expiry in entries:
+                connection.execute(_KEEP, (namespace, key, expiry, value, now))
                 if time.monotonic() > end:
                     return False
         return True

@@ -15,7 +15,7 @@ import orjson
 
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
-from deltawire._core import array_start, dumps, loads, long_runs
+from deltawire._core import array_start, dumps, long_runs
 from deltawire._engine.conversion import parse_body
 from deltawire._engine.reuse.settled import Gap, Piece
 from deltawire._engine.reuse.toolset import Toolset
@@ -135,10 +135,10 @@ def _restore_tools(body: Json, toolset: Toolset) -> bool:
     return True
 
 
-def entries_of(piece: Piece, content: bytes, start: int) -> list[Json]:
-    """Parse a piece of the history that begins at `start`."""
-    entries: list[Json] = loads(b"[%s0]" % content[start + piece.start : start + piece.end])
-    return entries[:-1]
+def entries_of(piece: Piece, content: bytes, start: int) -> bytes:
+    """Return a piece of the history that begins at `start`, as a JSON list."""
+    last_comma = content.rindex(b",", 0, start + piece.end)
+    return b"".join((b"[", memoryview(content)[start + piece.start : last_comma], b"]"))
 
 
 def written(body: Json | list[Json], media: list[memoryview]) -> tuple[bytes, bool]:

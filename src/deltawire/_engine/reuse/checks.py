@@ -6,7 +6,8 @@ output depends on the names of the tools. Each hit checks those, and that no gap
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
@@ -25,13 +26,15 @@ from deltawire._protocols import PROTOCOLS
 Convert = Callable[[Json], Conversion]
 
 
-class Converted(NamedTuple):
+@dataclass(slots=True, repr=False, eq=False)
+class Converted:
     """An abridged body and its conversion, with what the two protocols declare."""
 
     body: Json
     conversion: Conversion
     source: Settling
     target: Settling
+    _surroundings: object = None
 
     @property
     def entries(self) -> list[Any]:
@@ -60,9 +63,11 @@ class Converted(NamedTuple):
     @property
     def surroundings(self) -> object:
         """The output's settings and their losses, on which no settled entry may have an effect."""
-        body, field = self.conversion.body, self.source.history_field
-        losses = [loss for loss in self.losses if entry_of(field, loss) == OUTSIDE]
-        return set(body), fixed_fields(body, self.target), losses
+        if self._surroundings is None:
+            body, field = self.conversion.body, self.source.history_field
+            losses = [loss for loss in self.losses if entry_of(field, loss) == OUTSIDE]
+            self._surroundings = set(body), fixed_fields(body, self.target), losses
+        return self._surroundings
 
 
 def is_local(now: Converted) -> bool:

@@ -94,10 +94,16 @@ def _may_be_any_entrys(loss: Loss, field: str) -> bool:
 def _end_of_output(now: Converted, found: Found, first: int) -> int:
     """Return the end of a run's output that begins at `first`, or 0 if cycles or calls differ."""
     run, output = found.run, now.output
-    given = [turn.start() for turn in _find_turns(found.kinds, run.start)]
-    made = [turn.start() for turn in _find_turns(now.target.kinds(output[first:]))]
-    if len(given) != len(made) or made[0]:
+    later = found.kinds[run.end :]
+    # Calls on both sides of the cut would show any miscount, so then only the end is counted.
+    has_calls = found.kinds[run.end - 1] == "r" and later.lstrip("mt").startswith("r")
+    since = max(first, len(output) - 2 * len(later) - 2) if has_calls else first
+    made = [turn.start() for turn in _find_turns(now.target.kinds(output[since:]))]
+    following = len([*_find_turns(later)])
+    if len(made) < following or (
+        not has_calls and len(made) != len([*_find_turns(found.kinds, run.start)])
+    ):
         return 0
-    end = first + made[given.index(run.end)]
+    end = since + made[-following]
     calls = now.source.ids(now.entries[run.start : run.end])[0]
-    return end if now.target.ids(output[first:end])[0] == calls else 0
+    return end if end > since and now.target.ids(output[first:end])[0] == calls else 0

@@ -59,7 +59,7 @@ class SettledEntries(NamedTuple):
     """Some entries of a history that have not been parsed."""
 
     piece: Piece
-    parse: Callable[[], list[Json]]
+    json: Callable[[], bytes]  # makes a list of them
 
 
 class LongRequest:
@@ -99,6 +99,12 @@ class LongRequest:
         """How many of its bytes will probably not be parsed."""
         gaps = self._settled.gaps if self._settled else ()
         return sum(gap.pieces[-1].end - gap.pieces[0].start for gap in gaps)
+
+    @property
+    def stored(self) -> int:
+        """How many of its bytes a store probably has."""
+        gaps = self._settled.gaps if self._settled else ()
+        return sum([p.end - p.start for gap in gaps for p in gap.pieces if p.stored])
 
     def outline(self) -> Json:
         """Return the body, perhaps without settled entries and the insides of large media."""
@@ -297,7 +303,7 @@ class LongRequest:
             proposed = propose(old, evidence, found, *request, held)
             kept = now.entries[: found.run.start] + now.entries[found.run.end :]
             body = now.body | {self._source.history_field: kept}
-            after = now._replace(body=body, conversion=_sparing(old, convert)(body))
+            after = Converted(body, _sparing(old, convert)(body), now.source, now.target)
             if proven := self._prove(proposed, after, abridged.media):
                 return proven
         old.can_grow = False  # The same run would fail again with each turn.
