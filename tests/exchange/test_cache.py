@@ -188,3 +188,34 @@ def test_keys_that_come_and_go_leave_nothing_behind(monkeypatch):
     waiting.next_request(0)  # Its shelf has been forgotten meanwhile, and is still bounded.
     routing.cache.clear()
     assert routing.cache.size == 0
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_large_image_is_stored_whole(streams):
+    routing, _ = routings(upstreams("chat"), has_store=True)
+    image = {"type": "input_image", "image_url": f"data:image/gif;base64,R0lGOD{'A' * 10**5}"}
+    for body in islice(agent_turns("responses", SIZE, store=True, stream=streams), 3):
+        parsed = json.loads(body)
+        parsed["input"].append({"role": "user", "content": [image]})
+        exchange = asked(routing, "responses", json.dumps(parsed).encode())
+        choice = {"message": {"role": "assistant", "content": "hi"}, "finish_reason": "stop"}
+        reply(exchange, says("chat", "hi") if streams else {"choices": [choice]})
+        (save,) = [step for step in exchange.output if type(step) is Save]
+        histories = Histories(MemoryStore(1 << 22), "")
+        histories.save(save.response_id, save.items(), save.item_ids, 60)
+        is_whole = histories.load(save.response_id)[:-1] == parsed["input"]
+        assert is_whole
+
+
+@pytest.mark.parametrize("before", [b'"stream":true', b'"properties":'])
+def test_a_guard_passes_a_request_that_is_too_deep_to_write(before):
+    def answer(request):
+        assert request.content == deep
+        headers = {"content-type": "text/event-stream"}
+        return httpx.Response(200, headers=headers, content=says("chat", "hi"))
+
+    with httpx.Client(transport=deltawire.Transport(transport=httpx.MockTransport(answer))) as http:
+        for body in islice(agent_turns("chat", 100_000), 3):
+            deep = body.replace(before, b'"x":%b%b,%b' % (b"[" * 1010, b"]" * 1010, before), 1)
+            response = http.post("http://sdk.test/v1/chat/completions", content=deep)
+            assert deltawire.collect(response.content, "chat").text == "hi"

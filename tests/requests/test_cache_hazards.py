@@ -98,7 +98,7 @@ def test_the_size_counts_all_that_the_tools_keep_alive():
     cache, bodies = ConversionCache(), []
     for body in islice(agent_turns("chat", 100_000), 3):
         parsed = json.loads(body)
-        parsed["tools"][-1]["function"]["parameters"]["examples"] = [[{}]] * 20_000
+        parsed["tools"][-1]["function"]["parameters"]["examples"] = [[{}]] * 5000
         bodies.append(json.dumps(parsed).encode())
     convert_request(bodies[0], "chat", "messages")
     tracemalloc.start()
@@ -107,4 +107,4 @@ def test_the_size_counts_all_that_the_tools_keep_alive():
     gc.collect()
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert 2_000_000 < used < 1.25 * cache.size
+    assert 500_000 < used < 1.25 * cache.size

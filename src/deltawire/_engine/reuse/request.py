@@ -51,8 +51,8 @@ from deltawire._model.requests.state import HeldState
 from deltawire._protocols import PROTOCOLS
 
 MIN_REQUEST_BYTES = 2 * MIN_RUN_BYTES
-# What looking at a malformed history can raise, and what orjson raises for a value beyond it.
-_UNFIT = (DeltawireError, NotOwned, LookupError, AttributeError, TypeError)
+# What looking at a malformed history can raise, and writing a value that is odd or very deep.
+_UNFIT = (DeltawireError, NotOwned, LookupError, AttributeError, TypeError, RecursionError)
 
 
 class SettledEntries(NamedTuple):
@@ -147,13 +147,13 @@ class LongRequest:
             return conversion.is_unchanged
         return conversion.body == self.whole()
 
-    def with_pieces(self) -> Json | None:
-        """Return the body with `SettledEntries` for the pieces of its history, if it has any."""
+    def with_pieces(self) -> Json:
+        """Return the whole body, but with `SettledEntries` for any pieces of its history."""
         settled = self._settled
         if not (
             settled and settled.gaps and (abridged := self._abridge(settled, cuts_media=False))
         ):
-            return None
+            return self.whole()
         entries: list[Json | SettledEntries] = abridged.body[self._source.history_field]
         for gap in reversed(settled.gaps):
             entries[gap.at : gap.at] = [
