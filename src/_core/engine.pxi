@@ -43,7 +43,7 @@ cdef bint is_inert(ShapeRule rule, payload, event) except -1:
 
 
 cdef inline bint may_follow_in_array(byte last, byte mark) noexcept:
-    """Whether `mark` may come next in an array. `{` stands for a whole member, and 0 for nothing."""
+    """Whether `mark` may come next in an array. `{` stands for a whole member, and 0 for none."""
     if last == c'{':
         return mark == c',' or mark == c']'
     return mark == (c'{' if last else c'[') and last != c']'

@@ -16,7 +16,8 @@ from openai.types.responses import ResponseFunctionWebSearch
 from deltawire import MalformedRequest, Redact, Unsupported, convert_request, translate_response
 from tests.support import decode, frames
 from tests.support import searches as s
-from tests.support.gemini import ALL_PROTOCOLS
+from tests.support.gemini import ALL_PROTOCOLS, chunk
+from tests.support.gemini import stream as gemini_stream
 
 DIRECTIONS = pytest.mark.parametrize(("client", "upstream"), list(permutations(ALL_PROTOCOLS, 2)))
 WAYS = pytest.mark.parametrize("way", ["streamed", "whole"])
@@ -195,3 +196,20 @@ def test_a_recorded_search_reaches_every_client(upstream, path):
             body = shown(convert(client, upstream), stream, way)
             assert decode(client, json.dumps(body).encode())[1].text == result.text
             assert all(json.dumps(url)[1:-1] in json.dumps(body) for url in cited)
+
+
+@WAYS
+@pytest.mark.parametrize("client", ["messages", "responses", "chat"])
+def test_geminis_sources_are_joined_across_its_chunks(client, way):
+    """Each chunk lists only its new sources, and a support counts them from the first chunk on."""
+    pages = [{"web": {"uri": f"https://{name}.example/", "title": name}} for name in "ab"]
+    support = {"segment": {"startIndex": 4, "endIndex": 7}, "groundingChunkIndices": [1]}
+    first = {"webSearchQueries": ["q"], "groundingChunks": pages[:1]}
+    last = {"webSearchQueries": ["q"], "groundingChunks": pages[1:], "groundingSupports": [support]}
+    body = gemini_stream(
+        chunk("one ", groundingMetadata=first), chunk("two", finish="STOP", groundingMetadata=last)
+    )
+    written = json.dumps(shown(convert(client, "gemini"), body, way))
+    assert "https://b.example/" in written
+    assert client == "chat" or "https://a.example/" in written
+    assert client == "messages" or '"start_index": 4' in written

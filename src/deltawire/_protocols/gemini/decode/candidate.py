@@ -22,6 +22,7 @@ from deltawire._core import (
     list_of,
     name_of,
     object_of,
+    report_conflict,
     report_unread,
     text_of,
     unread,
@@ -32,6 +33,7 @@ from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder
 from deltawire._protocols.gemini.spelling import in_camel_case
 
 PART_PATH = "candidates[].content.parts[]"
+GROUNDING = "groundingMetadata"
 TEXT_FIELDS = frozenset(("text", "thought", SIGNATURE))
 CALL_FIELDS = frozenset(("id", "name", "args", "partialArgs", "willContinue"))
 _CALL_PART_FIELDS = frozenset(("functionCall", "thought", SIGNATURE))
@@ -45,6 +47,7 @@ class Candidate:
     __slots__ = (
         "_arguments",
         "_calls",
+        "_grounding",
         "_is_signed",
         "_response_id",
         "_stream",
@@ -59,6 +62,7 @@ class Candidate:
         self._text: Part | None = None  # the open text or thought
         self._is_signed = False  # whether that text has a signature
         self._calls: list[ToolCall] = []
+        self._grounding: Json = {}  # that of all the chunks so far
         self._arguments: StreamedArguments | None = None  # of the last call, while it goes on
         self.awaits_result = False  # whether the frame's last content is code for the server to run
         self.stop: Stop | None = None
@@ -89,6 +93,22 @@ class Candidate:
         stream.reserve(len(dumps(native)) if stream.keep_text else 0)
         stream.close(stream.open(_NATIVE, kind, native, self.index, is_aside))
 
+    def add_grounding(self, piece: Json) -> None:
+        """Join a chunk's `groundingMetadata` to the rest, which becomes one part at the end.
+
+        A chunk lists only the sources that are new, and its supports count those of all chunks. A
+        list that restates what came before takes its place.
+        """
+        self._stream.reserve(len(dumps(piece)))
+        for name, value in piece.items():
+            earlier = self._grounding.get(name)
+            if type(earlier) is list and type(value) is list and value[: len(earlier)] != earlier:
+                earlier += value
+                continue
+            if earlier and type(value) is not list and value != earlier:
+                report_conflict(self._stream, f"candidates[{self.index}].{GROUNDING}.{name[:64]}")
+            self._grounding[name] = value.copy() if type(value) is list else value
+
     def add_logprobs(self, logprobs: Json) -> bool:
         """Give a chunk's logprobs to the open text. False means that none is open."""
         if self._text is not None:
@@ -99,7 +119,9 @@ class Candidate:
         self.stop = prevailing(self.stop, stop) if self.stop else stop
 
     def settle(self, stop: Stop) -> None:
-        """Complete the calls that this stop lets stand, and drop the others."""
+        """Add the grounding, complete the calls that this stop lets stand, and drop the others."""
+        if self._grounding:
+            self.add_native(GROUNDING, {GROUNDING: self._grounding}, is_aside=True)
         if not self._calls:
             return
         stream = self._stream

@@ -40,14 +40,14 @@ from deltawire._protocols.common.stops import (
     shown_reason,
     unproven_ending,
 )
-from deltawire._protocols.gemini.decode.candidate import Candidate
+from deltawire._protocols.gemini.decode.candidate import GROUNDING, Candidate
 from deltawire._protocols.gemini.spelling import both, enum_name, field, in_camel_case, objects
 from deltawire._servers.errors import error_in_event, is_error
 
 # It is a valid chunk that adds nothing. `encode/encoder.py` says why it is not just `{}`.
 HEARTBEAT = {"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}
 # The fields of a candidate that tell of its sources. Each becomes a native part of that name.
-SOURCE_FIELDS = ("groundingMetadata", "urlContextMetadata", "citationMetadata")
+SOURCE_FIELDS = (GROUNDING, "urlContextMetadata", "citationMetadata")
 # Google's words for a content filter, which are known and so are no guess.
 FILTER_WORDS = frozenset(
     ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
@@ -201,14 +201,17 @@ class GeminiDecoder(ProtocolDecoder):
         if not _CONTENT_FIELDS.issuperset(content):
             report_unread(self.stream, content, _CONTENT_FIELDS, "candidates[].content")
         for name in SOURCE_FIELDS:
-            if entry.get(name):
+            if name == GROUNDING and name in entry:
+                candidate.add_grounding(object_of(entry[name], name))
+            elif entry.get(name):
                 candidate.add_native(name, {name: entry[name]}, is_aside=True)
         if not CANDIDATE_FIELDS.issuperset(entry):
             self._keep_extras(candidate, entry)
         if (word := entry.get("finishReason")) not in _NO_STOPS:
             self._read_stop(candidate, word, is_last)
             return False
-        return len(parts) == 1 and parts[0].keys() <= {"text", "thought"}
+        is_text = len(parts) == 1 and parts[0].keys() <= {"text", "thought"}
+        return is_text and not entry.get(GROUNDING)
 
     def _candidate(self, index: object) -> Candidate:
         if (number := as_count(index)) is None:
