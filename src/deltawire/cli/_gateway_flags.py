@@ -155,7 +155,7 @@ def _from_flags(args: argparse.Namespace) -> "Config":
         profile = load_profile(args.profile) if args.profile else None
     if profile and args.ignores_images:
         profile = replace(profile, images=False)
-    if profile and not args.is_protocol_found:
+    if profile and args.protocol in profile.avoided_protocols and not args.is_protocol_found:
         # The flag can be left out, so whoever gives it insists on that protocol.
         profile = replace(profile, avoided_protocols=())
     upstream = Upstream(

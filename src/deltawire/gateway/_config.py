@@ -109,8 +109,8 @@ class Config(GatewaySettings):
     def inherit(self, earlier: Routing) -> None:
         """Take over what an earlier config has learned of the upstreams that are unchanged."""
         super().inherit(earlier)
-        before = [upstream for route in earlier.routes for upstream in route.upstreams]
-        kept = [each for route in self.routes for each in route.upstreams if each in before]
+        before = [upstream for route in earlier.routes for upstream in route.replying]
+        kept = [each for route in self.routes for each in route.replying if each in before]
         # A lesson would go on changing requests after corrections were turned off.
         taught = {(each.issuer, each.endpoint) for each in kept if self.corrections}
         self.lessons = earlier.lessons.of(taught)
