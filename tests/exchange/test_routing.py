@@ -261,6 +261,22 @@ def test_an_empty_reply_passes_if_no_fallback_can_take_the_request(stream):
     assert (sent(exchange)[0].status, exchange.record.error) == (200, None)
 
 
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (404, error("Item with id 'model' not found.")),
+        (400, error("model not found is not a valid role")),
+        (200, sse(error("Unknown tool overloaded"))),
+    ],
+)
+def test_words_that_a_client_chose_rest_an_upstream_for_no_other(status, body):
+    routing = routed()
+    exchange = start(routing)
+    exchange.owner = "a"
+    reply(exchange, body, status)
+    assert first_choice(routing) == 0
+
+
 def test_one_clients_bad_conversations_rest_an_upstream_for_it_alone():
     routing = routed()
 

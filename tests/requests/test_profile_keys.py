@@ -180,6 +180,7 @@ def test_every_key_has_a_row_or_another_reader():
     rows = [rule for p in PROTOCOLS for rule in RECORDS[p].requests().places.rules]
     ruled = {key for rule in (*rows, *LAST_RULES) for key in rule.keys.split()}
     between_only = {"freeform_tools", "web_search", "drop_web_search", "auto_cache", "max_tools"}
+    between_only |= {"stated_defaults"}
     others = {"default_max_tokens", "ordered_results", "think_tags", "states_stop_reason"}
     others |= {"states_limit", "failure_signs"}  # They concern the reply's ending.
     others |= {"avoided_protocols", "trims_prompt"}  # The exchange reads them.

@@ -89,8 +89,8 @@ def test_a_default_is_written_only_to_overrule_the_profile(source, target):
     body = b.request(source, tools=[b.tool(source)], **usual)
     written = b.convert(body, source, target, strict=True).body
     assert not written.keys() & usual
-    profile = {"extra_fields": {"parallel_tool_calls": False}}
-    assert b.convert(body, source, target, profile=profile).body["parallel_tool_calls"] is True
+    for profile in ({"extra_fields": {"parallel_tool_calls": False}}, "llama.cpp"):
+        assert b.convert(body, source, target, profile=profile).body["parallel_tool_calls"] is True
 
 
 @pytest.mark.parametrize("choice", [*CHOICES, None])

@@ -151,6 +151,8 @@ class Attempts:
         asked = error.retry_after if asked is None else asked
         if fault is Fault.UPSTREAM:
             self._rest(model, now, asked)
+        elif fault is Fault.ALLEGED:
+            self._rest(model, now, asked, self._plan.owner)
         elif fault is Fault.UNKNOWN:
             self._rest_if_repeated(model, now, asked)
 

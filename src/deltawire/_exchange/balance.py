@@ -4,7 +4,8 @@ An upstream that fails is put to rest, which means that it is tried last for a w
 not be able to bring that about for everyone with a bad request, and a 500 or a timeout may well be
 owed to one. So an upstream rests at once only for a failure that cannot depend on the request. For
 any other it rests when a second conversation fails too, with no success in between. If both are one
-client's, it rests for that client alone.
+client's, it rests for that client alone. So it does if only an error's words blame the upstream,
+since those may repeat a name that the client chose.
 
 Weights spread conversations by weighted rendezvous hashing. Each upstream draws a number from its
 own identity and the conversation's, and the best draw wins. So every worker agrees without sharing
@@ -47,6 +48,7 @@ class Fault(Enum):
 
     REQUEST = auto()  # or that of this side
     UNKNOWN = auto()
+    ALLEGED = auto()  # the upstream's, by words in which a request may have had a say
     UPSTREAM = auto()
 
 
@@ -61,13 +63,15 @@ def whose_fault(error: ErrorInfo, model: str, request: bytes | None) -> Fault:
         # An API says this also of a file or item that the request names. A bare page is about
         # the path. A rest holds for one model's name, so a client's wrong name harms no other.
         is_missing = verdict.misses_model(model) or not isinstance(error.native, dict)
-        return Fault.UPSTREAM if is_missing else Fault.REQUEST
+        return Fault.ALLEGED if is_missing else Fault.REQUEST
     if verdict.is_moderation() or verdict.is_over_allowance():
         return Fault.REQUEST
     # Within a stream there is no status, and these two kinds stand for 429 and 503.
     is_busy = error.kind in (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
-    if error.status in _STATUSES_OF_UPSTREAM or (is_busy and error.status in (None, 200)):
+    if error.status in _STATUSES_OF_UPSTREAM:
         return Fault.UPSTREAM
+    if is_busy and error.status in (None, 200):
+        return Fault.ALLEGED
     # A chat template's rejection comes as a 500, and that of an image as a 403.
     return Fault.REQUEST if verdict.states_rule() else Fault.UNKNOWN
 

@@ -5,11 +5,12 @@ There are some forty mends and only a few resends, so mends are tried in tiers:
     plain         the same meaning: no bookkeeping, plain ids and schemas, roles that alternate
     preferences   no sampling, effort, earlier reasoning, betas or extensions
     limit         no output limit
+    prompt        no system message
     media         markers in place of media
 
 Each tier only takes away, so a resend has all the tiers before its own. The other form of a thing
 is different: replayed reasoning is demanded by one server and rejected by the next. So those forms
-are added to one resend, and left out of the following one again.
+are added to one resend, and left out of the following one again. So is `prompt`, which few need.
 
 A resend that works has nearly always removed too much. `lessons.py` puts that back.
 """
@@ -30,6 +31,7 @@ _SAME_MEANING = (
     *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.PLAIN_IDS, m.PLAIN_TEXT, m.MOVED_MEDIA),
     *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_TOOLS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
     *(m.VALID_ARGUMENTS, m.NO_EMPTY_VALUES, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS),
+    *(m.PAIRED_CALLS, m.PLAIN_NAMES, m.WHOLE_CHARACTERS),
 )
 # The servers that demand one of these ignore the others.
 _ADDED = (m.REPLAYED_REASONING, m.SIGNED_CALLS, m.EMPTY_SILENCE, m.STREAMED)
@@ -45,6 +47,7 @@ _LADDER = (
     ("plain preferences limit", 3),
     ("plain preferences limit added", 5),
     ("plain preferences limit strict", 4),
+    ("plain preferences limit prompt", 10),
     ("plain preferences limit media", 0),
     ("plain preferences limit media added", 2),
     ("plain preferences limit media strict", 1),
@@ -92,12 +95,13 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
         weaker: Mends = (m.DESCRIBED_SCHEMAS, m.SCHEMA_IN_PROMPT)
     else:
         weaker = (m.DESCRIBED_SCHEMAS,)
-    harsh: Mends = (m.NO_THINKING.within(traits.preferences),)
+    harsh: Mends = (m.NO_THINKING.within(traits.preferences), m.NO_PREFILL)
     if not rejected.must_replay:
         harsh += (m.NO_REASONING.within(traits.conversation),)
     other = (
         *(each.within(traits.limit) for each in rejected.renamed_limit()),
         *(m.STREAMED, m.FORCED_CALL_SWITCHES[-1], m.LIVE_REASONING.within(traits.conversation)),
+        m.JSON_BY_SCHEMA,
     )
     # Reasoning that goes with the preferences may be just what the server demands back.
     added = effective(plain + harsh, _ADDED)
@@ -115,6 +119,7 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
             *rejected.without_features(rejected.features),
         ),
         "limit": tuple(_with_real_choices(each, effective) for each in rejected.without_limit()),
+        "prompt": effective(plain, (m.NO_SYSTEM_ROLE, m.JOINED_NEIGHBOURS)),
         "media": rejected.without_media(rejected.media),
     }
 

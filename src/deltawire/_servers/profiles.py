@@ -285,6 +285,10 @@ SERVERS = {
                 several_prefills=False,
             ),
             _all(f"An object is read as auto: {_LLAMA}/issues/26535", tool_choice="required"),
+            _all(
+                f"Older builds make one call unless told: {_LLAMA}, docs/function-calling.md",
+                stated_defaults=("parallel_tool_calls",),
+            ),
             _all("Its grammar has no form for `true` (run with b9222)", boolean_schemas=False),
             _chat("JSON mode gets no grammar (run with b9222)", json_mode=False),
             _responses(_ADAPTERS, json_schema=False, json_mode=False),

@@ -35,6 +35,11 @@ class Cause(StrEnum):
     STORE = "store"
     DEVELOPER_ROLE = "developer_role"
     SYSTEM_PLACE = "system_place"
+    SYSTEM_ROLE = "system_role"
+    LAST_TURN = "last_turn"
+    PAIRING = "pairing"
+    TOOL_NAME = "tool_name"
+    ENCODING = "encoding"
     USER_AFTER_TOOL = "user_after_tool"
     ROLES = "roles"
     PREFILL = "prefill"
@@ -45,6 +50,7 @@ class Cause(StrEnum):
     CACHE = "cache"
     SCHEMA = "schema"
     OUTPUT_FORMAT = "output_format"
+    JSON_MODE = "json_mode"
     TOOL_TYPE = "tool_type"
     TOOL_CHOICE = "tool_choice"
     FORCED_CALL = "forced_call"
@@ -65,6 +71,10 @@ class Cause(StrEnum):
 
 
 _MISSING = r"missing|passed back|required|\bmust (be )?(pass|provid|includ|contain)"
+_UNKNOWN = (
+    r"unknown|unrecogni[sz]ed|unsupported|unexpected|extra|additional"
+    r"|not (\w+ )?(support|permit|allow|recogni|accept)|no such|cannot find"
+)
 _THINKING = r"think|reasoning|effort"
 _LIMIT = r"max(imum)?[ _]?(completion|output|new|gen)?[ _]?tokens|(completion|output) tokens"
 
@@ -89,22 +99,33 @@ FIRST_TOPICS: dict[Cause, tuple[str, ...]] = {
 # These are tried after the fields.
 LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
     Cause.CALL_IDS: (r"(call|tool.use)\S{0,8}[ ._]ids?\b|\bids\b", r"length|long|pattern|match"),
+    Cause.ENCODING: (r"surrogate|utf.?8|unicode|(not valid|invalid) json",),
+    Cause.TOOL_NAME: (r"\bname\b", r"tool|function", r"length|long|pattern|match|character"),
+    Cause.PAIRING: (
+        r"tool.(call|use)|function.call|\bcall.id",
+        r"result|respon|output|preced|follow|not found",
+    ),
     Cause.ARGUMENTS: (r"(call|function|tool)\S{0,8}.arguments|\barguments\b.*\bjson|\.arguments",),
     Cause.CACHE: (r"cache.control|cach(ing|e.?point)",),
     Cause.DEVELOPER_ROLE: (r"developer|(unexpected|invalid|unknown)( \w+)? role|role\W*$",),
     Cause.USER_AFTER_TOOL: (r"\buser\W+after\b.{0,12}\btool",),
     Cause.SYSTEM_PLACE: (r"\bsystem\b",),
+    Cause.SYSTEM_ROLE: (r"\b(system|developer)\b", _UNKNOWN + "|not enabled"),
     Cause.PREFILL: (r"prefix|last (role|message)|at the end",),
+    Cause.LAST_TURN: (
+        r"prefill|\bends? (with|on) an? (\w+ )?(user|assistant)|last (role|message|turn)",
+    ),
     Cause.ROLES: (r"\broles?\b|alternat|consecutive|successive|template|jinja",),
     Cause.TOOL_TYPE: (
         r"\btype\b|variant|\btag\b|namespace|custom|web.search|reference",
         r"\btools?\b|\binput\b|tool.reference|web.search|_call\b",
     ),
     Cause.SCHEMA: (r"schema|\bparameters\b|\$ref|\$def|properties|declarations|grammar|tools\.\d",),
+    Cause.JSON_MODE: (r"json.(object|mode|schema)|format\.type",),
     Cause.OUTPUT_FORMAT: (r"response.format|json.schema",),
     Cause.TOOL_CHOICE: (r"tool.choice",),
     Cause.EMPTY_VALUE: (
-        r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least 1",
+        r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least 1|oneof",
     ),
     Cause.IMAGES: (r"image|multi.?modal|vision|\bvlm\b|text.only|only.{0,12}\btext\b|图片|图像",),
     Cause.FILES: (r"\bfile|pdf|document",),
@@ -119,10 +140,6 @@ _ALTERNATIVES = (
     r" (values|parameters|fields|types|tags|roles)\b.*|, expected [`'\"].*|\buse [`'\"]\S+ instead"
 )
 _PATH = r"""(?<![\w$.-])(["'`]?)([a-z_$][\w$]*(?:\.[\w$]+)*)(["'`:=]?)"""
-_UNKNOWN = (
-    r"unknown|unrecogni[sz]ed|unsupported|unexpected|extra|additional"
-    r"|not (\w+ )?(support|permit|allow|recogni|accept)|no such|cannot find"
-)
 # A hosted tool's own failure can come as a 400, after it has acted.
 _MIDWAY = r"\bmcp\b|container|sandbox|connect|execut|\b(tool|search) (result|output|failed|error)"
 _GENERATED = (

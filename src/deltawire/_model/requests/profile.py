@@ -424,6 +424,43 @@ class Profile:
         "The server takes nulls, empty lists, blank texts and empty messages. If not, they are "
         "left out, and an empty result gets a marker.",
     )
+    unpaired_calls: bool = _key(
+        True,
+        FLAG,
+        "Within one protocol, a call may lack its result, or a result its call. If not, the call "
+        "gets an error as its result, and the result becomes user text.",
+    )
+    any_tool_names: bool = _key(
+        True,
+        FLAG,
+        "Within one protocol, a tool may have any name. If not, it is renamed as in conversion. "
+        "Gemini's are left as they are.",
+    )
+    prefill: bool = _key(
+        True,
+        FLAG,
+        "A request may end on the assistant's words. If not, a user message asks it to go on.",
+    )
+    system_role: bool = _key(
+        True,
+        FLAG,
+        "The server takes a system message. If not, the prompt becomes Responses' `instructions`, "
+        "or marked user text in Chat and Gemini.",
+    )
+    json_object: bool = _key(
+        True,
+        FLAG,
+        "The server takes the format `json_object`. If not, a schema asks for an object.",
+    )
+    lone_surrogates: bool = _key(
+        True, FLAG, "A text may hold half of a surrogate pair. If not, that becomes U+FFFD."
+    )
+    stated_defaults: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Fields whose default differs from the vendor's, so that conversion keeps the client's "
+        "value even if it is the usual one.",
+    )
     silent_content: str | None = _key(
         None,
         one_of("empty", "null"),

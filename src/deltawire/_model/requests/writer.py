@@ -120,10 +120,11 @@ class RequestWriter:
     def omit_defaults(self, body: Json) -> None:
         """Remove the fields that say only what the API assumes, since some server rejects each.
 
-        One stays if the profile would otherwise fill the gap with a value of its own.
+        One stays if the server or the profile would otherwise fill the gap with another value.
         """
         for field, value in self.defaults.items():
-            if body.get(field) == value and field not in self.profile.extra_fields:
+            is_needed = field in self.profile.extra_fields or field in self.profile.stated_defaults
+            if body.get(field) == value and not is_needed:
                 del body[field]
 
     def history(self) -> tuple[list[Instruction], list[Entry]]:

@@ -127,6 +127,8 @@ def _inner_field(holder: Json, path: tuple[str, ...], key: str) -> Field:
     kind, weight = holder.get("type"), _INNER.get(key)
     if key == "id" and path == ("input", "*") and kind in _WHOLE_ITEMS:
         path, weight = ("input", f"*{kind}"), Weight.BOOKKEEPING
+    elif key == "id" and path == ("messages", "*"):
+        weight = Weight.BOOKKEEPING  # Chat interfaces leave their own ids on messages.
     elif key == "name" and "role" in holder:
         weight = Weight.PREFERENCE
     elif weight is None:

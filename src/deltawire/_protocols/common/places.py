@@ -176,6 +176,10 @@ class Places(Draft):
         for message in instructions:
             self.as_user(message)
 
+    def move_prompt(self, opening: list[Json]) -> None:
+        """Put the opening instructions where a server without system messages reads them."""
+        self.demote(opening)
+
     def join_prompt(self, opening: list[Json]) -> None:
         """Make one instruction of those that open the conversation."""
 

@@ -11,6 +11,7 @@ these rules on, and so can a profile. The rows are in `profile_rules.py`. Each r
 shape of what it finds, so one function serves all three protocols.
 """
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,11 +20,14 @@ from deltawire._core import dumps, loads
 from deltawire._protocols.common.places import Places, is_text
 
 EMPTY_RESULT = "[empty result]"
+GO_ON = "[Go on from exactly where your last message ends, without repeating any of it.]"
 _REASONING_FIELDS = (
     *("reasoning_content", "reasoning", "reasoning_text"),
     *("reasoning_details", "reasoning_opaque", "thinking_blocks"),
 )
 _REASONING_PARTS = ("thinking", "redacted_thinking")
+# In JSON text: an escaped backslash, a whole pair, or (as the group) a lone surrogate.
+_SURROGATE = rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)"
 _LABELS = ("type", "role", "id", "status", "phase")
 # Servers that think by default each have their own field to stop that.
 _THINKING_OFF: dict[str, tuple[str, Any]] = {
@@ -81,6 +85,23 @@ def _joined_content(first: Any, second: Any, text_type: str) -> Any:
     return lists[0] + lists[1]
 
 
+def close_prefill(places: Places) -> None:
+    """End on a user's request to go on, if the history ends on the assistant's words."""
+    messages = places.messages()
+    if messages and messages[-1].get("role") == "assistant" and not messages[-1].get("tool_calls"):
+        places.report.note(places.path(messages[-1]), "prefill", "the model is asked to go on")
+        messages.append({"role": "user", "content": GO_ON})
+
+
+def demote_prompt(places: Places) -> None:
+    """Leave no system message among the messages."""
+    opening, later = places.instructions()
+    # An earlier rule may have joined or demoted some of them.
+    kept = {id(message) for message in places.messages() if message.get("role") != "user"}
+    places.demote([message for message in later if id(message) in kept])
+    places.move_prompt([message for message in opening if id(message) in kept])
+
+
 # Empty values.
 
 
@@ -94,11 +115,23 @@ def drop_empty_values(places: Places) -> None:
             places.note(key, "hint_dropped", "the request has no tools")
             del body[key]
     messages = places.messages()
+    _trim_prefill(places)
     empty = [message for message in messages if not _tidy(places, message)]
     if len(empty) < len(messages):
         for message in empty:
             places.report.note(places.path(message), "empty_content")
         places.remove(body, places.history_field, empty)
+
+
+def _trim_prefill(places: Places) -> None:
+    """Take the white space off the end of a prefill, which Anthropic rejects."""
+    if not (places.messages() and (message := places.messages()[-1]).get("role") == "assistant"):
+        return
+    parts = places.objects(message, "content")
+    holder, key = (parts[-1], "text") if parts else (message, "content")
+    if isinstance(text := holder.get(key), str) and text.strip() and text != text.rstrip():
+        places.report.note(places.path(message), "empty_content", "white space after a prefill")
+        holder[key] = text.rstrip()
 
 
 def _tidy(places: Places, message: Json) -> bool:
@@ -206,7 +239,31 @@ def _strip_reasoning(places: Places, message: Json) -> bool:
     return bool(parts) or any(values)
 
 
+def replace_surrogates(places: Places) -> None:
+    """Put U+FFFD for each half of a character, which a client leaves when it cuts a long text."""
+    for key, value in places.body.items():
+        written = dumps(value)
+        if (whole := re.sub(_SURROGATE, _replaced_if_lone, written)) != written:
+            places.note(key, "content_as_text", "half of a surrogate pair became U+FFFD")
+            places.body[key] = loads(whole)
+
+
+def _replaced_if_lone(escape: re.Match[bytes]) -> bytes:
+    return rb"\ufffd" if escape[1] else escape[0]
+
+
 # Settings.
+
+
+def spell_json_mode(places: Places) -> None:
+    """Ask for any JSON object by a schema, for a server that has no other way to ask for that."""
+    schema = {"name": "answer", "schema": {"type": "object"}}
+    for field in places.output_fields:
+        if places.get(f"{field}.type") == "json_object":
+            places.note(field, "schema_changed", "JSON mode became the schema of any object")
+            for key, value in schema.items():
+                places.put(places.output_schema_field.removesuffix("schema") + key, value)
+            places.put(f"{field}.type", "json_schema")
 
 
 def stop_thinking(places: Places) -> None:

@@ -33,6 +33,7 @@ from deltawire._model.requests.writer import nearest_effort
 from deltawire._protocols.common import plain_rules, schema_rules
 from deltawire._protocols.common.loose_schemas import spell_out_schemas
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
+from deltawire._protocols.common.tool_names import rename_tools
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
 ATTRIBUTION = "x-anthropic-billing-header:"
@@ -235,16 +236,22 @@ RULES = (
     # A Messages instruction can bring tools and an effort, so the rules for those come after this.
     ProfileRule("mid_conversation_system", keep_one_instruction),
     ProfileRule("developer_role", rename_developer),
+    ProfileRule("system_role", plain_rules.demote_prompt),
     ProfileRule("rejected_tools", drop_hosted_tools, native_only=True),
     ProfileRule("tool_choice", simplify_choice),
+    ProfileRule("json_object", plain_rules.spell_json_mode),
+    ProfileRule("any_tool_names", rename_tools, native_only=True),
     ProfileRule("format_with_tools", schema_rules.free_tools),
     ProfileRule("thinking efforts", fit_reasoning),
     ProfileRule("forced_call_switches", plain_rules.stop_thinking),
     ProfileRule("kept_reasoning", plain_rules.drop_earlier_reasoning),
     ProfileRule("broken_arguments", plain_rules.wrap_broken_arguments),
     ProfileRule("empty_values", plain_rules.drop_empty_values),
+    ProfileRule("prefill", plain_rules.close_prefill),
     # The rules above can leave two messages of one role side by side.
     ProfileRule("repeated_roles", plain_rules.join_neighbours),
     ProfileRule("silent_content", plain_rules.spell_silence),
     *BASIC_RULES,
 )
+# This rebuilds what it changes, so no rule that reports a place in the history may follow it.
+LAST = ProfileRule("lone_surrogates", plain_rules.replace_surrogates)

@@ -72,6 +72,9 @@ def drop_thinking_parts(places: Places) -> None:
 
 def join_text_parts(places: Places) -> None:
     """Make one string of each content that holds only text."""
+    for message in places.messages():
+        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
+            message["content"] = [message["content"]]
     for message in _with_parts(places):
         parts = message["content"]
         if not all(is_text(part) and part.get("type") == "text" for part in parts):

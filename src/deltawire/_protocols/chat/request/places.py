@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from deltawire._base.enums import Json
+from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import CallIds, Step
 from deltawire._protocols.chat.request.dialect import DIALECT, LIMIT_FIELDS
+from deltawire._protocols.chat.request.pairing import pair_calls
 from deltawire._protocols.common.openai_places import OpenAIPlaces
-from deltawire._protocols.common.profile_rules import RULES
+from deltawire._protocols.common.profile_rules import LAST, RULES
 
 
 class ChatPlaces(OpenAIPlaces):
     """A Chat body, with OpenRouter's `reasoning` and DeepSeek's `thinking` too."""
 
-    rules = (*RULES, *DIALECT)
+    rules = (ProfileRule("unpaired_calls", pair_calls, native_only=True), *RULES, *DIALECT, LAST)
     history_field = "messages"
     effort_fields = ("reasoning_effort", "reasoning.effort")
     reasoning_fields = ("reasoning", "thinking")

@@ -1,7 +1,8 @@
 """Where a Gemini body keeps what a profile's rules edit.
 
 Most shared rules mend a server's departures from another vendor's API, and have nothing to edit
-here. So this table has only the rules for schemas, the prompt's first line, media and settings.
+here. So this table has only the rules for schemas, the prompt, media and settings, and those that
+make a history plainer.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,9 @@ from deltawire._model.requests.neutral import Media, Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols.common import schema_rules
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.profile_rules import drop_attribution
+from deltawire._protocols.common.profile_rules import LAST, drop_attribution
+from deltawire._protocols.gemini.request import plain_rules
+from deltawire._protocols.gemini.request.pairing import pair_calls
 from deltawire._protocols.gemini.request.reader import SAMPLING
 from deltawire._protocols.gemini.spelling import both, field, key_of
 
@@ -59,6 +62,7 @@ class GeminiPlaces(Places):
     """A Gemini body, in either spelling. Its "tools" are the declarations of functions."""
 
     rules = (
+        ProfileRule("unpaired_calls", pair_calls, native_only=True),
         ProfileRule(
             "images image_urls rejected_images files audio", replace_media, native_only=True
         ),
@@ -70,6 +74,13 @@ class GeminiPlaces(Places):
         ProfileRule("thinking", drop_thinking, native_only=True),
         ProfileRule("sampling", drop_sampling),
         ProfileRule("max_output_tokens", lower_limit),
+        ProfileRule("system_role", plain_rules.demote_prompt),
+        ProfileRule("kept_reasoning", plain_rules.drop_earlier_reasoning),
+        ProfileRule("empty_values", plain_rules.drop_empty_values),
+        ProfileRule("prefill", plain_rules.close_prefill, native_only=True),
+        ProfileRule("repeated_roles", plain_rules.join_neighbours),
+        ProfileRule("unsigned_call_fields", plain_rules.sign_calls, native_only=True),
+        LAST,
     )
     history_field = "contents"
     limit_fields = tuple(

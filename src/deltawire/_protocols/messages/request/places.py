@@ -14,11 +14,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from deltawire._base.enums import Json
+from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import CallIds, Step, in_call_order
 from deltawire._model.requests.neutral import Path, ToolChoice
 from deltawire._protocols.common.places import Places, tool_name
-from deltawire._protocols.common.profile_rules import RULES
+from deltawire._protocols.common.profile_rules import LAST, RULES
 from deltawire._protocols.messages.request.dialect import DIALECT, EFFORT_FIELD
+from deltawire._protocols.messages.request.pairing import pair_calls
 from deltawire._protocols.messages.request.reader import MODES
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -28,7 +30,7 @@ _ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
 class MessagesPlaces(Places):
     """A Messages body. Its "parts" are the blocks of the prompt, of messages and of results."""
 
-    rules = (*RULES, *DIALECT)
+    rules = (ProfileRule("unpaired_calls", pair_calls, native_only=True), *RULES, *DIALECT, LAST)
     history_field = "messages"
     effort_fields = (EFFORT_FIELD,)
     output_fields = ("output_config.format", "output_format")

@@ -19,6 +19,7 @@ from deltawire._protocols.common.hosted_calls import excuse_searches, is_kept
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.result_media import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
+from deltawire._protocols.responses.request.pairing import pair_calls
 from deltawire._protocols.responses.request.reader import ResponsesReader
 from deltawire._protocols.responses.request.state import HANDLES, is_reference, is_state
 from deltawire._protocols.responses.request.writer import ResponsesWriter
@@ -130,6 +131,7 @@ def drop_reasoning_text(places: Places) -> None:
 # These run before the shared rules, which then see the tools as the server will.
 FIRST = (
     ProfileRule("stored_responses", drop_handles, native_only=True),
+    ProfileRule("unpaired_calls", pair_calls, native_only=True),
     ProfileRule("extended_items", plain_items, native_only=True),
 )
 DIALECT = (

@@ -14,7 +14,7 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._model.requests.history import CallIds, Step
 from deltawire._protocols.common.openai_places import OpenAIPlaces
-from deltawire._protocols.common.profile_rules import RULES
+from deltawire._protocols.common.profile_rules import LAST, RULES
 from deltawire._protocols.responses.request.dialect import DIALECT, FIRST
 from deltawire._protocols.responses.request.writer import ResponsesWriter
 
@@ -22,7 +22,7 @@ from deltawire._protocols.responses.request.writer import ResponsesWriter
 class ResponsesPlaces(OpenAIPlaces):
     """A Responses body. Its "messages" are all the items of `input`."""
 
-    rules = (*FIRST, *RULES, *DIALECT)
+    rules = (*FIRST, *RULES, *DIALECT, LAST)
     history_field = "input"
     effort_fields = ("reasoning.effort",)
     limit_fields = ("max_output_tokens",)
@@ -75,18 +75,20 @@ class ResponsesPlaces(OpenAIPlaces):
         elif self.is_native:
             # The server may store `input` for the client's next request, which brings its own
             # `instructions`. A prompt that had moved into `input` would then be there twice.
-            texts = [self.body["instructions"]]
-            for message in opening:
-                self.as_system(message)
-                texts.append(self.text_of(message))
-                why = "the opening instructions became one"
-                self.report.note(self.path(message), "reordered", why)
-            self.body["instructions"] = "\n\n".join(filter(None, texts))
-            self.remove(self.body, "input", opening)
+            self.move_prompt(opening)
         else:
             first = {"type": "message", "role": "system", "content": self.body.pop("instructions")}
             self.messages().insert(0, first)
             super().join_prompt([first, *opening])
+
+    def move_prompt(self, opening: list[Json]) -> None:
+        texts = [self.body["instructions"]] if self._has_instructions() else []
+        for message in opening:
+            self.as_system(message)
+            texts.append(self.text_of(message))
+            self.report.note(self.path(message), "reordered", "the opening instructions became one")
+        self.put("instructions", "\n\n".join(filter(None, texts)) or None)
+        self.remove(self.body, "input", opening)
 
     def call_ids(self) -> Iterable[tuple[Json, str]]:
         # With a handle, a result may answer a call that the server holds under the client's id.

@@ -1,0 +1,114 @@
+"""The profile rules that make a Gemini history plainer.
+
+Google rejects each of these, and a client sends it again with every later request:
+
+    {"role": "model", "parts": []}                          a turn in which the model said nothing
+    {"functionCall": {...}}                                 another model's call, which is unsigned
+    {"text": "Hi", "thoughtSignature": "..."}               a signature from another account
+
+`_protocols/common/plain_rules.py` has the same rules for the other protocols.
+"""
+
+from deltawire._base.enums import Json
+from deltawire._model.requests.writer import as_user_text
+from deltawire._protocols.common.places import Places
+from deltawire._protocols.common.plain_rules import GO_ON
+from deltawire._protocols.gemini.signatures import PLACEHOLDER, SIGNATURE, is_placeholder
+from deltawire._protocols.gemini.spelling import both, field, key_of, objects
+
+_NO_DATA = both("thought", SIGNATURE)
+
+
+def drop_empty_values(places: Places) -> None:
+    """Leave out the parts that hold no data, and the contents that have no part."""
+    for content in places.messages():
+        empty = [part for part in places.objects(content, "parts") if _is_empty(part)]
+        for part in empty:
+            places.report.note(places.path(part, content), "empty_content")
+        places.remove(content, "parts", empty)
+    silent = [content for content in places.messages() if not content.get("parts")]
+    if len(silent) < len(places.messages()):
+        for content in silent:
+            places.report.note(places.path(content), "empty_content")
+        places.remove(places.body, "contents", silent)
+
+
+def _is_empty(part: Json) -> bool:
+    """Whether a part says nothing. An empty text with a signature is how Gemini ends a reply."""
+    if "text" in part and field(part, SIGNATURE):
+        return False
+    return all(part[key] in (None, "") for key in part.keys() - _NO_DATA)
+
+
+def join_neighbours(places: Places) -> None:
+    """Make one content of each run with one role. Results stay apart from the user's words."""
+    joined: list[Json] = []
+    last = None
+    for content in places.messages():
+        if (speaker := _speaker(places, content)) and speaker == last:
+            places.report.note(places.path(content), "reordered", "joined to the content before")
+            joined[-1]["parts"] += content["parts"]
+        else:
+            joined.append(content)
+            last = speaker
+    places.messages()[:] = joined
+
+
+def _speaker(places: Places, content: Json) -> object:
+    """Return what is equal for two contents that can be one, or None if this has no parts."""
+    parts = places.objects(content, "parts")
+    has_results = any(field(part, "functionResponse") for part in parts)
+    return (content.get("role"), has_results) if parts else None
+
+
+def drop_earlier_reasoning(places: Places) -> None:
+    """Leave out the thoughts and signatures of finished turns, or of all turns."""
+    contents = places.messages()
+    if places.profile.kept_reasoning == "live":
+        opening = [at for at, c in enumerate(contents) if _speaker(places, c) == ("user", False)]
+        contents = contents[: max(opening, default=0)]
+    stripped = [content for content in contents if _strip_reasoning(places, content)]
+    for content in stripped:
+        places.report.note(places.path(content), "reasoning_dropped", "the server rejects it")
+    places.remove(places.body, "contents", [c for c in stripped if not c["parts"]])
+
+
+def _strip_reasoning(places: Places, content: Json) -> bool:
+    """Take the reasoning out of a content, and return whether it had any."""
+    parts = places.objects(content, "parts")
+    signed = [p for p in parts if field(p, SIGNATURE) and not is_placeholder(field(p, SIGNATURE))]
+    for part in signed:
+        del part[key_of(part, SIGNATURE)]
+        if field(part, "functionCall"):
+            part[SIGNATURE] = PLACEHOLDER
+    gone = [p for p in parts if p.get("thought")] + [p for p in signed if _is_empty(p)]
+    places.remove(content, "parts", gone)
+    return bool(signed or gone)
+
+
+def sign_calls(places: Places) -> None:
+    """Give a placeholder to each turn's first call, the only one that the server checks."""
+    for content in places.messages():
+        calls = [part for part in places.objects(content, "parts") if field(part, "functionCall")]
+        if calls and not field(calls[0], SIGNATURE):
+            why = "a placeholder is its signature"
+            places.report.note(places.path(calls[0], content), "default_added", why)
+            calls[0][key_of(calls[0], SIGNATURE)] = PLACEHOLDER
+
+
+def demote_prompt(places: Places) -> None:
+    """Make marked user text of the system instruction."""
+    key = key_of(places.body, "systemInstruction")
+    texts = [part.get("text") for part in objects(field(places.body, key, "parts"))]
+    if texts and all(isinstance(text, str) for text in texts) and places.messages():
+        places.report.note(places.prompt_path(key), "instruction_role", "the profile takes none")
+        del places.body[key]
+        text = as_user_text("\n\n".join(map(str, texts)))
+        places.messages().insert(0, {"role": "user", "parts": [{"text": text}]})
+
+
+def close_prefill(places: Places) -> None:
+    """End on a user's request to go on, if the history ends on the model's words."""
+    if (contents := places.messages()) and contents[-1].get("role") == "model":
+        places.report.note(places.path(contents[-1]), "prefill", "the model is asked to go on")
+        contents.append({"role": "user", "parts": [{"text": GO_ON}]})
