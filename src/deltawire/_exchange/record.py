@@ -66,6 +66,7 @@ class Record:
     # The request and its model, only to keep quotes of it out of the summary.
     request: bytes | None = field(default=b"", repr=False)
     cleared: tuple[str | None, ...] = ()  # labels that were checked before the request was freed
+    is_summarized: bool = True  # If not, no label is worth a search of the request.
     model: str = ""
     capture: Callable[[dict[str, Any]], None] | None = None  # saves a failure, given its log line
     hides_id: bool = False  # since the upstream's id would let another key continue the response
@@ -110,8 +111,10 @@ class Record:
 
         A later label can no longer be checked, so it is omitted if it could be a quote.
         """
-        known = self._without_quotes(known_fields(so_far, self.status, self.headers))
-        self.cleared, self.request = tuple(map(known.get, LABELS)), None
+        if self.is_summarized:
+            known = self._without_quotes(known_fields(so_far, self.status, self.headers))
+            self.cleared = tuple(map(known.get, LABELS))
+        self.request = None
 
     def as_summary(self, now: float) -> Summary:
         """Return how the request went, as a `Summary`. It holds no prompt, output or key."""

@@ -68,6 +68,7 @@ class SdkCall:
         self._on_summary, self._library = on_summary, library_of(request)
         self._is_verbatim = isinstance(exchange.answering, VerbatimAnswer)
         self._upstream_response: Any = None
+        exchange.record.is_summarized = on_summary is not None
 
     def _outgoing(self, request: HttpRequest) -> Any:
         """Return the httpx request to send: the SDK's own, or one made from the exchange's."""
