@@ -23,7 +23,7 @@ from tests.support.harness import (
     up_to,
     wait_for,
 )
-from tests.support.loopback import Loopback, Reply
+from tests.support.loopback import Loopback, Reply, json_reply
 
 ONE, TWO = bearer("key-of-client-one"), bearer("key-of-client-two")
 # Release 0.2.0 issued this for resp_1 to the first of those keys.
@@ -76,6 +76,32 @@ def test_a_second_key_leaves_the_first_its_conversations(tmp_path):
                 sent = server.requests[-1].json
                 assert (sent["previous_response_id"], sent["input"][0]["id"]) == (bare, "msg_1")
             assert not goes_on(TWO, "resp_1", "msg_1")
+
+
+def test_a_lone_key_pages_through_input_items_and_refers_to_them():
+    page = {"object": "list", "data": [{"id": "msg_in", "type": "message"}], "last_id": "msg_in"}
+    replies = json_reply(page), json_reply(page), model("responses", says("responses", "Hi"))
+    with (
+        Loopback(*replies) as server,
+        gateway((server, "responses"), client_keys=["key-of-client-one"]) as url,
+    ):
+        items = f"{url}/v1/responses/resp_1/input_items"
+        last = http().get(items, headers=ONE).json()["last_id"]
+        assert http().get(items, params={"after": last}, headers=ONE).is_success
+        assert ask(url, "responses", ONE, input=[{"type": "item_reference", "id": last}]).is_success
+    assert server.requests[1].path.endswith("after=msg_in")
+    assert server.requests[2].json["input"][0]["id"] == "msg_in"
+
+
+def test_a_history_that_the_client_holds_outlives_its_lone_key():
+    with Loopback(model("responses", says("responses", "Hello."))) as server:
+        with gateway((server, "responses"), client_keys=["key-of-client-one"]) as url:
+            first = ask(url, "responses", ONE, stream=False).json()
+        with gateway((server, "responses"), client_keys=["key-of-client-two"]) as url:
+            history = [*first["output"], {"role": "user", "content": "Go on."}]
+            assert ask(url, "responses", TWO, input=history).is_success
+            assert ask(url, "responses", TWO, previous_response_id=first["id"]).status_code == 400
+    assert len(server.requests) == 2 and b"_dwk" not in server.requests[1].body
 
 
 def test_deltas_are_locked_as_any_other_frame_is():

@@ -94,6 +94,26 @@ def test_each_protocol_is_refused_in_its_own_form(both_ways):
         assert ask(url, "chat", WEB, model="large").status_code == 200
 
 
+@pytest.mark.parametrize(
+    "field",
+    [
+        '{"fallbacks": [{"model": "%s"}]}',
+        '{"context_window_fallbacks": ["%s"]}',
+        '{"models": ["m", "%s"]}',
+        '{"Model": "%s"}',
+        '{"tools": [{"type": "advisor_20260301", "name": "advisor", "model": "%s"}]}',
+    ],
+)
+def test_a_model_that_another_field_names_must_be_allowed_too(field):
+    with (
+        Loopback(model("messages", says("messages", "Hello."))) as server,
+        limited(server, "messages", models=["small-*", "m"]) as url,
+    ):
+        assert ask(url, "messages", CI, **json.loads(field % "large")).status_code == 403
+        assert not server.requests
+        assert ask(url, "messages", CI, **json.loads(field % "small-1")).is_success
+
+
 def test_a_client_is_shown_only_its_models():
     listed = Reply([b'{"data": [{"id": "small-1"}, {"id": "large"}]}'])
     with Loopback(lambda _: listed) as server, limited(server, models=["small-*"]) as url:

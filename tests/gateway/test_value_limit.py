@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from deltawire._core import count_values
+from deltawire._exchange import corrections
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.value_limit import FREE_BYTES, check_values
 from deltawire._model.envelopes import seal
+from tests.gateway.operating import error
 from tests.support.harness import Command, ask, gateway, http, model, question, says
 from tests.support.loopback import Loopback
 
@@ -131,3 +133,26 @@ def test_the_process_refuses_before_it_parses_and_serves_what_is_below(tmp_path)
     # Parsing one of the large requests would take 400 MiB.
     assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 256 << 10
     assert len(server.requests) == 2
+
+
+def test_what_a_reply_would_restate_has_a_lower_limit():
+    text = "x" * (FREE_BYTES + 1)
+    with (
+        Loopback(model("chat", says("chat", "ok"))) as server,
+        gateway((server, "chat"), max_body_values=1000) as url,
+    ):
+        refused = ask(url, "responses", instructions=text)
+        assert (refused.status_code, "other than input" in refused.text) == (413, True)
+        assert ask(url, "responses", text=text).is_success
+
+
+@pytest.mark.parametrize(("length", "sent"), [(10, 2), (2000, 1)])
+def test_a_huge_request_is_not_corrected(monkeypatch, length, sent):
+    monkeypatch.setattr(corrections, "MAX_CORRECTED_BYTES", 1000)
+    rejected = error(400, "Unsupported parameter: temperature", param="temperature")
+    with (
+        Loopback(rejected, model("chat", says("chat", "ok"))) as server,
+        gateway((server, "chat")) as url,
+    ):
+        reply = ask(url, "chat", text="x" * length, temperature=0.5)
+    assert (reply.is_success, len(server.requests)) == (sent == 2, sent)

@@ -107,9 +107,9 @@ def _may_be_dictated(texts: list[str], attempt: Attempt, rejected: Rejected) -> 
     if rejected.correctable.names_url(content):
         return True
     # A server may echo a control character as itself, or as its escape.
-    text = content.decode(errors="replace")
-    readings = _letters(text), _letters(re.sub(r"\\(?:u....|.)", "", text))
-    endings = [letters[-24:] for letters in map(_letters, texts) if len(letters) >= 24]
+    readings = _letters(content), _letters(re.sub(rb"\\(?:u....|.)", b"", content))
+    said = [_letters(text.encode(errors="ignore")) for text in texts]
+    endings = [letters[-24:] for letters in said if len(letters) >= 24]
     return any(ending in reading for ending in endings for reading in readings)
 
 
@@ -119,5 +119,6 @@ def _for_one_request(step: Step) -> Step:
     )
 
 
-def _letters(text: str) -> bytes:
-    return text.lower().encode("ascii", "ignore").translate(None, _PUNCTUATION)
+def _letters(text: bytes) -> bytes:
+    # A request stays bytes, since as a string it could take four times the room.
+    return text.translate(None, _PUNCTUATION + bytes(range(128, 256))).lower()

@@ -310,15 +310,15 @@ class CountPlan(BodyPlan):
 class StoredPlan(Plan):
     """The plan for an operation on a stored response, whose id takes the model's place."""
 
-    names_model = False
-
     def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
         self._operation = operation = asked.operation
         chaining = PROTOCOLS[asked.protocol].requests().chaining
         assert chaining is not None
-        self._own_ids = OwnedIds(owner, routing.is_shared, chaining)
+        self._own_ids = OwnedIds(owner, routing.is_shared, chaining, routing.has_keys)
         # A client chooses the ids of its input, so locking them must not make them its own.
-        self._input_ids = OwnedIds(f"{owner} input", routing.is_shared, chaining)
+        # A lone key owns every id in any case, and may refer to those items.
+        is_shared = routing.is_shared
+        self._input_ids = OwnedIds(f"{owner} input", True, chaining) if is_shared else self._own_ids
         self._issuer, self._upstream_id = self._opened(asked.response_id)
         super().__init__(routing, asked.protocol, b"{}", owner, True)
         if operation.shows_output and routing.filters:
@@ -331,6 +331,9 @@ class StoredPlan(Plan):
         if self._streams and self._issuer:
             why = "its events were translated, so the upstream numbers them differently"
             raise rejection(400, "unsupported", f"the response cannot be streamed again: {why}")
+
+    def named_models(self) -> list[str]:
+        return []
 
     def upstreams(self) -> list[Upstream]:
         return self._upstreams

@@ -64,12 +64,17 @@ def untag_id(response_id: str) -> tuple[str | None, str]:
 
 
 class OwnedIds:
-    """One client's ids. Bare ids are its own too, unless several keys share the gateway."""
+    """One client's ids. Bare ids are its own too, unless several keys share the gateway.
 
-    __slots__ = ("_chaining", "_key", "_locked", "_member", "_name_end", "is_shared")
+    A gateway without client keys locks nothing, so a locked id there is its upstream's own form.
+    """
 
-    def __init__(self, owner: str, is_shared: bool, chaining: Chaining) -> None:
-        self._chaining = chaining
+    __slots__ = ("_chaining", "_has_keys", "_key", "_locked", "_member", "_name_end", "is_shared")
+
+    def __init__(
+        self, owner: str, is_shared: bool, chaining: Chaining, has_keys: bool = True
+    ) -> None:
+        self._chaining, self._has_keys = chaining, has_keys
         self._key, self.is_shared = owner.encode(), is_shared
         self._locked: dict[str, str] = {}
         self._name_end = chaining.id_suffix + b'"'
@@ -94,7 +99,7 @@ class OwnedIds:
                 if hmac.compare_digest(tag, self._tag(bare)):
                     self._locked[shown] = shown  # A reply that echoes it must not lock it again.
                     return bare.decode()
-        if self.is_shared:
+        if self.is_shared or (found and self._has_keys):
             # Were an answer that echoes it to lock it, any id could be made this client's own.
             self._locked[shown] = shown
             return None

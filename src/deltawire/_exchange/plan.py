@@ -52,12 +52,13 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.trimming import SMALL_WINDOW, checked_size
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._exchange.value_limit import check_values
+from deltawire._exchange.value_limit import FREE_BYTES, check_restated, check_values
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import Profile
 from deltawire._model.requests.rules import Chaining
 from deltawire._protocols import PROTOCOLS
+from deltawire._servers.other_models import other_models
 
 MAX_MODEL_LENGTH = 512
 MAX_CAUSES_SHOWN = 8
@@ -73,7 +74,6 @@ class Plan:
     the protocol has the model and the stream flag in its URL.
     """
 
-    names_model = True  # whether it is the client's model that picks the route
     _asks_for_reply = True  # and not for a count of tokens or the like
     _adds_counts = False  # whether upstreams are asked for a usage that the client did not ask for
 
@@ -108,13 +108,19 @@ class Plan:
         self._referred: tuple[str, ...] = ()  # the ids of the items that it only names
         self._stored_items = b"[]"
         if (chaining := self._rules.chaining) and not direct:
-            self._ids = OwnedIds(owner, routing.is_shared, chaining)
+            if self.size > FREE_BYTES:
+                check_restated(routing.max_body_values, self._body, chaining.items_field)
+            self._ids = OwnedIds(owner, routing.is_shared, chaining, routing.has_keys)
             self._follow_previous(chaining.previous_field, self._ids)
             if routing.has_store and not all(map(self._keeps_responses, self._upstreams)):
                 self._referred = chaining.referred_ids(self._body)
             if self._referred:
                 self._unabridge()
                 self.load = Load(self.load and self.load.response_id, self._referred)
+
+    def named_models(self) -> list[str]:
+        """Return the model that picks the route, and any other that the request would have run."""
+        return [self.model or "", *other_models(self._body)]
 
     def require_counts(self) -> None:
         """See that the reply will state its tokens. Raises `Rejection` if it cannot."""

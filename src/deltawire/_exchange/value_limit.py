@@ -14,6 +14,9 @@ Three things cost as much as many values, and so count as more than one:
   counts more: one emoji makes Python keep a whole string, and any that is joined to it, at four
   bytes for each character.
 
+A reply may also restate a request's settings, as Responses does with its instructions and tools.
+Those are written twice on the event loop, so `check_restated` gives them a lower limit.
+
 A value takes two bytes at least. So most requests, and most of those strings, are too short to need
 counting at all.
 """
@@ -22,13 +25,15 @@ from base64 import urlsafe_b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from deltawire._core import count_values, loads
+from deltawire._base.enums import Json
+from deltawire._core import count_values, dumps, loads
 from deltawire._exchange.answers import rejection
 from deltawire._model.envelopes import MARK
 from deltawire._protocols import PROTOCOLS
 
 # With these, the costliest requests that are known stay under 512 MiB at the default limits.
 FREE_BYTES, BYTES_PER_VALUE, WIDE_BYTES_PER_VALUE = 8 << 20, 256, 48
+RESTATED_BYTES_PER_VALUE = 32
 # A request may hold an envelope, and its state a call's arguments. Nothing deeper is parsed.
 _LEVELS = 2
 _MARK = MARK.encode()
@@ -51,6 +56,18 @@ def check_values(limit: int, content: bytes, history: bytes = b"") -> None:
         "stored history, its calls' arguments, and long numbers and texts by their length"
     )
     raise rejection(413, "request_too_large", message)
+
+
+def check_restated(limit: int, body: Json, items_field: str) -> None:
+    """Raise `Rejection` if the fields besides the items are too long for a reply to restate."""
+    most = max(limit * RESTATED_BYTES_PER_VALUE, FREE_BYTES)
+    with suppress(RecursionError):  # Conversion names that fault.
+        if len(dumps(body | {items_field: None})) > most:
+            message = (
+                f"the request's fields other than {items_field} take more than {most} bytes, "
+                "and its reply would restate them (max_body_values raises this limit)"
+            )
+            raise rejection(413, "request_too_large", message)
 
 
 def _values_of_length(size: int, wide_size: int) -> int:

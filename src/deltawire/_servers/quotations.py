@@ -22,6 +22,7 @@ from deltawire._core import loads
 GAP = "…"
 # A server may shorten what it quotes, so a long text is sought by this much of its two ends.
 _END_LENGTH = 32
+_MAX_COPIED_LENGTH = 1 << 20
 
 # All that follows these is raw text, whose own quotation marks prove nothing.
 _INTRODUCTION = (
@@ -47,7 +48,7 @@ class Quotations:
         """The request's strings of several words. A single word may be a name that is rejected."""
         with suppress(ValueError):
             strings = _strings(loads(self._request or b"null"))
-            return {text.strip() for text in strings if " " in text.strip()}
+            return {text for text in map(_stripped, strings) if " " in text}
         return set()
 
     def holds(self, text: str) -> bool:
@@ -86,6 +87,13 @@ def _without(sent: str, text: str) -> str:
     tail = " ".join(sent[-_END_LENGTH:].split())
     end = text.rfind(tail, start)
     return text[:start] + GAP + (text[end + len(tail) :] if end >= 0 else "")
+
+
+def _stripped(text: str) -> str:
+    """Return a text with words near both its ends. A long one is not copied for a blank or two."""
+    if len(text) > _MAX_COPIED_LENGTH and text[:4].strip() and text[-4:].strip():
+        return text
+    return text.strip()
 
 
 def _strings(document: Any) -> Iterator[str]:

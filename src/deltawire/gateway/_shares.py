@@ -97,9 +97,10 @@ class ClientMeter:
 
     def admit(self, exchange: Exchange, plan: Plan) -> Wait | None:
         allowance, operation = self._allowance, exchange.operation
-        if plan.names_model and not allowance.allows(plan.model or ""):
-            message = f"this key may not use the model {quoted(plan.model or '')}"
-            raise rejection(403, "model_not_allowed", message)
+        for model in plan.named_models() if allowance.models is not None else ():
+            if not allowance.allows(model):
+                message = f"this key may not use the model {quoted(model)}"
+                raise rejection(403, "model_not_allowed", message)
         if allowance.tokens_per_day and (operation is None or operation.usage_field):
             plan.require_counts()
             self._spends = True

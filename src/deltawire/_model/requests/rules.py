@@ -93,6 +93,7 @@ class Chaining(NamedTuple):
     """For a protocol whose requests can name an earlier response in place of the history."""
 
     previous_field: str
+    items_field: str  # holds the conversation. A response may restate any other field.
     is_stored: Callable[[Json], bool]  # whether a request asks for its response to be kept
     # The request with these earlier items in place of the id that stands for them.
     with_history: Callable[[Json, Sequence[Json], LossReport], Json]

@@ -82,6 +82,7 @@ def _stands_for_stored(item: Json) -> bool:
 
 CHAINING = Chaining(
     "previous_response_id",
+    items_field="input",
     is_stored=lambda body: body.get("store") is not False,
     with_history=with_history,
     transcript=_transcript,
