@@ -8,6 +8,7 @@ from itertools import islice
 import pytest
 
 from deltawire import convert_request
+from deltawire._model.requests.media import fingerprint
 from deltawire.requests import ConversionCache
 from tests.requests.histories import PNG
 from tests.support.agent_turns import MARK, agent_turns, parsed_sizes
@@ -108,3 +109,38 @@ def test_the_size_counts_all_that_the_tools_keep_alive():
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 500_000 < used < 1.25 * cache.size
+
+
+def image(letter):
+    return {
+        "type": "image_url",
+        "image_url": {"url": f"data:image/png;base64,{PNG}{letter * 10**5}"},
+    }
+
+
+@pytest.mark.parametrize("target", ["chat", "messages", "responses", "gemini"])
+def test_a_rejected_image_is_known_in_the_settled_part_and_after_it(target):
+    cache, rejected, taken = ConversionCache(), image("B"), image("C")
+    profile = {"rejected_images": [fingerprint(rejected["image_url"]["url"])]}
+    for body in islice(agent_turns("chat", 200_000, growth=9000), 4):
+        parsed = json.loads(body)
+        parsed["messages"][20:20] = [said(rejected, taken)]
+        parsed["messages"].append(said(rejected))
+        with parsed_sizes() as sizes:
+            assert_equal(
+                sent := json.dumps(parsed).encode(), "chat", target, cache, profile=profile
+            )
+    assert sum(sizes) - len(sent) < 180_000
+
+
+@pytest.mark.parametrize("source", ["chat", "messages"])
+def test_a_rejected_path_is_reported_for_each_entry_and_reused(source):
+    cache, profile = ConversionCache(), {"rejected_paths": ["messages.*.tool_calls.*.type"]}
+    for body in islice(agent_turns(source, 200_000, growth=9000), 4):
+        with parsed_sizes() as sizes:
+            assert_equal(body, source, "chat", cache, profile=profile)
+    assert sum(sizes) - len(body) < 60_000
+    losses = convert_request(body, source, "chat", profile=profile).losses
+    paths = [loss.path for loss in losses if "the server rejects" in loss.detail]
+    assert len(paths) == body.count(b'"role":"assistant"')
+    assert source != "chat" or paths[:2] == ["messages[2]", "messages[4]"]

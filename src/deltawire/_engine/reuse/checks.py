@@ -47,6 +47,11 @@ class Converted:
         return output
 
     @property
+    def reads_media(self) -> bool:
+        """Whether the profile knows images by all their bytes, so that none may be cut."""
+        return bool(self.conversion._profile.rejected_images)
+
+    @property
     def tool_names(self) -> object:
         """All that a call's output takes from the tools. It also shows whether a writer ran."""
         names = self.conversion._names

@@ -205,6 +205,7 @@ class LongRequest:
 
     def _abridge(self, settled: Settled | None, cuts_media: bool) -> Abridged | None:
         gaps, toolset = (settled.gaps, settled.toolset) if settled else ((), None)
+        cuts_media &= not (settled and settled.reads_media)
         return abridge(self._content, self._start, gaps, self._source, cuts_media, toolset)
 
     def _parsed(self) -> Abridged:
@@ -258,9 +259,8 @@ class LongRequest:
             entries = abridged.body[self._source.history_field]
             if found := find_run(seen, entries, starts, evidence.first_calls):
                 proposed = self._propose(seen, evidence, found, entries)
-                earlier = abridge(
-                    evidence.content, evidence.start, proposed.gaps, self._source, True
-                )
+                gaps, cuts_media = proposed.gaps, not seen.reads_media
+                earlier = abridge(evidence.content, evidence.start, gaps, self._source, cuts_media)
                 if earlier is None:
                     raise LookupError("the earlier request has its history elsewhere")
                 after = Converted(earlier.body, convert(earlier.body), self._source, target)
@@ -328,9 +328,10 @@ class LongRequest:
             return now.conversion
         with suppress(*_UNFIT):
             now = Converted(abridged.body, convert(abridged.body), self._source, target)
-            if is_local(now):
+            if is_local(now) and not now.reads_media:
                 return self._begin(now, convert, setting, self._is_promising(now))
-        return convert(self.whole())
+        self._abridged = Abridged(self.whole(), self._content, [], [])
+        return self._convert_afresh(convert, target, setting)
 
     def _is_promising(self, now: Converted) -> bool:
         """Return whether a conversation is long enough to settle, and likely to come back."""
@@ -352,6 +353,7 @@ class LongRequest:
             half = memoryview(content)[start : (start + len(content)) // 2]
             fixed = fixed_fields(now.body, self._source)
             seen = Settled(half, key, self._source, setting, fixed, now.tool_names)
+            seen.reads_media = now.reads_media
             seen.evidence = evidence_of(seen, now, content, start, output)
             self._shelf.keep(seen, None)
         return conversion

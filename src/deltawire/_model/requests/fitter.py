@@ -16,6 +16,7 @@ that need to know nothing of a protocol.
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 from operator import is_
 from typing import Any, ClassVar, NamedTuple
 
@@ -122,6 +123,12 @@ class Draft:
         self.changed_fields.add(field)
         self.report.mend(self.field_path(field), code, detail)
 
+    def prune(self, field: str, without: Callable[[Any], Any], why: str) -> None:
+        """Replace a top-level field by what `without` leaves of it, and report any difference."""
+        if (kept := without(given := self.body.get(field))) is not given:
+            self.note(field, "hint_dropped", why)
+            self.put(field, kept or None)
+
 
 def apply_profile(draft: Draft) -> None:
     """Edit the body by every rule that its profile calls for."""
@@ -170,13 +177,12 @@ def raise_limit(draft: Draft) -> None:
 
 
 def drop_paths(draft: Draft) -> None:
-    """Remove the nested fields that the server rejects, and report each pattern once."""
+    """Remove the nested fields that the server rejects."""
     for pattern in draft.profile.rejected_paths:
         field, *steps = pattern.split(".")
-        given = draft.body.get(field)
-        if steps and (kept := _without(given, steps)) is not given:
-            draft.note(field, "hint_dropped", f"the server rejects {quoted(pattern)}")
-            draft.put(field, kept or None)
+        if steps:
+            why = f"the server rejects {quoted(pattern)}"
+            draft.prune(field, partial(_without, steps=steps), why)
 
 
 def _without(value: Any, steps: list[str]) -> Any:

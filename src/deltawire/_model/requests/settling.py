@@ -34,20 +34,12 @@ LOCAL_KEYS = frozenset(
     thinking_field thinking_parts tool_choice tool_choice_none tool_keywords unsigned_call_fields
     user_after_tool web_search failure_signs states_limit avoided_protocols trims_prompt
     prefill stated_defaults system_role json_object
+    rejected_images rejected_paths
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 # Like any key that is not listed above, these turn reuse off.
-# They go by later turns, are reported once for all entries, or read the whole of an image.
-FAR_KEYS = frozenset(
-    [
-        "kept_reasoning",
-        "rejected_paths",
-        "rejected_images",
-        "unpaired_calls",
-        "any_tool_names",
-        "lone_surrogates",
-    ]
-)
+# They go by other turns, or are reported once for all entries.
+FAR_KEYS = frozenset(["kept_reasoning", "unpaired_calls", "any_tool_names", "lone_surrogates"])
 
 
 class Settling(NamedTuple):

@@ -20,7 +20,7 @@ So each protocol extends `Places` to say where things are, and the rules ask it.
 Nothing here checks types. What is malformed in a native body is left for the server to judge.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from deltawire._base.enums import Json
@@ -210,6 +210,17 @@ class Places(Draft):
                     paths[id(value)] = value, (at, index)
                 found.append(value)
         return found
+
+    def prune(self, field: str, without: Callable[[Any], Any], why: str) -> None:
+        """In the history, each entry is reported by itself, so that its loss can be reused."""
+        if field != self.history_field or (messages := self.messages()) is not self.body.get(field):
+            return super().prune(field, without, why)
+        for index, kept in enumerate(without(messages)):
+            if kept is not messages[index]:
+                self.trace(kept, path := self.path(messages[index]))
+                self.report.mend(path, "hint_dropped", why)
+                messages[index] = kept
+        return None
 
     def objects_in(self, holders: Iterable[Json], key: str) -> list[Json]:
         """The `objects` under one key of each holder, as one list."""

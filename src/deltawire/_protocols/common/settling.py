@@ -27,11 +27,11 @@ LOCAL_RULES = frozenset(
     rename_limit replace_media replay_reasoning report_strict respell_files separate_results
     sign_calls simplify_choice spell_out_booleans spell_out_schemas spell_silence stop_thinking
     drop_strict switch_thinking withhold_tools wrap_broken_arguments close_prefill demote_prompt
-    spell_json_mode
+    spell_json_mode drop_paths
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 FAR_RULES = frozenset(
-    ["drop_earlier_reasoning", "drop_paths", "pair_calls", "rename_tools", "replace_surrogates"]
+    ["drop_earlier_reasoning", "pair_calls", "rename_tools", "replace_surrogates"]
 )
 
 # Agents change the first few with each request: Claude Code's prompt opens with a checksum, and
