@@ -97,6 +97,8 @@ def blocking_body(source: Any) -> Body | None:
     Raises TypeError, with what to pass instead, for anything that cannot be read here.
     """
     source = unwrap(source)
+    if hasattr(source, "iter_raw"):  # This is the usual source, and the next checks are slow.
+        return _httpx_body(source)
     if isinstance(source, BYTES):
         return Body(iter([bytes(source)]))
     if isinstance(source, str | io.TextIOBase):
@@ -107,8 +109,6 @@ def blocking_body(source: Any) -> Body | None:
         raise TypeError("the source is parsed JSON: pass its bytes, or use translate_response")
     if hasattr(source, "__await__") and not hasattr(source, "__aenter__"):
         raise TypeError("the source has not been awaited: await it, and pass the response")
-    if hasattr(source, "iter_raw"):
-        return _httpx_body(source)
     if hasattr(source, "iter_content"):
         return _requests_body(source)
     if hasattr(source, "__aenter__") and not hasattr(source, "__enter__"):
