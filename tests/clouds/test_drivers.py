@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from deltawire import Upstream
+from deltawire._servers.profiles import SERVERS
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._discovery import discover
 from deltawire.probe import Target, probe
@@ -94,3 +95,37 @@ def test_the_gateway_names_what_it_lacks_of_aws(action):
         unknown = http().post(path, json={}, headers={"authorization": signed})
     assert (lacking.status_code, "InvokeModel or Converse" in lacking.text) == (404, True)
     assert (unknown.status_code, "SigV4" in unknown.text) == (401, True)
+
+
+@pytest.fixture
+def bedrock(monkeypatch):
+    """A local server that is taken for Bedrock's runtime, and whose Claude has no formats."""
+
+    def reply(request):
+        if (request.path, request.headers["x-api-key"]) != ("/anthropic/v1/messages", "key"):
+            return json_reply({"message": "UnknownOperationException"}, 404)
+        if "format" in request.json.get("output_config", {}):
+            message = "output_config.format: Extra inputs are not permitted"
+            return json_reply({"error": {"type": "invalid_request_error", "message": message}}, 400)
+        return model("messages", HELLO)(request)
+
+    monkeypatch.setitem(SERVERS, "bedrock", SERVERS["bedrock"]._replace(hosts=("127.0.0.1",)))
+    with Loopback(reply) as server:
+        yield server
+
+
+def test_the_gateway_and_the_tool_loop_reach_bedrock(bedrock):
+    upstream = Upstream(bedrock.url, "messages", api_key="key")
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+    with gateway(upstream) as url:
+        assert result_of(ask(url, "chat", response_format=form), "chat").text == "OK"
+    loop = ToolLoop(Toolbox(), "messages", bedrock.url, api_key="key")
+    assert loop.run(question("messages"), scope="s").text == "OK"
+    assert len(bedrock.requests) == 2
+
+
+@pytest.mark.parametrize(("allow", "status"), [([], 400), (["schema_not_enforced"], 200)])
+def test_a_messages_clients_format_moves_to_the_prompt_only_if_allowed(bedrock, allow, status):
+    config = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
+    with gateway(Upstream(bedrock.url, "messages", api_key="key", allow=allow)) as url:
+        assert ask(url, "messages", output_config=config).status_code == status

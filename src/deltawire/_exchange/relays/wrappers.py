@@ -136,7 +136,7 @@ class InArray(Wrapper):
     def _members(self, piece: bytes) -> bytes:
         frames, error = split_bare_error(piece) if self.error else (piece, b"")
         members = [event.data for event in self._tokenizer.feed(frames)]
-        written = []
+        written: list[bytes] = []
         for member in (*members, error):
             if member.lstrip().startswith(b"{"):  # A proxy may add a sentinel.
                 written += self._separator, member
