@@ -507,8 +507,8 @@ SERVERS = {
                 max_tokens_field="max_completion_tokens",
             ),
             _messages(
-                "Mantle refuses `strict` and `output_config.format`, and the runtime is not known "
-                "to take them: github.com/maximhq/bifrost/issues/5592",
+                "Some models refuse `strict` and `output_config.format`, on both hosts: github.com/"
+                "maximhq/bifrost/issues/5592, github.com/anomalyco/models.dev/pull/1765",
                 strict_tools=False,
                 json_schema=False,
             ),

@@ -122,7 +122,7 @@ LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
     ),
     Cause.SCHEMA: (r"schema|\bparameters\b|\$ref|\$def|properties|declarations|grammar|tools\.\d",),
     Cause.JSON_MODE: (r"json.(object|mode|schema)|format\.type",),
-    Cause.OUTPUT_FORMAT: (r"response.format|json.schema",),
+    Cause.OUTPUT_FORMAT: (r"response.format|json.schema|output.config.format",),
     Cause.TOOL_CHOICE: (r"tool.choice",),
     Cause.EMPTY_VALUE: (
         r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least 1|oneof",

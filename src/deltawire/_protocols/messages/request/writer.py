@@ -219,6 +219,9 @@ class MessagesWriter(RequestWriter):
         for key, value in (("name", output.name), ("description", output.description)):
             if value:
                 self.report.note((path[0], key), "hint_dropped")
+        if not self.profile.json_schema:
+            # The profile will move it to the prompt, which takes any keyword.
+            return {"type": "json_schema", "schema": schema}
         schema = enforceable(schema, path, self.lacking, self.report)
         if why := strict_budget.admit(schema, path, is_tool=False):
             self.report.note(path, "schema_not_enforced", why)
