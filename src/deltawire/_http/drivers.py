@@ -170,7 +170,7 @@ async def _aopen(
 
 def _plain(headers: Any) -> Mapping[str, str]:
     """Return httpx's headers as a dict, since it goes through them all for each that is asked."""
-    return dict(headers.items()) if hasattr(headers, "multi_items") else headers  # type: ignore[no-any-return]
+    return dict(headers.items()) if hasattr(headers, "multi_items") else headers
 
 
 def _read(exchange: Exchange, body: Body) -> Iterator[Output]:
