@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from deltawire.cli import _programs, main
+from deltawire.cli import _programs, main, run
 from tests.support.described import VLLM, described, listing
 from tests.support.harness import model, says
 from tests.support.loopback import PATIENCE, json_reply
@@ -34,8 +34,8 @@ def ask(key=os.environ["ANTHROPIC_API_KEY"]):
 
 
 def command(server, code, *flags):
-    run = [sys.executable, "-m", "deltawire", "run", "--upstream", server.url, *map(str, flags)]
-    return [*run, "--", sys.executable, "-c", ASKS + code]
+    start = [sys.executable, "-m", "deltawire", "run", "--upstream", server.url, *map(str, flags)]
+    return [*start, "--", sys.executable, "-c", ASKS + code]
 
 
 def test_a_program_gets_a_gateway_of_its_own_and_nothing_else(tmp_path):
@@ -135,3 +135,53 @@ def test_no_variable_of_the_users_leads_claude_code_past_the_gateway():
     assert kept.items() <= seen.items()
     assert seen["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] == "1"
     assert (seen["ANTHROPIC_AUTH_TOKEN"], seen["no_proxy"]) == (OFFER.key, "a,127.0.0.1")
+
+
+@pytest.mark.parametrize("own", [["-c", "a=1"], ["--config", "a=1"], ["--config=a=1"], ["-ca=1"]])
+def test_a_setting_after_a_subcommand_does_not_make_codex_forget_the_gateway(own):
+    words = _programs.arguments(["codex", "-c", "b=2", "exec", *own, "--", "-c", "x"], OFFER)
+    assert words[:-8] == _programs.arguments(["codex"], OFFER)
+    assert words[-8:] == ["-c", "b=2", "-c", "a=1", "exec", "--", "-c", "x"]
+
+
+@pytest.mark.parametrize(("key", "is_kept"), [("lm-studio", True), ("sk-" + "a1" * 12, False)])
+def test_a_placeholder_key_takes_no_path_away(key, is_kept):
+    paths = {"PATH": f"bin:/home/me/.cache/{key}/bin", "PWD": f"/srv/{key}"}
+    seen = _programs.environment(["sh"], OFFER, paths | {"COPY": f"Bearer {key}"}, [key])
+    assert seen.keys() & {*paths, "COPY"} == (paths.keys() if is_kept else set())
+
+
+def test_an_agents_own_model_flag_gets_it_the_window(monkeypatch):
+    started = []
+    monkeypatch.setattr(run, "_run_beside", lambda *given: started.append(given[-1]) or 0)
+    with described({"/v1/models": listing("a", "b", max_model_len=4096)}) as server:
+        assert main(["run", "--upstream", server.url, "--", "claude", "--model", "b"]) == 0
+        assert main(["run", "--upstream", server.url, "--", "claude", "--model", "opus"]) == 0
+    assert started[1].get("ANTHROPIC_DEFAULT_OPUS_MODEL") != "opus"
+    assert started[0]["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "4096"
+    assert started[0]["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "b"
+
+
+def test_the_status_survives_a_closed_output_and_an_ignored_sigchld():
+    launch = (
+        "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.close(1); "
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    with described(VLLM) as server:
+        words = [sys.executable, "-c", launch, *command(server, "sys.exit(3)")]
+        assert subprocess.run(words, timeout=60).returncode == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals the end of a parent")
+def test_the_program_ends_when_the_command_is_killed():
+    code = "import time; os.kill(os.getppid(), 9); time.sleep(5); print('left running')"
+    with described(VLLM) as server:
+        done = subprocess.run(command(server, code), capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (-signal.SIGKILL, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_log_is_named(capsys):
+    with described(VLLM) as server:
+        assert main(["run", "--upstream", server.url, "--log", "/dev/full", "--", "true"]) == 2
+    assert "--log: cannot write" in capsys.readouterr().err

@@ -228,7 +228,8 @@ class Endpoint:
     def bend(self, body, request, cut):
         """The faults that no encoder would write."""
         faults, is_long = self.faults, "Paulo" in str(request.tools)
-        if cut and "hides_cut" in faults:
+        hides_between = "hides_between" in faults and "hour_1" in str(request.tools)
+        if cut and ("hides_cut" in faults or hides_between):
             body = body.replace(b'"length"', b'"stop"').replace(b'"max_tokens"', b'"end_turn"')
             body = body.replace(b'incomplete"', b'completed"')
             body = body.replace(b"response.incomplete", b"response.completed")

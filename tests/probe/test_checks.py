@@ -124,6 +124,13 @@ def test_calls_are_checked_under_auto_where_the_profile_cannot_force_one(protoco
     assert "cannot be forced" in report.findings["call"].evidence
 
 
+@each_protocol
+@pytest.mark.parametrize("other", ["closes_between", "no_usage"])
+def test_a_cut_that_is_hidden_only_between_parameters_fails(protocol, other):
+    finding = run(protocol, "hides_between", other, checks="cut").findings["cut"]
+    assert finding.verdict == "fail" and "between the parameters" in finding.evidence
+
+
 def test_an_undecided_check_says_that_its_call_could_not_be_forced():
     finding = run("chat", "chatter", "refuses_forcing", checks="cut").findings["cut"]
     assert finding.verdict == "inconclusive" and "a forced call is refused" in finding.evidence

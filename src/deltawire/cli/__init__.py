@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     try:
         status: int = args.run(args)
-        sys.stdout.flush()
+        if sys.stdout:  # It is None in a process that was started with it closed.
+            sys.stdout.flush()
     except UsageError as error:
         print(f"deltawire {args.command}: {printable(str(error))}", file=sys.stderr)
         return 2

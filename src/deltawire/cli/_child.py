@@ -5,14 +5,16 @@ terminal. Ctrl-C there reaches both processes, and an agent takes it to mean "st
 no signal ends this process: it passes each on, and ends only when the program has.
 """
 
+import ctypes
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 import uvicorn
@@ -25,6 +27,7 @@ STOP_SECONDS = 5.0
 
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_KEYS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -51,8 +54,13 @@ class Child:
             # A signal that is ignored, as under `nohup`, stays so for the program too.
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._pass_on)
+        if sys.platform != "win32":
+            # If this were inherited as ignored, every exit status would be lost and read as 0.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         # The user's descriptors go along, as for `<(command)`. Python's own are never inherited.
-        self._process = subprocess.Popen(command, env=variables, close_fds=False)
+        self._process = subprocess.Popen(
+            command, env=variables, close_fds=False, preexec_fn=_ending_with_parent()
+        )
         for number in self._early:
             self._process.send_signal(number)
 
@@ -68,6 +76,16 @@ class Child:
         # The terminal has sent it to the program too, and a second Ctrl-C makes an agent quit.
         elif not (signal.Signals(number).name in _FROM_KEYS and _is_in_foreground()):
             self._process.send_signal(number)
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    """Return the call by which a program gets SIGTERM if this process is killed, on Linux.
+
+    SIGKILL cannot be passed on, and would leave an agent running with no gateway.
+    """
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
 
 
 def leave_terminal(log: BinaryIO) -> None:

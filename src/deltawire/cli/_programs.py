@@ -4,6 +4,7 @@ Any program gets the variables that the vendors' SDKs read. The agents need more
 without a file: Claude Code and Gemini CLI in variables, and Codex in `-c KEY=VALUE` arguments.
 """
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
@@ -32,6 +33,7 @@ _MODEL_VARIABLES = (
 )
 _CLAUDE_OUTPUT_TOKENS = 32_000  # what Claude Code asks of a model that it does not know
 _SHORTEST_REAL_KEY = 8
+_LONGEST_PLACEHOLDER = 19
 
 
 class Offer(NamedTuple):
@@ -57,11 +59,31 @@ def find_agent(command: Sequence[str]) -> tuple[str | None, int]:
 
 def lacks_model(command: Sequence[str], listed: Sequence[str]) -> bool:
     """Whether a command is an agent that would ask for its vendor's model, which is not listed."""
-    agent, start = find_agent(command)
+    agent, _ = find_agent(command)
     if agent is None or not listed:
         return False
-    names_one = any(word.partition("=")[0] in ("-m", "--model") for word in command[start:])
-    return not (names_one or any(name.startswith((_OWN_MODELS[agent], "*")) for name in listed))
+    return not any(name.startswith((_OWN_MODELS[agent], "*")) for name in listed)
+
+
+def named_model(command: Sequence[str]) -> str | None:
+    """Return the model that an agent's own arguments name, if they do."""
+    names, _ = _take_option(command[find_agent(command)[1] :], "-m", "--model")
+    return names[-1] if names else None
+
+
+def _take_option(words: Sequence[str], short: str, long: str) -> tuple[list[str], list[str]]:
+    """Return the values of an option, in any of its spellings, and the words that are left."""
+    values, others, rest = [], [], iter(words)
+    for word in rest:
+        if word == "--":
+            others += [word, *rest]
+        elif word in (short, long) and (value := next(rest, None)) is not None:
+            values.append(value)
+        elif joined := re.fullmatch(f"(?:{short}=?|{long}=)(.+)", word, re.DOTALL):
+            values.append(joined[1])
+        else:
+            others.append(word)
+    return values, others
 
 
 def arguments(command: Sequence[str], offer: Offer) -> list[str]:
@@ -81,7 +103,10 @@ def arguments(command: Sequence[str], offer: Offer) -> list[str]:
     }
     # A string or an integer in JSON is one in TOML too.
     pairs = [f"{name}={dumps(value).decode()}" for name, value in settings.items() if value]
-    return [*command[:start], *(word for pair in pairs for word in ("-c", pair)), *command[start:]]
+    # One `-c` after a subcommand can make Codex forget all before it, and so send its prompts to
+    # its usual provider. The user's settings therefore move up to stand with ours.
+    own, others = _take_option(command[start:], "-c", "--config")
+    return [*command[:start], *(word for pair in pairs + own for word in ("-c", pair)), *others]
 
 
 def environment(
@@ -136,6 +161,8 @@ def _defaults(offer: Offer) -> dict[str, str]:
 
 def _holds(name: str, value: str, secret: str) -> bool:
     """Whether a variable holds a secret. A placeholder such as `ollama` is also a plain word."""
-    if len(secret) >= _SHORTEST_REAL_KEY:
+    # The placeholder `lm-studio` also names a directory, which that server adds to `PATH`.
+    is_path = name.endswith("PATH") or os.path.isabs(value)
+    if len(secret) >= _SHORTEST_REAL_KEY and not (is_path and len(secret) <= _LONGEST_PLACEHOLDER):
         return secret in value
     return value.strip() == secret and ("KEY" in name or "TOKEN" in name)

@@ -8,6 +8,7 @@ ever written to the terminal.
 """
 
 import argparse
+import copy
 import os
 import secrets
 import socket
@@ -45,17 +46,16 @@ def run(args: argparse.Namespace) -> int:
         from deltawire.gateway import Gateway
         from deltawire.gateway._toml import read_text
 
+        given = copy.copy(args)
         found = flags.complete(args)
-        _check_model(command, found)
+        model, window = _model_and_window(command, found, args, given)
         config = flags.load(args, read_text)
         hidden, key = _secrets_of(config), "dw-" + secrets.token_hex(24)
         gateway = Gateway(replace(config, client_keys={"run": key}))
-    with _open_log(args.log) as log, socket.create_server(("127.0.0.1", 0)) as listener:
-        if found:
-            log.write(f"{flags.describe(found, args)}\n".encode())
-            log.flush()
+    log = _open_log(args.log, f"{flags.describe(found, args)}\n" if found else "")
+    with log, socket.create_server(("127.0.0.1", 0)) as listener:
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        offer = _programs.Offer(origin, key, args.model, args.window, args.profile == "anthropic")
+        offer = _programs.Offer(origin, key, model, window, args.profile == "anthropic")
         variables = _programs.environment(command, offer, os.environ, hidden)
         return _run_beside(gateway, listener, log, _programs.arguments(command, offer), variables)
 
@@ -83,12 +83,24 @@ def _run_beside(
         return child.wait()
 
 
-def _check_model(command: list[str], found: "Found | None") -> None:
-    """Refuse to start an agent whose every request would name a model that the upstream lacks."""
-    if found and not found.model and _programs.lacks_model(command, found.models):
+def _model_and_window(
+    command: list[str], found: "Found | None", args: argparse.Namespace, given: argparse.Namespace
+) -> tuple[str | None, int | None]:
+    """Return what the program is told of its model. `given` is `args` before any finding.
+
+    An agent whose every request would name a model that the upstream lacks is refused.
+    """
+    if not found or found.model or not _programs.lacks_model(command, found.models):
+        return args.model, args.window
+    given.model = _programs.named_model(command)
+    if not given.model:
         more = ", ..." if len(found.models) > _NAMES_SHOWN else ""
         names = ", ".join(found.models[:_NAMES_SHOWN]) + more
         raise UsageError(f"the upstream has several models: choose one with --model ({names})")
+    # Only the agent is told, so that it can still change models. Its flag may also hold an alias.
+    flags.complete(given)
+    is_known = given.model in found.models or given.window != args.window
+    return given.model if is_known else None, given.window
 
 
 def _secrets_of(config: "Config") -> set[str]:
@@ -97,8 +109,10 @@ def _secrets_of(config: "Config") -> set[str]:
     return {*keys, *config.key_names} - {""}
 
 
-def _open_log(path: str | None) -> BinaryIO:
+def _open_log(path: str | None, first_line: str) -> BinaryIO:
     try:
-        return open(path or os.devnull, "ab")
+        log = open(path or os.devnull, "ab")  # noqa: SIM115
+        os.write(log.fileno(), first_line.encode())
+        return log
     except OSError as error:
         raise UsageError(f"--log: cannot write {path}: {error.strerror}") from None

@@ -63,13 +63,15 @@ def _cut_between_parameters(session: Session, limit: int) -> Finding | None:
     prompt = "Get the temperature in Paris. Give every parameter, each hour with its own number."
     turn, _ = force(session, replace(with_tool(prompt, schema=schema), max_tokens=limit))
     result = session.completed(turn, "the request for a call with many parameters").result
-    # At a limit the decoder drops only the call in which the turn ended.
-    for call in result.dropped_calls:
+    # A call that was both closed and called finished looks whole to the decoder.
+    for call in (result.dropped_calls or result.tool_calls)[-1:]:
         shown, given = session.quote(call.raw_arguments), _parsed(call.raw_arguments)
-        if _claims_whole(result) and session.at_limit(turn):
+        is_open = bool(result.dropped_calls) and not given
+        if _claims_whole(result) and (is_open or session.at_limit(turn)):
             ending = session.quote(str(result.raw_stop_reason))
             return _hidden_cut(f"a stream cut between the parameters {shown} is called {ending}")
-        if result.stop_reason is StopReason.LENGTH and given and HOURS.keys() - given.keys():
+        was_cut = result.dropped_calls and result.stop_reason is StopReason.LENGTH
+        if was_cut and given and HOURS.keys() - given.keys():
             return _closed_cut(f"arguments cut between parameters were closed: {shown}")
     return None
 
