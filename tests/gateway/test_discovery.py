@@ -77,6 +77,14 @@ def test_images_are_kept_from_an_ollama_model_without_vision(sees, start):
     assert ("no images" in said) is not sees
 
 
+def test_an_adapter_has_the_window_of_its_parent(start):
+    adapter = listing("tuned", owned_by="vllm", parent="m", max_model_len=None)
+    with described(
+        {"/v1/models": {"data": VLLM["/v1/models"]["data"] + adapter["data"]}}
+    ) as server:
+        assert start(server.url, "--model", "tuned")[0].window == 32768
+
+
 def test_each_flag_overrides_only_its_own_finding(start):
     with described(VLLM) as server:
         upstream, said = start(

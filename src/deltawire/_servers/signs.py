@@ -52,10 +52,11 @@ def best_protocol(server: str, url_path: str) -> ProtocolName:
 
 def listed_windows(listing: bytes) -> dict[str, int]:
     """Return the window of each model for which a list of models states one."""
-    windows = {}
+    windows: dict[str, int] = {}
     for entry in _entries(listing):
         stated = [*map(entry.get, _WINDOW_FIELDS), as_object(entry.get("meta")).get("n_ctx")]
-        if window := _first_window(*stated):
+        # vLLM lists an adapter with no window, after the model that it calls its parent.
+        if window := _first_window(*stated, windows.get(str(entry.get("parent")))):
             name = entry.get("id") or str(entry.get("name")).removeprefix("models/")
             windows[str(name)] = window
     return windows
