@@ -104,6 +104,12 @@ def test_half_a_character_is_replaced_and_nothing_else(protocol):
     assert b.turns(body)[0]["content"] == "\U0001f600 \\ud83d \ufffd"
 
 
+def test_a_prefix_that_is_off_is_left_out():
+    body = b.request("chat", b.user("Hi"), b.assistant("Yes?", prefix=False), b.user("Hi"))
+    body, _ = through("chat", body, "Bad request", lambda sent: "prefix" in json.dumps(sent))
+    assert b.turns(body)[1] == b.assistant("Yes?")
+
+
 def test_a_bare_part_is_sent_as_text():
     body = b.request("chat", b.user(b.text("chat", "Hi")))
     body, _ = through("chat", body, "Bad request", lambda sent: "type" in json.dumps(sent))

@@ -159,6 +159,8 @@ def _drop_nulls(message: Json) -> None:
             del message[key]
     if message.get("tool_calls") == []:
         del message["tool_calls"]
+    if message.get("prefix") is False:  # Mistral's SDK writes this on every turn.
+        del message["prefix"]
 
 
 def _fill_result(places: Places, holder: Json, message: Json) -> None:
