@@ -17,8 +17,12 @@ CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$wo
   "$work/source[gateway,pydantic,redis]" \
   aiohttp anthropic fastapi jsonschema openai pytest pytest-xdist requests trio trustme websockets
 
-# Without the corpus, which adds more inputs but no use of a dependency.
+# Without the corpus and the longest searches, which add more inputs but no use of a dependency.
+searches=(
+  engine/decoding/test_load.py engine/decoding/test_wrong_types.py exchange/test_experiments.py
+  gateway/test_limits.py gateway/test_soak.py
+)
 env -u DELTAWIRE_CORPUS PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest -q -p xdist -n 3 \
-  --dist worksteal --ignore tests/gateway/test_soak.py \
+  --dist worksteal "${searches[@]/#/--ignore=tests/}" \
   tests/engine/decoding tests/engine/fields tests/exchange tests/gateway tests/http/wrappers tests/tools \
   tests/http/transport/test_settings.py tests/http/transport/test_sharing.py

@@ -58,5 +58,5 @@ def test_each_row_has_the_declared_meaning_default_and_flag(kind):
 def test_the_manual_names_exactly_the_flags_that_there_are():
     cells = " ".join(cells.get("Flag", "") for kind in HEADINGS for _, cells in rows(kind))
     limits = {flags()[field.name].option_strings[0] for field in fields(Limits)}
-    real = {action.option_strings[0] for action in flags().values()}
+    real = {option for action in flags().values() for option in action.option_strings}
     assert {*re.findall(r"--[a-z-]+", cells), "--config", *limits} == real

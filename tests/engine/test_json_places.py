@@ -4,7 +4,7 @@ import json
 import os
 import random
 
-from tests.fuzz.target import check_places
+from tests.support.place_invariants import check_places
 
 ROUNDS = int(os.environ.get("DELTAWIRE_PLACES_ROUNDS", "4000"))
 ENTRIES = [{"k": ['"]', "\\"]}, '\\\\"', [[], {}], -1.5e-300, None, "é" + "A" * 300]

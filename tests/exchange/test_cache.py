@@ -8,8 +8,7 @@ import pytest
 
 import deltawire
 from deltawire import Upstream
-from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.routing import Route, Routing
+from deltawire._exchange.routing import Route
 from deltawire._exchange.steps import Save
 from deltawire._http.callbacks import MAX_INLINE_BYTES
 from deltawire._model.envelopes import seal
@@ -20,27 +19,11 @@ from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
 from tests.support import PATHS, PROTOCOLS
 from tests.support.agent_turns import agent_turns, parsed_sizes
+from tests.support.caching import asked, routings
 from tests.support.driver import reply, sent, upstreams
 from tests.support.harness import says
 
 SIZE, NEW = 300_000, 120_000  # of a conversation, and the most that a next turn may parse
-
-
-def routings(listed, **attributes):
-    """The same routes with a cache and with none."""
-    pair = Routing([Route("*", listed)]), Routing([Route("*", listed)])
-    pair[0].cache = ConversionCache()
-    for routing in pair:
-        vars(routing).update(attributes)
-    return pair
-
-
-def asked(routing, client, body, owner=""):
-    exchange = Exchange(routing, client, 0)
-    exchange.owner = owner
-    exchange.receive_request(body[:1000], True, 0)
-    exchange.receive_request(body[1000:], False, 0)
-    return exchange
 
 
 @pytest.mark.parametrize(("client", "upstream"), list(product(PROTOCOLS, repeat=2)))

@@ -9,12 +9,11 @@ from deltawire._base.losses import UNSUPPORTED_CODES
 from deltawire._exchange.steps import Save
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
-from tests.exchange.test_cache import asked, routings
-from tests.requests.histories import Conversation
-from tests.requests.test_conversion_cache import tiny  # noqa: F401 (it is a fixture)
 from tests.support import PROTOCOLS
+from tests.support.caching import asked, routings, tiny  # noqa: F401 (`tiny` is a fixture)
 from tests.support.driver import upstreams
 from tests.support.harness import says
+from tests.support.histories import Conversation
 
 SEEDS = int(os.environ.get("DELTAWIRE_CACHE_SEEDS", "1"))
 ERRORS = [

@@ -1,10 +1,10 @@
 """What the fuzzer runs. An input is one byte of mode, one of chunk size, and then a body."""
 
 from deltawire import ArgumentsDelta, LimitExceeded, Limits, Tokenizer, ToolArgumentAssembler
-from deltawire._core import array_start, contains, entry_starts, loads, long_runs, may_round
 from tests.support import PROTOCOLS, frames, pieces
 from tests.support.field_invariants import check_stream, check_text
 from tests.support.invariants import check_decoding, check_translation
+from tests.support.place_invariants import check_places
 
 TIGHT = Limits(
     max_frame_bytes=600, max_argument_bytes=40, max_stream_bytes=6000, max_parts=3, max_json_depth=7
@@ -58,23 +58,3 @@ def check_assembler(body, limits):
         deltas = [e.text for e in events if isinstance(e, ArgumentsDelta) and e.index == call.index]
         assert "".join(deltas) == call.raw_arguments
         assert isinstance(call.arguments, dict)
-
-
-def check_places(text, size):
-    """The scanners stay in bounds, and agree with a parser about the array under the name `k`."""
-    start, starts, word = array_start(text, b"k"), entry_starts(text, b"k"), text[size:][:size]
-    assert start == -1 or text[start] == ord("[")
-    assert all(start < at < len(text) for at in starts)
-    for first, last in long_runs(text, size):
-        assert last - first >= size and not set(text[first:last]) & set(b'"\\')
-    for sought in (word, word[::-1]):
-        assert contains(text, sought) == (sought in text)
-    may_round(text)
-    try:
-        parsed = loads(text)
-    except ValueError:
-        return
-    if starts and parsed["k"]:
-        assert len(starts) == len(parsed["k"])
-        for index, at in enumerate(starts):
-            assert loads(text[: start + 1] + text[at:])["k"] == parsed["k"][index:]

@@ -315,7 +315,7 @@ def test_googles_host_is_found_to_speak_gemini_and_its_list_to_tell_windows():
     assert signs.listed_windows(listing) == {"m": 1048576}
 
 
-@pytest.mark.parametrize(("model", "is_moved"), zip(MODELS, (True, False), strict=True))
+@pytest.mark.parametrize(("model", "is_moved"), [*zip(MODELS, (True, False), strict=True)])
 def test_a_format_beside_tools_moves_to_the_prompt_before_gemini_3(model, is_moved):
     form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
     tools = [{"type": "function", "function": {"name": "f"}}]

@@ -9,7 +9,7 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire.requests import convert_request
 from deltawire.tools import Toolbox, ToolLoop
 from tests.real_servers import cuts, recordings
-from tests.real_servers.test_recordings import replay
+from tests.real_servers.replaying import replay
 from tests.support import PROTOCOLS, chat, chunk, decode
 from tests.support import bodies as b
 from tests.support.driver import begin, reply, run, sent, upstreams

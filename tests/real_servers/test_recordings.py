@@ -5,30 +5,14 @@ import pytest
 from deltawire.requests import Unsupported, convert_request
 from tests.real_servers import cuts, recordings
 from tests.real_servers.parts import parts_of
-from tests.support import PROTOCOLS, frames
-from tests.support.driver import begin, sent, upstreams
+from tests.real_servers.replaying import replay
+from tests.support import PROTOCOLS
+from tests.support.driver import upstreams
 
 pytestmark = [
     pytest.mark.parametrize("protocol", PROTOCOLS),
     pytest.mark.parametrize("server", cuts.FAILURES),
 ]
-
-
-def replay(reply, client, listed):
-    """What a client makes of a recorded reply that has passed through an exchange."""
-    exchange = begin(client, listed, cuts.request(client, reply.limit, reply.is_streamed))
-    # An exchange may ask again, and the server then does the same.
-    while exchange.record.status is None:
-        if exchange.next_request(0) is None:
-            break
-        exchange.receive_head(reply.status, {}, 0)
-        for frame in frames(reply.body.encode()):
-            if exchange.is_connected:
-                exchange.receive(frame, 0)
-        if exchange.is_connected:
-            exchange.receive_end(0, EOFError() if reply.is_broken else None)
-    head, content = sent(exchange)
-    return cuts.view(client, head.status, content)
 
 
 @pytest.mark.parametrize("client", PROTOCOLS)

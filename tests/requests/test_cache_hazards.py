@@ -10,9 +10,9 @@ import pytest
 from deltawire import convert_request
 from deltawire._model.requests.media import fingerprint
 from deltawire.requests import ConversionCache
-from tests.requests.histories import PNG
 from tests.support.agent_turns import MARK, agent_turns, parsed_sizes
 from tests.support.harness import says
+from tests.support.histories import PNG
 
 TEXT = {"type": "text", "text": "a"}
 FILE = {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0x"}

@@ -17,7 +17,6 @@ import pytest
 from deltawire import convert_request
 from deltawire._base.losses import UNSUPPORTED_CODES
 from deltawire._core import array_start, contains, entry_starts, long_runs, may_round
-from deltawire._engine.reuse import abridged, learning, request, settled
 from deltawire._model.requests.fitter import LAST_RULES
 from deltawire._model.requests.profile import KEYS
 from deltawire._model.requests.settling import FAR_KEYS, LOCAL_KEYS
@@ -25,9 +24,10 @@ from deltawire._protocols import PROTOCOLS as RECORDS
 from deltawire._protocols.common.settling import FAR_RULES
 from deltawire._servers.profiles import SERVERS
 from deltawire.requests import ConversionCache, MalformedRequest, Profile, Unsupported
-from tests.requests.histories import PNG, Conversation
 from tests.support import PROTOCOLS
 from tests.support.agent_turns import agent_turns, parsed_sizes
+from tests.support.caching import tiny  # noqa: F401 (it is a fixture)
+from tests.support.histories import PNG, Conversation
 
 SEEDS = int(os.environ.get("DELTAWIRE_CACHE_SEEDS", "1"))
 WAYS = list(itertools.product(RECORDS, repeat=2))
@@ -37,17 +37,6 @@ VALUES = [
     *(False, True, 9, ["temperature"], ["low"], ["title", "cache_control", "messages.name"]),
     *({"low": 2048}, {"seed": "random_seed"}, "text"),
 ]
-
-
-@pytest.fixture
-def tiny(monkeypatch):
-    """Make the thresholds so small that a short history has several gaps."""
-    for module in (learning, settled):
-        monkeypatch.setattr(module, "MIN_RUN_BYTES", 256)
-    monkeypatch.setattr(request, "MIN_REQUEST_BYTES", 0)
-    monkeypatch.setattr(abridged, "MIN_MEDIA_BYTES", 900)
-    monkeypatch.setattr("deltawire._http.cache.MAX_FAILURES", 100)
-    monkeypatch.setattr("deltawire._http.cache.MAX_CREDITS", 100)
 
 
 def outcome(body, source, target, **options):
@@ -87,7 +76,8 @@ def values_of(name):
 
 
 @pytest.mark.parametrize(("source", "target"), WAYS)
-def test_results_are_equal_as_a_history_changes(tiny, source, target):
+@pytest.mark.usefixtures("tiny")
+def test_results_are_equal_as_a_history_changes(source, target):
     origins = itertools.cycle([None, None, "another"])
     caches = [
         follow(source, target, f"{source} {target} {n}", 10, n > 0, origin=next(origins))
@@ -98,13 +88,15 @@ def test_results_are_equal_as_a_history_changes(tiny, source, target):
 
 
 @pytest.mark.parametrize("profile", SERVERS)
-def test_results_are_equal_under_each_built_in_profile(tiny, profile):
+@pytest.mark.usefixtures("tiny")
+def test_results_are_equal_under_each_built_in_profile(profile):
     for n, source, target in itertools.product(range(SEEDS), SETTLING, SETTLING):
         follow(source, target, f"{profile} {source} {target} {n}", 4 + 6 * bool(n), profile=profile)
 
 
 @pytest.mark.parametrize("name", KEYS)
-def test_results_are_equal_under_each_key(tiny, name):
+@pytest.mark.usefixtures("tiny")
+def test_results_are_equal_under_each_key(name):
     rng = random.Random(name)
     for n, target in itertools.product(range(SEEDS), SETTLING):
         for source in (target, rng.choice([other for other in SETTLING if other != target])):
@@ -218,7 +210,8 @@ def test_conversations_that_never_return_stop_being_kept(monkeypatch):
     assert sizes[0] < sizes[3] == sizes[7] < sizes[8]
 
 
-def test_threads_can_share_one(tiny):
+@pytest.mark.usefixtures("tiny")
+def test_threads_can_share_one():
     cache = ConversionCache(max_bytes=60_000)
 
     def run(seed):

@@ -56,10 +56,10 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     add("--window", type=int, metavar="TOKENS", help="that model's window (default: as it says)")
     add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     add("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
-    asks = "ask --upstream what it is"
-    add("--discovery", action="store_true", default=None, help=f"{asks}, even with --protocol")
     add(
-        "--no-discovery", dest="discovery", action="store_false", default=None, help=f"never {asks}"
+        "--discovery",
+        action=argparse.BooleanOptionalAction,
+        help="ask --upstream what it is (serve does not by default, if given --protocol)",
     )
     # Only `complete` can learn otherwise.
     parser.set_defaults(ignores_images=False, is_protocol_found=False)
