@@ -22,6 +22,10 @@ from typing import Any, NamedTuple
 
 from deltawire._base.errors import ConfigError
 
+# The bounds of a conversion cache. They stand here so that a cache alone imports no routing.
+CACHE_BYTES = 256 << 20
+CACHE_TTL = 600.0
+
 
 class Rule(NamedTuple):
     """What a setting must be, in words and as a test."""

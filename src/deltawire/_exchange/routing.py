@@ -15,6 +15,8 @@ from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, misused
 from deltawire._base.settings import (
     ANY,
+    CACHE_BYTES,
+    CACHE_TTL,
     FLAG,
     NOT_NEGATIVE,
     POSITIVE,
@@ -128,7 +130,7 @@ class Routing:
         ),
     )
     cache_bytes: int = field(
-        default=256 << 20,
+        default=CACHE_BYTES,
         metadata=setting(
             NOT_NEGATIVE,
             "Memory for the prompts of long conversations, in each worker. 0 keeps none",
@@ -137,7 +139,8 @@ class Routing:
         ),
     )
     cache_ttl: float = field(
-        default=600.0, metadata=seconds("How long a conversation stays there after its last turn")
+        default=CACHE_TTL,
+        metadata=seconds("How long a conversation stays there after its last turn"),
     )
     max_body_values: int = field(
         default=500_000,

@@ -15,12 +15,11 @@ from collections.abc import Hashable, Iterable
 from time import monotonic
 
 from deltawire._base.enums import ProtocolName
-from deltawire._base.settings import NOT_NEGATIVE, POSITIVE, check
+from deltawire._base.settings import CACHE_BYTES, CACHE_TTL, NOT_NEGATIVE, POSITIVE, check
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.checks import Convert
 from deltawire._engine.reuse.request import LongRequest
 from deltawire._engine.reuse.settled import Settled
-from deltawire._exchange.routing import Routing
 
 MAX_CREDITS = 16
 MAX_FAILURES = 3  # in a row, after which a conversation is left alone until it has doubled
@@ -40,9 +39,7 @@ class ConversionCache:
     stay apart should not, since a quick answer shows that the same prompt was sent before.
     """
 
-    def __init__(
-        self, max_bytes: int = Routing.cache_bytes, ttl: float = Routing.cache_ttl
-    ) -> None:
+    def __init__(self, max_bytes: int = CACHE_BYTES, ttl: float = CACHE_TTL) -> None:
         check(NOT_NEGATIVE, max_bytes=max_bytes)
         check(POSITIVE, ttl=ttl)
         self._max_bytes, self._ttl = max_bytes, ttl
