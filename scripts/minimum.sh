@@ -20,7 +20,7 @@ CFLAGS=-O0 "$python" -m pip install -q --no-compile --no-build-isolation -c "$wo
 # Without the corpus and the longest searches, which add more inputs but no use of a dependency.
 searches=(
   engine/decoding/test_load.py engine/decoding/test_wrong_types.py exchange/test_experiments.py
-  gateway/test_limits.py gateway/test_soak.py
+  gateway/test_limits.py gateway/test_routing.py gateway/test_soak.py gateway/test_stalls.py
 )
 env -u DELTAWIRE_CORPUS PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest -q -p xdist -n 3 \
   --dist worksteal "${searches[@]/#/--ignore=tests/}" \
