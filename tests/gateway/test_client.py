@@ -159,6 +159,26 @@ def test_a_broken_response_never_looks_whole_and_is_not_sent_for_again(client, c
     assert [len(requests) for requests in seen] == [1]
 
 
+def test_a_reset_that_arrives_with_the_last_bytes_is_not_taken_for_a_close(client):
+    is_busy, is_reset = threading.Event(), threading.Event()
+
+    class Busy(Response):
+        def on_head(self, status, headers):
+            is_busy.set()
+            is_reset.wait(PATIENCE)
+
+    def answer(connection, request, body):
+        connection.sendall(OK + b"\r\n")
+        is_busy.wait(PATIENCE)
+        sending(b"hello", "reset")(connection, request, body)
+        connection.close()
+        is_reset.set()
+        return "close"
+
+    with scripted(answer) as (url, _):
+        assert isinstance(client.fetch(url, kind=Busy).cause, ConnectionResetError)
+
+
 @pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("GET", 204), ("GET", 304)])
 def test_some_responses_have_no_body_whatever_their_length(client, method, status):
     with scripted(sending(b"HTTP/1.1 %d X\r\ncontent-length: 5\r\n\r\n" % status)) as (url, _):
