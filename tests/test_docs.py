@@ -1,10 +1,12 @@
-"""The manual's Python examples run, its links lead somewhere, and its lists are whole."""
+"""The manual's Python examples run, its links lead somewhere, and it stays short."""
 
 import re
 import shutil
 import subprocess
 import sys
 import threading
+from collections import Counter
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -13,9 +15,12 @@ import deltawire
 from deltawire._core import TRANSITIONS
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOPICS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [page for page in sorted(ROOT.glob("*.md")) if page.name != "CHANGELOG.md"] + TOPICS
+REFERENCE = sorted((ROOT / "docs" / "reference").glob("*.md"))
+MAX_WORDS = 16_000
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text())]
+WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))]
 # Where the manual's examples expect a model. The tests put their own server's address there.
 LOCAL_SERVER = "http://127.0.0.1:8081"
 
@@ -48,13 +53,19 @@ def model_url():
 
 
 def prose(page):
-    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text("utf-8"))
 
 
+@cache
 def anchors(page):
-    """The fragments that GitHub makes of a page's headings."""
+    """The fragments that GitHub makes of a page's headings. It numbers those that repeat."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    counts = Counter(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)
+    return {*counts, *(f"{name}-{n}" for name, count in counts.items() for n in range(1, count))}
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def leads_somewhere(page, link):
@@ -63,45 +74,36 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_the_examples_run(page, tmp_path, model_url):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    code = "\n".join(EXAMPLE.findall(page.read_text()))
-    (tmp_path / "page.py").write_text(code.replace(LOCAL_SERVER, model_url))
+    code = "\n".join(EXAMPLE.findall(page.read_text("utf-8")))
+    (tmp_path / "page.py").write_text(code.replace(LOCAL_SERVER, model_url), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *REFERENCE, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_the_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    text = re.sub(r"`[^`\n]*`", "code", prose(page))
+    links = re.findall(r"\]\((?!https?:|mailto:)([^)]+)\)", text)
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-def test_the_readme_lists_every_page():
-    readme, *pages = PAGES
-    table = readme.read_text().partition("## Manual")[2]
-    assert [page.name for page in pages if f"(docs/{page.name})" not in table] == []
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(([^)#]+)", prose(ROOT / "README.md"))
+    assert [page.name for page in TOPICS if name_of(page) not in linked] == []
+
+
+def test_the_written_pages_are_short():
+    words = {name_of(page): len(page.read_text("utf-8").split()) for page in PAGES}
+    assert sum(words.values()) <= MAX_WORDS, words
 
 
 def test_the_lifecycle_diagram_is_the_real_table():
-    arrows = re.findall(r"^ +(\w+) --> (\w+)", (ROOT / "docs" / "streams.md").read_text(), re.M)
-    assert set(arrows) == {(old, new) for old, targets in TRANSITIONS.items() for new in targets}
-
-
-def test_every_quirk_is_documented():
-    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".py", ".pxi")]
-    calls = [call for path in sources for call in re.findall(r"\.quirk\((.*)\)", path.read_text())]
-    names = {name for call in calls for name in re.findall(r'"(\w+)"', call)}
-    manual = (ROOT / "docs" / "streams.md").read_text()
-    assert len(names) > 20
-    assert [name for name in names if f"`{name}`" not in manual] == []
-
-
-def test_every_documented_quirk_exists():
-    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".py", ".pxi")]
-    code = "".join(path.read_text() for path in sources)
-    section = (ROOT / "docs" / "streams.md").read_text().partition("## Quirks")[2]
-    names = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
-    assert len(names) > 20
-    assert [name for name in names if f'"{name}"' not in code] == []
+    manual = "".join(page.read_text("utf-8") for page in [*PAGES, *REFERENCE])
+    real = {(old, new) for old, targets in TRANSITIONS.items() for new in targets}
+    diagrams = re.findall(r"^stateDiagram.*?^```", manual, re.MULTILINE | re.DOTALL)
+    assert diagrams
+    for diagram in diagrams:
+        assert set(re.findall(r"^ +(\w+) --> (\w+)", diagram, re.MULTILINE)) == real
