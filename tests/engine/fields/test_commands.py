@@ -24,7 +24,7 @@ def test_the_example_shows_the_file():
 
 
 def test_follow_prints_what_the_manual_shows():
-    manual = (ROOT / "docs" / "fields.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "streams.md").read_text(encoding="utf-8")
     shown = re.search(r"write_file\.sse\n(.*?)```", manual, re.DOTALL)[1]
     done = run("inspect", "--follow", input=BODY)
     assert done.returncode == 0
