@@ -21,7 +21,7 @@ from dataclasses import replace
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.rejected import Rejected, Step
-from deltawire._model.requests.correctable import Weight
+from deltawire._model.requests.rules import Weight
 from deltawire._servers.rejections import Cause
 
 # Given mends that are in force and some more, returns those of the latter that change the request.

@@ -1,4 +1,4 @@
-"""The settings that a gateway has besides those of `Routing`.
+"""The settings that a gateway has besides those of `Routing`, and each client's `Allowance`.
 
 They are declared here, and not beside `gateway.Config`, because `deltawire serve --help` is made
 from them, and must work where the `gateway` extra is missing and that package cannot be imported.
@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 
 from deltawire._base.settings import (
     ANY,
+    FLAG,
     POSITIVE,
     TABLE,
     TEXT,
     TEXTS,
     Rule,
     at_least,
+    check_settings,
     seconds,
     setting,
 )
-from deltawire._exchange.allowance import Allowance
-from deltawire._exchange.routing import Routing
+from deltawire._exchange.routing import Routing, model_pattern
 
 # As the `store`, this keeps conversations in the gateway's own memory.
 IN_MEMORY = ":memory:"
@@ -27,6 +28,36 @@ IN_MEMORY = ":memory:"
 ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 _KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
+
+
+@dataclass(kw_only=True)
+class Allowance:
+    """One client's limits, which all its keys share. None is no limit."""
+
+    models: Sequence[str] | None = field(
+        default=None,
+        metadata=setting(TEXTS, "The names that it may ask for, or patterns with * and ?"),
+    )
+    requests_per_minute: int | None = field(
+        default=None, metadata=setting(at_least(1), "How many requests it may make in a minute")
+    )
+    tokens_per_day: int | None = field(
+        default=None,
+        metadata=setting(at_least(1), "How many input and output tokens it may use in 24 hours"),
+    )
+    monitoring: bool = field(
+        default=False, metadata=setting(FLAG, "Whether /metrics shows it every client's series")
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        self._patterns = [model_pattern(each) for each in self.models or ()]
+        self.is_counted = bool(self.requests_per_minute or self.tokens_per_day)
+        self.is_limited = self.is_counted or self.models is not None
+
+    def allows(self, model: str) -> bool:
+        """Whether the client may ask for a model by this name."""
+        return self.models is None or any(each.match(model) for each in self._patterns)
 
 
 @dataclass(kw_only=True)

@@ -16,8 +16,8 @@ from typing import Any
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
 from deltawire._exchange.rejected import Rejected, Step
-from deltawire._model.requests.correctable import Field, Weight
 from deltawire._model.requests.profile import EFFORTS
+from deltawire._model.requests.rules import Field, Weight
 from deltawire._servers.rejections import (
     FIRST_TOPICS,
     LATER_TOPICS,

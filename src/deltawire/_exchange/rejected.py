@@ -14,8 +14,7 @@ from deltawire._engine.reuse.request import LongRequest
 from deltawire._exchange import mends
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.mends import Mend, Mends, Scope, mend
-from deltawire._model.requests.correctable import Field, Medium, Weight
-from deltawire._model.requests.rules import RequestRules
+from deltawire._model.requests.rules import Field, Medium, RequestRules, Weight
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause
 

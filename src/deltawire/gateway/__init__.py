@@ -6,7 +6,7 @@ require("httptools", "gateway")
 require("aiohappyeyeballs", "gateway")
 
 from deltawire._base.errors import ConfigError  # noqa: E402
-from deltawire._exchange.allowance import Allowance  # noqa: E402
+from deltawire._exchange.gateway_settings import Allowance  # noqa: E402
 from deltawire._exchange.routing import Route  # noqa: E402
 from deltawire._exchange.upstream import Upstream  # noqa: E402
 from deltawire.gateway._app import Gateway  # noqa: E402

@@ -18,8 +18,7 @@ from deltawire._base.settings import (
     check_table,
     config_path,
 )
-from deltawire._exchange.allowance import Allowance
-from deltawire._exchange.gateway_settings import ClientKeys, GatewaySettings
+from deltawire._exchange.gateway_settings import Allowance, ClientKeys, GatewaySettings
 from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.upstream import Upstream

@@ -1,6 +1,8 @@
 """What a config names outside itself: certificates, a proxy, a store and a folder."""
 
+import asyncio
 import os
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from deltawire._base.errors import ConfigError, StoreError
@@ -9,10 +11,40 @@ from deltawire._exchange.gateway_settings import IN_MEMORY
 from deltawire.gateway._capture import CaptureFolder
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._config import Config
-from deltawire.gateway._conversations import Conversations
-from deltawire.gateway._readiness import StoreCheck
-from deltawire.stores import open_store
+from deltawire.gateway._conversations import STORE_SECONDS, Conversations
+from deltawire.stores import Store, open_store
 from deltawire.stores._memory import MemoryStore
+
+# Whether the store answers, for `/ready`.
+#
+# Anyone may ask for that path. So requests that overlap share one read, and a store that is stuck
+# holds one thread however often it is asked.
+
+
+class StoreCheck:
+    """Reads from one store on behalf of `/ready`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._thread = ThreadPoolExecutor(1, "deltawire-ready")
+        self._reading: Future[bool] | None = None
+
+    async def passes(self) -> bool:
+        """Whether the store answers within the time that a request would give it."""
+        if self._reading is None or self._reading.done():
+            self._reading = self._thread.submit(self._read)
+        try:
+            async with asyncio.timeout(STORE_SECONDS):
+                return await asyncio.shield(asyncio.wrap_future(self._reading))
+        except TimeoutError:
+            return False
+
+    def _read(self) -> bool:
+        try:
+            self._store.get("ready", "")
+        except StoreError:
+            return False
+        return True
 
 
 class Resources:

@@ -17,10 +17,9 @@ from time import monotonic
 
 from deltawire._base.enums import ProtocolName
 from deltawire._core import dumps
-from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.gateway_settings import IN_MEMORY
+from deltawire._exchange.gateway_settings import IN_MEMORY, Allowance
 from deltawire._exchange.operations import AskedOperation, find_operation
 from deltawire._exchange.safe_logging import as_url_path
 from deltawire._exchange.steps import Phase, Wait

@@ -25,9 +25,9 @@ from time import monotonic
 from typing import Protocol
 
 from deltawire._base.errors import ErrorInfo, ErrorKind, StoreError
-from deltawire._exchange.allowance import Allowance
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.gateway_settings import Allowance
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.steps import Phase, Wait

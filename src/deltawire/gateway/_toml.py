@@ -31,7 +31,7 @@ from deltawire._base.settings import (
     check_table,
     config_path,
 )
-from deltawire._exchange.allowance import Allowance
+from deltawire._exchange.gateway_settings import Allowance
 from deltawire._exchange.routing import Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import import_hook

@@ -8,9 +8,9 @@ each of these, and again in logprobs, citations and signed reasoning:
     response.completed            "output": [{"content": [{"text": "ada@example.com"}]}]
 
 The rule is that nothing leaves until the filters have read it, and that every copy is built from
-what was shown. `Pipeline` sends each event to the one module that can decide it:
+what was shown. `Pipeline` sends each event to the one part that can decide it:
 
-- `proof.py` first delays what would release a part's last words, which may have been cut.
+- `Proofs` first delays what would release a part's last words, which may have been cut.
 - `texts.py` passes text, reasoning, refusals and transcripts through their rewriters.
 - `calls.py` holds calls until they are judged and their turn has ended.
 - `natives.py` reads a native part once it is whole, and the response's own fields.
@@ -26,9 +26,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from deltawire._base.enums import PartKind, State
+from deltawire._base.enums import PartKind, State, StopReason
 from deltawire._base.errors import ErrorInfo, ErrorKind, LimitExceeded, unreadable
 from deltawire._core import (
+    Delta,
     Event,
     LogprobsAdded,
     NativeEvent,
@@ -47,16 +48,87 @@ from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, che
 from deltawire._engine.filters.calls import HeldCalls, has_state
 from deltawire._engine.filters.errors import scrubbed_error
 from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
-from deltawire._engine.filters.proof import Proofs, is_cut
 from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.texts import Text
 from deltawire._model.replies.context import ReplyContext
+from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.replies.event_completer import EventCompleter
 from deltawire._model.result import Result
 
 # Two functions for the deltas of one part: the first rewrites a delta, and the second records the
 # text that was shown for it.
 Shortcut = tuple[Callable[[str], str], Callable[[str], None]]
+
+
+# When the last words of a part are known to be whole.
+#
+# Servers end a part in the usual way even if a token limit has cut it, and its last word may then
+# be most of a secret, which no pattern matches. So the end of a part proves nothing. The proof is a
+# later part that the model has written something into, or a stop that is known to mean a whole
+# turn.
+
+# A pause falls between two steps of a turn. A result that a caller has built may name no stop.
+_UNCUT = frozenset({*WHOLE_STOPS, StopReason.PAUSE, None})
+
+
+def is_cut(ending: StreamEnded, choice: int) -> bool:
+    """Whether an ending leaves it open that the last words of a choice are whole."""
+    stop = (ending.further_stops or {}).get(choice, (ending.stop_reason,))[0]
+    return ending.state is not State.COMPLETED or stop not in _UNCUT
+
+
+class Proofs:
+    """Delays the events that would release a part's last words, until the proof or the ending.
+
+    Those are the end of a native part, and all events of a later part while it is still empty.
+    """
+
+    def __init__(self, report: FilterReport) -> None:
+        self._report = report
+        self._unproved: dict[int, int] = {}  # by choice, the index of the last part that has ended
+        self._delayed: dict[int, list[Event]] = {}  # by choice
+        self._empty: dict[int, int] = {}  # by index, the choice of each delayed part
+
+    def admit(self, event: Any) -> list[Event]:
+        """Take a decoder's event, and return the events that may now be followed."""
+        kind = type(event)
+        if kind is StreamEnded:
+            return [*(e for events in self._delayed.values() for e in events), event]
+        if kind is PartStarted or kind is ToolCallStarted:
+            return self._start(event)
+        if kind is PartEnded:
+            choice = event.part.choice
+            self._unproved[choice] = max(event.index, self._unproved.get(choice, 0))
+            if event.part.kind is PartKind.NATIVE:
+                return self._delay(choice, event)
+        if not self._empty or (index := getattr(event, "index", -1)) not in self._empty:
+            return [event]
+        if isinstance(event, Delta):
+            return self._prove(self._empty[index], event)
+        return self._delay(self._empty[index], event)
+
+    def _start(self, start: PartStarted | ToolCallStarted) -> list[Event]:
+        """Take the start of a part. A call or native output is proof, but an empty text is not."""
+        if self._unproved.get(start.choice, start.index) >= start.index:
+            return [start]
+        if isinstance(start, ToolCallStarted):
+            return self._prove(start.choice, start)
+        if start.kind is not PartKind.NATIVE:
+            self._empty[start.index] = start.choice
+            return self._delay(start.choice, start)
+        if self._report.structure.has_native_output:
+            return self._prove(start.choice, start)
+        return [start]
+
+    def _delay(self, choice: int, event: Event) -> list[Event]:
+        self._delayed.setdefault(choice, []).append(event)
+        return []
+
+    def _prove(self, choice: int, proof: Event) -> list[Event]:
+        """Return a choice's delayed events, followed by the event that has released them."""
+        self._unproved.pop(choice, None)
+        self._empty = {index: other for index, other in self._empty.items() if other != choice}
+        return [*self._delayed.pop(choice, ()), proof]
 
 
 class Pipeline:

@@ -45,7 +45,7 @@ _PING = {"type": "ping"}
 WHOLE_STOPS = frozenset({StopReason.STOP, StopReason.TOOL_CALLS})
 # The quirk of a reply that says it has finished, and whose count shows that it met its limit.
 LIMIT_UNSTATED = "limit_unstated"
-# What may give away a failed reply that says it has finished: see `common/failure_signs.py`.
+# What may give away a failed reply that says it has finished: see `common/stops.py`.
 FAILURE_SIGNS = ("zero_count", "plain_stop_after_call")
 _ENDING_CAUSES = ("cut", "stream_failed", "stream_disconnected")
 _PROXY_ERROR = rb"(?i)error|exception|timed? ?out|bad gateway|unavailable|<html"

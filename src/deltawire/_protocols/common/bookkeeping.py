@@ -58,3 +58,17 @@ GEMINI_USAGE = (
 USAGE = ("service_tier", "inference_geo", "prompt_cache_miss_tokens", "text_tokens")
 # Names for what an object is, at any depth. Each protocol has its own, so none can be carried.
 TAGS = ("type", "object")
+
+
+def omits_reasoning(total: int | None, given: int, made: int, reasoning: int | None) -> bool:
+    """Whether the total exceeds the input (`given`) and output (`made`) by just the reasoning.
+
+    OpenAI and `Usage` count reasoning tokens within the output. xAI counts them beside it:
+
+        {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 35,
+         "completion_tokens_details": {"reasoning_tokens": 20}}
+
+    Only the total tells the two apart. Where it shows xAI's way, a decoder adds the reasoning to
+    the output, which here becomes 25.
+    """
+    return bool(total and reasoning and total - given - made == reasoning)

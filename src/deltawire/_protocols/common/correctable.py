@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.correctable import Correctable, Field, Medium, Weight
 from deltawire._model.requests.media import fingerprint
 from deltawire._model.requests.profile import SAMPLING_FIELDS
+from deltawire._model.requests.rules import Correctable, Field, Medium, Weight
 
 MAX_FIELDS = 512
 MAX_DEPTH = 8

@@ -12,11 +12,14 @@ shape of what it finds, so one function serves all three protocols.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
+from deltawire._model.requests.names import Names
+from deltawire._model.requests.neutral import Tool
 from deltawire._protocols.common.places import Places, is_text
 
 EMPTY_RESULT = "[empty result]"
@@ -278,3 +281,78 @@ def stop_thinking(places: Places) -> None:
         places.put(field, None)
     for switch in places.profile.forced_call_switches:
         places.put(*_THINKING_OFF.get(switch, (places.effort_fields[0], "none")))
+
+
+# Renaming the tools of a request that stays in its protocol, as a conversion always does.
+#
+# An MCP client makes names such as `mcp__plugin_docs_server__search.pages`, which may be longer or
+# have other characters than a server takes. `Names` chooses others, and the reply's calls get the
+# client's names back.
+
+_CALLS = ("function_call", "tool_use")
+
+
+def rename_tools(places: Places) -> None:
+    """Give each function a name of at most 64 letters, digits, `_` and `-`, wherever it stands."""
+    tools = places.tools()
+    # The rule for `extended_items` flattens namespaces, and names every tool as it does so.
+    if places.names or any(tool.get("type") == "namespace" for tool in tools):
+        return
+    defined = [(tool, "function.name" if "function" in tool else "name") for tool in tools]
+    names = Names()
+    names.define([Tool(name) for tool, field in defined if (name := _name(places, tool, field))])
+    for holder, field in (*defined, *_uses(places)):
+        if (name := _name(places, holder, field)) and (new := names.upstream_name(name)) != name:
+            places.report.note(places.path(holder), "renamed", f"the tool's name is now {new}")
+            places.put(field, new, holder)
+            places.names = names
+
+
+def _name(places: Places, holder: Json, field: str) -> str | None:
+    name = places.get(field, holder)
+    return name if isinstance(name, str) else None
+
+
+def _uses(places: Places) -> Iterator[tuple[Json, str]]:
+    """Yield each call, reference and choice that may name a tool, with the dotted field for it."""
+    messages = places.messages()
+    yield from ((call, "function.name") for call in places.objects_in(messages, "tool_calls"))
+    for entry in (*messages, *places.parts()):
+        if entry.get("type") in _CALLS or entry.get("role") == "tool":
+            yield entry, "name"
+        elif entry.get("type") == "tool_reference":
+            yield entry, "tool_name"
+    yield from ((places.body, f"tool_choice.{field}") for field in ("name", "function.name"))
+
+
+# Moving the media of tool results to a user message, for a server that reads only their text.
+#
+#     result: "[image 1 follows in the next user message]"
+#     user:   "[image 1, from the tool results above]", and then the image
+
+
+def attach(part: Json, kind: str, attachments: list[Json], text_type: str = "text") -> str:
+    """Add a result's media to the user message after the results, and give the marker it leaves."""
+    label = f"{kind} {len(attachments) // 2 + 1}"
+    attachments += [{"type": text_type, "text": f"[{label}, from the tool results above]"}, part]
+    return f"[{label} follows in the next user message]"
+
+
+def move_result_media(places: Places) -> None:
+    """Move the media of each run of results into a user message after the run."""
+    placed: list[Json] = []
+    moved: list[Json] = []
+    for message in places.messages():
+        parts = places.result_parts(message)
+        if parts is None and moved:
+            placed.append({"role": "user", "content": moved})
+            moved = []
+        for part in parts or ():
+            if part.get("type") in places.media_types:
+                path = places.path(part, message)
+                places.report.note(path, "media_moved", "a tool message holds only text")
+                text = attach(part.copy(), "attachment", moved, places.text_type)
+                part.clear()
+                part.update(type=places.text_type, text=text)
+        placed.append(message)
+    places.messages()[:] = [*placed, {"role": "user", "content": moved}] if moved else placed

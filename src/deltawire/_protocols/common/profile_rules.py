@@ -31,9 +31,9 @@ from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.writer import nearest_effort
 from deltawire._protocols.common import plain_rules, schema_rules
-from deltawire._protocols.common.loose_schemas import spell_out_schemas
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
-from deltawire._protocols.common.tool_names import rename_tools
+from deltawire._protocols.common.plain_rules import rename_tools
+from deltawire._protocols.common.schema_rules import spell_out_schemas
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.
 ATTRIBUTION = "x-anthropic-billing-header:"

@@ -8,9 +8,11 @@ Relays pass on each vendor's own word, so any word can come in any protocol:
     {"finish_reason": "MALFORMED_FUNCTION_CALL"}     failed: the stream is an error
 
 The table lists the words that are known to be safe. Any other word revokes the turn's calls, and
-its stem only chooses the name under which it is shown, or makes it a failure.
+its stem only chooses the name under which it is shown, or makes it a failure. A good word
+can also be false, which `hidden_failure` finds.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -151,3 +153,41 @@ def report_unstated(stream: Assembler, quirk: str) -> None:
     """Report that a reply is taken as whole although it gave no reason."""
     stream.quirk(quirk)
     stream.lose("stop_reason", "stop_reason_missing", "none came, so a normal stop is shown")
+
+
+# Failed replies that their server reports as finished, and the signs that give them away.
+#
+# When its runner gives up, Ollama still writes a whole reply, and SGLang's Messages API ends a
+# turn:
+#
+#     {"finish_reason": "tool_calls", ... "usage": {"completion_tokens": 0}}   zero_count
+#     {"content": [{"type": "tool_use", ...}], "stop_reason": "end_turn"}      plain_stop_after_call
+#
+# Other servers send just the same for sound replies, so a sign counts only if the profile names it.
+
+
+def _has_zero_count(stream: Assembler, stop: Stop) -> bool:
+    return stream.usage.output_tokens == 0
+
+
+def _has_plain_stop_after_call(stream: Assembler, stop: Stop) -> bool:
+    return stop.reason is StopReason.STOP and any(isinstance(p, ToolCall) for p in stream.parts)
+
+
+# Each name of `FAILURE_SIGNS`, with its test and the words for it.
+_SIGNS: dict[str, tuple[Callable[[Assembler, Stop], bool], str]] = {
+    "zero_count": (_has_zero_count, "counts no output tokens"),
+    "plain_stop_after_call": (_has_plain_stop_after_call, "has calls but does not stop for them"),
+}
+
+
+def hidden_failure(stream: Assembler, stop: Stop) -> ErrorInfo | None:
+    """Return the error of a reply that claims to be whole and shows a sign of failure, or None."""
+    if stop.verdict:
+        return None
+    for name in stream.failure_signs:
+        shows, words = _SIGNS[name]
+        if shows(stream, stop):
+            message = f"the reply {words}, which on this server means that it was given up"
+            return ErrorInfo(ErrorKind.SERVER, message, retryable=True, code="failure_unstated")
+    return None

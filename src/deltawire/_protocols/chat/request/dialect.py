@@ -19,7 +19,7 @@ from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Media
 from deltawire._protocols.chat.request.writer import as_file_part
 from deltawire._protocols.common.places import Places, cache_marks, is_text
-from deltawire._protocols.common.result_media import move_result_media
+from deltawire._protocols.common.plain_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_json_mode
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Of the two, the later one wins.

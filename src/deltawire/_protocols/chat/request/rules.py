@@ -1,17 +1,20 @@
 """The half of the record of Chat Completions that concerns requests."""
 
+from typing import Any
+
 from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.rules import RequestRules
+from deltawire._model.requests.settling import Settling
 from deltawire._protocols.chat import search
 from deltawire._protocols.chat.request import turns
 from deltawire._protocols.chat.request.places import ChatPlaces
 from deltawire._protocols.chat.request.reader import ChatReader
-from deltawire._protocols.chat.request.settling import SETTLING
 from deltawire._protocols.chat.request.state import filter_state, is_state, replayable
 from deltawire._protocols.chat.request.writer import ChatWriter
 from deltawire._protocols.common import examples as e
+from deltawire._protocols.common import settling as common
 from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
 from deltawire._protocols.common.recognition import conversation_marks
@@ -66,6 +69,45 @@ def _relay_obstacle(body: Json, is_translated: bool) -> Loss | None:
     if is_translated and body.get("functions"):
         return Loss("functions", "legacy_functions", "the reply would hold tool_calls")
     return None
+
+
+# Which messages of a Chat Completions history are self-contained, for the reuse of conversions.
+
+_LETTERS = {"assistant": "m", "user": "u", "tool": "r", "system": "i", "developer": "i"}
+_FIELDS = frozenset(
+    [
+        *("role", "content", "name", "tool_calls", "tool_call_id", "refusal", "annotations"),
+        *("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"),
+        *("reasoning_opaque", "reasoning_text", "provider_specific_fields", "extra_content"),
+    ]
+)
+_PARTS = frozenset(["text", "image_url", "file", "input_audio", "refusal", "document_url"])
+
+
+def kinds(messages: list[Any]) -> str:
+    """Return each message's letter, as `Settling` describes."""
+    letters = ""
+    for message in messages:
+        letter, content = _LETTERS.get(message["role"], "X"), message.get("content")
+        if not content and letter != "r" and not message.get("tool_calls"):
+            letter = "M" if letter == "m" else "X"
+        elif (type(content) is list and not common.are_plain(content, _PARTS)) or (
+            # The SDKs replay every field that they know, most of them as null.
+            not _FIELDS.issuperset(message) and any(map(message.get, message.keys() - _FIELDS))
+        ):
+            letter = letter.upper()
+        letters += letter
+    return letters
+
+
+SETTLING = Settling(
+    "messages",
+    common.FREE_FIELDS,
+    kinds,
+    ChatPlaces.listed_ids,
+    common.LOCAL_RULES,
+    common.opens_media,
+)
 
 
 RULES = RequestRules(

@@ -16,7 +16,7 @@ from deltawire._protocols.common import schema_rules
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.profile_rules import LAST, drop_attribution
 from deltawire._protocols.gemini.request import plain_rules
-from deltawire._protocols.gemini.request.pairing import pair_calls
+from deltawire._protocols.gemini.request.plain_rules import pair_calls
 from deltawire._protocols.gemini.request.reader import SAMPLING
 from deltawire._protocols.gemini.spelling import both, field, key_of
 

@@ -1,21 +1,30 @@
 """The half of Gemini's record that concerns requests."""
 
 import re
+from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.rules import RequestRules
+from deltawire._core import as_object, list_of
+from deltawire._model.requests.history import CallIds
+from deltawire._model.requests.media import fingerprint
+from deltawire._model.requests.rules import Correctable, Field, Medium, RequestRules, Weight
+from deltawire._model.requests.settling import Settling
 from deltawire._protocols.common import examples as e
 from deltawire._protocols.common.recognition import MAX_BLOCKS, MAX_ENTRIES, samples
+from deltawire._protocols.common.settling import LOCAL_RULES
 from deltawire._protocols.gemini import search
 from deltawire._protocols.gemini.request import turns
-from deltawire._protocols.gemini.request.correctable import CORRECTABLE
 from deltawire._protocols.gemini.request.places import GeminiPlaces
-from deltawire._protocols.gemini.request.reader import DECLARATIONS, JSON_TYPE, GeminiReader
-from deltawire._protocols.gemini.request.settling import SETTLING
+from deltawire._protocols.gemini.request.reader import (
+    DECLARATIONS,
+    JSON_TYPE,
+    SAMPLING,
+    GeminiReader,
+)
 from deltawire._protocols.gemini.request.state import filter_state
 from deltawire._protocols.gemini.request.writer import GeminiWriter
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_state, wrap
-from deltawire._protocols.gemini.spelling import both, field, objects
+from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
 _CLIENT_TOOLS = DECLARATIONS | both("computerUse")
 _HOSTED_WORK = rb'"(?:executableCode|toolCall|groundingMetadata|urlContextMetadata)"\s*:'
@@ -105,6 +114,128 @@ def examples(own: str, foreign: str) -> dict[str, Json]:
         "state_handle": {"cachedContent": "cachedContents/c"},
         "metadata": {"labels": {"a": "b"}},
     }
+
+
+# Which contents of a Gemini history are self-contained, for the reuse of conversions.
+#
+# A call without an id is given one that counts the calls before it, and a result without one
+# answers by name. Both look far back, so a history is reused only while all its calls are paired by
+# id.
+
+_FIELDS = frozenset(["role", "parts"])
+_SHARED_FIELDS = both("text", "inlineData", "fileData")
+_PART_FIELDS = {
+    "model": _SHARED_FIELDS | both("functionCall", "thought", SIGNATURE),
+    "user": _SHARED_FIELDS | both("functionResponse"),
+}
+
+
+def kinds(contents: list[Any]) -> str:
+    """Return each content's letter, as `Settling` describes."""
+    return "".join(map(_letter, contents))
+
+
+def _letter(content: Any) -> str:
+    role, parts = content.get("role"), content.get("parts")
+    known = _PART_FIELDS.get(role)
+    is_plain = known and type(parts) is list and parts and all(map(known.issuperset, parts))
+    if not (is_plain and _FIELDS.issuperset(content)):
+        return "M" if role == "model" else "X"
+    if any(field(part, "functionResponse") for part in parts):
+        return "r"
+    if not any(map(_says_something, parts)):
+        return "t" if role == "model" else "X"
+    return "m" if role == "model" else "u"
+
+
+def _says_something(part: Any) -> bool:
+    """Return whether a part would be left if its reasoning were dropped."""
+    names = "text", "functionCall", "inlineData", "fileData"
+    return not part.get("thought") and any(field(part, name) for name in names)
+
+
+def ids(contents: list[Any]) -> CallIds:
+    """Return the ids of the calls and of the results. Raises LookupError if one has none.
+
+    A result that does not follow its call is listed as a call, so that it never counts as closed.
+    """
+    calls: list[object] = []
+    results: list[object] = []
+    called = set()
+    for part in (part for content in contents for part in objects(content.get("parts"))):
+        if (call := field(part, "functionCall")) is not None:
+            calls.append(call_id := _id_of(call))
+            called.add(call_id)
+        elif (result := field(part, "functionResponse")) is not None:
+            call_id = _id_of(result)
+            (results if call_id in called else calls).append(call_id)
+    return calls, results
+
+
+def _id_of(holder: Any) -> object:
+    if not (given := holder["id"]):
+        raise LookupError("a call or a result has no id")
+    return given
+
+
+# No media is cut out of these requests, since the reader rewrites its base64.
+SETTLING = Settling(
+    "contents",
+    both("systemInstruction", "tools", "toolConfig", "labels"),
+    kinds,
+    ids,
+    LOCAL_RULES | {"drop_thinking"},
+)
+
+
+# What each setting of a Gemini request weighs, for a correction that may remove it.
+#
+# Google's models differ in which settings they take, and reject the others:
+#
+#     400 {"error": {"message": "Penalty is not enabled for this model", ...}}
+#
+# Only the settings that are listed here are ever given up.
+
+_BOOKKEEPING = both("labels")
+_PREFERENCES = both(*SAMPLING.values(), "thinkingConfig", "mediaResolution")
+
+
+def fields(body: Json) -> list[Field]:
+    """Return the body's fields that a correction may remove."""
+    outer = key_of(body, "generationConfig")
+    config = as_object(body.get(outer))
+    found = [Field((key,), body[key], Weight.BOOKKEEPING) for key in body if key in _BOOKKEEPING]
+    return found + [
+        Field((outer, key), config[key], Weight.PREFERENCE) for key in config if key in _PREFERENCES
+    ]
+
+
+def media(body: Json) -> list[Medium]:
+    """Return the media of a body's history, oldest first."""
+    return [
+        medium
+        for at, content in enumerate(list_of(body.get("contents")))
+        for index, part in enumerate(list_of(as_object(content).get("parts")))
+        if (medium := _medium(as_object(part), ("contents", str(at), "parts", str(index))))
+    ]
+
+
+def _medium(part: Json, path: tuple[str, ...]) -> Medium | None:
+    if not (held := as_object(field(part, "inlineData") or field(part, "fileData"))):
+        return None
+    kind = str(field(held, "mimeType")).partition("/")[0]
+    source = str(held.get("data") or field(held, "fileUri"))
+    return Medium(path, kind if kind in ("image", "audio") else "file", fingerprint(source))
+
+
+CORRECTABLE = Correctable(
+    GeminiPlaces.limit_fields,
+    needs_limit=False,
+    fields=fields,
+    media=media,
+    preferences=lambda body: [(each.path, each.value) for each in fields(body)],
+    names_url=re.compile(rb'(?i)file_?uri"|url_?context"').search,
+)
 
 
 RULES = RequestRules(

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from deltawire._base.enums import Json
 from deltawire._core import Part, list_of
 from deltawire._model.requests.rules import Answer
-from deltawire._protocols.gemini.request.models import generation_of
 from deltawire._protocols.gemini.request.reader import DECLARATIONS
-from deltawire._protocols.gemini.request.writer import result_contents
+from deltawire._protocols.gemini.request.writer import generation_of, result_contents
 from deltawire._protocols.gemini.spelling import field, in_camel_case, key_of, objects
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "contents", ""

@@ -41,7 +41,6 @@ from deltawire._core import (
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
 from deltawire._model.result import BLOCK_INCOMPLETE
 from deltawire._protocols.common.bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
-from deltawire._protocols.common.failure_signs import hidden_failure
 from deltawire._protocols.common.stops import (
     FAILED,
     REVOKED,
@@ -49,6 +48,7 @@ from deltawire._protocols.common.stops import (
     Stop,
     at_limit,
     failure_of,
+    hidden_failure,
     judge,
     prevailing,
     report_unstated,

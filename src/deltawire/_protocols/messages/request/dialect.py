@@ -12,7 +12,7 @@ is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.result_media import move_result_media
+from deltawire._protocols.common.plain_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format
 from deltawire._protocols.messages.request import plain_blocks
 from deltawire._protocols.messages.request.writer import fitted_budget

@@ -1,4 +1,4 @@
-"""Where a Messages body keeps what a profile's rules edit.
+"""Where a Messages body keeps what a profile's rules edit, and how it pairs calls.
 
 The prompt is the `system` field, so every system message counts as a later instruction. Such a
 message can do more than instruct:
@@ -15,16 +15,68 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
-from deltawire._model.requests.history import CallIds, Step, in_call_order
+from deltawire._model.requests.history import NO_RESULT, CallIds, Step, in_call_order
 from deltawire._model.requests.neutral import Path, ToolChoice
+from deltawire._protocols.common.pairing import Kind, Pairing, Piece, headed
 from deltawire._protocols.common.places import Places, tool_name
 from deltawire._protocols.common.profile_rules import LAST, RULES
 from deltawire._protocols.messages.request.dialect import DIALECT, EFFORT_FIELD
-from deltawire._protocols.messages.request.pairing import pair_calls
 from deltawire._protocols.messages.request.reader import MODES
+from deltawire._protocols.messages.request.state import continues_thread
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
+
+
+# How a Messages history spells its calls and results, for the rule that pairs them.
+
+
+class _MessagesPairing(Pairing):
+    parts_field = "content"
+
+    def __init__(self, places: Places) -> None:
+        super().__init__(places)
+        self._texts: dict[int, list[Json]] = {}  # the blocks for each lone result, by its `id`
+
+    def pieces(self) -> Iterable[Piece]:
+        for message in self.places.messages():
+            other = Kind.MODEL if message.get("role") == "assistant" else Kind.USER
+            for block in self.places.objects(message, "content") or [message]:
+                if block is message or block.get("type") not in ("tool_use", "tool_result"):
+                    yield Piece(other, message, block)
+                elif block["type"] == "tool_use":
+                    yield Piece(Kind.CALL, message, block, str(block.get("id")))
+                else:
+                    yield Piece(Kind.RESULT, message, block, str(block.get("tool_use_id")))
+
+    def missing_result(self, call: Json) -> Json:
+        return {
+            "type": "tool_result",
+            "tool_use_id": call.get("id"),
+            "content": NO_RESULT,
+            "is_error": True,
+        }
+
+    def make_text(self, result: Piece) -> None:
+        self._texts[id(result.value)] = headed(result.value.get("content"), "text")
+
+    def continues_stored_history(self) -> bool:
+        return continues_thread(self.places.body)
+
+    def mend(self) -> None:
+        super().mend()
+        # One result may become several blocks, so each message is rewritten once, at the end.
+        for message in self.places.messages() if self._texts else ():
+            if isinstance(blocks := message.get("content"), list):
+                # A new list, so that `Places` will copy the client's own blocks that it holds.
+                message["content"] = [
+                    new for old in blocks for new in self._texts.get(id(old), [old])
+                ]
+
+
+def pair_calls(places: Places) -> None:
+    """Give each call a result that follows its turn, and make text of a result without a call."""
+    _MessagesPairing(places).mend()
 
 
 class MessagesPlaces(Places):

@@ -30,8 +30,7 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
 )
 from deltawire._model.requests.policy import LossReport
-from deltawire._protocols.common.hosted_calls import hosted_as_text
-from deltawire._protocols.common.tool_fields import VendorReader
+from deltawire._protocols.common.tool_fields import VendorReader, hosted_as_text
 from deltawire._protocols.messages.request.state import (
     CARRIERS,
     HANDLES,

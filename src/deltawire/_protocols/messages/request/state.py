@@ -21,7 +21,7 @@ from deltawire._model.envelopes import DROPPED, WAS_DROPPED, is_sealed
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import StateFilter
-from deltawire._protocols.common.hosted_calls import hosted_as_text
+from deltawire._protocols.common.tool_fields import hosted_as_text
 from deltawire._protocols.messages import search
 
 # The indexes of the blocks to leave out, under the `id()` of their message.

@@ -38,8 +38,12 @@ from deltawire._core import (
     unread,
 )
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
-from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
-from deltawire._protocols.common.failure_signs import hidden_failure
+from deltawire._protocols.common.bookkeeping import (
+    PADDING,
+    RESPONSES_ADDRESS,
+    RESPONSES_RESPONSE,
+    omits_reasoning,
+)
 from deltawire._protocols.common.stops import (
     FAILED,
     REVOKED,
@@ -47,12 +51,12 @@ from deltawire._protocols.common.stops import (
     Stop,
     at_limit,
     failure_of,
+    hidden_failure,
     judge,
     report_unstated,
     shown_reason,
     unproven_ending,
 )
-from deltawire._protocols.common.usage import omits_reasoning
 from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
     REPLAYING,

@@ -10,16 +10,19 @@ Conversion knows a plain form for each of these tools and items, and the way bac
 `plain_items` has a reader and a writer go over the tools and the history, and no other field.
 """
 
+from collections.abc import Iterable
+
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
+from deltawire._model.requests.history import NO_RESULT
 from deltawire._model.requests.neutral import Call, CallResult, Path, Request
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import Recipient
-from deltawire._protocols.common.hosted_calls import excuse_searches, is_kept
+from deltawire._protocols.common.pairing import Kind, Pairing, Piece, headed
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.result_media import move_result_media
+from deltawire._protocols.common.plain_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
-from deltawire._protocols.responses.request.pairing import pair_calls
+from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
 from deltawire._protocols.responses.request.reader import ResponsesReader
 from deltawire._protocols.responses.request.state import HANDLES, is_reference, is_state
 from deltawire._protocols.responses.request.writer import ResponsesWriter
@@ -126,6 +129,47 @@ def drop_reasoning_text(places: Places) -> None:
         why = "the profile replays no reasoning text"
         places.report.note(places.path(item), "reasoning_dropped", why)
     places.remove(places.body, "input", bare)
+
+
+# How a Responses history spells its calls and results, for the rule that pairs them.
+
+_KINDS = {
+    **dict.fromkeys(("function_call", "custom_tool_call"), Kind.CALL),
+    **dict.fromkeys(("function_call_output", "custom_tool_call_output"), Kind.RESULT),
+}
+
+
+class _ResponsesPairing(Pairing):
+    def pieces(self) -> Iterable[Piece]:
+        for item in self.places.messages():
+            kind = str(item.get("type"))
+            if kind in _KINDS:
+                yield Piece(_KINDS[kind], item, item, str(item.get("call_id")))
+            elif item.get("role") not in (None, "assistant"):
+                yield Piece(Kind.USER, item, item)
+            elif not kind.endswith(("_output", "_response")):  # Those answer other kinds of call.
+                yield Piece(Kind.MODEL, item, item)
+
+    def missing_result(self, call: Json) -> Json:
+        return {
+            "type": f"{call['type']}_output",
+            "call_id": call.get("call_id"),
+            "output": NO_RESULT,
+        }
+
+    def make_text(self, result: Piece) -> None:
+        content = headed(result.value.get("output"), "input_text")
+        result.value.clear()
+        result.value.update(type="message", role="user", content=content)
+
+    def continues_stored_history(self) -> bool:
+        places = self.places
+        return any(map(places.body.get, HANDLES)) or any(map(is_reference, places.messages()))
+
+
+def pair_calls(places: Places) -> None:
+    """Give each call a result that follows its turn, and make text of a result without a call."""
+    _ResponsesPairing(places).mend()
 
 
 # These run before the shared rules, which then see the tools as the server will.

@@ -25,8 +25,8 @@ from deltawire._model.requests.neutral import (
     as_parts,
 )
 from deltawire._model.requests.policy import LossReport
-from deltawire._protocols.common.hosted_calls import hosted_as_text
 from deltawire._protocols.common.openai_requests import SHARED_FIELDS, TOOL_KINDS, OpenAIReader
+from deltawire._protocols.common.tool_fields import hosted_as_text
 from deltawire._protocols.responses.request.state import HANDLES, is_reference
 
 _FIELDS = SHARED_FIELDS | {
