@@ -180,6 +180,13 @@ def convert_request(
     body says neither, and `model` and `stream` must.
 
     With a `cache`, what a body in bytes shares with an earlier request is not converted again.
+
+    `profile` says how the upstream differs from its protocol's own API, as a name, a dict or a
+    `Profile`. `issuer` defaults to the target's name. A dict that you pass is never changed.
+
+    Even within one protocol, what no server takes back is left out: reasoning whose state a filter
+    dropped, and the blocks of a Messages turn that are incomplete or that a `fallback` block
+    voided.
     """
     recipient = _recipient(target, issuer)
     fitted, allowed, report = _profile(profile, target), check_codes(allow), LossReport()

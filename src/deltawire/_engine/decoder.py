@@ -70,6 +70,27 @@ class Decoder(DecodingEngine):
     `output_limit` is the request's token limit: a reply that has just so many tokens was cut.
     `states_stop_reason=False` is for a server that never says why a reply stopped.
     `failure_signs` is for one that reports failed replies as finished, as the profile key says.
+
+    Bad input fails the stream, with the cause and the byte offset in `result.error`, and all that
+    came before it is kept. An exception from a callback or from the library itself is raised, and
+    fails the stream as `internal_error`. A second thread that enters a decoder gets a RuntimeError.
+
+    A stream that has a stop reason completes at these points:
+
+    - Chat: at `[DONE]`, or at a clean end of input if no content has followed a finish reason.
+    - Responses: at `response.completed`, `response.incomplete` or `response.done`.
+    - Messages: at `message_stop`.
+    - Gemini: at a clean end of input. Both SSE and the JSON array are read.
+
+    Lone surrogates and long integers keep their value, but an integer beyond Python's
+    `int_max_str_digits` fails the stream. A long decimal keeps its digits in `raw_arguments` and in
+    translation, and is a float in `arguments`. Only logprobs may be rounded.
+
+    With `fields=True`, each field event follows the delta that brought it. `FieldCompleted` comes
+    for every value, members before their container, and last for the path `()`. If a key comes
+    twice, the later value stands. A free-form call has no fields, and neither has JSON in a code
+    fence. Values are held even with `keep_text=False`, under an allowance of their own of
+    `max_stream_bytes`. Fields that pass a limit are dropped, and the stream goes on.
     """
 
     __slots__ = ()

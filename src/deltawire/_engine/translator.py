@@ -88,6 +88,24 @@ class Translator(TranslatingEngine):
     """Takes the bytes of a stream or whole response, and gives the target protocol's stream.
 
     A source of None is detected. With source equal to target, a bent stream comes out conforming.
+
+    - `request` is the client's. It says whether the client takes several choices, a structured
+      answer or a stop string, and gives `output_limit` its default. A Responses reply echoes its
+      settings, with the protocol's default for any that it leaves out.
+    - `issuer` names the upstream in envelopes. Within one protocol, state is sealed only if it is
+      given.
+    - `model` is the model to name if the upstream names none.
+    - `include_usage=False` leaves out Chat's usage chunk.
+    - `response_id` is a function from the upstream's response id to the client's.
+    - `stored` says whether you keep the reply, which a Responses reply states as `store`.
+    - `filters` mask text or refuse calls. The other options are those of `Decoder`.
+
+    A client that takes one answer gets the calls of the first choice that has any. The text of a
+    free-form tool that went upstream as a function leaves whole, at the call's end. Responses
+    requires its cache and reasoning counts, so an unknown one is 0 there.
+
+    An upstream's failure keeps its class and message. The translation's own have the codes
+    `broken_tool_call`, `tool_name_changed` and `schema_enforcement_failed`.
     """
 
     __slots__ = ("_encoder", "_pipeline")
@@ -248,7 +266,10 @@ def translate_response(
     failure_signs: Sequence[str] = (),
     **options: Unpack[FilteredOptions],
 ) -> Reply:
-    """Convert a JSON response, a finished stream or an HTTP error to the target's JSON."""
+    """Convert a JSON response, a finished stream or an HTTP error to the target's JSON.
+
+    `status` and `headers` are the upstream's. The other options are those of `Translator`.
+    """
     decoder = Decoder(
         source,
         limits=limits,

@@ -94,7 +94,14 @@ class AsyncStream(Tracked, Generic[Item]):
 def astream(
     source: object, protocol: ProtocolName | None = None, **options: Unpack[AsyncOptions]
 ) -> AsyncStream[Event]:
-    """The async form of `stream`, with an `idle_timeout` and a `total_timeout` in seconds."""
+    """The async form of `stream`, with an `idle_timeout` and a `total_timeout` in seconds.
+
+    The first is the longest wait for bytes, and the second the longest life of the stream. None
+    lifts either. The one that passes is the `code` of the `StreamDisconnected`'s error.
+
+    It runs on asyncio and trio, awaits an async `on_summary`, and reads a blocking file or iterator
+    in a worker thread.
+    """
     return AsyncStream(source, protocol, is_tap=False, **options)
 
 

@@ -17,7 +17,10 @@ Item = TypeVar("Item")
 
 
 class Stream(Tracked, Generic[Item]):
-    """The events of one response or, for a tap, its bytes. Leaving `with` closes the response."""
+    """The events of one response or, for a tap, its bytes. Leaving `with` closes the response.
+
+    `result` and `summary` describe what has arrived, and `status` and `headers` are the upstream's.
+    """
 
     __slots__ = ("_driver", "_items")
 
@@ -55,14 +58,42 @@ class Stream(Tracked, Generic[Item]):
 def stream(
     source: object, protocol: ProtocolName | None = None, **options: Unpack[Options]
 ) -> Stream[Event]:
-    """Yield events as they arrive, then raise a `StreamError` unless the stream completed."""
+    """Yield events as they arrive, then raise a `StreamError` unless the stream completed.
+
+    `source` is one of these:
+
+    - A response of httpx, httpx2, requests (`stream=True`) or urllib, or httpx-sse's `EventSource`.
+      The async forms also take aiohttp's.
+    - An OpenAI or Anthropic SDK's `with_streaming_response`, or its unread `Stream`.
+    - A request that is sent by entering it, such as `client.stream(...)`. An SDK's error for a bad
+      status becomes `StreamFailed`. If no response comes, the client's own error is raised.
+    - A binary file, bytes, or an iterable of bytes. A file is left open.
+
+    `filters` mask text or refuse calls. `on_summary` is called once with the `Summary`, however the
+    stream ends, and `started_at` is the `time.monotonic()` from which its times count. The other
+    options are those of `Decoder`.
+
+    Content encodings are undone, though any but gzip and deflate need the client's support. A Chat
+    stream can complete without `[DONE]` only if its body is known to have ended cleanly, which is
+    not so where the client hides the trailer of its compression.
+
+    After the last event the body is read a little further, so that the connection can be reused. A
+    reader that leaves early ends the stream as disconnected, with the code `closed_early`.
+    """
     return Stream(source, Tracker(protocol, is_tap=False, **options))
 
 
 def tap(
     source: object, protocol: ProtocolName | None = None, **options: Unpack[Options]
 ) -> Stream[bytes]:
-    """Yield the body's bytes as they arrive, then raise as `stream` does. No text is kept."""
+    """Yield the body's bytes as they arrive, then raise as `stream` does. No text is kept.
+
+    Every chunk passes unchanged, including an error's body and frames that cannot be read. So a tap
+    takes neither `fields` nor `filters`. Pass `keep_text=True` to have the text in its result.
+
+    On a plain iterable or HTTP/2 the wait after the last event cannot be bounded, and the source is
+    read until it ends.
+    """
     return Stream(source, Tracker(protocol, is_tap=True, **options))
 
 

@@ -37,6 +37,12 @@ class ConversionCache:
     It holds prompts in memory: two to three times each conversation's size, `max_bytes` in all, and
     each for `ttl` seconds after its last turn. Threads can share one. Parties whose prompts must
     stay apart should not, since a quick answer shows that the same prompt was sent before.
+
+    A history settles when it is seen for the second time, from 16 entries and 32 KB on. The system
+    prompt, the tools' descriptions and the token limit may change freely. An edit to the history,
+    or a change to the tools' names or another setting, costs one whole conversion. Nothing is
+    reused with `history=`, where calls share an id or Gemini's have none, or under the profile keys
+    `kept_reasoning`, `unpaired_calls`, `any_tool_names` and `lone_surrogates`.
     """
 
     def __init__(self, max_bytes: int = CACHE_BYTES, ttl: float = CACHE_TTL) -> None:

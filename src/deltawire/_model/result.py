@@ -59,6 +59,13 @@ class Result:
     """What has arrived so far. Check `state` before trusting that it is all there is.
 
     The properties describe choice 0; `parts` holds every choice, in order of arrival.
+
+    `error` is set if the stream failed or was disconnected. A tool that the provider ran is a
+    native part, and never a call. `native` has the response's fields that have no neutral form,
+    such as the `stop_sequence` that matched. `unknown_events` has the types of unknown events, and
+    `native_events` their data. `losses` says what could not be kept or had to be supplied.
+
+    If a server sends a token count twice, `usage` has the later, but a zero never replaces a count.
     """
 
     state: State
@@ -121,7 +128,11 @@ class Result:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """The calls whose end arrived with valid arguments."""
+        """The calls whose end arrived with valid arguments.
+
+        A failed stream can have some, so check `state` before you run them. Empty or null arguments
+        mean `{}`, unless a limit may have cut them or no stop reason came.
+        """
         calls: list[Any] = []
         for part in self.parts:
             if part.kind is _CALL and part.state is _COMPLETED and part.choice == self.choice_index:
@@ -130,7 +141,14 @@ class Result:
 
     @property
     def dropped_calls(self) -> list[ToolCall]:
-        """The calls that must not run, each with its `state`, `reason` and `raw_arguments`."""
+        """The calls that must not run, each with its `state`, `reason` and `raw_arguments`.
+
+        - `cut`: a limit may have cut it, its server marked it incomplete, or the stop revoked it.
+        - `superseded`: another model took over the turn. The later calls stand.
+        - `invalid_json`, `not_an_object`, `missing_name`: it was finished, and is no valid call.
+        - `conflicting_arguments`: its final form contradicts its deltas.
+        - `stream_failed`, `stream_disconnected`: the stream ended first.
+        """
         calls: list[Any] = []
         for part in self.parts:
             is_dropped = isinstance(part, ToolCall) and part.reason and not part.duplicate
@@ -146,6 +164,9 @@ class Result:
         """The answer, validated against a JSON Schema or any type that pydantic takes.
 
         Raises `InvalidAnswer` for a cut, a token limit, a refusal, other text or a mismatch.
+
+        A type needs the `pydantic` extra. Nothing is repaired, and a schema's `$ref` is never
+        fetched.
         """
         from deltawire._model.answers import parse_answer
 

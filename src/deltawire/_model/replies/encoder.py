@@ -95,7 +95,13 @@ class Encoder(EventWriter, Generic[Place]):
         self._completer: EventCompleter | None = None
 
     def encode(self, events: Event | Iterable[Event]) -> bytes:
-        """Return the bytes for these events. Starts and ends of parts may be left out."""
+        """Return the bytes for these events. Starts and ends of parts may be left out.
+
+        Give text as deltas, and a call as deltas or whole. A call that never completes fails the
+        stream. A decoder's deltas may be withheld or rewritten on the way, since done events and
+        snapshots are built from those that were given. Changed text loses its signature and its
+        logprobs, and a call whose given arguments are no JSON object is dropped.
+        """
         self._completer = self._completer or EventCompleter(self._context)
         for event in [events] if isinstance(events, Event) else events:
             completed = self._completer.complete(event)
