@@ -17,7 +17,7 @@ from deltawire._exchange.upstream import HttpRequest
 from deltawire.gateway import Upstream
 from deltawire.gateway._client import link
 from deltawire.gateway._client.dial import Dialer, ProxyRefused
-from deltawire.gateway._client.pool import Pool
+from deltawire.gateway._client.pool import ConnectionPool
 from tests.gateway.scripts import HOSTED
 from tests.support.harness import ask, gateway, http, model, result_of, says
 from tests.support.loopback import PATIENCE, Loopback, Reply, json_reply
@@ -57,7 +57,7 @@ class Response:
 
 class Client:
     def __init__(self, runner):
-        self.run, self.pool = runner.run, Pool(Dialer(PATIENCE))
+        self.run, self.pool = runner.run, ConnectionPool(Dialer(PATIENCE))
 
     def start(self, url, method="POST", headers=None, body=b"{}", kind=Response):
         async def start():
@@ -279,7 +279,9 @@ def test_a_refused_connection_has_sent_nothing(client):
 def test_the_timeout_covers_the_handshake_and_the_tunnel(client, through_proxy):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        client.pool = Pool(Dialer(0.1, proxy=f"http://{address}" if through_proxy else None))
+        client.pool = ConnectionPool(
+            Dialer(0.1, proxy=f"http://{address}" if through_proxy else None)
+        )
         response = client.fetch(f"https://{address}")
     assert (type(response.cause), response.sent) == (TimeoutError, False)
 
@@ -299,9 +301,9 @@ def test_certificates_are_checked(client, authority, tmp_path, through_proxy):
         proxy = None
         if through_proxy:
             proxy = f"http://127.0.0.1:{stack.enter_context(tinyproxy(tmp_path))}"
-        client.pool = Pool(Dialer(PATIENCE, proxy=proxy))
+        client.pool = ConnectionPool(Dialer(PATIENCE, proxy=proxy))
         untrusted = client.fetch(f"https://localhost:{port}")
-        client.pool = Pool(Dialer(PATIENCE, authority.file, proxy))
+        client.pool = ConnectionPool(Dialer(PATIENCE, authority.file, proxy))
         misnamed = client.fetch(f"https://127.0.0.1:{port}")
         for refused in (untrusted, misnamed):
             assert (type(refused.cause), refused.sent) == (ssl.SSLCertVerificationError, False)
@@ -312,9 +314,9 @@ def test_certificates_are_checked(client, authority, tmp_path, through_proxy):
 
 def test_a_proxys_password_goes_to_it_alone(client, tmp_path):
     with Loopback(Reply(b"hello")) as server, tinyproxy(tmp_path, "BasicAuth me a.b") as port:
-        client.pool = Pool(Dialer(PATIENCE, proxy=f"http://me:wrong@127.0.0.1:{port}"))
+        client.pool = ConnectionPool(Dialer(PATIENCE, proxy=f"http://me:wrong@127.0.0.1:{port}"))
         refused = client.fetch(server.url)
-        client.pool = Pool(Dialer(PATIENCE, proxy=f"http://me:a%2Eb@127.0.0.1:{port}"))
+        client.pool = ConnectionPool(Dialer(PATIENCE, proxy=f"http://me:a%2Eb@127.0.0.1:{port}"))
         assert client.fetch(server.url).body == b"hello"
     assert (type(refused.cause), refused.sent) == (ProxyRefused, False)
     assert [request.headers["proxy-authorization"] for request in server.requests] == [None]

@@ -149,7 +149,8 @@ def test_no_label_carries_the_prompt_into_the_log(prompt, logged):
 
 
 @pytest.mark.parametrize(
-    "place", ["deltawire.gateway._client.pool.Pool.connect", "deltawire.Conversion.translator"]
+    "place",
+    ["deltawire.gateway._client.pool.ConnectionPool.connect", "deltawire.Conversion.translator"],
 )
 def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
     place, monkeypatch, caplog, logged

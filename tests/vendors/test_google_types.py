@@ -41,7 +41,7 @@ def test_every_field_is_handled_or_harmless(kind):
 @pytest.mark.parametrize("word", [each.value for each in types.FinishReason])
 def test_every_stop_word_has_a_meaning_and_only_stop_lets_a_last_call_run(word):
     stop = judge(word)
-    assert (stop.reason, stop.verdict.name) != ("other", "REVOKED") or word in UNNAMED_STOPS
+    assert (stop.reason, stop.damage.name) != ("other", "REVOKED") or word in UNNAMED_STOPS
     assert (stop.reason == "content_filter") == (word in decoder.FILTER_WORDS)
     result = decode("gemini", stream(chunk(call(), finish=word)))[1]
     assert (bool(result.tool_calls), result.losses) == (word == "STOP", ())

@@ -22,7 +22,7 @@ from deltawire._servers.rejections import (
     FIRST_TOPICS,
     LATER_TOPICS,
     Cause,
-    Name,
+    Mention,
     Window,
     Words,
     read_window,
@@ -116,7 +116,7 @@ class Match:
 
     # Names.
 
-    def _fields(self, name: Name) -> list[Field]:
+    def _fields(self, name: Mention) -> list[Field]:
         """Return the fields that a name stands for. A path may go on into a field's value."""
         steps = [_squeezed(step) for step in name.steps]
         for end in range(len(steps), 0, -1):
@@ -135,7 +135,7 @@ class Match:
             yield Step(Cause.UNKNOWN_FIELD, tuple(together))
         yield from (Step(Cause.UNKNOWN_FIELD, (each,)) for each in removals if each not in together)
 
-    def _may_go(self, name: Name, field: Field) -> bool:
+    def _may_go(self, name: Mention, field: Field) -> bool:
         if field.weight in (Weight.EXTENSION, Weight.CAUTION):
             return self._words.says_unknown() or (name.is_exact and len(field.path) > 1)
         return field.weight not in _KEPT

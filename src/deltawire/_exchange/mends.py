@@ -17,7 +17,7 @@ from deltawire._servers.profiles import SERVERS
 
 MAX_PROFILES = 256
 
-Scope = tuple[str, Any]  # a trait that a request must have, as `Traits.has` reads it
+Trait = tuple[str, Any]  # a trait that a request must have, as `Traits.has` reads it
 
 
 class Reach(Enum):
@@ -34,7 +34,7 @@ class Mend:
 
     name: str  # the changes in writing, since a table of them has no hash
     changes: Mapping[str, Any] = field(compare=False)
-    scope: Scope | None = None
+    scope: Trait | None = None
     reach: Reach = Reach.CLIENT
     milder: tuple["Mend", ...] = field(default=(), compare=False)  # to try in its place, in order
 
@@ -43,7 +43,7 @@ class Mend:
         """Whether the model sees a marker in place of some media."""
         return self.scope is not None and self.scope[0] == "media"
 
-    def within(self, scope: Scope | None) -> "Mend":
+    def within(self, scope: Trait | None) -> "Mend":
         """Return this mend for the requests of a scope alone."""
         return replace(self, scope=scope, milder=tuple(m.within(scope) for m in self.milder))
 

@@ -13,7 +13,7 @@ from deltawire._base.enums import Json
 from deltawire._engine.reuse.request import LongRequest
 from deltawire._exchange import mends
 from deltawire._exchange.attempt import Attempt
-from deltawire._exchange.mends import Mend, Mends, Scope, mend
+from deltawire._exchange.mends import Mend, Mends, Trait, mend
 from deltawire._model.requests.rules import Field, Medium, RequestRules, Weight
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause
@@ -48,17 +48,17 @@ class Traits:
         self._body, self._rules, self._long = body, rules, long
 
     @cached_property
-    def limit(self) -> Scope:
+    def limit(self) -> Trait:
         """The scope of the requests with this output limit, or with a higher one if it is high."""
         return "limit", self._rules.correctable.output_limit(self._body)
 
     @cached_property
-    def preferences(self) -> Scope:
+    def preferences(self) -> Trait:
         """The scope of the requests with the same sampling, effort and the like."""
         return "preferences", hash(repr(self._rules.correctable.preferences(self._body)))
 
     @cached_property
-    def conversation(self) -> Scope:
+    def conversation(self) -> Trait:
         """The scope of this conversation's requests."""
         body = self._long.recognizable() if self._long else self._body
         return "conversation", hash(tuple(self._rules.conversation_marks(body)))
@@ -68,7 +68,7 @@ class Traits:
         body = self._long.whole() if self._long else self._body
         return {_label(medium) for medium in self._rules.correctable.media(body)}
 
-    def has(self, scope: Scope | None) -> bool:
+    def has(self, scope: Trait | None) -> bool:
         """Whether the request lies in a scope."""
         if scope is None:
             return True

@@ -22,9 +22,9 @@ from deltawire._http.asynchronous import close_on_exit
 from deltawire._http.callbacks import GRACE_SECONDS, CallbackDriver, Connect, Listener, UseStore
 from deltawire._http.drivers import Sender, is_connection_fault, may_have_sent
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
+AsgiMessage = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[AsgiMessage]]
+Send = Callable[[AsgiMessage], Awaitable[None]]
 
 
 class Responder(CallbackDriver):
@@ -40,7 +40,7 @@ class Responder(CallbackDriver):
     ) -> None:
         super().__init__(exchange, connect, use_store, asyncio.get_running_loop())
         self._receive, self._send = receive, send
-        self._messages: deque[Message] = deque()
+        self._messages: deque[AsgiMessage] = deque()
         self._wakeup: asyncio.Future[None] | None = None
         self._patience: asyncio.Timeout | None = None  # cancels a send that the client holds up
         self._bug: Exception | None = None

@@ -12,7 +12,7 @@ from deltawire._core import dumps
 from deltawire._engine.conversion import Conversion
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._http.asgi import ClientConnection, Message, Receive, Responder, Send
+from deltawire._http.asgi import AsgiMessage, ClientConnection, Receive, Responder, Send
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit
 from deltawire._http.sources import unwrap
@@ -43,7 +43,7 @@ class RelayResponse(Response):
         # The request is kept only so that the summary can leave out quotes of it.
         exchange.adopt(upstream, conversion, dumps(conversion.body) if on_summary else b"")
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: AsgiMessage, receive: Receive, send: Send) -> None:
         connect = partial(ClientConnection, self._open)
         try:
             await Responder(self._exchange, connect, receive, partial(self._send, send)).run()
@@ -69,7 +69,7 @@ class RelayResponse(Response):
             )
             yield response
 
-    async def _send(self, send: Send, message: Message) -> None:
+    async def _send(self, send: Send, message: AsgiMessage) -> None:
         if message["type"] == "http.response.start":
             message["headers"] = [*message["headers"], *self.raw_headers]
         await send(message)

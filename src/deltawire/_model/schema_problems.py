@@ -27,7 +27,7 @@ MAX_BRANCHES = 4
 _CHOICES = ("anyOf", "oneOf")
 _NO_MATCH = "matches none of the alternatives"
 
-Path = Sequence[str | int]
+SchemaPath = Sequence[str | int]
 
 
 class Validator:
@@ -71,7 +71,7 @@ class Explainer:
         judges = jsonschema_rs.validator_map_for(schema, **OPTIONS)
 
         class Choice:
-            def __init__(self, parent: Any, branches: Any, path: Path) -> None:
+            def __init__(self, parent: Any, branches: Any, path: SchemaPath) -> None:
                 self.exclusive = path[-1] == "oneOf"
                 self.judges = [judges.get(_pointer([*path, n])) for n in range(len(branches))]
 
@@ -117,7 +117,7 @@ class Explainer:
             return f"{shown} is not one of {dumps(error.kind.options).decode()}"
         return error.message
 
-    def _first_error(self, path: Path, instance: Any) -> list[ValidationError]:
+    def _first_error(self, path: SchemaPath, instance: Any) -> list[ValidationError]:
         """The first error of the subschema at `path` as a list, which is empty if it has none."""
         try:
             if (part := self._parts.get(_pointer(path))) is not None:
@@ -143,6 +143,6 @@ def _exceeds(value: object, depth: int) -> bool:
     return depth == 0 or any(_exceeds(member, depth - 1) for member in members)
 
 
-def _pointer(path: Path) -> str:
+def _pointer(path: SchemaPath) -> str:
     """A path as a JSON Pointer from the root of the schema."""
     return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

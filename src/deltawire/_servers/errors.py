@@ -28,7 +28,7 @@ from deltawire._base.errors import ErrorInfo, ErrorKind
 
 if TYPE_CHECKING:
     from deltawire._servers.complaints import Complaint
-    from deltawire._servers.kinds import Verdict
+    from deltawire._servers.kinds import Diagnosis
     from deltawire._servers.rejections import Window
 
 MAX_MESSAGE_LENGTH = 500
@@ -121,14 +121,14 @@ def reconsider(error: ErrorInfo, request: bytes | None) -> None:
         _judge(error, complaint)
 
 
-def verdict_on(error: ErrorInfo, complaint: "Complaint | None" = None) -> "Verdict":
+def verdict_on(error: ErrorInfo, complaint: "Complaint | None" = None) -> "Diagnosis":
     """Return the object that answers further questions about an error."""
-    from deltawire._servers.kinds import Verdict
+    from deltawire._servers.kinds import Diagnosis
 
     status = error.status
     if status and status < 300:
         status = _stated_status(_main_fields(error.native))
-    return Verdict(status, complaint or complaint_of(error))
+    return Diagnosis(status, complaint or complaint_of(error))
 
 
 def is_exhausted(error: ErrorInfo) -> bool:

@@ -87,7 +87,7 @@ _KIND_BY_STATUS = {
 }
 
 
-class Verdict:
+class Diagnosis:
     """The questions that an error's status and complaint can answer."""
 
     def __init__(self, status: int | None, complaint: Complaint) -> None:

@@ -151,7 +151,7 @@ _NUMBER = r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)"
 _STATUS = r"(^\W*|\b(code|status|error|http)\W{1,3})[45]\d\d\b"
 
 
-class Name(NamedTuple):
+class Mention(NamedTuple):
     """A word or a dotted path that may stand for a place in the request."""
 
     steps: tuple[str, ...]
@@ -167,12 +167,12 @@ class Words:
         self._blamed = _dotted(re.sub(_ALTERNATIVES, "", self.text))
         self._all = " ".join([self._blamed, *self._paths, *codes]).lower()
 
-    def names(self) -> list[Name]:
+    def names(self) -> list[Mention]:
         """Return what may be places of the request, in the order of their mention."""
-        found = [Name(tuple(path.split(".")), True) for path in self._paths]
+        found = [Mention(tuple(path.split(".")), True) for path in self._paths]
         for before, path, after in re.findall(_PATH, self._blamed):
             is_exact = bool(before or after or re.search(r"[._$]", path))
-            found.append(Name(tuple(path.split(".")), is_exact))
+            found.append(Mention(tuple(path.split(".")), is_exact))
         return [*dict.fromkeys(sorted(found, key=lambda name: not name.is_exact))][:MAX_NAMES]
 
     def topics(self, table: dict[Cause, tuple[str, ...]], kinds: Iterable[str] = ()) -> list[Cause]:

@@ -9,7 +9,7 @@ from deltawire._base.errors import misused
 from deltawire._exchange.answers import rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Phase
-from deltawire._http.asgi import Message, Receive, Responder, Send
+from deltawire._http.asgi import AsgiMessage, Receive, Responder, Send
 from deltawire._http.callbacks import Connect
 from deltawire.gateway._config import Config
 from deltawire.gateway._service import Service, admit_bug
@@ -24,7 +24,7 @@ class Gateway:
         self.config = config
         self._service = Service(config)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: AsgiMessage, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         if scope["type"] != "http":
@@ -67,17 +67,17 @@ class Gateway:
         """Close the connections to upstreams and the store. Another request reopens them."""
         await self._service.aclose()
 
-    async def _refuse_websocket(self, scope: Message, send: Send) -> None:
+    async def _refuse_websocket(self, scope: AsgiMessage, send: Send) -> None:
         """Answer a handshake as the HTTP request that it is, if the server lets an app do so."""
         if "websocket.http.response" not in (scope.get("extensions") or {}):
             return await send({"type": "websocket.close"})
 
-        async def deny(message: Message) -> None:
+        async def deny(message: AsgiMessage) -> None:
             await send({**message, "type": f"websocket.{message['type']}"})
 
         headers = [*scope["headers"], (b"upgrade", b"websocket")]  # HTTP/2 has no such header.
         request = {**scope, "type": "http", "method": "GET", "headers": headers}
-        await self(request, asyncio.Future[Message], deny)  # No body will come.
+        await self(request, asyncio.Future[AsgiMessage], deny)  # No body will come.
 
     async def _live(self, receive: Receive, send: Send) -> None:
         """Follow ASGI's lifespan protocol: confirm the start, and close at the shutdown."""
@@ -95,7 +95,7 @@ def _noticing_a_lost_body(exchange: Exchange, headers: dict[str, str], receive: 
     """
     is_awaited = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
 
-    async def checked() -> Message:
+    async def checked() -> AsgiMessage:
         nonlocal is_awaited
         message = await receive()
         is_awaited = is_awaited and not message.get("body")

@@ -24,7 +24,7 @@ from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers import clouds, signs
 from deltawire.gateway._client.dial import Dialer
-from deltawire.gateway._client.pool import Pool
+from deltawire.gateway._client.pool import ConnectionPool
 from deltawire.gateway._fetching import Fetched, fetch
 
 # This tells the reader of a server's log why it got a request that it had to refuse.
@@ -52,7 +52,7 @@ def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Found:
     """Return what an upstream is. Without `has_protocol`, its `protocol` is only a first guess."""
 
     async def ask() -> Found:
-        with closing(Pool(dialer)) as pool:
+        with closing(ConnectionPool(dialer)) as pool:
             return await _Inquiry(upstream, has_protocol, pool).run()
 
     return asyncio.run(ask())
@@ -61,7 +61,7 @@ def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Found:
 class _Inquiry:
     """The questions to one upstream."""
 
-    def __init__(self, upstream: Upstream, has_protocol: bool, pool: Pool) -> None:
+    def __init__(self, upstream: Upstream, has_protocol: bool, pool: ConnectionPool) -> None:
         self._upstream, self._pool = upstream, pool
         self._path = urlsplit(upstream.url.strip()).path.rstrip("/")
         self._vendor = upstream.server if upstream.is_vendor else None

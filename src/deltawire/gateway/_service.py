@@ -28,7 +28,7 @@ from deltawire._model.protocol import Ask, ModelList
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.clouds import AWS_REPLY_PATH, NO_AWS_API
 from deltawire.gateway._access import Access
-from deltawire.gateway._client.pool import Pool
+from deltawire.gateway._client.pool import ConnectionPool
 from deltawire.gateway._config import Config
 from deltawire.gateway._log import LogFile, timestamp
 from deltawire.gateway._metrics import CONTENT_TYPE, Metrics
@@ -56,7 +56,7 @@ class Service:
             if not each.endpoint.ask_in_url
             for root in each.endpoint.served_roots
         }
-        self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+        self._pools: dict[asyncio.AbstractEventLoop, ConnectionPool] = {}
         self.shares = Shares()
         self._is_stopping = False
         self._use(config, Resources(config))
@@ -67,7 +67,7 @@ class Service:
         self.log_file: LogFile | None = None  # If set, it takes the place of `logging`.
         self.after_drain: Callable[[], None] = lambda: None
 
-    def pool(self) -> Pool:
+    def pool(self) -> ConnectionPool:
         """Return the running loop's connections to upstreams.
 
         They are made on first use, since a mounted app is told of no start-up.
@@ -75,7 +75,7 @@ class Service:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             self._pools = {old: pool for old, pool in self._pools.items() if not old.is_closed()}
-            self._pools[loop] = Pool(self._resources.dialer)
+            self._pools[loop] = ConnectionPool(self._resources.dialer)
         return self._pools[loop]
 
     def admit(
@@ -245,7 +245,7 @@ def _no_websocket() -> Rejection:
     return failure
 
 
-def _start_afresh(pool: Pool) -> None:
+def _start_afresh(pool: ConnectionPool) -> None:
     """Reuse no connection that is now open. One in use returns to a list that has been let go."""
     pool.close()
     pool.idle.clear()

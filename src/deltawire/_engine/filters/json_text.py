@@ -66,7 +66,7 @@ class TextOrJson(Rewriter):
             return [""]
         self._reader = self._prose
         if is_json:
-            self._reader = _Json(self, _fence(text).end())  # type: ignore[union-attr]
+            self._reader = _JsonScanner(self, _fence(text).end())  # type: ignore[union-attr]
         # Later deltas go straight to the reader, so prose pays nothing for this class.
         self.feed = self._reader.feed  # type: ignore[method-assign]
         return self._reader._feed_parts(self._opening, is_last)
@@ -88,7 +88,7 @@ def _is_json(text: str, is_whole: bool) -> bool | None:
     return True if len(text) > _LONGEST_OPENING else None
 
 
-class _Json(Rewriter):
+class _JsonScanner(Rewriter):
     """Reads JSON after a fence of `skip` characters. It checks tokens, but not their order."""
 
     def __init__(self, owner: TextOrJson, skip: int) -> None:

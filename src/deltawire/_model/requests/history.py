@@ -36,17 +36,19 @@ from deltawire._model.requests.neutral import (
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import ID_CHARACTERS
 
-Place = TypeVar("Place", bound=Hashable)
+ResultPlace = TypeVar("ResultPlace", bound=Hashable)
 # A call's id with None, or a result's call id with its place.
-Step: TypeAlias = tuple[object, Place | None]
+Occurrence: TypeAlias = tuple[object, ResultPlace | None]
 # The ids of a history's calls, and those of its results. Equal lists mean that nothing has to move.
 CallIds: TypeAlias = tuple[list[object], list[object]]
 NO_RESULT = "No result was recorded for this call."
 
 
 def in_call_order(
-    steps: Iterable[Step[Place]], path_of: Callable[[Place], Path], report: LossReport
-) -> dict[Place, list[Place]]:
+    steps: Iterable[Occurrence[ResultPlace]],
+    path_of: Callable[[ResultPlace], Path],
+    report: LossReport,
+) -> dict[ResultPlace, list[ResultPlace]]:
     """Say which results are to stand at each place that changes, and report each that moves.
 
     A result moves up to just before the first result of a later call. Nothing else moves, so a
@@ -55,7 +57,7 @@ def in_call_order(
     places, ranks = _ranked(steps)
     if ranks == sorted(ranks):
         return {}
-    arrivals: dict[Place, deque[Place]] = {place: deque() for place in places}
+    arrivals: dict[ResultPlace, deque[ResultPlace]] = {place: deque() for place in places}
     first = len(places)  # the earliest position of a result whose call is not an earlier one
     for at in sorted(range(len(places)), key=lambda at: (ranks[at], at), reverse=True):
         first = min(first, at)
@@ -66,9 +68,9 @@ def in_call_order(
     return {place: list(results) for place, results in arrivals.items()}
 
 
-def _ranked(steps: Iterable[Step[Place]]) -> tuple[list[Place], list[int]]:
+def _ranked(steps: Iterable[Occurrence[ResultPlace]]) -> tuple[list[ResultPlace], list[int]]:
     """The place of each result that answers a call, and the number of that call."""
-    places: list[Place] = []
+    places: list[ResultPlace] = []
     ranks: list[int] = []
     waiting: dict[str, deque[int]] = {}  # Some servers give all their calls one id.
     answered: dict[str, int] = {}
@@ -100,7 +102,7 @@ class Turn:
         self.reasons = False
 
 
-Entry: TypeAlias = Instruction | Message | Turn
+HistoryEntry: TypeAlias = Instruction | Message | Turn
 # A call with its turn, the upstream's id for it, and its number among all the calls.
 _Waiting: TypeAlias = tuple[Turn, Call, str, int]
 
@@ -135,7 +137,7 @@ class History:
 
     def __init__(self, names: Names, id_rule: IdRule, report: LossReport) -> None:
         self.prompt: list[Instruction] = []
-        self.entries: list[Entry] = []
+        self.entries: list[HistoryEntry] = []
         self._names = names
         self._report = report
         self._fitted_id = id_rule.fitted
@@ -204,7 +206,9 @@ class History:
 
     def _order_results(self, turn: Turn) -> None:
         results = turn.results
-        steps: list[Step[int]] = [(item.id, None) for item in turn.items if type(item) is Call]
+        steps: list[Occurrence[int]] = [
+            (item.id, None) for item in turn.items if type(item) is Call
+        ]
         steps += [(result.call_id, at) for at, result in enumerate(results)]
         moves = in_call_order(steps, lambda at: results[at].path, self._report)
         turn.results = [results[at] for i in range(len(results)) for at in moves.get(i, (i,))]

@@ -6,11 +6,11 @@ Readers build one and writers never change it, so one request can be written to 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, TypeAlias, final
+from typing import Literal, TypeAlias, final
 
+from deltawire._base.enums import Json
 from deltawire._model.envelopes import Envelope
 
-Json: TypeAlias = dict[str, Any]
 # Keys and indexes in nested tuples. They are cheap to build, and only a loss spells one out.
 Path: TypeAlias = "str | int | tuple[Path, ...]"
 

@@ -19,7 +19,7 @@ from deltawire._base.losses import LossCode
 from deltawire._core import dumps, loads
 from deltawire._model.requests import schemas
 from deltawire._model.requests.caching import Breakpoints
-from deltawire._model.requests.history import Entry, History, IdRule, Turn
+from deltawire._model.requests.history import History, HistoryEntry, IdRule, Turn
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import (
@@ -127,7 +127,7 @@ class RequestWriter:
             if body.get(field) == value and not is_needed:
                 del body[field]
 
-    def history(self) -> tuple[list[Instruction], list[Entry]]:
+    def history(self) -> tuple[list[Instruction], list[HistoryEntry]]:
         """The opening instructions, and the conversation that follows them."""
         history = History(self.names, self.id_rule(self.profile), self.report)
         history.arrange(self.request.items)
@@ -171,12 +171,12 @@ class RequestWriter:
         """The last block of the prompt that can bear a breakpoint."""
         return None
 
-    def _with_instructions_placed(self, entries: list[Entry]) -> list[Entry]:
+    def _with_instructions_placed(self, entries: list[HistoryEntry]) -> list[HistoryEntry]:
         """The entries with each later instruction in the form that `later_instruction` gives."""
         last_user = len(entries) - 1
         while last_user >= 0 and not _has_user_side(entries[last_user]):
             last_user -= 1
-        placed: list[Entry] = []
+        placed: list[HistoryEntry] = []
         for index, entry in enumerate(entries):
             if type(entry) is not Instruction:
                 placed.append(entry)
@@ -467,5 +467,5 @@ def _is_reply(item: Item) -> bool:
     return type(item) is Call or (type(item) is Message and item.role == "assistant")
 
 
-def _has_user_side(entry: Entry) -> bool:
+def _has_user_side(entry: HistoryEntry) -> bool:
     return type(entry) is Message or (type(entry) is Turn and bool(entry.results))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.history import Step, in_call_order
+from deltawire._model.requests.history import Occurrence, in_call_order
 from deltawire._model.requests.neutral import ToolChoice
 from deltawire._protocols.common.places import Places, tool_name
 
@@ -62,7 +62,7 @@ class OpenAIPlaces(Places):
         self.remove(self.body, self.history_field, opening)
         self.messages().insert(0, opening[0])  # ahead of any item that only defines tools
 
-    def steps(self) -> Iterable[Step[int]]:
+    def steps(self) -> Iterable[Occurrence[int]]:
         """The calls and results of the history. A result's place is its index."""
         raise NotImplementedError
 

@@ -33,7 +33,7 @@ class Kind(Enum):
     USER = auto()  # anything else that it was told
 
 
-class Piece(NamedTuple):
+class Element(NamedTuple):
     """A message, or a part of one. A call and its result have the same `key`."""
 
     kind: Kind
@@ -43,15 +43,15 @@ class Piece(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Turn:
+class _CallingTurn:
     last: Json  # the model's last message
-    calls: list[Piece] = field(default_factory=list)
-    results: dict[int, Piece] = field(default_factory=dict)  # by the position of their calls
+    calls: list[Element] = field(default_factory=list)
+    results: dict[int, Element] = field(default_factory=dict)  # by the position of their calls
     is_scattered: bool = False  # Something stands between the turn and one of its results.
 
 
 # For each key, a turn and the positions of its calls that have no result yet.
-_Waiting = dict[str, tuple[_Turn, deque[int]]]
+_Waiting = dict[str, tuple[_CallingTurn, deque[int]]]
 
 
 class Pairing:
@@ -65,7 +65,7 @@ class Pairing:
     def __init__(self, places: Places) -> None:
         self.places = places
 
-    def pieces(self) -> Iterable[Piece]:
+    def pieces(self) -> Iterable[Element]:
         """Yield the history's pieces in their order."""
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Pairing:
         """Return the result that says that this call has none."""
         raise NotImplementedError
 
-    def make_text(self, result: Piece) -> None:
+    def make_text(self, result: Element) -> None:
         """Turn a result into what the user says, with all its content."""
         raise NotImplementedError
 
@@ -96,16 +96,16 @@ class Pairing:
                 mended += [message, *following.get(id(message), ())]
         messages[:] = mended
 
-    def _turns(self) -> tuple[list[_Turn], list[Piece]]:
+    def _turns(self) -> tuple[list[_CallingTurn], list[Element]]:
         """Return the model's turns with their results, and the results that answer no call."""
-        turns: list[_Turn] = []
-        lone: list[Piece] = []
+        turns: list[_CallingTurn] = []
+        lone: list[Element] = []
         waiting: _Waiting = {}
         before, may_be_stored = Kind.USER, self.continues_stored_history()
         for piece in self.pieces():
             if piece.kind in (Kind.CALL, Kind.MODEL):
                 if before is not Kind.MODEL or not self._goes_on(turns[-1], piece):
-                    turns.append(_Turn(piece.message))
+                    turns.append(_CallingTurn(piece.message))
                 _add(piece, turns[-1], waiting)
                 before = Kind.MODEL
             elif piece.kind is Kind.USER:
@@ -119,10 +119,10 @@ class Pairing:
                 before = Kind.USER
         return turns, lone
 
-    def _goes_on(self, turn: _Turn, piece: Piece) -> bool:
+    def _goes_on(self, turn: _CallingTurn, piece: Element) -> bool:
         return self.joins_messages or piece.message is turn.last
 
-    def _results(self, turn: _Turn) -> list[Json]:
+    def _results(self, turn: _CallingTurn) -> list[Json]:
         """Return the messages that hold a result for each of a turn's calls."""
         report, results = self.places.report, []
         for position, call in enumerate(turn.calls):
@@ -133,7 +133,7 @@ class Pairing:
             results.append(result.value if result else self.missing_result(call.value))
         return [{"role": "user", self.parts_field: results}] if self.parts_field else results
 
-    def _take_out(self, results: list[Piece]) -> set[int]:
+    def _take_out(self, results: list[Element]) -> set[int]:
         """Remove these results from their messages, and return the ids of the messages that go."""
         messages = {id(result.message): result.message for result in results}
         if (key := self.parts_field) is None:
@@ -143,11 +143,11 @@ class Pairing:
             message[key][:] = [part for part in message[key] if id(part) not in unwanted]
         return {identity for identity, message in messages.items() if not message[key]}
 
-    def _path(self, piece: Piece) -> Path:
+    def _path(self, piece: Element) -> Path:
         return self.places.path(piece.value, piece.message)
 
 
-def _add(piece: Piece, turn: _Turn, waiting: _Waiting) -> None:
+def _add(piece: Element, turn: _CallingTurn, waiting: _Waiting) -> None:
     turn.last = piece.message
     if piece.kind is Kind.CALL:
         # Some servers use one id again and again. A result then belongs to the latest turn.
@@ -157,7 +157,7 @@ def _add(piece: Piece, turn: _Turn, waiting: _Waiting) -> None:
         turn.calls.append(piece)
 
 
-def _answer(result: Piece, waiting: _Waiting) -> _Turn:
+def _answer(result: Element, waiting: _Waiting) -> _CallingTurn:
     """Give a result to the first call that waits for it, and return that call's turn."""
     turn, positions = waiting[result.key]
     turn.results[positions.popleft()] = result

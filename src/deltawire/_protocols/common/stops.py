@@ -22,7 +22,7 @@ from deltawire._core import Assembler, Part, ToolCall
 from deltawire._model.replies.decoder import LIMIT_UNSTATED
 
 
-class Verdict(IntEnum):
+class Damage(IntEnum):
     """How much of the turn a stop puts in doubt, from least to most."""
 
     WHOLE = 0
@@ -35,11 +35,11 @@ class Stop(NamedTuple):
     """What a stop word means. `word` is the upstream's own, or None if it has given none."""
 
     reason: StopReason
-    verdict: Verdict
+    damage: Damage
     word: str | None = None
 
 
-WHOLE, CUT, REVOKED, FAILED = Verdict
+WHOLE, CUT, REVOKED, FAILED = Damage
 UNSTATED = Stop(StopReason.STOP, WHOLE)
 
 _MEANINGS = {
@@ -98,10 +98,10 @@ def judge(word: str) -> Stop:
 
 def prevailing(earlier: Stop, later: Stop) -> Stop:
     """The one of two stated stops that stands. A later, milder word hides nothing."""
-    if not earlier.verdict or later.verdict > earlier.verdict:
+    if not earlier.damage or later.damage > earlier.damage:
         return later
     is_content_filter = later.reason is StopReason.CONTENT_FILTER
-    return later if is_content_filter and later.verdict == earlier.verdict else earlier
+    return later if is_content_filter and later.damage == earlier.damage else earlier
 
 
 def at_limit(stream: Assembler, stop: Stop, *limits: object) -> Stop:
@@ -110,7 +110,7 @@ def at_limit(stream: Assembler, stop: Stop, *limits: object) -> Stop:
     Ollama and others say that a reply has finished when they have run out of tokens.
     """
     count = stream.usage.output_tokens
-    if stop.verdict or not count or count not in limits:
+    if stop.damage or not count or count not in limits:
         return stop
     stream.quirk(LIMIT_UNSTATED)
     return Stop(StopReason.LENGTH, CUT, stop.word)
@@ -118,13 +118,13 @@ def at_limit(stream: Assembler, stop: Stop, *limits: object) -> Stop:
 
 def withdrawn(stream: Assembler, stop: Stop, choice: int = 0) -> list[Part]:
     """The parts of a choice that nobody may act on, after a stop that is not whole."""
-    last = stream.last_parts(choice) if stop.verdict is CUT else None
+    last = stream.last_parts(choice) if stop.damage is CUT else None
     return [p for p in stream.parts if p.choice == choice and (last is None or p.index in last)]
 
 
 def shown_reason(stream: Assembler, stop: Stop) -> StopReason:
     """The result's reason for a stop that is not whole. Reports one that is only a guess."""
-    if stop.verdict is CUT or not stop.word or stop.word.lower() in KNOWN_STOPS:
+    if stop.damage is CUT or not stop.word or stop.word.lower() in KNOWN_STOPS:
         return stop.reason
     if stop.reason is StopReason.LENGTH and any(isinstance(p, ToolCall) for p in stream.parts[:-1]):
         # A token limit would tell the reader that these earlier calls stand.
@@ -183,7 +183,7 @@ _SIGNS: dict[str, tuple[Callable[[Assembler, Stop], bool], str]] = {
 
 def hidden_failure(stream: Assembler, stop: Stop) -> ErrorInfo | None:
     """Return the error of a reply that claims to be whole and shows a sign of failure, or None."""
-    if stop.verdict:
+    if stop.damage:
         return None
     for name in stream.failure_signs:
         shows, words = _SIGNS[name]

@@ -30,7 +30,7 @@ AT_ONCE_SECONDS = 1.0
 _COMPRESSIONS = {*INFLATERS, "br", "compress", "x-compress"}
 
 
-class Pool:
+class ConnectionPool:
     """The connections of one event loop. There is no limit on how many are open."""
 
     def __init__(self, dialer: Dialer) -> None:
@@ -57,7 +57,7 @@ class PooledRequest:
     _was_sent = _is_paused = False
     _resend_until = 0.0  # It is set only on a kept connection.
 
-    def __init__(self, pool: Pool, request: HttpRequest, listener: Listener) -> None:
+    def __init__(self, pool: ConnectionPool, request: HttpRequest, listener: Listener) -> None:
         method, content = request.method, request.content
         self._origin, head = request_head(method, request.url, request.headers)
         head += b"\r\n" if content is None else b"content-length: %d\r\n\r\n" % len(content)

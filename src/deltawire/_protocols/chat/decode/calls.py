@@ -173,7 +173,7 @@ class CallRouter:
         """Settle every call, and say whether any completed."""
         if self.header is not None:
             self._settle_header()
-        is_cut = bool(stop.verdict)
+        is_cut = bool(stop.damage)
         lost = {part.index for part in withdrawn(self.stream, stop, self.choice)} if is_cut else ()
         completed = False
         for call in self.calls:

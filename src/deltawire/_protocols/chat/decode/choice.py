@@ -21,7 +21,7 @@ from typing import Any
 from deltawire._base.enums import Json, PartKind, StopReason
 from deltawire._base.errors import wrong_type
 from deltawire._core import Assembler, Part, dumps, filled_names, report_conflict
-from deltawire._protocols.chat.decode.content import TEXT_FIELDS, Content, is_filled
+from deltawire._protocols.chat.decode.content import TEXT_FIELDS, ChoiceContent, is_filled
 from deltawire._protocols.chat.decode.readings import (
     IDLE,
     UNREPEATABLE,
@@ -78,7 +78,7 @@ class Choice:
 
     def __init__(self, stream: Assembler, index: int, think_tags: bool) -> None:
         self.stream = stream
-        self.content = Content(stream, index, think_tags)
+        self.content = ChoiceContent(stream, index, think_tags)
         self.seen: set[str] = set()  # the fields that have brought something
         self.held: Json = {}  # a message that came beside a delta, and waits for the end
         self.finish_state = _OPEN
@@ -135,7 +135,7 @@ class Choice:
             if self.finish_state is _OPEN:
                 self.finish_state = _FINISHED
                 # The usage may yet show that the limit was met, and a cut call may need its mark.
-                if self.content.calls if self.stop.verdict else self.stream.output_limit:
+                if self.content.calls if self.stop.damage else self.stream.output_limit:
                     self.stream.mark_closing()
 
     def read_stops(self, fields: Json) -> None:
@@ -150,7 +150,7 @@ class Choice:
         for value in words:
             word = value.get("type") if type(value) is dict else value
             # DashScope spells "no reason yet" as a string.
-            if type(word) is str and word != "null" and (stop := judge(word)).verdict:
+            if type(word) is str and word != "null" and (stop := judge(word)).damage:
                 self._stop(stop)
 
     def ends_in_call(self) -> bool:
@@ -168,14 +168,14 @@ class Choice:
             content.release()
         if content.current is not None:
             content.close_current()
-        reason = shown_reason(self.stream, stop) if stop.verdict else _STOP
+        reason = shown_reason(self.stream, stop) if stop.damage else _STOP
         if content.calls is None or not content.calls.calls:
             return reason, stop.word
-        if stop.verdict < REVOKED and _REFUSAL in content.texts:
+        if stop.damage < REVOKED and _REFUSAL in content.texts:
             # A refusal revokes the turn's calls, whatever the finish reason says.
             stop = Stop(reason := StopReason.CONTENT_FILTER, REVOKED, stop.word)
         completed = content.calls.settle(stop)
-        if stop.verdict:
+        if stop.damage:
             return reason, stop.word
         if completed and stop.word and stop.reason is _STOP:
             self.stream.quirk("stop_with_tool_calls")
@@ -184,14 +184,14 @@ class Choice:
     def _stop(self, stop: Stop) -> None:
         """Weigh a stated stop against the earlier ones, and report a cause that it hides."""
         earlier = self.stop
-        if stop.verdict is FAILED:
+        if stop.damage is FAILED:
             self.failure = stop
-        elif not earlier.verdict:
+        elif not earlier.damage:
             self.stop = stop
         else:
             self.stop = prevailing(earlier, stop)
             is_hidden = self.stop is earlier and stop.reason is not earlier.reason
-            if stop.verdict and is_hidden:
+            if stop.damage and is_hidden:
                 report_conflict(self.stream, f"{CHOICE_EXTRAS}.finish_reason")
 
     def _reopen(self) -> None:
@@ -240,13 +240,13 @@ class Choice:
     def _rest_of_tagged(self, tags: ThinkTags, whole: str) -> str:
         """What a whole answer adds, which may restate the `<think>` block or leave it out."""
         content, (inside, closing) = self.content, after_opening(whole)
-        if tags.place is AFTER and inside is not None:
+        if tags.state is AFTER and inside is not None:
             reasoning, _, whole = inside.partition(closing)
             if self._rest_of(tags.parts, reasoning):
                 self._report_difference()
-        elif tags.place is INSIDE and inside is None:
+        elif tags.state is INSIDE and inside is None:
             content.release()
-            tags.place, content.seeks_tag = AFTER, False
+            tags.state, content.seeks_tag = AFTER, False
         elif content.seeks_tag:
             rest = self._rest_of(tags.parts, inside or "") if tags.parts else whole
             if rest.startswith(tags.held):

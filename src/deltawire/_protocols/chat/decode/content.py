@@ -80,7 +80,7 @@ def is_filled(name: str, value: Any) -> bool:
     )
 
 
-class Content(Runs):
+class ChoiceContent(Runs):
     """Turns the deltas of one choice into parts."""
 
     __slots__ = ("audio", "calls", "natives", "seeks_tag", "tags")
@@ -163,7 +163,7 @@ class Content(Runs):
                 return False
             tags = self.tags = ThinkTags()
         reasoning, answer = tags.split(text)
-        if not tags.parts and tags.place in (INSIDE, AFTER):
+        if not tags.parts and tags.state in (INSIDE, AFTER):
             self.stream.quirk("think_tags")
             self.close_current()
             tags.parts.append(self._part(_REASONING))
@@ -178,12 +178,12 @@ class Content(Runs):
             self.stream.append(part, reasoning)
         if answer:
             self.stream.append(self._part(_TEXT), answer)
-        self.seeks_tag = tags.place in (START, INSIDE)
+        self.seeks_tag = tags.state in (START, INSIDE)
 
     def _read_content(self, content: Any) -> Reading:
         if type(content) is str:
             if self.seeks_tag and self._read_tagged(content):
-                if (tags := self.tags) and tags.place is INSIDE and not tags.held:
+                if (tags := self.tags) and tags.state is INSIDE and not tags.held:
                     return _THINKING.get(tags.closing[0], UNREPEATABLE)
                 return UNREPEATABLE
             self.stream.append(self._part(_TEXT), content)
@@ -284,12 +284,12 @@ class Content(Runs):
 
 # In the order that their parts take when one delta has several.
 _READERS = (
-    ("content", Content._read_content),
-    ("refusal", Content._read_refusal),
-    ("annotations", Content._read_annotations),
-    ("audio", Content._read_audio),
-    ("tool_calls", Content._read_calls),
-    ("function_call", Content._read_legacy_call),
+    ("content", ChoiceContent._read_content),
+    ("refusal", ChoiceContent._read_refusal),
+    ("annotations", ChoiceContent._read_annotations),
+    ("audio", ChoiceContent._read_audio),
+    ("tool_calls", ChoiceContent._read_calls),
+    ("function_call", ChoiceContent._read_legacy_call),
 )
 _ALL_REASONING_FIELDS = frozenset({*REASONING_FIELDS, "reasoning_details"})
 _OTHER_STATE_FIELDS = frozenset({"reasoning_opaque", "thinking_blocks"})

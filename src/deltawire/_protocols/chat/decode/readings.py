@@ -23,14 +23,14 @@ from deltawire._core import ShapeRule
 from deltawire._model.replies.decoder import NO_EFFECT
 from deltawire._protocols.common.bookkeeping import CHAT_CHOICE, CHAT_CHUNK
 
-Path = tuple[str | int, ...]
+FramePath = tuple[str | int, ...]
 _CHOICE = ("choices", 0)
 
 
 class Reading(NamedTuple):
     """What a shape would have to do to repeat the reading of a field, a delta or a choice."""
 
-    paths: tuple[Path, ...] = ()  # where in the delta each copy of the appended string stands
+    paths: tuple[FramePath, ...] = ()  # where in the delta each copy of the appended string stands
     is_repeatable: bool = True
     is_mirrored: bool = False  # Together copies each delta's text to the choice's `text`
     # The choice's field that differs in every frame, and that the shape hands to the decoder:
@@ -50,7 +50,7 @@ UNREPEATABLE = Reading(is_repeatable=False)
 
 
 @cache
-def appended(*paths: Path) -> Reading:
+def appended(*paths: FramePath) -> Reading:
     """The reading of a delta that only added the string which stands at each of these paths."""
     return Reading(paths)
 

@@ -40,7 +40,7 @@ FIRST_CHARACTERS = frozenset([*_BLANKS, *(tag[0] for tag in _TAGS)])
 _MAX_BLANKS = 32  # before the opening tag; they are held back until it is clear what follows
 
 
-class Place(Enum):
+class TagState(Enum):
     """Where the answer's text has got to."""
 
     START = auto()
@@ -49,7 +49,7 @@ class Place(Enum):
     NO_BLOCK = auto()
 
 
-START, INSIDE, AFTER, NO_BLOCK = Place  # looking a member up on its enum costs as much as a call
+START, INSIDE, AFTER, NO_BLOCK = TagState  # looking a member up on its enum costs as much as a call
 
 
 def after_opening(text: str) -> tuple[str | None, str]:
@@ -71,10 +71,10 @@ class ThinkTags:
     Only the two tags are taken out. Any later tag is text that the model wrote.
     """
 
-    __slots__ = ("closing", "held", "parts", "place")
+    __slots__ = ("closing", "held", "parts", "state")
 
     def __init__(self) -> None:
-        self.place = START
+        self.state = START
         self.closing = ""  # the tag that ends the block, once that has opened
         self.held = ""  # what may be the beginning of the next tag
         self.parts: list[Part] = []  # those that hold the block
@@ -82,14 +82,14 @@ class ThinkTags:
     def split(self, text: str) -> tuple[str, str]:
         """Take more of the answer, and return the reasoning and the text that are now certain."""
         text, self.held = self.held + text, ""
-        if self.place is START:
+        if self.state is START:
             inside, self.closing = after_opening(text)
             if inside is None:
                 return "", self._unless_opening(text)
-            self.place, text = INSIDE, inside
+            self.state, text = INSIDE, inside
         reasoning, tag, rest = text.partition(self.closing)
         if tag:
-            self.place = AFTER
+            self.state = AFTER
         elif (at := text.rfind(self.closing[0])) >= 0 and self.closing.startswith(text[at:]):
             reasoning, self.held = text[:at], text[at:]
         return reasoning, rest
@@ -97,10 +97,10 @@ class ThinkTags:
     def release(self) -> tuple[str, str]:
         """Give up waiting for the rest of a tag. Return the held text as (reasoning, answer)."""
         held, self.held = self.held, ""
-        if self.place is INSIDE:
+        if self.state is INSIDE:
             return held, ""
-        if self.place is START:
-            self.place = NO_BLOCK
+        if self.state is START:
+            self.state = NO_BLOCK
         return "", held
 
     def _unless_opening(self, text: str) -> str:
@@ -109,7 +109,7 @@ class ThinkTags:
         if len(text) - len(start) <= _MAX_BLANKS and start in _TAG_STARTS:
             self.held = text
             return ""
-        self.place = NO_BLOCK
+        self.state = NO_BLOCK
         return text
 
 

@@ -24,7 +24,7 @@ from deltawire._core import Assembler, Part, dumps, matches_digests, unread
 from deltawire._model.result import GAP
 from deltawire._protocols.chat.decode.readings import (
     UNREPEATABLE,
-    Path,
+    FramePath,
     Reading,
     appended,
 )
@@ -130,7 +130,7 @@ class Runs:
         """Read reasoning that stands in several fields, or in entries. It counts once."""
         copies = [name for name in REASONING_FIELDS if name in names]
         raw_kind = copies[0] if copies else "reasoning_details"
-        paths: list[Path] = [(name,) for name in copies]
+        paths: list[FramePath] = [(name,) for name in copies]
         values = [delta[name] for name in copies]
         texts = [self._reasoning_text(name, delta[name]) for name in copies]
         details = []

@@ -78,7 +78,7 @@ _REASONING, _AUDIO, _NATIVE = PartKind.REASONING, PartKind.AUDIO, PartKind.NATIV
 _STOP = StopReason.STOP
 
 
-class _Choice:
+class _SentChoice:
     """What has been sent of one choice, and what waits for its end."""
 
     __slots__ = ("call_numbers", "deferred", "details", "gaps", "unsigned")
@@ -125,17 +125,17 @@ class ChatEncoder(Encoder[int]):
     def _begin(self, start: StreamStarted) -> None:
         # A chunk, up to its choices.
         self._head = filled(_HEAD, *reply.labels(self._context, start))
-        self._choices = {0: _Choice()}
+        self._choices = {0: _SentChoice()}
         self._out.fill(_ROLE, self._head, 0)
 
-    def _choice(self, index: int) -> _Choice:
+    def _choice(self, index: int) -> _SentChoice:
         """The state of a choice, which is announced first if it is new."""
         choices = self._choices
         if index not in choices:
             # The SDK places a choice by its order of arrival, so earlier ones must come first.
             for earlier in range(len(choices), min(index, 128)):
                 self._choice(earlier)
-            choices[index] = _Choice()
+            choices[index] = _SentChoice()
             self._out.fill(_ROLE, self._head, index)
         return choices[index]
 

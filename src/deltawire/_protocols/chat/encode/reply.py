@@ -170,10 +170,10 @@ def response_body(
     """The JSON of a whole response, from the parts and stops that the client is shown."""
     messages = {}
     for index in stops:
-        messages[index] = _Message(context)
+        messages[index] = _GatheredChoice(context)
     for part in parts:
         index = part.choice and (part.choice if _takes_choices(context.request) else 0)
-        (messages.get(index) or messages.setdefault(index, _Message(context))).add(part)
+        (messages.get(index) or messages.setdefault(index, _GatheredChoice(context))).add(part)
     reply_id, created, model = labels(context, result)
     body = head(reply_id, "chat.completion", created, model)
     if context.is_native:
@@ -186,7 +186,7 @@ def response_body(
     return body
 
 
-class _Message:
+class _GatheredChoice:
     """One choice of a whole response, gathered from its parts."""
 
     __slots__ = ("call_fields", "context", "fields", "gaps", "lists", "logprobs", "texts")

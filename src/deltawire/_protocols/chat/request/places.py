@@ -5,10 +5,10 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
-from deltawire._model.requests.history import NO_RESULT, CallIds, Step
+from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence
 from deltawire._protocols.chat.request.dialect import DIALECT, LIMIT_FIELDS
 from deltawire._protocols.common.openai_places import OpenAIPlaces
-from deltawire._protocols.common.pairing import Kind, Pairing, Piece, headed
+from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.profile_rules import LAST, RULES
 
@@ -18,20 +18,20 @@ from deltawire._protocols.common.profile_rules import LAST, RULES
 class _ChatPairing(Pairing):
     joins_messages = False
 
-    def pieces(self) -> Iterable[Piece]:
+    def pieces(self) -> Iterable[Element]:
         for message in self.places.messages():
             if message.get("role") == "tool":
-                yield Piece(Kind.RESULT, message, message, str(message.get("tool_call_id")))
+                yield Element(Kind.RESULT, message, message, str(message.get("tool_call_id")))
                 continue
             kind = Kind.MODEL if message.get("role") == "assistant" else Kind.USER
-            yield Piece(kind, message, message)
+            yield Element(kind, message, message)
             for call in self.places.objects(message, "tool_calls"):
-                yield Piece(Kind.CALL, message, call, str(call.get("id")))
+                yield Element(Kind.CALL, message, call, str(call.get("id")))
 
     def missing_result(self, call: Json) -> Json:
         return {"role": "tool", "tool_call_id": call.get("id"), "content": NO_RESULT}
 
-    def make_text(self, result: Piece) -> None:
+    def make_text(self, result: Element) -> None:
         content = headed(result.value.get("content"), "text")
         result.value.clear()
         result.value.update(role="user", content=content)
@@ -70,7 +70,7 @@ class ChatPlaces(OpenAIPlaces):
         calls = [call["id"] for m in history if "tool_calls" in m for call in m["tool_calls"] or ()]
         return calls, [m["tool_call_id"] for m in history if "tool_call_id" in m]
 
-    def steps(self) -> Iterable[Step[int]]:
+    def steps(self) -> Iterable[Occurrence[int]]:
         for index, message in enumerate(self.messages()):
             if message.get("role") == "tool":
                 yield message.get("tool_call_id"), index

@@ -125,7 +125,7 @@ class Candidate:
         if not self._calls:
             return
         stream = self._stream
-        cut = {part.index for part in withdrawn(stream, stop, self.index)} if stop.verdict else ()
+        cut = {part.index for part in withdrawn(stream, stop, self.index)} if stop.damage else ()
         self._abandon_arguments()
         for call in self._calls:
             if call.index in cut:
@@ -136,7 +136,7 @@ class Candidate:
     def _take_content(self) -> None:
         """Note that the model goes on, which shows a normal stop before this to have been early."""
         self.awaits_result = False
-        if self.stop and not self.stop.verdict:
+        if self.stop and not self.stop.damage:
             self.stop = None
 
     def _begin_other(self) -> None:

@@ -167,7 +167,7 @@ class GeminiDecoder(ProtocolDecoder):
         return payload if shown == candidates else payload | {"candidates": shown}
 
     def _reason(self, stop: Stop) -> StopReason:
-        is_known = not stop.verdict or stop is self._blocked or stop.word in FILTER_WORDS
+        is_known = not stop.damage or stop is self._blocked or stop.word in FILTER_WORDS
         return stop.reason if is_known else shown_reason(self.stream, stop)
 
     def _read_chunk(self, payload: Json, is_last: bool) -> bool:
@@ -240,13 +240,13 @@ class GeminiDecoder(ProtocolDecoder):
         if type(word) is int:
             word = str(enum_name(word, _NUMBERED_STOPS))
         stop = judge(name_of(word, "finishReason") or "")
-        if stop.verdict is FAILED:
+        if stop.damage is FAILED:
             # `finishMessage` quotes the model, so it stays out of the error, which may be logged.
             return stream.fail(error_in_event(failure_of(stop)))
         # Gemini says STOP beside code that it is about to run, and then goes on.
-        if stop.verdict or is_last or not candidate.awaits_result:
+        if stop.damage or is_last or not candidate.awaits_result:
             candidate.take_stop(stop)
-        if not stop.verdict and stream.output_limit == (stream.usage.output_tokens or -1):
+        if not stop.damage and stream.output_limit == (stream.usage.output_tokens or -1):
             stream.mark_closing()
 
 

@@ -152,7 +152,7 @@ class Closing:
         """The `finishReason`. Gemini's own passes if it too says that the turn is not whole."""
         if stop in WHOLE_STOPS:
             return "SAFETY" if self._has_refused and stop is StopReason.STOP else "STOP"
-        if self._context.is_native and raw and judge(raw).verdict:
+        if self._context.is_native and raw and judge(raw).damage:
             if raw[0].isupper():
                 return raw
             self._context.lose("stop_reason", "stop_reason", "it is not one of the protocol's")

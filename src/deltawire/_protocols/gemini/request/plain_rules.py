@@ -15,7 +15,7 @@ from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.history import NO_RESULT
 from deltawire._model.requests.writer import as_user_text
-from deltawire._protocols.common.pairing import LONE_RESULT, Kind, Pairing, Piece
+from deltawire._protocols.common.pairing import LONE_RESULT, Element, Kind, Pairing
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.plain_rules import GO_ON
 from deltawire._protocols.gemini.request.state import HANDLES
@@ -128,7 +128,7 @@ _FIELDS = {Kind.CALL: "functionCall", Kind.RESULT: "functionResponse"}
 class _GeminiPairing(Pairing):
     parts_field = "parts"
 
-    def pieces(self) -> Iterable[Piece]:
+    def pieces(self) -> Iterable[Element]:
         """Ids are optional, so one counts only if both sides have it. Otherwise the name does."""
         found = [
             _piece(content, part)
@@ -145,7 +145,7 @@ class _GeminiPairing(Pairing):
         labels = {key: v for key in ("id", "name") if (v := field(call, "functionCall", key))}
         return {"functionResponse": labels | {"response": {"error": NO_RESULT}}}
 
-    def make_text(self, result: Piece) -> None:
+    def make_text(self, result: Element) -> None:
         response = dumps(field(result.value, "functionResponse", "response")).decode()
         if field(result.value, "functionResponse", "parts"):
             self.places.report.mend(self.places.path(result.value), "media", "it answers no call")
@@ -157,13 +157,13 @@ class _GeminiPairing(Pairing):
         return any(map(self.places.body.get, HANDLES))
 
 
-def _piece(content: Json, part: Json) -> Piece:
+def _piece(content: Json, part: Json) -> Element:
     other = Kind.MODEL if content.get("role") == "model" else Kind.USER
     kinds = (kind for kind in _FIELDS if part is not content and field(part, _FIELDS[kind]))
-    return Piece(next(kinds, other), content, part)
+    return Element(next(kinds, other), content, part)
 
 
-def _label(piece: Piece, key: str) -> str:
+def _label(piece: Element, key: str) -> str:
     return str(field(piece.value, _FIELDS[piece.kind], key) or "") if piece.kind in _FIELDS else ""
 
 

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.history import Entry, Turn
+from deltawire._model.requests.history import HistoryEntry, Turn
 from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
 from deltawire._model.requests.neutral import (
     Call,
@@ -256,7 +256,7 @@ class GeminiWriter(RequestWriter):
             body["systemInstruction"] = self.traced({"parts": parts}, prompt[0])
         return body
 
-    def _contents(self, entries: list[Entry]) -> list[Json]:
+    def _contents(self, entries: list[HistoryEntry]) -> list[Json]:
         contents: list[Json] = []
         for entry in entries:
             if type(entry) is not Turn:

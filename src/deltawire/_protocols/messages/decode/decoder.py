@@ -178,7 +178,7 @@ class MessagesDecoder(ProtocolDecoder):
         elif earlier := self.blocks.get(index):
             stream.quirk("block_index_reused")
             self._stop_block(earlier)
-        if self.ended_calls and not self.stop.verdict:
+        if self.ended_calls and not self.stop.damage:
             self._settle(False)
         part = self.blocks[index] = self._open_block(kind, block)
         if kind in ("text", "thinking") and (text := text_of(stream, block.get(kind))):
@@ -357,7 +357,7 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _end_call(self, call: ToolCall) -> None:
         """Settle a call whose block has stopped, or make it wait for the stop reason."""
-        if self.stop.verdict or not self.stream.try_finish(call):
+        if self.stop.damage or not self.stream.try_finish(call):
             self.ended_calls[call.index] = call
         if call.reason is None:
             self.stream.mark_closing()
@@ -401,18 +401,18 @@ class MessagesDecoder(ProtocolDecoder):
         if reason := fields.get("stop_reason"):
             earlier, stream = self.stop, self.stream
             stop = judge(name_of(reason, "stop_reason") or "")
-            if earlier.verdict:
+            if earlier.damage:
                 if reason != earlier.word:
                     report_conflict(stream, "stop_reason")
                 stop = prevailing(earlier, stop)
             self.stop = stop
-            if stop.verdict > earlier.verdict:
+            if stop.damage > earlier.damage:
                 # The stream may yet be cut off, and its result must not show these as complete.
                 self._drop_calls(withdrawn(stream, stop), "cut")
             elif stream.output_limit and stream.parts:
                 stream.mark_closing()
             if self.ended_calls:
-                self._settle(bool(stop.verdict))
+                self._settle(bool(stop.damage))
 
     def _settle(self, cut: bool) -> None:
         for call in self.ended_calls.values():
@@ -424,7 +424,7 @@ class MessagesDecoder(ProtocolDecoder):
         stream, stop = self.stream, self.stop
         if stream.output_limit:
             stop = at_limit(stream, stop, stream.output_limit)
-        if not stop.verdict and (self.incomplete or stream.native.get("incomplete_content")):
+        if not stop.damage and (self.incomplete or stream.native.get("incomplete_content")):
             return Stop(StopReason.OTHER, REVOKED, stop.word)
         return stop
 
@@ -443,11 +443,11 @@ class MessagesDecoder(ProtocolDecoder):
                 return self._distrust(unproven_ending())
             report_unstated(stream, "stop_reason_missing")
         stop = self._final_stop()
-        if stop.verdict is FAILED:
+        if stop.damage is FAILED:
             return self.fail(failure_of(stop))
         if stream.failure_signs and (error := hidden_failure(stream, stop)):
             return self._distrust(error)
-        if is_cut := bool(stop.verdict):
+        if is_cut := bool(stop.damage):
             self._drop_calls([*self.incomplete.values(), *withdrawn(stream, stop)], "cut")
         if self.ended_calls:
             self._settle(is_cut)

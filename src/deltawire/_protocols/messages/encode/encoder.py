@@ -62,7 +62,7 @@ _THINKING_BLOCK = json_pattern({"type": "thinking", "thinking": "", "signature":
 _TOOL_BLOCK = json_pattern(reply.tool_block("%j", "%j", {}))
 
 
-class _Stage(Enum):
+class _MessageStage(Enum):
     OPEN = auto()
     YIELDING = auto()  # open, but it closes for a later block, and its part goes on in a new one
     CLOSED = auto()
@@ -70,7 +70,7 @@ class _Stage(Enum):
 
 
 # Looking a member up on its enum costs as much as a call.
-_OPEN, _YIELDING, _CLOSED, _ABANDONED = _Stage
+_OPEN, _YIELDING, _CLOSED, _ABANDONED = _MessageStage
 _REASONING, _REFUSAL, _NATIVE = PartKind.REASONING, PartKind.REFUSAL, PartKind.NATIVE
 
 
@@ -80,7 +80,7 @@ class _Block:
     __slots__ = ("number", "opening", "slot", "stage", "template", "trailing")
 
     def __init__(
-        self, number: int, slot: "Slot[_Block]", stage: _Stage, template: DeltaTemplate
+        self, number: int, slot: "Slot[_Block]", stage: _MessageStage, template: DeltaTemplate
     ) -> None:
         self.number = number
         self.slot = slot
@@ -109,7 +109,7 @@ class MessagesEncoder(Encoder[_Block]):
         self._out.fill(_MESSAGE_START, reply_id, model, usage)
 
     def _add_block(
-        self, slot: Slot[_Block], opening: bytes, deltas: bytes, stage: _Stage
+        self, slot: Slot[_Block], opening: bytes, deltas: bytes, stage: _MessageStage
     ) -> DeltaTemplate:
         """Queue a block for a part, and return the template of its deltas."""
         if self._context.is_native and slot.native and slot.kind is not _NATIVE:
@@ -165,7 +165,7 @@ class MessagesEncoder(Encoder[_Block]):
         """Queue a whole block of opaque state, which belongs to no open part."""
         self._add_block(Slot(-1, _NATIVE), dumps(opening), _TEXT, _CLOSED)
 
-    def _end_block(self, slot: Slot[_Block], stage: _Stage) -> None:
+    def _end_block(self, slot: Slot[_Block], stage: _MessageStage) -> None:
         if block := slot.place:
             block.stage = stage
             self._advance()

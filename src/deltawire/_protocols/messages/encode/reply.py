@@ -145,7 +145,7 @@ def _passes(word: str, stop: StopReason) -> bool:
     """Whether the upstream's own word says more than ours, without claiming too much."""
     if stop in WHOLE_STOPS:
         return stop is StopReason.STOP and word == "stop_sequence"
-    return bool(judge(word).verdict) and word not in _STOP_REASONS.values()
+    return bool(judge(word).damage) and word not in _STOP_REASONS.values()
 
 
 def labels(context: ReplyContext, upstream: StreamStarted | Result) -> tuple[str, str]:

@@ -15,9 +15,9 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
-from deltawire._model.requests.history import NO_RESULT, CallIds, Step, in_call_order
+from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence, in_call_order
 from deltawire._model.requests.neutral import Path, ToolChoice
-from deltawire._protocols.common.pairing import Kind, Pairing, Piece, headed
+from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places, tool_name
 from deltawire._protocols.common.profile_rules import LAST, RULES
 from deltawire._protocols.messages.request.dialect import DIALECT, EFFORT_FIELD
@@ -38,16 +38,16 @@ class _MessagesPairing(Pairing):
         super().__init__(places)
         self._texts: dict[int, list[Json]] = {}  # the blocks for each lone result, by its `id`
 
-    def pieces(self) -> Iterable[Piece]:
+    def pieces(self) -> Iterable[Element]:
         for message in self.places.messages():
             other = Kind.MODEL if message.get("role") == "assistant" else Kind.USER
             for block in self.places.objects(message, "content") or [message]:
                 if block is message or block.get("type") not in ("tool_use", "tool_result"):
-                    yield Piece(other, message, block)
+                    yield Element(other, message, block)
                 elif block["type"] == "tool_use":
-                    yield Piece(Kind.CALL, message, block, str(block.get("id")))
+                    yield Element(Kind.CALL, message, block, str(block.get("id")))
                 else:
-                    yield Piece(Kind.RESULT, message, block, str(block.get("tool_use_id")))
+                    yield Element(Kind.RESULT, message, block, str(block.get("tool_use_id")))
 
     def missing_result(self, call: Json) -> Json:
         return {
@@ -57,7 +57,7 @@ class _MessagesPairing(Pairing):
             "is_error": True,
         }
 
-    def make_text(self, result: Piece) -> None:
+    def make_text(self, result: Element) -> None:
         self._texts[id(result.value)] = headed(result.value.get("content"), "text")
 
     def continues_stored_history(self) -> bool:
@@ -207,7 +207,7 @@ class MessagesPlaces(Places):
             self.body["tools"].append({key: tool[key] for key in tool if key != "defer_loading"})
 
 
-def _steps(messages: list[Json]) -> Iterator[Step[tuple[int, int]]]:
+def _steps(messages: list[Json]) -> Iterator[Occurrence[tuple[int, int]]]:
     """The calls and results of a history. A place is a message's index and a block's."""
     for at, message in enumerate(messages):
         blocks = message.get("content")

@@ -19,7 +19,7 @@ from typing import ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
-from deltawire._model.requests.history import Entry, Turn
+from deltawire._model.requests.history import HistoryEntry, Turn
 from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
 from deltawire._model.requests.neutral import (
     Call,
@@ -286,7 +286,7 @@ class MessagesWriter(RequestWriter):
             body["system"] = system[0]["text"] if is_plain else system
         body["messages"] = self._messages(entries)
 
-    def _messages(self, entries: list[Entry]) -> list[Json]:
+    def _messages(self, entries: list[HistoryEntry]) -> list[Json]:
         messages: list[Json] = []
         # What waits for the end of the user's turn: instructions, and blank messages.
         held: list[Instruction | Message] = []

@@ -61,7 +61,7 @@ from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
     REPLAYING,
     SECTION_FIELDS,
-    Item,
+    OutputItem,
     checked_item,
     type_of,
 )
@@ -210,7 +210,7 @@ class ResponsesDecoder(ProtocolDecoder):
         if response.get("error"):
             self.fail(payload)
 
-    def _owner(self, payload: Json, item_type: str) -> Item:
+    def _owner(self, payload: Json, item_type: str) -> OutputItem:
         """The item that an event belongs to, opened here if nothing announced it."""
         item_id, index = payload.get("item_id"), payload.get("output_index")
         item = self.output.matcher.find(item_type, payload.get("call_id"), item_id, index)
@@ -240,7 +240,7 @@ class ResponsesDecoder(ProtocolDecoder):
             return _SCORED_RULE
         return self._drifting_rule(item, payload) if item.drifting else _RULE
 
-    def _drifting_rule(self, item: Item, payload: Json) -> ShapeRule:
+    def _drifting_rule(self, item: OutputItem, payload: Json) -> ShapeRule:
         """The rule for a delta of an item whose id changes from event to event.
 
         The shape may ignore the id only where the index alone has routed the delta.
@@ -329,7 +329,7 @@ class ResponsesDecoder(ProtocolDecoder):
         if error or status not in _ENDED:
             return self.fail({"error": error or {"message": f"the response ended as {status}"}})
         stop = self._stop(response, status)
-        if stop.verdict is FAILED:
+        if stop.damage is FAILED:
             return self.fail(failure_of(stop))
         if doubt := self._doubt(stop):
             self._read_output(response, Stop(StopReason.OTHER, REVOKED), named is not None)
@@ -339,7 +339,7 @@ class ResponsesDecoder(ProtocolDecoder):
             report_unstated(stream, "stop_reason_missing")
         elif stop.word == "incomplete":
             stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
-        stream.complete(shown_reason(stream, stop) if stop.verdict else _STOP, stop.word)
+        stream.complete(shown_reason(stream, stop) if stop.damage else _STOP, stop.word)
 
     def _doubt(self, stop: Stop) -> ErrorInfo | None:
         """The error of a response that has ended with no proof that it is whole, or None."""
@@ -353,7 +353,7 @@ class ResponsesDecoder(ProtocolDecoder):
         stop = judge(status) if status else UNSTATED
         if (details := response.get("incomplete_details")) and (word := self._reason(details)):
             stated = judge(word)
-            stop = stated if stated.verdict else stop
+            stop = stated if stated.damage else stop
         # A response echoes the limit of its request.
         limit = stream.output_limit or response.get("max_output_tokens")
         return at_limit(stream, stop, limit) if limit else stop
@@ -364,14 +364,14 @@ class ResponsesDecoder(ProtocolDecoder):
         if not (is_restated := self.output.is_restated_by(output)):
             for native in output:
                 checked_item(native)
-        if stop.verdict < REVOKED and self.output.refuses_calls(output):
+        if stop.damage < REVOKED and self.output.refuses_calls(output):
             stop = Stop(StopReason.CONTENT_FILTER, REVOKED, stop.word)
-        elif not stop.verdict and self.output.ends_unfinished(output):
+        elif not stop.damage and self.output.ends_unfinished(output):
             stop = Stop(StopReason.OTHER, REVOKED, stop.word)
         # mistral.rs puts the reasoning itself where OpenAI echoes the reasoning settings.
         if (thought := response.get("reasoning")) and type(thought) is not dict:
             self._read_stray_text("reasoning", thought, PartKind.REASONING, output)
-        if stop.verdict or not is_restated:
+        if stop.damage or not is_restated:
             self.output.end(output, stop, is_streamed)
         if text := response.get("output_text"):
             self._read_stray_text("output_text", text, PartKind.TEXT, [])

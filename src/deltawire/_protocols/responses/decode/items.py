@@ -93,7 +93,7 @@ def checked_item(native: Any) -> Json:
     return item
 
 
-class Item:
+class OutputItem:
     """One output item. A message or reasoning item has `sections`; any other has one `part`."""
 
     __slots__ = (

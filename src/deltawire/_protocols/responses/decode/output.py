@@ -26,7 +26,7 @@ from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
     REPLAYING,
     SECTION_FIELDS,
-    Item,
+    OutputItem,
     Stage,
     type_of,
 )
@@ -39,16 +39,16 @@ class Matcher:
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
-        self.items: list[Item] = []
-        self.by_id: dict[str, Item] = {}  # call ids and item ids
-        self.by_index: dict[Any, Item] = {}
+        self.items: list[OutputItem] = []
+        self.by_id: dict[str, OutputItem] = {}  # call ids and item ids
+        self.by_index: dict[Any, OutputItem] = {}
 
-    def labelled(self, index: Any, item_id: Any) -> Item | None:
+    def labelled(self, index: Any, item_id: Any) -> OutputItem | None:
         """The item of any type at an index, or else with an id."""
         item = self.by_index.get(label_of(index, "output_index"))
         return item or self.by_id.get(label_of(item_id, "item_id"))
 
-    def label(self, item: Item, native: Json, index: Any) -> None:
+    def label(self, item: OutputItem, native: Json, index: Any) -> None:
         """Let an item be found by its index and its ids."""
         if index is not None:
             self.by_index[label_of(index, "output_index")] = item
@@ -58,7 +58,7 @@ class Matcher:
         if item.type in ARGUMENT_FIELDS and (call_id := native.get("call_id")):
             self.by_id[call_id] = item
 
-    def find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> Item | None:
+    def find(self, item_type: str, call_id: Any, item_id: Any, index: Any) -> OutputItem | None:
         """The item that an event is about: by call id, then by item id, then by index."""
         at_index = self.by_index.get(index if type(index) is int else label_of(index, "index"))
         if at_index is not None and at_index.type == item_type:
@@ -71,8 +71,13 @@ class Matcher:
         return self._find_loosely(item_type, call_id, item_id, at_index, index is not None)
 
     def _find_loosely(
-        self, item_type: str, call_id: Any, item_id: Any, at_index: Item | None, has_index: bool
-    ) -> Item | None:
+        self,
+        item_type: str,
+        call_id: Any,
+        item_id: Any,
+        at_index: OutputItem | None,
+        has_index: bool,
+    ) -> OutputItem | None:
         """The item of an event whose labels do not all agree. `at_index` is of the right type."""
         if at_index is not None and at_index.drifting and not call_id:
             return at_index
@@ -88,19 +93,19 @@ class Matcher:
             at_index.drifting = True
         return at_index
 
-    def _unlabelled(self, item_type: str, item_id: Any) -> Item | None:
+    def _unlabelled(self, item_type: str, item_id: Any) -> OutputItem | None:
         """The open item of a type, for the events of servers that send no index, or None."""
         if self.items and (last := self.items[-1]).type == item_type:
             labelled = item_id and (last.native.get("id") or last.native.get("call_id"))
             return None if last.done or labelled else last
         return None
 
-    def pair(self, output: list[Json]) -> list[tuple[Json, Item | None]]:
+    def pair(self, output: list[Json]) -> list[tuple[Json, OutputItem | None]]:
         """Match snapshot entries to streamed items: by id, and else in order within each type."""
         if not self.items:
             return [(native, None) for native in output]
         unmatched = dict.fromkeys(self.items)
-        pairs: list[tuple[Json, Item | None]] = []
+        pairs: list[tuple[Json, OutputItem | None]] = []
         for native in output:
             item = self.by_id.get(native.get("id", "")) or self.by_id.get(native.get("call_id", ""))
             if item in unmatched and item and item.type == type_of(native):
@@ -112,9 +117,11 @@ class Matcher:
             self._pair_in_order(pairs, [*unmatched])
         return pairs
 
-    def _pair_in_order(self, pairs: list[tuple[Json, Item | None]], unmatched: list[Item]) -> None:
+    def _pair_in_order(
+        self, pairs: list[tuple[Json, OutputItem | None]], unmatched: list[OutputItem]
+    ) -> None:
         """Give each entry that has no item the first unmatched one of its type and tool name."""
-        candidates: dict[tuple[str, Any], list[Item]] = {}
+        candidates: dict[tuple[str, Any], list[OutputItem]] = {}
         for item in reversed(unmatched):
             name = item.part.name if isinstance(item.part, ToolCall) else None
             candidates.setdefault((item.type, name or None), []).append(item)
@@ -139,17 +146,19 @@ class OutputItems:
         self.stream = stream
         self.matcher = Matcher(stream)
         # Runnable items that are done, and that a limit may yet turn out to have cut.
-        self.waiting: dict[Item, None] = {}  # any later item vouches for these
-        self.unfinished: dict[Item, None] = {}  # done as `in_progress`: only a normal stop does
+        self.waiting: dict[OutputItem, None] = {}  # any later item vouches for these
+        self.unfinished: dict[
+            OutputItem, None
+        ] = {}  # done as `in_progress`: only a normal stop does
 
-    def add(self, native: Json, index: Any) -> Item:
+    def add(self, native: Json, index: Any) -> OutputItem:
         """Open a new item."""
         if self.waiting:
             self._settle(False)
         if items := self.matcher.items:
             items[-1].hold_place()
         self.stream.reserve(1024)
-        item = Item(self.stream, native)
+        item = OutputItem(self.stream, native)
         items.append(item)
         self.matcher.label(item, native, index)
         return item
@@ -225,7 +234,7 @@ class OutputItems:
 
     def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
         """Settle every item by the final snapshot and by the way that the turn stopped."""
-        cut, revoked = bool(stop.verdict), stop.verdict is REVOKED
+        cut, revoked = bool(stop.damage), stop.damage is REVOKED
         # Only what follows a waiting call in the snapshot's order can vouch for it.
         unplaced, self.waiting = self.waiting, {}
         for native, paired in self.matcher.pair(snapshot):
@@ -244,11 +253,11 @@ class OutputItems:
                 self._finish(item, native, may_settle=not cut)
         if unplaced:
             self.waiting |= unplaced
-        if stop.verdict is CUT:
+        if stop.damage is CUT:
             self._drop_last(stop)
         self._end_the_rest(cut, revoked)
 
-    def _snapshot_item(self, native: Json, paired: Item | None, streamed: bool) -> Item:
+    def _snapshot_item(self, native: Json, paired: OutputItem | None, streamed: bool) -> OutputItem:
         """The item for an entry of the snapshot, which is opened here if no event brought it."""
         if paired is None:
             if streamed:
@@ -258,7 +267,7 @@ class OutputItems:
             self.stream.quirk("item_done_missing")
         return paired
 
-    def _confirm(self, item: Item, native: Json, cut: bool) -> None:
+    def _confirm(self, item: OutputItem, native: Json, cut: bool) -> None:
         """Compare a completed item with the snapshot's form, and revoke it if that shows a cut."""
         status = native.get("status")
         if item.is_runnable and (status == "incomplete" or (cut and status == "in_progress")):
@@ -289,7 +298,7 @@ class OutputItems:
             self.waiting |= self.unfinished
             self._settle(cut)
 
-    def _finish(self, item: Item, native: Json, may_settle: bool = True) -> None:
+    def _finish(self, item: OutputItem, native: Json, may_settle: bool = True) -> None:
         """Apply an item's final form, and then settle it, abandon it or make it wait."""
         item.finish(native)
         if item.part is None:
@@ -318,7 +327,7 @@ class OutputItems:
             item.settle(cut)
         self.waiting.clear()
 
-    def _is_cut(self, item: Item, native: Json, cut: bool, is_last: bool) -> bool:
+    def _is_cut(self, item: OutputItem, native: Json, cut: bool, is_last: bool) -> bool:
         """Whether the final snapshot shows a runnable item as one that was not finished."""
         status = native.get("status")
         if status == "incomplete" or not cut or status == "completed":
@@ -328,6 +337,6 @@ class OutputItems:
         return is_unsure or status == "in_progress" or item in self.unfinished
 
 
-def _looks_runnable(item: Item) -> bool:
+def _looks_runnable(item: OutputItem) -> bool:
     """Whether a cut call's JSON is closed, as vLLM closes it. Codex reads no item's status."""
     return isinstance(item.part, ToolCall) and not item.part.free_form and hides_cut(item.part)

@@ -18,7 +18,7 @@ from deltawire._model.requests.history import NO_RESULT
 from deltawire._model.requests.neutral import Call, CallResult, Path, Request
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import Recipient
-from deltawire._protocols.common.pairing import Kind, Pairing, Piece, headed
+from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.plain_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
@@ -140,15 +140,15 @@ _KINDS = {
 
 
 class _ResponsesPairing(Pairing):
-    def pieces(self) -> Iterable[Piece]:
+    def pieces(self) -> Iterable[Element]:
         for item in self.places.messages():
             kind = str(item.get("type"))
             if kind in _KINDS:
-                yield Piece(_KINDS[kind], item, item, str(item.get("call_id")))
+                yield Element(_KINDS[kind], item, item, str(item.get("call_id")))
             elif item.get("role") not in (None, "assistant"):
-                yield Piece(Kind.USER, item, item)
+                yield Element(Kind.USER, item, item)
             elif not kind.endswith(("_output", "_response")):  # Those answer other kinds of call.
-                yield Piece(Kind.MODEL, item, item)
+                yield Element(Kind.MODEL, item, item)
 
     def missing_result(self, call: Json) -> Json:
         return {
@@ -157,7 +157,7 @@ class _ResponsesPairing(Pairing):
             "output": NO_RESULT,
         }
 
-    def make_text(self, result: Piece) -> None:
+    def make_text(self, result: Element) -> None:
         content = headed(result.value.get("output"), "input_text")
         result.value.clear()
         result.value.update(type="message", role="user", content=content)

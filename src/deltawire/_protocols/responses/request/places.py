@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.history import CallIds, Step
+from deltawire._model.requests.history import CallIds, Occurrence
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.profile_rules import LAST, RULES
 from deltawire._protocols.responses.request.dialect import DIALECT, FIRST
@@ -101,7 +101,7 @@ class ResponsesPlaces(OpenAIPlaces):
         results = [item["call_id"] for item in history if "call_id" in item and "output" in item]
         return [i["call_id"] for i in history if "call_id" in i and "output" not in i], results
 
-    def steps(self) -> Iterable[Step[int]]:
+    def steps(self) -> Iterable[Occurrence[int]]:
         for index, item in enumerate(self.messages()):
             if "call_id" in item:
                 yield item["call_id"], index if str(item.get("type")).endswith("_output") else None
