@@ -1,18 +1,18 @@
 """One task, a lookup and a refund, through all three protocols.
 
-The model is a script behind a loopback server, so this needs no key. Each protocol's task is run
+The model is a script, so this needs no key or network. Each protocol's task is run
 twice, as after a lost reply, and its refund is paid once.
 """
 
 import json
 import tempfile
-import threading
-import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+import httpx
+
 import deltawire
+from deltawire.testing import ReceivedRequest, ScriptedModel, Turn
 from deltawire.tools import Outcome, Toolbox, ToolLoop
 
 Json = dict[str, Any]
@@ -42,14 +42,14 @@ def arguments(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def run_task(box: Toolbox, protocol: deltawire.ProtocolName, base_url: str) -> None:
+def run_task(box: Toolbox, protocol: deltawire.ProtocolName, client: httpx.Client) -> None:
     question = [{"role": "user", "content": "Order A-1001 arrived broken. Please refund it."}]
     requests: dict[str, Json] = {
         "chat": {"model": "scripted", "messages": question},
         "responses": {"model": "scripted", "input": question},
         "messages": {"model": "scripted", "messages": question, "max_tokens": 1024},
     }
-    loop = ToolLoop(box, protocol, base_url)
+    loop = ToolLoop(box, protocol, "http://model.test", client=client)
     with loop.stream(
         requests[protocol], scope=f"ticket-{protocol}", context="customer-7"
     ) as events:
@@ -61,46 +61,23 @@ def run_task(box: Toolbox, protocol: deltawire.ProtocolName, base_url: str) -> N
                     print(f"  {name}: {content}" + (" (from the ledger)" if replayed else ""))
 
 
-class ScriptedModel(BaseHTTPRequestHandler):
-    """Decides in Chat's terms, and converts to and from the protocol that it is asked in."""
-
-    def do_POST(self) -> None:
-        protocol: deltawire.ProtocolName = next(name for name in PROTOCOLS if name in self.path)
-        body = self.rfile.read(int(self.headers["content-length"]))
-        conversion = deltawire.convert_request(body, protocol, "chat")
-        history = conversion.body["messages"]
-        results = [json.loads(entry["content"]) for entry in history if entry["role"] == "tool"]
-        choice = {"index": 0, "delta": self.decide(results), "finish_reason": "stop"}
-        chunk = {"id": uuid.uuid4().hex, "choices": [choice]}
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        stream = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
-        self.wfile.write(conversion.translator().feed(stream.encode()))
-
-    def decide(self, results: list[Json]) -> Json:
-        match results:
-            case []:
-                return self.call("look_up_order", order_id="A-1001")
-            case [{"status": "damaged", "cents": cents}]:
-                return self.call("refund", order_id="A-1001", cents=cents)
-            case [_, {"refund_id": refund_id}]:
-                return {"content": f"Your refund is on its way, as {refund_id}."}
-        return {"content": "I could not refund this order."}
-
-    def call(self, name: str, **values: object) -> Json:
-        function = {"name": name, "arguments": json.dumps(values)}
-        return {"tool_calls": [{"index": 0, "id": uuid.uuid4().hex, "function": function}]}
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+def decide(request: ReceivedRequest) -> Turn:
+    """Play the model. It reads the tools' results in Chat's terms, whatever it is asked in."""
+    history = deltawire.convert_request(request.body, request.protocol, "chat").body["messages"]
+    match [json.loads(entry["content"]) for entry in history if entry["role"] == "tool"]:
+        case []:
+            return Turn(calls=[("look_up_order", {"order_id": "A-1001"})])
+        case [{"status": "damaged", "cents": cents}]:
+            return Turn(calls=[("refund", {"order_id": "A-1001", "cents": cents})])
+        case [_, {"refund_id": refund_id}]:
+            return Turn([f"Your refund is on its way, as {refund_id}."])
+    return Turn(["I could not refund this order."])
 
 
 def main() -> None:
-    server = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     with (
         tempfile.TemporaryDirectory() as folder,
+        httpx.Client(transport=ScriptedModel(default=decide)) as client,
         Toolbox(store=Path(folder, "calls.db"), authorize=owns_the_order) as box,
     ):
         order_id = {"type": "string"}
@@ -109,7 +86,7 @@ def main() -> None:
         for protocol in PROTOCOLS:
             for title in (protocol, f"{protocol}, retried"):
                 print(title)
-                run_task(box, protocol, f"http://127.0.0.1:{server.server_port}")
+                run_task(box, protocol, client)
     print(f"6 runs of 3 tasks paid {len(payments)} refunds")
 
 

@@ -23,6 +23,7 @@ LAYERS = [
     ["_engine"],
     ["_exchange"],
     ["_http"],
+    ["testing"],
     ["requests"],
     ["stores"],
     ["tools"],

@@ -1,10 +1,7 @@
-"""Scripted model turns, and a count of effects."""
+"""Short forms of the turns of `deltawire.testing`, and a count of effects."""
 
-import json
-from uuid import uuid4
-
-from deltawire import Translator
-from tests.support import decode, sse
+from deltawire.testing import Turn, encode_turn
+from tests.support import decode
 
 ANYTHING = {"type": "object"}
 REFUND = {
@@ -15,19 +12,9 @@ REFUND = {
 REFUND_A = ("refund", {"order": "A"})
 
 
-def wire(*calls, text=None, finish=None, protocol="chat"):
-    """A turn with fresh ids. Each call is a name and its arguments, as a dict or as raw text."""
-    deltas = [{"content": text}] if text else []
-    for index, (name, arguments) in enumerate(calls):
-        raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        function = {"name": name, "arguments": raw}
-        deltas.append({"tool_calls": [{"index": index, "id": uuid4().hex, "function": function}]})
-    choices = [{"index": 0, "delta": delta} for delta in deltas]
-    finish = finish or ("tool_calls" if calls else "stop")
-    choices.append({"index": 0, "delta": {}, "finish_reason": finish})
-    response_id = uuid4().hex
-    body = sse(*({"id": response_id, "choices": [choice]} for choice in choices), b"[DONE]")
-    return body if protocol == "chat" else Translator("chat", protocol).feed(body)
+def wire(*calls, text="", finish=None, protocol="chat"):
+    """The stream of a turn. Each call is a name and its arguments, as a dict or as raw text."""
+    return encode_turn(Turn(text, calls=calls, stop_reason=finish), protocol)
 
 
 def turn(*calls, protocol="chat", **options):

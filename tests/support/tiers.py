@@ -46,6 +46,7 @@ SLOW = (
     "test_cli.py",
     "test_docs.py",
     "test_layers.py",
+    "test_scripted_model.py",
     "tools/test_cluster.py",
     "tools/test_histories.py",
     "tools/test_ledger.py",

@@ -7,6 +7,7 @@
         ToolError, LedgerError, LoopStopped           running tools
         StoreError, EndpointError, MissingExtra
     ConfigError, a ValueError                         a wrong setting
+    ScriptError, a BaseException                      a test's script has no answer
 
 A caller's own mistake is a plain TypeError or ValueError. The exceptions that callers see pass all
 their arguments on to `Exception`, so that they can be pickled between processes.
@@ -237,6 +238,13 @@ class ConfigError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.problem}"
+
+
+class ScriptError(BaseException):
+    """The script of a `ScriptedModel` has no answer to give, which is a mistake in the test.
+
+    It is no `Exception`, since SDKs and retry loops would take that for a broken connection.
+    """
 
 
 # The exceptions below are internal: a caller sees them only as a stream's or a request's error.

@@ -241,7 +241,8 @@ class Connections:
 
     def _check_not_shared(self, place: Place) -> None:
         """Refuse to use the user's one transport here while it has connections elsewhere."""
-        if type(self._given) in [getattr(place.library, name) for name in _IN_MEMORY]:
+        in_memory = [getattr(place.library, name) for name in _IN_MEMORY]
+        if type(self._given) in in_memory or getattr(self._given, "_is_in_memory", False):
             return
         for other in self._pools:
             are_both_async = other.loop is not None and place.loop is not None
