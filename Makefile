@@ -10,7 +10,7 @@ SERVERS_DIR ?= build/servers
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
 
-.PHONY: demo quick test lint bench sanitize fuzz interop servers soak llama arm minimum package clean
+.PHONY: demo quick test lint reference bench sanitize fuzz interop servers soak llama arm minimum package clean
 
 demo: $(VENV)/.built
 	$(BIN)/deltawire inspect examples/weather.sse
@@ -33,6 +33,9 @@ lint: $(DEV)
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/python -m mypy.stubtest deltawire._core
 	PATH="$(BIN):$$PATH" cython-lint src/_core/*
+
+reference: $(DEV)
+	$(BIN)/python -m scripts.reference
 
 bench: $(BENCH)/.built $(BENCH)/.peers
 	scripts/loopback.sh $(BENCH)/bin/python -m pytest -q benchmarks --benchmark-quiet --report $(REPORT) $(ARGS)

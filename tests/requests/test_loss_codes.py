@@ -1,24 +1,15 @@
-"""The table of loss codes agrees with their type, with `allow=` and with the manual."""
+"""The table of loss codes agrees with their type and with `allow=`."""
 
-import runpy
 from typing import get_args
 
 import pytest
 
 from deltawire import LossCode, convert_request
 from deltawire._base.losses import LOSS_RULES
-from tests.support import ROOT
 
 
 def test_the_type_names_the_tables_codes():
     assert sorted(get_args(LossCode)) == sorted(LOSS_RULES)
-
-
-def test_the_manuals_tables_are_current():
-    pages = runpy.run_path(str(ROOT / "scripts" / "loss_tables.py"))["current_pages"]()
-    assert len(pages) == 2
-    for path, text in pages.items():
-        assert path.read_text(encoding="utf-8") == text, "run scripts/loss_tables.py"
 
 
 def test_allow_takes_just_the_codes_of_requests():

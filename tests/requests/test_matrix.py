@@ -1,19 +1,14 @@
-from dataclasses import fields
-
 import pytest
 
-from deltawire._base.losses import REQUEST_CODES
 from deltawire.requests import (
     FEATURES,
-    Profile,
     Support,
     Unsupported,
     capability,
     convert_request,
-    matrix_table,
 )
 from tests.requests.features import EXAMPLES, own_reasoning
-from tests.support import PROTOCOLS, ROOT
+from tests.support import PROTOCOLS
 
 
 def observed(feature, source, target):
@@ -37,13 +32,3 @@ def test_the_matrix_says_what_conversions_do(feature):
 def test_an_unknown_feature_is_named():
     with pytest.raises(ValueError, match="video"):
         capability("video", "chat", "messages")
-
-
-def test_the_docs_hold_the_matrix_every_code_and_every_profile_key():
-    page = (ROOT / "docs" / "requests.md").read_text(encoding="utf-8")
-    assert matrix_table() in page
-    for code in REQUEST_CODES:
-        assert f"| `{code}` |" in page
-    page = (ROOT / "docs" / "profiles.md").read_text(encoding="utf-8")
-    for key in fields(Profile):
-        assert f"| `{key.name}` |" in page

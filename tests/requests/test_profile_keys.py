@@ -5,21 +5,15 @@ import re
 from copy import deepcopy
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 
 import pytest
 
 from deltawire._model.requests.fitter import LAST_RULES
-from deltawire._model.requests.profile import KEYS, keys_table
+from deltawire._model.requests.profile import KEYS
 from deltawire._protocols import PROTOCOLS as RECORDS
 from deltawire.requests import Profile
 from tests.support import PROTOCOLS
 from tests.support import bodies as b
-
-
-def test_the_manual_lists_the_keys_as_they_are_declared():
-    manual = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text(encoding="utf-8")
-    assert manual.partition("## Keys\n\n")[2] == keys_table()
 
 
 @pytest.mark.parametrize("name", KEYS)

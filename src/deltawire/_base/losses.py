@@ -6,17 +6,17 @@ Nothing is dropped, moved or invented silently. Each such change becomes a `Loss
 
 `LOSS_RULES` says of each code where it arises, what it means, and whether it makes a request
 unsupported. The check of `allow=`, the decision to raise `Unsupported`, that error's advice and the
-manual's tables are all derived from it.
+reference's tables are all derived from it.
 
-To add a code, give it a row, name it in `LossCode`, and run `python scripts/loss_tables.py` to
-update the manual. A test fails until all three agree.
+To add a code, give it a row, name it in `LossCode` (a type checker cannot read the keys of a dict),
+and run `make reference`. A test fails until all three agree.
 """
 
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-# The keys of `LOSS_RULES` again, since a type checker cannot read them from a dict.
+# The code of a `Loss`, which says what kind of thing was lost. docs/reference/losses.md has each.
 LossCode = Literal[
     "unknown_field", "hint_dropped", "cache_breakpoint", "sampling", "default_added",
     "reasoning_dropped", "reasoning_setting", "role_changed", "instruction_expired",

@@ -16,11 +16,12 @@ from deltawire._protocols import PROTOCOLS
 class Support(StrEnum):
     """What conversion does to a feature."""
 
-    KEPT = "kept"
+    KEPT = "kept"  # converted with no loss
     LOSSY = "lossy"  # converted, with a loss in the report
     UNSUPPORTED = "unsupported"  # raises `Unsupported` unless its code is allowed
 
 
+# The features of a request that `capability` can be asked about.
 FEATURES = (
     *("text", "image", "inline_pdf", "file_url", "file_id", "audio", "image_in_result"),
     *("error_result", "system_prompt", "later_system_message", "developer_message"),
@@ -36,7 +37,7 @@ FEATURES = (
 def capability(
     feature: str, source: ProtocolName, target: ProtocolName, *, profile: ProfileLike | None = None
 ) -> Support | None:
-    """What converting does to one of `FEATURES`; None if `source` has no such feature."""
+    """Return what converting does to one of `FEATURES`, or None if `source` lacks it."""
     if feature not in FEATURES:
         raise ValueError(f"unknown feature {feature!r}: the features are {', '.join(FEATURES)}")
     state = dict(PROTOCOLS[target].requests().example_state)
@@ -55,7 +56,7 @@ def capability(
 
 
 def matrix_table(profile: ProfileLike | None = None) -> str:
-    """The whole matrix in Markdown."""
+    """Return `capability` for every feature and direction, as a Markdown table."""
     directions = list(permutations([protocol.name for protocol in PROTOCOLS.values()], 2))
     rows = [["Feature", *(f"{source} → {target}" for source, target in directions)]]
     rows.append(["---"] * len(rows[0]))

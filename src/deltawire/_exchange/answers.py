@@ -25,7 +25,16 @@ STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
-_ADVICE_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
+ADVICE_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-")
+# The headers that this side writes about a request.
+OWN_HEADERS = {
+    "x-deltawire-losses": "The losses so far by code, as `cache_breakpoint=3, hint_dropped=1`",
+    "x-deltawire-upstream": "The name of the last upstream that was asked",
+    "x-request-id": "The upstream's id for the request",
+    "request-id": "The same id, under the name that Anthropic's SDK reads",
+    "retry-after": "The seconds to wait before trying again",
+    "x-should-retry": "`false` if a resend cannot help, or a hosted tool may have run",
+}
 _KINDS = {401: ErrorKind.AUTH, 403: ErrorKind.AUTH, 404: ErrorKind.NOT_FOUND}
 
 is_safe_header = re.compile(r"[\w-]+:[ -~]*", re.ASCII).fullmatch
@@ -92,7 +101,7 @@ def passed_headers(
     """
     headers = {} if retry_after is None else {"retry-after": str(ceil(retry_after))}
     for name, value in upstream.items():
-        if name.lower().startswith(_ADVICE_HEADERS) and is_safe_header(f"{name}:{value}"):
+        if name.lower().startswith(ADVICE_HEADERS) and is_safe_header(f"{name}:{value}"):
             headers[name.lower()] = value
     if (found := request_id(upstream)) and found.isascii():
         headers["x-request-id"] = headers["request-id"] = found

@@ -84,6 +84,7 @@ class Operation(NamedTuple):
 
     method: str
     path: str
+    meaning: str  # what it answers with, as the reference says it
     has_conversation: bool = False  # its body is a request for a reply, state and all
     optional_list: str | None = None  # a field that such a request needs, and this one may lack
     shows_output: bool = False  # its answer can hold what a model wrote

@@ -34,13 +34,7 @@ _OVERRIDES = {
     for name, declared in settings_of(GatewaySettings).items()
     if declared.flag is not None
 }
-_LIMITS = {
-    "max_frame_bytes": "The most bytes in one event or whole reply that is translated",
-    "max_argument_bytes": "The most bytes in one translated call's arguments",
-    "max_stream_bytes": "The most bytes that are kept of one reply",
-    "max_parts": "The most parts in one translated reply",
-    "max_json_depth": "The deepest nesting in a translated reply's JSON",
-}
+_LIMITS = settings_of(Limits)
 # These describe the one upstream of `--upstream`, and so cannot go with `--config`.
 _UPSTREAM_FLAGS = ("protocol", "model", "window", "profile", "allow")
 
@@ -63,12 +57,8 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     )
     # Only `complete` can learn otherwise.
     parser.set_defaults(ignores_images=False, is_protocol_found=False)
-    for name, declared in _OVERRIDES.items():
+    for name, declared in (*_OVERRIDES.items(), *_LIMITS.items()):
         _add_setting(parser, name, declared)
-    for name, meaning in _LIMITS.items():
-        unit = "bytes" if name.endswith("_bytes") else ""
-        limit = Setting(at_least(1), meaning, None, unit, "N", getattr(Limits(), name))
-        _add_setting(parser, name, limit)
 
 
 def _add_setting(parser: argparse.ArgumentParser, name: str, declared: Setting) -> None:

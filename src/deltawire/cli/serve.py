@@ -25,12 +25,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--host",
         default="127.0.0.1",
-        help="any but loopback needs client keys (default: 127.0.0.1)",
+        help="the address to listen on; any but loopback needs client keys (default: 127.0.0.1)",
     )
-    add("--port", type=int, default=8080, help="(default: 8080)")
+    add("--port", type=int, default=8080, help="the port to listen on (default: 8080)")
     add("--workers", type=int, default=1, help="the number of processes (default: 1)")
     add("--check", action="store_true", help="validate the config and exit")
-    add("--drain", type=int, default=30, metavar="SECONDS", help="grace on SIGTERM (default: 30)")
+    add(
+        "--drain",
+        type=int,
+        default=30,
+        metavar="SECONDS",
+        help="how long open requests may go on after SIGTERM (default: 30)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:

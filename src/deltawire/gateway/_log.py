@@ -20,6 +20,26 @@ MAX_BATCH_BYTES = 4096
 # The thread rests this long after it has caught up, so that under load it wakes for many lines.
 BATCH_SECONDS = 0.01
 
+# What a line holds besides the fields of a `Summary`, or in another form than they have there.
+LOG_FIELDS = {
+    "time": "When the request ended, in UTC and ISO 8601",
+    "path": "The first steps of the URL's path. One that no API has, such as an id, is `[?]`",
+    "client": "The name of the client's key",
+    "client_protocol": "The protocol that the client spoke",
+    "route": "The `model` of the route that was taken",
+    "upstream": "The last upstream that was asked",
+    "refused": "The loss codes for which the request was refused, as `allow` takes them",
+    "passed_over": (
+        "Each upstream that did not serve, with its `status`, `error_kind`, `error_type`, "
+        "`error_code`, `request_id` and `refused`"
+    ),
+    "corrections": "The cause of each correction, after which the request was sent again",
+    "losses": "The first few paths for each loss code. A step that could quote the prompt is `[?]`",
+    "resent": "How often a kept connection was found closed, and the request sent again",
+    "stored": "Whether the conversation reached the store in time",
+    "capture": "The name of its capture, or `false` if too many were waiting for the disk",
+}
+
 
 class LogFile:
     """Writes whole lines: at once while they are few, and several to a system call under load.

@@ -33,13 +33,30 @@ MAX_TOKENS = 1 << 31
 _TOKENS, _SECONDS, _FIRST_BUCKET = 1, 6, 7
 _WIDTHS = {"requests": _FIRST_BUCKET + len(BUCKETS) + 1}
 _WIDTHS |= dict.fromkeys(("losses", "corrections", "fallbacks", "log_lines_dropped"), 1)
-_COUNTERS = {
+# Each counter's help and labels. Its name is `deltawire_NAME_total`.
+COUNTERS = {
     "requests": ("Requests that have ended", "route upstream client path ending error_kind"),
-    "tokens": ("Tokens that upstreams reported", "route upstream client kind"),
+    "tokens": (
+        "Tokens that upstreams reported. Input includes the cache, and output includes reasoning",
+        "route upstream client kind",
+    ),
     "losses": ("What translation dropped or changed", "route upstream code"),
     "corrections": ("Refused requests that were changed and sent again", "route cause"),
     "fallbacks": ("Upstreams that were passed over for another", "route upstream error_kind"),
     "log_lines_dropped": ("Lines that the log's reader or disk did not take", "stream"),
+}
+HISTOGRAM = (
+    "deltawire_time_to_first_delta_seconds",
+    "The time from a streamed request's start to its first output, fallbacks included",
+    "route upstream",
+)
+# The values of the label `ending`.
+ENDINGS = {
+    "completed": "The client got a whole answer.",
+    "failed": "An upstream was asked, and the client got an error.",
+    "disconnected": "The upstream's stream was cut.",
+    "client_left": "The client hung up first.",
+    "refused": "No upstream was asked, as for a wrong key, path or request.",
 }
 
 
@@ -83,16 +100,13 @@ class Metrics:
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
         counts, times = self._tables(client)
-        for table, (meaning, names) in _COUNTERS.items():
+        for table, (meaning, names) in COUNTERS.items():
             counter = CounterMetricFamily(f"deltawire_{table}", meaning, labels=names.split())
             for labels, value in sorted(counts[table].items()):
                 counter.add_metric(labels, value)
             yield counter
-        histogram = HistogramMetricFamily(
-            "deltawire_time_to_first_delta_seconds",
-            "From a streamed request's start to its first output",
-            labels=("route", "upstream"),
-        )
+        name, meaning, names = HISTOGRAM
+        histogram = HistogramMetricFamily(name, meaning, labels=names.split())
         for labels, (seconds, *buckets) in sorted(times.items()):
             bounds = [*map(str, BUCKETS), "+Inf"]
             histogram.add_metric(labels, [*zip(bounds, accumulate(buckets), strict=True)], seconds)
@@ -112,7 +126,7 @@ class Metrics:
         self, only: str | None
     ) -> tuple[dict[str, dict[Any, float]], dict[Any, list[float]]]:
         """Each counter's values and the histogram's, by their labels, for one client or all."""
-        counts: dict[str, dict[Any, float]] = {table: {} for table in _COUNTERS}
+        counts: dict[str, dict[Any, float]] = {table: {} for table in COUNTERS}
         times: dict[Any, list[float]] = {}
         for key, row in self._counters.totals().items():
             table, client, *labels = [part or "" for part in key]

@@ -17,7 +17,6 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +25,9 @@ from deltawire._base.settings import (
     TABLE,
     TEXT,
     TEXTS,
-    at_least,
+    Rule,
+    Setting,
     check_file_table,
-    check_table,
     config_path,
 )
 from deltawire._exchange.gateway_settings import Allowance
@@ -48,8 +47,26 @@ from deltawire.gateway._config import (
 Table = dict[str, Any]
 Read = Callable[[Path], str]
 
-_CLIENT = {"key_env": TEXT, "key_file": TEXT}
-_LIMITS = {field.name: at_least(1) for field in fields(Limits)}
+
+def _file_key(rule: Rule, help: str) -> Setting:
+    return Setting(rule, help, rule, unit="", flag=None, default=None)
+
+
+# The keys that only a file has, by the class that its table is read into.
+FILE_KEYS: dict[type, dict[str, Setting]] = {
+    Config: {
+        "clients": _file_key(TABLE, "A table for each client, under the name that the log shows"),
+        "client_keys_env": _file_key(
+            TEXT, "The variable that holds clients' keys without names, separated by commas"
+        ),
+    },
+    Route: {"allow": _file_key(TEXTS, "Loss codes to accept for all of its upstreams")},
+    Allowance: {
+        "key_env": _file_key(TEXT, "The variable that holds its keys, unless it has `key_file`"),
+        "key_file": _file_key(TEXT, "A file of its keys, which a reload reads again"),
+    },
+}
+_CLIENT = FILE_KEYS[Allowance]
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -65,7 +82,7 @@ def read_text(path: Path) -> str:
 def read_config(path: Path, read: Read) -> Config:
     """`load_config`, with the text of this file and of its key files taken from `read`."""
     table = tomllib.loads(read(path))
-    check_file_table(table, Config, clients=TABLE, client_keys_env=TEXT)
+    _check(table, Config)
     routes = []
     for index, entry in enumerate(table.pop("routes")):
         with config_path(f"routes[{index}]"):
@@ -86,9 +103,15 @@ def read_config(path: Path, read: Read) -> Config:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
     if "limits" in table:
         with config_path("limits"):
-            check_table(table["limits"], _LIMITS)
+            _check(table["limits"], Limits)
         table["limits"] = Limits(**table["limits"])
     return Config(routes, **table)
+
+
+def _check(table: Table, kind: type) -> None:
+    """Raise `ConfigError` unless a table holds only what a file may say of the class `kind`."""
+    others = {name: each.rule for name, each in FILE_KEYS.get(kind, {}).items()}
+    check_file_table(table, kind, **others)
 
 
 def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
@@ -110,7 +133,7 @@ def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
 def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
     """Return one client's keys, from the variable or the file that its table names."""
     if TABLE.fits(table):
-        check_file_table(table, Allowance, **_CLIENT)
+        _check(table, Allowance)
     if not (TABLE.fits(table) and len(table.keys() & _CLIENT) == 1):
         raise ValueError("expected a table with either key_env or key_file")
     if "key_env" in table:
@@ -128,13 +151,13 @@ def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
 
 def _route(table: Table, folder: Path) -> Route:
     """Return the route for one entry of `routes`. Key hooks are imported from `folder`."""
-    check_file_table(table, Route, allow=TEXTS)
+    _check(table, Route)
     with config_path("allow"):
         allowed = check_codes(table.get("allow", ()))
     upstreams = []
     for index, entry in enumerate(table["upstreams"]):
         with config_path(f"upstreams[{index}]"):
-            check_file_table(entry, Upstream)
+            _check(entry, Upstream)
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             if "key_hook" in entry:
                 with config_path("key_hook"):

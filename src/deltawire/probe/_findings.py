@@ -16,10 +16,13 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 class Verdict(StrEnum):
     """A check's result. The members go from best to worst, and of several runs the worst counts."""
 
-    PASS = "pass"
+    PASS = "pass"  # The check ran, and the behaviour was seen.
+    # The model's choice, a token limit, a rate limit or the deadline kept the check from deciding.
     INCONCLUSIVE = "inconclusive"
+    # An optional feature is openly refused, or the model shows no reasoning.
     UNSUPPORTED = "unsupported"
-    DEGRADED = "degraded"
+    DEGRADED = "degraded"  # An agent can work, with the workaround given.
+    # The endpoint breaks the protocol, ignores what it accepted, or refuses a basic request.
     FAIL = "fail"
 
 

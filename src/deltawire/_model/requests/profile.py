@@ -5,8 +5,7 @@
     protocols.chat.max_tokens_field = "max_tokens"
 
 Each key is declared once, as a field of `Profile` with its default, the rule for its values and its
-meaning. The checks on a profile and the table in docs/profiles.md come from those declarations, and
-a test fails while the manual differs from `keys_table()`.
+meaning. The checks on a profile and docs/reference/profiles.md come from those declarations.
 
 To add a key, declare it here, and give it a function and a row as `fitter.py` describes.
 """
@@ -171,7 +170,7 @@ class Profile:
     web_search: bool | None = _key(
         None,
         FLAG,
-        "The server runs its protocol's [web search](search.md), so another protocol's is sent to "
+        "The server runs its protocol's web search, so another protocol's is sent to "
         "it. Unset, only a search whose reply is checked is sent, and none to Chat.",
         shown="unset; true where a vendor is known to search, false for local servers",
     )
@@ -595,13 +594,6 @@ def _check_keys(table: Mapping[str, Any], *others: str) -> None:
     for key in table:
         if key not in names:
             raise ValueError(f"unknown profile key {key!r}: the keys are {', '.join(names)}")
-
-
-def keys_table() -> str:
-    """Every key with its default and its meaning, as the manual's Markdown table."""
-    rows = [("Key", "Default", "Meaning"), ("---",) * 3]
-    rows += [(f"`{name}`", key.shown_default(), key.meaning) for name, key in KEYS.items()]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}

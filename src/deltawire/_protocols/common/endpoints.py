@@ -36,7 +36,13 @@ def _add_windows(listed: dict[str, Any], windows: Mapping[str, int | None]) -> N
 
 
 MODEL_LIST = ModelList(read_model_list, write_model_list, add_windows=_add_windows)
-EMBEDDINGS = Operation("POST", "/embeddings", usage_field="usage", count_fields=("prompt_tokens",))
+EMBEDDINGS = Operation(
+    "POST",
+    "/embeddings",
+    "Vectors, from a Chat or Responses upstream",
+    usage_field="usage",
+    count_fields=("prompt_tokens",),
+)
 
 # The content of a file is left out, since it may be the results of a batch.
 _PATHS_WITHOUT_OUTPUT = (

@@ -117,7 +117,7 @@ ENDPOINT = Endpoint(
     telling_headers=("x-goog-api-key", "x-goog-api-client"),
     model_list=ModelList(_read_models, _write_models, "pageSize=1000", _add_windows),
     prompt_fields=("contents", "systemInstruction", "tools"),
-    operations=(Operation("POST", COUNTER.path, has_conversation=True),),
+    operations=(Operation("POST", COUNTER.path, "A count of tokens", has_conversation=True),),
     counter=COUNTER,
     paths_without_output=(
         ("GET", "/models"),

@@ -62,7 +62,7 @@ _ENDPOINT = Endpoint(
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
     media_fields=("data",),
-    operations=(Operation("POST", _COUNTER.path, has_conversation=True),),
+    operations=(Operation("POST", _COUNTER.path, "A count of tokens", has_conversation=True),),
     counter=_COUNTER,
     paths_without_output=(
         ("GET", "/models"),

@@ -28,10 +28,17 @@ def _tag(answer: Json, tag_id: Callable[[str], str], seal: Callable[[Json], str]
 _USAGE = ("input_tokens", "output_tokens")
 OPERATIONS = (
     EMBEDDINGS,
-    Operation("POST", "/responses/input_tokens", has_conversation=True, optional_list="input"),
+    Operation(
+        "POST",
+        "/responses/input_tokens",
+        "A count of tokens",
+        has_conversation=True,
+        optional_list="input",
+    ),
     Operation(
         "POST",
         "/responses/compact",
+        "A shorter history, from a Responses upstream",
         has_conversation=True,
         optional_list="input",
         shows_output=True,
@@ -42,6 +49,7 @@ OPERATIONS = (
     Operation(
         "GET",
         "/responses/{id}",
+        "A stored response, from the upstream that made it",
         shows_output=True,
         tag=_tag,
         parameters=("include", "include_obfuscation", "starting_after", "stream"),
@@ -50,11 +58,18 @@ OPERATIONS = (
     Operation(
         "GET",
         "/responses/{id}/input_items",
+        "The input of a stored response",
         shows_output=True,
         tag=_tag,
         parameters=("after", "before", "include", "limit", "order"),
         cursors=("after", "before"),
     ),
-    Operation("POST", "/responses/{id}/cancel", shows_output=True, tag=_tag),
-    Operation("DELETE", "/responses/{id}", tag=_tag),
+    Operation(
+        "POST",
+        "/responses/{id}/cancel",
+        "A stored response, once cancelled",
+        shows_output=True,
+        tag=_tag,
+    ),
+    Operation("DELETE", "/responses/{id}", "Word that a stored response was deleted", tag=_tag),
 )

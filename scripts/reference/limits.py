@@ -1,0 +1,44 @@
+"""limits.md: the bounds on one reply and on one request, and those that cannot be set."""
+
+from collections.abc import Iterator, Mapping
+
+from deltawire import Limits
+from deltawire._base.settings import Setting, settings_of
+from deltawire._exchange import corrections, plan, safe_logging
+from deltawire._model.requests import plain_json, schemas
+from deltawire.gateway import Config, _capture, _log
+
+from .markdown import sentence, table
+
+TITLE = "Limits"
+CONTENTS = "The most that one reply or one request may hold"
+
+_FIXED = (
+    ("Levels of nesting in a request", plain_json.MAX_DEPTH),
+    ("Levels of nesting in a schema that is converted", schemas.MAX_DEPTH),
+    ("Characters in the name of a model that the gateway routes", plan.MAX_MODEL_LENGTH),
+    ("Times that a rejected request is corrected and sent again", corrections.MAX_RESENDS),
+    ("Characters in an id or a model's name in a summary", safe_logging.MAX_LABEL_LENGTH),
+    ("Bytes of the log that wait for a slow reader", _log.MAX_QUEUED_BYTES),
+    ("Failed exchanges in the folder of captures", _capture.MAX_CAPTURES),
+)
+
+
+def page() -> Iterator[str]:
+    yield "## Replies"
+    yield (
+        "A reply that passes one of these fails, with an error that names the limit. Set them with "
+        "[`Limits`](api.md#limits), or in the gateway with the `limits` table or a flag."
+    )
+    yield _settings(settings_of(Limits))
+    yield "## Requests"
+    yield "These are [settings of the gateway](settings.md#gateway)."
+    declared = settings_of(Config)
+    yield _settings({n: declared[n] for n in declared if "max_body" in n or n.endswith("_timeout")})
+    yield "## Fixed limits"
+    yield table(("What is counted", "At most"), [(what, f"{most:,}") for what, most in _FIXED])
+
+
+def _settings(declared: Mapping[str, Setting]) -> str:
+    rows = [(f"`{n}`", each.shown_default(), sentence(each.help)) for n, each in declared.items()]
+    return table(("Limit", "Default", "Meaning"), rows)
