@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from deltawire._base.enums import Limits, ProtocolName
 from deltawire._base.errors import misused
-from deltawire._core import Assembler, DecodingEngine, with_direct_feed
+from deltawire._core import Assembler, DecodingEngine, rounded_loads, with_direct_feed
 from deltawire._model.replies.decoder import FAILURE_SIGNS, ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -28,6 +28,18 @@ def checked_limit(output_limit: int | None) -> int | None:
     if output_limit is not None and type(output_limit) is not int:
         raise misused("output_limit", "an integer or None", output_limit)
     return output_limit
+
+
+def requested_limit(sent: bytes | str, protocol: ProtocolName | None) -> int | None:
+    """The output limit in a request's JSON, or None. Without a protocol, any one's field counts."""
+    try:
+        request = rounded_loads(sent)
+    except ValueError:
+        return None
+    if not isinstance(request, dict):
+        return None
+    protocols = PROTOCOLS.values() if protocol is None else [PROTOCOLS[protocol]]
+    return min(filter(None, (p.decoder.output_limit(request) for p in protocols)), default=None)
 
 
 def checked_signs(failure_signs: Sequence[str]) -> tuple[str, ...]:

@@ -71,7 +71,8 @@ def stream(
 
     `filters` mask text or refuse calls. `on_summary` is called once with the `Summary`, however the
     stream ends, and `started_at` is the `time.monotonic()` from which its times count. The other
-    options are those of `Decoder`.
+    options are those of `Decoder`. `output_limit` defaults to the limit in the response's own
+    request, which httpx, requests and the SDKs keep.
 
     Content encodings are undone, though any but gzip and deflate need the client's support. A Chat
     stream can complete without `[DONE]` only if its body is known to have ended cleanly, which is

@@ -40,6 +40,8 @@ class Body:
     endpoint: object = None
     # Makes blocking reads give up after so many seconds, where the client offers a way.
     read_timeout: Callable[[float], AbstractContextManager[object]] | None = None
+    # The body of the request that this answers, where the client keeps it.
+    sent: object = field(default=None, repr=False)
 
 
 def unwrap(source: Any) -> Any:
@@ -81,8 +83,10 @@ def take_httpx_stream(response: Any) -> Any:
 def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]]) -> Body:
     """Return a `Body` of these chunks, with an httpx response's status, headers and URL."""
     body = Body(chunks, closers, response.status_code, response.headers)
-    with suppress(RuntimeError):  # A response that was made by hand has no request.
+    # A response that was made by hand has no request, and a streamed request keeps no content.
+    with suppress(RuntimeError):
         body.endpoint = response.url
+        body.sent = response.request.content
     return body
 
 
@@ -160,6 +164,7 @@ def _httpx_body(response: Any) -> Body:
 def _requests_body(response: Any) -> Body:
     raw = response.raw
     body = Body(None, [response.close], response.status_code, response.headers, response.url)
+    body.sent = getattr(response.request, "body", None)
     if not (hasattr(raw, "read1") and hasattr(raw, "connection")) or raw.closed:
         body.chunks = _decoded_by_client(response, iter(response.iter_content(None)))
         return body

@@ -29,7 +29,7 @@ from deltawire._base.errors import (
     unknown_option,
 )
 from deltawire._core import AudioDelta, Delta, Event, StreamEnded, ToolCallStarted
-from deltawire._engine.decoder import Decoder, EndingOptions
+from deltawire._engine.decoder import Decoder, EndingOptions, requested_limit
 from deltawire._exchange.deadlines import error_buffer
 from deltawire._exchange.summary import Summary, log_unknown_events, summarize
 from deltawire._http.sources import Body
@@ -86,6 +86,7 @@ class Tracker:
         "_ended_at",
         "_error_body",
         "_started_at",
+        "_without_limit",
         "body",
         "closed",
         "decoder",
@@ -125,7 +126,7 @@ class Tracker:
             )
         if fields and is_tap:
             raise ValueError("a tap yields bytes, so it has no fields: use stream or astream")
-        self.decoder: Decoder | FilteredDecoder = Decoder(
+        decoder = Decoder(
             protocol,
             limits=limits,
             keep_text=keep_text,
@@ -135,14 +136,19 @@ class Tracker:
             failure_signs=failure_signs,
             fields=fields and not filters,
         )
+        self.decoder: Decoder | FilteredDecoder = decoder
         if filters and fields:
             from deltawire._engine.filters.adapters import FilteredFieldDecoder
 
-            self.decoder = FilteredFieldDecoder(self.decoder, filters, limits)
+            self.decoder = FilteredFieldDecoder(decoder, filters, limits)
         elif filters:
             from deltawire._engine.filters import adapters
 
-            self.decoder = adapters.FilteredDecoder(self.decoder, filters)
+            self.decoder = adapters.FilteredDecoder(decoder, filters)
+        # What `attach` needs to give the decoder the limit of the response's own request.
+        self._without_limit = (
+            (decoder, protocol, states_stop_reason, failure_signs) if output_limit is None else None
+        )
         self.is_tap = is_tap
         self.body: Body | None = None
         self.first_delta: float | None = None
@@ -161,6 +167,11 @@ class Tracker:
         self.body = body
         if self.has_error_status:
             self._error_body = error_buffer(monotonic())
+        elif body.sent and self._without_limit and isinstance(body.sent, bytes | str):
+            # Some servers call a reply finished at its token limit, and only the request shows it.
+            decoder, protocol, states_stop_reason, signs = self._without_limit
+            if limit := requested_limit(body.sent, protocol):
+                decoder._expect(limit, states_stop_reason, tuple(signs or ()))
         return body
 
     def feeder(self) -> Callable[[bytes], list[Event]]:
