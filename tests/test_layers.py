@@ -46,7 +46,7 @@ OWN_WORDS = {
     "_model/requests/writer.py": "prompt_cache_key",  # a hint of the neutral request
     "_engine/search_offers.py": "tool_choice",  # the path of a reader's loss
     "_exchange/attempt.py": "filters",  # an option of a translator
-    "_exchange/plan.py": "filters",
+    "_exchange/preparing.py": "filters",
     "tools/_annotations.py": "title",  # of JSON Schema
     "_exchange/summary.py": "usage",  # of the log
     "gateway/_toml.py": "model",  # of the configuration

@@ -50,7 +50,7 @@ def course(routing, store, client, body, owner, errors):
 @pytest.mark.parametrize("client", PROTOCOLS)
 @pytest.mark.parametrize("seed", range(3 * SEEDS))
 def test_fallbacks_corrections_keys_and_the_store(monkeypatch, client, seed):
-    monkeypatch.setattr("deltawire._exchange.exchange.MIN_REQUEST_BYTES", 0)
+    monkeypatch.setattr("deltawire._exchange.intake.MIN_REQUEST_BYTES", 0)
     rng = random.Random(f"{client} {seed}")
     listed = upstreams(*rng.choices(PROTOCOLS, k=1 + seed % 2), allow=UNSUPPORTED_CODES)
     pair = routings(listed, has_store=True, has_keys=True, is_shared=True, max_rest=0)

@@ -30,9 +30,11 @@ from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Decoding, Relay
+from deltawire._exchange.relays.frames import split_bare_error
 from deltawire._exchange.routing import Routing
-from deltawire._exchange.steps import Head, Output
+from deltawire._exchange.steps import Head, Output, Wait
 from deltawire._model.result import Result
+from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import read_error
 
 
@@ -47,6 +49,7 @@ class HttpAnswer:
     is_own_request = False
     # Whether a request that got no status at all is shown as a stream that was cut at its start.
     shows_silence_as_cut = False
+    pause: Wait | None = None  # what sets a stream's bare error apart, if the driver can wait
     # The latest error status. It is filtered only when sent, since a correction needs its words.
     _unfiltered: tuple[Rejection, ...] = ()  # The client may get the first, and not the latest.
 
@@ -92,6 +95,19 @@ class HttpAnswer:
         """Return the piece that shows an error, without the upstream's key, which it may quote."""
         upstream = self._record.upstream
         return upstream.secrets.redact_bytes(last) if upstream else last
+
+    def failed_ending(self, last: Any, error: ErrorInfo) -> list[Output]:
+        """Return the output for a failed stream's last piece, with a pause before a bare error.
+
+        Gemini CLI reads such an error only if it arrives in a read of its own.
+        """
+        last = self.without_secrets(last, error)
+        if not self.pause or PROTOCOLS[self._record.protocol].encoder().format.failure_frame:
+            return [last]
+        frames, bare_error = split_bare_error(last)
+        if frames:
+            return [frames, self.pause, bare_error]
+        return [self.pause, bare_error] if self._record.status else [bare_error]
 
     # Reading the upstream's response.
 

@@ -11,12 +11,15 @@ written afresh. Each of the two comes streamed or whole:
 A subclass in `operations.py` changes these choices for a request that asks for no model's reply.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from deltawire._base.enums import Json, Limits
 from deltawire._base.errors import ErrorInfo
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import Decoder, EndingOptions
+from deltawire._engine.filters.base import Filter
 from deltawire._engine.translator import ReadingOptions, translate_response
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.deadlines import Deadlines
@@ -25,7 +28,7 @@ from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay, Translating
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import LongBody, tap_whole
-from deltawire._exchange.relays.wrappers import Locking, Withholding
+from deltawire._exchange.relays.wrappers import InArray, Locking, Withholding
 from deltawire._exchange.trimming import PromptSize
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
@@ -37,6 +40,7 @@ from deltawire._protocols import PROTOCOLS
 class Attempt:
     """A request as one upstream is to get it, and how its reply is to be treated."""
 
+    is_for_reply: ClassVar[bool] = True
     upstream: Upstream
     conversion: Conversion
     request: HttpRequest
@@ -46,6 +50,23 @@ class Attempt:
     ids: OwnedIds | None = None  # set if the reply's ids are to be locked to the client's key
     is_replaceable: bool = False  # a fallback may yet take over
     prompt: PromptSize | None = None  # set if the upstream may trim the prompt
+    in_array: bool = False  # the client reads a stream as one JSON array
+
+    @staticmethod
+    def adopted(
+        upstream: Upstream,
+        conversion: Conversion,
+        content: bytes,
+        filters: Sequence[Filter],
+        in_array: bool,
+    ) -> "Attempt":
+        """Return the attempt for a request that a driver has brought ready to send."""
+        request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
+        # Such a request asks the upstream for an array too, and only frames can pass untouched.
+        is_changed = filters or conversion._needs_rewriting or in_array
+        untouched = conversion.source == conversion.target and not is_changed
+        options = ReadingOptions(filters=filters)
+        return Attempt(upstream, conversion, request, options, untouched, in_array=in_array)
 
     @property
     def must_lock(self) -> bool:
@@ -55,10 +76,12 @@ class Attempt:
     def open_relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
         """Return the relay that gives a streamed reply as the client's bytes."""
         relay = self.relay(limits, deadlines)
-        return Locking(relay, self.ids) if self.ids else relay
+        if self.ids:
+            relay = Locking(relay, self.ids)
+        return InArray(relay) if self.in_array else relay
 
     def relay(self, limits: Limits | None, deadlines: Deadlines) -> Relay[bytes]:
-        """Return the relay for a streamed reply, before any locking of its ids."""
+        """Return the relay for a streamed reply, before its ids are locked or it is reframed."""
         if self.untouched:
             client = self.conversion.source
             resumable = bool(self.conversion._outline.get(PROTOCOLS[client].endpoint.resume_field))

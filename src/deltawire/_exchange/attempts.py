@@ -75,7 +75,7 @@ class Attempts:
         if self._fallbacks is None:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
-                self._model, self._plan = plan.model or "", plan
+                self._model, self._plan = plan.request.model or "", plan
             elif len(self._fallbacks) > 1:
                 self._plan = plan  # A count may ask one server in several protocols.
         elif attempt := self._prepared or (self._finding and self._corrected(self._finding, now)):
@@ -152,21 +152,25 @@ class Attempts:
         if fault is Fault.UPSTREAM:
             self._rest(model, now, asked)
         elif fault is Fault.ALLEGED:
-            self._rest(model, now, asked, self._plan.owner)
+            self._rest(model, now, asked, self._plan.request.owner)
         elif fault is Fault.UNKNOWN:
             self._rest_if_repeated(model, now, asked)
 
-    def empty_reply(self) -> ErrorInfo | None:
-        """Return the failure that a completed reply counts as, if it is empty and can be replaced.
+    def review(self, has_failed: bool) -> ErrorInfo | None:
+        """Look at the reply in the record. Return the failure that it counts as, if it seems sound.
 
-        An agent takes an empty turn for the end of its task. From the last upstream it still
-        passes, since a model may have nothing to say.
+        A prompt that the server has trimmed is reported as a loss. An empty reply is a failure if
+        it can be replaced, since an agent takes an empty turn for the end of its task. From the
+        last upstream it still passes, since a model may have nothing to say.
         """
-        record = self._record
-        if not (self._current.is_replaceable and record.status is None and record.result):
+        attempt, record, result = self._current, self._record, self._record.result
+        if attempt.prompt and result:
+            trimmed = attempt.prompt.losses(result.usage.input_tokens)
+            record.reply_losses = record.reply_losses + trimmed
+        if has_failed or not (attempt.is_replaceable and record.status is None and result):
             return None
         is_filtered = any(loss.code in _FILTERED for loss in record.reply_losses)
-        if is_filtered or not _is_empty(record.result):
+        if is_filtered or not (attempt.is_for_reply and _is_empty(result)):
             return None
         record.result, record.reply_losses = None, []
         return rejection(502, "empty_reply", "the upstream's reply was empty").error
@@ -178,7 +182,7 @@ class Attempts:
         if self._model is not None:
             upstream = self._current.upstream
             model = upstream.model or self._model
-            self._routing.resting.end(upstream, model, self._began, self._plan.owner)
+            self._routing.resting.end(upstream, model, self._began, self._plan.request.owner)
             if seconds := retry_after(self._record.headers):
                 self._rest(model, now, seconds)
 
@@ -229,11 +233,11 @@ class Attempts:
 
     def _rest_left(self, upstream: Upstream, now: float) -> float:
         model = upstream.model or self._model or ""
-        return self._routing.resting.left(upstream, model, now, self._plan.owner)
+        return self._routing.resting.left(upstream, model, now, self._plan.request.owner)
 
     def _rest_if_repeated(self, model: str, now: float, asked: float | None) -> None:
         """Rest the upstream if another conversation has just failed there too."""
-        suspect = Suspect(self._plan.owner, self._plan.conversation)
+        suspect = Suspect(self._plan.request.owner, self._plan.conversation)
         earlier = self._routing.resting.accuse(self._current.upstream, model, suspect)
         # Two clients may have been sent the same bad prompt, which proves no more than one.
         if earlier.conversation != suspect.conversation:

@@ -70,7 +70,7 @@ class Corrector:
 
     def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Finding | None:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
-        if self._plan.size > MAX_CORRECTED_BYTES:
+        if self._plan.request.size > MAX_CORRECTED_BYTES:
             return None
         finding = examine(error, attempt, self._plan, self._features, may_have_acted)
         if finding is None or finding.steps or finding.is_rejection or self._trial:
@@ -160,8 +160,8 @@ class Corrector:
     def _subject(self) -> Subject:
         upstream = self._upstream
         # What a server takes also depends on the features that a client's headers switch on.
-        model = upstream.model or self._plan.model, hash(tuple(self._features.values()))
-        return Subject(upstream.issuer, upstream.endpoint, model, self._plan.owner)
+        model = upstream.model or self._plan.request.model, hash(tuple(self._features.values()))
+        return Subject(upstream.issuer, upstream.endpoint, model, self._plan.request.owner)
 
     def _recall(self, now: float) -> None:
         """Take up the mends of the lessons that hold for this request."""
@@ -204,7 +204,7 @@ class Corrector:
 
     def _has_room_for_trial(self, safe: Attempt) -> bool:
         rules, body = PROTOCOLS[self._upstream.protocol].requests(), safe.conversion.body
-        if rules.offers_hosted_tool(body) or self._plan.size > MAX_CORRECTED_BYTES:
+        if rules.offers_hosted_tool(body) or self._plan.request.size > MAX_CORRECTED_BYTES:
             return False  # It could not be sent again if the trial failed.
         most = RESERVE
         if rules.correctable.media(body):

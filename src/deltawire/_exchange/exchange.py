@@ -14,7 +14,7 @@ After each call it works through `output`, in order, and by the time `due` it ca
 The way back to READY is open only while the client has been sent nothing, which is for as long as
 `record.status` is None. The other decisions each have their own owner:
 
-    Upload     the client's body, its bound and its encoding                  uploads.py
+    Intake     the client's body, until it has become a plan                  intake.py
     Plan       the route, and the request as each upstream is to get it       plan.py
     Attempts   whether to try again, and where                                attempts.py
     Relay      what the client gets for each chunk of a reply                 relays/
@@ -29,25 +29,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, Interrupted, LimitExceeded, MalformedRequest
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.reuse.request import MIN_REQUEST_BYTES, LongRequest
 from deltawire._exchange import answers
 from deltawire._exchange.answering import EventAnswer, HttpAnswer, VerbatimAnswer
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_buffer, linger_buffer
+from deltawire._exchange.intake import Intake
 from deltawire._exchange.packing import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Relay
-from deltawire._exchange.relays.frames import split_bare_error
-from deltawire._exchange.relays.wrappers import InArray
 from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import FetchToken, Head, Output, Phase, Wait
-from deltawire._exchange.trimming import PromptSize
-from deltawire._exchange.uploads import Upload
 from deltawire._exchange.upstream import HttpRequest, Upstream
-from deltawire._exchange.value_limit import check_values
 from deltawire._model.protocol import Ask, Operation
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import reconsider
@@ -84,12 +79,9 @@ class Exchange:
     _body: BoundedBody
     _relay: Relay[Any]
     # Only some requests have these.
-    _target: "AskedOperation | None" = None
     operation: Operation | None = None  # what is asked for, if not a reply
     in_url: Ask | None = None  # the model and stream flag, if the client's URL has them
     party = ""  # whose cache to use, if the client has no `owner`
-    _long: LongRequest | None = None  # a long request that has yet to be planned
-    pause: Wait | None = None  # what sets a stream's bare error apart, if the driver can wait
     meter: Meter | None = None  # if the client has limits
     _adopted: Attempt | None = None  # the one request, if the driver brought it ready to send
 
@@ -102,8 +94,8 @@ class Exchange:
         *,
         decoded: bool = False,
     ) -> None:
-        self._routing, self._protocol, self._headers = routing, protocol, headers
-        self._upload = Upload(headers, routing.max_body_bytes)
+        self._routing, self._headers = routing, headers
+        self._intake = Intake(headers, routing.max_body_bytes)
         self._spoke = now  # when the client was last sent anything
         self._is_flowing = False  # whether the reply's first output has left
         self.cause: BaseException | None = None  # what broke the latest connection
@@ -132,10 +124,8 @@ class Exchange:
             return len(self._body.data)
         if self.phase is not _READY:
             # An error is read against the whole request.
-            return self._upload.size if self.phase is Phase.ERROR_BODY else 0
-        size = self._upload.size
-        # What a cache knows may turn out not to hold, so it is trusted only so far.
-        return max(size - self._long.spared, size // 16) if self._long else size
+            return self._intake.size if self.phase is Phase.ERROR_BODY else 0
+        return self._intake.backlog
 
     @property
     def due(self) -> float:
@@ -148,20 +138,19 @@ class Exchange:
 
     def set_operation(self, target: "AskedOperation") -> None:
         """Before its body, learn that the request is for something other than a reply."""
-        self._target, self.operation = target, target.operation
-        self._protocol = self.record.protocol = target.protocol
+        self._intake.target, self.operation = target, target.operation
+        self.record.protocol = target.protocol
         routing = self._routing.for_operation(target.operation.path)
         self.attempts = Attempts(routing, self._headers, self.record, self.deadlines)
 
     def receive_request(self, data: bytes, more: bool, now: float) -> None:
         """Take a piece of the client's body."""
         self.deadlines.heard = now
-        if failure := self._upload.add(data, more):
+        if failure := self._intake.add(data, more):
             self.reject(failure)
         elif not more:
             self.phase = _READY
-            if self._upload.size >= MIN_REQUEST_BYTES and (content := self._upload.if_plain()):
-                self._long = self._recall(content)
+            self._intake.recall(self._routing, self.record.protocol, self.owner or self.party)
 
     def adopt(
         self, upstream: Upstream, conversion: Conversion, content: bytes, *, verbatim: bool = False
@@ -170,12 +159,8 @@ class Exchange:
 
         With `verbatim`, the client wrote that request, and gets the upstream's own errors.
         """
-        request = HttpRequest("POST", upstream.endpoint, {}, content, conversion.stream)
-        filters = self._routing.filters
-        untouched = conversion.source == conversion.target and not (
-            filters or conversion._needs_rewriting or self._is_in_array()
-        )
-        self._adopted = Attempt(upstream, conversion, request, {"filters": filters}, untouched)
+        filters, in_array = self._routing.filters, bool(self.in_url and self.in_url.in_array)
+        self._adopted = Attempt.adopted(upstream, conversion, content, filters, in_array)
         way = VerbatimAnswer if verbatim else HttpAnswer
         self.answering = way(self._routing, self.record, self.output, names_upstream=False)
         self.record.request, self.phase = content, Phase.READY
@@ -186,9 +171,10 @@ class Exchange:
 
     def receive_history(self, stored: bytes | None, items: bytes = b"[]") -> None:
         """Take the answer to a `Load`."""
+        assert self._plan.continuation is not None
         try:
-            self._plan.take_history(stored, items)
-            self._upload.size = self._plan.size
+            self._plan.continuation.take_history(stored, items)
+            self._intake.size = self._plan.request.size
             if self.meter:
                 self.meter.add_prompt((stored or b"") + items)
         except Rejection as failure:
@@ -214,7 +200,7 @@ class Exchange:
     def abandon(self, error: ErrorInfo) -> None:
         """End at once, since the client can be sent nothing more."""
         if self.phase is Phase.STREAMING:
-            self._note_reply()
+            self._note_reply(has_failed=True)
         if Head in map(type, self.output):
             self.record.status = None
         self.record.error, self.phase = error, Phase.DONE
@@ -227,7 +213,7 @@ class Exchange:
         if self._adopted:
             return self._begin(self._adopted, now)
         try:
-            if self._upload.pieces:
+            if self._intake.pieces:
                 self._make_plan()
             return None if self.output else self._begin(self.attempts.choose(self._plan, now), now)
         except MalformedRequest as error:
@@ -243,8 +229,6 @@ class Exchange:
             self.phase, self._body = Phase.ERROR_BODY, error_buffer(now)
         elif relay := self.answering.open_stream(self._attempt, status, self.deadlines):
             self.phase, self._relay = _STREAMING, relay
-            if self.in_url and self._is_in_array():
-                self._relay = InArray(relay)
         else:
             limit = (self._routing.limits or _DEFAULT_LIMITS).max_stream_bytes
             self.phase, self._body = _WHOLE_BODY, BoundedBody(now, inf, limit)
@@ -323,35 +307,17 @@ class Exchange:
 
     # Attempts.
 
-    def _recall(self, content: bytes) -> LongRequest | None:
-        """Return a long request for a reply, with what the client's cache knows of it."""
-        cache = None if self._target else self._routing.cache
-        return cache._open(content, self._protocol, self.owner or self.party) if cache else None
-
     def _make_plan(self) -> None:
         """Read the client's request and find its route. Ask for any stored history it needs."""
-        self.record.request = content = self._upload.take()
-        check_values(self._routing.max_body_values, content)
-        long, self._long = self._long, None
-        if long is None and len(content) >= MIN_REQUEST_BYTES:
-            long = self._recall(content)
-        if self._target:
-            plan = self._target.plan(self._routing, content, self.owner)
-        else:
-            plan = Plan(
-                self._routing,
-                self._protocol,
-                content,
-                self.owner,
-                self.answering.is_own_request,
-                self.in_url,
-                long,
-            )
+        owner, direct = self.owner, self.answering.is_own_request
+        plan = self._intake.plan(
+            self._routing, self.record, owner, owner or self.party, direct, self.in_url
+        )
         self._plan, self.record.route = plan, plan.route.model
         if self.meter and (admission := self.meter.admit(self, plan)):
             self.output.append(admission)
-        if plan.load:
-            self.output.append(plan.load)
+        if plan.continuation and plan.continuation.load:
+            self.output.append(plan.continuation.load)
 
     def _begin(self, attempt: Attempt, now: float) -> HttpRequest | None:
         """Start an attempt. Return its request, or None if a token must be fetched first."""
@@ -405,10 +371,8 @@ class Exchange:
             self.attempts.may_have_acted |= bool(rules.shows_hosted_call(received))
             reconsider(error, attempt.request.content)
             return self._fail_attempt(Rejection(error), now)
-        if attempt.is_replaceable and not self.operation and (empty := self.attempts.empty_reply()):
+        if empty := self.attempts.review(has_failed=False):
             return self._fail_attempt(Rejection(empty), now)
-        if attempt.prompt:
-            self._note_trimming(attempt.prompt)
         self._settle()
         if to_store:
             self._save(to_store)
@@ -419,11 +383,10 @@ class Exchange:
     def _end_stream(self, last: Any, now: float, is_open: bool = False) -> None:
         """Send the last bytes or events. `is_open` says that the upstream's body goes on."""
         record, error = self.record, self._relay.error
-        self._note_reply()
+        if empty := self._note_reply(has_failed=error is not None):
+            return self._fail_attempt(Rejection(empty), now)
         if error:
             reconsider(error, self._attempt.request.content)
-        elif self._attempt.is_replaceable and (empty := self.attempts.empty_reply()):
-            return self._fail_attempt(Rejection(empty), now)
         assert record.result is not None
         if record.first_delta is None and record.result.parts:
             record.first_delta = now
@@ -438,7 +401,9 @@ class Exchange:
             self.attempts.blame(error, now)
         self._settle()
         if error:
-            last = self._set_error_apart(self.answering.without_secrets(last, error), now)
+            *earlier, last = self.answering.failed_ending(last, error)
+            for step in earlier:
+                self._send(step, now)
         elif self._attempt.stored and (response := self._relay.final_response()):
             # This comes first, since a client with the last event may go on at another replica.
             self._save(response)
@@ -446,23 +411,6 @@ class Exchange:
         self.phase = Phase.DONE
         if is_open and record.result.state is State.COMPLETED and not error:
             self.phase, self._body = Phase.LINGERING, linger_buffer(now)
-
-    def _set_error_apart(self, last: Any, now: float) -> Any:
-        """Send the frames that precede a bare error and then a pause, and return what is left.
-
-        Gemini CLI reads such an error only if it arrives in a read of its own.
-        """
-        if not self.pause or PROTOCOLS[self._protocol].encoder().format.failure_frame:
-            return last
-        frames, error = split_bare_error(last)
-        if frames:
-            self._send(frames, now)
-        if self.record.status:
-            self.output.append(self.pause)
-        return error
-
-    def _is_in_array(self) -> bool:
-        return self.in_url is not None and self.in_url.in_array
 
     def _note_opening(self, now: float) -> None:
         """Look at a stream whose first output has yet to be noted, and free a large request.
@@ -473,20 +421,14 @@ class Exchange:
         if so_far.parts:
             record.first_delta, self._is_flowing = now, True
         has_labels = so_far.parts or (so_far.id and so_far.model)
-        if has_labels and record.request and self._upload.size > MAX_KEPT_BYTES:
+        if has_labels and record.request and self._intake.size > MAX_KEPT_BYTES:
             record.forget_request(so_far)
 
-    def _note_reply(self) -> None:
-        """Copy the relay's outcome to the record."""
+    def _note_reply(self, has_failed: bool) -> ErrorInfo | None:
+        """Copy the relay's outcome to the record. Return the failure that a review of it finds."""
         record, relay = self.record, self._relay
         record.result, record.error, record.reply_losses = relay.result, relay.error, relay.losses
-        if self._attempt.prompt:
-            self._note_trimming(self._attempt.prompt)
-
-    def _note_trimming(self, prompt: PromptSize) -> None:
-        if result := self.record.result:
-            trimmed = prompt.losses(result.usage.input_tokens)
-            self.record.reply_losses = self.record.reply_losses + trimmed
+        return self.attempts.review(has_failed)
 
     def _send(self, piece: Any, now: float) -> None:
         """Add a piece of a stream to the output.
@@ -494,11 +436,8 @@ class Exchange:
         The first begins the response. No other attempt can follow it, so a large request is freed.
         """
         if self.record.status is None:
-            headers = answers.STREAM_HEADERS | self.answering.headers()
-            if self.in_url and self._is_in_array():
-                headers |= answers.JSON_HEADERS
-            self.answering.send_head(200, headers)
-            if self._upload.size > MAX_KEPT_BYTES:
+            self.answering.send_head(200, self._relay.headers | self.answering.headers())
+            if self._intake.size > MAX_KEPT_BYTES:
                 self._plan.release(self._attempt)
                 self.attempts.release()
         self._spoke = now
@@ -509,7 +448,8 @@ class Exchange:
             self.output.append(counting)
 
     def _save(self, response: Json) -> None:
-        self.output.append(self._plan.save(response))
+        assert self._plan.continuation is not None
+        self.output.append(self._plan.continuation.save(response))
 
 
 # Looking a member up on its enum costs as much as a chunk's decoding.

@@ -82,7 +82,7 @@ def _is_vendors_own(attempt: Attempt, plan: Plan) -> bool:
     """Whether the client wrote the request for this very API, whose errors it understands."""
     upstream = attempt.upstream
     host = urlsplit(upstream.endpoint).hostname or ""
-    return plan.protocol == upstream.protocol and server_at(host) in _VENDORS
+    return plan.request.protocol == upstream.protocol and server_at(host) in _VENDORS
 
 
 def _steps_for(error: ErrorInfo, words: Words, match: Match) -> tuple[list[Step], bool]:

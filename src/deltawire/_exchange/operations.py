@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from deltawire._base.enums import Json, Limits, ProtocolName, State
@@ -21,6 +21,8 @@ from deltawire._core import Usage, as_count, as_object, dumps, loads
 from deltawire._engine.conversion import fit_request
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
+from deltawire._exchange.client_request import ClientRequest
+from deltawire._exchange.continuation import Continuation
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.mends import Mends
 from deltawire._exchange.ownership import OwnedIds, is_minted, tag_id, untag_id
@@ -93,6 +95,7 @@ class OperationAttempt(Attempt):
     With `untouched` false, state and ids in the answer are tagged with their issuer.
     """
 
+    is_for_reply: ClassVar[bool] = False
     operation: Operation
     on_lacking: Callable[[], None] = lambda: None  # called if the server lacks the path
 
@@ -179,29 +182,29 @@ class ConvertedCount(OperationAttempt):
 class BodyPlan(Plan):
     """The plan for an operation whose request names a model, and so a route."""
 
-    _asks_for_reply = False
-
     def __init__(self, routing: Routing, asked: AskedOperation, content: bytes, owner: str) -> None:
         self._operation = operation = asked.operation
         in_url = Ask(asked.model) if PROTOCOLS[asked.protocol].endpoint.ask_in_url else None
         direct = not operation.has_conversation
-        super().__init__(routing, asked.protocol, content, owner, direct, in_url)
+        request = ClientRequest(asked.protocol, content, owner, direct, in_url)
+        request.asks_for_reply = False
+        super().__init__(routing, request)
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
         # Conversion needs this list, so an empty one stands in until the request is written.
         name = operation.optional_list
-        self._stand_in: Json = {name: []} if name and self._body.get(name) is None else {}
-        self._body, self._onward = self._body | self._stand_in, self._onward | self._stand_in
+        self._stand_in: Json = {name: []} if name and request.body.get(name) is None else {}
+        request.add_fields(self._stand_in)
 
     @cached_property
     def conversation(self) -> bytes:
         # Texts to embed belong to no conversation, so each request counts as one.
         has_conversation = self._operation.has_conversation
-        return super().conversation if has_conversation else blake2b(self._content).digest()
+        return super().conversation if has_conversation else blake2b(self.request.content).digest()
 
     def upstreams(self) -> list[Upstream]:
         if not self._operation.has_conversation:
-            as_plain(self._body)  # which refuses one that is too deep to be written
+            as_plain(self.request.body)  # which refuses one that is too deep to be written
             return self._able(self._upstreams)
         # A handle may have left only its issuer, and that is always of the client's protocol.
         self._upstreams = self._able(self._upstreams)
@@ -210,25 +213,30 @@ class BodyPlan(Plan):
     def attempt(
         self, upstream: Upstream, features: Mapping[str, str], mends: Mends = ()
     ) -> OperationAttempt:
-        operation = self._operation
+        operation, asked, endpoint = self._operation, self.request, self.request.endpoint
         if operation.has_conversation:
             conversion = super().attempt(upstream, features, mends).conversion
             # A profile also supplies settings for a reply, which this path would reject.
-            known = {self._endpoint.model_field, *self._body, *self._endpoint.prompt_fields}
+            known = {
+                endpoint.model_field,
+                *asked.body,
+                *endpoint.prompt_fields,
+            }
             conversion.body = {k: v for k, v in conversion.body.items() if k in known}
         else:
-            model = self._beside_body(upstream)[0]
-            conversion = fit_request(self._body, upstream.protocol, model, None, ())
-        is_same = conversion.body == self._body and self._content.startswith(b"{")
+            model = asked.beside_body(upstream)[0]
+            conversion = fit_request(asked.body, upstream.protocol, model, None, ())
+        is_same = conversion.body == asked.body and asked.content.startswith(b"{")
         for name in self._stand_in:
             if conversion.body.get(name) == []:
                 del conversion.body[name]
-        content = self._content if is_same else conversion.content
+        content = asked.content if is_same else conversion.content
         request = self._post(upstream, content, conversion.model, features)
         # No hosted tool that it offers will run, so none may keep it from falling back.
-        conversion.body = self._endpoint.model_in_body(conversion.model)
+        conversion.body = endpoint.model_in_body(conversion.model)
         untouched = not operation.tag or len(self.route.upstreams) == 1
-        ids = self._ids if operation.tag and self._routing.has_keys else None
+        locks_ids = operation.tag and self._routing.has_keys
+        ids = self.continuation.ids if self.continuation and locks_ids else None
         return OperationAttempt(
             upstream, conversion, request, {}, untouched, ids=ids, operation=operation
         )
@@ -237,7 +245,7 @@ class BodyPlan(Plan):
         self, upstream: Upstream, content: bytes, model: str | None, features: Mapping[str, str]
     ) -> HttpRequest:
         path = self._operation.path
-        path = path.format(model=model_in_path(model)) if self._in_url else path
+        path = path.format(model=model_in_path(model)) if self.request.in_url else path
         return upstream.post(content, False, features, url=upstream.url_for(path, "", model))
 
     def _able(self, upstreams: Collection[Upstream]) -> list[Upstream]:
@@ -246,9 +254,9 @@ class BodyPlan(Plan):
             return able
         raise _nowhere(self._operation, f"the route {quoted(self.route.model)}")
 
-    def _follow_previous(self, field: str, ids: OwnedIds) -> None:
+    def _follow(self, continuation: Continuation) -> list[Upstream]:
         self._able(self._upstreams)  # That nothing could serve it is the first thing to say.
-        super()._follow_previous(field, ids)
+        return super()._follow(continuation)
 
 
 class CountPlan(BodyPlan):
@@ -256,8 +264,8 @@ class CountPlan(BodyPlan):
 
     def upstreams(self) -> list[Upstream]:
         if unpack := self._asked_counter.unpack:
-            self._body = self._onward = as_plain(unpack(self._body))[0]
-            self._content = dumps(self._body)
+            self.request.body = self.request.onward = as_plain(unpack(self.request.body))[0]
+            self.request.content = dumps(self.request.body)
         ways = [_counting_ways(each) for each in super().upstreams()]
         self._places = {id(way): place for place, each in enumerate(ways) for way in each}
         self._asked: set[int] = set()  # the places in the route that have a counter, or are down
@@ -269,11 +277,11 @@ class CountPlan(BodyPlan):
         if (place := self._places[id(upstream)]) in self._asked:
             # The 404 of a path that it lacks would hide that the upstream is busy or wants a key.
             raise rejection(502, "counter_failed", "another counter of this upstream has failed")
-        if upstream.protocol == self._protocol:
+        if upstream.protocol == self.request.protocol:
             attempt = super().attempt(upstream, features, mends)
         else:
             attempt = self._at_other_counter(upstream, mends)
-        if upstream.protocol != self._protocol or not self._answers_as_asked(upstream):
+        if upstream.protocol != self.request.protocol or not self._answers_as_asked(upstream):
             sent, asked = (upstream, attempt.conversion, attempt.request), self._asked_counter
             attempt = ConvertedCount(*sent, {}, False, operation=self._operation, asked=asked)
         self._asked.add(place)
@@ -282,8 +290,8 @@ class CountPlan(BodyPlan):
 
     @property
     def _asked_counter(self) -> Counter:
-        assert self._endpoint.counter is not None
-        return self._endpoint.counter
+        assert self.request.endpoint.counter is not None
+        return self.request.endpoint.counter
 
     def _answers_as_asked(self, upstream: Upstream) -> bool:
         return _counter(upstream).count_field == self._asked_counter.count_field
@@ -320,7 +328,7 @@ class StoredPlan(Plan):
         is_shared = routing.is_shared
         self._input_ids = OwnedIds(f"{owner} input", True, chaining) if is_shared else self._own_ids
         self._issuer, self._upstream_id = self._opened(asked.response_id)
-        super().__init__(routing, asked.protocol, b"{}", owner, True)
+        super().__init__(routing, ClientRequest(asked.protocol, b"{}", owner, True))
         if operation.shows_output and routing.filters:
             raise _past_filters(operation)
         self._query = [self._parameter(*pair) for pair in parse_qsl(asked.query, True)]
@@ -348,7 +356,7 @@ class StoredPlan(Plan):
         if operation.method != "POST":
             request = request._replace(method=operation.method, content=None)
         ids = self._input_ids if operation.cursors else self._own_ids
-        conversion = fit_request({}, self._protocol, None, None, ())
+        conversion = fit_request({}, self.request.protocol, None, None, ())
         attempt = OperationAttempt(
             upstream, conversion, request, {}, not self._issuer, operation=operation
         )

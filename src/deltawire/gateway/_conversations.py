@@ -85,7 +85,7 @@ class Conversations:
         """Whether a save costs less than handing it to a thread, as a small one in memory does."""
         if type(self.store) is not MemoryStore:
             return False
-        size, long = exchange._upload.size, exchange._plan._long
+        size, long = exchange._intake.size, exchange._plan.request.long
         # The store may have lost what it was given, so that is trusted only so far.
         return (max(size - long.stored, size // 16) if long else size) <= QUICK_BYTES
 

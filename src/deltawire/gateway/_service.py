@@ -90,7 +90,7 @@ class Service:
             protocol, in_url = _reply_in_url(path, raw)
         spoken = protocol or _likely(path, headers)
         exchange = Exchange(self._config, spoken, monotonic(), headers)
-        exchange.in_url, exchange.pause = in_url, _PAUSE
+        exchange.in_url, exchange.answering.pause = in_url, _PAUSE
         try:
             if path == "/ready" and method in ("GET", "HEAD"):
                 # A load balancer asks from elsewhere, by any name and with no key.

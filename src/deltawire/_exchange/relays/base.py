@@ -21,6 +21,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import Event, StreamEnded
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.translator import Translator
+from deltawire._exchange.answers import STREAM_HEADERS
 from deltawire._model.result import Result
 from deltawire._servers.errors import add_headers
 
@@ -40,6 +41,7 @@ class Relay(Generic[Piece]):
     losses: list[Loss]
     # Whether the client gets the upstream's own bytes, and so also any that follow the last event.
     is_transparent = False
+    headers = STREAM_HEADERS  # those that tell the client the form of the pieces
 
     @property
     def has_waiting_opening(self) -> bool:

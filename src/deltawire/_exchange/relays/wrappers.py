@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from deltawire._base.enums import Json, Limits, PartKind
 from deltawire._base.errors import ErrorInfo
 from deltawire._core import Tokenizer
+from deltawire._exchange.answers import JSON_HEADERS, STREAM_HEADERS
 from deltawire._exchange.deadlines import Deadlines
 from deltawire._exchange.ownership import OwnedIds
 from deltawire._exchange.relays.base import Relay
@@ -114,6 +115,8 @@ class InArray(Wrapper):
     An error is the last member, and its array stays open. Clients that read such a stream skip the
     fields that they do not know, and would take a closed array for a success.
     """
+
+    headers = STREAM_HEADERS | JSON_HEADERS
 
     def __init__(self, inner: Relay[bytes]) -> None:
         super().__init__(inner)
