@@ -5,9 +5,9 @@ import inspect
 import pkgutil
 import textwrap
 from collections.abc import Iterator
+from enum import Enum
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
 import deltawire
 from deltawire._core import TRANSITIONS
@@ -22,6 +22,21 @@ CONTENTS = "Every public name, with its signature and description"
 UNDESCRIBED = "(Not described.)"
 
 _PROTOCOL_METHODS = ("__call__", "__add__", "__iter__", "__aiter__", "__enter__", "__aenter__")
+# These members have no underscore only because other modules of the package use them.
+_INTERNAL = {
+    "Allowance": "allows",
+    "AsyncStream": "__init__",
+    "Config": "inherit for_operation route_for",
+    "Ledger": "__init__",
+    "Request": "path_of",
+    "Route": "matches",
+    "Stream": "__init__",
+    "Target": "upstream redact quote",
+    "Upstream": (
+        "of_request url_for url_beside reply_url post count counting list_models read_models "
+        "speaking with_token key_headers"
+    ),
+}
 
 
 def public_modules() -> list[ModuleType]:
@@ -36,13 +51,14 @@ def page() -> Iterator[str]:
     links = [f"[`{each.__name__}`](#{each.__name__.replace('.', '')})" for each in modules]
     yield (
         f"The public modules are {', '.join(links)}. Any other module is private. The "
-        "[exceptions](#exceptions) and the [states](#states) are drawn at the end."
+        "[exceptions](#exceptions) and the [states](#states) are drawn at the end. A default of "
+        "`...` means that the argument may be left out."
     )
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     classes = list(dict.fromkeys(value for value in exported if inspect.isclass(value)))
-    homes: dict[Declaration, str] = {}
+    seen: set[Declaration] = set()
     for module in modules:
-        yield from _module(module, classes, homes)
+        yield from _module(module, classes, seen)
     yield "## Exceptions"
     yield fenced(
         "\n".join(_tree([each for each in classes if issubclass(each, Exception)])), "text"
@@ -53,19 +69,18 @@ def page() -> Iterator[str]:
     yield fenced("\n".join(["stateDiagram-v2", *arrows]), "mermaid")
 
 
-def _module(
-    module: ModuleType, classes: list[type], homes: dict[Declaration, str]
-) -> Iterator[str]:
-    """Yield a module's section. A name in `homes` has been described, and is only listed."""
+def _module(module: ModuleType, classes: list[type], seen: set[Declaration]) -> Iterator[str]:
+    """Yield a module's section. A name in `seen` has been described, and is only listed."""
     yield f"## {module.__name__}"
     yield _described(module.__doc__)
     declared = {name: declarations(module.__name__, name) for name in module.__all__}
-    if repeated := [name for name, found in declared.items() if found[0] in homes]:
+    if repeated := [name for name, found in declared.items() if found[0] in seen]:
         yield f"It also exports {codes(repeated)}, which you will find above."
     for name, found in declared.items():
         if name in repeated:
             continue
-        homes[found[0]], value = module.__name__, getattr(module, name)
+        seen.add(found[0])
+        value = getattr(module, name)
         yield f"### {name}"
         if isinstance(found[0].node, ast.ClassDef):
             yield from _class(value, classes)
@@ -99,16 +114,12 @@ def _callable(found: list[Declaration]) -> list[Declaration]:
 def _class(kind: type, classes: list[type]) -> Iterator[str]:
     """Yield a class's constructor, fields and methods, but none that a public base describes."""
     known = [base for base in kind.__mro__[1:] if base in classes or _is_standard(base)]
-    inherited = {each for base in known for each in base.__mro__}
-    declared: dict[str, list[Declaration]] = {}
-    for owner in reversed(kind.__mro__):
-        if owner not in inherited:
-            declared |= members(owner)
-    functions = {name: found for name, found in declared.items() if _is_function(found)}
+    declared = _new_members(kind, known)
+    functions = {name: found for name, found in declared.items() if _is_function(found[0])}
     bases = [base.__name__ for base in known if not any(base in b.__mro__[1:] for b in known)]
     lines = [f"class {kind.__name__}" + (f"({', '.join(bases)})" if bases else "")]
     for name, found in declared.items():
-        if name not in functions and not name.startswith("_"):
+        if _is_field(kind, found[0]) and not name.startswith("_"):
             lines.append(textwrap.indent(attribute(kind, name, found[0]), "    "))
     constructor = _callable(functions.get("__init__") or functions.get("__new__", []))
     lines += ["\n" + signature(each, kind.__name__) for each in constructor]
@@ -118,8 +129,36 @@ def _class(kind: type, classes: list[type]) -> Iterator[str]:
     yield "\n".join(_method(kind, name, functions[name]) for name in shown)
 
 
-def _is_function(found: list[Declaration]) -> bool:
-    return isinstance(found[0].node, Function)
+def _new_members(kind: type, known: list[type]) -> dict[str, list[Declaration]]:
+    """Return the members of a class and its private bases, less mere overrides of `known` ones."""
+    inherited = {each for base in known for each in base.__mro__}
+    declared: dict[str, list[Declaration]] = {}
+    for owner in reversed(kind.__mro__):
+        if owner not in inherited:
+            declared |= members(owner)
+    hidden = set(_INTERNAL.get(kind.__name__, "").split())
+    for name, found in declared.items():
+        is_override = name[0] != "_" and any(hasattr(base, name) for base in known)
+        if is_override and _is_function(found[0]) and not _written_docstring(found):
+            hidden.add(name)
+    return {name: found for name, found in declared.items() if name not in hidden}
+
+
+def _is_function(declared: Declaration) -> bool:
+    return isinstance(declared.node, Function)
+
+
+def _is_field(kind: type, declared: Declaration) -> bool:
+    """Whether a member is an instance's attribute or an enum's value, and no class variable."""
+    if isinstance(declared.node, ast.AnnAssign):
+        return "ClassVar" not in ast.unparse(declared.node.annotation)
+    return issubclass(kind, Enum) and isinstance(declared.node, ast.Assign)
+
+
+def _written_docstring(found: list[Declaration]) -> str | None:
+    """Return a method's docstring in the source. The stub has those that compiled fields lack."""
+    texts = (ast.get_docstring(each.node) for each in found if isinstance(each.node, Function))
+    return next(filter(None, texts), None)
 
 
 def _is_standard(base: type) -> bool:
@@ -140,8 +179,9 @@ def _method(kind: type, name: str, found: list[Declaration]) -> str:
     heads = codes(signature(each, label, wraps=False) for each in _callable(found))
     if name.startswith("_"):  # The language says what such a method is for.
         return f"- {heads}"
-    texts: Iterator[Any] = (vars(each)[name].__doc__ for each in kind.__mro__ if name in vars(each))
-    return f"- {heads}\\\n" + textwrap.indent(_described(next(filter(None, texts), None)), "  ")
+    texts = (vars(each)[name].__doc__ for each in kind.__mro__ if name in vars(each))
+    text = _written_docstring(found) or next(filter(None, texts), None)
+    return f"- {heads}\\\n" + textwrap.indent(_described(text), "  ")
 
 
 def _tree(errors: list[type], parent: type | None = None) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """limits.md: the bounds on one reply and on one request, and those that cannot be set."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 
-from deltawire import Limits
+from deltawire import AsyncStream, Limits
 from deltawire._base.settings import Setting, settings_of
 from deltawire._exchange import corrections, plan, safe_logging
 from deltawire._model.requests import plain_json, schemas
@@ -31,6 +32,12 @@ def page() -> Iterator[str]:
         "[`Limits`](api.md#limits), or in the gateway with the `limits` table or a flag."
     )
     yield _settings(settings_of(Limits))
+    waits = inspect.signature(AsyncStream).parameters
+    yield (
+        f"[`astream`](api.md#astream) and the other async readers also have an `idle_timeout` of "
+        f"{waits['idle_timeout'].default:g} s and a `total_timeout` of "
+        f"{waits['total_timeout'].default:g} s."
+    )
     yield "## Requests"
     yield "These are [settings of the gateway](settings.md#gateway)."
     declared = settings_of(Config)

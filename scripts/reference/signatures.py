@@ -5,7 +5,9 @@ import dataclasses
 import textwrap
 from enum import Enum
 
-from .source import Declaration, Function
+from deltawire._base.settings import settings_of
+
+from .source import Declaration, Function, typed_keys
 
 WIDTH = 96
 
@@ -37,7 +39,7 @@ def _parameter(declared: Declaration, argument: ast.arg, default: ast.expr | Non
     if default is None:
         return text
     shown = ast.unparse(default)
-    if isinstance(default, ast.Name) and (value := literal(declared.value_of(shown))) != "...":
+    if (value := literal(declared.value_of(shown))) != "...":
         shown = value
     return f"{text} = {shown}"
 
@@ -52,12 +54,19 @@ def _parameters(declared: Declaration, arguments: ast.arguments) -> list[str]:
         del shown[: 2 if len(arguments.posonlyargs) == 1 else 1]
     pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
     keywords = [_parameter(declared, *pair) for pair in pairs if not pair[0].arg.startswith("_")]
-    if arguments.vararg or keywords:
-        shown.append(
-            "*" + (_parameter(declared, arguments.vararg, None) if arguments.vararg else "")
-        )
-    rest = ["**" + _parameter(declared, arguments.kwarg, None)] if arguments.kwarg else []
-    return shown + keywords + rest
+    match arguments.kwarg:
+        case ast.arg(annotation=ast.Subscript(ast.Name("Unpack"), ast.Name(options))):
+            keywords += [
+                f"{ast.unparse(key.target)}{annotation(key.annotation, ': ')} = ..."
+                for key in typed_keys(declared.module, options)
+            ]
+        case ast.arg() as rest:
+            keywords.append("**" + _parameter(declared, rest, None))
+    if arguments.vararg:
+        shown.append("*" + _parameter(declared, arguments.vararg, None))
+    elif keywords and not keywords[0].startswith("**"):
+        shown.append("*")
+    return shown + keywords
 
 
 def signature(declared: Declaration, name: str, *, wraps: bool = True) -> str:
@@ -84,7 +93,8 @@ def attribute(kind: type, name: str, declared: Declaration) -> str:
         text += annotation(node.annotation, ": ")
     if node.value and (default := _default(kind, name, node.value)):
         text += f" = {default}"
-    if not (comment := declared.comment()):
+    setting = settings_of(kind).get(name) if hasattr(kind, "__dataclass_fields__") else None
+    if not (comment := setting.help if setting else declared.comment()):
         return text
     if len(line := f"{text}  # {comment}") <= WIDTH:
         return line
@@ -100,5 +110,7 @@ def _default(kind: type, name: str, written: ast.expr) -> str | None:
         return ast.unparse(written)
     if field.default is not dataclasses.MISSING:
         return literal(field.default)
-    factory = field.default_factory
-    return None if factory is dataclasses.MISSING else literal(factory())
+    if (factory := field.default_factory) is dataclasses.MISSING:
+        return None
+    # The factory is not called, since it may make something new each time, such as a token.
+    return f"{factory.__name__}()" if isinstance(factory, type) else "..."

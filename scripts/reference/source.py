@@ -6,10 +6,10 @@ Python. For the compiled core, the source is its stub.
 
 import ast
 import re
-import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,9 +35,12 @@ class Declaration(NamedTuple):
             above.insert(0, line.lstrip("# "))
         return rest or " ".join(above)
 
-    def value_of(self, name: str) -> object:
-        """Return what a global name stands for in this module, or Ellipsis if nothing."""
-        return vars(sys.modules[self.module]).get(name, ...)
+    def value_of(self, dotted: str) -> object:
+        """Return what a name such as `Routing.rest` stands for in this module, or else Ellipsis."""
+        try:
+            return attrgetter(dotted)(import_module(self.module))
+        except AttributeError:
+            return ...
 
 
 @cache
@@ -88,3 +91,12 @@ def members(kind: type) -> dict[str, list[Declaration]]:
                 if name := name_of(member):
                     found.setdefault(name, []).append(Declaration(module, member))
     return found
+
+
+def typed_keys(module: str, name: str) -> Iterator[ast.AnnAssign]:
+    """Yield the keys of the `TypedDict` that a module knows by `name`, with those of its bases."""
+    for home, node in declarations(module, name):
+        assert isinstance(node, ast.ClassDef)
+        for base in node.bases:
+            yield from typed_keys(home, ast.unparse(base))
+        yield from (key for key in node.body if isinstance(key, ast.AnnAssign))

@@ -94,25 +94,33 @@ class Part:
         raw_kind: str | None = None,
     ) -> None: ...
     @property
-    def kind(self) -> PartKind: ...
+    def kind(self) -> PartKind:
+        """What the part holds."""
     @property
-    def raw_kind(self) -> str | None: ...
+    def raw_kind(self) -> str | None:
+        """The name of that kind in the part's own protocol."""
     @property
-    def index(self) -> int: ...
+    def index(self) -> int:
+        """The part's position in `result.parts`."""
     @property
-    def choice(self) -> int: ...
+    def choice(self) -> int:
+        """The choice that it belongs to, which is 0 unless several were asked for."""
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The length of its text so far, in bytes of UTF-8."""
     @property
-    def state(self) -> State: ...
+    def state(self) -> State:
+        """Whether the part is still arriving, is whole, or was cut or failed."""
     @property
     def text(self) -> str: ...
     @property
-    def audio(self) -> bytes: ...
+    def audio(self) -> bytes:
+        """The decoded sound of an audio part."""
     @property
     def annotations(self) -> list[Any]: ...
     @property
-    def logprobs(self) -> list[Any]: ...
+    def logprobs(self) -> list[Any]:
+        """The logprobs of its tokens, as their protocol wrote them."""
     @property
     def has_logprobs(self) -> bool: ...
     def replace(self, **changes: Any) -> Self: ...
@@ -134,17 +142,22 @@ class ToolCall(Part):
         **part: Any,
     ) -> None: ...
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The id under which the call's result must be sent back."""
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name of the tool."""
     @property
-    def arguments(self) -> Any: ...
+    def arguments(self) -> Any:
+        """The parsed arguments, or None unless the call is completed."""
     @property
     def raw_arguments(self) -> str: ...
     @property
-    def free_form(self) -> bool: ...
+    def free_form(self) -> bool:
+        """Whether the tool takes plain text, and not JSON."""
     @property
-    def reason(self) -> DropReason | None: ...
+    def reason(self) -> DropReason | None:
+        """Why the call was dropped, or None if it was not."""
     @property
     def duplicate(self) -> bool: ...
     @property
@@ -161,7 +174,8 @@ class Usage:
     reasoning_tokens: int | None = None
     native: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     @property
-    def total_tokens(self) -> int | None: ...
+    def total_tokens(self) -> int | None:
+        """The input and the output together, or None if either is unknown."""
     def as_dict(self) -> dict[str, Any]: ...
 
 class Event:
@@ -251,21 +265,26 @@ class ToolCallEnded(Event):
     index: int
     call: ToolCall
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The call's id."""
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name of the tool."""
     @property
-    def raw_arguments(self) -> str: ...
+    def raw_arguments(self) -> str:
+        """The argument text as the model wrote it."""
 
 @final
 class ToolCallCompleted(ToolCallEnded):
     @property
-    def arguments(self) -> Any: ...
+    def arguments(self) -> Any:
+        """The parsed arguments: a dict, or a str for a free-form tool."""
 
 @final
 class ToolCallDropped(ToolCallEnded):
     @property
-    def reason(self) -> DropReason: ...
+    def reason(self) -> DropReason:
+        """Why the call was dropped."""
 
 @final
 @dataclass
@@ -432,9 +451,11 @@ class ToolArgumentAssembler(Exclusive):
     @property
     def calls(self) -> list[ToolCall]: ...
     @property
-    def dropped_calls(self) -> list[ToolCall]: ...
+    def dropped_calls(self) -> list[ToolCall]:
+        """The calls that must not run, each with its `reason`."""
     @property
-    def quirks(self) -> list[str]: ...
+    def quirks(self) -> list[str]:
+        """The names of the quirks that the fragments showed."""
     def start(
         self,
         key: Hashable,
@@ -599,9 +620,11 @@ class PartialJSON(Exclusive):
     @property
     def state(self) -> State: ...
     @property
-    def error(self) -> str | None: ...
+    def error(self) -> str | None:
+        """Why the text could not be read, or None."""
     @property
-    def offset(self) -> int | None: ...
+    def offset(self) -> int | None:
+        """The position of the character at which reading failed, or None."""
 
 @final
 class PartView: ...
