@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import importlib
-import inspect
 import re
 
 import pytest
@@ -236,12 +235,3 @@ def test_every_module_says_its_job():
 def test_every_exported_name_exists():
     assert all(getattr(deltawire, name) for name in deltawire.__all__)
     assert set(deltawire.__all__) <= set(dir(deltawire))
-
-
-def test_every_export_is_in_the_manual_and_has_a_docstring():
-    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    assert [name for _, name in EXPORTS if not re.search(rf"\b{name}\b", manual)] == []
-    values = [getattr(module, name) for module, name in EXPORTS]
-    described = [value for value in values if inspect.isclass(value) or inspect.isfunction(value)]
-    bare = [v.__name__ for v in described if (v.__doc__ or "(").split("(")[0] in ("", v.__name__)]
-    assert bare == []

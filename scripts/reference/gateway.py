@@ -8,7 +8,7 @@ from deltawire._exchange.answers import ADVICE_HEADERS, OWN_HEADERS
 from deltawire._protocols import PROTOCOLS
 from deltawire.gateway._log import LOG_FIELDS
 from deltawire.gateway._metrics import BUCKETS, COUNTERS, ENDINGS, HISTOGRAM, TOKEN_KINDS
-from deltawire.gateway._service import _MONITORING
+from deltawire.gateway._service import MONITORING
 
 from .markdown import codes, sentence, table
 from .source import members
@@ -47,7 +47,7 @@ def _paths() -> dict[str, str]:
         served |= {f"{each.method} {root}{each.path}": each.meaning for each in endpoint.operations}
         if endpoint.model_list:
             served[f"GET {root}/models"] = "The names of the models that the client may ask for"
-    served |= {f"GET {path}": "For monitoring" for path in _MONITORING}
+    served |= {f"GET {path}": meaning for path, meaning in MONITORING.items()}
     return {f"`{request}`": sentence(meaning) for request, meaning in served.items()}
 
 

@@ -45,9 +45,13 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--upstream", metavar="URL", help="the base URL of the one upstream")
     source.add_argument("--config", metavar="TOML", help="a file of routes")
     add = parser.add_argument
-    add("--protocol", choices=PROTOCOLS, help="the protocol to use (default: its best)")
+    add(
+        "--protocol",
+        choices=PROTOCOLS,
+        help="the upstream's protocol (default: the best that it has)",
+    )
     add("--model", help="the model to ask for (default: its only one, or the client's)")
-    add("--window", type=int, metavar="TOKENS", help="that model's window (default: as it says)")
+    add("--window", type=int, metavar="TOKENS", help="its context window (default: as it says)")
     add("--profile", metavar="NAME_OR_FILE", help="a built-in profile, or a TOML file of one")
     add("--allow", action="append", default=[], metavar="CODE", help=ALLOW_HELP)
     add(

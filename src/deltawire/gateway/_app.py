@@ -16,7 +16,10 @@ from deltawire.gateway._service import Service, admit_bug
 
 
 class Gateway:
-    """An ASGI app on asyncio. A host app that mounts it should await `aclose` at its shutdown."""
+    """The gateway as an ASGI app on asyncio, which serves the routes of `config`.
+
+    A host app that mounts it should await `aclose` at its shutdown.
+    """
 
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):

@@ -39,7 +39,11 @@ from deltawire.gateway._shares import ClientMeter, Shares
 logger = logging.getLogger("deltawire.gateway")
 
 # These are logged and counted only if they fail.
-_MONITORING = ("/health", "/ready", "/metrics")
+MONITORING = {
+    "/health": "200, without a key",
+    "/ready": "200, without a key and for any `Host`, or 503 while the store does not answer",
+    "/metrics": "The metrics, for Prometheus",
+}
 _NO_LIMITS = Allowance()
 
 # Writes that are this far apart reach a client in separate reads.
@@ -120,7 +124,7 @@ class Service:
         capture, record.capture = record.capture, None  # It refers back to the record.
         if exchange.meter:
             exchange.meter.settle(record)
-        if path in _MONITORING and not record.error:
+        if path in MONITORING and not record.error:
             return
         path = as_url_path(path)
         self.metrics.count(record, path)

@@ -35,6 +35,7 @@ _CHECKS: dict[str, Callable[[Session], Finding]] = {
     "cut": endings.cut,
     "api-error": endings.api_error,
 }
+# The names of all checks, in the order in which they run.
 CHECKS = tuple(_CHECKS)
 
 

@@ -36,10 +36,12 @@ class Store(ABC):
     """
 
     @abstractmethod
-    def get(self, namespace: str, key: str) -> bytes | None: ...
+    def get(self, namespace: str, key: str) -> bytes | None:
+        """Return the key's value, or None if it is absent."""
 
     @abstractmethod
-    def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None: ...
+    def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
+        """Set the key's value, in place of any that it has."""
 
     @abstractmethod
     def add(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> bool:

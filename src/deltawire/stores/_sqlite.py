@@ -69,7 +69,10 @@ class _Lane:
 
 
 class SQLiteStore(Store):
-    """Each write is on disk when it returns. The file is created readable by its owner only."""
+    """A store in a SQLite file, which the processes of one machine can share.
+
+    Each write is on disk when it returns. The file is created readable by its owner only.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):

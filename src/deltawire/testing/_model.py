@@ -36,6 +36,7 @@ class ReceivedRequest:
 
 
 Answer = str | Turn | Fault
+# What answers one request: a text, a `Turn`, a fault, or a function that returns one of those.
 Step = Answer | Callable[[ReceivedRequest], Answer]
 
 
