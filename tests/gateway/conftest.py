@@ -1,7 +1,10 @@
 import logging
+from dataclasses import fields
 
 import pytest
 
+from deltawire import Summary
+from deltawire.gateway._log import LOG_FIELDS
 from tests.support import harness
 from tests.support.harness import wait_for
 from tests.support.redis_server import redis_cluster, redis_server, running_cluster, store_location
@@ -26,6 +29,8 @@ def logged(caplog):
 
         wait_for(lambda: len(so_far()) >= count)
         assert len(so_far()) == count
+        undeclared = set().union(*so_far()) - {*LOG_FIELDS, *(f.name for f in fields(Summary))}
+        assert not undeclared, "add these to LOG_FIELDS, so that the reference has them"
         return so_far()
 
     return records
