@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import importlib
 import re
 
 import pytest
@@ -59,12 +58,6 @@ TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in sorted(PACKAGE.rglob("*.py"))
 }
-PUBLIC = ["", ".requests", ".tools", ".stores", ".probe", ".gateway"]
-EXPORTS = [
-    (module, name)
-    for module in (importlib.import_module("deltawire" + suffix) for suffix in PUBLIC)
-    for name in module.__all__
-]
 
 
 def imports(node, for_types=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from deltawire import AsyncStream, Limits
 from deltawire._base.settings import Setting, settings_of
-from deltawire._exchange import corrections, plan, safe_logging
+from deltawire._exchange import corrections, safe_logging
 from deltawire._model.requests import plain_json, schemas
 from deltawire.gateway import Config, _capture, _log
 
@@ -17,7 +17,6 @@ CONTENTS = "The most that one reply or one request may hold"
 _FIXED = (
     ("Levels of nesting in a request", plain_json.MAX_DEPTH),
     ("Levels of nesting in a schema that is converted", schemas.MAX_DEPTH),
-    ("Characters in the name of a model that the gateway routes", plan.MAX_MODEL_LENGTH),
     ("Times that a rejected request is corrected and sent again", corrections.MAX_RESENDS),
     ("Characters in an id or a model's name in a summary", safe_logging.MAX_LABEL_LENGTH),
     ("Bytes of the log that wait for a slow reader", _log.MAX_QUEUED_BYTES),
