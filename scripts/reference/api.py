@@ -116,8 +116,7 @@ def _class(kind: type, classes: list[type]) -> Iterator[str]:
     known = [base for base in kind.__mro__[1:] if base in classes or _is_standard(base)]
     declared = _new_members(kind, known)
     functions = {name: found for name, found in declared.items() if _is_function(found[0])}
-    bases = [base.__name__ for base in known if not any(base in b.__mro__[1:] for b in known)]
-    lines = [f"class {kind.__name__}" + (f"({', '.join(bases)})" if bases else "")]
+    lines = [_heading(kind, known)]
     for name, found in declared.items():
         if _is_field(kind, found[0]) and not name.startswith("_"):
             lines.append(textwrap.indent(attribute(kind, name, found[0]), "    "))
@@ -127,6 +126,12 @@ def _class(kind: type, classes: list[type]) -> Iterator[str]:
     yield _described(_own_docstring(kind))
     shown = [name for name in functions if name[0] != "_" or name in _PROTOCOL_METHODS]
     yield "\n".join(_method(kind, name, functions[name]) for name in shown)
+
+
+def _heading(kind: type, known: list[type]) -> str:
+    """Return a class statement that names the nearest of the `known` bases."""
+    bases = [base.__name__ for base in known if not any(base in b.__mro__[1:] for b in known)]
+    return f"class {kind.__name__}" + (f"({', '.join(bases)})" if bases else "")
 
 
 def _new_members(kind: type, known: list[type]) -> dict[str, list[Declaration]]:
