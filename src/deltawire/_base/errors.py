@@ -5,7 +5,8 @@
         LimitExceeded, InvalidAnswer                  reading a reply
         MalformedRequest, Unsupported                 converting a request
         ToolError, LedgerError, LoopStopped           running tools
-        StoreError, EndpointError, MissingExtra
+        StoreError: ConversationChanged
+        EndpointError, MissingExtra
     ConfigError, a ValueError                         a wrong setting
     ScriptError, a BaseException                      a test's script has no answer
 
@@ -76,6 +77,10 @@ class ErrorInfo:
 
 class DeltawireError(Exception):
     """The base of every error that is not a plain mistake by the caller."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """The error's message, with the name of its class under "type"."""
+        return {"type": type(self).__name__, "message": str(self)}
 
 
 class LimitExceeded(DeltawireError):
@@ -208,9 +213,19 @@ class LoopStopped(DeltawireError):
     def __str__(self) -> str:
         return f"the loop stopped with no final answer: {self.args[1]}"
 
+    def as_dict(self) -> dict[str, Any]:
+        """The type and message, with the reason, error and transcript as plain JSON values."""
+        from deltawire._base.json_form import selected
+
+        return selected(self, "reason", "error", "transcript", message=str(self))
+
 
 class StoreError(DeltawireError):
     """The store cannot be used. A write that raised this may still have been applied."""
+
+
+class ConversationChanged(StoreError):
+    """A run's answer was not kept, since its conversation changed in the store meanwhile."""
 
 
 class EndpointError(DeltawireError):

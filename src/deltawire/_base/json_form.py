@@ -22,6 +22,12 @@ def as_dict(record: Any) -> dict[str, Any]:
     return {"type": type(record).__name__, **values}
 
 
+def selected(record: Any, *names: str, **others: Any) -> dict[str, Any]:
+    """Like `as_dict`, for a record that shows only the named attributes, and these other values."""
+    values = {name: getattr(record, name) for name in names} | others
+    return {"type": type(record).__name__, **_plain(values)}
+
+
 def _plain_fields(record: Any) -> dict[str, Any]:
     """The record's fields and listed attributes by name, each as a plain JSON value."""
     names = [field.name for field in fields(record)] if is_dataclass(record) else []
@@ -46,7 +52,7 @@ def _plain(value: Any) -> Any:
         case bytes():
             return b64encode(value).decode()
     if hasattr(value, "as_dict"):
-        return as_dict(value)
+        return value.as_dict()
     if is_dataclass(value):  # an error or a loss: an error's own `type` is the upstream's
         return _plain_fields(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")

@@ -15,8 +15,8 @@ them changes the exchange's phase.
 """
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from deltawire._base.errors import ErrorInfo, Interrupted
 from deltawire._base.losses import Loss
@@ -36,6 +36,9 @@ from deltawire._exchange.steps import Head, Output, Wait
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import read_error
+
+if TYPE_CHECKING:
+    from deltawire._engine.filters.adapters import FilteredDecoder
 
 
 class HttpAnswer:
@@ -197,6 +200,8 @@ class EventAnswer(HttpAnswer):
     """Lists of events, which end with a `StreamEnded` however the request went."""
 
     is_own_request = shows_silence_as_cut = True
+    # Given an attempt's plain decoder, returns the one that applies filters and adds fields.
+    adapt: "Callable[[Decoder], Decoder | FilteredDecoder]" = staticmethod(lambda decoder: decoder)
 
     def send_error(self, failure: Rejection, has_acted: bool) -> None:
         decoder = Decoder(self._record.protocol)
@@ -205,13 +210,18 @@ class EventAnswer(HttpAnswer):
 
     def without_secrets(self, last: Any, error: ErrorInfo) -> Any:
         if upstream := self._record.upstream:
-            error.message = upstream.secrets.redact(error.message)  # The last event holds `error`.
+            # The last event holds `error` itself.
+            secrets = upstream.secrets
+            error.message = secrets.redact(error.message)
+            error.type, error.code = (t and secrets.redact(t) for t in (error.type, error.code))
+            if (shown := secrets.redact_bytes(native := dumps(error.native))) != native:
+                error.native = shown.decode()  # as text, since a mask may stand for a number
         return last
 
     def open_stream(self, attempt: Attempt, status: int, deadlines: Deadlines) -> Relay[Any] | None:
         if not attempt.request.stream:
             return None
-        return Decoding(attempt.decoder(self._routing.limits), self._record.headers)
+        return Decoding(self.adapt(attempt.decoder(self._routing.limits)), self._record.headers)
 
     def open_long_body(self, attempt: Attempt, start: bytearray) -> None:
         return None

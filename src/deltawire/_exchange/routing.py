@@ -204,6 +204,9 @@ class Routing:
 
 
 def _check_each(argument: str, values: object, kind: type) -> None:
-    for value in values if isinstance(values, Sequence) else [None]:
+    """Raise TypeError unless an argument is a list of one class. It names the entry at fault."""
+    if isinstance(values, str) or not isinstance(values, Sequence):
+        raise misused(argument, f"a list of {kind.__name__}s", values)
+    for index, value in enumerate(values):
         if not isinstance(value, kind):
-            raise misused(argument, f"a list of {kind.__name__}s", value or values)
+            raise misused(f"{argument}[{index}]", f"one {kind.__name__}", value)

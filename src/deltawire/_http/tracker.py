@@ -138,7 +138,7 @@ class Tracker:
         )
         self.decoder: Decoder | FilteredDecoder = decoder
         if filters and fields:
-            from deltawire._engine.filters.adapters import FilteredFieldDecoder
+            from deltawire._engine.filters.display import FilteredFieldDecoder
 
             self.decoder = FilteredFieldDecoder(decoder, filters, limits)
         elif filters:

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from deltawire._base.enums import Limits
-from deltawire._base.errors import ConfigError, MalformedRequest
+from deltawire._base.errors import ConfigError, MalformedRequest, misused
 from deltawire._base.losses import Loss
 from deltawire._engine.conversion import Conversion, fit_request, parse_body
 from deltawire._engine.filters.base import Filter
@@ -96,6 +96,10 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         http2: bool = False,
         transport: Any = None,
     ) -> None:
+        for upstream in upstreams:
+            if not isinstance(upstream, Upstream):
+                expected = "an Upstream, as in Transport(first, second) or Transport(*upstreams)"
+                raise misused("each positional argument", expected, upstream)
         check_callable(on_summary)
         self._named = paths.NamedPaths(pass_through)
         self._guards, self._on_summary = not upstreams, on_summary

@@ -1,6 +1,8 @@
 """A tool's schema, and the types of its arguments, from its annotations. pydantic does the work."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from inspect import Parameter, unwrap
 from types import SimpleNamespace
@@ -14,6 +16,7 @@ try:
     import pydantic
     from pydantic.fields import FieldInfo
     from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import SchemaValidator, to_json
 
     from deltawire.tools._fingerprints import fingerprint
 except ImportError:
@@ -22,11 +25,74 @@ except ImportError:
     ) from None
 
 
-class _Untitled(GenerateJsonSchema):
-    """Writes schemas without titles, which repeat the fields' names and cost tokens."""
+_LOCAL_TIME = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
+_LOCAL_DATETIME = rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}T{_LOCAL_TIME}"
+_SECOND = timedelta(seconds=1)
+_ISO_DURATION = r"-?P([0-9.]+[YMWD])*(T([0-9.]+[HMS])+)?"
+
+
+class _ArgumentSchemas(GenerateJsonSchema):
+    """Writes schemas that a call can satisfy along with its types, and that have no titles.
+
+    A call must pass both checks, and pydantic's own schema sometimes shares no value with its type.
+    A `NaiveDatetime` forbids the offset that the format `date-time` demands, for instance. Such a
+    type gets a pattern in place of its format, and one that no JSON can stand for is refused.
+    """
+
+    _converters = 0  # how many validators around the current type may replace the model's value
 
     def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+        return False  # A title repeats the field's name and costs tokens.
+
+    def datetime_schema(self, schema: Any) -> Json:
+        is_naive = schema.get("tz_constraint") == "naive"
+        return _matching(_LOCAL_DATETIME) if is_naive else super().datetime_schema(schema)
+
+    def time_schema(self, schema: Any) -> Json:
+        is_naive = schema.get("tz_constraint") == "naive"
+        return _matching(_LOCAL_TIME) if is_naive else super().time_schema(schema)
+
+    def timedelta_schema(self, schema: Any) -> Json:
+        # The format `duration` has no sign and no fraction.
+        is_short = any(schema.get(bound, timedelta.max) <= _SECOND for bound in ("lt", "le"))
+        return _matching(_ISO_DURATION) if is_short else super().timedelta_schema(schema)
+
+    def enum_schema(self, schema: Any) -> Json:
+        self._check_choices(schema, schema["members"], f"the enum {schema['cls'].__name__}")
+        return super().enum_schema(schema)
+
+    def literal_schema(self, schema: Any) -> Json:
+        self._check_choices(schema, schema["expected"], "a Literal")
+        return super().literal_schema(schema)
+
+    def is_subclass_schema(self, schema: Any) -> Json:
+        self._refuse("JSON cannot name a class")
+        return super().is_subclass_schema(schema)
+
+    def generate_inner(self, schema: Any) -> Json:
+        converts = schema.get("type") in ("function-before", "function-wrap")
+        self._converters += converts
+        try:
+            return super().generate_inner(schema)
+        finally:
+            self._converters -= converts
+
+    def _check_choices(self, schema: Any, choices: list[object], subject: str) -> None:
+        """Refuse a type none of whose choices is itself again after a trip through JSON."""
+        validator = SchemaValidator(schema)
+        for choice in choices:
+            with suppress(ValueError):
+                validator.validate_json(to_json(choice))
+                return
+        self._refuse(f"no value of {subject} is a JSON string, number or boolean")
+
+    def _refuse(self, cause: str) -> None:
+        if not self._converters:
+            raise pydantic.PydanticInvalidForJsonSchema(cause)
+
+
+def _matching(pattern: str) -> Json:
+    return {"type": "string", "pattern": f"^{pattern}$"}
 
 
 class TypedArguments:
@@ -49,7 +115,7 @@ class TypedArguments:
         try:
             config = pydantic.ConfigDict(extra="forbid")
             self._model = pydantic.create_model(name, __config__=config, **fields)
-            self.schema: Json = self._model.model_json_schema(schema_generator=_Untitled)
+            self.schema: Json = self._model.model_json_schema(schema_generator=_ArgumentSchemas)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             cause = error.message.partition(". ")[0]
             raise TypeError(f"the parameters of {name} have no JSON Schema: {cause}") from None

@@ -13,13 +13,17 @@ import random
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import Any
 
 from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._base.errors import LoopStopped
+from deltawire._base.json_form import as_dict
 from deltawire._core import Part
 from deltawire._model.result import Result
+from deltawire.tools._conversation import Continuation
 from deltawire.tools._outcome import Halt, Outcome, Transcript
 from deltawire.tools._run import Runner
+from deltawire.tools._screen import Screen
 from deltawire.tools._turns import RUNNABLE_STOPS, has_lost_call, next_request, turns_of
 
 FIRST_DELAY_SECONDS, LAST_DELAY_SECONDS = 0.5, 8.0
@@ -31,6 +35,10 @@ class Retrying:
 
     result: Result
     delay: float
+
+    def as_dict(self) -> dict[str, Any]:
+        """The notice as plain JSON values, with "Retrying" under "type"."""
+        return as_dict(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,20 +59,30 @@ class LoopState:
     chain: bool
     runner: Runner
     transcript: Transcript
+    continuation: Continuation | None
     finished: bool = False
     delay: float = 0.0
     turns: int = 0
     retries: int = 0
 
+    async def begin(self) -> None:
+        """Put the conversation's history, if there is one, into the first request."""
+        if self.continuation:
+            transcript, use_store = self.transcript, self.runner.runtime.use_store
+            transcript.request, losses = await use_store(self.continuation.load, transcript.request)
+            transcript.losses += losses
+
     async def advance(
-        self, result: Result, has_acted: bool
+        self, result: Result, has_acted: bool, screen: Screen
     ) -> AsyncGenerator[Outcome | Retrying | Transcript, None]:
         """Act on a response, and yield the events for the caller.
 
         `has_acted` is the exchange's verdict that a hosted tool may have run for this request.
+        The next request is made of the result and the outcomes themselves. The caller, and the
+        transcript's lists, get what `screen` shows of them.
         """
         transcript, calls = self.transcript, result.tool_calls
-        transcript.results.append(result)
+        transcript.results.append(screen.result(result))
         if retrying := self._judge(result, has_acted):
             yield retrying
             return
@@ -74,18 +92,22 @@ class LoopState:
         if not self.finished and self.turns == self.bounds.max_turns:
             raise self._stopped(Halt.MAX_TURNS, f"the model was not done after {self.turns} turns")
         by_call: dict[int, Outcome] = {}
+        shown: dict[int, Outcome] = {}
         async with aclosing(self.runner.stream(calls, self.protocol)) as running:
             async for outcome in running:
                 by_call[id(outcome.call)] = outcome
-                yield outcome
+                shown[id(outcome.call)] = screen.outcome(outcome)
+                yield shown[id(outcome.call)]
         outcomes = [by_call[id(call)] for call in calls]
-        transcript.outcomes += outcomes
+        transcript.outcomes += [shown[id(call)] for call in calls]
         request = next_request(transcript.request, result, outcomes, chain=self.chain)
         turns = turns_of(self.protocol)
         if request.get(turns.CHOICE_FIELD) and (calls or _native_parts(result)):
             # A choice that forces a call would force it again on every turn.
             request[turns.CHOICE_FIELD] = turns.unforced(request[turns.CHOICE_FIELD])
         transcript.request = request
+        if self.finished and self.continuation:
+            await self.runner.runtime.use_store(self.continuation.save, request)
         if self.finished:
             yield transcript
 
@@ -139,7 +161,7 @@ class LoopState:
         else:
             raise self._stopped(reason, f"{detail}, with a retry only in {error.retry_after:g} s")
         self.retries += 1
-        return Retrying(result, self.delay)
+        return Retrying(self.transcript.result, self.delay)
 
     def _stopped(self, reason: Halt, detail: str) -> LoopStopped:
         return LoopStopped(reason, detail, self.transcript)

@@ -5,11 +5,12 @@ from enum import StrEnum
 from typing import Any
 
 from deltawire._base.enums import State, StopReason
+from deltawire._base.json_form import selected
 from deltawire._base.losses import Loss
 from deltawire._core import ToolCall, Usage, dumps
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
-from deltawire.tools._values import encode, parts_for_model
+from deltawire.tools._values import as_json, encode, parts_for_model
 
 _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
@@ -74,6 +75,12 @@ class Outcome:
         """The text of `parts`, in which media are only named."""
         return "\n".join([p if isinstance(p, str) else f"[{p.kind}]" for p in self.parts])
 
+    def as_dict(self) -> dict[str, Any]:
+        """The outcome as plain JSON values, with "Outcome" under "type". It lacks `exception`."""
+        value = as_json(self._json or encode(self.value)) if self.ok else None
+        names = "id", "name", "ok", "error", "message", "key", "replayed", "call"
+        return selected(self, *names, value=value)
+
 
 class Halt(StrEnum):
     """Why a loop stopped with no final answer."""
@@ -119,3 +126,10 @@ class Transcript:
                     break
                 texts.append(result.text)
         return "".join(reversed(texts))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The transcript as plain JSON values, with "Transcript" under "type".
+
+        It lacks `request`, which holds the prompt, and each call as no filter has changed it.
+        """
+        return selected(self, "text", "usage", "results", "outcomes", "losses")

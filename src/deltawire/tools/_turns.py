@@ -8,6 +8,7 @@ from deltawire._base.enums import Json, ProtocolName, State, StopReason
 from deltawire._base.errors import StreamDisconnected, StreamFailed, TurnIncomplete, misused
 from deltawire._core import ToolCall
 from deltawire._engine.conversion import write_request
+from deltawire._engine.filters.base import CALL_MASKED
 from deltawire._engine.translator import write_response
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
 from deltawire._model.requests.policy import LossReport
@@ -79,10 +80,16 @@ def next_request(
 
 
 def _check_completed(result: Result) -> None:
+    """Raise unless the result is that of a completed stream, with its calls as they came."""
     if not isinstance(result, Result):
         raise TypeError(f"expected the Result of a stream, not a {type(result).__name__}")
     if result.state is not State.COMPLETED:
         raise _ERRORS.get(result.state, TurnIncomplete)(result)
+    if any(loss.detail == CALL_MASKED for loss in result.losses):
+        raise ValueError(
+            "this result is for display, and a filter has masked a call in it: "
+            "go on from the transcript's request"
+        )
 
 
 def _answers(

@@ -53,6 +53,11 @@ def decode(encoded: bytes) -> Any:
     return root[0]
 
 
+def as_json(encoded: bytes) -> Any:
+    """The value as plain JSON, in which each `Media` is an object of its fields."""
+    return loads(encoded.removeprefix(_WITH_MEDIA))[0] if has_media(encoded) else loads(encoded)
+
+
 def has_media(encoded: bytes) -> bool:
     return encoded.startswith(_WITH_MEDIA)
 

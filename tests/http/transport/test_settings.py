@@ -173,7 +173,9 @@ def test_the_users_own_transport_makes_the_connections():
 
 
 def test_mistakes_are_named_at_once():
-    with pytest.raises(TypeError, match="a list of Upstreams, not str"):
+    with pytest.raises(TypeError, match=r"must be an Upstream, .* not str"):
         Transport("http://up.invalid")
+    with pytest.raises(TypeError, match=r"Transport\(\*upstreams\), not list"):
+        Transport([Upstream("http://up.invalid", "chat")])
     with pytest.raises(TypeError, match="proxy"):
         Transport(proxy="http://proxy.invalid", transport=httpx2.HTTPTransport())

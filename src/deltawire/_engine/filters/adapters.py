@@ -2,10 +2,7 @@
 
 A pipeline takes events and gives events, so each of its users needs an adapter:
 
-- `FilteredDecoder` stands in for a `Decoder`, for the wrappers.
-- `FilteredFieldDecoder` does so under `fields=True`. A call is shown as the model wrote it, since a
-  changed one would do something else. Its fields are only for display, so they are read from a
-  second copy of its arguments, which is masked.
+- `FilteredDecoder` stands in for a `Decoder`, for the wrappers. `display.py` builds on it.
 - `filtering_sink` stands between a translator's decoder and its encoder.
 - `filter_result` and `filter_error` replay a finished result or an error as events, so that whole
   responses follow the same rules as streams.
@@ -14,15 +11,14 @@ A pipeline takes events and gives events, so each of its users needs an adapter:
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from deltawire._base.enums import Limits, PartKind, ProtocolName, State
-from deltawire._base.errors import ErrorInfo, LimitExceeded
+from deltawire._base.enums import ProtocolName, State
+from deltawire._base.errors import ErrorInfo
 from deltawire._core import (
     DELTA_OF_KIND,
     AnnotationAdded,
     ArgumentsDelta,
     AudioDelta,
     Event,
-    FieldViews,
     LogprobsAdded,
     Part,
     PartEnded,
@@ -35,8 +31,7 @@ from deltawire._core import (
     ToolCallStarted,
 )
 from deltawire._engine.decoder import Decoder
-from deltawire._engine.filters.base import Filter, Rewriter
-from deltawire._engine.filters.json_text import TextOrJson
+from deltawire._engine.filters.base import Filter
 from deltawire._engine.filters.pipeline import Pipeline
 from deltawire._engine.filters.texts import DELTAS
 from deltawire._model.replies.context import ReplyContext
@@ -170,51 +165,3 @@ def _replay_part(index: int, part: Part) -> Iterator[Event]:
     if audio := part.audio:
         yield AudioDelta(index, audio)
     yield PartEnded(index, part)
-
-
-_INVALID = "\0"  # No JSON holds this anywhere, so a view that is given it drops its fields.
-
-
-class FilteredFieldDecoder(FilteredDecoder):
-    """Reads fields from what has passed the filters, so that none shows what they removed."""
-
-    def __init__(self, decoder: Decoder, filters: Iterable[Filter], limits: Limits | None) -> None:
-        super().__init__(decoder, filters)
-        self._views = FieldViews(limits)
-        self._max_held = (limits or Limits()).max_argument_bytes
-        self._masks: dict[int, Rewriter | None] = {}  # by call; None once its fields are dropped
-
-    def _filtered(self, events: list[Event]) -> list[Event]:
-        events = super()._filtered(events)
-        if not self._pipeline.report.rewriting:
-            return self._views.follow(events)
-        try:
-            return [shown for event in events for shown in self._with_fields(event)]
-        except BaseException as error:
-            self._pipeline.fail(error)
-            return self._views.follow(self._pipeline.take())
-
-    def _with_fields(self, event: Event) -> list[Event]:
-        """An event, with the field events that it gives rise to."""
-        if type(event) is ArgumentsDelta and event.index in self._masks:
-            return [event, *self._masked_fields(event.index, event.text, False)]
-        if type(event) is ToolCallCompleted and event.index in self._masks:
-            return [*self._masked_fields(event.index, "", True), event]
-        if type(event) is ToolCallStarted and not event.free_form:
-            self._masks[event.index] = TextOrJson(self._new(), self._new, self._max_held)
-        return self._views.follow([event])
-
-    def _new(self) -> Rewriter:
-        """A rewriter for one string of the arguments."""
-        return self._pipeline.report.new_rewriter(PartKind.TEXT) or Rewriter()
-
-    def _masked_fields(self, index: int, text: str, is_last: bool) -> list[Event]:
-        """The field events for the next piece of a call's arguments, once that is masked."""
-        if (mask := self._masks[index]) is None:
-            return []
-        try:
-            [text] = mask._feed_parts([text], is_last)
-        except LimitExceeded:
-            # The call is sound, so too much waiting text costs it only its display.
-            text, self._masks[index] = _INVALID, None
-        return self._views.follow([ArgumentsDelta(index, text)])[1:] if text else []

@@ -7,6 +7,7 @@ from deltawire._base.enums import PartKind
 from deltawire._core import StreamEnded, ToolCall
 
 FILTER_FAILED = "filter_failed"  # the code of the error that ends a stream whose filter raised
+CALL_MASKED = "a filter changed the arguments that are shown"  # the detail of that loss
 
 
 class Rewriter:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 from deltawire._core import dumps, loads
@@ -63,6 +64,8 @@ class Scrubber:
 
     def _number(self, number: object) -> object:
         """A number as it is, or as a string if the filters change its digits."""
+        if not isinstance(number, Number):
+            return number  # A tool's value may hold media, which no filter reads.
         text = dumps(number).decode()
         return number if (shown := self.whole(text)) == text else shown
 

@@ -25,6 +25,9 @@ from deltawire._exchange.answers import STREAM_HEADERS
 from deltawire._model.result import Result
 from deltawire._servers.errors import add_headers
 
+if TYPE_CHECKING:
+    from deltawire._engine.filters.adapters import FilteredDecoder
+
 Piece = TypeVar("Piece", bytes, list[Event])
 
 
@@ -111,7 +114,7 @@ class Translating(Relay[bytes]):
 class Decoding(Relay[list[Event]]):
     """A `Decoder` as a relay. The response's `headers` add their request id and delay to errors."""
 
-    def __init__(self, decoder: Decoder, headers: Mapping[str, str]) -> None:
+    def __init__(self, decoder: "Decoder | FilteredDecoder", headers: Mapping[str, str]) -> None:
         self._decoder, self._headers = decoder, headers
         self.ended, self.error, self.losses = False, None, []
 

@@ -62,6 +62,9 @@ class Turns(Protocol):
         A field whose value is None is removed.
         """
 
+    def split_history(self, request: Json, /) -> tuple[list[Json], list[Json]]:
+        """Return the entries of a request's history: its opening instructions, and the rest."""
+
     def results_in(self, history: list[Json], /) -> tuple[list[str | list[Json]], list[Json]]:
         """Return each result's content in a history of one turn, and their attachments."""
 
@@ -209,6 +212,8 @@ class RequestRules(NamedTuple):
     # For a body that leaves its history to the server: the code of the error, if there is one,
     # after which its client sends the history itself.
     resend_code: Callable[[Json], str | None] = lambda body: None
+    # The fields of a response that repeat its request's prompt, which a tool loop does not show.
+    echoed_prompt: tuple[str, ...] = ()
     chaining: Chaining | None = None
     # Without this, no web search crosses from or to the protocol.
     search: SearchForms | None = None

@@ -1,14 +1,23 @@
 """The places that Chat Completions and Responses have alike: a flat history and the tool choice."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import ClassVar
 
 from deltawire._base.enums import Json
+from deltawire._core import as_object
 from deltawire._model.requests.history import Occurrence, in_call_order
 from deltawire._model.requests.neutral import ToolChoice
 from deltawire._protocols.common.places import Places, tool_name
 
 _INSTRUCTION_ROLES = ("system", "developer")
+
+
+def split_opening(history: Iterable[Json]) -> tuple[list[Json], list[Json]]:
+    """Return the instructions with which a history opens, and the entries that follow them."""
+    entries = list(history)
+    opening = list(takewhile(lambda e: as_object(e).get("role") in _INSTRUCTION_ROLES, entries))
+    return opening, entries[len(opening) :]
 
 
 class OpenAIPlaces(Places):

@@ -9,6 +9,7 @@ from deltawire._base.enums import Json
 from deltawire._core import Part
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.rules import Answer
+from deltawire._protocols.common.openai_places import split_opening
 from deltawire._protocols.common.strict_schemas import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
@@ -31,6 +32,10 @@ def name_of(definition: Json) -> str | None:
 
 def for_loop(request: Json) -> Json:
     return {"stream_options": {"include_usage": True} | as_object(request.get("stream_options"))}
+
+
+def split_history(request: Json) -> tuple[list[Json], list[Json]]:
+    return split_opening(request.get("messages") or ())
 
 
 def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:

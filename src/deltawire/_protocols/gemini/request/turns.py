@@ -42,6 +42,10 @@ def for_loop(request: Json) -> Json:
     return fields
 
 
+def split_history(request: Json) -> tuple[list[Json], list[Json]]:
+    return [], objects(request.get("contents"))
+
+
 def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
     """A result with media is given as its text part and then its other parts."""
     parts = [part for content in history for part in content["parts"]]

@@ -29,6 +29,10 @@ def for_loop(request: Json) -> Json:
     return {}
 
 
+def split_history(request: Json) -> tuple[list[Json], list[Json]]:
+    return [], list(request.get("messages") or ())
+
+
 def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
     return [block.get("content", "") for block in history[-1]["content"]], []
 

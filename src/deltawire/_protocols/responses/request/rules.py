@@ -139,6 +139,7 @@ RULES = RequestRules(
     examples=examples,
     example_state=STATE,
     relay_obstacle=_relay_obstacle,
+    echoed_prompt=("instructions", "prompt", "tools"),
     chaining=CHAINING,
     filter_state=filter_state,
     replayable=replayable,

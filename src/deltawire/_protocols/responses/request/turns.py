@@ -9,6 +9,7 @@ from deltawire._base.enums import Json
 from deltawire._core import Part
 from deltawire._model.replies.decoder import as_object
 from deltawire._model.requests.rules import Answer
+from deltawire._protocols.common.openai_places import split_opening
 from deltawire._protocols.common.strict_schemas import for_openai
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "input", "conversation"
@@ -40,6 +41,10 @@ def for_loop(request: Json) -> Json:
     return {"include": [*include, _ENCRYPTED]} if wanted else {}
 
 
+def split_history(request: Json) -> tuple[list[Json], list[Json]]:
+    return split_opening(_items(request))
+
+
 def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]:
     return [item["output"] for item in history if "output" in item], []
 
@@ -62,10 +67,13 @@ def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool
         return request | {"input": outputs}
     if chain:
         return request | {"previous_response_id": response["id"], "input": outputs}
-    earlier = request.get("input") or []
-    if isinstance(earlier, str):
-        earlier = [{"role": "user", "content": earlier}]
-    return request | {"input": [*earlier, *response["output"], *outputs]}
+    return request | {"input": [*_items(request), *response["output"], *outputs]}
+
+
+def _items(request: Json) -> list[Json]:
+    """Return a request's input as items, also where it is one text."""
+    given = request.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def unforced(choice: object) -> object:
