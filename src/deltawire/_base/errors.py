@@ -51,6 +51,14 @@ class ErrorInfo:
     """Why a stream did not complete, whether by HTTP status, error event, bad bytes or a cut.
 
     `message` and `native` are the upstream's words and may quote the prompt: do not log them.
+
+    `type`, `code` and `request_id` are the upstream's own. Where the fault was found on this side,
+    `code` is one such as `malformed_stream`, `limit_exceeded`, `disconnected`,
+    `stop_reason_missing` or `failure_unstated`. Inside a stream, `status` is the one that the error
+    states, if any.
+
+    `retryable` says whether another try may help, which it will not for an empty balance or a spend
+    cap. `retry_after` is the wait in seconds that a header or the body asks for.
     """
 
     kind: ErrorKind
@@ -116,7 +124,13 @@ class StreamDisconnected(StreamError):
 
 
 class InvalidAnswer(DeltawireError, ValueError):
-    """`result.parse` has no valid answer to give. For a mismatch, `problems` has each path."""
+    """`result.parse` has no valid answer to give. For a mismatch, `problems` has each path.
+
+    `reason` is `cut` if the stream did not complete, paused or stopped for an unknown reason, and
+    `length` after a token limit, even if the text parses. It is `refusal` for the model's refusal
+    or a content filter, and otherwise `not_json` or `mismatch`. The message can name keys, but
+    quotes no value unless a pydantic validator does.
+    """
 
     def __init__(
         self,
