@@ -63,14 +63,14 @@ class ErrorInfo:
 
     kind: ErrorKind
     message: str
-    retryable: bool = False
-    status: int | None = None
+    retryable: bool = False  # whether the same request could succeed later
+    status: int | None = None  # the HTTP status
     type: str | None = None
     code: str | None = None
     request_id: str | None = None
-    retry_after: float | None = None
-    offset: int | None = None
-    native: Any = field(default=None, repr=False)
+    retry_after: float | None = None  # the seconds that the upstream asks to be given
+    offset: int | None = None  # the byte of the stream at which it went wrong
+    native: Any = field(default=None, repr=False)  # the upstream's own error, parsed
 
     def __str__(self) -> str:
         facts = [

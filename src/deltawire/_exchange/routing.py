@@ -46,9 +46,11 @@ def model_pattern(text: str) -> re.Pattern[str]:
 class Route:
     """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
 
-    model: str = field(metadata=setting(ANY, "A name, or a pattern with * and ?", in_file=TEXT))
+    model: str = field(
+        metadata=setting(ANY, "A model's name, in which * and ? are wildcards", in_file=TEXT)
+    )
     upstreams: Sequence[Upstream] = field(
-        metadata=setting(ANY, "Those that can serve it, in order of preference", in_file=TABLES)
+        metadata=setting(ANY, "The upstreams, in order of preference", in_file=TABLES)
     )
 
     def __post_init__(self) -> None:
@@ -92,19 +94,19 @@ class Routing:
     )
     _: KW_ONLY
     heartbeat: float = field(
-        default=15.0, metadata=seconds("Silence after which a stream gets a heartbeat")
+        default=15.0, metadata=seconds("How long a stream may be silent before it gets a heartbeat")
     )
     connect_timeout: float = field(
         default=10.0,
-        metadata=seconds("For connecting to an upstream, with the proxy's tunnel and TLS"),
+        metadata=seconds("The longest wait to connect to an upstream, proxy and TLS included"),
     )
     # A reply that is not streamed is silent until it is whole, and the SDKs wait this long.
     idle_timeout: float = field(
         default=600.0,
-        metadata=seconds("For an upstream that sends nothing, or a client that reads nothing"),
+        metadata=seconds("How long an upstream may send nothing, or a client read nothing"),
     )
     total_timeout: float = field(
-        default=3600.0, metadata=seconds("For the whole request, fallbacks included")
+        default=3600.0, metadata=seconds("The longest that a request may take, fallbacks included")
     )
     first_output_timeout: float | None = field(
         default=None,
@@ -140,7 +142,7 @@ class Routing:
     )
     cache_ttl: float = field(
         default=CACHE_TTL,
-        metadata=seconds("How long a conversation stays there after its last turn"),
+        metadata=seconds("How long a conversation's prompt stays cached after its last turn"),
     )
     max_body_values: int = field(
         default=500_000,

@@ -253,6 +253,7 @@ class Tracked:
 
     @property
     def summary(self) -> Summary:
+        """How the stream has gone so far, in a form that is safe to log."""
         return self._tracker.summary()
 
     @property
@@ -262,6 +263,7 @@ class Tracked:
 
     @property
     def headers(self) -> Mapping[str, str]:
+        """The response's headers, or an empty mapping if the source is no response."""
         return self._tracker.body.headers if self._tracker.body else {}
 
 

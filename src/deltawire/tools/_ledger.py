@@ -48,8 +48,8 @@ RECHECK_SECONDS = 5.0
 class Status(StrEnum):
     """How far a recorded call has come."""
 
-    CLAIMED = "claimed"
-    IN_DOUBT = "in_doubt"
+    CLAIMED = "claimed"  # It has begun, and has no result yet.
+    IN_DOUBT = "in_doubt"  # No result came in time, so it may or may not have taken effect.
     SUCCEEDED = "succeeded"
     FAILED = "failed"
 
@@ -76,22 +76,24 @@ class Entry:
     protocol: str | None
     call_id: str
     tool: str
-    digest: str
-    claimed_at: float
-    deadline: float | None
+    digest: str  # of the call's arguments
+    claimed_at: float  # the Unix time at which the call was about to run
+    deadline: float | None  # the Unix time by which it should have ended
     # Tells this claim from a later one for the same key, after a release.
     token: str = field(default_factory=lambda: _BY_VALUES + os.urandom(8).hex(), repr=False)
     status: Status = Status.CLAIMED
     error: Failure | None = None
     message: str | None = None
-    result: str | None = field(default=None, repr=False)
+    result: str | None = field(default=None, repr=False)  # `value` as it is stored
 
     @property
     def value(self) -> Any:
+        """What the tool returned, or None if no result is recorded."""
         return None if self.result is None else decode(self.result.encode())
 
     @property
     def settled(self) -> bool:
+        """Whether the call is known to have succeeded or failed."""
         return self.status in (Status.SUCCEEDED, Status.FAILED)
 
     @property

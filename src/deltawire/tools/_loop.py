@@ -49,6 +49,7 @@ from deltawire.tools._screen import Screen
 from deltawire.tools._toolbox import Toolbox
 from deltawire.tools._turns import check_chain, turns_of
 
+# Anything that `ToolLoop.stream` and `ToolLoop.astream` yield.
 LoopEvent = Event | Outcome | Retrying | Transcript
 LoopRequest = Mapping[str, Any] | Request
 

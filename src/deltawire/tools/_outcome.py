@@ -18,20 +18,21 @@ _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 class Failure(StrEnum):
     """Why a call has no value."""
 
-    UNKNOWN_TOOL = "unknown_tool"
-    TOO_MANY_CALLS = "too_many_calls"
-    ARGUMENTS_TOO_LARGE = "arguments_too_large"
-    INVALID_ARGUMENTS = "invalid_arguments"
-    DENIED = "denied"
-    BUSY = "busy"
-    TIMEOUT = "timeout"
-    TOOL_ERROR = "tool_error"
-    EXCEPTION = "exception"
+    UNKNOWN_TOOL = "unknown_tool"  # The toolbox has no tool of that name.
+    TOO_MANY_CALLS = "too_many_calls"  # The turn has more calls than `max_calls`.
+    ARGUMENTS_TOO_LARGE = "arguments_too_large"  # They are over `max_argument_bytes`.
+    INVALID_ARGUMENTS = "invalid_arguments"  # They do not fit the tool's schema.
+    DENIED = "denied"  # `authorize` did not permit the call.
+    BUSY = "busy"  # Too many threads of this tool have timed out and are still running.
+    TIMEOUT = "timeout"  # A read-only tool ran out of time.
+    TOOL_ERROR = "tool_error"  # The tool raised `ToolError`.
+    EXCEPTION = "exception"  # The tool or its key function raised another exception.
+    # The tool ran, but `redact` raised or the value has no form that can be sent.
     RESULT_WITHHELD = "result_withheld"
-    KEY_CONFLICT = "key_conflict"
-    STORE_UNAVAILABLE = "store_unavailable"
-    IN_DOUBT = "in_doubt"
-    SKIPPED = "skipped"
+    KEY_CONFLICT = "key_conflict"  # The business key was used with other arguments.
+    STORE_UNAVAILABLE = "store_unavailable"  # The call could not be recorded, so it did not run.
+    IN_DOUBT = "in_doubt"  # The call was begun and has no result, so it may have taken effect.
+    SKIPPED = "skipped"  # An earlier effect of the turn is in doubt, or found no store.
 
 
 @dataclass(slots=True)
@@ -45,22 +46,25 @@ class Outcome:
     value: Any = None
     error: Failure | None = None
     message: str | None = None
-    key: str | None = None
-    replayed: bool = False
+    key: str | None = None  # of its entry in the ledger
+    replayed: bool = False  # The tool ran earlier, and this is its recorded outcome.
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     # The value as it was when the tool returned, whatever is done to it afterwards.
     _json: bytes | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     @property
     def id(self) -> str:
+        """The id of the call."""
         return self.call.id
 
     @property
     def name(self) -> str:
+        """The name of the tool that was called."""
         return self.call.name
 
     @property
     def ok(self) -> bool:
+        """Whether the call has a value, and no error."""
         return self.error is None
 
     @property
@@ -85,12 +89,14 @@ class Outcome:
 class Halt(StrEnum):
     """Why a loop stopped with no final answer."""
 
-    UPSTREAM = "upstream"
-    INCOMPLETE = "incomplete"
-    DROPPED_CALLS = "dropped_calls"
+    UPSTREAM = "upstream"  # The upstream failed, and trying again was not safe or did not help.
+    INCOMPLETE = "incomplete"  # A limit or a filter stopped the turn.
+    DROPPED_CALLS = "dropped_calls"  # The turn had a cut or invalid call, so none of its calls ran.
+    # The response waits for something other than a function, such as an MCP approval.
     CLIENT_ITEM = "client_item"
+    # `tool_choice` forced a call, and the model wrote text or called another tool.
     FORCED_CALL_MISSING = "forced_call_missing"
-    MAX_TURNS = "max_turns"
+    MAX_TURNS = "max_turns"  # The last turn allowed was no answer. Its calls do not run.
 
 
 @dataclass(slots=True)
