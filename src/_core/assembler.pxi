@@ -58,9 +58,10 @@ cdef class Assembler:
     cdef Stage stage
     cdef list events
     cdef bint events_lent  # the caller has been given that list
-    # The last two deltas. A caller's loop still holds the later one when it feeds again.
-    cdef Delta later_delta
-    cdef Delta earlier_delta
+    # Two deltas take turns, since a caller's loop still holds the last one when it feeds again.
+    cdef Delta odd_delta
+    cdef Delta even_delta
+    cdef bint is_odd
     cdef dict calls_by_id
     cdef Output output
     cdef readonly bint keep_text
@@ -167,7 +168,10 @@ cdef class Assembler:
         cdef Py_ssize_t size
         if part.high_surrogate or not (PyUnicode_IS_ASCII(text) or has_utf8(text)):
             return self.append_with_surrogates(part, text)
-        data = PyUnicode_AsUTF8AndSize(text, &size)
+        if PyUnicode_IS_ASCII(text):
+            data, size = <const char*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text)
+        else:
+            data = PyUnicode_AsUTF8AndSize(text, &size)
         self.appends += 1
         if self.appended_to is not part:
             self.appended_to = part
@@ -537,7 +541,7 @@ cdef class Assembler:
         if self.keep_text:
             self.charge(size)
             with cython.critical_section(part):
-                push(&part.content, data, size)
+                push_token(&part.content, data, size)
         elif part.has_digest:
             add_to_digest(&part.digest, data, data + size, PY_SSIZE_T_MAX)
         part.size += size
@@ -556,18 +560,28 @@ cdef class Assembler:
     cdef inline int emit_event(self, Part part, const byte* data, Py_ssize_t size, text) except -1:
         """Make a delta event, reusing the last but one if nobody else still holds it."""
         cdef PyTypeObject* kind = part.delta_type
-        cdef bint is_free = is_unshared(<PyObject*>self.earlier_delta)
-        cdef Delta event = self.earlier_delta
-        if not is_free or (<PyObject*>event).ob_type != kind or size > SCRATCH_BYTES:
-            event = <Delta>kind.tp_new(<type>kind, <PyObject*>NO_ARGUMENTS, NULL)
-        if size <= SCRATCH_BYTES:
-            self.earlier_delta = self.later_delta
-            self.later_delta = event
+        cdef PyObject* spare
+        cdef Delta event
+        self.is_odd = not self.is_odd
+        spare = <PyObject*>self.odd_delta if self.is_odd else <PyObject*>self.even_delta
+        if is_unshared(spare) and spare.ob_type == kind and size <= SCRATCH_BYTES:
+            event = <Delta>spare
+        else:
+            event = self.new_delta(kind, size)
         event.index = part.index
         event.choice = part.choice
         event.text = to_text(data, size) if text is None or text is PLAIN else <str>text
-        self.events.append(event)
-        return 0
+        return append_in_place(self.events, event)
+
+    cdef Delta new_delta(self, PyTypeObject* kind, Py_ssize_t size):
+        """An empty delta, which is kept for another turn unless its text will be large."""
+        cdef Delta event = <Delta>kind.tp_new(<type>kind, <PyObject*>NO_ARGUMENTS, NULL)
+        if size <= SCRATCH_BYTES:
+            if self.is_odd:
+                self.odd_delta = event
+            else:
+                self.even_delta = event
+        return event
 
     cdef int append_with_surrogates(self, Part part, str text) except -1:
         # Some servers cut text by UTF-16 units, and so split a character between two deltas.
@@ -607,6 +621,18 @@ cdef bint has_utf8(text) except -1:
     except UnicodeEncodeError:
         return False
     return True
+
+
+cdef inline int append_in_place(list values, value) except -1:
+    """Append to a list that no other thread has. `append` would resize one that is half empty."""
+    cdef Py_ssize_t size = len(values)
+    if size == (<PyListObject*>values).allocated:
+        values.append(value)
+    else:
+        Py_INCREF(value)
+        PyList_SET_ITEM(values, size, value)
+        Py_SET_SIZE(<PyVarObject*>values, size + 1)
+    return 0
 
 
 cdef inline bint is_unshared(PyObject* value) noexcept:

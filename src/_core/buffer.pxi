@@ -40,6 +40,22 @@ cdef inline int push(Buffer* buffer, const void* data, Py_ssize_t size) except -
     return 0
 
 
+cdef inline int push_token(Buffer* buffer, const byte* data, Py_ssize_t size) except -1:
+    """Do as `push` does. Calling memcpy costs more than copying a few bytes in place."""
+    cdef byte* out
+    if not 0 < size <= 8:
+        return push(buffer, data, size)
+    reserve(buffer, size)
+    out = buffer.data + buffer.size
+    buffer.size += size
+    if size >= 4:
+        memcpy(out, data, 4)
+        memcpy(out + size - 4, data + size - 4, 4)
+    else:
+        out[0], out[size // 2], out[size - 1] = data[0], data[size // 2], data[size - 1]
+    return 0
+
+
 cdef inline int push_bytes(Buffer* buffer, bytes data) except -1:
     return push(buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 

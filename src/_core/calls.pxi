@@ -145,7 +145,7 @@ cdef inline int store_arguments(
     check_size(assembler, call.size + size)
     assembler.charge(size)
     with cython.critical_section(call):
-        push(&call.content, data, size)
+        push_token(&call.content, data, size)
     call.size += size
     if not call.free_form:
         track_nesting(&call.nesting, data, size)
@@ -159,22 +159,26 @@ cdef inline int send_arguments(
     """Send the text that no later fragment can take back. `text` is the latest fragment."""
     cdef Py_ssize_t start = call.sent
     cdef Py_ssize_t stop = call.nesting.trailing_at or call.size
-    if not start:
-        if not call.free_form and call.nesting.opener != c'{':
-            return 0
-        if not call.id or not call.name or (call.originals and may_be_replay(call)):
-            return 0
-        if not announce_earlier(assembler, call, False):
-            return 0
-        announce(assembler, call)
-        if is_empty_object(&call.nesting):  # it may be a placeholder
-            return 0
+    if not start and not begin_sending(assembler, call):
+        return 0
     if stop > start:
         call.sent = stop
         if stop != call.size or stop - start != text_size:
             text = None
         assembler.emit(call, call.content.data + start, stop - start, text)
     return 0
+
+
+cdef bint begin_sending(Assembler assembler, ToolCall call) except -1:
+    """Announce a call if it is ready, and return whether its first text may leave."""
+    if not call.free_form and call.nesting.opener != c'{':
+        return False
+    if not call.id or not call.name or (call.originals and may_be_replay(call)):
+        return False
+    if not announce_earlier(assembler, call, False):
+        return False
+    announce(assembler, call)
+    return not is_empty_object(&call.nesting)  # which may be a placeholder
 
 
 cdef bint may_be_replay(ToolCall call) except -1:

@@ -2,11 +2,11 @@ from cpython.buffer cimport PyBUF_READ
 from cpython.bytes cimport (
     PyBytes_AS_STRING, PyBytes_CheckExact, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 )
-from cpython.list cimport PyList_GET_ITEM
+from cpython.list cimport PyList_GET_ITEM, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject, PyTypeObject
-from cpython.ref cimport Py_XDECREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.set cimport PySet_Contains
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memset
@@ -17,6 +17,8 @@ ctypedef unsigned char byte
 cdef extern from "Python.h":
     ctypedef struct PyVarObject:
         pass
+    ctypedef struct PyListObject:
+        Py_ssize_t allocated
     ctypedef struct PyMethodDef:
         pass
     ctypedef struct PyMethodDescrObject:

@@ -24,8 +24,9 @@ cdef extern from *:
 
 
 cdef inline uint64_t bytes_below(uint64_t stops) noexcept:
-    """Count the bytes of a word below the first whose high bit is set. The product adds them up."""
-    return ((((stops - 1) & ~stops) >> 7 & ONES) * ONES) >> 56
+    """Count the bytes of a word below the first whose high bit is set. There must be one."""
+    # That bit alone, as a factor, moves the byte that holds its number to the top.
+    return (((stops & (~stops + 1)) >> 7) * <uint64_t>0x0001020304050607) >> 56
 
 
 cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
@@ -263,19 +264,24 @@ cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) ex
     cdef byte* out
     cdef byte c
     cdef int point
+    cdef uint64_t stops
     reserve(buffer, end - p + 8)
     out = buffer.data + buffer.size
     while p < end:
-        if p[0] != c'\\':
-            if end - p >= 8 and not has_byte(load_word(p), c'\\'):
-                memcpy(out, p, 8)
+        if PY_LITTLE_ENDIAN and end - p >= 8:
+            # Eight bytes are written, and those from the first backslash on are overwritten.
+            stops = places_of(load_word(p), c'\\')
+            memcpy(out, p, 8)
+            if not stops:
                 out += 8
                 p += 8
-            else:
-                while p < end and p[0] != c'\\':
-                    out[0] = p[0]
-                    out += 1
-                    p += 1
+                continue
+            out += bytes_below(stops)
+            p += bytes_below(stops)
+        elif p[0] != c'\\':
+            out[0] = p[0]
+            out += 1
+            p += 1
             continue
         c = p[1]
         p += 2
@@ -298,10 +304,10 @@ cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) ex
     return 0
 
 
-cdef inline bint has_byte(uint64_t word, byte c) noexcept:
-    """Return whether any of a word's eight bytes is `c`."""
+cdef inline uint64_t places_of(uint64_t word, byte c) noexcept:
+    """Return 0 unless a byte of the word is `c`. The lowest such byte has the lowest set bit."""
     word ^= ONES * c
-    return (word - ONES) & ~word & HIGH_BITS != 0
+    return (word - ONES) & ~word & HIGH_BITS
 
 
 cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
@@ -377,11 +383,25 @@ cdef inline bint is_empty_object(Nesting* nesting) noexcept:
     )
 
 
+cdef inline bint is_plain_token(const byte* data, Py_ssize_t size) noexcept:
+    """Return whether a text has one to eight bytes, none of them a quote or a backslash."""
+    cdef uint64_t word
+    if not 0 < size <= 8:
+        return False
+    if size >= 4:
+        word = load_ends(data, size)
+    else:
+        word = data[0] | data[size // 2] << 8 | data[size - 1] << 16
+    return not (places_of(word, c'"') | places_of(word, c'\\'))
+
+
 cdef inline void track_nesting(Nesting* nesting, const byte* start, Py_ssize_t size) noexcept:
     """Bring `nesting` up to date with the next `size` bytes of its text."""
     cdef const byte* p = start
     cdef const byte* end = start + size
     cdef byte c
+    if nesting.in_string and not nesting.escaped and is_plain_token(start, size):
+        p = end
     while p < end:
         if nesting.in_string:
             if nesting.escaped:

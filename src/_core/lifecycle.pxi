@@ -37,4 +37,4 @@ cdef int raise_illegal(Stage stage, Stage target) except -1:
 
 
 cdef Stage stage_of(state) except *:
-    return <Stage><int>STATES.index(State(state))
+    return <Stage><int>STATES.index(state if state in STATES else State(state))

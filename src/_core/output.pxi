@@ -157,7 +157,7 @@ cdef class DeltaTemplate:
                 self.render(self.collected.data, self.collected.size, False)
             release(&self.collected)
 
-    cdef inline int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
+    cdef int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
         """Write or collect a delta's UTF-8 text. `plain` promises that it needs no escape."""
         with cython.critical_section(self.output):
             if self.held:

@@ -88,6 +88,8 @@ cdef class Part:
     def text(self):
         """The text so far; for audio, its transcript."""
         with cython.critical_section(self):
+            if self.content.size > SHORT_TEXT_BYTES:
+                return long_text(self.content.data, self.content.size)
             return to_text(self.content.data, self.content.size)
 
     @property

@@ -29,7 +29,7 @@ cdef enum:
     LONG_HEAD_BYTES = 64
     MAX_SEEN_MEMBERS = 4
     SHORT_TEXT_BYTES = 64
-    SENTENCE_BYTES = 1024
+    TALLIED_BYTES = 240
 
 cdef list NAMES = [""] * NAME_SLOTS
 # An interned name is found fastest in a dict, but some versions of Python never free one.
@@ -44,44 +44,57 @@ cdef inline str ascii_text(const byte* data, Py_ssize_t size):
     return <str>text
 
 
-cdef str sentence_text(const byte* p, Py_ssize_t size):
+cdef str long_text(const byte* p, Py_ssize_t size):
     """The text of valid UTF-8, in a string that is made once with its length and width.
 
-    CPython's decoder begins with ASCII, and copies all it has whenever a character is wider.
+    CPython's decoder begins with ASCII, and copies all it has whenever a character is wider. The
+    three-byte form of a lone surrogate is read like its neighbours.
     """
-    cdef uint32_t count = 0
-    cdef byte highest = 0
-    cdef Py_ssize_t i
-    for i in range(size):
-        count += p[i] & 0xC0 != 0x80
-        highest = max(highest, p[i])
+    cdef byte tally, highest = 0
+    cdef Py_ssize_t i, start = 0, count = size
+    while start < size:
+        # A tally of one byte lets the C compiler look at sixteen bytes in each step.
+        tally = 0
+        for i in range(start, min(start + TALLIED_BYTES, size)):
+            tally += p[i] & 0xC0 == 0x80
+            highest = max(highest, p[i])
+        count -= tally
+        start += TALLIED_BYTES
     if highest >= 0xF0:
         text = PyUnicode_New(count, 0x10FFFF)
         write_points(4, PyUnicode_DATA(text), p, count)
     elif highest >= 0xC4:
         text = PyUnicode_New(count, 0xFFFF)
         write_points(2, PyUnicode_DATA(text), p, count)
-    else:
-        text = PyUnicode_New(count, 0xFF if highest >= 0x80 else 0x7F)
+    elif highest >= 0x80:
+        text = PyUnicode_New(count, 0xFF)
         write_points(1, PyUnicode_DATA(text), p, count)
+    else:
+        text = ascii_text(p, size)
     return <str>text
+
+
+cdef inline Py_ssize_t leading_ascii(const byte* p) noexcept:
+    """How many of sixteen bytes come before the first that is not ASCII."""
+    cdef uint64_t first = load_word(p) & HIGH_BITS, second = load_word(p + 8) & HIGH_BITS
+    if not first | second:
+        return 16
+    return (0 if first else 8) + bytes_below(first or second)
 
 
 cdef inline void write_points(int width, void* out, const byte* p, Py_ssize_t count) noexcept:
     """Write `count` characters of valid UTF-8 to a string that has `width` bytes for each."""
     cdef Py_ssize_t i, at = 0
     cdef uint32_t point
-    cdef uint64_t stops
-    cdef byte[8] run  # a copy, so that the C compiler knows that no write changes it
+    cdef byte[16] run  # a copy, so that the C compiler knows that no write changes it
     while at < count:
         point = p[0]
-        if PY_LITTLE_ENDIAN and point < 0x80 and count - at >= 8:
-            # Eight bytes are written, and those from the first that is not ASCII are overwritten.
-            memcpy(run, p, 8)
-            for i in range(8):
+        if PY_LITTLE_ENDIAN and point < 0x80 and count - at >= 16 and p[1] < 0x80:
+            # All are written, and those from the first that is not ASCII are overwritten.
+            memcpy(run, p, 16)
+            for i in range(16):
                 PyUnicode_WRITE(width, out, at + i, run[i])
-            stops = load_word(p) & HIGH_BITS
-            i = bytes_below(stops) if stops else 8
+            i = leading_ascii(p)
             at += i
             p += i
             continue
@@ -109,7 +122,7 @@ cdef inline str checked_text(const byte* p, Py_ssize_t size, int flags):
     if not flags & HAS_NON_ASCII:
         return ascii_text(p, size)
     if size > SHORT_TEXT_BYTES:
-        return sentence_text(p, size) if size <= SENTENCE_BYTES else to_text(p, size)
+        return long_text(p, size)
     while p < end:
         point = p[0]
         p += 1

@@ -62,18 +62,10 @@ cdef class ToolArgumentAssembler(Exclusive):
             raise TypeError(f"a fragment must be a string, not {type(fragment).__name__}")
         self.enter()
         try:
-            if key is not self.fed_key or self.fed_call is None:
-                call = self.by_key.get(key)
-                if call is None:
-                    call = self.by_key[key] = open_call(self.assembler, 0, False)
-                self.fed_call = call
-                self.fed_key = key
-            self.assembler.append_text(self.fed_call, fragment)
+            if key is not self.fed_key or self.fed_call is None or is_final(self.fed_call.stage):
+                self.turn_to(key, fragment)
+            self.append(fragment)
             return self.assembler.take_events()
-        except MalformedReply as error:
-            raise MalformedReply(f"feed() came after its call or stream ended: {error}") from None
-        except LimitExceeded as error:
-            self.refuse(error)
         finally:
             leave(self)
 
@@ -131,12 +123,43 @@ cdef class ToolArgumentAssembler(Exclusive):
                 raise
         return 0
 
+    cdef int turn_to(self, key, fragment) except -1:
+        """Make the call under a key the one that is fed, after opening it if the key is unseen."""
+        cdef ToolCall call = self.by_key.get(key)
+        try:
+            if call is None:
+                call = self.by_key[key] = open_call(self.assembler, 0, False)
+            if fragment:
+                advance(&call.stage, RECEIVING)
+        except MalformedReply as error:
+            raise MalformedReply(f"feed() came after its call or stream ended: {error}") from None
+        except LimitExceeded as error:
+            self.refuse(error)
+        self.fed_call = call
+        self.fed_key = key
+        return 0
+
+    cdef inline int append(self, fragment) except -1:
+        """Add a fragment to the call that is fed. If that raises, the stream fails."""
+        cdef bint is_added = False
+        try:
+            self.assembler.append_text(self.fed_call, fragment)
+            is_added = True
+        finally:  # `except` would have every fragment pay for saving the exception state.
+            if not is_added:
+                self.fail()
+        return 0
+
     cdef ToolCall call_at(self, key, str method):
         if key not in self.by_key:
             raise KeyError(f"{method}() got the key {key!r}, under which no call was started")
         return self.by_key[key]
 
-    cdef int refuse(self, error) except -1:
+    cdef int fail(self) except -1:
         self.assembler.end_parts(FAILED, "stream_failed")
         self.assembler.stage = FAILED
+        return 0
+
+    cdef int refuse(self, error) except -1:
+        self.fail()
         raise error

@@ -264,3 +264,15 @@ def test_misuse_of_the_argument_assembler_is_a_type_error():
         ToolArgumentAssembler().feed(0, 7)
     with pytest.raises(TypeError):
         ToolArgumentAssembler().start(0, id=7)
+
+
+@pytest.mark.parametrize(
+    "widest", ["a", "\x80", "\xff", "\u0100", "\ud800", "\uffff", "\U0010ffff"]
+)
+def test_a_part_gives_back_its_text_at_any_length_and_width(widest):
+    rng = random.Random(2)
+    for size in range(300):
+        letters = ["a", "some plain words, and more", widest, min(widest, "é")]
+        for text in widest * size, "".join(rng.choices(letters, k=size)), "a" * size + widest:
+            # Strings of unequal widths are never equal, so this checks the width too.
+            assert deltawire.Part("text", text).text == text

@@ -121,3 +121,18 @@ def test_a_key_that_is_started_again_leads_to_the_new_call(key):
         assembler.feed(key, f'{{"n":{number}}}')
         assembler.finish(key)
     assert [call.arguments for call in assembler.calls] == [{"n": 0}, {"n": 1}]
+
+
+@pytest.mark.parametrize("size", range(1, 11))
+def test_quotes_and_escapes_count_at_every_place_of_a_short_fragment(size):
+    for place in range(size):
+        value = {"a": "x" * place + '"}' + "y" * 9 + "\\", "b": "}é" * 5}
+        text = json.dumps(value, ensure_ascii=False)
+        assembler = ToolArgumentAssembler()
+        assembler.start(0, id="c", name="f")
+        sent = ""
+        for start in range(0, len(text), size):
+            events = assembler.feed(0, text[start : start + size])
+            sent += "".join(event.text for event in events if isinstance(event, ArgumentsDelta))
+        assert sent == text
+        assert assembler.finish(0)[-1].arguments == value
