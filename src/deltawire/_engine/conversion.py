@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Unpack
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, misused
 from deltawire._base.losses import Loss, LossCode
+from deltawire._base.reprs import short_repr
 from deltawire._core import as_object, dumps, loads
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.search_offers import carried_search, write_search
@@ -48,6 +49,7 @@ _DEFAULT_PROFILE = Profile()
 _NO_ASK = Ask()
 
 
+@short_repr()
 @dataclass(slots=True)
 class Conversion:
     """A body for the upstream, what it lost, and the means to translate the reply.

@@ -7,6 +7,7 @@ from them, and must work where the `gateway` extra is missing and that package c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from deltawire._base.reprs import short_repr
 from deltawire._base.settings import (
     ANY,
     FLAG,
@@ -30,6 +31,7 @@ ClientKeys = Sequence[str] | Mapping[str, str | Sequence[str]]
 _KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping) or TEXTS.fits(v))
 
 
+@short_repr()
 @dataclass(kw_only=True)
 class Allowance:
     """One client's limits, which all its keys share. None is no limit."""

@@ -19,10 +19,12 @@ from hashlib import blake2s
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from deltawire._base.copies import RebuiltFromFields
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import ConfigError, misused
 from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
+from deltawire._base.reprs import record_repr, stated_fields
 from deltawire._base.settings import (
     ANY,
     POSITIVE,
@@ -69,7 +71,7 @@ class HttpRequest(NamedTuple):
 
 
 @dataclass
-class Upstream:
+class Upstream(RebuiltFromFields):
     """One server and account. `url` is the base URL as the vendor's SDK takes it.
 
     `model` replaces the client's. The key is `api_key`, the variable that `key_env` names, or
@@ -149,6 +151,9 @@ class Upstream:
         default=None,
         metadata=setting(POSITIVE, "Its own value for the top-level key of that name", unit="s"),
     )
+    # The profile as it was given and as it is kept. `dataclasses.replace` hands the kept one back
+    # to the constructor, where it would pass for the caller's choice.
+    _profiles: tuple[Any, Any] = field(default=(None, None), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.url, str):
@@ -158,9 +163,11 @@ class Upstream:
         with config_path("url"):
             self._locate()
         with config_path("profile"):
-            self.has_profile = self.profile is not None
-            self._whole_profile = self.profile if self.has_profile else self.server
+            given = self._profiles[0] if self.profile is self._profiles[1] else self.profile
+            self.has_profile = given is not None
+            self._whole_profile = given if self.has_profile else self.server
             self.profile = resolve_profile(self._whole_profile, self.protocol)
+            self._profiles = given, self.profile
         with config_path("allow"):
             check_codes(self.allow)
         check_settings(self)
@@ -175,6 +182,12 @@ class Upstream:
         place = f"{self.issuer} {self.endpoint} {self.model} {sorted(self.headers.items())}"
         self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
         self.stand_in = self._in_chat() if self.protocol in self.profile.avoided_protocols else None
+
+    def __repr__(self) -> str:
+        # Any other part of a URL may hold a key, even its path.
+        shown = {"host": urlsplit(self.endpoint).netloc.rpartition("@")[2], **stated_fields(self)}
+        shown["profile"] = self._profiles[0]
+        return record_repr(self, {name: each for name, each in shown.items() if each is not None})
 
     @staticmethod
     def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":

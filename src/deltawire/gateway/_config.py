@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from deltawire._base.errors import ConfigError
 from deltawire._base.redaction import harmless
+from deltawire._base.reprs import short_repr
 from deltawire._base.settings import (
     TEXT,
     TEXTS,
@@ -85,6 +86,7 @@ def _check_upstream(upstream: Upstream) -> None:
             raise ConfigError(f"{option}.{name}", "the gateway sets this header itself")
 
 
+@short_repr()
 @dataclass(kw_only=True)
 class Config(GatewaySettings):
     """The routes, who may use them, and where conversations are stored. Times are in seconds."""

@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 from deltawire._base.enums import State
+from deltawire._base.reprs import short_repr
 from deltawire._exchange.summary import Summary
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -26,6 +27,7 @@ class Verdict(StrEnum):
     FAIL = "fail"
 
 
+@short_repr("requests")
 @dataclass(frozen=True, slots=True)
 class Finding:
     """One check's verdict. `runs` has that of each repeat, and `requests` all that was sent."""
@@ -60,6 +62,7 @@ def worst(findings: Iterable[Finding]) -> Finding:
     return max(findings, key=lambda finding: list(Verdict).index(finding.verdict))
 
 
+@short_repr("findings", "requests")
 @dataclass(frozen=True, slots=True)
 class Report:
     """The findings by check name. `losses` has the codes that a deltawire gateway reported."""

@@ -6,8 +6,10 @@ from typing import Any
 
 import httpx
 
+from deltawire._base.copies import RebuiltFromFields
 from deltawire._base.enums import ProtocolName
 from deltawire._base.redaction import Secrets, bare_url
+from deltawire._base.reprs import short_repr
 from deltawire._exchange.headers import KeyHook
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import authorized
@@ -17,8 +19,9 @@ MAX_QUOTE_LENGTH = 160
 _ACCESS = ("api_key", "key_hook", "key_header", "key_scheme", "headers", "headers_env")
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+@short_repr()
+@dataclass(frozen=True)
+class Target(RebuiltFromFields):
     """An endpoint and a model to probe.
 
     `extra` is merged into every request, and `call_extra` into those that force a tool call. The

@@ -15,6 +15,7 @@ from uuid import uuid4
 
 from deltawire._base.enums import PartKind, State, StopReason
 from deltawire._base.errors import ErrorInfo, misused
+from deltawire._base.reprs import short_repr
 from deltawire._base.settings import NOT_NEGATIVE, Rule, at_least, check, one_of, optional
 from deltawire._core import (
     DELTA_OF_KIND,
@@ -86,6 +87,7 @@ class HttpError:
 Fault = Cut | Disconnect | HttpError | Exception
 
 
+@short_repr()
 @dataclass(frozen=True, slots=True)
 class Turn:
     """One reply of the model: its reasoning, its text and its calls, in that order.

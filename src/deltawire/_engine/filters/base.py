@@ -85,7 +85,23 @@ class Filter:
         return False
 
 
-class CheckCalls(Filter):
+class BuiltInFilter(Filter):
+    """A filter that equals any other with its settings, so that a config equals its copy."""
+
+    def _settings(self) -> object:
+        """Return all that it was made from, or None for a subclass, which may keep more."""
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or (settings := self._settings()) is None:
+            return NotImplemented
+        return settings == other._settings()
+
+    def __hash__(self) -> int:
+        return hash(type(self))  # A caller's function need not be hashable.
+
+
+class CheckCalls(BuiltInFilter):
     """Holds calls until their turn ends, and lets them pass only if `function` allows each."""
 
     def __init__(self, function: Callable[[ToolCall], object]) -> None:
@@ -95,6 +111,9 @@ class CheckCalls(Filter):
 
     def allows(self, call: ToolCall) -> bool:
         return self._function(call)
+
+    def _settings(self) -> object:
+        return self._function if type(self) is CheckCalls else None
 
 
 class Contained(tuple[Filter, ...]):

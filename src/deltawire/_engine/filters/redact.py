@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from deltawire._base.enums import PartKind
 from deltawire._base.errors import LimitExceeded
 from deltawire._base.settings import at_least, check
-from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._engine.filters.base import BuiltInFilter, Rewriter
 from deltawire._engine.filters.json_text import TextOrJson, may_be_json
 from deltawire._engine.filters.partial import Searcher
 
@@ -27,7 +27,7 @@ _SHORT = 256  # a window up to this size is searched again for every delta
 _SLICE = 1024  # `re` can take quadratic time, so a long delta is searched in slices
 
 
-class Redact(Filter):
+class Redact(BuiltInFilter):
     """Replaces matches as `re.sub` would, in text, reasoning, refusals and transcripts.
 
     Text waits only while it could still become a match. If more than `max_held` characters are
@@ -47,6 +47,10 @@ class Redact(Filter):
         check(at_least(1), max_held=max_held)
         self._replacement, self._max_held = replacement, max_held
         self._searcher = Searcher(self._pattern)
+
+    def _settings(self) -> object:
+        own = self._pattern, self._replacement, self._max_held
+        return own if type(self) is Redact else None
 
     def rewriter(self, kind: PartKind) -> Rewriter:
         return self._reader({})

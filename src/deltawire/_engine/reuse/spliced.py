@@ -33,6 +33,15 @@ class Spliced(Conversion):
         # Whether it equals the client's request. None once a caller has the body and can edit it.
         self.is_unchanged: bool | None = pieces is None
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Conversion]:  # type: ignore[override]
+        # `==` and `dataclasses.replace` go by this, and so treat it as a plain conversion.
+        return Conversion
+
+    def __reduce__(self) -> tuple[type[Conversion], tuple[object, ...]]:
+        # A copy is a plain conversion, since the pieces belong to the cache.
+        return Conversion, tuple(getattr(self, each.name) for each in fields(Conversion))
+
     @property
     def body(self) -> Json:
         if self._whole is None:

@@ -124,6 +124,14 @@ class ReplyFormat(NamedTuple):
     # Whether clients run a call as soon as they see it, so that none may pass before it is proven.
     runs_on_sight: bool = False
 
+    def __reduce__(self) -> tuple[Callable[[str], "ReplyFormat"], tuple[str]]:
+        # A `Reply` holds its format, whose functions cannot be pickled.
+        return _format_of, (self.name,)
+
+
+def _format_of(protocol: str) -> ReplyFormat:
+    return PROTOCOLS[protocol].encoder().format
+
 
 _STATUSES = {
     ErrorKind.RATE_LIMIT: 429,
@@ -263,4 +271,4 @@ class ReplyContext(ReplyLosses):
 
 @cache
 def _native_fields(protocol: str) -> FieldLossFinder:
-    return PROTOCOLS[protocol].encoder().format.native
+    return _format_of(protocol).native

@@ -49,7 +49,7 @@ class Names:
     upstream_ids: set[str] = field(default_factory=set)
     client_ids: dict[str, str] = field(default_factory=dict)  # only for ids that were mapped
     # For each undefined tool, what spells the path of the call that named it. Few callers need it.
-    first_calls: list[Callable[[], str]] = field(default_factory=list)
+    first_calls: list[Callable[[], str]] = field(default_factory=list, compare=False)
     needs_letter: bool = False  # whether a name must begin with a letter or an underscore
 
     def with_ids(self, upstream_ids: set[str], client_ids: dict[str, str]) -> "Names":

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Literal, TypeAlias, final
 
 from deltawire._base.enums import Json
+from deltawire._base.reprs import short_repr
 from deltawire._model.envelopes import Envelope
 
 # Keys and indexes in nested tuples. They are cheap to build, and only a loss spells one out.
@@ -16,6 +17,7 @@ Path: TypeAlias = "str | int | tuple[Path, ...]"
 
 
 @final
+@short_repr("url", "data", "filename")
 @dataclass(slots=True)
 class Media:
     """An image, file or sound, given as a `url` (perhaps `data:`), base64 `data` or `file_id`."""
@@ -63,6 +65,7 @@ class Scope(StrEnum):
 
 
 @final
+@short_repr("content")
 @dataclass(slots=True)
 class Instruction:
     """A system or developer message."""
@@ -74,6 +77,7 @@ class Instruction:
 
 
 @final
+@short_repr("content")
 @dataclass(slots=True)
 class Message:
     """What the "user" or the "assistant" said."""
@@ -84,6 +88,7 @@ class Message:
 
 
 @final
+@short_repr("arguments")
 @dataclass(slots=True)
 class Call:
     """A call to a tool. `arguments` is an object, its JSON text, or a free-form tool's input."""
@@ -97,6 +102,7 @@ class Call:
 
 
 @final
+@short_repr("content")
 @dataclass(slots=True)
 class CallResult:
     """What a tool returned for the call with this id."""
@@ -108,6 +114,7 @@ class CallResult:
 
 
 @final
+@short_repr("text", "envelope")
 @dataclass(slots=True)
 class Reasoning:
     """Visible reasoning, opaque state with its issuer, or both."""
@@ -121,6 +128,7 @@ Item: TypeAlias = Instruction | Message | Call | CallResult | Reasoning
 
 
 @final
+@short_repr("description", "schema", "grammar")
 @dataclass(slots=True)
 class Tool:
     """A tool that the client runs.
@@ -148,6 +156,7 @@ class ToolChoice:
     names: Sequence[str] = ()
 
 
+@short_repr("schema", "description")
 @dataclass(slots=True)
 class OutputFormat:
     """A JSON answer: any object if there is no `schema`."""
@@ -158,6 +167,7 @@ class OutputFormat:
     strict: bool = True
 
 
+@short_repr("items", "tools", "stop", "hints", "paths")
 @dataclass(slots=True)
 class Request:
     """A request in no protocol: items in order, with tools and settings beside them."""

@@ -17,6 +17,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from deltawire._base.reprs import short_repr
 from deltawire._base.settings import (
     FLAG,
     TABLE,
@@ -96,6 +97,7 @@ _BUDGETS = Rule(f"a table from efforts to {MIN_THINKING_BUDGET} or more", _are_b
 _JSON_FIELDS = _table_of(Rule("", _is_json), "JSON values")
 
 
+@short_repr("extra_fields", "unsigned_call_fields", "protocols")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Profile:
     """What one server does differently from the API of its protocol's vendor.
