@@ -38,7 +38,7 @@ class Allowance:
 
     models: Sequence[str] | None = field(
         default=None,
-        metadata=setting(TEXTS, "The names that it may ask for, or patterns with * and ?"),
+        metadata=setting(TEXTS, "The models that it may ask for, with * and ? as wildcards"),
     )
     requests_per_minute: int | None = field(
         default=None, metadata=setting(at_least(1), "How many requests it may make in a minute")
@@ -86,7 +86,7 @@ class GatewaySettings(Routing):
         repr=False,
         metadata=setting(
             ANY,
-            "A SQLite path or a redis:// URL, for previous_response_id",
+            "Where to keep responses for previous_response_id: a SQLite path or a redis:// URL",
             in_file=TEXT,
             flag="PATH_OR_URL",
         ),

@@ -135,10 +135,15 @@ class Upstream(RebuiltFromFields):
     # This is given as a name, a table, a `Profile` or None, and kept as a `Profile`.
     profile: Any = field(
         default=None,
-        metadata=setting(ANY, "What this server does differently", in_file=_NAME_OR_TABLE),
+        metadata=setting(
+            ANY, "What it does differently: a built-in profile or its own", in_file=_NAME_OR_TABLE
+        ),
     )
     allow: Sequence[LossCode] = field(
-        default=(), metadata=setting(ANY, "Loss codes to accept", in_file=TEXTS)
+        default=(),
+        metadata=setting(
+            ANY, "Loss codes to accept, in place of refusing a request", in_file=TEXTS
+        ),
     )
     name: str | None = field(
         default=None,
@@ -149,7 +154,9 @@ class Upstream(RebuiltFromFields):
     )
     first_output_timeout: float | None = field(
         default=None,
-        metadata=setting(POSITIVE, "Its own value for the top-level key of that name", unit="s"),
+        metadata=setting(
+            POSITIVE, "Its own value for the gateway's setting of that name", unit="s"
+        ),
     )
     # The profile as it was given and as it is kept. `dataclasses.replace` hands the kept one back
     # to the constructor, where it would pass for the caller's choice.

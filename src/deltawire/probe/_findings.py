@@ -40,6 +40,7 @@ class Finding:
     requests: tuple[Summary, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the finding and its requests as plain JSON values."""
         return {
             "verdict": self.verdict,
             "evidence": self.evidence,
@@ -81,6 +82,7 @@ class Report:
 
     @property
     def failed(self) -> bool:
+        """Whether a check failed, or no request completed."""
         verdicts = [finding.verdict for finding in self.findings.values()]
         return Verdict.FAIL in verdicts or not self.answered
 
@@ -101,13 +103,16 @@ class Report:
 
     @property
     def states(self) -> dict[str, int]:
+        """How many requests ended in each state."""
         return dict(Counter(request.state.value for request in self.requests))
 
     @property
     def quirks(self) -> list[str]:
+        """The names of all the quirks that the replies showed."""
         return sorted({quirk for request in self.requests for quirk in request.quirks})
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the whole report as plain JSON values."""
         return {
             "endpoint": self.endpoint,
             "protocol": self.protocol,

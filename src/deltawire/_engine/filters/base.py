@@ -63,7 +63,10 @@ class Chain(Rewriter):
 
 
 class Filter:
-    """Override any of the methods. One object serves many streams at once, also across threads."""
+    """The base of filters, which change or withhold what a reply shows. Override any method.
+
+    One object serves many streams at once, also across threads.
+    """
 
     def start(self) -> "Filter":
         """The filter for one reply. Return a new object to keep state between the other methods."""

@@ -150,7 +150,10 @@ class Tool:
 
 @dataclass(slots=True)
 class ToolChoice:
-    """`mode` is "auto", "none" or "required"; `names` narrows it to some of the tools."""
+    """Whether the model may or must call a tool.
+
+    `mode` is "auto", "none" or "required", and `names` narrows the choice to some of the tools.
+    """
 
     mode: str
     names: Sequence[str] = ()

@@ -103,8 +103,8 @@ class Profile:
     """What one server does differently from the API of its protocol's vendor.
 
     The defaults describe that API, and None stands for whatever it does in the protocol at hand.
-    Within one protocol, a key that is left at its default changes nothing, but see
-    `orders_results`.
+    Within one protocol, a key that is left at its default changes nothing, except for
+    `ordered_results`. docs/reference/profiles.md explains each key.
     """
 
     mid_conversation_system: bool = _key(
