@@ -52,7 +52,7 @@ def checked_signs(failure_signs: Sequence[str]) -> tuple[str, ...]:
 
 @cache
 def detecting() -> "type[DetectingDecoder]":
-    """The decoder for an unnamed protocol. It is imported late, since it loads all the others."""
+    """The decoder for an unnamed protocol. It is imported late, since few programs need it."""
     from deltawire._engine.detection import DetectingDecoder
 
     return DetectingDecoder

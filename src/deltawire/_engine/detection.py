@@ -1,6 +1,6 @@
 """Choosing a decoder from the first frame that tells the protocols apart."""
 
-from typing import ClassVar
+from functools import cache
 
 from deltawire._base.enums import Json
 from deltawire._core import Assembler, ShapeRule
@@ -8,15 +8,17 @@ from deltawire._model.replies.decoder import ProtocolDecoder, decoder_for
 from deltawire._protocols import PROTOCOLS
 
 
+@cache
+def _all_rounded() -> Json:
+    """Join the tables, which loads every decoder. No protocol has a call at another's places."""
+    tables = [protocol.decoder.rounded or {} for protocol in PROTOCOLS.values()]
+    return {name: inner for table in tables for name, inner in table.items()}
+
+
 class DetectingDecoder(ProtocolDecoder):
     """Reads until a frame shows the protocol, and then hands the stream to that one's decoder."""
 
     __slots__ = ("default",)
-
-    # A whole response is parsed before its protocol is known. None has a call at another's places.
-    rounded: ClassVar[Json] = {
-        name: inner for p in PROTOCOLS.values() for name, inner in (p.decoder.rounded or {}).items()
-    }
 
     reads_arrays = True
 
@@ -24,6 +26,11 @@ class DetectingDecoder(ProtocolDecoder):
         self.stream, self.foreign_error = stream, None
         # Stray lines and a lone `[DONE]` show no protocol, so the default one reads them.
         self.default = next(iter(PROTOCOLS.values())).decoder(stream)
+
+    @property
+    def rounded(self) -> Json:  # type: ignore[override]
+        """The rounded places of all protocols, since a frame is parsed before its own is known."""
+        return _all_rounded()
 
     def has_event(self, name: str) -> bool:
         return any(name.startswith(each.decoder.event_prefixes) for each in PROTOCOLS.values())

@@ -1,6 +1,8 @@
 """The `deltawire` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +22,10 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # The process is the command's own. Searching it for garbage as it ends would cost a short
+        # command a tenth of its time.
+        atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="deltawire", description="Decode, translate and check LLM streams."

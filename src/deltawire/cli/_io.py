@@ -18,7 +18,6 @@ from codecs import getincrementaldecoder
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedReader
 from itertools import chain
@@ -36,16 +35,14 @@ _CHUNKS_CHECKED = 16
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
-@dataclass
 class Recording:
     """A response that is read from a file. `status` is None if the file has no HTTP head."""
 
-    file: BufferedReader
-    status: int | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    _start: bytes = b""
-
-    def __post_init__(self) -> None:
+    def __init__(self, file: BufferedReader) -> None:
+        self.file = file
+        self.status: int | None = None
+        self.headers: dict[str, str] = {}
+        self._start = b""
         # Proxies, redirects and `100 Continue` each put another head before the last one.
         while match := _STATUS_LINE.match(self._fill(lambda data: len(data.strip()) >= 16)):
             self.status = int(match[1])

@@ -4,12 +4,13 @@ import argparse
 import json
 import sys
 
-from deltawire._base.errors import NOT_ALLOWABLE
+from deltawire._base.errors import NOT_ALLOWABLE, Unsupported
 from deltawire._base.losses import ALLOW_HELP
+from deltawire._engine.conversion import convert_request
 from deltawire._model.requests.plain_json import as_plain
+from deltawire._model.requests.profile import load_profile
 from deltawire._protocols import PROTOCOLS
 from deltawire.cli._io import UsageError, open_input, printable
-from deltawire.requests import Unsupported, convert_request, load_profile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -36,7 +36,6 @@ from deltawire._core import (
 )
 from deltawire._core import as_object as as_object
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._servers.clouds import NO_AWS_API, is_aws_event_stream
 from deltawire._servers.errors import envelope_error, error_in_event, is_error
 
 DONE = b"[DONE]"
@@ -205,8 +204,11 @@ class ProtocolDecoder:
             if isinstance(payload, dict) and is_error(payload):
                 self.stream.quirk("error_outside_frame")
                 return self.fail(value)
-        if not self.stream.started and is_aws_event_stream(lines):
-            raise MalformedReply(f"the body is not SSE: {NO_AWS_API}")
+        if not self.stream.started:
+            from deltawire._servers.clouds import NO_AWS_API, is_aws_event_stream
+
+            if is_aws_event_stream(lines):
+                raise MalformedReply(f"the body is not SSE: {NO_AWS_API}")
         if b"data:" in lines or b'{"' in lines:
             # Skipping a frame could leave arguments that are still valid, and mean something else.
             raise MalformedReply("a frame is damaged: its data is not on a data line")

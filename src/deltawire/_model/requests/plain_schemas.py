@@ -14,7 +14,6 @@ Each function returns the very schema that it was given if there was nothing to 
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps
@@ -106,7 +105,11 @@ class _Inliner:
 
 def _pointed_at(root: Json, reference: str) -> Json | None:
     """Return the schema at a JSON Pointer into the root. Nothing is ever fetched."""
-    start, *steps = unquote(reference).split("/")
+    if "%" in reference:
+        from urllib.parse import unquote  # It is slow to import, and few references need it.
+
+        reference = unquote(reference)
+    start, *steps = reference.split("/")
     found: Any = root if start == "#" else None
     for step in steps:
         if isinstance(found, list):
