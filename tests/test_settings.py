@@ -14,7 +14,7 @@ from deltawire.gateway import Allowance, Config, Route, Upstream
 @pytest.mark.parametrize("kind", [Config, Route, Upstream, Allowance, Limits])
 def test_every_field_is_declared_with_its_help(kind):
     declared = settings_of(kind)
-    assert list(declared) == [field.name for field in fields(kind)]
+    assert list(declared) == [field.name for field in fields(kind) if field.name[0] != "_"]
     assert [name for name, each in declared.items() if not each.help[:1].isupper()] == []
 
 

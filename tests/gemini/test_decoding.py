@@ -8,7 +8,7 @@ import pytest
 import deltawire
 from deltawire import Limits
 from deltawire._protocols.gemini.decode.decoder import GeminiDecoder
-from tests.support import decode, expected, frames, pieces
+from tests.support import decode, expected, frames, pieces, spelled_out
 from tests.support.gemini import SIGNATURE, array, call, chunk, each_recorded, stream
 from tests.support.invariants import check_decoding
 from tests.support.streams import turn
@@ -101,7 +101,7 @@ def test_the_stop_decides_which_whole_calls_stand(word, ending, standing):
     for body in (stream(whole), json.dumps(whole).encode()):
         result = result_of(body)
         assert (result.stop_reason, [c.name for c in result.tool_calls]) == (ending, standing)
-        assert "secret" not in repr(result.error)
+        assert "secret" not in spelled_out(result.error)
 
 
 def test_a_count_at_the_limit_is_a_cut():

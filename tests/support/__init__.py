@@ -1,5 +1,6 @@
 """Where the recorded streams are, and the small helpers that many tests share."""
 
+import dataclasses
 import json
 import os
 import re
@@ -41,6 +42,18 @@ def expected(path):
     # The SDK that made these files leaves an opening <think> block in the text.
     wanted["text"] = re.sub(r"(?s)\A\s*<think>.*?(</think>|\Z)", "", wanted["text"])
     return wanted
+
+
+def spelled_out(value):
+    """A value's repr with nothing abridged, for a test that searches or compares the text."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelled_out, value))}]"
+    if isinstance(value, deltawire.Part):
+        return repr(value.__reduce__()[1])
+    if dataclasses.is_dataclass(value):
+        shown = [getattr(value, field.name) for field in dataclasses.fields(value) if field.repr]
+        return type(value).__name__ + spelled_out(shown)
+    return repr(value)
 
 
 def frames(body):

@@ -13,7 +13,7 @@ from deltawire.requests import Instruction, Message, Request
 from deltawire.testing import Cut, HttpError, ScriptedModel, Turn
 from deltawire.tools import LoopStopped, Media, Outcome, Toolbox, ToolLoop, next_request
 from tests import support
-from tests.support import gemini
+from tests.support import gemini, spelled_out
 from tests.support.gemini import ALL_PROTOCOLS
 from tests.support.harness import calls, says
 
@@ -89,7 +89,7 @@ def test_the_tool_gets_the_call_and_the_caller_a_masked_copy(protocol, backend, 
     model = ScriptedModel(first, f"I wrote to {ADDRESS}")
     run = Run(protocol, model, backend, filters=[MASK, *judges])
     assert run.invited == [ADDRESS]
-    assert "zoe" not in run.json + repr(run.events)
+    assert "zoe" not in run.json + spelled_out(run.events)
     assert run.joined("TextDelta") == "Asking [email] now.I wrote to [email]"
     assert run.joined("FieldDelta") == "[email]Come along"
     masked = {"to": "[email]", "note": "Come along"}

@@ -17,7 +17,7 @@ import pytest
 import deltawire
 from deltawire.tools import Toolbox, ToolError, TurnIncomplete
 from deltawire.tools._run import MAX_OVERDUE_THREADS
-from tests.support import PROTOCOLS, QUIRKS, decode, expected, label
+from tests.support import PROTOCOLS, QUIRKS, decode, expected, label, spelled_out
 from tests.support.loopback import Loopback, json_reply
 from tests.support.script import ANYTHING, REFUND, REFUND_A, add_refund, errors, turn, wire
 
@@ -325,7 +325,7 @@ def test_an_exception_reaches_only_the_caller(box, run, caplog, error):
     [outcome] = run(box, turn(("fails", {})))
     assert outcome.error == "exception"
     assert outcome.exception is not None
-    assert "hunter2" not in outcome.content + repr(outcome) + caplog.text
+    assert "hunter2" not in outcome.content + spelled_out(outcome) + caplog.text
 
 
 def test_only_reads_are_retried(box, run):

@@ -22,6 +22,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from deltawire._base.losses import IF_ALLOWED, Loss, LossCode
+from deltawire._base.reprs import short_repr
 
 if TYPE_CHECKING:
     from deltawire._model.result import Result
@@ -46,6 +47,7 @@ class ErrorKind(StrEnum):
     SERVER = "server"
 
 
+@short_repr("message")
 @dataclass(slots=True)
 class ErrorInfo:
     """Why a stream did not complete, whether by HTTP status, error event, bad bytes or a cut.

@@ -11,8 +11,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import translate
 from typing import TYPE_CHECKING
 
+from deltawire._base.copies import RebuiltFromFields
 from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, misused
+from deltawire._base.reprs import short_repr
 from deltawire._base.settings import (
     ANY,
     CACHE_BYTES,
@@ -42,8 +44,9 @@ def model_pattern(text: str) -> re.Pattern[str]:
     return re.compile(translate(text.replace("[", "[[]")))
 
 
+@short_repr()
 @dataclass
-class Route:
+class Route(RebuiltFromFields):
     """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
 
     model: str = field(
@@ -84,7 +87,7 @@ class Route:
 
 
 @dataclass
-class Routing:
+class Routing(RebuiltFromFields):
     """The first route that matches a request's model takes it. Times are in seconds."""
 
     routes: Sequence[Route] = field(

@@ -29,6 +29,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from deltawire._base.errors import LedgerError
+from deltawire._base.reprs import short_repr
 from deltawire._core import dumps, loads
 from deltawire.stores import Store, StoreError
 from deltawire.tools._outcome import Failure
@@ -64,6 +65,7 @@ class Fingerprint(NamedTuple):
     unsteady: str | None = None
 
 
+@short_repr("message")
 @dataclass(slots=True)
 class Entry:
     """The ledger's record of one call.

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from deltawire import Decoder, ReasoningDelta, Translator
+from tests.support import spelled_out
 
 WORDS = ["one", " two", " é", "\n", '"', "<think>", "</think>", "<", " 😀"]
 
@@ -45,7 +46,7 @@ def stream(rng):
 
 def decoded(chunks, **options):
     decoder = Decoder("chat", **options)
-    events = [repr(event) for chunk in chunks for event in decoder.feed(chunk)]
+    events = [spelled_out(event) for chunk in chunks for event in decoder.feed(chunk)]
     decoder.close()
     return events, decoder.result
 

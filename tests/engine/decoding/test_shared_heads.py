@@ -4,6 +4,7 @@ import pytest
 
 from deltawire import Decoder
 from deltawire._core import dumps
+from tests.support import spelled_out
 
 HEAD = b'{"id":"chatcmpl-0123456789","object":"chat.completion.chunk","created":1,"model":"m",'
 CHOICES = b'"choices":[{"index":0,"delta":{"role":"assistant"}}]'
@@ -30,7 +31,7 @@ def decoded(body, shape_cache=True):
 def test_a_frame_that_begins_like_the_last_reads_as_it_would_alone(rest):
     frames = [HEAD + CHOICES + b"}", HEAD + rest, HEAD + CHOICES + b"}", b"[DONE]"]
     body = b"".join(b"data: %b\n\n" % frame for frame in frames)
-    assert repr(decoded(body)) == repr(decoded(body, False))
+    assert spelled_out(decoded(body)) == spelled_out(decoded(body, False))
     assert decoded(body).native == decoded(body, False).native
 
 

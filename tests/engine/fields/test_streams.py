@@ -17,6 +17,7 @@ from tests.support import (
     frames,
     label,
     messages,
+    spelled_out,
     sse,
     tool_block,
 )
@@ -145,7 +146,7 @@ def test_fields_never_show_what_a_filter_removed():
     check = deltawire.CheckCalls(lambda call: call.name != "rm")
     shown = fields(deltawire.stream(body, fields=True, filters=[redact, check]))
     assert FieldCompleted((), {"to": "[email]"}, 0) in shown
-    assert not any(word in repr(shown) for word in ("ann", "/etc"))
+    assert not any(word in spelled_out(shown) for word in ("ann", "/etc"))
     shown = fields(deltawire.stream(CALL, fields=True, filters=[redact, check]))
     assert shown[-1] == FieldCompleted((), {"a": "xy"}, 0)
 

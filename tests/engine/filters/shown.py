@@ -1,7 +1,7 @@
 """What a filtered reply shows to its reader."""
 
 from deltawire import StreamError, stream, translate_response
-from tests.support import PROTOCOLS, frames, translate
+from tests.support import PROTOCOLS, frames, spelled_out, translate
 
 
 def shown(source, body, filters):
@@ -17,7 +17,7 @@ def shown(source, body, filters):
 
 def outputs(source, body, filters):
     events, result = shown(source, body, filters)
-    yield repr([events, result, result.native, [getattr(e, "native", None) for e in events]])
+    yield spelled_out([events, result, result.native, [getattr(e, "native", None) for e in events]])
     for target in PROTOCOLS:
         yield translate(source, target, frames(body), filters=filters)[0].decode()
         yield translate_response(body, source, target, filters=filters).content.decode()

@@ -7,7 +7,7 @@ import pytest
 
 from deltawire import CheckCalls, PartKind, Redact, State, translate_response
 from tests.engine.filters.shown import outputs, shown
-from tests.support import PROTOCOLS, decode, each_stream, frames, translate
+from tests.support import PROTOCOLS, decode, each_stream, frames, spelled_out, translate
 
 IDLE = [Redact("never matches [0-9]{30}", ""), CheckCalls(lambda call: True)]
 TEXTS = (PartKind.TEXT, PartKind.REASONING, PartKind.REFUSAL)
@@ -50,7 +50,7 @@ def test_a_redacted_phrase_is_nowhere(path):
     result = decode(source, body)[1]
     arguments = repr([(p.text, p.native) for p in result.parts if p.kind is PartKind.TOOL_CALL])
     phrases = re.findall("[A-Za-z]{3,} [a-z]{3,}", result.reasoning + "\n" + result.text)
-    phrases = [phrase for phrase in phrases if phrase not in arguments + repr(result.error)]
+    phrases = [phrase for phrase in phrases if phrase not in arguments + spelled_out(result.error)]
     for phrase, _ in Counter(phrases).most_common(1):
         filters = [Redact(phrase, "[gone]")]
         assert not any(phrase in output for output in outputs(source, body, filters))

@@ -28,6 +28,7 @@ from tests.support import (
     messages,
     responses,
     sdks,
+    spelled_out,
     sse,
     text_block,
     thinking_block,
@@ -118,7 +119,7 @@ def test_a_cut_shows_nothing_that_was_held(source, target):
         assert decode(target, output)[1].state == "failed"
         with pytest.raises(deltawire.StreamDisconnected) as caught:
             deltawire.collect(parts[:count], source, filters=[EMAIL])
-        assert not re.search(r"\bada", repr(caught.value.result))
+        assert not re.search(r"\bada", spelled_out(caught.value.result))
 
 
 def token(text):
@@ -363,7 +364,7 @@ def test_a_filter_that_raises_fails_the_stream(target, where):
     reader = deltawire.stream(frames(body), filters=[Raising(where), EMAIL])
     with pytest.raises(KeyError):
         list(reader)
-    assert reader.result.state == "failed" and not re.search(r"\bada", repr(reader.result))
+    assert reader.result.state == "failed" and not re.search(r"\bada", spelled_out(reader.result))
 
 
 @each_place
@@ -439,7 +440,7 @@ def test_the_result_can_be_read_at_any_time():
     translator = Translator("messages", "chat", filters=[EMAIL, NO_RM])
     for frame in frames(body):
         translator.feed(frame)
-        assert not re.search("ada|wipe", repr(translator.result))
+        assert not re.search("ada|wipe", spelled_out(translator.result))
     assert (translator.result.reasoning, translator.result.text) == ("Hm.", "to [email]")
 
 

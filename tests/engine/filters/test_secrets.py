@@ -23,7 +23,7 @@ from tests.engine.filters.secret_replies import (
     readable,
     typed,
 )
-from tests.support import PROTOCOLS, decode, frames, sse, translate
+from tests.support import PROTOCOLS, decode, frames, spelled_out, sse, translate
 
 FILTERS = [Redact(r"\b[a-z]{6}@vault\.test\b", "[gone]")]
 FORMS = {
@@ -179,6 +179,8 @@ def test_a_secret_in_a_call_is_in_no_field_event(source, form):
         body = translate("messages", source, frames(body))[0]
         reader = deltawire.stream(frames(body), filters=FILTERS, fields=True)
         fields = [event for event in reader if isinstance(event, FieldDelta | FieldCompleted)]
-        assert STEM not in repr(fields) + "".join(getattr(event, "text", "") for event in fields)
+        assert STEM not in spelled_out(fields) + "".join(
+            getattr(event, "text", "") for event in fields
+        )
         assert "[gone]" in repr(fields[-1].value) and fields[-1].path == ()
         assert reader.result.tool_calls[0].arguments == arguments

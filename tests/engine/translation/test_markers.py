@@ -10,7 +10,7 @@ import deltawire
 from deltawire._model.envelopes import unseal
 from deltawire._protocols.common import bookkeeping as exempt
 from deltawire._protocols.gemini.signatures import unwrap
-from tests.support import CORPUS, RECORDED, decode, label, needs_corpus, translate
+from tests.support import CORPUS, RECORDED, decode, label, needs_corpus, spelled_out, translate
 from tests.support.gemini import ALL_PROTOCOLS, GOOGLE
 from tests.support.samples import SAMPLES, changed, payloads_of, places, wire
 
@@ -105,12 +105,14 @@ def accounts_for(loss, path, reply, events, result):
         part = result.parts[index]
         if loss.code in WHOLE_PART:
             own = [event for event in events if getattr(event, "index", None) == index]
-            return holds_marker(repr([part, own]))
+            return holds_marker(spelled_out([part, own]))
         if loss.code in ATTRIBUTES:
             return holds_marker(repr(getattr(part, ATTRIBUTES[loss.code])))
         return loss.code in path
     if loss.code == "further_choice":
-        return holds_marker(repr([[p for p in result.parts if p.choice], result.further_stops]))
+        return holds_marker(
+            spelled_out([[p for p in result.parts if p.choice], result.further_stops])
+        )
     if loss.code == "native_event":
         return isinstance(reply, list) and repr(reply[path[0]].get("type")) in loss.path
     if loss.code == "conflicting_text":
