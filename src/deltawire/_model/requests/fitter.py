@@ -25,11 +25,11 @@ from deltawire._base.losses import LossCode
 from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport, quoted
-from deltawire._model.requests.profile import SAMPLING_FIELDS, VENDOR, Profile
+from deltawire._model.requests.profile import VENDOR, Profile
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.requests.writer import RequestWriter
 
-# Settings whose loss changes what the model is asked or may do, each with its code.
+# The neutral settings whose loss changes what the model is asked or may do, each with its code.
 _BINDING: dict[str, LossCode] = {
     **dict.fromkeys(("items", "tools", "tool_choice", "moderation"), "constraint"),
     **dict.fromkeys(("parallel_calls", "max_tokens"), "constraint"),
@@ -70,7 +70,8 @@ class Draft:
 
     # The rows that run before `LAST_RULES`. A protocol that gives none gets `BASIC_RULES`.
     rules: ClassVar[Sequence[ProfileRule]] = ()
-    limit_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    limit_fields: ClassVar[tuple[str, ...]] = ()  # the dotted paths of the token limit
+    usual_values: ClassVar[tuple[Any, ...]] = ()  # those that ask for what servers do anyway
     names: Names | None = None  # set by a rule that renames a native body's tools
 
     def __init__(
@@ -153,7 +154,7 @@ def _choose(draft: Draft) -> list[Callable[[Any], None]]:
 def drop_sampling(draft: Draft) -> None:
     """Remove the sampling fields that the profile does not list."""
     accepted = draft.profile.sampling or ()
-    for name in SAMPLING_FIELDS:
+    for name in draft.reader.sampling_fields:
         if name not in accepted and draft.body.pop(name, None) is not None:
             draft.note(name, "sampling", "")
 
@@ -212,20 +213,21 @@ def drop_fields(draft: Draft) -> None:
             continue
         is_rejected = field in profile.rejected_fields
         setting = draft.writer.settings.get(field, field)
+        code = _BINDING.get(setting, "hint_dropped")
         (draft.report.mend if setting in _BOUNDS else draft.report.note)(
             draft.field_path(field),
-            "hint_dropped" if _is_usual(setting, value) else _BINDING.get(setting, "hint_dropped"),
+            "hint_dropped" if _is_usual(draft, setting, value) else code,
             f"the server {'rejects' if is_rejected else 'ignores'} {field}",
         )
         if is_rejected:
             draft.put(field, None)
 
 
-def _is_usual(setting: str, value: Any) -> bool:
+def _is_usual(draft: Draft, setting: str, value: Any) -> bool:
     """Whether a value asks for what servers do anyway, so that losing it changes nothing."""
     if setting in ("parallel_calls", "choices") and value == 1:
         return True
-    return value in ("auto", {"type": "auto"}, {"type": "text"})
+    return value in draft.usual_values
 
 
 def rename_fields(draft: Draft) -> None:

@@ -12,13 +12,12 @@ is cheap to build and is spelt out only for a loss or an error.
 
 from collections.abc import Collection, Iterator, Mapping
 from itertools import count, repeat
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar, final
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._model.envelopes import Envelope, is_sealed
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._model.requests.caching import MarkedText
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import (
     Content,
@@ -30,10 +29,16 @@ from deltawire._model.requests.neutral import (
     Scope,
 )
 from deltawire._model.requests.policy import LossReport, quoted, type_name
-from deltawire._model.requests.profile import SAMPLING_FIELDS
 from deltawire._model.requests.state import open_envelope
 
 T = TypeVar("T")
+
+
+@final
+class MarkedText(str):
+    """A text that ends at a breakpoint. Plain texts have no path, which keeps them cheap."""
+
+    path: Path
 
 
 class RequestReader:
@@ -45,6 +50,10 @@ class RequestReader:
 
     protocol: str
     vendor: str
+    # The top-level fields that hold a sampling setting under its neutral name, each with its type.
+    # `float` stands for any number.
+    sampling_fields: ClassVar[Mapping[str, type]] = {}
+    search_types: ClassVar[tuple[str, ...]] = ()  # how the `type` of a hosted web search begins
 
     def __init__(self, report: LossReport) -> None:
         self.report = report
@@ -148,7 +157,7 @@ class RequestReader:
     def hosted_tool(self, source: Json, path: Path) -> None:
         """Report as unsupported the offer of a tool that the provider defines."""
         self.foreign(source, path, "hosted_tool")
-        if source["type"].startswith("web_search"):
+        if source["type"].startswith(self.search_types):
             self.report.web_searches.append(self.report.losses[-1])
 
     def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
@@ -200,9 +209,9 @@ class RequestReader:
         for key, value in body.items():
             if key in known or key in asking or value is None:
                 continue
-            if key in SAMPLING_FIELDS:
-                if key == "logit_bias":
-                    self.need(body, key, dict, ())
+            if key in self.sampling_fields:
+                if (kind := self.sampling_fields[key]) is not float:
+                    self.need(body, key, kind, ())
                 elif isinstance(value, bool) or not isinstance(value, int | float):
                     raise self.report.malformed(key, "a number", value)
                 self.request.sampling[key] = value

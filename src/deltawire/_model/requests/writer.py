@@ -17,15 +17,14 @@ from typing import Any, ClassVar
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._core import dumps, loads
+from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests import schemas
-from deltawire._model.requests.caching import Breakpoints
 from deltawire._model.requests.history import History, HistoryEntry, IdRule, Turn
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import (
     Call,
     Instruction,
-    Item,
     Media,
     Message,
     Path,
@@ -36,7 +35,7 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
 )
 from deltawire._model.requests.plain_json import as_plain, report_rounding
-from deltawire._model.requests.policy import CACHE_FIELDS, LossReport, quoted
+from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import EFFORTS, VENDOR, Profile
 from deltawire._model.requests.state import Recipient, why_unusable
 
@@ -53,8 +52,6 @@ class RequestWriter:
     sampling_fields: ClassVar[Sequence[str]]
     efforts: ClassVar[Sequence[str]] = EFFORTS
     freeform_tools: ClassVar[bool | None] = False  # None: no server of the protocol has them
-    cache_field: ClassVar[str] = "none"
-    auto_cache: ClassVar[str] = "none"
     settings: ClassVar[Mapping[str, str]]  # the neutral name behind each wire field
     defaults: ClassVar[Json] = {}  # the values that the API assumes for fields that are absent
 
@@ -75,18 +72,11 @@ class RequestWriter:
         # `sources` goes by the `id` of a written message. The first instruction may become a field.
         self.sources: dict[int, tuple[Json, Path]] = {}
         self.prompt_source: Path = ()
-        field = profile.cache_field or self.cache_field
-        self.breakpoints = Breakpoints(field, report, self.sources)
 
     @classmethod
     def carried_breakpoints(cls, profile: Profile) -> Collection[str]:
         """The fields of a client's cache breakpoints that the server has a form for."""
-        field = profile.cache_field or cls.cache_field
-        if field == "none" or field in profile.rejected_fields:
-            return ()
-        # Most OpenAI models refuse a breakpoint, and all cache without one. So they get one only
-        # from a client that wrote it in their form, or under a profile that asks for it.
-        return CACHE_FIELDS if profile.cache_field or field == "cache_control" else (field,)
+        return ()
 
     @classmethod
     def id_rule(cls, profile: Profile) -> IdRule:
@@ -102,8 +92,8 @@ class RequestWriter:
 
     @classmethod
     def limit_field(cls, profile: Profile) -> str:
-        """The field that holds the token limit once this profile has been applied."""
-        return next((k for k, name in cls.settings.items() if name == "max_tokens"), "max_tokens")
+        """The field that holds the token limit once this profile has been applied, or ""."""
+        return next((k for k, name in cls.settings.items() if name == "max_tokens"), "")
 
     def write(self) -> Json:
         """Return the body for the request."""
@@ -115,7 +105,7 @@ class RequestWriter:
 
     def opening(self) -> Json:
         """A new body, with the model if the request names one."""
-        return {} if self.request.model is None else {"model": self.request.model}
+        return PROTOCOLS[self.recipient.protocol].endpoint.model_in_body(self.request.model)
 
     def omit_defaults(self, body: Json) -> None:
         """Remove the fields that say only what the API assumes, since some server rejects each.
@@ -147,29 +137,6 @@ class RequestWriter:
         """Note that `message` was written for `instruction`, and return it."""
         self.sources[id(message)] = message, instruction.path
         return message
-
-    def set_breakpoints(self, body: Json) -> None:
-        """Write the client's cache breakpoints, and one at the end of a conversation."""
-        request, claims = self.request, self.breakpoints.claims
-        place = self.profile.auto_cache or self.auto_cache
-        if not self.carried_breakpoints(self.profile):
-            return
-        # Writing to the cache costs extra, which a one-off request would never earn back.
-        is_expected = (
-            request.expects_cache
-            and place != "none"
-            and ("prompt_cache_key" in request.hints or any(map(_is_reply, request.items)))
-        )
-        if mark := self.breakpoints.automatic(is_expected):
-            last = self.last_block(body) if claims or place == "block" else body
-            if last is not None and not (claims and claims[-1][0] is last):
-                claims.append((last, mark))
-        if claims:
-            self.breakpoints.write()
-
-    def last_block(self, body: Json) -> Json | None:
-        """The last block of the prompt that can bear a breakpoint."""
-        return None
 
     def _with_instructions_placed(self, entries: list[HistoryEntry]) -> list[HistoryEntry]:
         """The entries with each later instruction in the form that `later_instruction` gives."""
@@ -461,10 +428,6 @@ def nearest_effort(effort: str, usual: Sequence[str], profile: Profile) -> tuple
     rank = EFFORTS.index(effort)
     nearest = min(levels, key=lambda level: abs(EFFORTS.index(level) - rank))
     return nearest, f"{effort} became {nearest}"
-
-
-def _is_reply(item: Item) -> bool:
-    return type(item) is Call or (type(item) is Message and item.role == "assistant")
 
 
 def _has_user_side(entry: HistoryEntry) -> bool:

@@ -30,7 +30,7 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
     as_parts,
 )
-from deltawire._model.requests.writer import RequestWriter
+from deltawire._protocols.common.caching import CachingWriter
 from deltawire._protocols.common.strict_schemas import unenforced_by_openai
 from deltawire._protocols.common.tool_fields import VendorReader
 
@@ -216,7 +216,7 @@ class OpenAIReader(VendorReader):
         return self.need(source, "refusal", str, path)
 
 
-class OpenAIWriter(RequestWriter):
+class OpenAIWriter(CachingWriter):
     """The base of the Chat and Responses writers."""
 
     vendor = "openai"

@@ -46,6 +46,7 @@ class Places(Draft):
     # The `type` of a text part, and those of the parts that hold media.
     text_type: ClassVar[str] = "text"
     media_types: ClassVar[tuple[str, ...]] = ()
+    usual_values = ("auto", {"type": "auto"}, {"type": "text"})
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from deltawire._base.losses import LossCode
 from deltawire._core import dumps
 from deltawire._model.requests.neutral import Content, Path
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
-from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
 from deltawire._model.requests.reader import RequestReader
 
 # How the type of each tool that the client runs begins. Any other is taken for a hosted one.
@@ -66,6 +66,8 @@ class VendorReader(RequestReader):
     """A reader of one of OpenAI's or Anthropic's protocols."""
 
     text_types: tuple[str, ...] = ("text",)
+    search_types = ("web_search",)
+    sampling_fields = dict.fromkeys(SAMPLING_FIELDS, float) | {"logit_bias": dict}
 
     def content(self, value: Any, path: Path) -> Content:
         """A message's content. A lone text part, the commonest array, is read as its text."""

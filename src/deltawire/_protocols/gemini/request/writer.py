@@ -112,10 +112,6 @@ class GeminiWriter(RequestWriter):
         **{f"generationConfig.{own}": name for name, own in SAMPLING.items()},
     }
 
-    @classmethod
-    def carried_breakpoints(cls, profile: object) -> tuple[str, ...]:
-        return ()  # Gemini caches a prefix by itself.
-
     def write(self) -> Json:
         self._generation = generation_of(self.request.model)
         body = self._conversation()

@@ -84,6 +84,7 @@ class MessagesPlaces(Places):
 
     rules = (ProfileRule("unpaired_calls", pair_calls, native_only=True), *RULES, *DIALECT, LAST)
     history_field = "messages"
+    limit_fields = ("max_tokens",)
     effort_fields = (EFFORT_FIELD,)
     output_fields = ("output_config.format", "output_format")
     output_schema_field = "output_config.format.schema"

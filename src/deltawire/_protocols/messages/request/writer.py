@@ -35,7 +35,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._model.requests.schemas import enforceable
-from deltawire._model.requests.writer import RequestWriter
+from deltawire._protocols.common.caching import CachingWriter
 from deltawire._protocols.common.strict_schemas import unenforced_by_anthropic
 from deltawire._protocols.messages.request.schemas import StrictBudget
 from deltawire._protocols.messages.search import blocks_of
@@ -53,7 +53,7 @@ JSON_INSTRUCTION = (
 _IS_PERSONAL = re.compile(r".*@.*|\+[\d ()-]{7,}", re.DOTALL).fullmatch
 
 
-class MessagesWriter(RequestWriter):
+class MessagesWriter(CachingWriter):
     vendor = "anthropic"
     unenforced = staticmethod(unenforced_by_anthropic)
     id_characters = "word"
@@ -68,6 +68,7 @@ class MessagesWriter(RequestWriter):
         "messages": "items",
         "system": "items",
         "container": "handle",
+        "max_tokens": "max_tokens",
         "metadata": "safety_identifier",
         "output_config": "output",
         "output_config.effort": "effort",

@@ -10,23 +10,20 @@ path of what it marks. A writer *claims* it for the block that it makes of that 
 then marks the claimed blocks and withdraws their losses, so one that nothing claims stays reported.
 """
 
-from typing import final
+from collections.abc import Collection
+from typing import ClassVar
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.neutral import Path
-from deltawire._model.requests.policy import Breakpoint, LossReport
+from deltawire._model.requests.neutral import Call, Item, Message, Path, Request
+from deltawire._model.requests.policy import CACHE_FIELDS, Breakpoint, LossReport
+from deltawire._model.requests.profile import Profile
+from deltawire._model.requests.state import Recipient
+from deltawire._model.requests.writer import RequestWriter
 
 MAX_BREAKPOINTS = 4  # both vendors' limit
 # Each field's lifetimes. The shorter is its default.
 _LIFETIMES = {"cache_control": ("5m", "1h"), "prompt_cache_breakpoint": ("30m", "12h")}
 _WRAPPERS = ("function", "custom", "file")
-
-
-@final
-class MarkedText(str):
-    """A text that ends at a breakpoint. Plain texts have no path, which keeps them cheap."""
-
-    path: Path
 
 
 class Breakpoints:
@@ -83,3 +80,55 @@ class Breakpoints:
                 self._report.amend(
                     mark.loss, f"its lifetime is now {lifetime}" if changed else None
                 )
+
+
+class CachingWriter(RequestWriter):
+    """The base of a writer whose protocol has cache breakpoints. Gemini caches without them."""
+
+    # The vendor's values for the profile keys of the same names.
+    cache_field: ClassVar[str]
+    auto_cache: ClassVar[str] = "none"
+
+    def __init__(
+        self, request: Request, recipient: Recipient, profile: Profile, report: LossReport
+    ) -> None:
+        super().__init__(request, recipient, profile, report)
+        field = profile.cache_field or self.cache_field
+        self.breakpoints = Breakpoints(field, report, self.sources)
+
+    @classmethod
+    def carried_breakpoints(cls, profile: Profile) -> Collection[str]:
+        """The fields of a client's cache breakpoints that the server has a form for."""
+        field = profile.cache_field or cls.cache_field
+        if field == "none" or field in profile.rejected_fields:
+            return ()
+        # Most OpenAI models refuse a breakpoint, and all cache without one. So they get one only
+        # from a client that wrote it in their form, or under a profile that asks for it.
+        return CACHE_FIELDS if profile.cache_field or field == "cache_control" else (field,)
+
+    def set_breakpoints(self, body: Json) -> None:
+        """Write the client's cache breakpoints, and one at the end of a conversation."""
+        request, claims = self.request, self.breakpoints.claims
+        place = self.profile.auto_cache or self.auto_cache
+        if not self.carried_breakpoints(self.profile):
+            return
+        # Writing to the cache costs extra, which a one-off request would never earn back.
+        is_expected = (
+            request.expects_cache
+            and place != "none"
+            and ("prompt_cache_key" in request.hints or any(map(_is_reply, request.items)))
+        )
+        if mark := self.breakpoints.automatic(is_expected):
+            last = self.last_block(body) if claims or place == "block" else body
+            if last is not None and not (claims and claims[-1][0] is last):
+                claims.append((last, mark))
+        if claims:
+            self.breakpoints.write()
+
+    def last_block(self, body: Json) -> Json | None:
+        """The last block of the prompt that can bear a breakpoint."""
+        return None
+
+
+def _is_reply(item: Item) -> bool:
+    return type(item) is Call or (type(item) is Message and item.role == "assistant")
