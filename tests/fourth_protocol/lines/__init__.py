@@ -185,7 +185,9 @@ ENDPOINT = Endpoint(
     served_roots=("/v1", "/v2"),
     telling_headers=("x-lines-pass",),
     model_list=ModelList(lambda body: json.loads(body)["names"], lambda names: {"names": names}),
-    operations=(Operation("POST", "/models/{model}:count", has_conversation=True),),
+    operations=(
+        Operation("POST", "/models/{model}:count", "A count of tokens", has_conversation=True),
+    ),
 )
 PROTOCOL = WireProtocol(
     "lines", ENDPOINT, lambda: LinesDecoder, lambda: LinesEncoder, lambda: RULES
