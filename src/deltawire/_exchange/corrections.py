@@ -46,7 +46,7 @@ class Corrector:
     _trial: Doubt | None = None  # what the latest attempt left out, to see whether it is needed
     _outcomes: tuple[Doubt, ...] = ()  # the trials that were rejected
     _safe: Attempt | None = None  # the attempt to send when the trials are over
-    _search: "_Search | None" = None
+    _search: "_StepQueue | None" = None
     _sent: frozenset[int] = frozenset()
     causes: tuple[Cause, ...] = ()  # one for each resend
     failure: Rejection | None = None  # the server's first error
@@ -93,7 +93,7 @@ class Corrector:
         if search and (finding.gist == search.finding.gist or self._steps[-1].may_offend):
             self._steps = self._steps[:-1]
         else:
-            self._search = _Search(finding, self)
+            self._search = _StepQueue(finding, self)
         return self.resume(may_give_up)
 
     def resume(self, may_give_up: bool) -> Attempt | None:
@@ -250,7 +250,7 @@ class Corrector:
         return attempt
 
 
-class _Search:
+class _StepQueue:
     """The steps that are left to try for one error: those that it calls for, then experiments."""
 
     def __init__(self, finding: Finding, corrector: Corrector) -> None:

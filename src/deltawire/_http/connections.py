@@ -51,7 +51,7 @@ def is_transport(value: object) -> bool:
     return hasattr(kind, "handle_request") or hasattr(kind, "handle_async_request")
 
 
-class Place(NamedTuple):
+class Home(NamedTuple):
     """Where a connection can be used. `loop` is None for sync clients."""
 
     process: int
@@ -59,11 +59,11 @@ class Place(NamedTuple):
     library: Any
 
 
-class Pool:
-    """The httpx transports of one place, and the requests that are using them."""
+class TransportPool:
+    """The httpx transports of one home, and the requests that are using them."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, home: Home) -> None:
+        self.home = home
         self.by_proxy: dict[Any, Any] = {}
         self.by_origin: dict[tuple[str, str, int | None], Any] = {}
         # The set is weak, so a response that was dropped unclosed does not keep the pool open.
@@ -77,7 +77,7 @@ class Lease:
 
     body: Any
 
-    def __init__(self, connections: "Connections", pool: Pool) -> None:
+    def __init__(self, connections: "Connections", pool: TransportPool) -> None:
         self._connections, self.pool = connections, pool
         pool.leases.add(self)
 
@@ -141,12 +141,12 @@ class Connections:
             raise TypeError("`transport` makes the connections: give the proxy to that instead")
         self._proxy, self._verify, self._trust_env = proxy, verify, trust_env
         self.http2, self._given = http2, transport
-        self._pools: dict[Place, Pool] = {}
+        self._pools: dict[Home, TransportPool] = {}
 
     def send(self, request: Any) -> Any:
         """Return the unread response to a sync client's request."""
         library = library_of(request)
-        lease = self._lease(Place(os.getpid(), None, library), library.SyncByteStream)
+        lease = self._lease(Home(os.getpid(), None, library), library.SyncByteStream)
         is_open = False
         try:
             response = self._transport(lease.pool, request.url).handle_request(request)
@@ -159,7 +159,7 @@ class Connections:
     async def asend(self, request: Any) -> Any:
         """Return the unread response to an async client's request."""
         library = library_of(request)
-        lease = self._lease(Place(os.getpid(), _running_loop(), library), library.AsyncByteStream)
+        lease = self._lease(Home(os.getpid(), _running_loop(), library), library.AsyncByteStream)
         pool, is_open = lease.pool, False
         try:
             if pool.closer is None:
@@ -184,18 +184,18 @@ class Connections:
             pool.should_close = True
             await self.aclose_if_idle(pool)
 
-    def close_if_idle(self, pool: Pool) -> None:
+    def close_if_idle(self, pool: TransportPool) -> None:
         # The lock keeps a new request from starting on a user's transport while that is closing.
         with _lock:
             if not pool.leases and self._remove(pool):
                 for transport in pool.by_proxy.values():
                     transport.close()
 
-    async def aclose_if_idle(self, pool: Pool) -> None:
+    async def aclose_if_idle(self, pool: TransportPool) -> None:
         if not pool.leases and self._remove(pool) and pool.closer:
             await pool.closer.aclose()
 
-    async def _close_with_loop(self, pool: Pool) -> AsyncGenerator[None, None]:
+    async def _close_with_loop(self, pool: TransportPool) -> AsyncGenerator[None, None]:
         """Wait at a `yield`, and close the pool when this generator is closed.
 
         Neither asyncio nor Trio has a hook for the end of a loop, but both close the async
@@ -205,55 +205,55 @@ class Connections:
             yield
         finally:
             self._remove(pool)
-            if pool.place.process == os.getpid():
+            if pool.home.process == os.getpid():
                 with anyio.CancelScope(shield=True):
                     for transport in pool.by_proxy.values():
                         await transport.aclose()
 
-    def _pools_of(self, loop: Any) -> list[Pool]:
+    def _pools_of(self, loop: Any) -> list[TransportPool]:
         with _lock:
             pools = list(self._pools.values())
-        return [pool for pool in pools if pool.place[:2] == (os.getpid(), loop)]
+        return [pool for pool in pools if pool.home[:2] == (os.getpid(), loop)]
 
-    def _remove(self, pool: Pool) -> bool:
+    def _remove(self, pool: TransportPool) -> bool:
         """Take a pool out of use. Return False if it is out already, or is another process's."""
         with _lock:
-            if self._pools.get(pool.place) is not pool or pool.place.process != os.getpid():
+            if self._pools.get(pool.home) is not pool or pool.home.process != os.getpid():
                 return False
-            del self._pools[pool.place]
+            del self._pools[pool.home]
             return True
 
-    def _lease(self, place: Place, body_class: type) -> Lease:
+    def _lease(self, home: Home, body_class: type) -> Lease:
         with _lock:
-            pool = self._pools.get(place) or self._add_pool(place)
+            pool = self._pools.get(home) or self._add_pool(home)
             return _lease_class(body_class)(self, pool)
 
-    def _add_pool(self, place: Place) -> Pool:
+    def _add_pool(self, home: Home) -> TransportPool:
         if is_transport(self._given):
-            self._check_not_shared(place)
+            self._check_not_shared(home)
         # A loop that was closed by hand did not close its generators. Its sockets close when the
         # garbage collector gets its pool.
         for pool in list(self._pools.values()):
-            if isinstance(loop := pool.place.loop, asyncio.AbstractEventLoop) and loop.is_closed():
+            if isinstance(loop := pool.home.loop, asyncio.AbstractEventLoop) and loop.is_closed():
                 self._remove(pool)
-        pool = self._pools[place] = Pool(place)
+        pool = self._pools[home] = TransportPool(home)
         return pool
 
-    def _check_not_shared(self, place: Place) -> None:
+    def _check_not_shared(self, home: Home) -> None:
         """Refuse to use the user's one transport here while it has connections elsewhere."""
-        in_memory = [getattr(place.library, name) for name in _IN_MEMORY]
+        in_memory = [getattr(home.library, name) for name in _IN_MEMORY]
         if type(self._given) in in_memory or getattr(self._given, "_is_in_memory", False):
             return
         for other in self._pools:
-            are_both_async = other.loop is not None and place.loop is not None
-            if other.process != place.process or (are_both_async and other.loop is not place.loop):
+            are_both_async = other.loop is not None and home.loop is not None
+            if other.process != home.process or (are_both_async and other.loop is not home.loop):
                 raise ConfigError(
                     "transport",
                     "its connections belong to another process or event loop: "
                     "pass a function that makes the transport, so that each gets its own",
                 )
 
-    def _transport(self, pool: Pool, url: Any) -> Any:
+    def _transport(self, pool: TransportPool, url: Any) -> Any:
         """Return the pool's transport for a URL, which is made on first use."""
         origin = url.scheme, url.host, url.port
         if (transport := pool.by_origin.get(origin)) is None:
@@ -262,17 +262,17 @@ class Connections:
                 proxy = environment_proxy(*origin)
             with _lock:
                 if proxy not in pool.by_proxy:
-                    pool.by_proxy[proxy] = self._make_transport(pool.place, proxy)
+                    pool.by_proxy[proxy] = self._make_transport(pool.home, proxy)
                 transport = pool.by_origin[origin] = pool.by_proxy[proxy]
         return transport
 
-    def _make_transport(self, place: Place, proxy: Any) -> Any:
+    def _make_transport(self, home: Home, proxy: Any) -> Any:
         if self._given is not None:
             return self._given if is_transport(self._given) else self._given()
-        library = place.library
+        library = home.library
         versions = _certificate_versions(self._verify)
         context = _tls_context(library, self._verify, self._trust_env, self.http2, versions)
-        kind = library.HTTPTransport if place.loop is None else library.AsyncHTTPTransport
+        kind = library.HTTPTransport if home.loop is None else library.AsyncHTTPTransport
         limits = library.Limits(max_connections=None, max_keepalive_connections=_KEPT_CONNECTIONS)
         return kind(
             verify=context,

@@ -26,7 +26,7 @@ from deltawire._exchange.headers import Tokens
 from deltawire._exchange.upstream import Upstream
 
 # Runs an async function to its end, from the hook's thread.
-Runner = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]
+RunCoroutine = Callable[[Callable[[], Coroutine[Any, Any, object]]], object]
 HookCall = Future[str | Rejection]
 
 _lock = threading.Lock()
@@ -86,7 +86,7 @@ async def authorized(upstream: Upstream, seconds: float) -> Upstream:
     return upstream.with_token(token)
 
 
-def _join(tokens: Tokens, seconds: float, run: Runner) -> tuple[HookCall, float]:
+def _join(tokens: Tokens, seconds: float, run: RunCoroutine) -> tuple[HookCall, float]:
     """Return the hook's call in flight and the seconds it has left, starting one if need be.
 
     A call that is past its time is left behind, since a thread cannot be stopped.
@@ -105,7 +105,7 @@ def _join(tokens: Tokens, seconds: float, run: Runner) -> tuple[HookCall, float]
     return call, due - now
 
 
-def _call(tokens: Tokens, seconds: float, run: Runner) -> str | Rejection:
+def _call(tokens: Tokens, seconds: float, run: RunCoroutine) -> str | Rejection:
     """Call the hook, in its thread. Return the token or the error for the client."""
     try:
         issued: object = tokens.hook()

@@ -22,8 +22,8 @@ from deltawire.cli._io import UsageError, printable
 
 if TYPE_CHECKING:
     from deltawire.gateway import Config
-    from deltawire.gateway._discovery import Found
-    from deltawire.gateway._toml import Read
+    from deltawire.gateway._discovery import Discovered
+    from deltawire.gateway._toml import FileReader
 
 UPSTREAM_KEY = "DELTAWIRE_API_KEY"
 CLIENT_KEYS = "DELTAWIRE_CLIENT_KEYS"
@@ -98,7 +98,7 @@ def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def load(args: argparse.Namespace, read: "Read") -> "Config":
+def load(args: argparse.Namespace, read: "FileReader") -> "Config":
     """Return the config of the file or of `--upstream`, with the other flags applied over it."""
     from deltawire.gateway._config import client_keys_in
 
@@ -129,7 +129,7 @@ def _with_memory(config: "Config", workers: int) -> "Config":
     return config
 
 
-def _from_file(args: argparse.Namespace, read: "Read") -> "Config":
+def _from_file(args: argparse.Namespace, read: "FileReader") -> "Config":
     from deltawire.gateway._toml import read_config
 
     for name in _UPSTREAM_FLAGS:
@@ -164,7 +164,7 @@ def _from_flags(args: argparse.Namespace) -> "Config":
     return Config([Route("*", [upstream])])
 
 
-def complete(args: argparse.Namespace) -> "Found | None":
+def complete(args: argparse.Namespace) -> "Discovered | None":
     """Ask `--upstream` what it is, and fill in the flags that were left out. Return the findings.
 
     They are kept as flags, so that each worker and each reload has the same ones.
@@ -196,7 +196,7 @@ def complete(args: argparse.Namespace) -> "Found | None":
     return found._replace(protocol=load(args, read_text).routes[0].replying[0].protocol)
 
 
-def describe(found: "Found", args: argparse.Namespace) -> str:
+def describe(found: "Discovered", args: argparse.Namespace) -> str:
     """Return the line that says what was found, and what the gateway will therefore use."""
     model = f"model {found.model}"
     if found.model is None:

@@ -36,7 +36,7 @@ from deltawire.gateway._direct import DirectProtocol
 from deltawire.gateway._log import LogFile, QueuedText
 from deltawire.gateway._metrics import Metrics
 from deltawire.gateway._resources import Resources
-from deltawire.gateway._toml import Read, read_text
+from deltawire.gateway._toml import FileReader, read_text
 
 # Longer than the minute for which load balancers commonly reuse a connection.
 KEEP_ALIVE_SECONDS = 75
@@ -61,10 +61,12 @@ SERVER_OPTIONS: dict[str, Any] = {
 
 logger = logging.getLogger("uvicorn.error")
 
-Load = Callable[[Read], Config]  # gives the config, with the flags applied and checked
+ConfigLoader = Callable[
+    [FileReader], Config
+]  # gives the config, with the flags applied and checked
 
 
-def run_alone(gateway: Gateway, load: Load, args: Namespace) -> None:
+def run_alone(gateway: Gateway, load: ConfigLoader, args: Namespace) -> None:
     """Serve in this process."""
     _prepare_process(gateway, load)
     # After draining, uvicorn raises the signal again, and a drained exit is a clean one.
@@ -72,7 +74,7 @@ def run_alone(gateway: Gateway, load: Load, args: Namespace) -> None:
     uvicorn.run(gateway, **_options(args))
 
 
-def proven_files(load: Load) -> dict[Path, str]:
+def proven_files(load: ConfigLoader) -> dict[Path, str]:
     """Load the config and open its resources as a trial. Return the text of each file read."""
     files: dict[Path, str] = {}
     Resources(load(lambda path: files.setdefault(path, read_text(path)))).close()
@@ -82,7 +84,7 @@ def proven_files(load: Load) -> dict[Path, str]:
 class Supervisor(Multiprocess):
     """Passes SIGHUP on to the workers. uvicorn would restart them, which cuts long streams."""
 
-    def __init__(self, files: dict[Path, str], load: Load, args: Namespace) -> None:
+    def __init__(self, files: dict[Path, str], load: ConfigLoader, args: Namespace) -> None:
         # A worker that replaces another starts from the last good files, whatever is now on disk.
         self._files, self._load = files, load
         shared = (SharedSlots(), SharedCounts()) if os.name == "posix" else None
@@ -153,7 +155,7 @@ def _exit_after(seconds: float, last_step: Callable[[], None] = lambda: None) ->
 
 
 def _worker(
-    files: dict[Path, str], load: Load, shared: tuple[SharedSlots, SharedCounts] | None
+    files: dict[Path, str], load: ConfigLoader, shared: tuple[SharedSlots, SharedCounts] | None
 ) -> Gateway:
     """Build the gateway of one worker process, from the files that the supervisor has proven."""
     gateway = Gateway(load(files.__getitem__))
@@ -172,7 +174,7 @@ def _keeping_the_old_config() -> Iterator[None]:
         logger.error("Kept the old config: %s", printable(str(error)))
 
 
-def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
+def _reload_on_hangup(gateway: Gateway, load: ConfigLoader) -> None:
     """Have SIGHUP reload the gateway. Reloads run one at a time, in the order of their signals."""
     in_order = asyncio.Lock()
 
@@ -191,7 +193,7 @@ def _reload_on_hangup(gateway: Gateway, load: Load) -> None:
         signal.signal(signal.SIGHUP, on_hangup)
 
 
-def _prepare_process(gateway: Gateway, load: Load) -> None:
+def _prepare_process(gateway: Gateway, load: ConfigLoader) -> None:
     """Set up a serving process: its reloading, its log, and Python's settings for many streams."""
     _reload_on_hangup(gateway, load)
     service = gateway._service

@@ -23,7 +23,7 @@ from deltawire.cli._io import UsageError, printable
 
 if TYPE_CHECKING:
     from deltawire.gateway import Config, Gateway
-    from deltawire.gateway._discovery import Found
+    from deltawire.gateway._discovery import Discovered
 
 _NAMES_SHOWN = 10
 
@@ -84,7 +84,10 @@ def _run_beside(
 
 
 def _model_and_window(
-    command: list[str], found: "Found | None", args: argparse.Namespace, given: argparse.Namespace
+    command: list[str],
+    found: "Discovered | None",
+    args: argparse.Namespace,
+    given: argparse.Namespace,
 ) -> tuple[str | None, int | None]:
     """Return what the program is told of its model. `given` is `args` before any finding.
 

@@ -12,7 +12,7 @@ from deltawire.cli._io import UsageError
 
 if TYPE_CHECKING:
     from deltawire.gateway import Config
-    from deltawire.gateway._toml import Read
+    from deltawire.gateway._toml import FileReader
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _config(args: argparse.Namespace, read: "Read") -> "Config":
+def _config(args: argparse.Namespace, read: "FileReader") -> "Config":
     """Return the config to serve. A reload calls this too, so remote clients always need keys."""
     from deltawire.gateway._access import is_loopback
 

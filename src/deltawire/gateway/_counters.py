@@ -27,7 +27,7 @@ _KEPT_FOR_OTHER = 4096
 _USED, _SIZES = struct.Struct("Q"), struct.Struct("II")
 _NUMBER_BYTES = 8
 
-Key = tuple[str | None, ...]  # the name of a table, and then labels
+CounterKey = tuple[str | None, ...]  # the name of a table, and then labels
 
 
 class UnnamedFile:
@@ -92,7 +92,7 @@ class SharedSlots(UnnamedFile):
             yield os.pread(self._file, used, start + _USED.size)
 
 
-class Counters(dict[Key, Any]):
+class Counters(dict[CounterKey, Any]):
     """`counters[key][column] += 1` counts. `widths` has the number of columns of each table."""
 
     def __init__(self, widths: Mapping[str, int], shared: SharedSlots | None = None) -> None:
@@ -102,7 +102,7 @@ class Counters(dict[Key, Any]):
         self._rows = memoryview(slot)[_USED.size : -_NUMBER_BYTES]
         self.update(_rows_in(self._rows[: self._used[0]]))
 
-    def __missing__(self, key: Key) -> Any:
+    def __missing__(self, key: CounterKey) -> Any:
         if self._used[0] > len(self._rows) - _KEPT_FOR_OTHER:
             key = key[0], *[OTHER] * (len(key) - 1)
         with self._lock:
@@ -110,16 +110,16 @@ class Counters(dict[Key, Any]):
                 self._append(key)
         return self[key]
 
-    def totals(self) -> dict[Key, list[float]]:
+    def totals(self) -> dict[CounterKey, list[float]]:
         """Each row, summed over all workers that there have been."""
-        totals: dict[Key, list[float]] = {}
+        totals: dict[CounterKey, list[float]] = {}
         for slot in self._shared.read() if self._shared else [bytes(self._rows[: self._used[0]])]:
             for key, row in _rows_in(memoryview(slot)):
                 so_far = totals.get(key, [0.0] * len(row))
                 totals[key] = [a + b for a, b in zip(so_far, row, strict=True)]
         return totals
 
-    def _append(self, key: Key) -> None:
+    def _append(self, key: CounterKey) -> None:
         text, width, start = dumps(key), self._widths[str(key[0])] * _NUMBER_BYTES, self._used[0]
         text += b" " * (-len(text) % _NUMBER_BYTES)  # so that each number is written in one step
         row = _SIZES.pack(len(text), width) + text + bytes(width)
@@ -129,7 +129,7 @@ class Counters(dict[Key, Any]):
         self[key] = self._rows[end - width : end].cast("d")
 
 
-def _rows_in(data: memoryview) -> Iterator[tuple[Key, Any]]:
+def _rows_in(data: memoryview) -> Iterator[tuple[CounterKey, Any]]:
     at = 0
     while at < len(data):
         key_size, width = _SIZES.unpack_from(data, at)

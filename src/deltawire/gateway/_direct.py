@@ -3,7 +3,7 @@
 Under ASGI each chunk of a stream costs a message and a task switch. Here the callback that reads
 the upstream's socket feeds the exchange and writes the client's socket, with nothing in between:
 
-    upstream's socket -> Link -> _Reply, a CallbackDriver -> client's socket
+    upstream's socket -> Link -> _Responder, a CallbackDriver -> client's socket
 
 `DirectProtocol` is a protocol class for uvicorn's `http` setting, and the app must be a `Gateway`.
 uvicorn still listens, runs the workers and drains. Its constructor's arguments and `server_state`
@@ -44,7 +44,7 @@ _UNREADABLE = (
 )
 
 
-class _Request:
+class _Incoming:
     """What has been read of a request."""
 
     __slots__ = ("body", "headers", "is_old", "is_whole", "keeps_alive", "method", "path", "url")
@@ -71,9 +71,9 @@ class DirectProtocol(asyncio.Protocol):
         self.loop = asyncio.get_running_loop()
         self.connect: Connect = self.service.pool().connect
         self._parser: Any = httptools.HttpRequestParser(self)
-        self._reading = _Request()
-        self._waiting: deque[_Request] = deque()  # pipelined requests, in order
-        self._reply: _Reply | None = None
+        self._reading = _Incoming()
+        self._waiting: deque[_Incoming] = deque()  # pipelined requests, in order
+        self._reply: _Responder | None = None
         self._fields: list[bytes] = []
         self._bytes_without_body = 0
         self._is_unreadable = self._is_read_paused = self.is_write_paused = self.is_draining = False
@@ -133,7 +133,7 @@ class DirectProtocol(asyncio.Protocol):
     # The parser's callbacks.
 
     def on_message_begin(self) -> None:
-        self._reading, self._fields = _Request(), []
+        self._reading, self._fields = _Incoming(), []
 
     def on_url(self, url: bytes) -> None:
         self._reading.url += url
@@ -167,9 +167,9 @@ class DirectProtocol(asyncio.Protocol):
         elif self._waiting:
             self.loop.call_soon(self._serve)
 
-    def answer_bug(self, request: _Request, exchange: Exchange) -> None:
+    def answer_bug(self, request: _Incoming, exchange: Exchange) -> None:
         """Send the 500 that an exchange now holds."""
-        self._reply = _Reply(self, request, exchange)
+        self._reply = _Responder(self, request, exchange)
         self._reply.advance()
 
     def _serve(self) -> None:
@@ -185,11 +185,11 @@ class DirectProtocol(asyncio.Protocol):
             self._is_read_paused = not self._is_read_paused
             (self.transport.pause_reading if self._waiting else self.transport.resume_reading)()
 
-    def _start(self, request: _Request) -> None:
+    def _start(self, request: _Incoming) -> None:
         """Admit a request, begin its reply, and answer `expect: 100-continue` if it may go on."""
         headers, admit = request.headers, self.service.admit
         exchange, work = admit(request.method, request.path, headers, self._peer, request.url)
-        self._reply = reply = _Reply(self, request, exchange)
+        self._reply = reply = _Responder(self, request, exchange)
         if work:
             reply.wait_for(work)
         is_asking = not request.is_whole and headers.get("expect", "").lower() == "100-continue"
@@ -234,10 +234,10 @@ class DirectProtocol(asyncio.Protocol):
             self.transport.abort()
 
 
-class _Reply(CallbackDriver):
+class _Responder(CallbackDriver):
     """The response to one request."""
 
-    def __init__(self, client: DirectProtocol, request: _Request, exchange: Exchange) -> None:
+    def __init__(self, client: DirectProtocol, request: _Incoming, exchange: Exchange) -> None:
         service, connect = client.service, client.connect
         if service.captures:
             connect = service.captures.watch(exchange, request.headers, connect)
@@ -312,7 +312,7 @@ class _Reply(CallbackDriver):
                 self._transport.abort()
 
 
-def _head_without_offer(request: _Request, fields: list[bytes]) -> bytes:
+def _head_without_offer(request: _Incoming, fields: list[bytes]) -> bytes:
     """Return a request's head with no `upgrade` among its connection's options."""
     version = b"1.0" if request.is_old else b"1.1"
     lines = [b"%b %b HTTP/%b" % (request.method.encode(), request.url, version)]

@@ -36,7 +36,7 @@ LOAD_SECONDS = 120.0  # A server may have to load a model before it answers a PO
 _PROVES_NO_PATH = (401, 403, 404, 405, 501)
 
 
-class Found(NamedTuple):
+class Discovered(NamedTuple):
     """What an upstream is. Each value is the user's own if there was one, and None if unknown."""
 
     server: str | None  # the name of its built-in profile
@@ -48,10 +48,10 @@ class Found(NamedTuple):
     ignores_images: bool = False  # whether the model would never see an image, with no error
 
 
-def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Found:
+def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Discovered:
     """Return what an upstream is. Without `has_protocol`, its `protocol` is only a first guess."""
 
-    async def ask() -> Found:
+    async def ask() -> Discovered:
         with closing(ConnectionPool(dialer)) as pool:
             return await _Inquiry(upstream, has_protocol, pool).run()
 
@@ -67,16 +67,16 @@ class _Inquiry:
         self._vendor = upstream.server if upstream.is_vendor else None
         self._protocol = upstream.protocol if has_protocol else self._protocol_of_url()
 
-    async def run(self) -> Found:
+    async def run(self) -> Discovered:
         given = self._upstream
         if self._vendor in clouds.NAMES:
             # No list of theirs tells a model's protocol or window, and Vertex has none.
             problem = None if self._protocol else "a cloud serves each model in its own protocol"
-            return Found(self._vendor, self._protocol, given.model, given.window, (), problem)
+            return Discovered(self._vendor, self._protocol, given.model, given.window, (), problem)
         try:
             listed = await self._list()
         except Rejection as silence:
-            found = Found(self._vendor, self._protocol, given.model, given.window)
+            found = Discovered(self._vendor, self._protocol, given.model, given.window)
             return found._replace(problem=silence.error.message)
         server = self._vendor
         if server is None and listed.status == 200:
@@ -88,7 +88,7 @@ class _Inquiry:
         problem = self._problem(listed) if names is None else None
         engine = None if self._vendor else server
         is_blind = model is not None and await signs.ignores_images(engine, model, self._ask)
-        return Found(server, protocol, model, window, names or (), problem, is_blind)
+        return Discovered(server, protocol, model, window, names or (), problem, is_blind)
 
     def _protocol_of_url(self) -> ProtocolName | None:
         """Return the protocol whose path the URL ends in, or the best at its vendor's host."""

@@ -45,7 +45,7 @@ from deltawire.gateway._config import (
 )
 
 Table = dict[str, Any]
-Read = Callable[[Path], str]
+FileReader = Callable[[Path], str]
 
 
 def _file_key(rule: Rule, help: str) -> Setting:
@@ -79,7 +79,7 @@ def read_text(path: Path) -> str:
     return path.read_text("utf-8-sig")
 
 
-def read_config(path: Path, read: Read) -> Config:
+def read_config(path: Path, read: FileReader) -> Config:
     """`load_config`, with the text of this file and of its key files taken from `read`."""
     table = tomllib.loads(read(path))
     _check(table, Config)
@@ -114,7 +114,7 @@ def _check(table: Table, kind: type) -> None:
     check_file_table(table, kind, **others)
 
 
-def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
+def _clients(table: Table, unnamed: Table, folder: Path, read: FileReader) -> Table:
     """Return each client's keys by name, from the `clients` table and the `unnamed` keys."""
     if not table:
         # Taking the last client out must not open the gateway to all.
@@ -130,7 +130,7 @@ def _clients(table: Table, unnamed: Table, folder: Path, read: Read) -> Table:
     return keys
 
 
-def _own_keys(table: Any, folder: Path, read: Read) -> list[str]:
+def _own_keys(table: Any, folder: Path, read: FileReader) -> list[str]:
     """Return one client's keys, from the variable or the file that its table names."""
     if TABLE.fits(table):
         _check(table, Allowance)

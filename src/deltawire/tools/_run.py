@@ -66,7 +66,7 @@ class Rules:
 
 
 @dataclass(slots=True)
-class _Turn:
+class _TurnState:
     protocol: ProtocolName | None
     seen: Counter[Identity] | None = None  # identical calls with side effects so far
     is_halted: bool = False
@@ -90,7 +90,7 @@ class Runner:
 
     async def run(self, calls: list[ToolCall], protocol: ProtocolName | None) -> list[Outcome]:
         """Run a turn's calls, and return one outcome for each, in the model's order."""
-        turn, outcomes = _Turn(protocol), []
+        turn, outcomes = _TurnState(protocol), []
         for batch in self._batches(calls):
             outcomes += await self._run_batch(batch, turn, _ignore)
         return outcomes + self._surplus(calls)
@@ -99,7 +99,7 @@ class Runner:
         self, calls: list[ToolCall], protocol: ProtocolName
     ) -> AsyncGenerator[Outcome, None]:
         """Run a turn's calls, and yield each outcome as soon as it exists."""
-        turn = _Turn(protocol)
+        turn = _TurnState(protocol)
         for batch in self._batches(calls):
             if len(batch) == 1:
                 yield (await self._run_batch(batch, turn, _ignore))[0]
@@ -133,7 +133,7 @@ class Runner:
         ]
 
     async def _run_batch(
-        self, batch: list[ToolCall], turn: _Turn, report: OnOutcome
+        self, batch: list[ToolCall], turn: _TurnState, report: OnOutcome
     ) -> list[Outcome]:
         if len(batch) > 1:
             return await self._read_all(batch, turn, report)
@@ -183,7 +183,7 @@ class Runner:
         return await self.runtime.call(partial(hook, *arguments), None, iscoroutinefunction(hook))
 
     async def _read_all(
-        self, calls: list[ToolCall], turn: _Turn, report: OnOutcome
+        self, calls: list[ToolCall], turn: _TurnState, report: OnOutcome
     ) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         positions = iter(list(range(len(calls))))

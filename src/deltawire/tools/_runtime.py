@@ -33,7 +33,7 @@ import anyio.to_thread
 T = TypeVar("T")
 Worker = Callable[[], Coroutine[Any, Any, None]]
 # Takes a function to call with each thing that it has to report.
-Reporter = Callable[[Callable[[T], None]], Coroutine[Any, Any, object]]
+Producer = Callable[[Callable[[T], None]], Coroutine[Any, Any, object]]
 
 MAX_IDLE_THREADS = 16
 
@@ -189,7 +189,7 @@ class Blocking:
             job.done.acquire()
             job.result()
 
-    async def watch(self, work: Reporter[T]) -> AsyncGenerator[T, None]:
+    async def watch(self, work: Producer[T]) -> AsyncGenerator[T, None]:
         """Yield what the work reports, while it goes on."""
         reports: SimpleQueue[T | None] = SimpleQueue()
 
@@ -243,7 +243,7 @@ class Concurrent:
             for _ in range(count):
                 group.start_soon(worker)
 
-    async def watch(self, work: Reporter[T]) -> AsyncGenerator[T, None]:
+    async def watch(self, work: Producer[T]) -> AsyncGenerator[T, None]:
         sender, reports = anyio.create_memory_object_stream[T](inf)
         scope, errors = anyio.CancelScope(), list[BaseException]()
 

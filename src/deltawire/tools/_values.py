@@ -26,7 +26,7 @@ from deltawire._model.requests.neutral import Media
 _WITH_MEDIA = b"media:"
 _MEDIA_FIELDS = ("kind", "url", "data", "media_type", "file_id", "filename", "detail")
 
-Place = list[str | int]
+ValuePath = list[str | int]
 
 
 def encode(value: object) -> bytes:
@@ -34,7 +34,7 @@ def encode(value: object) -> bytes:
     with suppress(TypeError):
         if b'"media_type":' not in (encoded := _as_json(value)):
             return encoded
-    places: list[Place] = []
+    places: list[ValuePath] = []
     plain = _lower(value, [], places)
     return _WITH_MEDIA + _as_json([plain, places]) if places else _as_json(value)
 
@@ -101,7 +101,7 @@ def _plain(value: Any) -> object:
     return loads(dumps(value))
 
 
-def _lower(value: Any, place: Place, places: list[Place]) -> object:
+def _lower(value: Any, place: ValuePath, places: list[ValuePath]) -> object:
     """Return the value with each `Media` as a dict, and add the path of each to `places`."""
     if isinstance(value, Media):
         places.append(place)

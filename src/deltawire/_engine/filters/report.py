@@ -14,7 +14,7 @@ from deltawire._base.losses import ReplyLosses
 from deltawire._core import Part
 from deltawire._engine.filters.base import Chain, Filter, Rewriter
 from deltawire._engine.filters.scrubber import Scrubber
-from deltawire._model.replies.structure import UNKNOWN, Places, structure_of
+from deltawire._model.replies.structure import UNKNOWN, PlaceMap, structure_of
 
 # A path joins the upstream's keys and is cut at 64 characters, either of which can hide a match.
 _is_plain_path = re.compile(r"[\w.\[\]-]{0,63}").fullmatch
@@ -71,7 +71,7 @@ class FilterReport(ReplyLosses):
             self.lose(part.index, "logprobs", "they may spell out what was filtered")
         return is_hidden
 
-    def scrub(self, value: Any, places: Places = UNKNOWN) -> Any:
+    def scrub(self, value: Any, places: PlaceMap = UNKNOWN) -> Any:
         """Native JSON, with each string and key rewritten that `places` does not exempt."""
         return value and self.scrubber().scrub(value, places)
 

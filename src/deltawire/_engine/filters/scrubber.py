@@ -7,7 +7,7 @@ from typing import Any
 
 from deltawire._core import dumps, loads
 from deltawire._engine.filters.base import Filter, Rewriter
-from deltawire._model.replies.structure import UNKNOWN, Places, Unread
+from deltawire._model.replies.structure import UNKNOWN, PlaceMap, Unread
 
 # A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
 _SHORTEST_QUOTE = 4
@@ -36,7 +36,7 @@ class Scrubber:
         self.is_cut = False  # any string may lack its end, so the rewriters keep what they hold
         self.read_value: Callable[[str], str] | None = None  # replaces `whole`, except for keys
 
-    def scrub(self, value: Any, places: Places | Unread = UNKNOWN) -> Any:
+    def scrub(self, value: Any, places: PlaceMap | Unread = UNKNOWN) -> Any:
         """The value as it may be shown."""
         if not self._filters:
             return value
@@ -52,7 +52,7 @@ class Scrubber:
             return value
         return self._cut_text(value) if self.is_cut else (self.read_value or self.whole)(value)
 
-    def _object(self, fields: dict[str, Any], places: Places) -> dict[str, Any]:
+    def _object(self, fields: dict[str, Any], places: PlaceMap) -> dict[str, Any]:
         """An object with its keys and values rewritten. Keys that are masked alike stay apart."""
         shown: dict[str, Any] = {}
         for number, (key, value) in enumerate(fields.items(), 1):

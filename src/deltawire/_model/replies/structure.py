@@ -29,11 +29,11 @@ class Unread(Enum):
 
 # The keys that the protocol defines in an object, each with what stands below it. A list has the
 # places of its entries. An empty mapping stands for text, or for data of any form.
-Places = Mapping[str, "Places | Unread"]
-UNKNOWN: Places = {}
+PlaceMap = Mapping[str, "PlaceMap | Unread"]
+UNKNOWN: PlaceMap = {}
 
 
-def places(labels: str = "", texts: str = "", media: str = "") -> Places:
+def places(labels: str = "", texts: str = "", media: str = "") -> PlaceMap:
     """Build the tree of places from dotted paths, which blanks separate."""
     tree: dict[str, Any] = {}
     for paths, reason in ((texts, None), (labels, Unread.LABEL), (media, Unread.MEDIA)):
@@ -49,7 +49,7 @@ def places(labels: str = "", texts: str = "", media: str = "") -> Places:
 class Spelling(NamedTuple):
     """How a protocol spells the data that accompanies a text, and the body of an error."""
 
-    error: Places
+    error: PlaceMap
     # From the block or item of a part to a copy without its text, or None if nothing is left.
     without_text: Callable[[object], Json | None]
     # Whether a citation gives offsets in the answer, which any change of the answer makes wrong.
@@ -63,14 +63,14 @@ class Spelling(NamedTuple):
 class Structure(NamedTuple):
     """What filters must know of a protocol's native data. With the defaults they read all of it."""
 
-    response: Places = UNKNOWN
-    usage: Places = UNKNOWN
-    annotation: Places = UNKNOWN
+    response: PlaceMap = UNKNOWN
+    usage: PlaceMap = UNKNOWN
+    annotation: PlaceMap = UNKNOWN
     # The places of a part's block or item by its type, and those of any other type.
-    parts: Mapping[str, Places] = {}
-    other_part: Places = UNKNOWN
+    parts: Mapping[str, PlaceMap] = {}
+    other_part: PlaceMap = UNKNOWN
     # The places of an event within a native part, and whether it holds just a piece of a text.
-    event: Places = UNKNOWN
+    event: PlaceMap = UNKNOWN
     is_fragment: Callable[[Json], bool] = lambda event: True
     # Whether a native part stands in the model's output, and so ends the text before it.
     has_native_output: bool = True
@@ -81,7 +81,7 @@ class Structure(NamedTuple):
     # Without this, the spelling of the first registered protocol that has one is assumed.
     spelling: Spelling | None = None
 
-    def of_part(self, native: object) -> Places:
+    def of_part(self, native: object) -> PlaceMap:
         """The places of a part's block or item."""
         kind = as_object(native).get("type")
         return self.parts.get(kind, self.other_part) if isinstance(kind, str) else self.other_part

@@ -48,7 +48,7 @@ ID_CHARACTERS = {"any": None, "word": "[^A-Za-z0-9_-]", "alphanumeric": "[^A-Za-
 MIN_THINKING_BUDGET = 1024
 
 
-class Key(NamedTuple):
+class ProfileKey(NamedTuple):
     """The declaration of one profile key."""
 
     default: Any
@@ -66,8 +66,8 @@ class Key(NamedTuple):
 
 
 def _key(default: Any, rule: Rule, meaning: str, shown: str = "") -> Any:
-    """A dataclass field that carries its `Key`."""
-    metadata = {"key": Key(default, rule, meaning, shown)}
+    """A dataclass field that carries its `ProfileKey`."""
+    metadata = {"key": ProfileKey(default, rule, meaning, shown)}
     if default == {}:
         return field(default_factory=dict, metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -598,7 +598,7 @@ def _check_keys(table: Mapping[str, Any], *others: str) -> None:
             raise ValueError(f"unknown profile key {key!r}: the keys are {', '.join(names)}")
 
 
-KEYS: dict[str, Key] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
+KEYS: dict[str, ProfileKey] = {entry.name: entry.metadata["key"] for entry in fields(Profile)}
 VENDOR = Profile()  # the profile of a server that does exactly as its protocol's vendor
 _REPLY_KEYS = (
     *("think_tags", "states_stop_reason", "states_limit", "failure_signs", "stream_only"),

@@ -1,16 +1,16 @@
 """The places of a Messages reply that hold ids and labels."""
 
 from deltawire._model.replies.decoder import as_object
-from deltawire._model.replies.structure import Places, Structure, places
+from deltawire._model.replies.structure import PlaceMap, Structure, places
 from deltawire._protocols.common.structure import SPELLING
 
 
-def _block(labels: str = "", texts: str = "", media: str = "") -> Places:
+def _block(labels: str = "", texts: str = "", media: str = "") -> PlaceMap:
     """The places of a block: those that all blocks have, and the given ones."""
     return places(f"type id tool_use_id caller.type caller.tool_id {labels}", texts, media)
 
 
-def _result(labels: str = "", texts: str = "", media: str = "") -> Places:
+def _result(labels: str = "", texts: str = "", media: str = "") -> PlaceMap:
     """The places of a block that holds a hosted tool's result."""
     return _block(f"content.type content.error_code {labels}", texts, media)
 

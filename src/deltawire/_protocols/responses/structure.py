@@ -3,7 +3,7 @@
 from deltawire._base.enums import Json
 from deltawire._core import Part, ToolCall, loads
 from deltawire._model.replies.decoder import as_object
-from deltawire._model.replies.structure import Places, Structure, places
+from deltawire._model.replies.structure import PlaceMap, Structure, places
 from deltawire._protocols.common.bookkeeping import PADDING, RESPONSES_ADDRESS, RESPONSES_RESPONSE
 from deltawire._protocols.common.structure import SPELLING
 from deltawire._protocols.responses.encode.reply import FORMAT
@@ -55,7 +55,7 @@ def _parsed(arguments: object) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def _item(labels: str = "", texts: str = "", media: str = "") -> Places:
+def _item(labels: str = "", texts: str = "", media: str = "") -> PlaceMap:
     """The places of an item: those that all items have, and the given ones."""
     shared = "type id call_id status caller.type caller.caller_id created_by"
     return places(f"{shared} {labels}", texts, media)
