@@ -11,6 +11,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
 from deltawire._core import may_round, survey
 from deltawire._model.requests.neutral import Path
@@ -52,6 +53,11 @@ def _dumped(value: Any, levels: int) -> Any:
     if isinstance(value, Mapping):
         return {key: _dumped(inner, levels - 1) for key, inner in value.items()}
     return [_dumped(inner, levels - 1) for inner in value]
+
+
+def objects_of(values: object) -> list[Json]:
+    """The objects in an array that no reader has checked, and so may be anything."""
+    return [v for v in values if isinstance(v, dict)] if isinstance(values, list) else []
 
 
 def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> None:

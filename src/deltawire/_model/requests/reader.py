@@ -80,6 +80,13 @@ class RequestReader:
         for key in keys:
             self.need(source, key, str, path)
 
+    def only_strings(self, values: list[Any], path: Path) -> list[str]:
+        """The array at `path`, which must hold nothing but strings."""
+        for index, value in enumerate(values):
+            if not isinstance(value, str):
+                raise self.report.malformed((path, index), "a string", value)
+        return values
+
     def maybe(self, source: Json, key: str, kind: type[T], path: Path) -> T | None:
         """`source[key]`, which must be of this type or None. A boolean is no integer here."""
         value = source.get(key)
@@ -186,10 +193,7 @@ class RequestReader:
         """Read the stop sequences, which are one string or an array of them."""
         value = body.get(key)
         sequences = [value] if isinstance(value, str) else self.maybe(body, key, list, ()) or []
-        for index, sequence in enumerate(sequences):
-            if not isinstance(sequence, str):
-                raise self.report.malformed((key, index), "a string", sequence)
-        self.set("stop", sequences, key)
+        self.set("stop", self.only_strings(sequences, key), key)
 
     def top_level(
         self,

@@ -7,7 +7,6 @@ Such a model searches for every request. Nothing but the citations shows that it
 """
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.neutral import Request
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.search import Citation, SearchForms, WebSearch
 from deltawire._protocols.common import searches
@@ -24,12 +23,6 @@ def _read_offer(body: Json, reader: RequestReader) -> WebSearch | None:
     return offer
 
 
-def _obstacle(offer: WebSearch, request: Request) -> str:
-    if offer.allowed_domains or offer.blocked_domains:
-        return "the target has no limit on domains"
-    return "the target cannot search beside functions" if request.tools else ""
-
-
 def _write_offer(offer: WebSearch, body: Json) -> None:
     body[_FIELD] = options = offer.take("context_size", "search_context_size")
     if place := offer.take("location", _FIELD).get(_FIELD):
@@ -43,7 +36,7 @@ def _write_citation(citation: Citation, offset: int) -> Json:
 
 FORMS = SearchForms(
     _read_offer,
-    _obstacle,
+    searches.bare_search_obstacle,
     _write_offer,
     lambda body: body.get(_FIELD) is not None and not body.get("tools"),
     is_worth_trying=False,

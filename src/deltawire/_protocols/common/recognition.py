@@ -14,9 +14,9 @@ Both run before any reader has checked the body, so they must take a value of an
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from deltawire._base.enums import Json
+from deltawire._model.requests.plain_json import objects_of
 
 # Fields of the body, a tool, a message or a content part that only one of the two protocols has.
 _CHAT_SIGNS = {
@@ -35,9 +35,9 @@ def is_messages_request(body: Json) -> bool:
     """Return whether a body is of Messages. One that fits Chat too means the same there."""
     if "messages" not in body:
         return False
-    messages, tools = _objects(body["messages"]), _objects(body.get("tools"))
-    parts = [part for message in messages for part in _objects(message.get("content"))]
-    sources = (body, *_objects([body.get("metadata")]), *tools, *messages, *parts)
+    messages, tools = objects_of(body["messages"]), objects_of(body.get("tools"))
+    parts = [part for message in messages for part in objects_of(message.get("content"))]
+    sources = (body, *objects_of([body.get("metadata")]), *tools, *messages, *parts)
     keys = {key for source in sources for key in source}
     opening = messages[0] if messages else {}
     prompted = opening.get("role") in ("system", "developer") and "clear_at" not in opening
@@ -46,10 +46,6 @@ def is_messages_request(body: Json) -> bool:
     # A Chat tool keeps its name in a nested object.
     named = any("name" in tool for tool in tools)
     return named or bool(keys & _MESSAGES_SIGNS)
-
-
-def _objects(values: Any) -> list[Json]:
-    return [value for value in values if isinstance(value, dict)] if type(values) is list else []
 
 
 # These bound the work, however large a request is.

@@ -11,7 +11,8 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import as_object
-from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.neutral import Path, Request
+from deltawire._model.requests.plain_json import objects_of
 from deltawire._model.requests.policy import quoted
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.search import Citation, WebSearch
@@ -24,11 +25,6 @@ def new_id(prefix: str) -> str:
     return prefix + os.urandom(12).hex()
 
 
-def objects(values: object) -> list[Json]:
-    """Return the objects in an array of a reply, which may be anything."""
-    return [v for v in values if isinstance(v, dict)] if isinstance(values, list) else []
-
-
 def text(value: object) -> str:
     """Return a string of a reply, or "" for anything else."""
     return value if isinstance(value, str) else ""
@@ -36,7 +32,7 @@ def text(value: object) -> str:
 
 def titled(entries: object) -> dict[str, str]:
     """Return the URL and title of each entry that has a URL."""
-    return {url: text(e.get("title")) for e in objects(entries) if (url := text(e.get("url")))}
+    return {url: text(e.get("title")) for e in objects_of(entries) if (url := text(e.get("url")))}
 
 
 def is_search_tool(tool: object) -> bool:
@@ -58,11 +54,14 @@ def only_search(body: Json) -> tuple[Json, Path] | None:
 
 def domains(source: Json, key: str, path: Path, reader: RequestReader) -> list[str]:
     """Return a list of domains. Raises `MalformedRequest` for anything else."""
-    listed = reader.maybe(source, key, list, path) or []
-    for index, domain in enumerate(listed):
-        if not isinstance(domain, str):
-            raise reader.report.malformed((path, key, index), "a string", domain)
-    return listed
+    return reader.only_strings(reader.maybe(source, key, list, path) or [], (path, key))
+
+
+def bare_search_obstacle(offer: WebSearch, request: Request) -> str:
+    """Return why a search that takes no domains and no functions cannot be sent, if so."""
+    if offer.allowed_domains or offer.blocked_domains:
+        return "the target has no limit on domains"
+    return "the target cannot search beside functions" if request.tools else ""
 
 
 def read_settings(

@@ -16,6 +16,7 @@ from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._core import dumps
 from deltawire._model.requests.neutral import Content, Path
+from deltawire._model.requests.plain_json import objects_of
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
 from deltawire._model.requests.reader import RequestReader
@@ -41,21 +42,17 @@ def offers_hosted_tool(body: Json) -> bool:
     if any(body.get(name) not in (None, []) for name in _HOSTED_FIELDS):
         return True
     # A Responses item can define more tools.
-    holders = [body, *_objects(body.get("input"))]
-    return any(_is_hosted(tool) for o in holders if "tools" in o for tool in _objects(o["tools"]))
+    holders = [body, *objects_of(body.get("input"))]
+    return any(_is_hosted(tool) for o in holders if "tools" in o for tool in objects_of(o["tools"]))
 
 
 def _is_hosted(tool: Json) -> bool:
     kind = str(tool.get("type") or "custom")
     if kind == "namespace":
-        return any(map(_is_hosted, _objects(tool.get("tools"))))
+        return any(map(_is_hosted, objects_of(tool.get("tools"))))
     if kind == "shell":
         return tool.get("environment") not in (None, {"type": "local"})
     return not kind.startswith(_CLIENT_TOOLS)
-
-
-def _objects(values: Any) -> list[Json]:
-    return [value for value in values if isinstance(value, dict)] if type(values) is list else []
 
 
 # The paths at which a request offers a tool, as opposed to those of its past calls.

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 
 from deltawire._base.enums import Json
 from deltawire._core import as_count, as_object
-from deltawire._model.requests.neutral import Request
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.search import Citation, Search, SearchForms, ShownPart, WebSearch
 from deltawire._protocols.common import searches
@@ -38,13 +37,6 @@ def _read_offer(body: Json, reader: RequestReader) -> WebSearch | None:
     offer.blocked_domains = searches.domains(settings, excluded, offer.path, reader)
     searches.read_settings(offer, settings, offer.path, (excluded,), {})
     return offer
-
-
-def _obstacle(offer: WebSearch, request: Request) -> str:
-    # Only Vertex can block domains, and only Gemini 3 has both kinds of tool in one request.
-    if offer.allowed_domains or offer.blocked_domains:
-        return "the target has no limit on domains"
-    return "the target cannot search beside functions" if request.tools else ""
 
 
 def _write_offer(offer: WebSearch, body: Json) -> None:
@@ -101,7 +93,7 @@ def _write_work(found: Sequence[Search], citations: Sequence[Citation]) -> list[
 
 FORMS = SearchForms(
     _read_offer,
-    _obstacle,
+    searches.bare_search_obstacle,
     _write_offer,
     _is_alone,
     is_work=lambda native: _WORK in native,

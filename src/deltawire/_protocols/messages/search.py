@@ -17,10 +17,11 @@ from collections.abc import Sequence
 from deltawire._base.enums import Json
 from deltawire._core import as_object, dumps
 from deltawire._model.requests.neutral import Request
+from deltawire._model.requests.plain_json import objects_of
 from deltawire._model.requests.reader import RequestReader
 from deltawire._model.search import Citation, Search, SearchForms, ShownPart, WebSearch
 from deltawire._protocols.common import searches
-from deltawire._protocols.common.searches import objects, text
+from deltawire._protocols.common.searches import text
 
 OUR_IDS = "srvtoolu_dw_"
 CALL, RESULT = "server_tool_use", "web_search_tool_result"
@@ -61,10 +62,10 @@ def _write_offer(offer: WebSearch, body: Json) -> None:
 
 
 def _is_errand(body: Json) -> bool:
-    if not searches.is_alone(body) or len(messages := objects(body.get("messages"))) != 1:
+    if not searches.is_alone(body) or len(messages := objects_of(body.get("messages"))) != 1:
         return False
     content = messages[0].get("content")
-    texts = [content, *(block.get("text") for block in objects(content))]
+    texts = [content, *(block.get("text") for block in objects_of(content))]
     return any(text(each).startswith(_ERRAND) for each in texts)
 
 
@@ -98,7 +99,7 @@ def is_search_state(state: Json) -> bool:
         return False
     if [as_object(block).get("type") for block in blocks] != [CALL, RESULT]:
         return False
-    results = objects(blocks[1].get("content"))
+    results = objects_of(blocks[1].get("content"))
     is_checkable = bool(results) and all(result.get("encrypted_content") for result in results)
     return is_checkable and _is_work(blocks[0]) and not any(map(is_ours, blocks))
 

@@ -82,10 +82,7 @@ class LooseReader(VendorReader):
         key = key_of(source, name)
         lone = source.get(key)
         values = [lone] if isinstance(lone, str) else self.maybe(source, key, list, path) or []
-        for index, value in enumerate(values):
-            if not isinstance(value, str):
-                raise self.report.malformed((path, key, index), "a string", value)
-        return values
+        return self.only_strings(values, (path, key))
 
     def number(self, source: Json, name: str, path: Path, is_whole: bool) -> float | None:
         """A number. Any may come as a text, and an integer as a float, as the SDK's `topK` does."""
