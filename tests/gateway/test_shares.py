@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deltawire.gateway import Allowance, ConfigError, _shares, load_config
-from deltawire.gateway._spending import prompt_tokens
+from deltawire.gateway._shares import prompt_tokens
 from deltawire.stores import open_store
 from tests import support
 from tests.gateway.operating import bearer, error, routes, scrape, workers_of, written

@@ -3,7 +3,7 @@
 Under ASGI each chunk of a stream costs a message and a task switch. Here the callback that reads
 the upstream's socket feeds the exchange and writes the client's socket, with nothing in between:
 
-    upstream's socket -> Link -> _Responder, a CallbackDriver -> client's socket
+    upstream's socket -> Link -> _DirectResponder -> client's socket
 
 `DirectProtocol` is a protocol class for uvicorn's `http` setting, and the app must be a `Gateway`.
 uvicorn still listens, runs the workers and drains. Its constructor's arguments and `server_state`
@@ -73,7 +73,7 @@ class DirectProtocol(asyncio.Protocol):
         self._parser: Any = httptools.HttpRequestParser(self)
         self._reading = _Incoming()
         self._waiting: deque[_Incoming] = deque()  # pipelined requests, in order
-        self._reply: _Responder | None = None
+        self._reply: _DirectResponder | None = None
         self._fields: list[bytes] = []
         self._bytes_without_body = 0
         self._is_unreadable = self._is_read_paused = self.is_write_paused = self.is_draining = False
@@ -169,7 +169,7 @@ class DirectProtocol(asyncio.Protocol):
 
     def answer_bug(self, request: _Incoming, exchange: Exchange) -> None:
         """Send the 500 that an exchange now holds."""
-        self._reply = _Responder(self, request, exchange)
+        self._reply = _DirectResponder(self, request, exchange)
         self._reply.advance()
 
     def _serve(self) -> None:
@@ -189,7 +189,7 @@ class DirectProtocol(asyncio.Protocol):
         """Admit a request, begin its reply, and answer `expect: 100-continue` if it may go on."""
         headers, admit = request.headers, self.service.admit
         exchange, work = admit(request.method, request.path, headers, self._peer, request.url)
-        self._reply = reply = _Responder(self, request, exchange)
+        self._reply = reply = _DirectResponder(self, request, exchange)
         if work:
             reply.wait_for(work)
         is_asking = not request.is_whole and headers.get("expect", "").lower() == "100-continue"
@@ -234,7 +234,7 @@ class DirectProtocol(asyncio.Protocol):
             self.transport.abort()
 
 
-class _Responder(CallbackDriver):
+class _DirectResponder(CallbackDriver):
     """The response to one request."""
 
     def __init__(self, client: DirectProtocol, request: _Incoming, exchange: Exchange) -> None:

@@ -25,8 +25,8 @@ from deltawire._engine.filters.base import Filter
 from deltawire._exchange.steps import Output
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
-from deltawire.tools._failures import failed
 from deltawire.tools._outcome import Failure, Outcome
+from deltawire.tools._turns import failed
 from deltawire.tools._values import decode, encode
 
 if TYPE_CHECKING:
