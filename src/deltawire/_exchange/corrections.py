@@ -23,7 +23,7 @@ from deltawire._exchange.findings import Finding, examine
 from deltawire._exchange.lessons import NO_LESSON, Doubt, Lesson, Lessons, Subject
 from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.plan import Plan
-from deltawire._exchange.rejected import Step
+from deltawire._exchange.rejected import MendStep
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause
@@ -42,7 +42,7 @@ class Corrector:
     _known: Mends = ()  # the mends of lessons that the request goes out with
     _withheld: Mends = ()  # those that give up media, which the server is first offered again
     _recalled = _lesson = NO_LESSON  # as it was found, and with this request's trials
-    _steps: tuple[Step, ...] = ()  # those taken. The last is unproven.
+    _steps: tuple[MendStep, ...] = ()  # those taken. The last is unproven.
     _trial: Doubt | None = None  # what the latest attempt left out, to see whether it is needed
     _outcomes: tuple[Doubt, ...] = ()  # the trials that were rejected
     _safe: Attempt | None = None  # the attempt to send when the trials are over
@@ -50,7 +50,7 @@ class Corrector:
     _sent: frozenset[int] = frozenset()
     causes: tuple[Cause, ...] = ()  # one for each resend
     failure: Rejection | None = None  # the server's first error
-    waiting: Step | None = None  # a step that gives up content, and may not be taken yet
+    waiting: MendStep | None = None  # a step that gives up content, and may not be taken yet
 
     def __init__(
         self, plan: Plan, upstream: Upstream, headers: Mapping[str, str], lessons: Lessons
@@ -124,7 +124,7 @@ class Corrector:
             subject = self._subject()
             lesson = self._lessons.revise(subject, self._revised, now)
             if shared := tuple(lesson.shared()):
-                step = Step(Cause.NARROWING, shared)
+                step = MendStep(Cause.NARROWING, shared)
                 everyone = subject._replace(client=None)
                 self._lessons.revise(everyone, lambda known: known.after_step(step), now)
             self.release()
@@ -220,14 +220,14 @@ class Corrector:
 
     # Steps.
 
-    def _next_step(self) -> Step | None:
+    def _next_step(self) -> MendStep | None:
         if step := self.waiting:
             self.waiting = None
             return step
         assert self._search is not None
         if self._withheld and not self._search.has_offered_markers:
             self._search.has_offered_markers = True
-            return Step(Cause.IMAGES, self._withheld)
+            return MendStep(Cause.IMAGES, self._withheld)
         return self._search.next_step()
 
     def _mends(self) -> Mends:
@@ -257,10 +257,10 @@ class _StepQueue:
         self.finding, self._corrector = finding, corrector
         self.has_offered_markers = False
         self._named = deque(step for step in finding.steps if step.mends)
-        self._experiments: deque[Step] | None = None
+        self._experiments: deque[MendStep] | None = None
         self._resends_at_start = corrector.resends_left
 
-    def next_step(self) -> Step | None:
+    def next_step(self) -> MendStep | None:
         left, may_experiment = self._corrector.resends_left, self.finding.may_experiment
         has_guessed_wrong = left < self._resends_at_start
         if self._named and not (may_experiment and has_guessed_wrong and left <= RESERVE):
@@ -269,7 +269,7 @@ class _StepQueue:
             self._experiments = deque(self._plan_experiments(left) if may_experiment else ())
         return self._experiments.popleft() if self._experiments else None
 
-    def _refined(self, step: Step, left: int) -> Step:
+    def _refined(self, step: MendStep, left: int) -> MendStep:
         """Return a step without the guesses that change nothing, and with more if time is short."""
         effective = self._corrector.effective
         if len(step.mends) > 1 and step.guesses and not step.gives_up_content:
@@ -280,11 +280,11 @@ class _StepQueue:
         # Most servers name one fault at a time, and too few resends are left to hear of them all.
         return widened(step, self.finding.rejected, effective, is_last=left == 1)
 
-    def _plan_experiments(self, resends: int) -> list[Step]:
+    def _plan_experiments(self, resends: int) -> list[MendStep]:
         rejected, corrector = self.finding.rejected, self._corrector
         if corrector.has_lost_media and (markers := rejected.without_media(rejected.media)):
             # A server that has rejected other media most likely rejects these too.
-            first = Step(Cause.EXPERIMENT, markers, (markers,), ends_on_culprit=True)
+            first = MendStep(Cause.EXPERIMENT, markers, (markers,), ends_on_culprit=True)
             return [first, *experiments(rejected, corrector.effective, resends - 1)]
         return experiments(rejected, corrector.effective, resends)
 

@@ -20,7 +20,7 @@ from dataclasses import replace
 
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends
-from deltawire._exchange.rejected import Rejected, Step
+from deltawire._exchange.rejected import MendStep, Rejected
 from deltawire._model.requests.rules import Weight
 from deltawire._servers.rejections import Cause
 
@@ -54,7 +54,7 @@ _LADDER = (
 )
 
 
-def widened(step: Step, rejected: Rejected, effective: Effective, is_last: bool) -> Step:
+def widened(step: MendStep, rejected: Rejected, effective: Effective, is_last: bool) -> MendStep:
     """Return a step together with the plain tier, and for the last resend with the next two."""
     tiers = _tiers(rejected, effective)
     names = ("plain", "preferences", "limit") if is_last else ("plain",)
@@ -65,7 +65,7 @@ def widened(step: Step, rejected: Rejected, effective: Effective, is_last: bool)
     return step._replace(mends=mends, guesses=guesses, ends_on_culprit=False)
 
 
-def experiments(rejected: Rejected, effective: Effective, resends: int) -> list[Step]:
+def experiments(rejected: Rejected, effective: Effective, resends: int) -> list[MendStep]:
     """Return the experiments that change this request, for at most that many resends."""
     tiers = _tiers(rejected, effective)
     ranks: dict[tuple[str, ...], int] = {}
@@ -74,7 +74,7 @@ def experiments(rejected: Rejected, effective: Effective, resends: int) -> list[
             ranks[rung] = min(rank, ranks.get(rung, rank))
     best = sorted(ranks, key=ranks.__getitem__)[:resends]
     return [
-        Step(
+        MendStep(
             Cause.EXPERIMENT,
             tuple(each for name in rung for each in tiers[name]),
             tuple(tiers[name] for name in rung),

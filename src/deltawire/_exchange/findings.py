@@ -19,7 +19,7 @@ from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.matching import Match
 from deltawire._exchange.mends import Reach
 from deltawire._exchange.plan import Plan
-from deltawire._exchange.rejected import Rejected, Step
+from deltawire._exchange.rejected import MendStep, Rejected
 from deltawire._servers.errors import complaint_of, verdict_on
 from deltawire._servers.profiles import server_at
 from deltawire._servers.rejections import Cause, Words
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 
     rejected: Rejected
     gist: str  # equal for an error that is only repeated
-    steps: list[Step]  # those that the error calls for
+    steps: list[MendStep]  # those that the error calls for
     is_rejection: bool  # The same request would certainly fail again.
     may_experiment: bool
 
@@ -85,7 +85,7 @@ def _is_vendors_own(attempt: Attempt, plan: Plan) -> bool:
     return plan.request.protocol == upstream.protocol and server_at(host) in _VENDORS
 
 
-def _steps_for(error: ErrorInfo, words: Words, match: Match) -> tuple[list[Step], bool]:
+def _steps_for(error: ErrorInfo, words: Words, match: Match) -> tuple[list[MendStep], bool]:
     """Return the steps that an error calls for, and whether it is certain to be a rejection."""
     if error.kind is ErrorKind.CONTEXT_OVERFLOW:
         return [
@@ -113,7 +113,7 @@ def _may_be_dictated(texts: list[str], attempt: Attempt, rejected: Rejected) -> 
     return any(ending in reading for ending in endings for reading in readings)
 
 
-def _for_one_request(step: Step) -> Step:
+def _for_one_request(step: MendStep) -> MendStep:
     return step._replace(
         mends=tuple(replace(each, reach=Reach.NOBODY) for each in step.mends), guesses=()
     )

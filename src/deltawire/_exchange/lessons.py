@@ -18,7 +18,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from typing import NamedTuple
 
 from deltawire._exchange.mends import Mend, Mends, Reach
-from deltawire._exchange.rejected import Step
+from deltawire._exchange.rejected import MendStep
 
 MAX_LESSONS = 4096
 MAX_MENDS = 256
@@ -79,7 +79,7 @@ class Lesson(NamedTuple):
             return self._with(doubt.applied_to(self.mends), others)
         return self._with(self.mends, doubt.after_rejection() + others)
 
-    def after_step(self, step: Step) -> "Lesson":
+    def after_step(self, step: MendStep) -> "Lesson":
         """Return the lesson with the mends of a step that worked, and with its guesses in doubt."""
         new = [each for each in step.mends if each.reach is not Reach.NOBODY]
         doubts = [Doubt(group) for group in step.guesses]

@@ -15,7 +15,7 @@ from typing import Any
 
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
-from deltawire._exchange.rejected import Rejected, Step
+from deltawire._exchange.rejected import MendStep, Rejected
 from deltawire._model.requests.profile import EFFORTS
 from deltawire._model.requests.rules import Field, Weight
 from deltawire._servers.rejections import (
@@ -103,7 +103,7 @@ class Match:
         is_demand = (f.weight is Weight.DEMAND and len(n.steps) <= 2 for n, f in named)
         return bool(named) and all(is_demand) and self._words.says_unknown() and not self._kinds
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[MendStep]:
         """Yield the steps that the error calls for, the likeliest first."""
         yield from self._for_features()
         yield from self._for_topics(FIRST_TOPICS)
@@ -125,38 +125,40 @@ class Match:
                 return [field for field in found if len(field.path) == 1] or found
         return []
 
-    def _for_fields(self, is_exact: bool) -> Iterator[Step]:
+    def _for_fields(self, is_exact: bool) -> Iterator[MendStep]:
         """Yield the removal of the fields that are named, one preference at a time."""
         named = {f.path: f for n, f in self._named if n.is_exact == is_exact and self._may_go(n, f)}
         removals = {self._rejected.without(field): field.weight for field in named.values()}
         light = [r for r in removals if removals[r] in (Weight.BOOKKEEPING, Weight.EXTENSION)]
         together = [*removals] if self._words.lists_several() else light
         if together:
-            yield Step(Cause.UNKNOWN_FIELD, tuple(together))
-        yield from (Step(Cause.UNKNOWN_FIELD, (each,)) for each in removals if each not in together)
+            yield MendStep(Cause.UNKNOWN_FIELD, tuple(together))
+        yield from (
+            MendStep(Cause.UNKNOWN_FIELD, (each,)) for each in removals if each not in together
+        )
 
     def _may_go(self, name: Mention, field: Field) -> bool:
         if field.weight in (Weight.EXTENSION, Weight.CAUTION):
             return self._words.says_unknown() or (name.is_exact and len(field.path) > 1)
         return field.weight not in _KEPT
 
-    def _for_features(self) -> Iterator[Step]:
+    def _for_features(self) -> Iterator[MendStep]:
         sent = self._rejected.features
         if named := [value for value in sent if self._words.mentions(value)]:
-            yield Step(Cause.FEATURE, self._rejected.without_features(named))
+            yield MendStep(Cause.FEATURE, self._rejected.without_features(named))
         elif sent and self._words.is_about_features():
             yield _guess(Cause.FEATURE, self._rejected.without_features(sent))
 
-    def _for_medium(self) -> Iterator[Step]:
+    def _for_medium(self) -> Iterator[MendStep]:
         """Yield a marker for the one image that a path points at."""
         paths = [f".{'.'.join(name.steps)}." for name in self._names]
         images = [medium for medium in self._rejected.media if medium.kind == "image"]
         if found := [i for i in images if any(f".{'.'.join(i.path)}." in path for path in paths)]:
-            yield Step(Cause.IMAGES, self._rejected.without_media(found))
+            yield MendStep(Cause.IMAGES, self._rejected.without_media(found))
 
     # Numbers and lists.
 
-    def for_limit(self) -> Iterator[Step]:
+    def for_limit(self) -> Iterator[MendStep]:
         """Yield the steps that change the output limit, if the error is about that."""
         words, rejected = self._words, self._rejected
         if window := read_window(words.text):
@@ -165,23 +167,23 @@ class Match:
             yield from self._for_bound()
             # A server may ignore the other name, which would then remove every limit unseen.
             if words.says_unknown():
-                yield Step(Cause.LIMIT_FIELD, rejected.renamed_limit())
+                yield MendStep(Cause.LIMIT_FIELD, rejected.renamed_limit())
             yield _guess(Cause.OUTPUT_LIMIT, rejected.without_limit())
 
-    def _for_bound(self) -> Iterator[Step]:
+    def _for_bound(self) -> Iterator[MendStep]:
         """Yield the step that moves the limit to the bound which the error gives."""
         limit, numbers = self._rejected.limit, self._words.numbers()
         higher = [number for number in numbers if limit < number < MIN_CEILING]
         if higher and self._words.sets_floor():
-            yield Step(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=min(higher)),))
+            yield MendStep(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=min(higher)),))
         elif limit < USUAL_FLOOR and self._words.sets_floor():
             # SGLang words its floor for what is left once it has kept some tokens back.
-            yield Step(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=USUAL_FLOOR),))
+            yield MendStep(Cause.OUTPUT_LIMIT, (mend(min_output_tokens=USUAL_FLOOR),))
         elif self._words.is_about_limit() and (ceiling := _ceiling(numbers, limit)):
             reach = Reach.CLIENT if ceiling >= MIN_CEILING else Reach.NOBODY
-            yield Step(Cause.OUTPUT_CEILING, (mend(max_output_tokens=ceiling, reach=reach),))
+            yield MendStep(Cause.OUTPUT_CEILING, (mend(max_output_tokens=ceiling, reach=reach),))
 
-    def _for_effort(self) -> Iterator[Step]:
+    def _for_effort(self) -> Iterator[MendStep]:
         """Yield the step that keeps to the efforts which the error lists."""
         sent = [field.value for field in self._rejected.weighing(Weight.EFFORT)]
         listed = [effort for effort in EFFORTS if self._words.mentions(effort)]
@@ -189,13 +191,15 @@ class Match:
         if not (sent and (self._words.is_about_thinking() or len(levels) < len(listed))):
             return
         if levels:
-            yield Step(Cause.EFFORT, (mend(efforts=levels),))
+            yield MendStep(Cause.EFFORT, (mend(efforts=levels),))
         elif listed:
-            yield Step(Cause.EFFORT, (m.USUAL_EFFORTS.within(self._rejected.traits.preferences),))
+            yield MendStep(
+                Cause.EFFORT, (m.USUAL_EFFORTS.within(self._rejected.traits.preferences),)
+            )
 
     # Topics.
 
-    def _for_topics(self, table: dict[Cause, tuple[str, ...]]) -> Iterator[Step]:
+    def _for_topics(self, table: dict[Cause, tuple[str, ...]]) -> Iterator[MendStep]:
         for topic in self._words.topics(table, self._kinds):
             for entry in (*_BY_TOPIC.get(topic, ()), *self._own_mends(topic)):
                 group = (entry,) if isinstance(entry, Mend) else entry
@@ -234,10 +238,10 @@ class Match:
         return []
 
 
-def _guess(cause: Cause, found: Mends) -> Step:
+def _guess(cause: Cause, found: Mends) -> MendStep:
     """Return a step that later requests will narrow, if there is anything to narrow."""
     has_choice = len(found) > 1 or any(each.milder for each in found)
-    return Step(cause, found, (found,) if has_choice else (), ends_on_culprit=True)
+    return MendStep(cause, found, (found,) if has_choice else (), ends_on_culprit=True)
 
 
 def _squeezed(key: str) -> str:
@@ -267,7 +271,7 @@ def _ceiling(numbers: list[int], limit: int) -> int:
     return max(lower, key=lambda n: (n > 1, n % 256 == 0 or n % 1000 == 0, n), default=0)
 
 
-def _fit_window(window: Window, rejected: Rejected) -> Step:
+def _fit_window(window: Window, rejected: Rejected) -> MendStep:
     """Return the step for a prompt that fits its window, but not with the output limit."""
     # Some servers want the sum to stay below the window.
     limit, correctable = window.size - window.prompt - 1, rejected.correctable
@@ -277,4 +281,4 @@ def _fit_window(window: Window, rejected: Rejected) -> Step:
     else:
         limit = limit if window.is_exact else min(limit, window.asked) // 4
         found = mend(max_output_tokens=max(limit, 1), reach=Reach.NOBODY)
-    return Step(Cause.WINDOW_REMAINDER, (found,))
+    return MendStep(Cause.WINDOW_REMAINDER, (found,))

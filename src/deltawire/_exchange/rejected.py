@@ -24,7 +24,7 @@ SMALL_LIMIT = 1024
 USUAL_CEILINGS = (64000, 32000, 16384, 8192, 4096)
 
 
-class Step(NamedTuple):
+class MendStep(NamedTuple):
     """The mends that one resend adds."""
 
     cause: Cause

@@ -14,7 +14,7 @@ from deltawire._http import paths
 from deltawire._http.clouds import cloud_request
 from deltawire._http.connections import library_of
 from deltawire._model.protocol import Ask, WireProtocol
-from deltawire.testing._script import Cut, Disconnect, Fault, HttpError, Turn
+from deltawire.testing._script import Cut, Disconnect, HttpError, ScriptedFault, Turn
 from deltawire.testing._writing import Written, write_failure, write_turn
 
 # No one class derives from the transports of both libraries, but a type checker lets Any do so.
@@ -35,7 +35,7 @@ class ReceivedRequest:
     body: Json = field(repr=False)
 
 
-Answer = str | Turn | Fault
+Answer = str | Turn | ScriptedFault
 # What answers one request: a text, a `Turn`, a fault, or a function that returns one of those.
 Step = Answer | Callable[[ReceivedRequest], Answer]
 
@@ -105,7 +105,7 @@ class ScriptedModel(_AnyTransport):  # type: ignore[misc]
         body = _body_class(body_base)(written.chunks, fault)
         return library.Response(written.status, headers=written.headers, stream=body)
 
-    def _answer(self, request: Any) -> tuple[Written, Fault | None]:
+    def _answer(self, request: Any) -> tuple[Written, ScriptedFault | None]:
         """Return the response to a request, and the fault that ends its body."""
         found = _read(request)
         if isinstance(found, HttpError):
@@ -169,7 +169,7 @@ def _read(request: Any) -> tuple[ReceivedRequest, Ask] | HttpError:
 class _Body:
     """The chunks of a response, after which a fault that is an exception is raised."""
 
-    def __init__(self, chunks: list[bytes], fault: Fault | None) -> None:
+    def __init__(self, chunks: list[bytes], fault: ScriptedFault | None) -> None:
         self._chunks, self._fault = chunks, fault
 
     def __iter__(self) -> Iterator[bytes]:

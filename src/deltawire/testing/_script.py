@@ -84,7 +84,7 @@ class HttpError:
 
 
 # An exception is raised as it is, such as httpx's `ReadTimeout`.
-Fault = Cut | Disconnect | HttpError | Exception
+ScriptedFault = Cut | Disconnect | HttpError | Exception
 
 
 @short_repr()
@@ -103,7 +103,7 @@ class Turn:
     calls: Sequence[ScriptedCall] = ()
     usage: Usage = field(default_factory=Usage)
     stop_reason: StopReason | str | None = None
-    fault: Fault | None = None
+    fault: ScriptedFault | None = None
 
     def __post_init__(self) -> None:
         for name, text in (("text", self.text), ("reasoning", self.reasoning)):
@@ -113,7 +113,7 @@ class Turn:
             raise TypeError("calls must be a list of (name, arguments) pairs or of ToolCalls")
         if not isinstance(self.usage, Usage):
             raise misused("usage", "a deltawire.Usage", self.usage)
-        if not isinstance(self.fault, Fault | None):
+        if not isinstance(self.fault, ScriptedFault | None):
             raise misused("fault", "a Cut(), Disconnect(), HttpError() or exception", self.fault)
         check(optional(_STOP_REASON), stop_reason=self.stop_reason)
 
