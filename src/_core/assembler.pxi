@@ -346,11 +346,29 @@ cdef class Assembler:
         usage.cache_read_tokens = self.latest_count(cache_read, known.cache_read_tokens)
         usage.cache_write_tokens = self.latest_count(cache_write, known.cache_write_tokens)
         usage.reasoning_tokens = self.latest_count(reasoning, known.reasoning_tokens)
+        usage.cache_write_5m_tokens = known.cache_write_5m_tokens
+        usage.cache_write_1h_tokens = known.cache_write_1h_tokens
+        usage.web_searches = known.web_searches
         usage.native = native if known.native is None else merged(known.native, native, 256)
         if self.counted is not None and self.counted is not native:
             self.note(CHANGED)
         self.counted = native
         self.usage = usage
+
+    def count_lifetimes(self, five_minutes, one_hour, /):
+        """Set the cache writes by lifetime. A split that has nothing but zeros changes nothing."""
+        five_minutes, one_hour = as_count(five_minutes), as_count(one_hour)
+        if five_minutes or one_hour:
+            self.usage = copy_usage(self.usage)
+            self.usage.cache_write_5m_tokens = five_minutes
+            self.usage.cache_write_1h_tokens = one_hour
+
+    def count_searches(self, count, /):
+        """Set the number of web searches, which is None if there was none."""
+        count = as_count(count) or None
+        if count != self.usage.web_searches:
+            self.usage = copy_usage(self.usage)
+            self.usage.web_searches = count
 
     def forget_counts(self):
         """Let the next usage stand alone, zeros and all."""

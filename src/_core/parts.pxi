@@ -291,14 +291,44 @@ cdef class ToolCall(Part):
 @cython.trashcan(True)
 @cython.dataclasses.dataclass(frozen=True, repr=False)
 cdef class Usage:
-    """Token counts; None is unknown. Input includes the cache, and output includes reasoning."""
+    """Token counts; None is unknown. Input includes the cache, and output includes reasoning.
+
+    `cache_write_5m_tokens` and `cache_write_1h_tokens` are the shares of the cache writes that the
+    upstream named a lifetime for, and `web_searches` counts its hosted searches. Each of the three
+    is None unless the reply had such a cost.
+
+    `first + second` and `sum` add the counts that are known. A count is None in the sum only if it
+    is None in every term, and the sum has no `native`.
+    """
 
     input_tokens: object = None
     output_tokens: object = None
     cache_read_tokens: object = None
     cache_write_tokens: object = None
     reasoning_tokens: object = None
-    native: object = cython.dataclasses.field(default=None, repr=False, compare=False)
+    native: object = cython.dataclasses.field(default=None, repr=False, compare=False, hash=False)
+    cache_write_5m_tokens: object = None
+    cache_write_1h_tokens: object = None
+    web_searches: object = None
+
+    def __add__(self, other):
+        if not isinstance(other, Usage):
+            return NotImplemented
+        cdef Usage more = other
+        cdef Usage total = Usage.__new__(Usage)
+        total.input_tokens = added(self.input_tokens, more.input_tokens)
+        total.output_tokens = added(self.output_tokens, more.output_tokens)
+        total.cache_read_tokens = added(self.cache_read_tokens, more.cache_read_tokens)
+        total.cache_write_tokens = added(self.cache_write_tokens, more.cache_write_tokens)
+        total.reasoning_tokens = added(self.reasoning_tokens, more.reasoning_tokens)
+        total.cache_write_5m_tokens = added(self.cache_write_5m_tokens, more.cache_write_5m_tokens)
+        total.cache_write_1h_tokens = added(self.cache_write_1h_tokens, more.cache_write_1h_tokens)
+        total.web_searches = added(self.web_searches, more.web_searches)
+        return total
+
+    def __radd__(self, other):
+        # `sum` begins with the number 0.
+        return self + NO_USAGE if type(other) is int and other == 0 else NotImplemented
 
     @property
     def total_tokens(self):
@@ -318,6 +348,26 @@ cdef class Usage:
 
 
 cdef Usage NO_USAGE = Usage()
+
+
+cdef inline object added(first, second):
+    """The sum of two counts, of which either may be unknown."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first + second
+
+
+cdef Usage copy_usage(Usage known):
+    """A usage with the same values, which may be changed until it is handed out."""
+    cdef Usage usage = Usage.__new__(Usage)
+    usage.input_tokens, usage.output_tokens = known.input_tokens, known.output_tokens
+    usage.cache_read_tokens = known.cache_read_tokens
+    usage.cache_write_tokens = known.cache_write_tokens
+    usage.reasoning_tokens, usage.native = known.reasoning_tokens, known.native
+    usage.cache_write_5m_tokens = known.cache_write_5m_tokens
+    usage.cache_write_1h_tokens = known.cache_write_1h_tokens
+    usage.web_searches = known.web_searches
+    return usage
 
 
 cdef str record_repr(record):

@@ -64,7 +64,7 @@ if TYPE_CHECKING:
         write_error,
         write_response,
     )
-    from deltawire._exchange.summary import Summary, log_unknown_events, summarize
+    from deltawire._exchange.summary import AttemptSummary, Summary, log_unknown_events, summarize
     from deltawire._exchange.upstream import Upstream
     from deltawire._http.asynchronous import AsyncStream, acollect, astream, atap
     from deltawire._http.blocking import Stream, collect, stream, tap
@@ -81,6 +81,7 @@ __all__ = [
     "AnnotationAdded",
     "ArgumentsDelta",
     "AsyncStream",
+    "AttemptSummary",
     "AudioDelta",
     "ChatEncoder",
     "CheckCalls",
@@ -173,7 +174,7 @@ _LAZY = {
         "write_error",
         "write_response",
     ),
-    "_exchange.summary": ("Summary", "log_unknown_events", "summarize"),
+    "_exchange.summary": ("AttemptSummary", "Summary", "log_unknown_events", "summarize"),
     "_exchange.upstream": ("Upstream",),
     "_http.asynchronous": ("AsyncStream", "acollect", "astream", "atap"),
     "_http.blocking": ("Stream", "collect", "stream", "tap"),

@@ -29,8 +29,9 @@ def selected(record: Any, *names: str, **others: Any) -> dict[str, Any]:
 
 
 def _plain_fields(record: Any) -> dict[str, Any]:
-    """The record's fields and listed attributes by name, each as a plain JSON value."""
-    names = [field.name for field in fields(record)] if is_dataclass(record) else []
+    """The record's public fields and listed attributes by name, each as a plain JSON value."""
+    own = fields(record) if is_dataclass(record) else ()
+    names = [field.name for field in own if not field.name.startswith("_")]
     names += getattr(record, "_json_attributes", ())
     return {name: _plain(getattr(record, name)) for name in names}
 

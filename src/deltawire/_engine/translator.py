@@ -11,7 +11,7 @@ shown the same whether or not it asked for a stream.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from deltawire._base.enums import Json, Limits, ProtocolName, State
@@ -148,6 +148,7 @@ class Translator(TranslatingEngine):
     def result(self) -> Result:
         """What the upstream has sent so far, less what filters have removed or still hold."""
         result = Result(*self._result_fields())
+        result._shown = self._encoder._context.shown
         return result if self._pipeline is None else self._pipeline.result(result)
 
     @property
@@ -229,20 +230,22 @@ def write_response(
 
         result = filter_result(result, filters, context)
     shown = _search_stage(_search, context).whole(result) if _search else result
+    judge = VisibilityJudge(context)
     if shown.state is _COMPLETED:
         if not result.text_kept:
             raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
-            body = context.format.response_body(
-                context, shown, *VisibilityJudge(context).whole_reply(shown)
-            )
+            body = context.format.response_body(context, shown, *judge.whole_reply(shown))
+            if context.shown is not result._shown:
+                result = replace(result, _shown=context.shown)
             return Reply(body, 200, result, None, context)
         except Untranslatable as failure:
             error = failure.error
     else:
         error = shown.error or ErrorInfo(ErrorKind.SERVER, f"the stream is {result.state}")
+    judge.fail(error)
     status, body = write_error(error, protocol)
-    return Reply(body, status, result, error, context)
+    return Reply(body, status, replace(result, _shown=context.shown), error, context)
 
 
 def write_error(error: ErrorInfo, protocol: ProtocolName) -> tuple[int, Json]:

@@ -124,6 +124,7 @@ class Attempts:
         `sent` is false if no byte of the request left this side.
         """
         error, upstream = failure.error, self._current.upstream
+        self._record.fail_attempt(error)
         self._deadlines.expect_output(None)
         self._finding = self.correctable(error)
         if not (self._renews_token(error) or self._finding):
@@ -172,8 +173,10 @@ class Attempts:
         is_filtered = any(loss.code in _FILTERED for loss in record.reply_losses)
         if is_filtered or not (attempt.is_for_reply and _is_empty(result)):
             return None
+        error = rejection(502, "empty_reply", "the upstream's reply was empty").error
+        record.fail_attempt(error)  # Its prompt is billed all the same.
         record.result, record.reply_losses = None, []
-        return rejection(502, "empty_reply", "the upstream's reply was empty").error
+        return error
 
     def succeed(self, now: float) -> None:
         """Note that the current attempt was answered in full, and end its upstream's rest."""
@@ -285,7 +288,7 @@ class Attempts:
         # Another upstream that may see the media is better than an answer without them.
         may_give_up = not (self._fallbacks or self._last_resort)
         if attempt := corrector.next_attempt(self._current, latest, finding, may_give_up):
-            self._record.corrections.append(corrector.causes[-1].value)
+            self._record.correct(corrector.causes[-1].value)
             return attempt
         if corrector.waiting:
             self._last_resort = self._last_resort or (self._upstream, corrector)
@@ -302,7 +305,7 @@ class Attempts:
         self._last_resort, self._failure = None, corrector.failure
         self._upstream, self._corrector = upstream, corrector
         if attempt := corrector.resume(may_give_up=True):
-            self._record.corrections.append(corrector.causes[-1].value)
+            self._record.correct(corrector.causes[-1].value)
         return attempt
 
 

@@ -75,7 +75,6 @@ class Exchange:
     # Each is set by the phase that first needs it.
     _plan: Plan
     _attempt: Attempt
-    _status: int
     _body: BoundedBody
     _relay: Relay[Any]
     # Only some requests have these.
@@ -224,7 +223,8 @@ class Exchange:
 
     def receive_head(self, status: int, headers: Mapping[str, str], now: float) -> None:
         """Take the upstream's status, and headers that answer to lower-case names."""
-        self._status, self.record.headers, self.deadlines.heard = status, headers, now
+        record = self.record
+        record.upstream_status, record.headers, self.deadlines.heard = status, headers, now
         if not 200 <= status < 300:
             self.phase, self._body = Phase.ERROR_BODY, error_buffer(now)
         elif relay := self.answering.open_stream(self._attempt, status, self.deadlines):
@@ -267,6 +267,7 @@ class Exchange:
             return self._end_whole(bytes(self._body.data), now)
         if self.phase is _SENT and self.answering.shows_silence_as_cut:
             self.receive_head(200, {}, now)
+            self.record.upstream_status = None
         if self.phase is _STREAMING:
             self._end_stream(self.answering.close_stream(self._relay, cause), now)
         elif self.phase is Phase.LINGERING:
@@ -353,7 +354,9 @@ class Exchange:
 
     def _end_error(self, body: bytes, now: float) -> None:
         """Take the whole body of an error status."""
-        failure = self.answering.take_error_status(self._attempt, self._status, body)
+        status = self.record.upstream_status
+        assert status is not None
+        failure = self.answering.take_error_status(self._attempt, status, body)
         if failure is None:
             self.phase = _DONE
             return

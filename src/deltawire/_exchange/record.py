@@ -1,7 +1,7 @@
 """What became of one request, and the summary of that which is safe to log.
 
 The exchange writes to a `Record` as it goes, and the record holds anything: the request, the
-result, the upstream's headers. Only `summary` and `as_summary` may reach a log.
+result, the upstream's headers. Only `summary`, `as_summary` and `attempts` may reach a log.
 
 They show five labels that the upstream chose: the model, two ids, and an error's type and code. A
 server can put the prompt or its key in any of them, so each must pass three checks. It has the form
@@ -11,21 +11,27 @@ have come by then are checked at that point and remembered as `cleared`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from deltawire._base.enums import ProtocolName, State
 from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import Loss
 from deltawire._base.redaction import bare_url
-from deltawire._exchange.safe_logging import OMITTED, as_id, as_path, as_term, quotes
+from deltawire._core import Usage
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_model, as_path, as_term, quotes
 from deltawire._exchange.summary import (
     LABELS,
+    AttemptSummary,
     Summary,
+    as_attempt,
     as_summary,
+    billed,
     counts,
     known_fields,
+    safe_losses,
     total_usage,
+    with_error,
     without_secrets,
 )
 from deltawire._exchange.upstream import Upstream
@@ -33,6 +39,7 @@ from deltawire._model.result import Result
 from deltawire._servers.errors import request_id
 
 MAX_PATHS_LOGGED = 5
+_NO_USAGE = Usage()
 
 
 @dataclass(slots=True)
@@ -44,7 +51,7 @@ class UnsupportedInfo(ErrorInfo):
 
 @dataclass(slots=True)
 class Record:
-    """One request's facts. `passed_over` and `corrections` span all of its attempts."""
+    """One request's facts. `failed_attempts`, `passed_over` and `corrections` span all attempts."""
 
     protocol: ProtocolName
     started: float
@@ -52,12 +59,16 @@ class Record:
     client: str | None = None  # the name of the client's key
     route: str | None = None
     upstream: Upstream | None = None
+    upstream_status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     result: Result | None = None
     error: ErrorInfo | None = None
     first_delta: float | None = None
     request_losses: list[Loss] = field(default_factory=list)
     reply_losses: list[Loss] = field(default_factory=list)
+    failed_attempts: tuple[AttemptSummary, ...] = ()  # those of which the client saw nothing
+    is_trying: bool = False  # whether there is a latest attempt that is not among those
+    correction: str | None = None  # the cause for which that attempt's request was changed
     passed_over: list[dict[str, Any]] = field(default_factory=list)
     fallbacks: int = 0  # how many of `passed_over` were followed by another attempt
     corrections: list[str] = field(default_factory=list)  # the causes that were corrected
@@ -67,7 +78,7 @@ class Record:
     request: bytes | None = field(default=b"", repr=False)
     cleared: tuple[str | None, ...] = ()  # labels that were checked before the request was freed
     is_summarized: bool = True  # If not, no label is worth a search of the request.
-    model: str = ""
+    model: str | None = None
     capture: Callable[[dict[str, Any]], None] | None = None  # saves a failure, given its log line
     hides_id: bool = False  # since the upstream's id would let another key continue the response
 
@@ -81,12 +92,27 @@ class Record:
         error = self.error
         return error is not None and error.code == "client_left" and error.native is None
 
-    def begin(self, upstream: Upstream, model: object, losses: list[Loss]) -> None:
+    def begin(self, upstream: Upstream, model: str | None, losses: list[Loss]) -> None:
         """Start on an attempt, and forget the outcome of the one before."""
-        self.upstream, self.model, self.headers = upstream, str(model), {}
-        self.result = self.error = self.first_delta = None
+        self.upstream, self.model, self.headers = upstream, model, {}
+        self.result = self.error = self.first_delta = self.upstream_status = None
         self.request_losses, self.reply_losses = losses, []
-        self.fallbacks = len(self.passed_over)
+        self.fallbacks, self.is_trying = len(self.passed_over), True
+
+    def fail_attempt(self, error: ErrorInfo) -> None:
+        """Keep the summary of an attempt that has failed. Only the first call does anything."""
+        if self.is_trying:
+            self.failed_attempts += (self._attempt(error, self._known(error)),)
+            self.is_trying, self.correction = False, None
+
+    def correct(self, cause: str) -> None:
+        """Note that the next attempt's request has been changed for this cause."""
+        self.corrections.append(cause)
+        self.correction = cause
+
+    def attempts(self) -> tuple[AttemptSummary, ...]:
+        """Return the summary of every attempt so far, in order."""
+        return self._attempts(self._known(self.error))
 
     def pass_over(self, upstream: Upstream, error: ErrorInfo) -> None:
         """Note why an upstream did not serve. Its labels are checked as the last one's are."""
@@ -118,30 +144,34 @@ class Record:
 
     def as_summary(self, now: float) -> Summary:
         """Return how the request went, as a `Summary`. It holds no prompt, output or key."""
-        result, first_reply_loss = self._outcome(), len(self.request_losses)
-        losses = tuple(
-            Loss(as_path(loss.path, in_reply=index >= first_reply_loss), loss.code)
-            for index, loss in enumerate(self.losses)
-        )
+        losses = safe_losses(self.request_losses, False) + safe_losses(self.reply_losses, True)
         endpoint = self.upstream and bare_url(self.upstream.endpoint)
+        known = self._known(self.error)
         return as_summary(
-            self._known(result, now), total_usage(result), endpoint=endpoint, losses=losses
+            known,
+            self._attempts(known),
+            endpoint=endpoint,
+            time_to_first_delta=self.first_delta and self._since_start(self.first_delta),
+            duration=self._since_start(now),
+            losses=losses,
         )
 
     def summary(self, now: float, opening: Mapping[str, Any] = {}) -> dict[str, Any]:
         """Return the fields of the gateway's log line, beginning with those of `opening`.
 
-        They are a `Summary`'s, with the client, the route and whatever else was tried.
+        They are a `Summary`'s, with the client, the route and whatever else was tried. A lone
+        attempt is not listed, since the line itself describes it.
         """
-        result = self._outcome()
         fields = {
             **opening,
             "client": self.client,
             "client_protocol": self.protocol,
             "route": self.route,
             "upstream": self.upstream and self.upstream.label,
-            **self._known(result, now),
-            "usage": counts(total_usage(result)),
+            **self._known(self.error),
+            "time_to_first_delta": self.first_delta and self._since_start(self.first_delta),
+            "duration": self._since_start(now),
+            "usage": counts(total_usage(self.result) if self.result else _NO_USAGE),
         }
         for name in [name for name, value in fields.items() if value is None]:
             del fields[name]
@@ -149,6 +179,8 @@ class Record:
             fields["losses"] = self._loss_paths()
         if type(self.error) is UnsupportedInfo:
             fields["refused"] = self.error.codes
+        if self.failed_attempts:
+            fields |= self._all_attempts()
         if self.passed_over:
             fields["passed_over"] = self.passed_over
         if self.corrections:
@@ -159,24 +191,42 @@ class Record:
             fields["stored"] = self.stored
         return fields
 
-    def _outcome(self) -> Result:
-        """Return the upstream's result, marked with any failure that the client got instead."""
-        result = self.result or Result(State.COMPLETED)
-        if not self.error:
-            return result
-        is_cut = result.state not in (State.COMPLETED, State.FAILED)
-        state = State.DISCONNECTED if is_cut else State.FAILED
-        return replace(result, state=state, error=self.error, stop_reason=None)
+    def _all_attempts(self) -> dict[str, Any]:
+        """Return what a log line says of a request in which an attempt has failed."""
+        attempts = self.attempts()
+        fields: dict[str, Any] = {"usage": counts(billed(attempts))}
+        if len(attempts) > 1:
+            fields["attempts"] = [
+                {name: value for name, value in attempt.as_dict().items() if value is not None}
+                for attempt in attempts
+            ]
+        return fields
 
-    def _known(self, result: Result, now: float) -> dict[str, Any]:
-        """Return the fields that both forms of summary share, with each label checked."""
+    def _attempts(self, known: dict[str, Any]) -> tuple[AttemptSummary, ...]:
+        latest = (self._attempt(self.error, known),) if self.is_trying else ()
+        return self.failed_attempts + latest
+
+    def _attempt(self, error: ErrorInfo | None, known: dict[str, Any]) -> AttemptSummary:
+        """Return the summary of the latest attempt, which has ended with this error or none."""
+        upstream = self.upstream
+        assert upstream is not None
+        known = known | {"protocol": upstream.protocol, "status": self.upstream_status}
+        if not (self.result and self.result.model) and (asked := as_model(self.model)):
+            known.update(model=upstream.secrets.redact(asked))
+        if error and error.native is None and error.code:
+            known["error_code"] = error.code  # It is this side's own, and so quotes nothing.
+        return as_attempt(known, self.result, upstream.label, self.correction)
+
+    def _known(self, error: ErrorInfo | None) -> dict[str, Any]:
+        """Return the fields that all forms of summary share, with each label checked."""
+        result = self.result or Result(State.COMPLETED)
+        if error:
+            result = with_error(result, error)
         known = known_fields(result, self.status, self.headers)
-        if self.error and self.upstream:
+        if error and self.upstream:
             known = without_secrets(known, self.upstream.secrets)
         if self.hides_id:
             known["response_id"] = None
-        known["time_to_first_delta"] = self.first_delta and self._since_start(self.first_delta)
-        known["duration"] = self._since_start(now)
         return self._without_quotes(known)
 
     def _since_start(self, moment: float) -> float:
@@ -189,7 +239,7 @@ class Record:
             if (
                 (label := known.get(name))
                 and label not in self.cleared
-                and quotes(label, self.request, self.model)
+                and quotes(label, self.request, self.model or "")
             ):
                 known[name] = OMITTED
         return known

@@ -1,7 +1,7 @@
 """`Result`, which holds everything that a stream delivered, and the rule for joining reasoning."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._base.errors import ErrorInfo
@@ -54,6 +54,15 @@ Model = TypeVar("Model")
 _TEXT, _CALL, _COMPLETED = PartKind.TEXT, PartKind.TOOL_CALL, State.COMPLETED
 
 
+class Shown(NamedTuple):
+    """How a translated reply ended for its client, where that is not how the upstream's did."""
+
+    error: ErrorInfo | None
+    stop_reason: StopReason | None
+    choice: int  # the one whose calls were meant for the client
+    has_calls: bool  # whether the client may run those
+
+
 @dataclass(slots=True)
 class Result:
     """What has arrived so far. Check `state` before trusting that it is all there is.
@@ -86,6 +95,7 @@ class Result:
     text_kept: bool = field(default=True, repr=False)
     losses: tuple[Loss, ...] = field(default=(), repr=False)
     choice_index: int = field(default=0, repr=False)
+    _shown: Shown | None = field(default=None, repr=False, compare=False)  # for a summary
 
     _json_attributes = ("text", "reasoning", "refusal", "tool_calls", "dropped_calls")
 

@@ -33,6 +33,7 @@ LOG_FIELDS = {
         "Each upstream that did not serve, with its `status`, `error_kind`, `error_type`, "
         "`error_code`, `request_id` and `refused`"
     ),
+    "attempts": "Each attempt's `AttemptSummary`, if there were several. `usage` is their sum",
     "corrections": "The cause of each correction, after which the request was sent again",
     "losses": "The first few paths for each loss code. A step that could quote the prompt is `[?]`",
     "resent": "How often a kept connection was found closed, and the request sent again",

@@ -32,7 +32,7 @@ MAX_TOKENS = 1 << 31
 # A row of "requests" is their count, their tokens, the sum of times, and each bucket's count.
 _TOKENS, _SECONDS, _FIRST_BUCKET = 1, 6, 7
 _WIDTHS = {"requests": _FIRST_BUCKET + len(BUCKETS) + 1}
-_WIDTHS |= dict.fromkeys(("losses", "corrections", "fallbacks", "log_lines_dropped"), 1)
+_WIDTHS |= dict.fromkeys(("tokens", "losses", "corrections", "fallbacks", "log_lines_dropped"), 1)
 # Each counter's help and labels. Its name is `deltawire_NAME_total`.
 COUNTERS = {
     "requests": ("Requests that have ended", "route upstream client path ending error_kind"),
@@ -76,7 +76,9 @@ class Metrics:
             "requests", record.client, route, upstream, route and path, ending, kind
         ]
         row[0] += 1
-        if record.result:
+        if record.failed_attempts:
+            self._count_failed_attempts(record)
+        if record.result and record.is_trying:
             _count_tokens(row, total_usage(record.result))
         if record.first_delta:
             seconds = record.first_delta - record.started
@@ -111,6 +113,17 @@ class Metrics:
             bounds = [*map(str, BUCKETS), "+Inf"]
             histogram.add_metric(labels, [*zip(bounds, accumulate(buckets), strict=True)], seconds)
         yield histogram
+
+    def _count_failed_attempts(self, record: Record) -> None:
+        """Count the tokens of attempts that did not serve, each under its own upstream."""
+        client, route = record.client, record.route
+        for attempt in record.failed_attempts:
+            row = [0] * _SECONDS
+            _count_tokens(row, attempt.usage)
+            for kind, tokens in zip(TOKEN_KINDS, row[_TOKENS:], strict=True):
+                if tokens:
+                    key = "tokens", client, route, attempt.upstream, client, kind
+                    self._counters[key][0] += tokens
 
     def _count_detours(self, record: Record, upstream: str | None) -> None:
         """Count what few requests have: losses, corrections and fallbacks."""

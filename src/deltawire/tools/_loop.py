@@ -293,6 +293,7 @@ def _advance(
     transcript = state.transcript
     # Each turn sends the history again, and with it the earlier turns' losses.
     transcript.losses = list(dict.fromkeys(transcript.losses + exchange.record.request_losses))
+    transcript.attempts += exchange.record.attempts()
     result = exchange.record.result
     assert result is not None
     log_unknown_events(result)

@@ -8,11 +8,10 @@ from deltawire._base.enums import State, StopReason
 from deltawire._base.json_form import selected
 from deltawire._base.losses import Loss
 from deltawire._core import ToolCall, Usage, dumps
+from deltawire._exchange.summary import AttemptSummary, billed
 from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
 from deltawire.tools._values import as_json, encode, parts_for_model
-
-_COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
 class Failure(StrEnum):
@@ -107,6 +106,8 @@ class Transcript:
     results: list[Result] = field(default_factory=list, repr=False)
     outcomes: list[Outcome] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)  # what a profile or correction changed
+    # Every request that was sent, also one that was rejected, corrected or retried.
+    attempts: list[AttemptSummary] = field(default_factory=list, repr=False)
 
     @property
     def result(self) -> Result:
@@ -115,12 +116,8 @@ class Transcript:
 
     @property
     def usage(self) -> Usage:
-        """The sums over all responses, retried ones too. A count that none stated is None."""
-        sums: dict[str, Any] = {}
-        for name in (f"{count}_tokens" for count in _COUNTS):
-            if counts := [n for r in self.results if (n := getattr(r.usage, name)) is not None]:
-                sums[name] = sum(counts)
-        return Usage(**sums)
+        """The sum over all `attempts`. A count that none stated is None."""
+        return billed(self.attempts)
 
     @property
     def text(self) -> str:
@@ -138,4 +135,4 @@ class Transcript:
 
         It lacks `request`, which holds the prompt, and each call as no filter has changed it.
         """
-        return selected(self, "text", "usage", "results", "outcomes", "losses")
+        return selected(self, "text", "usage", "results", "outcomes", "losses", "attempts")

@@ -23,7 +23,7 @@ from deltawire._base.errors import ErrorInfo, ErrorKind, unknown_option
 from deltawire._base.losses import Loss, LossCode, ReplyLosses, shared_loss
 from deltawire._core import Part, Usage, unlisted
 from deltawire._model.protocol import PROTOCOLS
-from deltawire._model.result import Result
+from deltawire._model.result import Result, Shown
 
 EMPTY: tuple[object, ...] = (None, "", [], {})
 # From this index on, parts were added on this side, and are already in the client's own form.
@@ -172,6 +172,7 @@ class ReplyContext(ReplyLosses):
         "request",
         "response_id",
         "searches",
+        "shown",
         "shown_fields",
         "source",
         "stored",
@@ -210,6 +211,7 @@ class ReplyContext(ReplyLosses):
         self.stored = stored  # whether the caller keeps the reply, if it says
         self.searches: int | None = None  # how many ran, if a web search is being translated
         self.losses = {}  # as the base class would set it, without the cost of a call
+        self.shown: Shown | None = None  # the client's ending, if it is not the upstream's
         self.shown_fields: tuple[str, ...] = ()  # native fields that a writer found a form for
 
     def set_source(self, source: str | None) -> None:
@@ -232,6 +234,10 @@ class ReplyContext(ReplyLosses):
         if self.response_id is not None:
             return self.response_id(upstream_id)
         return upstream_id or prefix + os.urandom(12).hex()
+
+    def stop_for_refusal(self) -> None:
+        """Note that the client is shown a refusal as a content filter's stop, its only form."""
+        self.shown = Shown(None, StopReason.CONTENT_FILTER, 0, False)
 
     def lose_form(self, index: int, code: LossCode) -> None:
         """Report data of a part that the client's protocol has no form for."""

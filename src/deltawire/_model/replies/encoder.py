@@ -282,6 +282,7 @@ class Encoder(EventWriter, Generic[Place]):
     def _end_with(self, error: ErrorInfo, ending: StreamEnded | None = None) -> None:
         """End the stream in an error, and abandon the calls that were waiting to be closed."""
         self.error = error
+        self._visibility.fail(error)
         for slot in self._unsettled.values():
             self._visibility.revoke_call(slot.index)
             self._abandon_call(slot)

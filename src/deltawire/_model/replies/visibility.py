@@ -20,11 +20,12 @@ both forms of a reply show the same.
 from collections.abc import Iterable
 
 from deltawire._base.enums import PartKind, State, StopReason
+from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import LossCode
 from deltawire._core import Part, PartStarted, StreamEnded, ToolCall
 from deltawire._model.replies.context import FIRST_ADDED_PART, ReplyContext, Stops, Untranslatable
 from deltawire._model.replies.decoder import WHOLE_STOPS
-from deltawire._model.result import Result
+from deltawire._model.result import Result, Shown
 
 Ending = StreamEnded | Result
 
@@ -147,7 +148,20 @@ class VisibilityJudge:
             for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
                 if self.shows_choice(choice):
                     stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
+        if stops[0] is not ending.stop_reason or self.adopted or self.revoked:
+            self._note_shown(stops[0], reason)
         return stops
+
+    def fail(self, error: ErrorInfo) -> None:
+        """Note that the client's reply ends in an error, which leaves it no call to run."""
+        self._context.shown = Shown(error, None, self.adopted, False)
+
+    def _note_shown(self, stop: StopReason, upstreams: StopReason | None) -> None:
+        """Note the ending of a reply that the client is shown with this stop."""
+        context = self._context
+        if stop is StopReason.LENGTH and context.is_native and context.format.keeps_raw_stop:
+            stop = upstreams or stop  # The encoder writes the upstream's own word in its place.
+        context.shown = Shown(None, stop, self.adopted, self.adopted not in self.revoked)
 
     def _stop(self, choice: int, reason: StopReason | None, raw: str | None) -> StopReason:
         """The stop reason to show for one choice. Nothing unfinished ends as a normal stop."""

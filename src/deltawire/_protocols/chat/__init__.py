@@ -57,6 +57,8 @@ _ENDING = EndingFields(
         b"usage",
         b"prompt_tokens_details",
         b"completion_tokens_details",
+        *(b"cache_creation", b"cache_creation_token_details"),
+        *(b"server_tool_use", b"server_tool_use_details"),
     ),
     # Content after a finish reason means that only `[DONE]` can end the stream.
     stand_ins={b"delta": b'{"content":"."}'},

@@ -79,7 +79,10 @@ _ENDPOINT = Endpoint(
     ),
 )
 _ENDING = EndingFields(
-    (b"message", b"delta", b"error", b"usage", b"output_tokens_details"),
+    (
+        *(b"message", b"delta", b"error", b"usage", b"output_tokens_details"),
+        *(b"cache_creation", b"server_tool_use", b"iterations"),
+    ),
     ("message_start", "message_delta", "message_stop"),
     {b"content": b"[]"},
 )

@@ -63,6 +63,8 @@ _ENDING = EndingFields(
         b"usage",
         b"input_tokens_details",
         b"output_tokens_details",
+        *(b"tool_usage", b"web_search"),
+        *(b"server_side_tool_usage_details", b"server_tool_use_details"),
     ),
     tuple(f"response.{status}" for status in _STATUSES),
     {b"output": b"[]"},

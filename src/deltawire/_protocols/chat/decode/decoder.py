@@ -401,13 +401,29 @@ _COUNTS = Synonyms(
     _paths(_PROMPT, "cache_write_tokens", "cache_creation_input_tokens"),
     _paths(_COMPLETION, "reasoning_tokens", "thinking_tokens"),
     ["total_tokens"],
+    # These are OpenRouter's, LiteLLM's and Perplexity's. OpenAI's Chat states no such count.
+    [
+        "server_tool_use.web_search_requests",
+        "server_tool_use_details.web_search_requests",
+        _PROMPT + "web_search_requests",
+        "num_search_queries",
+    ],
+)
+# Proxies pass Anthropic's split of the cache writes on, in one of these objects.
+_SPLITS = ("cache_creation", _PROMPT + "cache_creation", _PROMPT + "cache_creation_token_details")
+_LIFETIMES = Synonyms(
+    "usage", *([f"{at}.ephemeral_{time}_input_tokens" for at in _SPLITS] for time in ("5m", "1h"))
 )
 
 
 def read_usage(stream: Assembler, usage: Json, total: int | None) -> int | None:
     """Apply a usage object. Takes and returns the latest total, which has no neutral form."""
-    given, made, cached, written, reasoning, stated_total = _COUNTS.pick(stream, usage)
+    given, made, cached, written, reasoning, stated_total, searches = _COUNTS.pick(stream, usage)
     stream.count(given, made, cached, written, reasoning, usage)
+    if written:
+        stream.count_lifetimes(*_LIFETIMES.pick(stream, usage))
+    if searches:
+        stream.count_searches(searches)
     total = as_count(stated_total) or total
     known = stream.usage
     if known.reasoning_tokens:

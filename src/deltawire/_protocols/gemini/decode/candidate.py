@@ -30,7 +30,7 @@ from deltawire._core import (
 from deltawire._protocols.common.stops import Stop, prevailing, withdrawn
 from deltawire._protocols.gemini.decode.arguments import PIECE_FIELDS, OutOfOrder, StreamedArguments
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder
-from deltawire._protocols.gemini.spelling import in_camel_case
+from deltawire._protocols.gemini.spelling import field, in_camel_case
 
 PART_PATH = "candidates[].content.parts[]"
 GROUNDING = "groundingMetadata"
@@ -49,6 +49,7 @@ class Candidate:
         "_calls",
         "_grounding",
         "_is_signed",
+        "_queries",
         "_response_id",
         "_stream",
         "_text",
@@ -63,6 +64,7 @@ class Candidate:
         self._is_signed = False  # whether that text has a signature
         self._calls: list[ToolCall] = []
         self._grounding: Json = {}  # that of all the chunks so far
+        self._queries: set[str] = set()  # the web searches that it names
         self._arguments: StreamedArguments | None = None  # of the last call, while it goes on
         self.awaits_result = False  # whether the frame's last content is code for the server to run
         self.stop: Stop | None = None
@@ -100,6 +102,8 @@ class Candidate:
         list that restates what came before takes its place.
         """
         self._stream.reserve(len(dumps(piece)))
+        if type(queries := field(piece, "webSearchQueries")) is list:
+            self._count_searches(queries)
         for name, value in piece.items():
             earlier = self._grounding.get(name)
             if type(earlier) is list and type(value) is list and value[: len(earlier)] != earlier:
@@ -108,6 +112,12 @@ class Candidate:
             if earlier and type(value) is not list and value != earlier:
                 report_conflict(self._stream, f"candidates[{self.index}].{GROUNDING}.{name[:64]}")
             self._grounding[name] = value.copy() if type(value) is list else value
+
+    def _count_searches(self, queries: list[object]) -> None:
+        """Count the new queries. Google states no number, and bills each that is not empty once."""
+        new = {query for query in queries if query and isinstance(query, str)} - self._queries
+        self._queries |= new
+        self._stream.count_searches((self._stream.usage.web_searches or 0) + len(new))
 
     def add_logprobs(self, logprobs: Json) -> bool:
         """Give a chunk's logprobs to the open text. False means that none is open."""

@@ -128,7 +128,7 @@ class GeminiEncoder(Encoder[ToolCall]):
             if signature := self._text_signatures.get(index):
                 parts.append({"text": "", SIGNATURE: signature})
             reason = closing.reason(
-                stops.get(index, StopReason.STOP), reply.raw_stop(ending, index)
+                index, stops.get(index, StopReason.STOP), reply.raw_stop(ending, index)
             )
             candidates.append(reply.candidate(index, parts, finishReason=reason))
         body = reply.last_chunk(self._context, candidates, ending.usage, ending.native)

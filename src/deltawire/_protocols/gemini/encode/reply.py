@@ -148,10 +148,14 @@ class Closing:
             calls[0][SIGNATURE] = PLACEHOLDER
         return []
 
-    def reason(self, stop: StopReason, raw: str | None) -> str:
-        """The `finishReason`. Gemini's own passes if it too says that the turn is not whole."""
+    def reason(self, index: int, stop: StopReason, raw: str | None) -> str:
+        """A candidate's `finishReason`. Gemini's own passes if it too says that it is not whole."""
+        if self._has_refused and stop is StopReason.STOP:
+            if index == 0:
+                self._context.stop_for_refusal()
+            return "SAFETY"
         if stop in WHOLE_STOPS:
-            return "SAFETY" if self._has_refused and stop is StopReason.STOP else "STOP"
+            return "STOP"
         if self._context.is_native and raw and judge(raw).damage:
             if raw[0].isupper():
                 return raw
@@ -235,7 +239,7 @@ def response_body(
         closing = Closing(context)
         written, fields = _whole_content(context, by_choice[index], closing)
         stop = stops.get(index, StopReason.STOP)
-        fields["finishReason"] = closing.reason(stop, raw_stop(result, index))
+        fields["finishReason"] = closing.reason(index, stop, raw_stop(result, index))
         candidates.append(candidate(index, [*written, *closing.finish()], **fields))
     return last_chunk(context, candidates, result.usage, result.native) | labels(context, result)
 

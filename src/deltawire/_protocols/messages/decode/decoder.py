@@ -210,6 +210,8 @@ class MessagesDecoder(ProtocolDecoder):
             part = stream.open(
                 _REASONING if kind in ("thinking", "redacted_thinking") else _NATIVE, kind, block
             )
+            if kind == "web_search_tool_result":
+                counts.count_search(stream, block)
         return part
 
     def _hand_over(self, fallback: Json) -> None:

@@ -6,6 +6,7 @@
 once, and a later object may leave out any of the three, which then keeps its earlier value.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -14,12 +15,15 @@ from deltawire._model.replies.decoder import as_object
 
 _INPUT, _OUTPUT = "input_tokens", "output_tokens"
 _READ, _WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
+_SPLIT, _LIFETIMES = "cache_creation", ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_HOSTED, _SEARCHES = "server_tool_use", "web_search_requests"
 
 
 def read_usage(stream: Assembler, usage: Any) -> None:
     """Apply a usage object to the stream's counts."""
     if type(usage) is not dict:
         return stream.lose("usage", "usage_detail", "it is not an object")
+    stated = usage
     if usage.get("iterations"):
         usage = _begin_again(stream, usage)
     known, get = stream.usage, usage.get
@@ -35,6 +39,29 @@ def read_usage(stream: Assembler, usage: Any) -> None:
     # Servers that wrap a Chat backend may keep its names.
     made = get(_OUTPUT) or get("completion_tokens", get(_OUTPUT))
     stream.count(given or get("prompt_tokens", given), made, read, written, thinking, usage)
+    if written or _HOSTED in stated:
+        _read_charges(stream, stated)
+
+
+def _read_charges(stream: Assembler, usage: Json) -> None:
+    """Apply the counts that have prices of their own: cache writes by lifetime, and searches."""
+    stream.count_lifetimes(*map(as_object(usage.get(_SPLIT)).get, _LIFETIMES))
+    if searches := _stated_searches(usage):
+        stream.count_searches(searches)
+
+
+def count_search(stream: Assembler, result: Json) -> None:
+    """Count the search that a block has the result of, unless the usage has given the number.
+
+    The usage gives it only at the end, which a cut stream lacks. A search that failed is free.
+    """
+    usage = stream.usage
+    if type(result.get("content")) is list and not _stated_searches(usage.native or {}):
+        stream.count_searches((usage.web_searches or 0) + 1)
+
+
+def _stated_searches(usage: Json) -> int | None:
+    return as_count(as_object(usage.get(_HOSTED)).get(_SEARCHES))
 
 
 def total_usage(usage: Usage) -> Usage:
@@ -42,19 +69,27 @@ def total_usage(usage: Usage) -> Usage:
     iterations = usage.native and usage.native.get("iterations")
     if not iterations or type(iterations) is not list:
         return usage
-    fresh, made, read, written = (
-        sum(as_count(as_object(iteration).get(name)) or 0 for iteration in iterations)
-        for name in (_INPUT, _OUTPUT, _READ, _WRITTEN)
-    )
+    fresh, made, read, written = _sums(iterations, _INPUT, _OUTPUT, _READ, _WRITTEN)
+    short, long = _sums([as_object(each).get(_SPLIT) for each in iterations], *_LIFETIMES)
     # A list that leaves out the answer's own iteration must not lower a count.
-    return Usage(
-        max(fresh + read + written, usage.input_tokens or 0),
-        max(made, usage.output_tokens or 0),
-        max(read, usage.cache_read_tokens or 0),
-        max(written, usage.cache_write_tokens or 0),
-        usage.reasoning_tokens,
-        usage.native,
+    if short or long:
+        usage = replace(
+            usage,
+            cache_write_5m_tokens=max(short, usage.cache_write_5m_tokens or 0),
+            cache_write_1h_tokens=max(long, usage.cache_write_1h_tokens or 0),
+        )
+    return replace(
+        usage,
+        input_tokens=max(fresh + read + written, usage.input_tokens or 0),
+        output_tokens=max(made, usage.output_tokens or 0),
+        cache_read_tokens=max(read, usage.cache_read_tokens or 0),
+        cache_write_tokens=max(written, usage.cache_write_tokens or 0),
     )
+
+
+def _sums(objects: list[Any], *names: str) -> list[int]:
+    """Return the sum of each named count over the objects."""
+    return [sum(as_count(as_object(each).get(name)) or 0 for each in objects) for name in names]
 
 
 def _begin_again(stream: Assembler, usage: Json) -> Json:
@@ -65,5 +100,7 @@ def _begin_again(stream: Assembler, usage: Json) -> Json:
     """
     stated = {name: value for name, value in usage.items() if value is not None}
     usage = (stream.usage.native or {}) | stated
+    searches = stream.usage.web_searches  # This count is always that of the whole reply.
     stream.forget_counts()
+    stream.count_searches(searches)
     return usage

@@ -121,7 +121,10 @@ def stop_fields(
     context: ReplyContext, stop: StopReason, raw: str | None, native: Json | None, refused: bool
 ) -> Json:
     """The fields that say how a message ended. `refused` means that it holds a refusal."""
-    reason = "refusal" if refused and stop is StopReason.STOP else _STOP_REASONS[stop]
+    reason = _STOP_REASONS[stop]
+    if refused and stop is StopReason.STOP:
+        reason = "refusal"
+        context.stop_for_refusal()
     fields: Json = {"stop_reason": reason, "stop_sequence": None}
     if context.is_native:
         fields |= native or {}

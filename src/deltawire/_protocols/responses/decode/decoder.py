@@ -120,13 +120,18 @@ _COUNTS = Synonyms(
         "reasoning_tokens",
     ),
     ("total_tokens",),
+    # These are xAI's and OpenRouter's. OpenAI's count stands beside the usage.
+    (
+        "server_side_tool_usage_details.web_search_calls",
+        "server_tool_use_details.web_search_requests",
+    ),
 )
 
 
 class ResponsesDecoder(ProtocolDecoder):
     """Routes each event to its item, and reads how the response ended."""
 
-    __slots__ = ("audio", "early_fields", "opening", "output")
+    __slots__ = ("audio", "early_fields", "opening", "output", "searches")
 
     protocol = "responses"
     event_prefixes = ("response.",)
@@ -142,6 +147,7 @@ class ResponsesDecoder(ProtocolDecoder):
         self.output = OutputItems(stream)
         self.audio: Part | None = None
         self.opening: Json | None = None
+        self.searches: object = None  # the number of web searches that the latest usage states
         self.early_fields: Json = {}  # unknown fields that the final snapshot should repeat
 
     @staticmethod
@@ -177,7 +183,9 @@ class ResponsesDecoder(ProtocolDecoder):
     def read_captured(self, usage: Json) -> None:
         if type(usage) is not dict:
             return self.stream.lose("usage", "usage_detail", "it is not an object")
-        given, made, cached, written, reasoning, total = _COUNTS.pick(self.stream, usage)
+        given, made, cached, written, reasoning, total, self.searches = _COUNTS.pick(
+            self.stream, usage
+        )
         given, made, total = as_count(given), as_count(made), as_count(total)
         if total and given is not None and made is not None and total != given + made:
             if omits_reasoning(total, given, made, as_count(reasoning)):
@@ -384,6 +392,11 @@ class ResponsesDecoder(ProtocolDecoder):
             self.read_captured(usage_beside)
         if usage := response.get("usage"):
             self.read_captured(usage)
+        if tools := response.get("tool_usage"):
+            self.searches = as_object(as_object(tools).get("web_search")).get("num_requests")
+        if self.searches is not None and as_count(self.searches) is not None:
+            self.output.counts_searches = False
+            stream.count_searches(self.searches)
         stream.start(response.get("id"), response.get("model"), response.get("created_at"))
         for name in self.early_fields:
             is_kept = covers(response.get(name), self.early_fields[name])

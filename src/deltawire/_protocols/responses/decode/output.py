@@ -140,11 +140,12 @@ _COMPLETED, _FAILED = State.COMPLETED, State.FAILED
 class OutputItems:
     """The items of one response."""
 
-    __slots__ = ("matcher", "stream", "unfinished", "waiting")
+    __slots__ = ("counts_searches", "matcher", "stream", "unfinished", "waiting")
 
     def __init__(self, stream: Assembler) -> None:
         self.stream = stream
         self.matcher = Matcher(stream)
+        self.counts_searches = True  # until the response states their number
         # Runnable items that are done, and that a limit may yet turn out to have cut.
         self.waiting: dict[OutputItem, None] = {}  # any later item vouches for these
         self.unfinished: dict[
@@ -312,6 +313,7 @@ class OutputItems:
             self.unfinished[item] = None
         elif not item.is_runnable:
             item.settle(None)
+            self._count_search(item, native)
         else:
             # Some servers close every item at a limit. A call can still be revoked then, but a
             # native item cannot, and free text does not show that it was cut.
@@ -320,6 +322,14 @@ class OutputItems:
                 self.waiting[item] = None
             if item.part.state is not _FAILED:
                 self.stream.mark_closing()
+
+    def _count_search(self, item: OutputItem, native: Json) -> None:
+        """Count an item if it has run a web search. To open or read a page is not billed."""
+        if item.type != "web_search_call" or not self.counts_searches:
+            return
+        has_run = native.get("status") not in ("failed", "incomplete", "in_progress")
+        if has_run and as_object(native.get("action")).get("type") in ("search", None):
+            self.stream.count_searches((self.stream.usage.web_searches or 0) + 1)
 
     def _settle(self, cut: bool) -> None:
         """Settle the waiting items. `cut` says that the turn did not stop normally."""
