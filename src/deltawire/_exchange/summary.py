@@ -67,24 +67,24 @@ class Summary:
     `usage` is the sum over `attempts`, which has every try at an upstream, in order.
     """
 
-    protocol: ProtocolName | None
-    endpoint: str | None
-    model: str | None
-    response_id: str | None
-    request_id: str | None
-    status: int | None
-    state: State
-    stop_reason: StopReason | None
-    error_kind: ErrorKind | None
-    error_type: str | None
-    error_code: str | None
-    usage: Usage
-    tool_calls: int
-    dropped_calls: int
-    time_to_first_delta: float | None
-    duration: float | None
-    quirks: tuple[str, ...]
-    unknown_events: tuple[str, ...]
+    protocol: ProtocolName | None  # the protocol of the upstream's reply
+    endpoint: str | None  # the URL, without its query and credentials
+    model: str | None  # the model that the reply names
+    response_id: str | None  # the upstream's id for the response
+    request_id: str | None  # the upstream's id for the request
+    status: int | None  # the HTTP status
+    state: State  # whether the reply completed, failed or was disconnected
+    stop_reason: StopReason | None  # why a completed reply stopped
+    error_kind: ErrorKind | None  # the class of the error, which is the same in any protocol
+    error_type: str | None  # the upstream's own type for the error
+    error_code: str | None  # the error's code, from the upstream or from deltawire
+    usage: Usage  # the token counts
+    tool_calls: int  # how many calls completed
+    dropped_calls: int  # how many calls were cut or invalid
+    time_to_first_delta: float | None  # the seconds from the start to the first output
+    duration: float | None  # the seconds from the start to the end
+    quirks: tuple[str, ...]  # the ways in which the server bent its protocol
+    unknown_events: tuple[str, ...]  # the types of the events that were not known
     losses: tuple[Loss, ...] = ()  # of a translation; each has a path that is safe to log
     attempts: tuple[AttemptSummary, ...] = field(default=(), repr=False)
 
