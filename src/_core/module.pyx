@@ -23,6 +23,7 @@ from deltawire._base.repeats import is_heartbeat
 from deltawire._base.losses import Loss
 from deltawire._base.repeats import MAX_COMPARED_CALLS, GrowingPrefixes, SharedId, only_repeats
 from deltawire._base.enums import Limits, PartKind, State, StopReason
+from deltawire._base.reprs import record_repr as abridged_repr
 
 include "limits.pxi"
 include "buffer.pxi"

@@ -156,8 +156,7 @@ cdef class Part:
         return _rebuild, (type(self), self.fields())
 
     def __repr__(self):
-        shown = [f"{name}={value!r}" for name, value in self.fields().items() if value]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return abridged_repr(self, {name: value for name, value in self.fields().items() if value})
 
 
 def joined_text(parts, kind, choice, /):
@@ -371,7 +370,7 @@ cdef Usage copy_usage(Usage known):
 
 
 cdef str record_repr(record):
-    """The text that `dataclasses` would give a record.
+    """The short repr of a record.
 
     The method that Cython generates guards against cycles with a thread-local set, which it makes
     only for the importing thread. It therefore raises in every other one.
@@ -379,13 +378,12 @@ cdef str record_repr(record):
     if Py_ReprEnter(record):
         return "..."
     try:
-        shown = [
-            f"{name}={getattr(record, name)!r}"
+        return abridged_repr(record, {
+            name: getattr(record, name)
             for name, field in record.__dataclass_fields__.items() if field.repr
-        ]
+        })
     finally:
         Py_ReprLeave(record)
-    return f"{type(record).__qualname__}({', '.join(shown)})"
 
 
 cdef tuple reduce_record(record):

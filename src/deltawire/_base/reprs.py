@@ -10,6 +10,7 @@ else, a model's output included, is abridged:
 
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import MISSING, Field, fields
+from enum import StrEnum
 from reprlib import Repr, recursive_repr
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ _abridger.maxstring, _abridger.maxother = 80, _MAX_VALUE_LENGTH
 
 def abridged(value: object) -> str:
     """Return a value's repr, without the middle of a long text or the end of a long container."""
+    if isinstance(value, StrEnum):
+        return repr(value.value)
     text = _abridger.repr(value[:_MAX_VALUE_LENGTH] if isinstance(value, bytes) else value)
     return text if len(text) <= _MAX_VALUE_LENGTH else text[:_MAX_VALUE_LENGTH] + "..."
 
@@ -43,8 +46,12 @@ def stated_fields(record: Any) -> dict[str, Any]:
 
 
 def record_repr(record: object, values: Mapping[str, Any], private: tuple[str, ...] = ()) -> str:
-    """Return a repr with these values. Of those that are named as private it gives the size."""
-    shown = (f"{n}={size_of(v) if n in private else abridged(v)}" for n, v in values.items())
+    """Return a repr with those values that are not None. Of private ones it gives the size."""
+    shown = [
+        f"{name}={size_of(value) if name in private else abridged(value)}"
+        for name, value in values.items()
+        if value is not None
+    ]
     return f"{type(record).__qualname__}({', '.join(shown)})"
 
 

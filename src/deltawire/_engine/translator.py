@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, ErrorKind, misused
 from deltawire._base.losses import Loss
+from deltawire._base.reprs import short_repr
 from deltawire._core import TranslatingEngine, dumps, with_direct_feed
 from deltawire._engine.decoder import (
     Decoder,
@@ -189,6 +190,7 @@ class Translator(TranslatingEngine):
         return self._encoder._final_response()
 
 
+@short_repr("body")
 @dataclass(slots=True)
 class Reply:
     """A whole HTTP response. A failure has the target's error body, a status and `error`."""

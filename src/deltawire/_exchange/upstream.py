@@ -193,8 +193,7 @@ class Upstream(RebuiltFromFields):
     def __repr__(self) -> str:
         # Any other part of a URL may hold a key, even its path.
         shown = {"host": urlsplit(self.endpoint).netloc.rpartition("@")[2], **stated_fields(self)}
-        shown["profile"] = self._profiles[0]
-        return record_repr(self, {name: each for name, each in shown.items() if each is not None})
+        return record_repr(self, shown | {"profile": self._profiles[0]})
 
     @staticmethod
     def of_request(url: str, protocol: ProtocolName, headers: Mapping[str, str]) -> "Upstream":

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
 from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import Loss
+from deltawire._base.reprs import short_repr
 from deltawire._core import Part, ToolCall, Usage, joined_text
 
 GAP = "\n\n"
@@ -63,6 +64,7 @@ class Shown(NamedTuple):
     has_calls: bool  # whether the client may run those
 
 
+@short_repr()
 @dataclass(slots=True)
 class Result:
     """What has arrived so far. Check `state` before trusting that it is all there is.

@@ -7,6 +7,7 @@ from typing import Any
 from deltawire._base.enums import State, StopReason
 from deltawire._base.json_form import selected
 from deltawire._base.losses import Loss
+from deltawire._base.reprs import short_repr
 from deltawire._core import ToolCall, Usage, dumps
 from deltawire._exchange.summary import AttemptSummary, billed
 from deltawire._model.requests.neutral import Media
@@ -34,6 +35,7 @@ class Failure(StrEnum):
     SKIPPED = "skipped"  # An earlier effect of the turn is in doubt, or found no store.
 
 
+@short_repr("value", "message")
 @dataclass(slots=True)
 class Outcome:
     """What became of one call: its `value`, or an `error` that says why it has none.
@@ -98,6 +100,7 @@ class Halt(StrEnum):
     MAX_TURNS = "max_turns"  # The last turn allowed was no answer. Its calls do not run.
 
 
+@short_repr()
 @dataclass(slots=True)
 class Transcript:
     """Where a loop stands. `request` holds every whole turn, ready to be extended and sent."""

@@ -63,7 +63,8 @@ RECORDS = [
 def test_each_record_behaves_alike_in_a_second_thread(cls):
     record = blank_record(cls)
     assert in_second_thread(uses, record) == uses(record)
-    shown = [f"{f.name}={getattr(record, f.name)!r}" for f in dataclasses.fields(cls) if f.repr]
+    values = {f.name: getattr(record, f.name) for f in dataclasses.fields(cls) if f.repr}
+    shown = [f"{k}={getattr(v, 'value', v)!r}" for k, v in values.items() if v is not None]
     assert repr(record) == f"{cls.__name__}({', '.join(shown)})"
 
 
@@ -77,7 +78,7 @@ def test_a_reply_behaves_alike_in_a_second_thread(protocol):
 def test_a_repr_hides_native_data_and_survives_a_cycle():
     event = NativeEvent(None, "t", [])
     event.data.append(event)
-    assert in_second_thread(repr, event) == "NativeEvent(index=None, type='t', data=[...])"
+    assert in_second_thread(repr, event) == "NativeEvent(type='t', data=[...])"
     assert "secret" not in in_second_thread(repr, Usage(native="secret"))
 
 
