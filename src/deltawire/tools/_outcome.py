@@ -81,9 +81,12 @@ class Outcome:
         return "\n".join([p if isinstance(p, str) else f"[{p.kind}]" for p in self.parts])
 
     def as_dict(self) -> dict[str, Any]:
-        """The outcome as plain JSON values, with "Outcome" under "type". It lacks `exception`."""
+        """The outcome as plain JSON values, with "Outcome" under "type".
+
+        It lacks `exception`, and `key`, against which a guess at masked arguments could be tested.
+        """
         value = as_json(self._json or encode(self.value)) if self.ok else None
-        names = "id", "name", "ok", "error", "message", "key", "replayed", "call"
+        names = "id", "name", "ok", "error", "message", "replayed", "call"
         return selected(self, *names, value=value)
 
 
@@ -136,6 +139,6 @@ class Transcript:
     def as_dict(self) -> dict[str, Any]:
         """The transcript as plain JSON values, with "Transcript" under "type".
 
-        It lacks `request`, which holds the prompt, and each call as no filter has changed it.
+        It lacks `request`, which holds the prompt, and the calls unmasked.
         """
         return selected(self, "text", "usage", "results", "outcomes", "losses", "attempts")
