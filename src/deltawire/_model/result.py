@@ -136,6 +136,7 @@ class Result:
 
     @property
     def refusal(self) -> str:
+        """The text in which the model declined to answer, or an empty string."""
         return joined_text(self.parts, PartKind.REFUSAL, self.choice_index)
 
     @property
