@@ -1,7 +1,7 @@
-# One quick walk over a parsed request, which shows that most requests need no slower check.
+# Quick walks over a parsed request, which show that most requests need no slower check.
 #
 # A caller's request may hold an SDK's objects, nest too deeply, or have floats that lost digits
-# when it was parsed. `_model/requests/plain_json.py` deals with each, but only if this walk finds
+# when it was parsed. `_model/requests/plain_json.py` deals with each, but only if `survey` finds
 # cause.
 
 cdef enum:
@@ -36,3 +36,26 @@ cdef int survey_value(value, int levels) except -1:
 def survey(value, int levels):
     """Return 0 for plain JSON within `levels` of nesting, 1 if it has floats, and else 2."""
     return survey_value(value, levels)
+
+
+cpdef bint has_object_named(value, tuple names, int levels) except -1:
+    """Return whether a member with one of these names is an object, however deep it lies.
+
+    A value that nests deeper than `levels` is taken to have one.
+    """
+    if type(value) is dict:
+        if not levels:
+            return True
+        for name, inner in (<dict>value).items():
+            if type(inner) is not str:
+                if type(inner) is dict and name in names:
+                    return True
+                if has_object_named(inner, names, levels - 1):
+                    return True
+    elif type(value) is list:
+        if not levels:
+            return True
+        for inner in <list>value:
+            if has_object_named(inner, names, levels - 1):
+                return True
+    return False

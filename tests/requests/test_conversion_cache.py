@@ -48,7 +48,8 @@ def outcome(body, source, target, **options):
     except (MalformedRequest, Unsupported) as error:
         return type(error), str(error)
     tools = [(name, made.calls().client_tool(name)) for name in made._names.tools]
-    ids = dict(made.client_ids), made._names.upstream_ids, made.calls().client_id("")
+    upstream_ids = made._names.upstream_ids.union(*made._names.settled_ids)
+    ids = dict(made.client_ids), upstream_ids, made.calls().client_id("")
     return made.content, made.losses, ids, tools, made.model, made.stream, made.body
 
 

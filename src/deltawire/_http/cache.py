@@ -11,7 +11,7 @@ conversation is kept only when it is seen again.
 import os
 import threading
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from time import monotonic
 
 from deltawire._base.enums import ProtocolName
@@ -151,13 +151,10 @@ class _Shelf:
         self._failures: dict[Hashable, int] = {}  # for each conversation that has been seen
         self._credits = MAX_CREDITS
 
-    def candidates(self, keys: Iterable[Hashable]) -> list[Settled]:
-        found: list[Settled] = []
+    def candidates(self, key: Hashable) -> list[Settled]:
         with self._lock:
             self.expire(monotonic())
-            for key in keys if self.kept else ():
-                found += self._by_key.get(key, [])[:-MAX_CANDIDATES:-1]
-        return found
+            return self._by_key.get(key, [])[:-MAX_CANDIDATES:-1]
 
     def keep(self, settled: Settled | None, replaced: Settled | None) -> None:
         if (cache := self._cache()) is None:

@@ -8,7 +8,7 @@ parsed history at the expected index, the bytes in its place were entries of tha
 """
 
 import os
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from typing import NamedTuple
 
 import orjson
@@ -22,6 +22,7 @@ from deltawire._engine.reuse.toolset import Toolset
 from deltawire._model.requests.settling import Settling
 
 _NONCE = os.urandom(12).hex().encode()
+_TOKEN, _STAND_IN = _NONCE.decode(), b'"%s",' % _NONCE
 MIN_MEDIA_BYTES = 1 << 15
 # Media keeps its ends. They hold its type, its format's signature and its padding.
 _MEDIA_EDGE = 256
@@ -45,19 +46,13 @@ class Abridged(NamedTuple):
     cuts: list[Cut]
     media: list[memoryview]  # by the number of its token
 
-    def offset(self, in_text: int) -> int:
-        """Return the offset in the request of one in `text`."""
-        for start, end, stand_in in self.cuts:
-            if in_text > start:
-                in_text += end - start - len(stand_in)
-        return in_text
-
     def offsets(self, in_text: list[int]) -> list[int]:
-        """Return `offset` of each of some that are in order."""
+        """Return the offset in the request of each of some in `text`, which are in order."""
         found = in_text
         for start, end, stand_in in self.cuts:
             at, shift = bisect_right(found, start), end - start - len(stand_in)
-            found = found[:at] + [offset + shift for offset in found[at:]]
+            if at < len(found):
+                found = found[:at] + [offset + shift for offset in found[at:]]
         return found
 
 
@@ -70,20 +65,15 @@ def abridge(
     toolset: Toolset | None = None,
 ) -> Abridged | None:
     """Parse a request whose history begins at `start`. Return None if the cuts went wrong."""
-    stand_in = b'"%s",' % _NONCE
-    cuts = [Cut(start + g.pieces[0].start, start + g.pieces[-1].end, stand_in) for g in gaps]
+    cuts = [Cut(start + g.pieces[0].start, start + g.pieces[-1].end, _STAND_IN) for g in gaps]
+    if tools := toolset and _find_tools(content, cuts, toolset):
+        insort(cuts, tools)
     text = _with_cuts(content, cuts)
-    around = Abridged({}, text, cuts.copy(), [])
-    tools = _find_tools(text, toolset) if toolset else range(0)
-    if tools:
-        cuts.append(Cut(around.offset(tools.start), around.offset(tools.stop), stand_in))
     media: list[memoryview] = []
-    for first, last in _find_media(text, settling) if cuts_media else ():
-        if first not in tools:
-            cuts.append(cut := Cut(around.offset(first), around.offset(last), _token(len(media))))
-            media.append(memoryview(content)[cut.start : cut.end])
-    if len(cuts) > len(gaps):
-        cuts.sort()
+    if found := cuts_media and _find_media(text, settling):
+        for first, last in [(_offset(first, cuts), _offset(last, cuts)) for first, last in found]:
+            insort(cuts, Cut(first, last, _token(len(media))))
+            media.append(memoryview(content)[first:last])
         text = _with_cuts(content, cuts)
     if (body := _parse(text, gaps, settling.history_field, is_cut=bool(cuts))) is None:
         return None
@@ -98,7 +88,7 @@ def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Js
     """Return a body without the tokens of its gaps, or None if one is not in its place."""
     try:
         body = parse_body(text)
-        is_sound = all(body[history].pop(gap.at) == _NONCE.decode() for gap in gaps)
+        is_sound = all(body[history].pop(gap.at) == _TOKEN for gap in gaps)
     except (MalformedRequest, LookupError, AttributeError, TypeError):
         if not is_cut:
             raise
@@ -114,22 +104,33 @@ def _has_token_outside(body: Json, history: str) -> bool:
         return True
 
 
-def _find_tools(text: bytes, toolset: Toolset) -> range:
-    """Return the offsets of all but the last of a request's tools, if they are those of these."""
+def _offset(in_text: int, cuts: list[Cut]) -> int:
+    """Return the offset in a request of one in its text with these cuts."""
+    for start, end, stand_in in cuts:
+        if in_text > start:
+            in_text += end - start - len(stand_in)
+    return in_text
+
+
+def _find_tools(content: bytes, gaps: list[Cut], toolset: Toolset) -> Cut | None:
+    """Return the cut of all but the last of a request's tools, if they are those of these."""
     # A guess will do, since `_restore_tools` finds out if the bytes were not the tools.
-    first = max(len(text) - toolset.from_end, 0)
-    if not text.startswith(toolset.opening, first):
-        start = array_start(text, toolset.field.encode()) + 1
-        first = start + len(window := text[start : start + 64]) - len(window.lstrip())
-        if not (start and text.startswith(toolset.opening, first)):
-            return range(0)
-        toolset.from_end = len(text) - first
-    return range(first, first + len(toolset.opening))
+    opening, (first, from_end) = toolset.opening, toolset.place
+    if not content.startswith(opening, first):
+        first = max(len(content) - from_end, 0)
+        if not content.startswith(opening, first):
+            text = _with_cuts(content, gaps)
+            start = array_start(text, toolset.field.encode()) + 1
+            start += len(window := text[start : start + 64]) - len(window.lstrip())
+            if not content.startswith(opening, first := _offset(start, gaps)):
+                return None
+            toolset.place = first, len(content) - first
+    return Cut(first, first + len(opening), _STAND_IN)
 
 
 def _restore_tools(body: Json, toolset: Toolset) -> bool:
     """Put the parsed tools in place of their token. Return False if they do not end like these."""
-    if dumps(body.get(toolset.field)) != dumps([_NONCE.decode(), toolset.tools[-1]]):
+    if dumps(body.get(toolset.field)) != b"[%b%b]" % (_STAND_IN, toolset.last):
         return False
     body[toolset.field] = toolset.tools
     return True

@@ -13,7 +13,8 @@ from deltawire._base.enums import Json
 from deltawire._base.losses import Loss
 from deltawire._core import dumps
 from deltawire._engine.conversion import Conversion
-from deltawire._engine.reuse.settled import Settled
+from deltawire._engine.reuse.runs import Entries
+from deltawire._engine.reuse.settled import Gap, Settled
 from deltawire._model.requests.settling import (
     MIN_ENTRIES,
     OUTSIDE,
@@ -24,6 +25,7 @@ from deltawire._model.requests.settling import (
 from deltawire._protocols import PROTOCOLS
 
 Convert = Callable[[Json], Conversion]
+_NO_IDS: frozenset[object] = frozenset()
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -35,6 +37,7 @@ class Converted:
     source: Settling
     target: Settling
     _surroundings: object = None
+    _histories: tuple[Entries, Entries] | None = None
 
     @property
     def entries(self) -> list[Any]:
@@ -45,6 +48,13 @@ class Converted:
     def output(self) -> list[Any]:
         output: list[Any] = self.conversion.body[self.target.history_field]
         return output
+
+    @property
+    def histories(self) -> tuple[Entries, Entries]:
+        """`entries` and `output`, for asking after their ids."""
+        if self._histories is None:
+            self._histories = Entries(self.entries, self.source), Entries(self.output, self.target)
+        return self._histories
 
     @property
     def reads_media(self) -> bool:
@@ -89,28 +99,35 @@ def fixed_fields(body: Json, source: Settling) -> bytes:
 
 def still_holds(settled: Settled, now: Converted) -> bool:
     """Return whether a request without its gaps was converted as it would have been with them."""
-    last, output = settled.gaps[-1], now.output
-    total = len(now.entries) + settled.left_out
-    later = (*now.source.ids(now.entries[last.at :]), *now.target.ids(output[last.written_at :]))
+    last, (read, written) = settled.gaps[-1], now.histories
+    later = _NO_IDS.union(*read.ids_from(last.at), *written.ids_from(last.written_at))
+    codes = {loss.code for loss in now.conversion.losses}
     return (
-        total >= MIN_ENTRIES
+        len(read.parsed) + settled.left_out >= MIN_ENTRIES
         and now.tool_names == settled.tool_names
         and (settled.surroundings is None or settled.surroundings == now.surroundings)
-        and all(map(settled.sealed_ids.isdisjoint, later))
-        and not _has_clashing_ids(now)
+        and all(map(later.isdisjoint, settled.sealed_ids))
+        and not ("renamed" in codes and _has_clashing_ids(now))
         # The indexes of losses that come after a message that was superseded whole are not exact.
-        and all(loss.code != "superseded" for loss in now.conversion.losses)
-        and all(dumps(output[gap.written_at]) == gap.anchor for gap in settled.gaps)
-        # The guard's user side must be in the output too, or a prefill's rules could reach a gap.
-        and any(now.target.kinds([entry]).strip("mtMT") for entry in output[last.written_at :])
+        and "superseded" not in codes
+        and _keeps_places(settled.gaps, written.parsed, now.target)
     )
+
+
+def _keeps_places(gaps: tuple[Gap, ...], output: list[Any], target: Settling) -> bool:
+    """Return whether an output has what stood after each gap, and a user's side after the last."""
+    for gap in gaps:
+        if dumps(output[gap.written_at]) != gap.anchor:
+            return False
+    # Without the guard's user side, a prefill's rules could reach a gap. It is seldom far.
+    at = gaps[-1].written_at
+    is_near = target.kinds(output[at : at + 3]).strip("mtMT")
+    return bool(is_near or target.kinds(output[at:]).strip("mtMT"))
 
 
 def _has_clashing_ids(now: Converted) -> bool:
     """Return whether two calls want one id. The later's then depends on the count of calls."""
     conversion = now.conversion
-    if all(loss.code != "renamed" for loss in conversion.losses):
-        return False
     rule = PROTOCOLS[conversion.target].requests().writer.id_rule(conversion._profile)
     calls = now.source.ids(now.entries)[0]
     wanted = {rule.fitted(call, ()) if isinstance(call, str) else call for call in calls}

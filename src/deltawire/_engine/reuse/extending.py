@@ -12,14 +12,13 @@ Any run that is not ordinary is left to `learning.py`.
 """
 
 import re
-from dataclasses import replace
 
 from deltawire._base.losses import Loss
 from deltawire._core import dumps
 from deltawire._engine.reuse.abridged import written
 from deltawire._engine.reuse.checks import Converted
-from deltawire._engine.reuse.learning import Found, losses_between
-from deltawire._engine.reuse.settled import Gap, Piece, Settled, keys_within, shifted
+from deltawire._engine.reuse.learning import Found
+from deltawire._engine.reuse.settled import Gap, Piece, Settled, key_of, shifted, with_more
 from deltawire._model.requests.settling import entry_of
 from deltawire._model.requests.state import HeldState
 
@@ -56,19 +55,18 @@ def extended(
         (*last.pieces, Piece(offsets.start - start, offsets.end - start, output)),
         (*last.losses, *shifted(own, field, old.left_out)),
     )
-    return replace(
-        old,
-        prefix=memoryview(content)[start : offsets.guarded],
-        key=next(keys_within(content, start, offsets.guarded)),
-        gaps=(*earlier, gap),
-        sealed_ids=old.sealed_ids.union(found.ids),
-        upstream_ids=old.upstream_ids.union(now.conversion._names.upstream_ids & found.ids),
-        held=held and (old.held or HeldState()) | held,
-        is_unchanged=old.is_unchanged and now.entries[: run.end] == now.output[: run.end],
-        is_written=old.is_written and output is not None,
-        written_bytes=old.written_bytes + len(output or b""),
-        surroundings=now.surroundings,
-    )
+    new = old.copy()
+    new.prefix = memoryview(content)[start : offsets.guarded]
+    new.key = key_of(content, start, offsets.guarded - start)
+    new.gaps = (*earlier, gap)
+    new.sealed_ids = with_more(old.sealed_ids, found.ids)
+    new.upstream_ids = with_more(old.upstream_ids, now.conversion._names.upstream_ids & found.ids)
+    new.held = held and (old.held or HeldState()) | held
+    new.is_unchanged = old.is_unchanged and now.entries[: run.end] == now.output[: run.end]
+    new.is_written &= output is not None
+    new.written_bytes += len(output or b"")
+    new.surroundings = now.surroundings
+    return new
 
 
 def _ordinary_losses(now: Converted, found: Found, gap: Gap) -> list[Loss] | None:
@@ -78,17 +76,17 @@ def _ordinary_losses(now: Converted, found: Found, gap: Gap) -> list[Loss] | Non
         run.start != gap.at
         or "i" in found.kinds[run.start : run.end]  # A writer may move it to the prompt.
         or now.conversion._names.client_ids
-        or any(_may_be_any_entrys(loss, field) for loss in losses)
     ):
         return None
-    own = losses_between(losses, field, run.start, run.end)
+    own = []
+    for loss in losses:
+        if loss.path.startswith(field):
+            if (entry := entry_of(field, loss)) < 0:
+                return None  # It may be any entry's.
+            if run.start <= entry < run.end:
+                own.append(loss)
     is_new = own and {loss.code for loss in own} - {loss.code for loss in gap.losses}
     return None if is_new else own
-
-
-def _may_be_any_entrys(loss: Loss, field: str) -> bool:
-    """Return whether a loss points into the history, but does not say at which entry."""
-    return loss.path.startswith(field) and entry_of(field, loss) < 0
 
 
 def _end_of_output(now: Converted, found: Found, first: int) -> int:
@@ -98,12 +96,13 @@ def _end_of_output(now: Converted, found: Found, first: int) -> int:
     # Calls on both sides of the cut would show any miscount, so then only the end is counted.
     has_calls = found.kinds[run.end - 1] == "r" and later.lstrip("mt").startswith("r")
     since = max(first, len(output) - 2 * len(later) - 2) if has_calls else first
-    made = [turn.start() for turn in _find_turns(now.target.kinds(output[since:]))]
+    made = [*_find_turns(now.target.kinds(output[since:]))]
     following = len([*_find_turns(later)])
     if len(made) < following or (
         not has_calls and len(made) != len([*_find_turns(found.kinds, run.start)])
     ):
         return 0
-    end = since + made[-following]
-    calls = now.source.ids(now.entries[run.start : run.end])[0]
-    return end if end > since and now.target.ids(output[first:end])[0] == calls else 0
+    end = since + made[-following].start()
+    read, wrote = now.histories
+    calls = read.ids_between(run.start, run.end)[0]
+    return end if end > since and wrote.ids_between(first, end)[0] == calls else 0

@@ -15,26 +15,26 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import compress, count
 from operator import ne
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from deltawire._base.losses import Loss
 from deltawire._core import dumps, entry_starts
 from deltawire._engine.reuse.abridged import Abridged
 from deltawire._engine.reuse.checks import Converted, still_holds
-from deltawire._engine.reuse.runs import Run, runs, sealed_ids, without_open_cycles
+from deltawire._engine.reuse.runs import Entries, Run, runs, sealed_ids, without_open_cycles
 from deltawire._engine.reuse.settled import (
     MIN_RUN_BYTES,
     Evidence,
     Gap,
     Piece,
     Settled,
-    keys_within,
+    key_of,
     shifted,
+    with_more,
 )
-from deltawire._model.requests.settling import WHOLE_HISTORY, Settling, entry_of
+from deltawire._model.requests.settling import WHOLE_HISTORY, entry_of
 from deltawire._model.requests.state import HeldState
 
 
@@ -94,32 +94,30 @@ def entry_offsets(old: Settled, abridged: Abridged) -> list[int]:
 
 
 def find_run(
-    old: Settled, entries: list[Any], starts: list[int], first_calls: list[Callable[[], str]]
+    old: Settled, entries: Entries, starts: list[int], first_calls: list[Callable[[], str]]
 ) -> Found | None:
     """Return the first long and closed run after the gaps, among the entries of `starts`."""
     source, first = old.source, old.gaps[-1].at if old.gaps else 0
     if not starts or starts[-1] - starts[first] < MIN_RUN_BYTES:
         return None
-    letters = [*source.kinds(entries)]
-    for path in first_calls:
+    kinds = source.kinds(entries.parsed)
+    if first_calls:
         # The first call of an undefined tool decides its name, and so must stay.
-        if 0 <= (index := entry_of(source.history_field, Loss(path(), "renamed"))) < len(letters):
-            letters[index] = letters[index].upper()
-    return _closed_run("".join(letters), entries, starts, first, source)
+        naming = {entry_of(source.history_field, Loss(path(), "renamed")) for path in first_calls}
+        kinds = "".join([kind.upper() if at in naming else kind for at, kind in enumerate(kinds)])
+    return _closed_run(kinds, entries, starts, first)
 
 
-def _closed_run(
-    kinds: str, entries: list[Any], starts: list[int], first: int, source: Settling
-) -> Found | None:
+def _closed_run(kinds: str, entries: Entries, starts: list[int], first: int) -> Found | None:
     for is_last_try in (False, True):
         for run in runs(kinds[: len(starts)], first):
-            offsets = Run(*[starts[index] for index in run])
+            offsets = Run(starts[run.start], starts[run.end], starts[run.guarded])
             if offsets.end - offsets.start < MIN_RUN_BYTES:
                 continue
-            if (ids := sealed_ids(entries, run, source)) is not None:
+            if (ids := sealed_ids(entries, run)) is not None:
                 return Found(run, offsets, ids, kinds)
             if not is_last_try:
-                kinds = without_open_cycles(kinds, entries, source)
+                kinds = without_open_cycles(kinds, entries.parsed, entries.settling)
                 break
         else:
             break
@@ -140,9 +138,9 @@ def propose(
     return replace(
         old,
         prefix=memoryview(content)[start : offsets.guarded],
-        key=next(keys_within(content, start, offsets.guarded)),
+        key=key_of(content, start, offsets.guarded - start),
         gaps=(*old.gaps, Gap(run.start, run.end - run.start, 0, b"", (piece,), ())),
-        sealed_ids=old.sealed_ids.union(ids),
+        sealed_ids=with_more(old.sealed_ids, ids),
         held=held and (old.held or HeldState()) | held,
         is_unchanged=old.is_unchanged and run.end <= evidence.unchanged_entries,
         evidence=evidence,
@@ -171,13 +169,14 @@ def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled 
     renamed = {new: given for new, given in evidence.client_ids.items() if new in ids}
     sealed = proposed.sealed_ids
     if evidence.written_ids:
-        sealed |= evidence.written_ids.difference(*after.target.ids(after.output[at:]))
+        later = after.target.ids(after.output[at:])
+        sealed = with_more(sealed, evidence.written_ids.difference(*later))
     proven = replace(
         proposed,
         gaps=_joined(earlier, Gap(gap.at, gap.entries, at, anchor, (piece,), tuple(own))),
         general_losses=(*proposed.general_losses, *general.elements()),
         sealed_ids=sealed,
-        upstream_ids=proposed.upstream_ids.union(ids),
+        upstream_ids=with_more(proposed.upstream_ids, ids),
         client_ids={**proposed.client_ids, **renamed},
         is_written=proposed.is_written and written is not None,
         written_bytes=proposed.written_bytes + _kept_bytes(written),
@@ -226,9 +225,8 @@ def _kept_bytes(written: bytes | memoryview | None) -> int:
 
 
 def losses_between(losses: list[Loss], field: str, first: int, last: int) -> list[Loss]:
-    """Return those of some ordered losses whose entries are in a range."""
-    find = partial(bisect_left, losses, key=partial(entry_of, field))
-    return losses[find(first) : find(last)]
+    """Return those of some losses whose entries are in a range."""
+    return [loss for loss in losses if first <= entry_of(field, loss) < last]
 
 
 def _joined(gaps: list[Gap], new: Gap) -> tuple[Gap, ...]:

@@ -35,13 +35,14 @@ from deltawire._engine.reuse.learning import (
     prove,
     shared_entries,
 )
+from deltawire._engine.reuse.runs import Entries
 from deltawire._engine.reuse.settled import (
     MIN_RUN_BYTES,
     Evidence,
     Piece,
     Settled,
     Shelf,
-    keys_within,
+    key_of,
 )
 from deltawire._engine.reuse.spliced import Spliced, filled, with_holes, without_holes
 from deltawire._engine.reuse.toolset import learn_toolset
@@ -139,7 +140,10 @@ class LongRequest:
     def may_round(self) -> bool:
         """Return whether the request may hold a decimal that a float cannot."""
         abridged = self._parsed()
-        return as_plain(abridged.body)[1] and may_round(abridged.text)
+        body, toolset = abridged.body, self._settled and self._settled.toolset
+        if toolset and body.get(toolset.field) is toolset.tools:
+            body = body | {toolset.field: toolset.tools[-1:]}  # The text has only the last.
+        return as_plain(body)[1] and may_round(abridged.text)
 
     def is_unchanged(self, conversion: Conversion) -> bool:
         """Return whether a conversion's body equals the client's."""
@@ -189,15 +193,16 @@ class LongRequest:
 
     def _matches(self) -> Iterator[Settled]:
         content, start = self._content, self._start
-        if start >= 0:
-            for settled in self._shelf.candidates(keys_within(content, start, len(content))):
+        length = len(content) - start
+        while start >= 0 and (key := key_of(content, start, length)):
+            for settled in self._shelf.candidates(key):
                 if content.startswith(settled.prefix, start) and settled.source is self._source:
                     yield settled
+            length //= 2
 
     def _first_key(self) -> Hashable:
         """Return the key of the request's first half, which its next turn is likely to share."""
-        middle = (self._start + len(self._content)) // 2
-        return next(keys_within(self._content, self._start, middle), None)
+        return key_of(self._content, self._start, (len(self._content) - self._start) // 2)
 
     def _sighting(self) -> Hashable:
         """Return a number that stays the same while the conversation grows, until it doubles."""
@@ -257,7 +262,9 @@ class LongRequest:
             del starts[shared_entries(evidence, self._content, self._start, starts) :]
             is_own = 2 * len(starts) > evidence.entries  # and not another with the same opening
             entries = abridged.body[self._source.history_field]
-            if found := find_run(seen, entries, starts, evidence.first_calls):
+            if found := find_run(
+                seen, Entries(entries, self._source), starts, evidence.first_calls
+            ):
                 proposed = self._propose(seen, evidence, found, entries)
                 gaps, cuts_media = proposed.gaps, not seen.reads_media
                 earlier = abridge(evidence.content, evidence.start, gaps, self._source, cuts_media)
@@ -292,7 +299,7 @@ class LongRequest:
         abridged = self._parsed()
         with suppress(*_UNFIT):
             starts, first_calls = entry_offsets(old, abridged), now.conversion._names.first_calls
-            if not (found := find_run(old, now.entries, starts, first_calls)):
+            if not (found := find_run(old, now.histories[0], starts, first_calls)):
                 return None
             request, held = (self._content, self._start), self._held_in(old, found, now.entries)
             media = None if output is None else abridged.media

@@ -15,7 +15,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from deltawire._core import contains, dumps
+from deltawire._core import has_object_named
+from deltawire._model.requests.history import CallIds
+from deltawire._model.requests.plain_json import MAX_DEPTH
 from deltawire._model.requests.policy import CACHE_FIELDS
 from deltawire._model.requests.settling import Settling
 
@@ -23,7 +25,6 @@ from deltawire._model.requests.settling import Settling
 _CYCLES = re.compile(r"(?<![mtMT])(?:(t*+m[mt]*+i*+[ur][uri]*+)(?=[mtMT]))++")
 _CYCLE = re.compile(r"[mtMT]*+[^mtMT]*+")
 _USER = re.compile(r"[uU]")
-_BREAKPOINTS = [b'"%b":{' % name.encode() for name in CACHE_FIELDS]
 
 
 class Run(NamedTuple):
@@ -34,6 +35,32 @@ class Run(NamedTuple):
     guarded: int
 
 
+class Entries:
+    """A history, which lists the ids of its newest entries only once for all who ask."""
+
+    __slots__ = ("_ids_from", "parsed", "settling")
+
+    def __init__(self, parsed: list[Any], settling: Settling) -> None:
+        self.parsed, self.settling = parsed, settling
+        self._ids_from: dict[int, CallIds] = {}
+
+    def ids_from(self, start: int) -> CallIds:
+        """Return the ids of the calls and of the results from an index on."""
+        if start not in self._ids_from:
+            self._ids_from[start] = self.settling.ids(self.parsed[start:])
+        return self._ids_from[start]
+
+    def ids_between(self, start: int, end: int) -> CallIds:
+        """Return the ids in a range, by leaving out as many as follow it.
+
+        A protocol may list a result as a call if `end` parts the two. The range then ends with the
+        id of a later result, and so is never taken for closed.
+        """
+        calls, results = self.ids_from(start)
+        later_calls, later_results = self.ids_from(end)
+        return calls[: len(calls) - len(later_calls)], results[: len(results) - len(later_results)]
+
+
 def runs(kinds: str, first: int) -> Iterator[Run]:
     """Yield each run from the index `first` on."""
     if user := _USER.search(kinds):
@@ -41,17 +68,17 @@ def runs(kinds: str, first: int) -> Iterator[Run]:
             yield Run(found.start(), *found.span(1))
 
 
-def sealed_ids(entries: list[Any], run: Run, settling: Settling) -> set[object] | None:
+def sealed_ids(entries: Entries, run: Run) -> set[object] | None:
     """Return the call ids up to a run's end, or None unless the run is closed.
 
     It is closed if each call in it and before it has its results on the same side of each cut, no
     call in it shares its id, and it holds no cache breakpoint.
     """
-    if _holds_breakpoint(entries[run.start : run.end]):
+    if _holds_breakpoint(entries.parsed[run.start : run.end]):
         return None
-    calls, results = settling.ids(entries[run.start : run.end])
-    earlier_calls, earlier_results = settling.ids(entries[: run.start])
-    later_calls, later_results = settling.ids(entries[run.end :])
+    calls, results = entries.ids_between(run.start, run.end)
+    earlier_calls, earlier_results = entries.settling.ids(entries.parsed[: run.start])
+    later_calls, later_results = entries.ids_from(run.end)
     own, earlier = set(calls), set(earlier_results)
     is_paired = len(own) == len(calls) and (calls == results or own == set(results))
     if not (is_paired and earlier.issuperset(earlier_calls) and own.isdisjoint(earlier)):
@@ -78,5 +105,4 @@ def _holds_breakpoint(entries: list[Any]) -> bool:
 
     A server takes only the last few breakpoints, so each one depends on all that follow it.
     """
-    text = dumps(entries)
-    return any(contains(text, mark) for mark in _BREAKPOINTS)
+    return has_object_named(entries, CACHE_FIELDS, MAX_DEPTH)

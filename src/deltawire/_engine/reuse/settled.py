@@ -5,10 +5,11 @@ makes a new one, which shares the old one's pieces.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from deltawire._base.losses import Loss
 from deltawire._model.requests.settling import WHOLE_HISTORY, Settling, entry_of
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 MIN_RUN_BYTES = 1 << 14
 # What Python takes for one id or loss, with its place in a table.
 _RECORD_BYTES = 160
+
+_T = TypeVar("_T")
 
 
 class Receipt(NamedTuple):
@@ -84,9 +87,10 @@ class Settled:
     tool_names: object  # as `Converted` gives them
     gaps: tuple[Gap, ...] = field(default=(), repr=False)
     general_losses: tuple[Loss, ...] = ()  # those of the gaps that point at no single entry
-    # The ids that no later entry may use, and what the gaps add to a conversion's `Names`.
-    sealed_ids: frozenset[object] = frozenset()
-    upstream_ids: frozenset[str] = frozenset()
+    # The ids that no later entry may use, and what the gaps add to a conversion's `Names`. Each
+    # is a few sets, as `with_more` makes them.
+    sealed_ids: tuple[frozenset[object], ...] = ()
+    upstream_ids: tuple[frozenset[str], ...] = ()
     client_ids: Mapping[str, str] = field(default_factory=dict)
     held: HeldState | None = None  # None unless each turn so far has asked for it
     is_unchanged: bool = True  # whether the gaps' output equals their input
@@ -101,22 +105,28 @@ class Settled:
     surroundings: object = field(default=None, repr=False)
     written_bytes: int = 0
 
+    def copy(self) -> "Settled":
+        """Return a copy to be changed before it is kept. `replace` takes five times as long."""
+        return Settled(*_fields_of(self))
+
     @property
     def size(self) -> int:
         """About how many bytes this keeps alive. Its prefix is a view of one whole request."""
-        records = len(self.sealed_ids) + len(self.upstream_ids) + len(self.general_losses)
-        records += sum(len(gap.losses) + len(gap.pieces) for gap in self.gaps)
+        records = sum(map(len, (*self.sealed_ids, *self.upstream_ids, self.general_losses)))
         kept = memoryview(self.prefix.obj).nbytes + self.written_bytes + len(self.fixed_fields)
         kept += self.toolset.size if self.toolset else 0
+        for gap in self.gaps:
+            kept += len(gap.anchor)
+            records += len(gap.losses) + len(gap.pieces)
         if evidence := self.evidence:
             kept += len(evidence.output or b"")
             records += len(evidence.losses) + len(evidence.upstream_ids)
-        return kept + sum(len(gap.anchor) for gap in self.gaps) + records * _RECORD_BYTES
+        return kept + records * _RECORD_BYTES
 
     @property
     def left_out(self) -> int:
         """How many entries the gaps hold."""
-        return sum(gap.entries for gap in self.gaps)
+        return sum(map(_entries_of, self.gaps))
 
     def losses_with(self, losses: list[Loss], history: str) -> list[Loss]:
         """Return the whole request's losses, given those of the rest `in_history_order`."""
@@ -132,9 +142,24 @@ class Settled:
         return merged + shifted(losses[done:], history, left_out)
 
 
+_fields_of = attrgetter(*[each.name for each in fields(Settled)])
+_entries_of = attrgetter("entries")
+
+
+def with_more(sets: tuple[frozenset[_T], ...], new: Iterable[_T]) -> tuple[frozenset[_T], ...]:
+    """Return sets that together hold some more members, without copying them all each time.
+
+    Each is kept at least four times as large as the next, so there are only a few.
+    """
+    last = frozenset(new)
+    while sets and len(sets[-1]) < 4 * len(last):
+        sets, last = sets[:-1], sets[-1] | last
+    return (*sets, last) if last else sets
+
+
 def shifted(losses: list[Loss], history: str, by: int) -> list[Loss]:
     """Return losses that point into entries of the history, with each index raised."""
-    if not by:
+    if not (by and losses):
         return losses
     return [
         Loss(
@@ -146,24 +171,26 @@ def shifted(losses: list[Loss], history: str, by: int) -> list[Loss]:
     ]
 
 
-def keys_within(content: bytes, start: int, end: int) -> Iterator[Hashable]:
-    """Yield a key for each power of two that fits between two offsets, from the highest down.
+def key_of(content: bytes, start: int, length: int) -> Hashable:
+    """Return the key of so many bytes from an offset on, or None if they are too few.
 
-    A key is a sample of that many bytes. A conversation is kept under the highest key of its
-    prefix, which is among the keys of any request that continues it.
+    A key is a sample of the highest power of two that fits. A conversation is kept under the key of
+    its prefix, which any request that continues it has too, for its length or a halving of that.
     """
-    length = 1 << max(end - start, 1).bit_length() - 1
-    opening = content[start : start + 256]
-    while length >= MIN_RUN_BYTES:
-        yield length, opening, content[start : start + length : length // 64 + 1]
-        length >>= 1
+    if length < MIN_RUN_BYTES:
+        return None
+    length = 1 << length.bit_length() - 1
+    end = start + length
+    # Its end tells most, since anything of another length before it would shift it.
+    spread = content[start : end : length // 8 + 1]
+    return length, content[start : start + 256], spread, content[end - 128 : end]
 
 
 class Shelf(Protocol):
     """One party's conversations. The cache that implements it has the lock and the clock."""
 
-    def candidates(self, keys: Iterable[Hashable]) -> list[Settled]:
-        """Return the conversations under these keys, with the likeliest first."""
+    def candidates(self, key: Hashable) -> list[Settled]:
+        """Return the conversations under a key, with the likeliest first."""
 
     def keep(self, settled: Settled | None, replaced: Settled | None) -> None:
         """Add a conversation or renew its life, and remove another."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from operator import attrgetter
 
 import orjson
 
@@ -12,7 +13,7 @@ from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.abridged import Filler
 from deltawire._engine.reuse.settled import Gap, Settled
 
-_COPIED = [each.name for each in fields(Conversion) if each.name != "body"]
+_fields_of = attrgetter(*[each.name for each in fields(Conversion)])
 # JSON has this byte only as an escape, so nothing that a client sends can be taken for a hole.
 _HOLE = b"\0"
 _HOLE_ENTRY = orjson.Fragment(_HOLE)
@@ -25,8 +26,7 @@ class Spliced(Conversion):
 
     def __init__(self, abridged: Conversion, pieces: Filler | None) -> None:
         """`pieces` join to its content. With None it is the client's own, and needs `make_body`."""
-        for name in _COPIED:
-            setattr(self, name, getattr(abridged, name))
+        Conversion.__init__(self, *_fields_of(abridged))
         self._abridged, self._pieces = abridged.body, pieces
         self.make_body: Callable[[], Json] | None = None
         self._whole: Json | None = None
@@ -40,7 +40,7 @@ class Spliced(Conversion):
 
     def __reduce__(self) -> tuple[type[Conversion], tuple[object, ...]]:
         # A copy is a plain conversion, since the pieces belong to the cache.
-        return Conversion, tuple(getattr(self, each.name) for each in fields(Conversion))
+        return Conversion, _fields_of(self)
 
     @property
     def body(self) -> Json:
@@ -66,10 +66,8 @@ class Spliced(Conversion):
         """Take the whole request's losses, and the ids of its gaps."""
         names = self._names
         self.losses = losses
-        self._names = names.with_ids(
-            names.upstream_ids.union(settled.upstream_ids),
-            {**settled.client_ids, **names.client_ids},
-        )
+        self._names = names.with_ids(names.upstream_ids, {**settled.client_ids, **names.client_ids})
+        self._names.settled_ids = settled.upstream_ids
 
 
 def with_holes(body: Json, history: str, gaps: tuple[Gap, ...]) -> Json:

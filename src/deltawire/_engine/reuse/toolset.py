@@ -8,7 +8,7 @@ remembered output takes the sample's place:
     "tools": [read, {"type": "custom", ...}]
 
 The sample has one tool of each form, and every tool that is renamed or bears a cache breakpoint. A
-call of any other tool is then that of an undefined one, which is written just the same. If the
+call needs only the name of any other tool, and `SPARED_TOOLS` tells the writer those. If the
 sample's output or its losses differ from the remembered ones, the request has done something to its
 tools, and is converted with all of them.
 """
@@ -23,7 +23,7 @@ from deltawire._base.losses import Loss
 from deltawire._core import dumps, entry_starts
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.checks import Convert, Converted
-from deltawire._model.requests.names import Names
+from deltawire._model.requests.names import SPARED_TOOLS, Names
 from deltawire._model.requests.policy import CACHE_FIELDS, spell
 from deltawire._model.requests.settling import OUTSIDE, entry_of, in_history_order
 from deltawire._protocols import PROTOCOLS
@@ -39,9 +39,9 @@ class _Outcome(NamedTuple):
 
     choice: object
     written: object
-    defined: list[tuple[tuple[str | None, str], str]]  # the sample's names, and their new ones
+    defined: dict[tuple[str | None, str], str]  # the sample's names, and their new ones
     wraps_freeform: bool
-    calls_known_tools: bool
+    calls_unknown_tool: bool
     losses: list[Loss]
 
 
@@ -51,6 +51,7 @@ class Toolset:
 
     field: str
     opening: bytes  # their JSON as the client wrote it, from the first tool up to the last
+    last: bytes  # the last tool, as `dumps` writes it
     tools: list[Any]
     sample: list[Any]
     written_field: str
@@ -62,26 +63,27 @@ class Toolset:
     choice_field: str
     size: int  # about how many bytes all this keeps alive
     sample_outcome: _Outcome | None = None
-    from_end: int = 0  # how far from the end of its request `opening` was last found
+    # Where `opening` was last found, from the start of its request and from the end.
+    place: tuple[int, int] = (0, 0)
 
     def convert(self, convert: Convert, body: Json) -> Conversion:
         """Return what `convert` makes of a body, sparing its tools if they are these."""
         if body.get(self.field) is self.tools:
-            conversion = convert(body | {self.field: self.sample})
+            conversion = self._sampled(convert, body)
             if self._outcome(body, conversion) == self.sample_outcome:
                 return self._completed(body, conversion)
         return convert(body)
 
     def prove(self, now: Converted, convert: Convert) -> bool:
         """Convert a request with the sample, and return whether that gives what all tools gave."""
-        sampled, names = convert(now.body | {self.field: self.sample}), self.names
+        sampled, names = self._sampled(convert, now.body), self.names
         self.sample_outcome = outcome = self._outcome(now.body, sampled)
         completed = self._completed(now.body, sampled)
         return (
             outcome.written is not None
-            and outcome.calls_known_tools
+            and not outcome.calls_unknown_tool
             and outcome.wraps_freeform == names.wraps_freeform
-            and all(names.upstream_names.get(given) == new for given, new in outcome.defined)
+            and outcome.defined.items() <= names.upstream_names.items()
             and (completed.body, completed.losses) == (now.conversion.body, now.losses)
         )
 
@@ -90,17 +92,22 @@ class Toolset:
         is_known = body.get(self.written_field) is self.written
         return body | {self.written_field: self.json} if is_known else body
 
+    def _sampled(self, convert: Convert, body: Json) -> Conversion:
+        """Return what `convert` makes of a body with the sample in place of its tools."""
+        token = SPARED_TOOLS.set(self.names.unchanged)
+        try:
+            return convert(body | {self.field: self.sample})
+        finally:
+            SPARED_TOOLS.reset(token)
+
     def _outcome(self, body: Json, sampled: Conversion) -> _Outcome:
-        names, known = sampled._names, self.names
-        # With the sample, the first call of each other tool gives it a name.
-        defined = [*names.upstream_names.items()][: len(names.tools) - len(names.first_calls)]
-        called = [*names.tools.values()][len(defined) :]
+        names = sampled._names
         return _Outcome(
             body.get(self.choice_field),
             sampled.body.get(self.written_field),
-            defined,
+            names.upstream_names,
             names.wraps_freeform,
-            all(t.name in known.unchanged and not (t.namespace or t.freeform) for t in called),
+            bool(names.first_calls),
             [
                 loss
                 for loss in sampled.losses
@@ -113,7 +120,7 @@ class Toolset:
         ids, inside = sampled._names, _split(sampled.losses, self.history)[1]
         sampled.body[self.written_field], sampled._client_body = self.written, body
         sampled._names = self.names.with_ids(ids.upstream_ids, ids.client_ids)
-        sampled.losses = in_history_order(self.losses + inside, self.history)
+        sampled.losses = self.losses + (inside and in_history_order(inside, self.history))
         return sampled
 
 
@@ -133,6 +140,7 @@ def learn_toolset(now: Converted, text: bytes, convert: Convert) -> Toolset | No
     toolset = Toolset(
         source.TOOLS_FIELD,
         text[starts[0] : starts[-1]],
+        bytes(memoryview(dumps(tools[-1]))),
         tools,
         _sample(tools, source.TOOLS_FIELD, names),
         written_field,

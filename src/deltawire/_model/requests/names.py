@@ -9,7 +9,8 @@ The hashes are not random, so each request of a conversation gets the same names
 """
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from hashlib import blake2s
 
@@ -21,6 +22,8 @@ _NOT_WORD = re.compile(r"[^A-Za-z0-9_-]").sub
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 # The namespace in which OpenAI's models see plain functions, so it may be left out.
 _DEFAULT_NAMESPACE = "functions"
+# While a cache converts a request without some of its tools, this has those that keep their names.
+SPARED_TOOLS: ContextVar[Collection[str]] = ContextVar("SPARED_TOOLS", default=())
 
 
 def substitute(original: str, stem: str, length: int, taken: Container[str], salt: int) -> str:
@@ -51,6 +54,8 @@ class Names:
     # For each undefined tool, what spells the path of the call that named it. Few callers need it.
     first_calls: list[Callable[[], str]] = field(default_factory=list, compare=False)
     needs_letter: bool = False  # whether a name must begin with a letter or an underscore
+    # The upstream's ids for the calls that a cache left out. Joining them would cost each turn.
+    settled_ids: tuple[frozenset[str], ...] = ()
 
     def with_ids(self, upstream_ids: set[str], client_ids: dict[str, str]) -> "Names":
         """Return these names of tools with other call ids."""
@@ -78,6 +83,7 @@ class Names:
     def define(self, tools: list[Tool]) -> None:
         """Name every tool. Those that need no change come first, so that they keep theirs."""
         others, is_valid = [], _LETTERED_NAME if self.needs_letter else _VALID_NAME
+        self.unchanged.update(SPARED_TOOLS.get())
         for tool in tools:
             if tool.namespace is None and is_valid(tool.name):
                 self.unchanged.add(tool.name)
@@ -118,6 +124,7 @@ class Calls:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._used = names.upstream_ids.union(names.client_ids.values())
+        self._settled = names.settled_ids
 
     def client_id(self, upstream_id: str) -> str:
         """The id to show the client for a call: the upstream's, or a hash if that is empty or used.
@@ -125,7 +132,9 @@ class Calls:
         Clients drop or confuse calls whose id they have already seen.
         """
         issued = upstream_id
-        if not issued or issued in self._used:
+        if not issued or issued in self._used or any(issued in ids for ids in self._settled):
+            self._used.update(*self._settled)
+            self._settled = ()
             issued = substitute(upstream_id, "call_", 29, self._used, len(self._used))
         self._used.add(issued)
         return issued
