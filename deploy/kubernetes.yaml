@@ -1,4 +1,11 @@
-# Two replicas that share a Redis. docs/deploying.md says how to make the secret that they need.
+# Two replicas that share a Redis. Push the image, and put its name and your routes below. Write
+# CI_KEY, PROMETHEUS_KEY, UPSTREAM_KEY and REDIS_URL to keys.env, and then run:
+#
+#     kubectl create secret generic deltawire --from-env-file keys.env
+#     kubectl apply -f deploy/kubernetes.yaml
+#
+# REDIS_URL becomes an argument, so the node's list of processes shows any password in it.
+# After a change, run `kubectl rollout restart deployment/deltawire`.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -338,12 +338,14 @@ def test_nothing_that_a_model_wrote_gets_past_filters():
         assert http().post(f"{root}/input_tokens", content=body).is_success
 
 
-def test_the_manuals_example_runs(capsys):
-    page = (support.ROOT / "docs" / "endpoints.md").read_text()
-    example = page.partition("```python\n")[2].partition("```")[0]
+def test_the_sdk_counts_retrieves_and_compacts():
     with Loopback(vendor) as server, gateway((server, "responses")) as url:
-        exec(example.replace("http://127.0.0.1:8080", url), {})
-    assert capsys.readouterr().out == "9\nHello.\n"
+        responses = openai.OpenAI(base_url=f"{url}/v1", api_key="unused").responses
+        assert responses.input_tokens.count(model="m", input="Hello").input_tokens == 9
+        made = responses.create(model="m", input="Hello")
+        assert responses.retrieve(made.id).output_text == "Hello."
+        shorter = responses.compact(model="m", previous_response_id=made.id)
+        responses.create(model="m", input=[*(item.to_dict() for item in shorter.output), *TURN])
     assert COMPACTION in server.requests[-1].json["input"]
 
 

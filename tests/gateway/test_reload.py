@@ -191,9 +191,21 @@ def test_a_mounted_gateway_reloads(tmp_path):
         asyncio.run(run(old, new))
 
 
-def test_the_teams_config_is_the_manuals_and_serves(tmp_path):
+def test_the_manuals_config_serves(tmp_path):
+    page = (support.ROOT / "docs" / "operating.md").read_text()
+    text = page.partition("```toml\n")[2].partition("```")[0]
+    for name in ("ci", "admin"):
+        (tmp_path / f"{name}.key").write_text(f"key-of-{name}")
+    with Loopback(saying("hi")) as server:
+        path = written(tmp_path, text.replace("http://127.0.0.1:8081", server.url))
+        with Command(tmp_path, "--config", path) as command:
+            response = ask(command.url, "responses", bearer("key-of-ci"))
+            (line,) = lines(command, 1)
+    assert (result_of(response, "responses").text, line["client"]) == ("hi", "ci")
+
+
+def test_the_teams_config_serves(tmp_path):
     text = (support.ROOT / "examples" / "team.toml").read_text()
-    assert f"```toml\n{text}```" in (support.ROOT / "docs" / "operating.md").read_text()
     environment = {name: f"key-of-{name}" for name in re.findall(r'_env = "(\w+)"', text)}
     for name in re.findall(r'key_file = "(.+?)"', text):
         (tmp_path / name).parent.mkdir(exist_ok=True)

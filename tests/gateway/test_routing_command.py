@@ -213,8 +213,8 @@ def test_a_mistake_in_the_file_names_its_key(tmp_path, monkeypatch, setting, pro
 
 
 def test_the_manuals_file_loads(tmp_path, monkeypatch):
-    text = (ROOT / "docs" / "routing.md").read_text().split("```toml")[1].split("```")[0]
-    for variable in ("AZURE_OPENAI_KEY", "OPENAI_API_KEY", "OPENAI_PROJECT"):
+    text = (ROOT / "docs" / "gateway.md").read_text().split("```toml")[1].split("```")[0]
+    for variable in ("AZURE_OPENAI_KEY", "OPENAI_API_KEY"):
         monkeypatch.setenv(variable, "k")
     (tmp_path / "a.toml").write_text(text)
     azure = load_config(tmp_path / "a.toml").routes[0].upstreams[0].post(b"", True)

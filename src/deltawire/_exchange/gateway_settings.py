@@ -34,7 +34,17 @@ _KEYS = Rule("a list of keys, or keys by name", lambda v: isinstance(v, Mapping)
 @short_repr()
 @dataclass(kw_only=True)
 class Allowance:
-    """One client's limits, which all its keys share. None is no limit."""
+    """One client's limits, which all its keys share. None is no limit.
+
+    `models` also covers those that a request names in its `fallbacks`, `models` and tools, and the
+    list of models shows only what it allows. `requests_per_minute` includes counts of tokens.
+
+    `tokens_per_day` includes cached tokens, and counts only a request's last attempt. Where the
+    upstream states no count, four bytes are taken for a token, or 400 of a picture or other file.
+    That estimate cannot see hidden reasoning, or a history that the upstream keeps. An upstream's
+    failure before any output is free. A `background` request gets 403, since its tokens would
+    never be seen.
+    """
 
     models: Sequence[str] | None = field(
         default=None,

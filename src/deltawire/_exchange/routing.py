@@ -47,7 +47,22 @@ def model_pattern(text: str) -> re.Pattern[str]:
 @short_repr()
 @dataclass
 class Route(RebuiltFromFields):
-    """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`."""
+    """The upstreams, in order of preference, for a model name or a pattern with `*` and `?`.
+
+    A route with several upstreams translates even within one protocol, to tag state with its
+    issuer. A request that offers a hosted tool falls back only if no connection was made, or the
+    upstream answered 401 to 405, 429, or 503 or 529 with a JSON error.
+
+    How widely an upstream rests depends on how it failed:
+
+    - For every model, if no connection could be made or its key hook failed.
+    - For that model, after a 401, 402, 429, 503 or 529.
+    - For that model and client key, if it says that a model or path is missing, or its stream says
+      that it is overloaded.
+    - For that model, once two conversations have met another error, a cut, a timeout or an empty
+      reply, with no success between. If both came with one client key, it rests for that key alone.
+    - Not at all, if the request was at fault, a filter failed or the client left.
+    """
 
     model: str = field(
         metadata=setting(ANY, "A model's name, in which * and ? are wildcards", in_file=TEXT)

@@ -78,6 +78,17 @@ class Upstream(RebuiltFromFields):
     what `key_hook` returns. `headers_env` names the variable for each header that is a secret.
     Without a `profile`, requests are converted under that of the host's vendor, or `compatible`,
     and those in the upstream's own protocol pass untouched: `has_profile` is then false.
+
+    A `key_hook` takes no argument, and may be async. A plain one runs in a thread. If it returns a
+    string, it is called for each request. If it returns a token and the Unix time of its expiry,
+    the token is kept until five minutes before that, or for half its life if that is longer. After
+    a 401 the hook is called again, and the request is sent once more. If the hook raises or takes
+    longer than `connect_timeout`, and no earlier token is still valid, the upstream has failed
+    with the code `token_unavailable`.
+
+    A `key_scheme` without a `key_header` goes in `authorization`, and that header without a scheme
+    gets `Bearer`. Reasoning and other state is tagged for the `name`, or else for the URL and key.
+    So two upstreams of a route that differ only in their hooks or `headers_env` need names.
     """
 
     url: str = field(

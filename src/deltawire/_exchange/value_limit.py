@@ -18,7 +18,8 @@ A reply may also restate a request's settings, as Responses does with its instru
 Those are written twice on the event loop, so `check_restated` gives them a lower limit.
 
 A value takes two bytes at least. So most requests, and most of those strings, are too short to need
-counting at all.
+counting at all. The default limit is set so that parsing one request pauses its worker for about
+half a second at most.
 """
 
 from base64 import urlsafe_b64decode

@@ -30,7 +30,14 @@ _NAMES_SHOWN = 10
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --upstream URL [options] -- PROGRAM [ARGUMENT ...]"
-    parser.epilog = f"{flags.UPSTREAM_KEY} holds the key for --upstream. The program never gets it."
+    parser.epilog = (
+        f"{flags.UPSTREAM_KEY} holds the key for --upstream. The program never gets it. "
+        "It finds the gateway in OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL, "
+        "with a key for this run in each SDK's usual variable, and its model and window in "
+        "DELTAWIRE_MODEL and DELTAWIRE_WINDOW. Codex gets these as -c arguments, and your own win. "
+        "Signals are passed on. The exit status is the program's, or 128 plus the signal that "
+        "ended it."
+    )
     flags.add_gateway_flags(parser)
     parser.set_defaults(workers=1, discovery=True)  # A program needs its model and window.
     parser.add_argument("--log", metavar="FILE", help="add what was found and each request to it")

@@ -18,7 +18,15 @@ from deltawire.gateway._service import Service, admit_bug
 class Gateway:
     """The gateway as an ASGI app on asyncio, which serves the routes of `config`.
 
-    A host app that mounts it should await `aclose` at its shutdown.
+    A host app that mounts it should await `aclose` at its shutdown. A mounted gateway differs from
+    `deltawire serve` in these ways:
+
+    - Its log goes to the logger `deltawire.gateway`, where `record.summary` is a line as a dict.
+    - Its metrics are its own, apart from other processes and from prometheus-client's registry.
+    - A client that stops reading loses its upstream at `idle_timeout`, but the host's server may
+      keep that client's socket.
+    - uvicorn's httptools protocol drops the body of a request that offers h2c, as Java's client
+      does, and the answer is 400. For such clients, run uvicorn with `--http h11`.
     """
 
     def __init__(self, config: Config) -> None:

@@ -89,7 +89,22 @@ def _check_upstream(upstream: Upstream) -> None:
 @short_repr()
 @dataclass(kw_only=True)
 class Config(GatewaySettings):
-    """The routes, who may use them, and where conversations are stored. Times are in seconds."""
+    """The routes, who may use them, and where conversations are stored. Times are in seconds.
+
+    A stored item stays while an unexpired response holds it, and the old part of a long
+    conversation up to ten minutes longer. A SQLite file has it overwritten within ten seconds after
+    that. Redis expires it, but keeps it in its own files until their next rewrite.
+
+    A translated reply that passes one of the `limits` fails. An untouched one goes on and is only
+    watched for its ending, with the quirk `past_limit`. It fails too if it is Gemini's, whose calls
+    must be held, or if it is too large to have its ids encrypted for a client key.
+
+    With `filters`, a compaction and every use of a stored response but its deletion get 400, since
+    no filter would see the answer.
+
+    One capture takes at most a sixteenth of `capture_max_bytes`, and so much memory while its
+    request is open. If its bodies do not fit, its `about.json` says `"whole": false`.
+    """
 
     def __post_init__(self) -> None:
         if not self.routes:

@@ -10,6 +10,7 @@ import httptools
 MAX_HEAD_BYTES = 1 << 16
 MAX_RESPONSE_HEAD_BYTES = 100 << 10  # as in httpx
 
+# No compression is asked for, but `pool.py` undoes any that a server applies all the same.
 _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
 # These describe the connection, or say where the request ends, so only this client sets them.
 RESERVED_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "keep-alive"}
