@@ -33,11 +33,11 @@ _PATH_NAMES = ("param", "parameter", "field", "path", "pointer")
 _PLACE_NAMES = ("loc", "path", "field")
 _WAIT_NAMES = ("retrydelay", "retryafter", "retryafterseconds")
 _SENTENCE_NAMES = ("param", "reason", "cause", "title", "code")  # a code or a path, or else a text
-_REPEATS = (
+_REPEATS = {
     *("input", "inputs", "request", "requestbody", "payload", "prompt", "value", "received"),
     *("messages", "contents", "content", "tools", "arguments", "choices", "candidates", "output"),
     *("headers", "links"),
-)
+}
 _OBJECT_START = r"""(?:\[\s*)?\{\s*["']"""
 _TOKEN = r"""(?s)(["'])((?:\\.|(?!\1)[^\\])*)(?:\1|\\?$)(\s*:)?|[][{}()]|[\w.+-]+"""
 
@@ -106,8 +106,9 @@ class _Walk:
     def _visit_object(self, fields: dict[Any, Any], depth: int) -> None:
         if "role" in fields:
             return  # This is a message of the conversation.
-        named = {re.sub(r"[_-]", "", str(name).lower()): value for name, value in fields.items()}
-        place = next(filter(None, (_path(named.get(name)) for name in _PLACE_NAMES)), "")
+        named = {_letters(name): value for name, value in fields.items() if value is not None}
+        places = [_path(named[name]) for name in _PLACE_NAMES if name in named]
+        place = next(filter(None, places), "")
         _add(self.found.paths, place)
         # The message leads, wherever it stands among the fields.
         for name in sorted(named, key=lambda name: not name.endswith(("message", "msg"))):
@@ -152,6 +153,11 @@ class _Walk:
             if position > end:  # Those words stood inside the object.
                 end = position + (raw_text_start(text[position:]) or len(text))
         return own + text[position:], nested
+
+
+def _letters(name: object) -> str:
+    """Return a field's name in a form that is the same however its words are joined."""
+    return str(name).lower().replace("_", "").replace("-", "")
 
 
 def _add(values: list[str], value: str) -> None:

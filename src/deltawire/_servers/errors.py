@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MAX_MESSAGE_LENGTH = 500
 
+_STATUS = r"[45][0-9][0-9]"
 _SUCCESS_CODES = (None, "", 0, "0", 200, "200")
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
@@ -218,7 +219,7 @@ def _label(value: Any) -> str | None:
 def _stated_status(fields: dict[str, Any]) -> int | None:
     """Return the HTTP status that an error gives in its own fields, as one in a stream may."""
     for name in ("status_code", "http_status_code", "status", "code"):
-        if re.fullmatch(r"[45][0-9][0-9]", _label(fields.get(name)) or ""):
+        if type(fields.get(name)) in (str, int) and re.fullmatch(_STATUS, str(fields[name])):
             return int(fields[name])
     return None
 

@@ -38,6 +38,9 @@ _OUTPUT = r"\b(output|completion|new|budget)\b|max tokens? (is|must|should|value
 _OUTPUT_LIMIT = "(output limit)"
 _OTHER_THING = r"\b(images?|files?|audio|video|names?|ids?|array|string|items?|bytes|[km]b|url)\b"
 _OVERFLOW_IN_CHINESE = r"(上下文|输入|prompt).{0,16}(超长|过长|长度.{0,8}超)|超.{0,12}上下文"
+# Every overflow that these patterns know has one of these. Most errors have none, which is far
+# quicker to find out.
+_OVERFLOW_STEMS = ("token", "len", "long", "context", "ctx", "超", "长")
 
 _MISSING_MODEL = r"model not found|model .{0,200}does not exist|\bmodels/\S+ is not found"
 _BAD_KEY = r"api[ -]key (is )?(not valid|invalid|expired)|(incorrect|invalid) (x-)?api[ -]key"
@@ -155,6 +158,8 @@ class Diagnosis:
         return ErrorKind.RATE_LIMIT if re.search(_USED_UP, self._all) else None
 
     def _is_overflow(self) -> bool:
+        if not any(stem in self._all for stem in _OVERFLOW_STEMS):
+            return False
         prose = re.sub(_NAME, _unless_field, self._words)
         sentences = [*self._codes, *re.split(r"\n|[.;] ", prose)]
         return any(map(_says_overflow, sentences)) or bool(re.search(_OVERFLOW_IN_CHINESE, prose))

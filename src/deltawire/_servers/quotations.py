@@ -24,7 +24,8 @@ GAP = "…"
 _END_LENGTH = 32
 _MAX_COPIED_LENGTH = 1 << 20
 
-# All that follows these is raw text, whose own quotation marks prove nothing.
+# All that follows these is raw text, whose own quotation marks prove nothing. Each ends in a colon
+# or an equals sign.
 _INTRODUCTION = (
     r"(?i)\b(?:(?:failed|unable) to parse (?:input|(?:the )?(?:model'?s? )?output)[^:]{0,40}:"
     r"|(?:raw|(?:model|raw|failed)[ _](?:output|generation)|generated text|last read) ?[:=]"
@@ -32,7 +33,7 @@ _INTRODUCTION = (
 )
 _PYDANTIC_INPUT = r"input_value=.*?(?:, input_type=\w+|$)"
 # A mark within a word is an apostrophe. A text that was cut short has no closing mark.
-_QUOTED = r"""(?<!\w)(["'`])((?:\\.|(?!\1(?!\w))[^\\])*)(?:\1|\\?$)"""
+_QUOTED = r"""(["'`])(?<!\w.)((?:\\.|(?!\1(?!\w))[^\\])*)(?:\1|\\?$)"""
 # A proxy puts the error of the server behind it in quotation marks too.
 _RELAYS = r"(?i)(?:(?:error|exception|detail|reason)\W{1,3}|(?:message|msg) ?=)$"
 
@@ -68,7 +69,8 @@ class Quotations:
 
 def raw_text_start(text: str) -> int | None:
     """Return where an error begins to repeat raw output or input, or None if it does not."""
-    found = re.search(_INTRODUCTION, text)
+    end = max(text.rfind(":"), text.rfind("=")) + 1
+    found = re.search(_INTRODUCTION, text[:end]) if end else None
     return found.end() if found else None
 
 
