@@ -9,6 +9,8 @@ FUZZ_SECONDS ?= 600
 SERVERS_DIR ?= build/servers
 CORE := setup.py $(wildcard src/_core/*)
 DEV := $(VENV)/.dev $(VENV)/.built
+# The pip that comes with Python may be too old for `--group`.
+PIP_WITH_GROUPS := 'pip>=25.1'
 
 .PHONY: demo quick test lint reference bench sanitize fuzz interop servers soak llama arm minimum package clean
 
@@ -92,14 +94,16 @@ $(VENV)/.built: pyproject.toml $(CORE) | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $(PIP_WITH_GROUPS)
+	$(BIN)/python -m pip install --quiet --editable '.[gateway,redis]' --group dev
 	@touch $@ $(VENV)/.built
 
 $(BENCH)/bin/python:
 	$(PYTHON) -m venv $(BENCH)
 
 $(BENCH)/.built: pyproject.toml $(CORE) | $(BENCH)/bin/python
-	$(BENCH)/bin/python -m pip install --quiet --editable '.[bench]'
+	$(BENCH)/bin/python -m pip install --quiet $(PIP_WITH_GROUPS)
+	$(BENCH)/bin/python -m pip install --quiet --editable '.[gateway,redis]' --group bench
 	@touch $@
 
 # A peer that will not install here is named in the table as absent.

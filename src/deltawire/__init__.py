@@ -76,7 +76,7 @@ if TYPE_CHECKING:
     from deltawire._protocols.messages.encode.encoder import MessagesEncoder
     from deltawire._protocols.responses.encode.encoder import ResponsesEncoder
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AnnotationAdded",
     "ArgumentsDelta",
