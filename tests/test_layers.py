@@ -3,10 +3,16 @@
 import ast
 import graphlib
 import re
+from collections import Counter
+from itertools import chain
+from typing import get_args
 
 import pytest
 
 import deltawire
+from deltawire._base.losses import LossCode
+from deltawire._model.requests.neutral import SAMPLING_SETTINGS
+from deltawire._protocols import PROTOCOLS as REGISTRY
 from deltawire._protocols.common.bookkeeping import PADDING
 from tests.support import PROTOCOLS, ROOT
 
@@ -41,7 +47,6 @@ OWN_WORDS = {
     # Any JSON API names an event's type, an object's id and an error so. The rest is JSON Schema.
     "": "type id error properties required description object",
     "_model/replies/decoder.py": "message",  # of an error that is in no protocol's form
-    "_model/requests/writer.py": "prompt_cache_key",  # a hint of the neutral request
     "_engine/search_offers.py": "tool_choice",  # the path of a reader's loss
     "_exchange/attempt.py": "filters",  # an option of a translator
     "_exchange/preparing.py": "filters",
@@ -53,6 +58,13 @@ OWN_WORDS = {
     "probe/": "city",  # the argument of its own tool
     "tools/_values.py": "data",  # of MCP's content
     "tools/_loop.py": "model",  # under which a request to the loop names it in any protocol
+}
+# Public names of our own that are spelled as some protocol's field, by the file that has them.
+OWN_COMPOUNDS = {
+    "_engine/matrix.py": "allowed_tools reasoning_text",  # features of the capability matrix
+    "_exchange/mends.py": "enable_thinking reasoning_content",  # values of profile keys
+    "_model/requests/neutral.py": " ".join(SAMPLING_SETTINGS),  # keys of `Request.sampling`
+    "_model/requests/profile.py": "allowed_tools",  # a level of the key `tool_choice`
 }
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
@@ -158,6 +170,39 @@ def test_nothing_outside_the_protocols_uses_a_wire_field():
         if named and not file.startswith(("_protocols/", "_servers/")):
             found[file] = " ".join(sorted(named))
     assert found == {}
+
+
+def own_names():
+    """Return the names that the code outside the protocols declares, and its loss codes."""
+    names = {*get_args(LossCode), *dir(deltawire.Usage)}
+    for file, tree in TREES.items():
+        for node in () if file.startswith("_protocols/") else ast.walk(tree):
+            if isinstance(node, ast.AnnAssign):
+                names.add(ast.unparse(node.target).lower())
+            elif isinstance(node, ast.arg):
+                names.add(node.arg)
+    return names
+
+
+def test_nothing_outside_the_protocols_spells_a_compound_wire_field():
+    """A name such as `cache_control` is no English word, so it counts in any string that is it."""
+    forms = [protocol.endpoint.forms.values() for protocol in REGISTRY.values()]
+    fields = wire_fields().union(SAMPLING_SETTINGS, *chain.from_iterable(forms))
+    fields, found = {field for field in fields if "_" in field} - own_names(), {}
+    assert {"cache_control", "max_completion_tokens", "prompt_cache_key", "top_p"} <= fields
+    for file, tree in TREES.items():
+        strings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+        named = fields.intersection(strings) - set(OWN_COMPOUNDS.get(file, "").split())
+        if named and not file.startswith(("_protocols/", "_servers/")):
+            found[file] = " ".join(sorted(named))
+    assert found == {}
+
+
+def test_no_two_files_offer_a_class_of_one_name():
+    """`Turn` is one reply of the model, both in a history and in a test's script."""
+    nodes = [node for tree in TREES.values() for node in tree.body]
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name in counts if counts[name] > 1 and name[0] != "_"] == ["Turn"]
 
 
 def test_the_core_imports_only_modules_that_do_not_import_it():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire._protocols.messages.request.turns import follow
 from deltawire.tools import Toolbox
 from tests import support
@@ -66,5 +66,5 @@ def test_a_member_keeps_its_toolset_within_the_protocol():
 
 
 def test_the_result_of_a_member_names_its_toolset():
-    request = follow({}, {"content": [MEMBER]}, [Answer("c1", "no", True, False)], False)
+    request = follow({}, {"content": [MEMBER]}, [CallAnswer("c1", "no", True, False)], False)
     assert request["messages"][-1]["content"][0]["toolset_name"] == "browser"

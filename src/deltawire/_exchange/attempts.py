@@ -23,7 +23,7 @@ from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, Suspect, whose_fault
 from deltawire._exchange.corrections import Corrector
 from deltawire._exchange.deadlines import Deadlines
-from deltawire._exchange.findings import Finding
+from deltawire._exchange.findings import Remedy
 from deltawire._exchange.headers import trace_headers
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.record import Record
@@ -49,7 +49,7 @@ class Attempts:
     _fallbacks: list[Upstream] | None = None
     _failure: Rejection | None = None  # the answer, unless a fallback does better
     _corrector: Corrector | None = None
-    _finding: Finding | None = None  # what can be done about that failure
+    _remedy: Remedy | None = None  # what can be done about that failure
     # An upstream that might answer without the request's media, if no other does so with them.
     _last_resort: tuple[Upstream, Corrector] | None = None
     _prepared: Attempt | None = None  # the next attempt, if only its token is to differ
@@ -78,7 +78,7 @@ class Attempts:
                 self._model, self._plan = plan.request.model or "", plan
             elif len(self._fallbacks) > 1:
                 self._plan = plan  # A count may ask one server in several protocols.
-        elif attempt := self._prepared or (self._finding and self._corrected(self._finding, now)):
+        elif attempt := self._prepared or (self._remedy and self._corrected(self._remedy, now)):
             self._prepared = None
             return attempt
         while upstream := self._next_upstream(self._fallbacks, now):
@@ -126,8 +126,8 @@ class Attempts:
         error, upstream = failure.error, self._current.upstream
         self._record.fail_attempt(error)
         self._deadlines.expect_output(None)
-        self._finding = self.correctable(error)
-        if not (self._renews_token(error) or self._finding):
+        self._remedy = self.correctable(error)
+        if not (self._renews_token(error) or self._remedy):
             self.blame(error, now, sent)
             if not self.falls_back(error):
                 return False
@@ -200,7 +200,7 @@ class Attempts:
         if self._corrector:
             self._corrector.release()
 
-    def correctable(self, error: ErrorInfo) -> Finding | None:
+    def correctable(self, error: ErrorInfo) -> Remedy | None:
         """Return what can be done about an error, if the request may be sent there again."""
         result = self._record.result
         if not (self._corrector and self._routing.corrections) or (result and result.parts):
@@ -280,14 +280,14 @@ class Attempts:
         self._prepared, self._has_renewed = bare, True
         return True
 
-    def _corrected(self, finding: Finding, now: float) -> Attempt | None:
+    def _corrected(self, remedy: Remedy, now: float) -> Attempt | None:
         """Return the rejected request, corrected. Otherwise fall back, or raise its failure."""
         corrector, latest = self._corrector, self._failure
         assert corrector is not None and latest is not None
-        self._finding = None
+        self._remedy = None
         # Another upstream that may see the media is better than an answer without them.
         may_give_up = not (self._fallbacks or self._last_resort)
-        if attempt := corrector.next_attempt(self._current, latest, finding, may_give_up):
+        if attempt := corrector.next_attempt(self._current, latest, remedy, may_give_up):
             self._record.correct(corrector.causes[-1].value)
             return attempt
         if corrector.waiting:

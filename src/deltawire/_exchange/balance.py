@@ -24,7 +24,7 @@ from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.upstream import Upstream
 from deltawire._protocols import PROTOCOLS
-from deltawire._servers.errors import complaint_of, verdict_on
+from deltawire._servers.errors import complaint_of, diagnose
 
 MAX_RESTS = 1024
 # Another upstream would find the same fault, and the client must act on it.
@@ -58,13 +58,13 @@ def whose_fault(error: ErrorInfo, model: str, request: bytes | None) -> Fault:
         return Fault.REQUEST
     if error.native is None:
         return Fault.UPSTREAM if error.code == "upstream_redirect" else Fault.UNKNOWN
-    verdict = verdict_on(error, complaint_of(error, request))
+    diagnosis = diagnose(error, complaint_of(error, request))
     if error.kind is ErrorKind.NOT_FOUND:
         # An API says this also of a file or item that the request names. A bare page is about
         # the path. A rest holds for one model's name, so a client's wrong name harms no other.
-        is_missing = verdict.misses_model(model) or not isinstance(error.native, dict)
+        is_missing = diagnosis.misses_model(model) or not isinstance(error.native, dict)
         return Fault.ALLEGED if is_missing else Fault.REQUEST
-    if verdict.is_moderation() or verdict.is_over_allowance():
+    if diagnosis.is_moderation() or diagnosis.is_over_allowance():
         return Fault.REQUEST
     # Within a stream there is no status, and these two kinds stand for 429 and 503.
     is_busy = error.kind in (ErrorKind.RATE_LIMIT, ErrorKind.OVERLOADED)
@@ -73,7 +73,7 @@ def whose_fault(error: ErrorInfo, model: str, request: bytes | None) -> Fault:
     if is_busy and error.status in (None, 200):
         return Fault.ALLEGED
     # A chat template's rejection comes as a 500, and that of an image as a 403.
-    return Fault.REQUEST if verdict.states_rule() else Fault.UNKNOWN
+    return Fault.REQUEST if diagnosis.states_rule() else Fault.UNKNOWN
 
 
 def conversation_of(body: Json, protocol: ProtocolName) -> bytes:

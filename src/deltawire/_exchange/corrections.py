@@ -19,7 +19,7 @@ from deltawire._base.losses import Loss
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.experiments import experiments, widened
-from deltawire._exchange.findings import Finding, examine
+from deltawire._exchange.findings import Remedy, examine
 from deltawire._exchange.lessons import NO_LESSON, Doubt, Lesson, Lessons, Subject
 from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.plan import Plan
@@ -68,19 +68,19 @@ class Corrector:
         self._known = ()
         return self._plan.attempt(self._upstream, self._features)
 
-    def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Finding | None:
+    def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Remedy | None:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
         if self._plan.request.size > MAX_CORRECTED_BYTES:
             return None
-        finding = examine(error, attempt, self._plan, self._features, may_have_acted)
-        if finding is None or finding.steps or finding.is_rejection or self._trial:
-            return finding
+        remedy = examine(error, attempt, self._plan, self._features, may_have_acted)
+        if remedy is None or remedy.steps or remedy.is_rejection or self._trial:
+            return remedy
         # An experiment may have brought the error about, whatever that says.
         is_guess = self._steps and self._steps[-1].cause is Cause.EXPERIMENT
-        return finding if is_guess and error.kind is not ErrorKind.CONTEXT_OVERFLOW else None
+        return remedy if is_guess and error.kind is not ErrorKind.CONTEXT_OVERFLOW else None
 
     def next_attempt(
-        self, rejected: Attempt, failure: Rejection, finding: Finding, may_give_up: bool
+        self, rejected: Attempt, failure: Rejection, remedy: Remedy, may_give_up: bool
     ) -> Attempt | None:
         """Return the attempt that follows a rejected one, or None if there is none for now."""
         self._sent |= {_identity(rejected)}
@@ -90,10 +90,10 @@ class Corrector:
         self._lesson, self._outcomes = self._recalled, ()
         self.failure = self.failure or failure
         search = self._search
-        if search and (finding.gist == search.finding.gist or self._steps[-1].may_offend):
+        if search and (remedy.gist == search.remedy.gist or self._steps[-1].may_offend):
             self._steps = self._steps[:-1]
         else:
-            self._search = _StepQueue(finding, self)
+            self._search = _StepQueue(remedy, self)
         return self.resume(may_give_up)
 
     def resume(self, may_give_up: bool) -> Attempt | None:
@@ -253,15 +253,15 @@ class Corrector:
 class _StepQueue:
     """The steps that are left to try for one error: those that it calls for, then experiments."""
 
-    def __init__(self, finding: Finding, corrector: Corrector) -> None:
-        self.finding, self._corrector = finding, corrector
+    def __init__(self, remedy: Remedy, corrector: Corrector) -> None:
+        self.remedy, self._corrector = remedy, corrector
         self.has_offered_markers = False
-        self._named = deque(step for step in finding.steps if step.mends)
+        self._named = deque(step for step in remedy.steps if step.mends)
         self._experiments: deque[MendStep] | None = None
         self._resends_at_start = corrector.resends_left
 
     def next_step(self) -> MendStep | None:
-        left, may_experiment = self._corrector.resends_left, self.finding.may_experiment
+        left, may_experiment = self._corrector.resends_left, self.remedy.may_experiment
         has_guessed_wrong = left < self._resends_at_start
         if self._named and not (may_experiment and has_guessed_wrong and left <= RESERVE):
             return self._refined(self._named.popleft(), left)
@@ -275,13 +275,13 @@ class _StepQueue:
         if len(step.mends) > 1 and step.guesses and not step.gives_up_content:
             found = effective((), step.mends)
             step = step._replace(mends=found, guesses=(found,) if found else ())
-        if left >= RESERVE or not self.finding.may_experiment or not effective((), step.mends):
+        if left >= RESERVE or not self.remedy.may_experiment or not effective((), step.mends):
             return step
         # Most servers name one fault at a time, and too few resends are left to hear of them all.
-        return widened(step, self.finding.rejected, effective, is_last=left == 1)
+        return widened(step, self.remedy.rejected, effective, is_last=left == 1)
 
     def _plan_experiments(self, resends: int) -> list[MendStep]:
-        rejected, corrector = self.finding.rejected, self._corrector
+        rejected, corrector = self.remedy.rejected, self._corrector
         if corrector.has_lost_media and (markers := rejected.without_media(rejected.media)):
             # A server that has rejected other media most likely rejects these too.
             first = MendStep(Cause.EXPERIMENT, markers, (markers,), ends_on_culprit=True)

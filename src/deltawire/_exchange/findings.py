@@ -20,7 +20,7 @@ from deltawire._exchange.matching import Match
 from deltawire._exchange.mends import Reach
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.rejected import MendStep, Rejected
-from deltawire._servers.errors import complaint_of, verdict_on
+from deltawire._servers.errors import complaint_of, diagnose
 from deltawire._servers.profiles import server_at
 from deltawire._servers.rejections import Cause, Words
 
@@ -35,7 +35,7 @@ _VENDORS = ("openai", "anthropic")
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
-class Finding(NamedTuple):
+class Remedy(NamedTuple):
     """What can be done about one error."""
 
     rejected: Rejected
@@ -51,26 +51,28 @@ def examine(
     plan: Plan,
     features: Mapping[str, str],
     may_have_acted: bool,
-) -> Finding | None:
+) -> Remedy | None:
     """Return what can be done about an attempt's error, or None if it must not be sent again."""
     if error.native is None or error.kind in _NO_FAULT_OF_THE_BODY:
         return None
     complaint = complaint_of(error, attempt.request.content)
-    verdict = verdict_on(error, complaint)
+    diagnosis = diagnose(error, complaint)
     words = Words(complaint.text, complaint.paths, complaint.codes)
-    if verdict.is_moderation() or words.follows_output():
+    if diagnosis.is_moderation() or words.follows_output():
         return None
     rejected = Rejected(attempt, features, plan.traits())
     match = Match(words, rejected)
     steps, is_rejection = _steps_for(error, words, match)
     if may_have_acted:
-        if not _failed_validation(error, words, match.points_into_request or verdict.states_rule()):
+        if not _failed_validation(
+            error, words, match.points_into_request or diagnosis.states_rule()
+        ):
             return None
         steps, is_rejection = [step for step in steps if step.cause not in _FOUND_MIDWAY], False
     if steps and _may_be_dictated(complaint.texts, attempt, rejected):
         steps = [*map(_for_one_request, steps)]
     may_experiment = is_rejection and not (match.blames_demand or _is_vendors_own(attempt, plan))
-    return Finding(rejected, words.gist(), steps, is_rejection, may_experiment)
+    return Remedy(rejected, words.gist(), steps, is_rejection, may_experiment)
 
 
 def _failed_validation(error: ErrorInfo, words: Words, is_about_request: bool) -> bool:

@@ -152,6 +152,10 @@ class Endpoint(NamedTuple):
     # conversion may parse, and those whose strings hold media in base64.
     json_text_fields: tuple[str, ...] = ()
     media_fields: tuple[str, ...] = ()
+    # The members, at any depth, that hold a call's arguments as JSON. No path quotes their keys.
+    argument_fields: tuple[str, ...] = ()
+    # For each profile key that chooses between forms of this protocol, the names of those forms.
+    forms: Mapping[str, tuple[str, ...]] = {}
     # The field of a request whose stream its client may resume from an event's number.
     resume_field: str = ""
     operations: tuple[Operation, ...] = ()
@@ -217,6 +221,11 @@ class Registry(dict[str, WireProtocol]):
 
     def register(self, protocol: WireProtocol) -> None:
         self[protocol.name] = protocol
+
+    def forms(self, key: str) -> tuple[str, ...]:
+        """Return the forms that a profile key can choose between, in any of the protocols."""
+        names = (name for each in self.values() for name in each.endpoint.forms.get(key, ()))
+        return tuple(dict.fromkeys(names))
 
     def __missing__(self, name: str) -> WireProtocol:
         # Where arguments were swapped, this is a whole stream or a URL with a key.

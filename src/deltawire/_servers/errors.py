@@ -122,7 +122,7 @@ def reconsider(error: ErrorInfo, request: bytes | None) -> None:
         _judge(error, complaint)
 
 
-def verdict_on(error: ErrorInfo, complaint: "Complaint | None" = None) -> "Diagnosis":
+def diagnose(error: ErrorInfo, complaint: "Complaint | None" = None) -> "Diagnosis":
     """Return the object that answers further questions about an error."""
     from deltawire._servers.kinds import Diagnosis
 
@@ -136,7 +136,7 @@ def is_exhausted(error: ErrorInfo) -> bool:
     """Whether a balance or quota is used up, as against a limit that passes by itself."""
     if error.kind is not ErrorKind.RATE_LIMIT or error.retryable:
         return False
-    return error.native is None or verdict_on(error).is_unpaid()
+    return error.native is None or diagnose(error).is_unpaid()
 
 
 def crowded_window(error: ErrorInfo) -> "Window | None":
@@ -186,9 +186,9 @@ def _named(fields: dict[str, Any], *endings: str) -> Any:
 
 def _judge(error: ErrorInfo, complaint: "Complaint") -> None:
     """Set an error's kind, and whether sending the same request again may help."""
-    verdict = verdict_on(error, complaint)
-    error.kind = verdict.kind()
-    error.retryable = verdict.is_retryable(error.kind)
+    diagnosis = diagnose(error, complaint)
+    error.kind = diagnosis.kind()
+    error.retryable = diagnosis.is_retryable(error.kind)
     if error.kind in (ErrorKind.CONTEXT_OVERFLOW, ErrorKind.SERVER):
         from deltawire._servers.rejections import blames_limit
 

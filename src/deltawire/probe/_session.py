@@ -21,7 +21,7 @@ from deltawire._core import as_object, dumps, loads
 from deltawire._engine.translator import write_response
 from deltawire._exchange.summary import Summary
 from deltawire._model.replies.decoder import WHOLE_STOPS
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire._protocols import PROTOCOLS
 from deltawire.probe._findings import Concluded, Finding, Verdict
 from deltawire.probe._target import merged
@@ -97,7 +97,11 @@ class Session:
         return min(self.timeout, self._deadline - monotonic())
 
     def following(
-        self, turn: RoundTrip, answers: Sequence[Answer] = (), say: str = "", chain: bool = False
+        self,
+        turn: RoundTrip,
+        answers: Sequence[CallAnswer] = (),
+        say: str = "",
+        chain: bool = False,
     ) -> Json:
         """The request after a whole turn, built as the tool loop builds it."""
         turns = self.rules.turns

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from deltawire._core import ArgumentsDelta
 from deltawire._engine.decoder import Decoder
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire.probe._findings import Finding, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._weather import (
@@ -181,7 +181,7 @@ def tool_error(session: Session) -> Finding:
     turn = obtain_calls(session, with_tool(prompt), "the request for a call")
     error = f"Error {ERROR_CODE}: the weather service is closed for good. Do not try again."
     for _ in range(MAX_ERROR_TURNS):
-        answers = [Answer(made.id, error, True, False) for made in turn.result.tool_calls]
+        answers = [CallAnswer(made.id, error, True, False) for made in turn.result.tool_calls]
         turn = session.completed(session.send(session.following(turn, answers)), "the error result")
         if not _has_call(turn):
             break

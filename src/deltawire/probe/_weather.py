@@ -7,7 +7,7 @@ from jsonschema_rs import Draft202012Validator
 
 from deltawire._base.enums import Json
 from deltawire._core import ToolCall
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire.probe._findings import Concluded, Verdict
 from deltawire.probe._session import STRONGER_MODEL, Session
 from deltawire.probe._wire import RoundTrip
@@ -103,9 +103,9 @@ def city_of(call: ToolCall) -> str | None:
     return city if isinstance(city, str) else None
 
 
-def readings(calls: Sequence[ToolCall]) -> list[Answer]:
+def readings(calls: Sequence[ToolCall]) -> list[CallAnswer]:
     """Return a result for each call. None names its city, so only the id ties it to its call."""
     return [
-        Answer(call.id, f"{TEMPERATURES.get(city_of(call) or '', '9.9')} degrees", False, False)
+        CallAnswer(call.id, f"{TEMPERATURES.get(city_of(call) or '', '9.9')} degrees", False, False)
         for call in calls
     ]

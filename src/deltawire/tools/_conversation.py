@@ -55,7 +55,7 @@ class Conversation:
 
 
 @dataclass(slots=True)
-class Continuation:
+class ConversationRun:
     """One run's use of a conversation. Both methods block."""
 
     conversation: Conversation

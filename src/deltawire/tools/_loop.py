@@ -40,7 +40,7 @@ from deltawire._http.drivers import adrive, drive, send
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.neutral import Request
 from deltawire._protocols import PROTOCOLS
-from deltawire.tools._conversation import Continuation, Conversation, check_unchained
+from deltawire.tools._conversation import Conversation, ConversationRun, check_unchained
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._outcome import Outcome, Transcript
 from deltawire.tools._run import Runner
@@ -203,7 +203,7 @@ class ToolLoop:
             if not isinstance(conversation, Conversation):
                 raise misused("conversation", "a Conversation(store, key)", conversation)
             check_unchained(self._protocol, body, self._chain)
-            continuation = Continuation(conversation, self._upstream, body.get("model"))
+            continuation = ConversationRun(conversation, self._upstream, body.get("model"))
         if self._chain:
             check_chain(self._protocol, body)
         runner = Runner(self._toolbox._rules, runtime, scope, context)

@@ -20,7 +20,7 @@ from deltawire._base.errors import LoopStopped
 from deltawire._base.json_form import as_dict
 from deltawire._core import Part
 from deltawire._model.result import Result
-from deltawire.tools._conversation import Continuation
+from deltawire.tools._conversation import ConversationRun
 from deltawire.tools._outcome import Halt, Outcome, Transcript
 from deltawire.tools._run import Runner
 from deltawire.tools._screen import Screen
@@ -59,7 +59,7 @@ class LoopState:
     chain: bool
     runner: Runner
     transcript: Transcript
-    continuation: Continuation | None
+    continuation: ConversationRun | None
     finished: bool = False
     delay: float = 0.0
     turns: int = 0

@@ -20,7 +20,7 @@ from deltawire._engine.filters.base import CALL_MASKED
 from deltawire._engine.translator import write_response
 from deltawire._model.requests.neutral import Call, CallResult, Item, Media, Request
 from deltawire._model.requests.policy import LossReport
-from deltawire._model.requests.rules import Answer, Turns
+from deltawire._model.requests.rules import CallAnswer, Turns
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire.stores import StoreError
@@ -104,7 +104,7 @@ def _check_completed(result: Result) -> None:
 
 def _answers(
     calls: list[ToolCall], outcomes: list[Outcome], protocol: ProtocolName
-) -> list[Answer]:
+) -> list[CallAnswer]:
     """Pair each call with its outcome, and return the answers in the order of the calls."""
     for outcome in outcomes:
         if not isinstance(outcome, Outcome):
@@ -117,7 +117,9 @@ def _answers(
         )
     contents, attachments = written_results([by_id[call.id] for call in calls], protocol)
     return [
-        Answer(call.id, content, not by_id[call.id].ok, call.free_form, () if at else attachments)
+        CallAnswer(
+            call.id, content, not by_id[call.id].ok, call.free_form, () if at else attachments
+        )
         for at, (call, content) in enumerate(zip(calls, contents, strict=True))
     ]
 

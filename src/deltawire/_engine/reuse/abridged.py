@@ -30,7 +30,7 @@ _MEDIA_EDGE = 256
 Filler = list[bytes | memoryview]
 
 
-class Cut(NamedTuple):
+class Excision(NamedTuple):
     """A range of a request's bytes, and what stands in its place."""
 
     start: int
@@ -43,7 +43,7 @@ class Abridged(NamedTuple):
 
     body: Json
     text: bytes  # what was parsed
-    cuts: list[Cut]
+    cuts: list[Excision]
     media: list[memoryview]  # by the number of its token
 
     def offsets(self, in_text: list[int]) -> list[int]:
@@ -65,14 +65,14 @@ def abridge(
     toolset: Toolset | None = None,
 ) -> Abridged | None:
     """Parse a request whose history begins at `start`. Return None if the cuts went wrong."""
-    cuts = [Cut(start + g.pieces[0].start, start + g.pieces[-1].end, _STAND_IN) for g in gaps]
+    cuts = [Excision(start + g.pieces[0].start, start + g.pieces[-1].end, _STAND_IN) for g in gaps]
     if tools := toolset and _find_tools(content, cuts, toolset):
         insort(cuts, tools)
     text = _with_cuts(content, cuts)
     media: list[memoryview] = []
     if found := cuts_media and _find_media(text, settling):
         for first, last in [(_offset(first, cuts), _offset(last, cuts)) for first, last in found]:
-            insort(cuts, Cut(first, last, _token(len(media))))
+            insort(cuts, Excision(first, last, _token(len(media))))
             media.append(memoryview(content)[first:last])
         text = _with_cuts(content, cuts)
     if (body := _parse(text, gaps, settling.history_field, is_cut=bool(cuts))) is None:
@@ -104,7 +104,7 @@ def _has_token_outside(body: Json, history: str) -> bool:
         return True
 
 
-def _offset(in_text: int, cuts: list[Cut]) -> int:
+def _offset(in_text: int, cuts: list[Excision]) -> int:
     """Return the offset in a request of one in its text with these cuts."""
     for start, end, stand_in in cuts:
         if in_text > start:
@@ -112,7 +112,7 @@ def _offset(in_text: int, cuts: list[Cut]) -> int:
     return in_text
 
 
-def _find_tools(content: bytes, gaps: list[Cut], toolset: Toolset) -> Cut | None:
+def _find_tools(content: bytes, gaps: list[Excision], toolset: Toolset) -> Excision | None:
     """Return the cut of all but the last of a request's tools, if they are those of these."""
     # A guess will do, since `_restore_tools` finds out if the bytes were not the tools.
     opening, (first, from_end) = toolset.opening, toolset.place
@@ -125,7 +125,7 @@ def _find_tools(content: bytes, gaps: list[Cut], toolset: Toolset) -> Cut | None
             if not content.startswith(opening, first := _offset(start, gaps)):
                 return None
             toolset.place = first, len(content) - first
-    return Cut(first, first + len(opening), _STAND_IN)
+    return Excision(first, first + len(opening), _STAND_IN)
 
 
 def _restore_tools(body: Json, toolset: Toolset) -> bool:
@@ -161,7 +161,7 @@ def _token(number: int) -> bytes:
     return b"%s%d%s" % (_NONCE, number, _NONCE)
 
 
-def _with_cuts(content: bytes, cuts: list[Cut]) -> bytes:
+def _with_cuts(content: bytes, cuts: list[Excision]) -> bytes:
     if not cuts:
         return content
     view, done = memoryview(content), 0

@@ -14,6 +14,16 @@ from deltawire._model.envelopes import Envelope
 
 # Keys and indexes in nested tuples. They are cheap to build, and only a loss spells one out.
 Path: TypeAlias = "str | int | tuple[Path, ...]"
+# The keys of `Request.sampling`, and the values of the profile key `sampling`.
+SAMPLING_SETTINGS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "frequency_penalty",
+    "presence_penalty",
+    "logit_bias",
+)
 
 
 @final

@@ -14,6 +14,7 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
 from deltawire._core import may_round, survey
+from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
 
@@ -69,6 +70,7 @@ def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> N
         marked = json.loads(data, parse_float=_mark, parse_int=len)
     except RecursionError:
         raise report.malformed(path, "JSON that is nested less deeply", text) from None
+    holders = {name for each in PROTOCOLS.values() for name in each.endpoint.argument_fields}
     places: dict[Path, None] = {}
     pending: list[tuple[Any, Path, bool]] = [(marked, path, bool(path))]
     while pending:
@@ -78,7 +80,7 @@ def report_rounding(text: bytes | str, report: LossReport, path: Path = ()) -> N
         elif isinstance(value, dict | list):
             for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
                 # The keys inside a call's arguments are content, which no path may quote.
-                opens_content = bool(at) and step in ("input", "arguments")
+                opens_content = bool(at) and step in holders
                 pending.append(
                     (inner, at if is_content else (at, step), is_content or opens_content)
                 )

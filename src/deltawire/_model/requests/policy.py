@@ -1,4 +1,4 @@
-"""The losses of one request's conversion, and the verdict on them.
+"""The losses of one request's conversion, and whether they stop it.
 
 Readers, writers and fitters do not stop at the first thing that they cannot carry. Each notes it in
 a `LossReport`, under a path into the client's body, and goes on:
@@ -19,9 +19,10 @@ from typing import NamedTuple
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest, Unsupported
 from deltawire._base.losses import REQUEST_CODES, UNSUPPORTED_CODES, Loss, LossCode
+from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests.neutral import Path
 
-CACHE_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_FIELDS = PROTOCOLS.forms("cache_field")  # each field that makes a cache breakpoint
 _JSON_TYPES = {
     dict: "an object",
     list: "an array",
@@ -68,7 +69,7 @@ class Breakpoint(NamedTuple):
     """A cache breakpoint as the client wrote it, and the loss that was noted for it, if any."""
 
     field: str
-    ttl: object
+    value: Json
     loss: Loss | None
 
 
@@ -111,7 +112,7 @@ class LossReport:
                 if key in CACHE_FIELDS:
                     self.note((path, key), "cache_breakpoint")
                     if key in self.cache_fields and isinstance(mark := source[key], dict):
-                        self.breakpoints[path] = Breakpoint(key, mark.get("ttl"), self.losses[-1])
+                        self.breakpoints[path] = Breakpoint(key, mark, self.losses[-1])
                 else:
                     self.note((path, key), "hint_dropped" if key in hints else "unknown_field")
 

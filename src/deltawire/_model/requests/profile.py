@@ -31,18 +31,10 @@ from deltawire._base.settings import (
 )
 from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.replies.decoder import FAILURE_SIGNS
+from deltawire._model.requests.neutral import SAMPLING_SETTINGS
 from deltawire._servers.profiles import SERVERS
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-SAMPLING_FIELDS = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "seed",
-    "frequency_penalty",
-    "presence_penalty",
-    "logit_bias",
-)
 # Each alphabet for call ids, with the characters that it refuses.
 ID_CHARACTERS = {"any": None, "word": "[^A-Za-z0-9_-]", "alphanumeric": "[^A-Za-z0-9]"}
 MIN_THINKING_BUDGET = 1024
@@ -75,6 +67,11 @@ def _key(default: Any, rule: Rule, meaning: str, shown: str = "") -> Any:
 
 def _some_of(choices: Sequence[str]) -> Rule:
     return list_of(one_of(*choices), ", ".join(choices))
+
+
+def _form(key: str, *others: str) -> Rule:
+    """The rule for a key that chooses a form on the wire. The protocols say which there are."""
+    return one_of(*PROTOCOLS.forms(key), *others)
 
 
 def _are_budgets(value: Any) -> bool:
@@ -144,7 +141,7 @@ class Profile:
     )
     file_part: str | None = _key(
         None,
-        one_of("file", "document_url", "image_url"),
+        _form("file_part"),
         "The Chat part for a file: `file`, `document_url` or `image_url`.",
     )
     audio: bool = _key(True, FLAG, "The server takes audio.")
@@ -166,7 +163,7 @@ class Profile:
     )
     prefill_field: str | None = _key(
         None,
-        one_of("prefix", "continue_final_message"),
+        _form("prefill_field"),
         "How Chat continues an assistant's turn: `prefix` or `continue_final_message`.",
     )
     web_search: bool | None = _key(
@@ -188,7 +185,7 @@ class Profile:
     )
     max_tokens_field: str | None = _key(
         None,
-        one_of("max_completion_tokens", "max_tokens"),
+        _form("max_tokens_field"),
         "Chat's token limit, or `max_tokens`.",
         shown="`max_completion_tokens`",
     )
@@ -200,7 +197,7 @@ class Profile:
     )
     sampling: Sequence[str] | None = _key(
         None,
-        _some_of(SAMPLING_FIELDS),
+        _some_of(SAMPLING_SETTINGS),
         'The sampling fields that the server takes, such as `["temperature", "top_k"]`.',
         shown="The SDK's fields; none for Messages",
     )
@@ -213,7 +210,7 @@ class Profile:
     )
     thinking_field: str | None = _key(
         None,
-        one_of("thinking", "reasoning"),
+        _form("thinking_field"),
         "Chat's other reasoning field: DeepSeek's `thinking` switch, or OpenRouter's `reasoning` "
         "budget.",
     )
@@ -236,8 +233,8 @@ class Profile:
         "between protocols, only the upstream's own that led to calls. False replays none.",
     )
     reasoning_field: str = _key(
-        "reasoning_content",
-        one_of("reasoning_content", "reasoning"),
+        PROTOCOLS.forms("reasoning_field")[0],
+        _form("reasoning_field"),
         "The field of a Chat message that holds replayed reasoning text: `reasoning_content` or "
         "`reasoning`. While `reasoning_replay` is unset, a server's own text returns as it came.",
     )
@@ -281,7 +278,7 @@ class Profile:
     )
     cache_field: str | None = _key(
         None,
-        one_of("cache_control", "prompt_cache_breakpoint", "none"),
+        _form("cache_field", "none"),
         "The form of a cache breakpoint: `cache_control`, `prompt_cache_breakpoint` or `none`.",
         shown="The vendor's",
     )
@@ -481,7 +478,7 @@ class Profile:
     )
     forced_call_switches: Sequence[str] = _key(
         (),
-        _some_of(("thinking", "enable_thinking", "effort")),
+        _some_of(PROTOCOLS.forms("forced_call_switches")),
         "How to switch thinking off when a call is forced: by `thinking`, `enable_thinking` or "
         "the `effort`.",
     )

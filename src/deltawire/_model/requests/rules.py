@@ -23,7 +23,7 @@ from deltawire._model.requests.writer import RequestWriter
 from deltawire._model.search import SearchForms
 
 
-class Answer(NamedTuple):
+class CallAnswer(NamedTuple):
     """The result of one call, as the model is to see it."""
 
     call_id: str
@@ -69,7 +69,7 @@ class Turns(Protocol):
         """Return each result's content in a history of one turn, and their attachments."""
 
     def follow(
-        self, request: Json, response: Json, answers: Sequence[Answer], chain: bool, /
+        self, request: Json, response: Json, answers: Sequence[CallAnswer], chain: bool, /
     ) -> Json:
         """Return the request that continues after a whole response."""
 

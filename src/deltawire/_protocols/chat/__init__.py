@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import Counter, EndingFields, WireProtocol
-from deltawire._protocols.common.endpoints import openai_endpoint
+from deltawire._protocols.common.endpoints import CACHE_FORMS, openai_endpoint
 
 if TYPE_CHECKING:
     from deltawire._core import Assembler
@@ -74,10 +74,21 @@ _COUNTER = Counter(
     "count",
     is_beside_root=True,
 )
+# What Chat's servers spell in several ways, by the profile key that chooses.
+_FORMS = CACHE_FORMS | {
+    "max_tokens_field": ("max_completion_tokens", "max_tokens"),
+    "file_part": ("file", "document_url", "image_url"),
+    "prefill_field": ("prefix", "continue_final_message"),
+    "thinking_field": ("thinking", "reasoning"),
+    "reasoning_field": ("reasoning_content", "reasoning"),
+    "forced_call_switches": ("thinking", "enable_thinking", "effort"),
+}
 PROTOCOL = WireProtocol(
     "chat",
     openai_endpoint("/chat/completions", "messages")._replace(
-        counter=_COUNTER, stream_counts=lambda: {"stream_options": {"include_usage": True}}
+        counter=_COUNTER,
+        forms=_FORMS,
+        stream_counts=lambda: {"stream_options": {"include_usage": True}},
     ),
     _decoder,
     _encoder,

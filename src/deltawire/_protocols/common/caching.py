@@ -59,24 +59,25 @@ class Breakpoints:
             return stated
         # A client that writes `cache_control` places every breakpoint itself.
         placed = any(mark.field == self._field for _, mark in self.claims)
-        return Breakpoint(self._field, None, None) if is_expected and not placed else None
+        return Breakpoint(self._field, {}, None) if is_expected and not placed else None
 
     def write(self) -> None:
         """Mark the claimed blocks. Of too many, the latest are kept, since they cover the most."""
         short, long = _LIFETIMES.get(self._field, ("", ""))
         may_be_long = True
         for block, mark in self.claims[-MAX_BREAKPOINTS:]:
+            ttl = mark.value.get("ttl")
             if self._field == "cache_control":
                 # Anthropic refuses a long lifetime after a short one.
-                may_be_long = may_be_long and mark.ttl not in (None, short)
+                may_be_long = may_be_long and ttl not in (None, short)
                 lifetime = long if may_be_long else short
                 block[self._field] = {"type": "ephemeral"} | ({"ttl": long} if may_be_long else {})
             else:
-                lifetime = long if mark.ttl == long else short
-                stated = {"ttl": lifetime} if mark.ttl == lifetime else {}
+                lifetime = long if ttl == long else short
+                stated = {"ttl": lifetime} if ttl == lifetime else {}
                 block[self._field] = {"mode": "explicit"} | stated
             if mark.loss:
-                changed = mark.ttl not in (None, lifetime)
+                changed = ttl not in (None, lifetime)
                 self._report.amend(
                     mark.loss, f"its lifetime is now {lifetime}" if changed else None
                 )

@@ -11,7 +11,7 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.media import fingerprint
-from deltawire._model.requests.profile import SAMPLING_FIELDS
+from deltawire._model.requests.neutral import SAMPLING_SETTINGS
 from deltawire._model.requests.rules import Correctable, Field, Medium, Weight
 
 MAX_FIELDS = 512
@@ -33,7 +33,7 @@ _SETTINGS = _table(
     BOOKKEEPING="""prompt_cache_key prompt_cache_retention prompt_cache_options cache_control
         metadata client_metadata user safety_identifier prediction stream_options
         anthropic_version stream_options.include_obfuscation""",
-    PREFERENCE=f"""{" ".join(SAMPLING_FIELDS)} verbosity text.verbosity reasoning.summary include
+    PREFERENCE=f"""{" ".join(SAMPLING_SETTINGS)} verbosity text.verbosity reasoning.summary include
         service_tier speed truncation context_management thinking.display""",
     EFFORT="reasoning_effort reasoning.effort output_config.effort",
     CAUTION="store provider inference_geo",
@@ -73,7 +73,7 @@ _MEDIA_KINDS = {
 }
 _SOURCES = ("source", "image_url", "data", "url", "file_id")
 _PREFERENCES = (
-    *(*SAMPLING_FIELDS, "reasoning_effort", "reasoning", "thinking", "enable_thinking"),
+    *(*SAMPLING_SETTINGS, "reasoning_effort", "reasoning", "thinking", "enable_thinking"),
     *("verbosity", "service_tier", "store", *_USUAL),
 )
 

@@ -44,6 +44,9 @@ EMBEDDINGS = Operation(
     count_fields=("prompt_tokens",),
 )
 
+# Routers take Anthropic's form of a cache breakpoint in OpenAI's protocols, so all three have both.
+CACHE_FORMS = {"cache_field": ("cache_control", "prompt_cache_breakpoint")}
+
 # The content of a file is left out, since it may be the results of a batch.
 _PATHS_WITHOUT_OUTPUT = (
     ("GET", "/models"),
@@ -79,6 +82,8 @@ def openai_endpoint(
         prompt_fields=prompt_fields,
         json_text_fields=("arguments",),
         media_fields=("url", "image_url", "file_data", "data", "result"),
+        argument_fields=("arguments", "input"),
+        forms=CACHE_FORMS,
         operations=operations,
         paths_without_output=_PATHS_WITHOUT_OUTPUT,
     )

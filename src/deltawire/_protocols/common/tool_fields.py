@@ -15,10 +15,10 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
 from deltawire._core import dumps
-from deltawire._model.requests.neutral import Content, Path
+from deltawire._model.requests.neutral import SAMPLING_SETTINGS, Content, Path
 from deltawire._model.requests.plain_json import objects_of
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
-from deltawire._model.requests.profile import SAMPLING_FIELDS, Profile
+from deltawire._model.requests.profile import Profile
 from deltawire._model.requests.reader import RequestReader
 
 # How the type of each tool that the client runs begins. Any other is taken for a hosted one.
@@ -64,7 +64,7 @@ class VendorReader(RequestReader):
 
     text_types: tuple[str, ...] = ("text",)
     search_types = ("web_search",)
-    sampling_fields = dict.fromkeys(SAMPLING_FIELDS, float) | {"logit_bias": dict}
+    sampling_fields = dict.fromkeys(SAMPLING_SETTINGS, float) | {"logit_bias": dict}
 
     def content(self, value: Any, path: Path) -> Content:
         """A message's content. A lone text part, the commonest array, is read as its text."""

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from deltawire._model.protocol import Counter, EndingFields, Endpoint, Operation, WireProtocol
-from deltawire._protocols.common.endpoints import MODEL_LIST
+from deltawire._protocols.common.endpoints import CACHE_FORMS, MODEL_LIST
 from deltawire._protocols.messages.clouds import FIRST_VERSION, VERSION_HEADER, variants
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ _ENDPOINT = Endpoint(
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
     media_fields=("data",),
+    argument_fields=("input",),
+    forms=CACHE_FORMS,
     operations=(Operation("POST", _COUNTER.path, "A count of tokens", has_conversation=True),),
     counter=_COUNTER,
     paths_without_output=(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from deltawire._base.enums import Json
 from deltawire._core import Part, list_of
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire._protocols.gemini.request.reader import DECLARATIONS
 from deltawire._protocols.gemini.request.writer import generation_of, result_contents
 from deltawire._protocols.gemini.spelling import field, in_camel_case, key_of, objects
@@ -56,7 +56,7 @@ def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]
     return contents, [] if "functionResponse" in parts[-1] else history[-1:]
 
 
-def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
+def follow(request: Json, response: Json, answers: Sequence[CallAnswer], chain: bool) -> Json:
     contents = objects(request.get("contents"))
     written = [
         part for each in response.get("candidates", ())[:1] for part in each["content"]["parts"]
@@ -86,7 +86,7 @@ def client_items(native_parts: Sequence[Part]) -> list[str]:
     return []
 
 
-def _response(answer: Answer, name: str) -> Json:
+def _response(answer: CallAnswer, name: str) -> Json:
     """The `functionResponse` for an answer."""
     key = "error" if answer.is_error else "output"
     if isinstance(answer.content, str):

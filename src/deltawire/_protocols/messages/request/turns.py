@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from deltawire._base.enums import Json
 from deltawire._core import Part
 from deltawire._model.replies.decoder import as_object
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire._protocols.common.strict_schemas import for_anthropic
 
 HISTORY_FIELD, STORED_HISTORY_FIELD = "messages", ""
@@ -37,7 +37,7 @@ def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]
     return [block.get("content", "") for block in history[-1]["content"]], []
 
 
-def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
+def follow(request: Json, response: Json, answers: Sequence[CallAnswer], chain: bool) -> Json:
     messages = list(request.get("messages", ()))
     # The protocol rejects a text block that is only white space, though models write them.
     blocks = [b for b in response["content"] if b.get("type") != "text" or b["text"].strip()]
@@ -69,7 +69,7 @@ def client_items(native_parts: Sequence[Part]) -> list[str]:
     return []
 
 
-def _result(answer: Answer, toolset: str | None) -> Json:
+def _result(answer: CallAnswer, toolset: str | None) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": answer.call_id, "content": answer.content}
     if toolset:
         block["toolset_name"] = toolset

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from deltawire._base.enums import Json
 from deltawire._core import Part
 from deltawire._model.replies.decoder import as_object
-from deltawire._model.requests.rules import Answer
+from deltawire._model.requests.rules import CallAnswer
 from deltawire._protocols.common.openai_places import split_opening
 from deltawire._protocols.common.strict_schemas import for_openai
 
@@ -49,7 +49,7 @@ def results_in(history: list[Json]) -> tuple[list[str | list[Json]], list[Json]]
     return [item["output"] for item in history if "output" in item], []
 
 
-def follow(request: Json, response: Json, answers: Sequence[Answer], chain: bool) -> Json:
+def follow(request: Json, response: Json, answers: Sequence[CallAnswer], chain: bool) -> Json:
     outputs: list[Json] = [
         {
             "type": "custom_tool_call_output" if answer.free_form else "function_call_output",
