@@ -29,7 +29,7 @@ from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.adapters import FilteredDecoder
 from deltawire._engine.filters.base import CALL_MASKED, Filter, Rewriter
 from deltawire._engine.filters.json_text import TextOrJson
-from deltawire._engine.filters.scrubber import parsed
+from deltawire._model.replies.decoder import parsed
 from deltawire._model.result import Result
 
 _INVALID = "\0"  # No JSON holds this anywhere, so a view that is given it drops its fields.

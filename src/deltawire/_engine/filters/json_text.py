@@ -15,7 +15,8 @@ from collections.abc import Callable, Mapping
 
 from deltawire._base.errors import LimitExceeded
 from deltawire._engine.filters.base import Rewriter
-from deltawire._engine.filters.scrubber import key_suffix, parsed
+from deltawire._engine.filters.scrubber import key_suffix
+from deltawire._model.replies.decoder import parsed
 
 _LONGEST_OPENING = 256  # what has looked like JSON for this long is taken for it
 

@@ -16,8 +16,8 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, PartStarted, dumps
 from deltawire._engine.filters.report import FilterReport
-from deltawire._engine.filters.scrubber import Scrubber, parsed
-from deltawire._model.replies.decoder import as_object
+from deltawire._engine.filters.scrubber import Scrubber
+from deltawire._model.replies.decoder import as_object, parsed
 from deltawire._protocols import PROTOCOLS
 
 

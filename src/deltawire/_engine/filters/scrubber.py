@@ -5,8 +5,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
-from deltawire._core import dumps, loads
+from deltawire._core import dumps
 from deltawire._engine.filters.base import Filter, Rewriter
+from deltawire._model.replies.decoder import parsed
 from deltawire._model.replies.structure import UNKNOWN, PlaceMap, Unread
 
 # A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
@@ -112,14 +113,6 @@ def key_suffix(key: str, number: int, *taken: Container[str]) -> str:
     while any(f"{key} ({number})" in keys for keys in taken):
         number += 1
     return f" ({number})"
-
-
-def parsed(text: str) -> Any:
-    """The value of a JSON text, or None if it is not one."""
-    try:
-        return loads(text)
-    except ValueError:
-        return None
 
 
 def _is_quotable(old: str, new: str) -> bool:

@@ -57,6 +57,20 @@ def hides_cut(call: ToolCall) -> bool:
     return call.reason in _ENDING_CAUSES and call._closed
 
 
+def parsed(text: str) -> Any:
+    """The value of a JSON text, or None if it is not one."""
+    try:
+        return loads(text)
+    except ValueError:
+        return None
+
+
+def report_differing_text(stream: Assembler) -> None:
+    """Report that a text, as it is restated at its end, contradicts its deltas."""
+    stream.quirk("text_differs_in_done")
+    stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
+
+
 def decoder_for(kind: str, payload: Json) -> "type[ProtocolDecoder] | None":
     """The decoder of the protocol that a frame or a whole response is evidently in."""
     for protocol in PROTOCOLS.values():

@@ -21,6 +21,7 @@ from typing import Any
 from deltawire._base.enums import Json, PartKind, StopReason
 from deltawire._base.errors import wrong_type
 from deltawire._core import Assembler, Part, dumps, filled_names, report_conflict
+from deltawire._model.replies.decoder import report_differing_text
 from deltawire._protocols.chat.decode.content import TEXT_FIELDS, ChoiceContent, is_filled
 from deltawire._protocols.chat.decode.readings import (
     IDLE,
@@ -274,8 +275,7 @@ class Choice:
 
     def _report_difference(self) -> str:
         """Report a message that contradicts the deltas, and return "" as what it adds."""
-        self.stream.quirk("text_differs_in_done")
-        self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
+        report_differing_text(self.stream)
         return ""
 
 

@@ -31,14 +31,19 @@ from deltawire._core import (
     dumps,
     label_of,
     list_of,
-    loads,
     name_of,
     object_of,
     report_conflict,
     report_unread,
     text_of,
 )
-from deltawire._model.replies.decoder import LIMIT_UNSTATED, NO_EFFECT, ProtocolDecoder, as_object
+from deltawire._model.replies.decoder import (
+    LIMIT_UNSTATED,
+    NO_EFFECT,
+    ProtocolDecoder,
+    as_object,
+    parsed,
+)
 from deltawire._model.result import BLOCK_INCOMPLETE
 from deltawire._protocols.common.bookkeeping import MESSAGES_DELTA, MESSAGES_EVENT, MESSAGES_MESSAGE
 from deltawire._protocols.common.stops import (
@@ -353,7 +358,7 @@ class MessagesDecoder(ProtocolDecoder):
         if stated and not call.size:
             self.stream.quirk("input_in_block_start")
             self._add_input(call)
-        elif stated and stated != call.text and not covers(_parsed(call.text), stated):
+        elif stated and stated != call.text and not covers(parsed(call.text), stated):
             report_conflict(self.stream, "content[].input")
         self._end_call(call)
 
@@ -366,7 +371,7 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _stop_hosted_call(self, part: Part) -> None:
         """Put the input that was streamed for a provider's own tool into its native block."""
-        value = _parsed(part.text)
+        value = parsed(part.text)
         if value is None:
             self.stream.quirk("hosted_input_invalid")
             self.stream.lose("content[].input", "native_field", "a hosted tool's input is not JSON")
@@ -478,10 +483,3 @@ class MessagesDecoder(ProtocolDecoder):
             "message_stop": EventHandler(_read_message_stop, _STOP_FIELDS),
         },
     )
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return loads(text)
-    except ValueError:
-        return None

@@ -4,6 +4,7 @@ from typing import Any
 
 from deltawire._base.enums import Json, PartKind, State
 from deltawire._core import Assembler, Part, covers, label_of, list_of, report_unread, text_of
+from deltawire._model.replies.decoder import report_differing_text
 
 SECTION_KINDS = {
     "output_text": PartKind.TEXT,
@@ -85,7 +86,7 @@ class Sections:
         else:
             agrees = not (text and self.stream.keep_text) or holds(part, text)
         if not agrees and not self._in_stock(text):
-            self._differ()
+            report_differing_text(self.stream)
         return part
 
     def restate(self, raw_kind: str, sections: Any, item_is_done: bool = False) -> None:
@@ -110,7 +111,7 @@ class Sections:
         if item_is_done:
             part = self._parts.get((raw_kind, position)) or self.last
             if text and not self._in_stock(text):
-                self._differ()
+                report_differing_text(self.stream)
         else:
             part = self._restate_text(raw_kind, position, text)
         if stream.keep_text and (section.get("annotations") or section.get("logprobs")):
@@ -131,10 +132,6 @@ class Sections:
                 self.stream.add_logprobs(part, list_of(logprobs))
             else:
                 self.stream.lose(f"parts[{part.index}]", "logprobs", "they came after the text")
-
-    def _differ(self) -> None:
-        self.stream.quirk("text_differs_in_done")
-        self.stream.lose("parts", "conflicting_text", "the streamed text stands, not the final")
 
 
 def holds(part: Part | None, text: Any) -> bool:
