@@ -12,7 +12,8 @@ import deltawire
 
 key = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
 client = httpx.AsyncClient(base_url=os.environ["OPENAI_BASE_URL"], headers=key, timeout=None)
-# The letters are the alphabets from Latin to Sinhala, and the full-width forms.
+# The letters are the alphabets from Latin to Sinhala, and the full-width forms. With Chinese,
+# Japanese, Korean or Thai letters, a match would also take the words around an address.
 LETTER = r"a-zA-Z0-9_\u00c0-\u0dff\u1e00-\u1fff\uff10-\uff19\uff21-\uff3a\uff3f\uff41-\uff5a\uff0d-"
 EMAIL = rf"[.%+&=#$/'\u2019\uff0e{LETTER}]+[@\uff20][{LETTER}]+(?:[.\uff0e][{LETTER}]+)+"
 filters = [

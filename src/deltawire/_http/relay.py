@@ -29,7 +29,14 @@ def relay(
     """Answer a route's client, in its own protocol, with the upstream's reply or error.
 
     `source` is the request for `conversion.body` that an async client of httpx or aiohttp has yet
-    to send, such as `client.stream(...)`, or else its unread response. Times are in seconds.
+    to send, such as `client.stream(...)`, or else its unread response. `conversion` is needed even
+    if both sides speak one protocol.
+
+    An upstream's error keeps its status and loses the upstream's key, and a cut stream ends in an
+    error event. Headers that you set on the response are added.
+
+    `heartbeat` is the silence before a keep-alive frame, `idle_timeout` the wait for the next
+    bytes, and `total_timeout` that for the whole reply. Times are in seconds.
     """
     from deltawire._http.relay_response import RelayResponse
 

@@ -68,13 +68,24 @@ class Transport(_AnyTransport):  # type: ignore[misc]
 
     With upstreams, it answers the SDK from the first of them that can, in any protocol. With none,
     requests go where the SDK sent them, and a cut or failed stream raises. A request that would go
-    past the upstreams or the filters is refused, unless `pass_through` names its path.
+    past the upstreams or the filters is refused, unless `pass_through` names its path. An entry
+    is a whole path, in which `*` stands for any text, after an optional method. No entry takes a
+    request for a reply away from the upstreams or filters.
+
+    An upstream gets nothing of the SDK's but the body, the trace headers and, within one protocol,
+    `anthropic-beta`. A guard changes a request only to leave out reasoning whose state a filter
+    dropped. If AWS's signature forbids that change, the request gets a 400.
+
+    `on_summary` is called once for each request, and may be async if the client is. `corrections`,
+    `first_output_timeout`, `rest` and `max_rest` are the gateway's settings of those names.
 
     Long conversations stay in memory, so that only each turn's new part is parsed: `cache_bytes` in
     all, for `cache_ttl` seconds after their last turn, and apart for each key that an SDK sends.
 
     Clients, threads, event loops and forked processes may share one. `proxy`, `verify`,
     `trust_env`, `http2` and `transport` are httpx's options for the connections that it makes.
+    `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE` apply. A `transport` of your own has connections
+    for one process and loop only, so to share it, pass a function that makes it.
     """
 
     def __init__(

@@ -36,21 +36,23 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--protocol",
         action="append",
-        help=f"any of {','.join(PROTOCOLS)}, or all for the first three (default: chat)",
+        help=f"any of {','.join(PROTOCOLS)}, or all, which has gemini only if the server answers "
+        "in it (default: chat)",
     )
     add("--model", action="append", required=True, help="once, or once for each URL")
     add("--check", action="append", help=f"run only these, of {', '.join(CHECKS)}")
-    add("--repeat", type=int, default=1, metavar="N", help="run each check N times")
+    about = "run each check N times; the worst verdict stands"
+    add("--repeat", type=int, default=1, metavar="N", help=about)
     add("--record", metavar="DIR", help="save each reply for `deltawire inspect`")
     for flag, kind, default, about in (
-        ("--max-tokens", int, MAX_TOKENS, "the token limit of a reply"),
+        ("--max-tokens", int, MAX_TOKENS, "the token limit of a reply; four times that to reason"),
         ("--timeout", float, TIMEOUT, "seconds for one request"),
         ("--max-seconds", float, MAX_SECONDS, "seconds for the whole probe"),
     ):
         add(flag, type=kind, default=default, metavar="N", help=f"{about} (default: {default:g})")
     for flag, about in (
-        ("--extra", "fields to merge into every request"),
-        ("--call-extra", "fields to merge into the requests that force a tool call"),
+        ("--extra", "fields to merge into every request: lists extend, and null removes"),
+        ("--call-extra", "the same for requests that force a call, as to steer a weak model"),
     ):
         add(flag, action="append", default=[], metavar="JSON", help=about)
     about = "what the server is known to do differently; JSON keys apply on top"

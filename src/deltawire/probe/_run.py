@@ -53,6 +53,12 @@ def probe(
 
     `timeout` bounds one request and `max_seconds` the whole probe. If any target cannot be used,
     `EndpointError` is raised before the first check. `progress` sees each finding as it is made.
+
+    A weak model is not held against its server. If an answer lacks a fact, the request is sent
+    again with that text made longer, and the check fails only if the count of input tokens stays
+    the same. Forced calls, strict tools and output schemas are the server's promises, so breaking
+    them fails whatever the model. But an obedient model can pass `strict` on a server that
+    enforces nothing. On Responses, `continuity` asks the server to store its two turns.
     """
     names = list(dict.fromkeys([checks] if isinstance(checks, str) else checks))
     _validate(targets, names, repeat, max_tokens)

@@ -33,6 +33,7 @@ class Store(ABC):
     """Bytes under a namespace and a key. Every method blocks, is atomic and is thread-safe.
 
     `ttl` is in seconds, and None keeps the value for good. An expired value is absent.
+    A subclass that can lose a confirmed write must override `volatility`.
     """
 
     @abstractmethod

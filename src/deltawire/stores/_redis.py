@@ -144,6 +144,10 @@ class RedisStore(Store):
     """A store in Redis, as durable as the server is set up to be. It connects on first use.
 
     For a cluster, `url` names any of its nodes.
+
+    A ledger needs `appendonly yes`, `appendfsync always`, `no-appendfsync-on-rewrite no`, no
+    eviction and no replica, since a failover loses the latest writes. It checks every shard with
+    `INFO` and `CONFIG GET`, which some hosted servers refuse. Conversations can use any Redis.
     """
 
     def __init__(self, url: str) -> None:

@@ -94,7 +94,11 @@ class Turn:
 
     A text is streamed word by word, or give a list of its deltas. A call is a tool's name with the
     arguments, as a dict or as JSON text, and gets a new id each time. A `ToolCall` keeps its own.
-    Without a `stop_reason`, the turn ends normally.
+    Without a `stop_reason`, the turn ends normally. Reasoning has no signature.
+
+    A `fault` comes after the last delta, in place of the ending. An `HttpError` is then an error
+    event, or the status if the reply is not streamed. Invalid argument JSON cannot be sent in
+    Gemini or in a whole Messages reply, and raises `ScriptError`.
     """
 
     text: Text = ""

@@ -158,7 +158,8 @@ class Ledger:
     def release(self, key: str, *, force: bool = False) -> None:
         """Record that a failed or doubtful call took no effect. Its next replay runs the tool.
 
-        `force` vouches that another process has ended. It does not free a call that this one runs.
+        Within the tool's `timeout` this needs `force`, which vouches that another process has
+        ended. It does not free a call that this one runs.
         """
         stored, entry = self._existing(key)
         if entry.status is Status.SUCCEEDED:

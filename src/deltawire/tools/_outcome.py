@@ -41,6 +41,8 @@ class Outcome:
     """What became of one call: its `value`, or an `error` that says why it has none.
 
     `error` and `message` are safe to show to the model. `exception` is for the caller alone.
+    A replayed `value` has been through JSON. Media that the protocol cannot carry, such as audio in
+    Messages, give the error `result_withheld`.
     """
 
     call: ToolCall = field(repr=False)

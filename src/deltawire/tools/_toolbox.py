@@ -27,8 +27,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Toolbox:
     """The functions that a model may call, and the rules under which they run.
 
+    `store` is a SQLite path, a `redis://` URL or a `Store`. Tools with side effects need one.
+
     `authorize(call, context)` permits a call by returning True, and `redact(call, value)` returns
-    what is stored and shown in place of a value. Either may be async. Times are in seconds.
+    what is stored and shown in place of a value. Either may be async, and has no time limit. A call
+    whose arguments were edited, before the run or by `authorize`, is denied. If a replay is denied,
+    the model is told that the call has already run, but not its result.
+
+    A turn may have `max_calls` calls, of which `max_concurrency` read-only ones run together. A
+    duplicate of a running call waits up to `wait` for its result. Times are in seconds.
 
     Two options give up the promise that an effect never repeats: a call runs again once its
     `retention` has passed, or once a store that `allow_volatile_store` let in has forgotten it.
@@ -84,9 +91,31 @@ class Toolbox:
     ) -> Function:
         """Allow a function, which is called with keyword arguments that satisfy `schema`.
 
-        With no schema, its annotations give one, and it gets arguments of those types.
         It is taken to have side effects unless `read_only`. `key(arguments, context)` gives a
-        business key, under which the tool runs once in all scopes together.
+        business key, under which the tool runs once in all scopes together. It is computed for
+        denied calls too.
+
+        `timeout` bounds each attempt. A sync tool runs on a worker thread with the caller's context
+        variables, but `run` calls it directly if `timeout` is None. A read-only tool has one retry
+        by default, after any exception but `ToolError`.
+
+        A schema applies as a whole, with the formats of its draft (2020-12 by default), so a
+        `date-time` needs its offset. A `pattern` is ECMA-262, and a `$ref` must point inside the
+        schema. The model can set `context`, `idempotency_key`, a bound keyword or a parameter with
+        a default only if the schema declares it.
+
+        With no schema, the annotations give one, and the function gets arguments of those types.
+        Hooks and `key` still see JSON. A parameter with a default is hidden from the model if its
+        name starts with `_`. A type that no JSON can give, such as `type[X]`, is refused. The
+        ledger knows such a call by its values, however the model spells them, so let pending
+        retries end before you change a default. If a validator returns a new value each time, or
+        an object that is no model or dataclass, the call is known by its JSON.
+
+        `strict` closes each object of the schema, and asks the provider to enforce it. A bound or
+        format that the provider lacks moves into the description, and is still checked here. For
+        OpenAI, a property that has a default or may be null becomes required. What cannot be made
+        strict, such as a `dict` of any names, raises ValueError here or in `definitions`. Gemini
+        enforces schemas only if the request sets the mode `VALIDATED`.
         """
         if not callable(function):
             raise misused("a tool", "a function", function)
@@ -137,7 +166,7 @@ class Toolbox:
         return finish(runner.run(whole_calls(result), result.protocol))
 
     async def arun(self, result: Result, *, scope: str, context: Any = None) -> list[Outcome]:
-        """`run` for asyncio and Trio."""
+        """`run` for asyncio and Trio. If it is cancelled, a claimed call still finishes."""
         runner = Runner(self._rules, CONCURRENT, scope, context)
         return await runner.run(whole_calls(result), result.protocol)
 

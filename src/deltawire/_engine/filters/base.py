@@ -73,7 +73,10 @@ class Filter:
         return self
 
     def rewriter(self, kind: PartKind) -> Rewriter | None:
-        """A new rewriter for one text of this kind, or None to leave it alone."""
+        """A new rewriter for one text of this kind, or None to leave it alone.
+
+        Each string and key of native data, and of a call's fields, is a text of its own.
+        """
         return None
 
     def allows(self, call: ToolCall) -> bool:
@@ -81,7 +84,10 @@ class Filter:
         return True
 
     def on_end(self, ending: StreamEnded) -> None:
-        """See the ending before the client does. Raising still fails the stream."""
+        """See the ending before the client does. Raising still fails the stream.
+
+        An upstream's error status is an ending too. This is not called once a filter has failed.
+        """
 
     def _leaves_alone(self, text: str) -> bool:
         """Whether a whole text is known to pass unchanged, which spares it a rewriter."""
@@ -105,7 +111,17 @@ class BuiltInFilter(Filter):
 
 
 class CheckCalls(BuiltInFilter):
-    """Holds calls until their turn ends, and lets them pass only if `function` allows each."""
+    """Holds calls until their turn ends, and lets them pass only if `function` allows each.
+
+    A call has the name that the client declared, and each Chat choice is a turn of its own. A
+    Responses item for the client to run, such as `shell_call`, is judged too: its `name` is the
+    item's type, and its `arguments` are the item. An `mcp_approval_request` is judged as the call
+    that it names, with the server's label as its `namespace`. A tool that the provider has already
+    run is not judged.
+
+    A cut or invalid call is reported as dropped, without its id, name or arguments. In
+    `result.parts`, an empty text keeps the place of a withheld call, so that events' indexes hold.
+    """
 
     def __init__(self, function: Callable[[ToolCall], object]) -> None:
         if not callable(function) or iscoroutinefunction(function):

@@ -28,10 +28,23 @@ _SLICE = 1024  # `re` can take quadratic time, so a long delta is searched in sl
 
 
 class Redact(BuiltInFilter):
-    """Replaces matches as `re.sub` would, in text, reasoning, refusals and transcripts.
+    r"""Replaces matches as `re.sub` would, in text, reasoning, refusals and transcripts.
 
     Text waits only while it could still become a match. If more than `max_held` characters are
     waiting, the stream fails. In a text that is JSON, each decoded string is a text of its own.
+    A masked number there becomes a string, and a key that is masked like an earlier one gets its
+    position added. Adjacent parts of one kind are one text, since clients join them.
+
+    `replacement` is a template or a function of the match. The function is also called for copies
+    of the text, so it should give equal matches equal replacements. A match's offsets are not those
+    of the whole text.
+
+    An upstream's error may quote the model and cut the quotation short, so what could be the start
+    of a match becomes "…" there.
+
+    A pattern that opens with a run or a repeated group, such as `\w+@`, takes time linear in a
+    word's length. Others, such as `(?!www)\w+@` or one with a back reference, can take quadratic
+    time in a word of up to `max_held` characters.
     """
 
     def __init__(
