@@ -36,6 +36,12 @@ class Conversation:
 
     Whoever can name the key can read the history through the model, so make the user a part of it.
     `ttl` is how many seconds the history lasts after its latest answer. None keeps it for good.
+
+    The history goes between a request's opening instructions and its new messages. Instructions,
+    tools and settings are not stored. For another upstream it is converted, and the earlier one's
+    reasoning is dropped for good. What cannot cross, such as a vendor's file id, raises
+    `Unsupported` before anything is sent, unless the `Upstream` allows it. A conversation cannot go
+    with `chain=True`, or with a request that names a history on the server.
     """
 
     store: Store = field(repr=False)

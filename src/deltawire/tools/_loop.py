@@ -73,6 +73,14 @@ class ToolLoop:
     loop yields or returns is masked, apart from `Transcript.request`. `fields=True` adds the fields
     of each call's arguments, and of a JSON answer, as events.
 
+    The loop adds the toolbox's definitions to the request, and resumes a paused turn. A
+    `tool_choice` that forces a call becomes `auto` after the first call. Outcomes are yielded as
+    the calls end. A call that a later turn repeats runs again, unless the first ended in doubt or
+    in an unexpected exception.
+
+    Each turn may be retried `max_retries` times, if the upstream asks for no longer a wait than
+    `max_retry_wait` seconds. `chain=True` sends `previous_response_id` in place of the history.
+
     Without a `client`, each run opens its own. A loop keeps nothing between runs.
     """
 

@@ -74,6 +74,8 @@ def next_request(
     """The request that follows `request`, with the model's turn and one outcome for each call.
 
     With `chain`, a Responses request names `previous_response_id` instead of replaying the turn.
+    Dropped calls never go back. A result that kept no text, such as a tap's, raises ValueError, as
+    does one in which a loop's filters masked a call.
     """
     _check_completed(result)
     protocol = PROTOCOLS[str(result.protocol)].name
