@@ -89,6 +89,10 @@ class Upstream(RebuiltFromFields):
     A `key_scheme` without a `key_header` goes in `authorization`, and that header without a scheme
     gets `Bearer`. Reasoning and other state is tagged for the `name`, or else for the URL and key.
     So two upstreams of a route that differ only in their hooks or `headers_env` need names.
+
+    Like other settings, it can be copied, pickled and given to `dataclasses.replace`. Its repr
+    shows no key, but a pickle holds `api_key` and `headers`, so guard that like a key. With
+    `key_env` it holds only the name, and the copy reads the variable again.
     """
 
     url: str = field(
