@@ -123,6 +123,13 @@ cdef class ShapeRule:
                 return i
         return -1
 
+    cdef inline Py_ssize_t find_entry(self, Py_ssize_t position) except -2:
+        cdef Py_ssize_t i
+        for i in range(len(self.keys)):
+            if type(self.keys[i]) is int and <Py_ssize_t>self.keys[i] == position:
+                return i
+        return -1
+
 
 # A literal run, and the hole that follows it.
 cdef struct Step:
@@ -234,8 +241,8 @@ cdef const byte* scan_members(
             if rule is not None:
                 found = rule.find_member(p + 1, stop - p - 1)
             p = skip_space(skip_space(stop + 1, end) + 1, end)
-        elif rule is not None and position in rule.keys:
-            found = rule.keys.index(position)
+        elif rule is not None:
+            found = rule.find_entry(position)
         if found < 0:
             stop = scan_value(holes, p, None, varies, depth + 1)
         elif seen >> found & 1:
