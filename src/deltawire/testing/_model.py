@@ -166,7 +166,7 @@ def _read(request: Any) -> tuple[ReceivedRequest, Ask] | HttpError:
     return ReceivedRequest(protocol.name, ask.model, ask.stream, url, headers, body), ask
 
 
-class _Body:
+class _ScriptedBody:
     """The chunks of a response, after which a fault that is an exception is raised."""
 
     def __init__(self, chunks: list[bytes], fault: ScriptedFault | None) -> None:
@@ -183,6 +183,6 @@ class _Body:
 
 
 @cache
-def _body_class(base: type) -> type[_Body]:
+def _body_class(base: type) -> type[_ScriptedBody]:
     """A client insists on its own library's class for the body of a response."""
-    return type("Body", (_Body, base), {})
+    return type("Body", (_ScriptedBody, base), {})

@@ -34,7 +34,7 @@ MIN_TOOLS = 6
 _SIZE_FACTOR, _CONTAINER_BYTES = 5, 128
 
 
-class _Evidence(NamedTuple):
+class _SampleTraces(NamedTuple):
     """All by which a conversion with the sample could show that the tools have changed."""
 
     choice: object
@@ -62,7 +62,7 @@ class Toolset:
     history: str
     choice_field: str
     size: int  # about how many bytes all this keeps alive
-    sample_outcome: _Evidence | None = None
+    sample_outcome: _SampleTraces | None = None
     # Where `opening` was last found, from the start of its request and from the end.
     place: tuple[int, int] = (0, 0)
 
@@ -100,9 +100,9 @@ class Toolset:
         finally:
             SPARED_TOOLS.reset(token)
 
-    def _outcome(self, body: Json, sampled: Conversion) -> _Evidence:
+    def _outcome(self, body: Json, sampled: Conversion) -> _SampleTraces:
         names = sampled._names
-        return _Evidence(
+        return _SampleTraces(
             body.get(self.choice_field),
             sampled.body.get(self.written_field),
             names.upstream_names,
