@@ -1,11 +1,6 @@
-"""Typed calls, and the ledger that a release leaves behind for them. To write that with a release:
-
-PYTHONPATH=RELEASE/src python typed_calls.py FOLDER/VERSION-typed.db
-"""
+"""Typed calls whose keys are easily changed by mistake, for the ledger of each release."""
 
 import json
-import sqlite3
-import sys
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
@@ -71,13 +66,3 @@ def turn(calls):
     ]
     reply = {"type": "message", "stop_reason": "tool_use", "content": blocks}
     return deltawire.collect(json.dumps(reply).encode())
-
-
-if __name__ == "__main__":
-    with toolbox(sys.argv[1], []) as box:
-        for scope, calls in TURNS.items():
-            try:
-                print(scope, [outcome.value for outcome in box.run(turn(calls), scope=scope)])
-            except KeyboardInterrupt:
-                print(scope, "is in doubt")
-    sqlite3.connect(sys.argv[1]).execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -43,6 +43,7 @@ SLOW = (
     "search/test_replies.py",
     "search/test_serving.py",
     "servers",
+    "stored",
     "test_cli.py",
     "test_docs.py",
     "test_layers.py",

@@ -1,7 +1,6 @@
 """A typed call is known by the values that its tool would get, however the model spells them."""
 
 import itertools
-import shutil
 from dataclasses import InitVar, dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -27,9 +26,7 @@ from pydantic import (
 )
 
 from deltawire.tools import Toolbox
-from tests.stored import typed_calls
 from tests.stored.typed_calls import Bank, Card
-from tests.support import ROOT
 from tests.support.script import turn
 
 ID = "0a0b0c0d-0000-4000-8000-00000000000e"
@@ -228,18 +225,3 @@ def test_a_denied_call_stores_nothing_and_learns_of_another_spelling(tmp_path):
         assert not box.ledger._store.lasting("call-digests")
         assert run(box, "1.50")[0].ok
         assert "already run" in run(box, 1.5)[0].message
-
-
-def test_the_entries_of_the_last_release_are_found(tmp_path):
-    path = shutil.copy(ROOT / "tests" / "stored" / "0.2.0-typed.db", tmp_path)
-    paid, values = [], []
-    with typed_calls.toolbox(path, paid) as box:
-        for scope, calls in typed_calls.TURNS.items():
-            outcomes = box.run(typed_calls.turn(calls), scope=scope)
-            values += [outcome.error or outcome.value for outcome in outcomes]
-        assert values == [1, 2, 3, 4, 5, 6, 7, 8, 9, "in_doubt"]
-        respelled = [("pay", {"amount": "5.00", "notes": []})]
-        assert box.run(typed_calls.turn(respelled), scope="plain")[0].replayed
-        assert not paid
-        other = [("pay", {"amount": "19.90", "pin": "4321"})]
-        assert not box.run(typed_calls.turn(other), scope="decimal")[0].replayed
