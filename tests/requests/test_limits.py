@@ -31,6 +31,11 @@ def with_arguments(source, text):
         result = {"type": "tool_result", "tool_use_id": "c", "content": "ok"}
         body = {"messages": [{"role": "assistant", "content": [call]}, b.user([result])]}
         return json.dumps(body).replace('"HERE"', text)
+    if source == "gemini":
+        call = {"functionCall": {"name": "f", "args": "HERE"}}
+        result = {"functionResponse": {"name": "f", "response": {"output": "ok"}}}
+        turns = [{"role": "model", "parts": [call]}, {"role": "user", "parts": [result]}]
+        return json.dumps({"contents": turns}).replace('"HERE"', text)
     call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": text}
     return {"input": [call, {"type": "function_call_output", "call_id": "c", "output": "ok"}]}
 
@@ -55,9 +60,14 @@ def test_deep_arguments_are_malformed():
 )
 @pytest.mark.parametrize(
     ("source", "target", "path"),
-    [("responses", "messages", "input[0]"), ("messages", "chat", "messages[0].content[0].input")],
+    [
+        ("responses", "messages", "input[0]"),
+        ("messages", "chat", "messages[0].content[0].input"),
+        ("gemini", "chat", "contents[0].parts[0].functionCall.args"),
+    ],
 )
 def test_a_rounded_decimal_is_a_loss(source, target, path, number, is_rounded):
-    conversion = convert_request(with_arguments(source, f'{{"secret":{number}}}'), source, target)
+    body = with_arguments(source, f'{{"secret":{number}}}')
+    conversion = convert_request(body, source, target, model="m")
     paths = [loss.path for loss in conversion.losses if loss.code == "number_rounded"]
     assert paths == [path] * is_rounded

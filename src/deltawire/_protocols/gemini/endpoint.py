@@ -117,6 +117,8 @@ ENDPOINT = Endpoint(
     telling_headers=("x-goog-api-key", "x-goog-api-client"),
     model_list=ModelList(_read_models, _write_models, "pageSize=1000", _add_windows),
     prompt_fields=("contents", "systemInstruction", "tools"),
+    media_fields=("data",),
+    argument_fields=("args", "response"),
     operations=(Operation("POST", COUNTER.path, "A count of tokens", has_conversation=True),),
     counter=COUNTER,
     paths_without_output=(
