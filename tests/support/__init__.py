@@ -11,7 +11,7 @@ import pytest
 import deltawire
 
 ROOT = Path(__file__).resolve().parents[2]
-# Other projects' recordings, which this one may not hold. docs/architecture.md gives the layout.
+# Other projects' recordings, which this one may not hold. CONTRIBUTING.md gives the layout.
 CORPUS = Path(os.environ.get("DELTAWIRE_CORPUS") or ROOT / "build" / "no-corpus")
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 PROTOCOLS = ("chat", "responses", "messages")

@@ -4,6 +4,9 @@ Each worker writes only to a slot of its own, so counting takes no lock and no s
 is its length in use and then its rows. A row is two sizes, its key as JSON, and its numbers.
 
 A limit must be checked and counted in one step, so `SharedCounts` does take a lock.
+
+prometheus-client only formats the sums. Its own mode for several processes takes a lock for each
+addition, is switched on for a whole process, and leaves files behind.
 """
 
 import mmap

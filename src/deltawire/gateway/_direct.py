@@ -5,6 +5,9 @@ the upstream's socket feeds the exchange and writes the client's socket, with no
 
     upstream's socket -> Link -> _DirectResponder -> client's socket
 
+Deltas are most of a gateway's CPU. A translated one costs three system calls (wait, read, write)
+and three Python calls (`Link.data_received`, `on_data` and `Exchange.receive`), so add none there.
+
 `DirectProtocol` is a protocol class for uvicorn's `http` setting, and the app must be a `Gateway`.
 uvicorn still listens, runs the workers and drains. Its constructor's arguments and `server_state`
 are not public, which is why the dependency has an upper bound.
