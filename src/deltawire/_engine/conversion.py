@@ -283,6 +283,12 @@ def fit_request(
     return Conversion(written, losses, protocol, protocol, protocol, body, Names(), fitted, ask)
 
 
+def unconverted(body: Json, protocol: ProtocolName, ask: Ask) -> Conversion:
+    """Return the conversion of a request that goes upstream just as its client wrote it."""
+    named = body | PROTOCOLS[protocol].endpoint.model_in_body(ask.model)
+    return Conversion(named, [], protocol, protocol, protocol, body, Names(), _DEFAULT_PROFILE, ask)
+
+
 def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
     """Learn, without converting it, which upstreams a request's state belongs to."""
     state_filter = StateFilter(_recipient(protocol, None), LossReport())
@@ -292,7 +298,7 @@ def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
 
 def detect_protocol(body: Json) -> ProtocolName:
     """Return the protocol of a request that came with no URL to say it."""
-    return next(p.name for p in reversed(PROTOCOLS.values()) if p.requests().is_request(body))
+    return next(p.name for p in reversed(PROTOCOLS.values()) if p.is_request(body))
 
 
 def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | None) -> Ask:

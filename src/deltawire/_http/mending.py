@@ -27,15 +27,14 @@ _SIGNED = (
 )
 
 
-def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
+def mended(request: Any, headers: dict[str, str], protocol: WireProtocol) -> tuple[Any, list[Loss]]:
     """Return the request without its marked reasoning, and the losses. Its body must be read.
 
-    A request that holds none is returned itself. Raises `Rejection` if it cannot be changed.
+    `headers` are its own, under lower-case names. A request that holds none is returned itself.
+    Raises `Rejection` if it cannot be changed.
     """
     try:
-        content = unpacked(
-            request.content, request.headers.get("content-encoding", ""), sys.maxsize
-        )
+        content = unpacked(request.content, headers.get("content-encoding", ""), sys.maxsize)
         if not contains(content, _MARKER):
             return request, []
         body = parse_body(content)
@@ -45,14 +44,14 @@ def mended(request: Any, protocol: WireProtocol) -> tuple[Any, list[Loss]]:
     kept = protocol.requests().replayable(body, report)
     if kept is body:
         return request, []
-    if is_aws_signing(request.headers.get("authorization", "")):
+    if is_aws_signing(headers.get("authorization", "")):
         raise rejection(400, "unsupported", _SIGNED)
-    headers = [header for header in request.headers.raw if header[0].lower() not in BODY_HEADERS]
+    remaining = [header for header in request.headers.raw if header[0].lower() not in BODY_HEADERS]
     outgoing = library_of(request).Request(
         request.method,
         request.url,
         content=dumps(kept),
-        headers=headers,
+        headers=remaining,
         extensions=request.extensions,
     )
     return outgoing, report.losses

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Self
 from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, MalformedRequest, misused
 from deltawire._base.losses import Loss
-from deltawire._engine.conversion import Conversion, fit_request, parse_body
+from deltawire._engine.conversion import Conversion, parse_body, unconverted
 from deltawire._engine.filters.base import Filter
 from deltawire._engine.reuse.request import MIN_REQUEST_BYTES
 from deltawire._exchange.answers import Rejection, rejection
@@ -224,12 +224,14 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         try:
             if not self._guards:
                 return request, self._route(request, protocol, course)
-            request, losses = mended(request, protocol)
+            # httpx searches all its headers for each name that it is asked for.
+            headers = dict(request.headers.items())
+            request, losses = mended(request, headers, protocol)
         except Rejection as failure:
             return request, self._reject(request, protocol, failure)
         if isinstance(course, AskedOperation):
             return request, None
-        return request, self._guard(request, protocol, losses)
+        return request, self._guard(request, headers, protocol, losses)
 
     def _route(self, request: Any, protocol: WireProtocol, course: Course) -> Exchange:
         """Return the exchange that takes a request to the upstreams. Raises `Rejection`."""
@@ -244,16 +246,18 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         exchange.receive_request(request.content, False, monotonic())
         return exchange
 
-    def _guard(self, request: Any, protocol: WireProtocol, losses: list[Loss]) -> Exchange | None:
+    def _guard(
+        self, request: Any, headers: dict[str, str], protocol: WireProtocol, losses: list[Loss]
+    ) -> Exchange | None:
         """Return the exchange that watches the SDK's own request, or None if no reply will come."""
-        exchange = self._exchange(request, protocol)
+        exchange = Exchange(self._routing, protocol.name, monotonic(), headers)
         conversion = self._as_it_is(request, protocol)
         obstacle = protocol.requests().relay_obstacle(conversion._outline, False)
         if isinstance(obstacle, str):
             # Its reply comes later, by a way that no filter would see.
             failure = rejection(400, "unsupported", obstacle)
             return self._reject(request, protocol, failure) if self._routing.filters else None
-        upstream = Upstream.of_request(str(request.url), protocol.name, request.headers)
+        upstream = Upstream.of_request(str(request.url), protocol.name, headers)
         conversion.losses = losses  # The SDK's bytes are sent, so only mending can lose anything.
         exchange.in_url = paths.url_ask(request, protocol)
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
@@ -263,9 +267,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         """Return a conversion that changes nothing, and tells what a guarded request asks."""
         name, cloud = protocol.name, cloud_request(request)
         ask = cloud.ask if cloud else paths.url_ask(request, protocol) or Ask()
-        convert = partial(
-            fit_request, protocol=name, model=ask.model, profile=None, allow=(), stream=ask.stream
-        )
+        convert = partial(unconverted, protocol=name, ask=ask)
         try:
             if long := self._cache._open(request.content, name, _party(request, protocol)):
                 return long.convert(convert, name, ask)

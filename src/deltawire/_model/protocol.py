@@ -209,6 +209,9 @@ class WireProtocol:
     # The endpoint as each cloud varies it, by the names in `_servers/clouds.py`. Only what sends or
     # receives HTTP asks these, so a conversion's body is always the protocol's own.
     clouds: Mapping[str, Endpoint] = field(default_factory=dict)
+    # Whether a body that came with no URL can be this protocol's. The last registered is asked
+    # first, so a new protocol need only know its own.
+    is_request: Callable[[Json], bool] = field(kw_only=True)
 
     @cached_property
     def decoder(self) -> "type[ProtocolDecoder]":

@@ -174,7 +174,6 @@ RULES = RequestRules(
     LinesTurns(),
     offers_hosted_tool=lambda body: bool(body.get("search")),
     conversation_marks=lambda body: [str(body.get("log", [])[:1])],
-    is_request=lambda body: "log" in body,
 )
 ENDPOINT = Endpoint(
     "/models/{model}:say",
@@ -190,5 +189,10 @@ ENDPOINT = Endpoint(
     ),
 )
 PROTOCOL = WireProtocol(
-    "lines", ENDPOINT, lambda: LinesDecoder, lambda: LinesEncoder, lambda: RULES
+    "lines",
+    ENDPOINT,
+    lambda: LinesDecoder,
+    lambda: LinesEncoder,
+    lambda: RULES,
+    is_request=lambda body: "log" in body,
 )

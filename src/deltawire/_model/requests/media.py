@@ -1,7 +1,6 @@
 """What media really holds, and the text that stands for it where it cannot be sent."""
 
 from base64 import b64decode
-from hashlib import sha256
 
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import LossReport
@@ -52,9 +51,11 @@ def marker(media: Media) -> str:
 
 def fingerprint(source: str) -> str:
     """The name by which a profile knows one image, from its URL, its id or its base64 text."""
+    import hashlib  # It loads OpenSSL, which most conversions can do without.
+
     if source.startswith("data:"):
         source = source.partition(",")[2]
-    return sha256(source.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(source.encode(errors="replace")).hexdigest()
 
 
 def _is_rejected(image: Media, profile: Profile) -> bool:

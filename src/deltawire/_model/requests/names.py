@@ -12,7 +12,6 @@ import re
 from collections.abc import Callable, Collection, Container
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from hashlib import blake2s
 
 from deltawire._model.requests.neutral import Tool
 
@@ -31,10 +30,12 @@ def substitute(original: str, stem: str, length: int, taken: Container[str], sal
 
     `salt` must grow with `taken`: many copies of one id then cost two hashes each.
     """
+    import hashlib  # It loads OpenSSL, which most conversions can do without.
+
     attempt = 0
     while True:
         seed = f"{attempt}:{original}".encode(errors="surrogatepass")
-        digest = blake2s(seed).digest() * (length // 32 + 1)
+        digest = hashlib.blake2s(seed).digest() * (length // 32 + 1)
         candidate = stem + "".join([_DIGITS[byte % 62] for byte in digest[: length - len(stem)]])
         if candidate not in taken:
             return candidate

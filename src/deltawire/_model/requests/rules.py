@@ -187,9 +187,6 @@ class RequestRules(NamedTuple):
     offers_hosted_tool: Callable[[Json], bool]
     # Texts that are the same in each request of one conversation, by which weights place it.
     conversation_marks: Callable[[Json], list[str]]
-    # Whether a body that came with no URL can be this protocol's. The last registered is asked
-    # first, so a new protocol need only know its own.
-    is_request: Callable[[Json], bool]
     # Where a profile's rules find things in a body, with the table of those rules.
     places: type[Draft] = Draft
     # A small request for each feature of the capability matrix that the protocol has, given an

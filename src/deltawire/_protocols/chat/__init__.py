@@ -96,4 +96,5 @@ PROTOCOL = WireProtocol(
     _tag_keeping_decoder,
     _ENDING,
     _structure,
+    is_request=lambda body: "messages" in body,
 )

@@ -47,5 +47,12 @@ def _structure() -> "Structure":
 # It has no `ending`, so an untouched reply is held to `Limits`. A reply that was only skimmed
 # would show no calls, and those could then not be held until their turn stands.
 PROTOCOL = WireProtocol(
-    "gemini", ENDPOINT, _decoder, _encoder, _requests, structure=_structure, clouds=CLOUDS
+    "gemini",
+    ENDPOINT,
+    _decoder,
+    _encoder,
+    _requests,
+    structure=_structure,
+    clouds=CLOUDS,
+    is_request=lambda body: "contents" in body,
 )

@@ -6,6 +6,7 @@ Its parts load when they are first asked for, so that `import deltawire` stays q
 from functools import cache
 from typing import TYPE_CHECKING
 
+from deltawire._base.enums import Json
 from deltawire._model.protocol import Counter, EndingFields, Endpoint, Operation, WireProtocol
 from deltawire._protocols.common.endpoints import CACHE_FORMS, MODEL_LIST
 from deltawire._protocols.messages.clouds import FIRST_VERSION, VERSION_HEADER, variants
@@ -43,6 +44,12 @@ def _structure() -> "Structure":
     from deltawire._protocols.messages.structure import STRUCTURE
 
     return STRUCTURE
+
+
+def _is_request(body: Json) -> bool:
+    from deltawire._protocols.common.recognition import is_messages_request
+
+    return is_messages_request(body)
 
 
 _COUNTER = Counter(
@@ -97,4 +104,5 @@ PROTOCOL = WireProtocol(
     ending=_ENDING,
     structure=_structure,
     clouds=variants(_ENDPOINT),
+    is_request=_is_request,
 )

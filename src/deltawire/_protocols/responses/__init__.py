@@ -77,4 +77,5 @@ PROTOCOL = WireProtocol(
     _requests,
     ending=_ENDING,
     structure=_structure,
+    is_request=lambda body: "messages" not in body,
 )

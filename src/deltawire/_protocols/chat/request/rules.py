@@ -126,7 +126,6 @@ RULES = RequestRules(
     search=search.FORMS,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
-    is_request=lambda body: "messages" in body,
     settling=SETTLING,
     correctable=CORRECTABLE,
 )

@@ -251,7 +251,6 @@ RULES = RequestRules(
     search=search.FORMS,
     shows_hosted_call=re.compile(_HOSTED_WORK).search,
     conversation_marks=conversation_marks,
-    is_request=lambda body: "contents" in body,
     correctable=CORRECTABLE,
     settling=SETTLING,
 )

@@ -9,7 +9,7 @@ from deltawire._protocols.common import examples as e
 from deltawire._protocols.common import settling as common
 from deltawire._protocols.common.correctable import CORRECTABLE
 from deltawire._protocols.common.examples import USER, said
-from deltawire._protocols.common.recognition import conversation_marks, is_messages_request
+from deltawire._protocols.common.recognition import conversation_marks
 from deltawire._protocols.common.tool_fields import offers_hosted_tool, shows_hosted_call
 from deltawire._protocols.messages import search
 from deltawire._protocols.messages.encode.reply import NO_THREADS
@@ -147,7 +147,6 @@ RULES = RequestRules(
     search=search.FORMS,
     shows_hosted_call=shows_hosted_call,
     conversation_marks=conversation_marks,
-    is_request=is_messages_request,
     settling=SETTLING,
     correctable=CORRECTABLE._replace(needs_limit=True),
 )
