@@ -7,12 +7,13 @@ it outlives the earlier responses that it continues.
 Renewing each item of a long conversation would cost more than all the rest of its turn. So the runs
 that the gateway's cache has settled are kept for a little longer than is asked, and are then left
 alone until that spare time is used up. The short run of one turn is kept as a single list, in the
-client's own bytes, since parsing it and naming each item would double the cost of that turn.
+client's own bytes, since parsing it and naming each item would double the cost of that turn. So
+are the few items that follow it, since each entry more is another page for a disk to write.
 """
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from hashlib import sha256
 from operator import attrgetter
 from typing import Any
@@ -54,13 +55,17 @@ class Histories:
         now, lifetime = time.time(), ttl + min(ttl / 20, MAX_SPARE_SECONDS)
         receipts, longer = self._receipts(settled, now + ttl, now + lifetime)
         settled_names = (receipt.name for receipt in receipts)
-        for item in items:
+        has_new_run = bool(settled) and settled[-1].piece.stored is not receipts[-1]
+        together = _following(items, settled[-1], wanted) if has_new_run else range(0)
+        for at, item in enumerate(items):
             if isinstance(item, SettledEntries):
                 names.append(next(settled_names))
-                continue
-            names.append(self._add(entries, dumps([item])))
-            if (item_id := str(item.get("id"))) in wanted:
-                entries[self._item_key(item_id)] = dumps(names[-1:])
+            elif at not in together:
+                names.append(self._add(entries, dumps([item])))
+                if (item_id := str(item.get("id"))) in wanted:
+                    entries[self._item_key(item_id)] = dumps(names[-1:])
+            elif at == together.start:
+                names.append(self._add_run(entries, dumps(items[at : together.stop])))
         entries[f"{self._owner}:{response_id}"] = self._listed(entries, names)
         batches = [(longer, lifetime), (entries, ttl)] if longer else [(entries, ttl)]
         self._store.keep_each(NAMESPACE, batches)
@@ -84,8 +89,11 @@ class Histories:
         An old receipt must hold until the time `needed`. A new one holds until `granted`.
         """
         held = self._still_held([each.piece.stored for each in settled], needed)
-        witness = "" if all(held) else f"#{os.urandom(16).hex()}"
-        entries = {witness: b"[]"} if witness else {}
+        entries = {}
+        if oldest := min(filter(None, held), key=_UNTIL, default=None):
+            witness = oldest.witness  # It was just found, and is older than any new run too.
+        elif settled:
+            entries[witness := f"#{os.urandom(16).hex()}"] = b"[]"
         receipts = [
             receipt or Receipt(self._store, self._add_run(entries, each.json()), granted, witness)
             for each, receipt in zip(settled, held, strict=True)
@@ -140,3 +148,15 @@ class Histories:
             lists = {name: loads(content or b"[]") for name, content in found.items()}
             elements = [x for e in elements for x in (lists[e] if type(e) is str else [e])]
         return elements
+
+
+def _following(
+    items: Sequence[Json | SettledEntries], run: SettledEntries, wanted: Container[str]
+) -> range:
+    """Return the indexes of the items after the last run, up to one that is wanted by its id."""
+    start = end = items.index(run) + 1
+    for item in items[start:]:
+        if isinstance(item, SettledEntries) or str(item.get("id")) in wanted:
+            break
+        end += 1
+    return range(start, end)

@@ -34,6 +34,9 @@ READERS = 4
 # A long `keep` writes for one turn and then pauses, for longer than SQLite sleeps between the first
 # tries of a writer that is waiting.
 TURN_SECONDS, PAUSE_SECONDS = 0.05, 0.03
+# A `keep` of no more is one statement. Python gives up its lock several times in each, and a busy
+# process pays for every hand-over.
+FEW_ROWS, FEW_BYTES = 16, 1 << 20
 # How long opening a file waits for another process, which may be migrating gigabytes.
 MIGRATION_SECONDS = 3600.0
 
@@ -49,9 +52,11 @@ _LIVE = "namespace = ? AND key = ? AND (expires IS NULL OR expires > ?)"
 _PUT = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
           DO UPDATE SET expires = excluded.expires, value = excluded.value"""
 # A live row keeps its value, and its expiry if that is later. The last parameter is the time.
-_KEEP = """INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (namespace, key)
+_KEEP = """INSERT INTO entries VALUES {} ON CONFLICT (namespace, key)
            DO UPDATE SET expires = max(expires, excluded.expires),
                          value = CASE WHEN expires <= ? THEN excluded.value ELSE value END"""
+_ROW = "(?, ?, ?, ?)"
+_KEEP_ONE = _KEEP.format(_ROW)
 _SWEEP = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE expires <= ? LIMIT ?)"
 
 
@@ -124,8 +129,13 @@ class SQLiteStore(Store):
 
     def keep_each(self, namespace: str, batches: Sequence[Batch]) -> None:
         now = time.time()
-        entries = ((*entry, now + ttl) for values, ttl in batches for entry in values.items())
-        while not self._keep_for_a_turn(namespace, entries):
+        entries = [(*entry, now + ttl) for values, ttl in batches for entry in values.items()]
+        if 0 < len(entries) <= FEW_ROWS and sum(len(entry[1]) for entry in entries) <= FEW_BYTES:
+            cells = [cell for key, value, end in entries for cell in (namespace, key, end, value)]
+            self._execute(_KEEP.format(", ".join([_ROW] * len(entries))), (*cells, now))
+            return
+        unwritten = iter(entries)
+        while not self._keep_for_a_turn(namespace, unwritten):
             time.sleep(PAUSE_SECONDS)
 
     def sweep(self) -> None:
@@ -158,7 +168,7 @@ class SQLiteStore(Store):
             connection.execute("BEGIN IMMEDIATE")
             now, end = time.time(), time.monotonic() + TURN_SECONDS
             for key, value, expiry in entries:
-                connection.execute(_KEEP, (namespace, key, expiry, value, now))
+                connection.execute(_KEEP_ONE, (namespace, key, expiry, value, now))
                 if time.monotonic() > end:
                     return False
         return True

@@ -7,7 +7,6 @@ makes a new one, which shares the old one's pieces.
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
@@ -32,7 +31,7 @@ class Receipt(NamedTuple):
     store: object
     name: str
     until: float
-    witness: str  # a key that was written just before it, and would be the first to be evicted
+    witness: str  # a key that was written before it, and would be the first to be evicted
 
 
 @dataclass(slots=True, eq=False)
@@ -130,12 +129,12 @@ class Settled:
 
     def losses_with(self, losses: list[Loss], history: str) -> list[Loss]:
         """Return the whole request's losses, given those of the rest `in_history_order`."""
-        key = partial(entry_of, history)
-        start, done = bisect_left(losses, WHOLE_HISTORY, key=key), bisect_left(losses, 0, key=key)
+        entries = [entry_of(history, loss) for loss in losses]
+        start, done = bisect_left(entries, WHOLE_HISTORY), bisect_left(entries, 0)
         merged = losses[:start] + sorted([*losses[start:done], *self.general_losses], key=str)
         left_out = 0
         for gap in self.gaps:
-            start, done = done, bisect_left(losses, gap.at, key=key)
+            start, done = done, bisect_left(entries, gap.at)
             merged += shifted(losses[start:done], history, left_out)
             merged += gap.losses
             left_out += gap.entries

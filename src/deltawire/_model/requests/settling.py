@@ -6,9 +6,7 @@ that neither affect the rest of the request nor depend on it. The declarations h
 known to be so. Whatever is not listed is converted afresh each time.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import Any, NamedTuple
 
 from deltawire._base.losses import Loss
@@ -86,8 +84,10 @@ def in_history_order(losses: list[Loss], field: str) -> list[Loss]:
     The order in which they were met depends on how many passes a conversion makes. This one lets
     the losses of a run of entries be taken out and put back.
     """
-    key = partial(entry_of, field)
-    ordered = sorted(losses, key=key)
-    start, end = bisect_left(ordered, WHOLE_HISTORY, key=key), bisect_left(ordered, 0, key=key)
-    ordered[start:end] = sorted(ordered[start:end], key=str)
-    return ordered
+    if len(losses) < 2:
+        return losses.copy()
+    keyed = [
+        (entry := entry_of(field, loss), str(loss) if entry == WHOLE_HISTORY else "", at)
+        for at, loss in enumerate(losses)
+    ]
+    return [losses[at] for _, _, at in sorted(keyed)]
