@@ -69,7 +69,7 @@ cdef class Assembler:
     cdef Py_ssize_t kept
     cdef Py_ssize_t announced_parts  # no call before this index still waits to be announced
     # What the caller knows of the request and its server, by which a reader judges the ending.
-    cdef readonly object output_limit
+    cdef object known_limit  # the output limit, or a function that finds it
     cdef readonly bint states_stop_reason
     cdef readonly tuple failure_signs
     # A number that rises with each piece of content, and the part that got the latest piece.
@@ -105,6 +105,16 @@ cdef class Assembler:
         self.states_stop_reason = True
         self.failure_signs = ()
         self.closing_progress = -1
+
+    @property
+    def output_limit(self):
+        """The request's token limit, if known. Readers ask for it only once the reply stops."""
+        if callable(self.known_limit):
+            # Finding it means parsing the request, which is of no use without a count.
+            if not self.usage.output_tokens:
+                return None
+            self.known_limit = self.known_limit()
+        return self.known_limit
 
     @property
     def last_call(self):

@@ -93,9 +93,12 @@ cdef class Engine(Exclusive):
         self.use_reader(reader_type(self.assembler))
 
     def _expect(self, output_limit, bint states_stop_reason, tuple failure_signs not None, /):
-        """Take what the caller knows of the request and its server, before the first byte."""
+        """Take what the caller knows of the request and its server, before the first byte.
+
+        `output_limit` may be a function that returns it, unless a relay needs `_closing_offset`.
+        """
         self.enter()
-        self.assembler.output_limit = output_limit
+        self.assembler.known_limit = output_limit
         self.assembler.states_stop_reason = states_stop_reason
         self.assembler.failure_signs = failure_signs
         leave(self)

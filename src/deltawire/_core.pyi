@@ -594,7 +594,11 @@ class Engine(Exclusive):
         /,
     ) -> None: ...
     def _expect(
-        self, output_limit: int | None, states_stop_reason: bool, failure_signs: tuple[str, ...], /
+        self,
+        output_limit: int | Callable[[], int | None] | None,
+        states_stop_reason: bool,
+        failure_signs: tuple[str, ...],
+        /,
     ) -> None: ...
     def _amended(self, payload: dict[str, Any], /) -> dict[str, Any] | None: ...
     @property

@@ -86,7 +86,8 @@ def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]])
     # A response that was made by hand has no request, and a streamed request keeps no content.
     with suppress(RuntimeError):
         body.endpoint = response.url
-        body.sent = response.request.content
+        # After a redirect, only the first request has it.
+        body.sent = (response.history or [response])[0].request.content
     return body
 
 

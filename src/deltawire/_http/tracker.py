@@ -16,6 +16,7 @@ import. The functions at the end call a user's `on_summary`, and `Transport` use
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -170,8 +171,8 @@ class Tracker:
         elif body.sent and self._without_limit and isinstance(body.sent, bytes | str):
             # Some servers call a reply finished at its token limit, and only the request shows it.
             decoder, protocol, states_stop_reason, signs = self._without_limit
-            if limit := requested_limit(body.sent, protocol):
-                decoder._expect(limit, states_stop_reason, tuple(signs or ()))
+            limit = partial(requested_limit, body.sent, protocol)
+            decoder._expect(limit, states_stop_reason, tuple(signs or ()))
         return body
 
     def feeder(self) -> Callable[[bytes], list[Event]]:

@@ -3,12 +3,15 @@
 import asyncio
 import io
 import json
+from contextlib import suppress
 
 import httpx
 import pytest
 import requests
 
 import deltawire
+from deltawire._http import tracker
+from deltawire.testing import Cut, Turn, encode_turn
 from tests import support
 from tests.support import endings as table
 
@@ -81,3 +84,28 @@ def test_a_given_limit_wins():
 )
 def test_an_unreadable_request_sets_no_limit(content):
     assert collect("chat", content=content).stop_reason == "tool_calls"
+
+
+def test_the_limit_outlives_a_redirect():
+    def moved(request):
+        if request.url.path == "/v1":
+            return httpx.Response(307, headers={"location": "/v2"})
+        return httpx.Response(200, content=table.reply("chat", "tool_use", True))
+
+    with httpx.Client(transport=httpx.MockTransport(moved), follow_redirects=True) as client:
+        sending = client.stream("POST", URL, json={"max_tokens": table.LIMIT})
+        assert deltawire.collect(sending).stop_reason == "length"
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+@pytest.mark.parametrize("protocol", [*support.PROTOCOLS, "gemini"])
+def test_the_request_is_parsed_only_once_a_reply_has_stopped(monkeypatch, protocol, is_whole):
+    seen, parsed = [], []
+    monkeypatch.setattr(tracker, "requested_limit", lambda *_: parsed.append(len(seen)))
+    data = encode_turn(Turn("a b c", usage=deltawire.Usage(5, 7)), protocol)
+    frames = support.frames(data if is_whole else encode_turn(Turn("a b c", fault=Cut()), protocol))
+    sent = httpx.Request("POST", URL, json={"max_tokens": 100})
+    response = httpx.Response(200, content=iter(frames), request=sent)
+    with suppress(deltawire.StreamDisconnected), deltawire.stream(response) as events:
+        seen.extend(event for event in events if type(event) is deltawire.TextDelta)
+    assert (len(seen), parsed) == (3, [3] if is_whole else [])
