@@ -54,6 +54,22 @@ def test_equals_re_sub_for_random_patterns(seed):
         compare(pattern, rng, 10)
 
 
+@pytest.mark.slow
+def test_equals_re_sub_for_separated_lists():
+    rng = random.Random(0)
+    runs = ["a+", "[ab]+", "[ab]*", "a{2,}", "[ab]+?", "[ab]++"]
+    for _ in range(150):
+        first = rng.choice(runs)
+        item = rng.choice(["c", "b", "[bc]", "c?", "cc", "c+"]) + rng.choice([first, first, *runs])
+        rounds = rng.choice(["(?:%s)", "(%s)", "(?i:%s)"]) % item
+        rounds += rng.choice(["*", "+", "*?", "*+", "{,2}", "{2,}"])
+        opening, ending = (
+            rng.choice(["", "", "c?", r"\b", "(?<!c)"]),
+            rng.choice(["", "b", "cb", "$"]),
+        )
+        compare(re.compile(opening + rng.choice(["%s", "(%s)"]) % first + rounds + ending), rng, 10)
+
+
 @pytest.mark.parametrize("size", [1, 7, 700, 50_000])
 def test_long_texts_and_long_matches(size):
     text = ("word " * 300 + "BEGIN" + "k\n" * 900 + "END") * 3 + " BEGIN never ends"
@@ -125,7 +141,15 @@ def test_time_is_linear_in_a_words_length(pattern, size):
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"(?:\w+\.)+com", r"(\w+\.)*\w+@", r'"?\w+@', r"""(['"]?)\w+@""", r"[a-z]\w*@"],
+    [
+        r"(?:\w+\.)+com",
+        r"(\w+\.)*\w+@",
+        r'"?\w+@',
+        r"""(['"]?)\w+@""",
+        r"[a-z]\w*@",
+        r"\w+(?:\.\w+)*@",
+        r"([\w+-]+)([.:][\w+-]+)+@",
+    ],
 )
 @pytest.mark.parametrize("word", ["a" * 100_000, "ab." * 30_000], ids=["letters", "labels"])
 @pytest.mark.slow

@@ -25,7 +25,8 @@ _ANY: Node = (
     [(_parser.CATEGORY, _parser.CATEGORY_SPACE), (_parser.CATEGORY, _parser.CATEGORY_NOT_SPACE)],
 )
 _CHARACTERS = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.ANY, _parser.IN)
-_REPEATS = (_parser.MAX_REPEAT, _parser.MIN_REPEAT, _parser.POSSESSIVE_REPEAT)
+_YIELDING = (_parser.MAX_REPEAT, _parser.MIN_REPEAT)  # the repeats that can be backtracked into
+_REPEATS = (*_YIELDING, _parser.POSSESSIVE_REPEAT)
 _LOOKS = (_parser.ASSERT, _parser.ASSERT_NOT)
 _REFERENCES = (_parser.GROUPREF, _parser.GROUPREF_EXISTS)
 _LONGEST_ROUND = 16  # each search tries as many places unguarded as a guard looks back
@@ -219,6 +220,7 @@ class _Guards:
         (?:\w+\.)+    (?<!\w\.)(?<!\w)\w+\.(?:\w+\.)*    or the repeat a whole round sooner
         "?\w+@        "\w+@|(?<!\w)\w+@           without the quote, the run opens the pattern
         [a-z]\w*@     [a-z](?<![a-z]\w)\w*@       the run could have taken the first letter
+        \w+(?:\.\w+)*@    (?<!\w)(?<!\w\.)\w+(?:\.\w+)*@    the list could have begun an item sooner
 
     That earlier attempt must be free to take the same way, so nothing within an atomic group or a
     possessive repeat is guarded. In each method, `before` holds the assertions that precede the
@@ -245,9 +247,10 @@ class _Guards:
     ) -> list[Node]:
         """The guarded form of a step that opens the pattern, and of the `rest` of its sequence."""
         op, argument = node
-        if op in _REPEATS:
-            return [*self._round_sooner([node], before), *self._unrolled(node, rest, before, after)]
         following = rest + after
+        if op in _REPEATS:
+            guards = self._round_sooner([node], before) + self._item_sooner(node, following, before)
+            return [*guards, *self._unrolled(node, rest, before, after)]
         if op is _parser.BRANCH:
             options = [self.sequence(list(option), before, following) for option in argument[1]]
             node = op, (None, options)
@@ -282,11 +285,21 @@ class _Guards:
         for op, argument in nodes:
             is_endless = op in _REPEATS and argument[1] is _parser.MAXREPEAT
             if is_endless and (op is not _parser.POSSESSIVE_REPEAT or _is_character(argument[2])):
-                characters = _shortest_match(argument[2]) or []
-                if 0 < len(characters) <= _LONGEST_ROUND:
-                    self.reach = max(self.reach, len(characters))
-                    return [self._not_after([*before, *characters])]
+                return self._not_after_round(argument[2], before)
         return []
+
+    def _item_sooner(self, run: Node, following: list[Node], before: list[Node]) -> list[Node]:
+        """The guard, if any, for an opening run that is the first item of a separated list."""
+        separator = _separator(run, following[0]) if following else None
+        return self._not_after_round([run, *separator], before) if separator else []
+
+    def _not_after_round(self, steps: Any, before: list[Node]) -> list[Node]:
+        """The guard against the shortest match of these steps, if that is simple and short."""
+        characters = _shortest_match(steps) or []
+        if not 0 < len(characters) <= _LONGEST_ROUND:
+            return []
+        self.reach = max(self.reach, len(characters))
+        return [self._not_after([*before, *characters])]
 
     def _not_after(self, nodes: list[Node]) -> Node:
         return _parser.ASSERT_NOT, (-1, self._tree(nodes))
@@ -301,13 +314,24 @@ def _shortest_match(tree: Any) -> list[Node] | None:
             inner = [(op, argument)]
         elif op is _parser.SUBPATTERN and not (argument[1] or argument[2]):
             inner = _shortest_match(argument[3])
-        elif op in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and argument[0] <= _LONGEST_ROUND:
+        elif op in _YIELDING and argument[0] <= _LONGEST_ROUND:
             once = _shortest_match(argument[2])
             inner = once and once * argument[0]
         if inner is None:
             return None
         characters += inner
     return characters
+
+
+def _separator(run: Node, repeat: Node) -> list[Node] | None:
+    """The steps before the run in each round, if the repeat's rounds all end with that same run."""
+    if not (_is_endless_run(run) and repeat[0] in _YIELDING and repeat[1][1] is _parser.MAXREPEAT):
+        return None
+    steps = list(repeat[1][2])
+    while len(steps) == 1 and steps[0][0] is _parser.SUBPATTERN and not any(steps[0][1][1:3]):
+        steps = list(steps[0][1][3])
+    # Trees have no equality of their own, but their text shows all of them.
+    return steps[:-1] if repr(steps[-1:]) == repr([run]) else None
 
 
 def _is_endless_run(node: Node) -> bool:
