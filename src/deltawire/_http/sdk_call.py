@@ -19,6 +19,7 @@ from deltawire._base.errors import StreamDisconnected, StreamFailed, disconnecte
 from deltawire._exchange.answering import VerbatimAnswer
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Head, Output, Phase
+from deltawire._exchange.summary import with_error
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.connections import Connections, library_of
 from deltawire._http.drivers import adrive, drive
@@ -112,8 +113,9 @@ class SdkCall:
         """Raise at the end of a failed stream, whose error event the SDK may have passed over."""
         record = self._exchange.record
         if record.error and record.result and record.status == 200:
-            failure = StreamFailed if record.result.state is State.FAILED else StreamDisconnected
-            raise self._library.ReadError(str(record.error)) from failure(record.result)
+            result = with_error(record.result, record.error)
+            failure = StreamFailed if result.state is State.FAILED else StreamDisconnected
+            raise self._library.ReadError(str(record.error)) from failure(result)
 
     def _settle(self) -> OnSummary | None:
         """End an exchange that was left early. Return `on_summary`, but only the first time."""
