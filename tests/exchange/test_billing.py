@@ -204,6 +204,16 @@ def test_a_summary_has_the_clients_ending_and_the_upstreams_bill(
     ]
 
 
+def test_a_transports_error_has_the_clients_ending():
+    server = httpx.MockTransport(lambda _: httpx.Response(200, content=iter(frames)))
+    frames = [sse(chunk({"content": "Hi"})), BROKEN_CALL]
+    transport = deltawire.Transport(*upstreams("chat"), transport=server)
+    with httpx.Client(transport=transport) as client, pytest.raises(httpx.ReadError) as caught:
+        client.post("http://sdk.test/v1/messages", json=question("messages"))
+    cause = caught.value.__cause__
+    assert (type(cause), cause.error.code) == (deltawire.StreamFailed, "broken_tool_call")
+
+
 def test_a_call_that_a_filter_refused_is_not_counted_as_given():
     stream, refuse = calls("chat", "rm", {"path": "/"}), deltawire.CheckCalls(lambda call: False)
     output, translator = support.translate("chat", "messages", stream, filters=[refuse])

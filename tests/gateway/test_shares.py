@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from deltawire.gateway import Allowance, ConfigError, _shares, load_config
+from deltawire.gateway import Allowance, ConfigError, Upstream, _shares, load_config
 from deltawire.gateway._shares import prompt_tokens
 from deltawire.stores import open_store
 from tests import support
@@ -196,6 +196,37 @@ def test_a_server_that_never_counts_costs_an_estimate_and_a_failure_nothing(coun
         wait_for(lambda: counted() == 0)
         assert ask(url, "chat", CI, text="word " * 160).status_code == 200
         assert 300 < counted() < 350
+
+
+OPENING = support.frames(support.messages(usage={"input_tokens": 100}))[0]
+OVERLOADED = OPENING + support.sse({"type": "error", "error": {"type": "overloaded_error"}})
+EMPTY = support.chat(support.chunk(usage={"prompt_tokens": 200, "completion_tokens": 0}))
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(("last", "its_tokens"), [(HELLO, 12), (b"", 0)], ids=["served", "failed"])
+def test_every_attempt_is_counted_once(counted, logged, stream, last, its_tokens):
+    allowances = {"ci": Allowance(tokens_per_day=10_000)}
+    replies = [Reply([OVERLOADED]), error(500), Reply([EMPTY]), Reply([last])]
+    with Loopback(*replies) as server:
+        protocols = ["messages", "chat", "chat", "chat"]
+        route = [Upstream(f"{server.url}/{n}", name) for n, name in enumerate(protocols)]
+        with gateway(*route, client_keys=KEYS, allowances=allowances, store=counted.store) as url:
+            ask(url, "responses", CI, stream=stream)
+            (line,) = logged()
+    assert len(line["attempts"]) == 4
+    wanted = line["usage"]["input_tokens"] + line["usage"]["output_tokens"]
+    assert counted() == wanted == 300 + its_tokens
+
+
+def test_output_that_a_fallback_replaced_costs_an_estimate(counted):
+    cut = support.sse(support.chunk({"content": "word " * 800}))
+    allowances = {"ci": Allowance(tokens_per_day=10_000)}
+    with Loopback(Reply([cut]), Reply([HELLO])) as server:
+        route = [Upstream(f"{server.url}/{n}", "chat") for n in range(2)]
+        with gateway(*route, client_keys=KEYS, allowances=allowances, store=counted.store) as url:
+            assert ask(url, "messages", CI, stream=False).status_code == 200
+    assert 1012 < counted() < 1100
 
 
 def test_requests_in_flight_hold_their_prompts_tokens():

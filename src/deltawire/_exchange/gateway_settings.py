@@ -39,7 +39,7 @@ class Allowance:
     `models` also covers those that a request names in its `fallbacks`, `models` and tools, and the
     list of models shows only what it allows. `requests_per_minute` includes counts of tokens.
 
-    `tokens_per_day` includes cached tokens, and counts only a request's last attempt. Where the
+    `tokens_per_day` includes cached tokens, and counts every attempt of a request. Where the
     upstream states no count, four bytes are taken for a token, or 400 of a picture or other file.
     That estimate cannot see hidden reasoning, or a history that the upstream keeps. An upstream's
     failure before any output is free. A `background` request gets 403, since its tokens would

@@ -67,6 +67,7 @@ class Record:
     request_losses: list[Loss] = field(default_factory=list)
     reply_losses: list[Loss] = field(default_factory=list)
     failed_attempts: tuple[AttemptSummary, ...] = ()  # those of which the client saw nothing
+    failed_sizes: tuple[int | None, ...] = ()  # the `output_size` of each of those
     is_trying: bool = False  # whether there is a latest attempt that is not among those
     correction: str | None = None  # the cause for which that attempt's request was changed
     passed_over: list[dict[str, Any]] = field(default_factory=list)
@@ -87,6 +88,12 @@ class Record:
         return self.request_losses + self.reply_losses
 
     @property
+    def output_size(self) -> int | None:
+        """How many bytes the latest attempt's output has, or None if none has begun."""
+        parts = self.result.parts if self.result else ()
+        return sum(part.size for part in parts) if parts else None
+
+    @property
     def has_client_left(self) -> bool:
         """Whether the error is only that the client hung up."""
         error = self.error
@@ -103,6 +110,7 @@ class Record:
         """Keep the summary of an attempt that has failed. Only the first call does anything."""
         if self.is_trying:
             self.failed_attempts += (self._attempt(error, self._known(error)),)
+            self.failed_sizes += (self.output_size,)
             self.is_trying, self.correction = False, None
 
     def correct(self, cause: str) -> None:

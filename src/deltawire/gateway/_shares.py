@@ -27,6 +27,7 @@ from typing import Protocol
 
 from deltawire._base.enums import State
 from deltawire._base.errors import ErrorInfo, ErrorKind, StoreError
+from deltawire._core import Usage
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.gateway_settings import Allowance
@@ -207,19 +208,29 @@ def prompt_tokens(content: bytes) -> int:
 
 
 def spent_tokens(record: Record, prompt: int) -> int:
-    """Return what a request that has ended cost, given the estimate of its `prompt`."""
-    result = record.result
+    """Return what all the attempts of a request cost, given the estimate of its `prompt`."""
+    spent = 0
+    for attempt, size in zip(record.failed_attempts, record.failed_sizes, strict=True):
+        spent += _attempt_tokens(attempt.usage, attempt.state, size, prompt)
+    if not record.is_trying:
+        return spent
+    result, size = record.result, record.output_size
+    if record.has_client_left:
+        size = size or 0  # An upstream that was hung up on may have read the prompt.
     if result is None:
-        # An upstream's failure is free. One that was hung up on may have read the prompt.
-        return prompt if record.upstream and record.has_client_left else 0
-    usage = total_usage(result)
+        return spent + _attempt_tokens(Usage(), State.FAILED, size, prompt)
+    return spent + _attempt_tokens(total_usage(result), result.state, size, prompt)
+
+
+def _attempt_tokens(usage: Usage, state: State, output_size: int | None, prompt: int) -> int:
+    """Return what one attempt cost. A failure before any output costs only what it stated."""
     sent, made = _believed(usage.input_tokens), _believed(usage.output_tokens)
-    if record.error and not (result.parts or record.has_client_left):
+    is_whole = state is State.COMPLETED
+    if output_size is None and not is_whole:
         return sent + made
-    if not made or result.state is not State.COMPLETED:
+    if not (made and is_whole):
         # A stream that stops early has at most the count with which it began.
-        size = sum(part.size for part in result.parts)
-        made = max(made, -(-size // BYTES_PER_TOKEN))
+        made = max(made, -(-(output_size or 0) // BYTES_PER_TOKEN))
     return (sent or prompt) + made
 
 
