@@ -2,7 +2,8 @@
 
 import json
 import runpy
-from itertools import product
+from contextlib import suppress
+from itertools import count, product
 
 import httpx
 import pytest
@@ -11,14 +12,23 @@ from fastapi.testclient import TestClient
 from deltawire import Redact, Upstream
 from deltawire.requests import Instruction, Media, Message, Request, Unsupported
 from deltawire.stores import StoreError, open_store
-from deltawire.testing import HttpError, ScriptedModel, Turn, encode_turn
-from deltawire.tools import Conversation, ConversationChanged, LoopStopped, Toolbox, ToolLoop
+from deltawire.testing import Cut, HttpError, ScriptedModel, Turn, encode_turn
+from deltawire.tools import (
+    Conversation,
+    ConversationChanged,
+    LoopStopped,
+    Outcome,
+    Toolbox,
+    ToolLoop,
+)
 from tests.support.examples import EXAMPLES, environment
 from tests.support.gemini import ALL_PROTOCOLS
 from tests.support.harness import question, says
 from tests.support.loopback import Loopback, Reply, json_reply
 
 PAIRS = list(product(ALL_PROTOCOLS, repeat=2))
+BOOKING = Turn(calls=[("book", {"guests": 2})])
+SCOPES = map(str, count())
 
 
 @pytest.fixture
@@ -46,7 +56,7 @@ def asking(text, rule="Be brief."):
 def say(chat, protocol, text, *steps, **options):
     """Run one message, and return the last body that was sent, as text."""
     model = ScriptedModel(*steps)
-    loop_on(protocol, model, **options).run(asking(text), scope="s", conversation=chat)
+    loop_on(protocol, model, **options).run(asking(text), scope=next(SCOPES), conversation=chat)
     return json.dumps(model.requests[-1].body)
 
 
@@ -83,8 +93,8 @@ def test_a_body_keeps_its_instructions_first(chat, backend, run):
     model = ScriptedModel("One.", "Two.")
     loop = loop_on("chat", model, backend)
     system, user = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "hi"}
-    for _ in range(2):
-        run(loop, {"messages": [system, user]}, conversation=chat)
+    for scope in "ab":
+        run(loop, {"messages": [system, user]}, scope, conversation=chat)
     said = [message["content"] for message in model.requests[1].body["messages"]]
     assert said == ["Be brief.", "hi", "One.", "hi"]
 
@@ -97,7 +107,7 @@ def test_signed_reasoning_goes_only_to_its_issuer(chat, protocol):
     assert "SIGNED" in say(chat, protocol, "Sure?", "Yes.")
     model = ScriptedModel("Yes.")
     other = loop_on(protocol, model, name="other")
-    transcript = other.run(asking("Really?"), scope="s", conversation=chat)
+    transcript = other.run(asking("Really?"), scope="t", conversation=chat)
     assert "SIGNED" not in json.dumps(model.requests[0].body)
     assert "reasoning_dropped" in [loss.code for loss in transcript.losses]
 
@@ -114,7 +124,7 @@ def test_what_cannot_cross_is_refused_before_anything_is_sent(chat):
         say(chat, "messages", "And?")
 
 
-def test_a_run_that_stops_leaves_the_conversation_as_it_was(chat):
+def test_a_run_that_stops_before_any_effect_leaves_the_conversation_as_it_was(chat):
     say(chat, "chat", "First", "One.")
     with pytest.raises(LoopStopped):
         say(chat, "messages", "Second", Turn(calls=[("weather", {"city": "X"})]), HttpError(403))
@@ -135,6 +145,111 @@ def test_of_two_runs_at_once_neither_undoes_the_other(chat, is_new):
     assert caught.value.as_dict()["type"] == "ConversationChanged"
     sent = say(chat, "chat", "Next", "Fine.")
     assert ("Quick" in sent, "Slow" in sent) == (True, False)
+
+
+class Desk:
+    """Loops that share a conversation and a tool with a side effect."""
+
+    def __init__(self, chat):
+        self.chat, self.booked, self.box = chat, [], Toolbox(chat.store)
+        self.box.add(self.book)
+
+    def book(self, guests: int):
+        self.booked.append(guests)
+        return "Table 12"
+
+    def loop(self, protocol, *steps, backend="sync"):
+        self.model = ScriptedModel(*steps)
+        client = (httpx.Client if backend == "sync" else httpx.AsyncClient)(transport=self.model)
+        upstream = Upstream("http://model.test", protocol, model="m")
+        return ToolLoop(self.box, upstream, client=client, max_retries=0)
+
+    def say(self, protocol, scope, text, *steps):
+        """Run one message, and return the first body that was sent, as text."""
+        self.loop(protocol, *steps).run(asking(text), scope=scope, conversation=self.chat)
+        return json.dumps(self.model.requests[0].body)
+
+
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+def test_a_new_message_knows_of_the_effect_of_a_run_that_was_cut(chat, first, second):
+    desk = Desk(chat)
+    with pytest.raises(LoopStopped):
+        desk.say(first, "1", "For two", BOOKING, Turn("Half an", fault=Cut()))
+    sent = desk.say(second, "2", "Did it work?", "Yes.")
+    assert in_order(sent, "For two", "Table 12", "Did it work?")
+    assert ("Half an" in sent, '"?"' in sent) == (False, False)
+
+
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+@pytest.mark.parametrize("ending", [Cut(), "Old answer"])
+def test_a_repeated_run_goes_on_from_its_results(chat, first, second, ending):
+    desk = Desk(chat)
+    desk.say(first, "0", "Hello", "Welcome")
+    with suppress(LoopStopped):
+        desk.say(first, "1", "For two", BOOKING, ending)
+    sent = desk.say(second, "1", "For two", BOOKING, "New answer")
+    assert in_order(sent, "Welcome", "For two", "Table 12")
+    later = desk.say(first, "2", "Thanks", "Bye.")
+    assert in_order(later, "Welcome", "For two", "Table 12", "New answer", "Thanks")
+    for body in (sent, later):
+        assert (body.count("For two"), "Old answer" in body) == (1, False)
+    assert desk.booked == [2]
+
+
+def test_a_repeated_run_is_not_forced_to_call_again(chat, backend, run):
+    desk, request = Desk(chat), question("chat", tool_choice="required")
+    with pytest.raises(LoopStopped):
+        run(desk.loop("chat", BOOKING, Cut(), backend=backend), request, conversation=chat)
+    for _ in range(2):
+        assert run(desk.loop("chat", "Done.", backend=backend), request, conversation=chat).text
+        assert desk.model.requests[0].body["tool_choice"] == "auto"
+
+
+def test_a_repeated_run_keeps_the_start_that_it_gave_its_answer(chat):
+    request = question("messages")
+    request["messages"] = [*request["messages"], {"role": "assistant", "content": "Well,"}]
+    desk = Desk(chat)
+    for answer in (" yes.", " no."):
+        desk.loop("messages", answer).run(request, scope="1", conversation=chat)
+        assert desk.model.requests[0].body["messages"] == request["messages"]
+
+
+@pytest.mark.parametrize("is_repeated", [True, False])
+def test_a_run_that_is_left_amid_its_effects_is_not_forgotten(chat, is_repeated):
+    desk, turn = Desk(chat), Turn(calls=[("book", {"guests": 2}), ("book", {"guests": 3})])
+    with desk.loop("chat", turn).stream(asking("Both"), scope="1", conversation=chat) as events:
+        next(event for event in events if isinstance(event, Outcome))
+    if is_repeated:
+        assert "in_doubt" not in desk.say("gemini", "1", "Both", turn, "Done.")
+    assert ("in_doubt" in desk.say("messages", "2", "Well?", "So.")) != is_repeated
+    assert desk.booked == ([2, 3] if is_repeated else [2])
+
+
+def test_a_later_message_may_ask_for_the_same_effect(chat):
+    desk = Desk(chat)
+    for scope in "12":
+        desk.say("chat", scope, "For two", BOOKING, "Done.")
+    assert desk.booked == [2, 2]
+
+
+@pytest.mark.parametrize(("scope", "text"), [("1", "First"), ("1", "Other"), ("2", "Other")])
+def test_an_earlier_messages_scope_is_refused_before_anything_is_sent(chat, scope, text):
+    desk = Desk(chat)
+    desk.say("chat", "1", "First", "One.")
+    desk.say("chat", "2", "Second", "Two.")
+    with pytest.raises(ConversationChanged, match="a scope of its own"):
+        desk.say("chat", scope, text)
+
+
+def test_a_run_that_was_overtaken_has_no_effect(chat):
+    def overtaken(request):
+        desk.say("chat", "2", "For two", BOOKING, "Done.")
+        return BOOKING
+
+    desk = Desk(chat)
+    with pytest.raises(ConversationChanged):
+        desk.say("chat", "1", "For two", overtaken)
+    assert desk.booked == [2]
 
 
 def test_conversations_are_apart_and_can_be_deleted(chat):

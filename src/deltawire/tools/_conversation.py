@@ -3,24 +3,37 @@
 A history is kept just as its latest upstream was sent it, so that this one gets back its signed
 reasoning and keeps its prompt cache. Only for another upstream is it converted. One entry holds it:
 
-    {"version": 1, "protocol": "messages", "issuer": "3f9a1c07be", "entries": [...]}
+    {"version": 1, "protocol": "messages", "issuer": "3f9a1c07be", "entries": [...],
+     "scopes": ["9c1185a5c5e9fc54", ...], "latest": {"digest": "e1d3a7b0c2f49a66", ...}}
 
-Instructions, tools and settings are not kept, since each run brings its own. A run is kept only
-once the model has answered. One that stops leaves the conversation as it was, so it can be run
-again under the same scope, and the ledger then replays its effects.
+Instructions, tools and settings are not kept, since each run brings its own.
+
+A model that does not know of a side effect will repeat it, in a later message and so under a scope
+of which the ledger knows nothing. A run is therefore saved not only with its answer:
+
+    saved                      a new message finds            a repeat of the run goes on from
+    before a turn's effects    the calls, as in doubt         before that turn
+    after them                 the calls and their results    those results
+    with the answer            all of the run                 before the answer, which it replaces
+
+Each save fails if another run has saved meanwhile. So of two runs that began with one history, only
+one gets as far as an effect. A run that stops before any effect leaves no trace.
 """
 
 from dataclasses import KW_ONLY, dataclass, field, replace
+from hashlib import blake2s
+from typing import NamedTuple
 
 from deltawire._base.enums import Json, ProtocolName
-from deltawire._base.errors import ConversationChanged, StoreError, misused
+from deltawire._base.errors import ConversationChanged, MalformedRequest, StoreError, misused
 from deltawire._base.losses import Loss
 from deltawire._base.settings import POSITIVE, TEXT, check, optional
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import convert_request, write_request
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.requests.neutral import Message, Request
+from deltawire._model.requests.neutral import Message, Request, as_parts
 from deltawire._model.requests.plain_json import as_plain
+from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.profile import Profile
 from deltawire._protocols import PROTOCOLS
 from deltawire.stores import Store
@@ -35,13 +48,18 @@ class Conversation:
     """The history that a store keeps under `key`, which each run that is given this continues.
 
     Whoever can name the key can read the history through the model, so make the user a part of it.
-    `ttl` is how many seconds the history lasts after its latest answer. None keeps it for good.
+    `ttl` is how many seconds the history lasts after it was last saved. None keeps it for good.
 
     The history goes between a request's opening instructions and its new messages. Instructions,
     tools and settings are not stored. For another upstream it is converted, and the earlier one's
     reasoning is dropped for good. What cannot cross, such as a vendor's file id, raises
     `Unsupported` before anything is sent, unless the `Upstream` allows it. A conversation cannot go
     with `chain=True`, or with a request that names a history on the server.
+
+    Each message needs a scope of its own. It is saved with its answer, and around each turn that
+    has side effects, so the model knows of those even if the run stops. Repeating the latest run
+    goes on from its last results, and replaces its answer. `ConversationChanged` is raised for an
+    earlier message's scope, or if another run has saved meanwhile. A history is never shortened.
     """
 
     store: Store = field(repr=False)
@@ -60,6 +78,18 @@ class Conversation:
         return self.store.delete(NAMESPACE, self.key)
 
 
+class _Stored(NamedTuple):
+    """A stored history, and what is needed to repeat its latest run."""
+
+    protocol: ProtocolName
+    issuer: str
+    entries: list[Json]
+    scopes: list[str]  # a digest for each run
+    message: str  # the digest of the latest run's new entries
+    resumed: list[Json]  # the history from which a repeat of that run goes on
+    has_called: bool  # whether that run had made a call by then
+
+
 @dataclass(slots=True)
 class ConversationRun:
     """One run's use of a conversation. Both methods block."""
@@ -67,29 +97,62 @@ class ConversationRun:
     conversation: Conversation
     upstream: Upstream
     model: str | None  # the one that the request names
+    has_called: bool = False  # whether the run that this one repeats had made a call
     _loaded: bytes | None = None
+    _scopes: list[str] = field(default_factory=list)
+    _message: str = ""
 
-    def load(self, request: Json) -> tuple[Json, list[Loss]]:
-        """Return the request with the history before its new entries, and what that lost."""
+    def load(self, request: Json, scope: str) -> tuple[Json, list[Loss]]:
+        """Return the request with the history before its new entries, and what that lost.
+
+        If this repeats the latest run, the history holds those entries already.
+        """
+        turns, scope = turns_of(self.upstream.protocol), _digest(scope)
+        instructions, new = turns.split_history(request)
+        self._scopes, self._message = [scope], _message_digest(new, self.upstream.protocol)
         self._loaded = self.conversation.store.get(NAMESPACE, self.conversation.key)
         if self._loaded is None:
             return request, []
-        protocol, issuer, entries = _parsed(self._loaded)
+        stored = _parsed(self._loaded)
+        if is_repeat := stored.scopes[-1:] == [scope] and stored.message == self._message:
+            entries, new = stored.resumed, []
+            self._scopes, self.has_called = stored.scopes, stored.has_called
+        elif scope in stored.scopes:
+            # The ledger would answer this message's calls with the results of the other's.
+            raise ConversationChanged(
+                "this scope belongs to an earlier message of the conversation: only the latest "
+                "can be repeated, and a new message needs a scope of its own"
+            )
+        else:
+            entries, self._scopes = stored.entries, [*stored.scopes, scope]
         losses: list[Loss] = []
-        if issuer != self.upstream.issuer:
+        if stored.issuer != self.upstream.issuer:
             model = self.upstream.model or self.model
-            entries, losses = _converted(entries, protocol, issuer, self.upstream, model)
-        turns = turns_of(self.upstream.protocol)
-        instructions, new = turns.split_history(request)
+            entries, losses = _converted(entries, stored, self.upstream, model, is_repeat)
         return request | {turns.HISTORY_FIELD: [*instructions, *entries, *new]}, losses
 
-    def save(self, request: Json) -> None:
-        """Keep a request's history. Raises `ConversationChanged` if that would undo another run."""
+    def save(self, request: Json, resumed: Json, has_called: bool) -> None:
+        """Keep a request's history. Raises `ConversationChanged` if that would undo another run.
+
+        A repeat of this run will go on from the history of `resumed`.
+        """
         conversation, upstream = self.conversation, self.upstream
         store, key, ttl = conversation.store, conversation.key, conversation.ttl
-        entries = as_plain(turns_of(upstream.protocol).split_history(request)[1])[0]
-        labels = {"version": VERSION, "protocol": upstream.protocol, "issuer": upstream.issuer}
-        content = dumps({**labels, "entries": entries})
+        split_history = turns_of(upstream.protocol).split_history
+        entries, earlier = split_history(request)[1], split_history(resumed)[1]
+        # The two differ only at their ends, so the entries that they share are written once.
+        pairs = enumerate(zip(entries, earlier, strict=False))
+        shared = next((at for at, (a, b) in pairs if a is not b and a != b), len(earlier))
+        shared = min(shared, len(entries))
+        latest = {"digest": self._message, "has_called": has_called or self.has_called}
+        record: Json = {
+            "version": VERSION,
+            "protocol": upstream.protocol,
+            "issuer": upstream.issuer,
+        }
+        record |= {"entries": entries, "scopes": self._scopes}
+        record["latest"] = latest | {"shared": shared, "rest": earlier[shared:]}
+        content = dumps(as_plain(record)[0])
         if self._loaded is None:
             is_saved = store.add(NAMESPACE, key, content, ttl)
         else:
@@ -97,8 +160,9 @@ class ConversationRun:
         if not is_saved:
             raise ConversationChanged(
                 "the conversation was continued, deleted or expired during this run, "
-                "whose answer is therefore not kept"
+                "whose latest turn is therefore not kept"
             )
+        self._loaded = content
 
 
 def check_unchained(protocol: ProtocolName, request: Json, chain: bool) -> None:
@@ -109,21 +173,40 @@ def check_unchained(protocol: ProtocolName, request: Json, chain: bool) -> None:
         raise ValueError(f"a Conversation keeps the whole history, so it cannot go with {given}")
 
 
-def _parsed(stored: bytes) -> tuple[ProtocolName, str, list[Json]]:
-    """Return the protocol, the issuer and the entries of a stored history."""
+def _digest(value: object) -> str:
+    return blake2s(dumps(value), digest_size=8).hexdigest()
+
+
+def _message_digest(entries: list[Json], protocol: ProtocolName) -> str:
+    """Return a digest of what a run's new entries say, which is the same in every protocol."""
+    rules, plain = PROTOCOLS[protocol].requests(), as_plain(entries)[0]
+    try:
+        items = rules.reader(LossReport()).read({rules.turns.HISTORY_FIELD: plain}).items
+    except MalformedRequest:
+        return _digest(plain)  # The upstream may know a form that no reader does.
+    parts = [part for item in items if isinstance(item, Message) for part in as_parts(item.content)]
+    return _digest([p if isinstance(p, str) else p.as_url() or p.file_id for p in parts])
+
+
+def _parsed(stored: bytes) -> _Stored:
+    """Return what a store's entry holds, or raise `StoreError`."""
     try:
         record = loads(stored)
         if record["version"] == VERSION:
-            return record["protocol"], record["issuer"], record["entries"]
+            entries, latest = record["entries"], record["latest"]
+            resumed = entries[: latest["shared"]] + latest["rest"]
+            run = latest["digest"], resumed, latest["has_called"]
+            return _Stored(record["protocol"], record["issuer"], entries, record["scopes"], *run)
     except (ValueError, LookupError, TypeError):
         pass
     raise StoreError("the stored conversation is damaged, or was written by a later version")
 
 
 def _converted(
-    entries: list[Json], protocol: ProtocolName, issuer: str, upstream: Upstream, model: str | None
+    entries: list[Json], stored: _Stored, upstream: Upstream, model: str | None, is_repeat: bool
 ) -> tuple[list[Json], list[Loss]]:
     """Return another upstream's history as this one is to get it, and what that loses."""
+    protocol = stored.protocol
     # A stated profile is applied as each request is sent, and so need not mar what is kept. Nor
     # is a cache breakpoint added, since it would stay in its place for good.
     profile = replace(Profile() if upstream.has_profile else upstream.profile, auto_cache="none")
@@ -137,7 +220,7 @@ def _converted(
             profile=None if protocol == upstream.protocol else profile,
             allow=upstream.allow,
             issuer=upstream.issuer,
-            origin=issuer,
+            origin=stored.issuer,
         )
         return conversion.body[turns_of(upstream.protocol).HISTORY_FIELD], conversion.losses
 
@@ -145,12 +228,13 @@ def _converted(
     # question is added, and taken off again.
     asking = write_request(Request("model", [Message("user", "?")]), protocol).body
     question = turns_of(protocol).split_history(asking)[1]
-    converted, losses = convert(entries + question)
     bare, of_settings = convert(question)
+    # The history of a repeat is sent with nothing after it, so it needs no question.
+    converted, losses = ([], []) if is_repeat else convert(entries + question)
     if converted[-len(bare) :] == bare:
         del converted[-len(bare) :]
     else:
-        # The model's last turn was empty, so the question has joined the entry before it.
+        # Or the model's last turn was empty or never came, and the question joined another entry.
         converted, losses = convert(entries)
     # Only the entries are taken, so a setting that the conversion supplied is no loss.
     return converted, [loss for loss in losses if loss not in of_settings]

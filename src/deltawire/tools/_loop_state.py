@@ -15,18 +15,20 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from deltawire._base.enums import PartKind, ProtocolName, State, StopReason
+from deltawire._base.enums import Json, PartKind, ProtocolName, State, StopReason
 from deltawire._base.errors import LoopStopped
 from deltawire._base.json_form import as_dict
-from deltawire._core import Part
+from deltawire._core import Part, ToolCall
 from deltawire._model.result import Result
 from deltawire.tools._conversation import ConversationRun
-from deltawire.tools._outcome import Halt, Outcome, Transcript
+from deltawire.tools._outcome import Failure, Halt, Outcome, Transcript
 from deltawire.tools._run import Runner
 from deltawire.tools._screen import Screen
-from deltawire.tools._turns import RUNNABLE_STOPS, has_lost_call, next_request, turns_of
+from deltawire.tools._turns import RUNNABLE_STOPS, failed, has_lost_call, next_request, turns_of
 
 FIRST_DELAY_SECONDS, LAST_DELAY_SECONDS = 0.5, 8.0
+
+_INTERRUPTED = "The run was interrupted before this call had a result."
 
 
 @dataclass(slots=True)
@@ -69,8 +71,12 @@ class LoopState:
         """Put the conversation's history, if there is one, into the first request."""
         if self.continuation:
             transcript, use_store = self.transcript, self.runner.runtime.use_store
-            transcript.request, losses = await use_store(self.continuation.load, transcript.request)
+            transcript.request, losses = await use_store(
+                self.continuation.load, transcript.request, self.runner.scope
+            )
             transcript.losses += losses
+            if self.continuation.has_called:
+                self._unforce(transcript.request)
 
     async def advance(
         self, result: Result, has_acted: bool, screen: Screen
@@ -91,6 +97,10 @@ class LoopState:
         self.finished = not calls and result.stop_reason is not StopReason.PAUSE
         if not self.finished and self.turns == self.bounds.max_turns:
             raise self._stopped(Halt.MAX_TURNS, f"the model was not done after {self.turns} turns")
+        sent, saves_turn = transcript.request, False
+        if self.continuation and (saves_turn := any(map(self.runner.has_effect, calls))):
+            # The run may be left, or its process may die, while an effect is under way.
+            await self._save(next_request(sent, result, map(self._interrupted, calls)), sent)
         by_call: dict[int, Outcome] = {}
         shown: dict[int, Outcome] = {}
         async with aclosing(self.runner.stream(calls, self.protocol)) as running:
@@ -100,16 +110,34 @@ class LoopState:
                 yield shown[id(outcome.call)]
         outcomes = [by_call[id(call)] for call in calls]
         transcript.outcomes += [shown[id(call)] for call in calls]
-        request = next_request(transcript.request, result, outcomes, chain=self.chain)
-        turns = turns_of(self.protocol)
-        if request.get(turns.CHOICE_FIELD) and (calls or _native_parts(result)):
-            # A choice that forces a call would force it again on every turn.
-            request[turns.CHOICE_FIELD] = turns.unforced(request[turns.CHOICE_FIELD])
-        transcript.request = request
-        if self.finished and self.continuation:
-            await self.runner.runtime.use_store(self.continuation.save, request)
+        transcript.request = request = next_request(sent, result, outcomes, chain=self.chain)
+        if calls or _native_parts(result):
+            self._unforce(request)
+        if saves_turn:
+            await self._save(request, request)
         if self.finished:
+            await self._save(request, sent)
             yield transcript
+
+    async def _save(self, request: Json, resumed: Json) -> None:
+        """Keep a request's history in the conversation, if there is one."""
+        if self.continuation:
+            has_called = bool(self.transcript.outcomes)
+            await self.runner.runtime.use_store(
+                self.continuation.save, request, resumed, has_called
+            )
+
+    def _interrupted(self, call: ToolCall) -> Outcome:
+        """Return what a later message is to learn of a call, should its turn never be finished."""
+        if self.runner.has_effect(call):
+            return failed(call, Failure.IN_DOUBT)
+        return failed(call, Failure.SKIPPED, _INTERRUPTED)
+
+    def _unforce(self, request: Json) -> None:
+        """Let the model answer in words, since a choice that forces a call would do so for ever."""
+        turns = turns_of(self.protocol)
+        if request.get(turns.CHOICE_FIELD):
+            request[turns.CHOICE_FIELD] = turns.unforced(request[turns.CHOICE_FIELD])
 
     def _judge(self, result: Result, has_acted: bool) -> Retrying | None:
         """Return None for a response to act on, or else the retry. Raises `LoopStopped` to end."""
@@ -124,7 +152,8 @@ class LoopState:
                 result, has_acted, Halt.DROPPED_CALLS, "a tool call was cut or invalid"
             )
         if items := turns_of(self.protocol).client_items(_native_parts(result)):
-            raise self._stopped(Halt.CLIENT_ITEM, f"it cannot act on an item of type {items[0]!r}")
+            detail = f"it cannot act on an item of type {items[0]!r}"
+            raise LoopStopped(Halt.CLIENT_ITEM, detail, self.transcript, result)
         if self._lacks_forced_call(result):
             raise self._stopped(
                 Halt.FORCED_CALL_MISSING, "the call that tool_choice forces did not come"

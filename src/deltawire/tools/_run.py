@@ -110,13 +110,16 @@ class Runner:
         for outcome in self._surplus(calls):
             yield outcome
 
+    def has_effect(self, call: ToolCall) -> bool:
+        """Return whether a call names a tool that has side effects."""
+        return (tool := self._tool(call)) is not None and not tool.read_only
+
     def _batches(self, calls: list[ToolCall]) -> list[list[ToolCall]]:
         """Group calls to run together: neighbouring reads share a batch, and others are alone."""
         batches: list[list[ToolCall]] = []
         is_open = False
         for call in calls[: self.rules.max_calls]:
-            tool = self._tool(call)
-            shares = (tool is None or tool.read_only) and self.rules.max_concurrency > 1
+            shares = not self.has_effect(call) and self.rules.max_concurrency > 1
             if shares and is_open:
                 batches[-1].append(call)
             else:
