@@ -10,7 +10,7 @@ import pytest
 import deltawire
 from deltawire import CheckCalls, Filter, Redact, Upstream
 from deltawire.requests import Instruction, Message, Request
-from deltawire.testing import Cut, HttpError, ScriptedModel, Turn
+from deltawire.testing import Cut, HttpError, ScriptedModel, Turn, encode_turn
 from deltawire.tools import LoopStopped, Media, Outcome, Toolbox, ToolLoop, next_request
 from tests import support
 from tests.support import gemini, spelled_out
@@ -212,6 +212,59 @@ def test_media_pass_and_the_text_beside_them_is_masked():
     run = Run("messages", ScriptedModel(Turn(calls=[INVITE]), "Done."), tool=tool)
     text, image = run.of("Outcome")[0]["value"]
     assert (text, len(image["data"])) == ("[email]", 48000)
+
+
+def test_the_link_and_the_file_name_of_media_are_masked():
+    def tool(to: str, note: str):
+        file = Media("file", data=b"%PDF", media_type="application/pdf", filename=f"{to} cv.pdf")
+        return [Media("image", url=f"https://example.com/?of={to}"), file]
+
+    model = ScriptedModel(Turn(calls=[INVITE]), "Done.")
+    run = Run("responses", model, tool=tool)
+    image, file = run.of("Outcome")[0]["value"]
+    assert (image["url"], file["filename"]) == ("https://example.com/?of=[email]", "[email] cv.pdf")
+    assert f"?of={ADDRESS}" in json.dumps(model.requests[1].body)
+
+
+@pytest.mark.parametrize("judges", [[], [CheckCalls(lambda call: True)]])
+@pytest.mark.parametrize("kind", ["shell_call", "computer_call", "apply_patch_call"])
+def test_an_item_for_the_caller_to_run_is_unmasked_only_in_the_errors_result(kind, judges):
+    item = {"type": kind, "call_id": "c1", "status": "completed", "action": {"text": ADDRESS}}
+    body = {"object": "response", "id": "r", "status": "completed", "output": [item]}
+    run = Run("responses", replying(json.dumps(body).encode()), filters=[MASK, *judges])
+    assert "zoe" not in run.json
+    assert run.of("PartEnded")[0]["part"]["native"]["action"] == {"text": "[email]"}
+    assert run.stopped.result.parts[0].native == item
+    assert item in next_request(run.transcript.request, run.stopped.result)["input"]
+    with pytest.raises(ValueError, match="for display"):
+        next_request(run.transcript.request, run.transcript.result)
+
+
+def test_an_unknown_field_of_a_call_is_masked_for_the_caller_alone():
+    reply = json.loads(encode_turn(Turn(calls=[("invite", {"to": "me"})]), "chat", stream=False))
+    reply["choices"][0]["message"]["tool_calls"][0]["thought"] = f"Not {ADDRESS}"
+    transport = replying(json.dumps(reply).encode(), says("chat", "Done."))
+    assert "zoe" not in Run("chat", transport).json
+    assert ADDRESS in transport.sent[1]
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_value_that_quotes_what_was_masked_is_masked_however_much_that_was(count):
+    pins = [str(1000 + 7 * number) for number in range(count)]
+    turn = Turn("".join(f"PIN {pin}, " for pin in pins), calls=[INVITE])
+    filters = [Redact(r"(?<=PIN )\d+", "[pin]")]
+    value = [*(f"a{pin}b" for pin in pins), "9999"]
+
+    def tool(to: str, note: str):
+        return value
+
+    run = Run("chat", ScriptedModel(turn, "Done."), tool=tool, filters=filters)
+    assert run.of("Outcome")[0]["value"] == ["a[pin]b"] * count + ["9999"]
+
+
+def test_the_repr_of_a_stop_holds_none_of_the_upstreams_words():
+    stopped = Run("chat", ScriptedModel(HttpError(403, "You said: my diary"))).stopped
+    assert ("diary" in str(stopped), "diary" in repr(stopped)) == (True, False)
 
 
 def test_a_long_word_costs_a_call_only_its_display():

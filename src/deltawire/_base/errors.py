@@ -22,7 +22,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from deltawire._base.losses import IF_ALLOWED, Loss, LossCode
-from deltawire._base.reprs import short_repr
+from deltawire._base.reprs import record_repr, short_repr
 
 if TYPE_CHECKING:
     from deltawire._model.result import Result
@@ -217,17 +217,27 @@ class LedgerError(DeltawireError):
 
 
 class LoopStopped(DeltawireError):
-    """The loop ended with no final answer. `transcript` has all that arrived and all that ran."""
+    """The loop ended with no final answer. `transcript` has all that arrived and all that ran.
 
-    def __init__(self, reason: "Halt", detail: str, transcript: "Transcript") -> None:
+    `result` is the last response. If that waits for the caller to act on an item, its items and
+    calls are unmasked here, and only here.
+    """
+
+    def __init__(
+        self, reason: "Halt", detail: str, transcript: "Transcript", result: "Result | None" = None
+    ) -> None:
         super().__init__(reason, detail, transcript)
         self.reason = reason
         self.transcript = transcript
-        self.result = transcript.result
+        self.result = result or transcript.result
         self.error: ErrorInfo | None = transcript.result.error
 
     def __str__(self) -> str:
         return f"the loop stopped with no final answer: {self.args[1]}"
+
+    def __repr__(self) -> str:
+        # The message may hold the upstream's words, which may quote the prompt.
+        return record_repr(self, {"reason": self.reason, "error": self.error})
 
     def as_dict(self) -> dict[str, Any]:
         """The type and message, with the reason, error and transcript as plain JSON values."""
@@ -241,7 +251,7 @@ class StoreError(DeltawireError):
 
 
 class ConversationChanged(StoreError):
-    """A run's answer was not kept, since its conversation changed in the store meanwhile."""
+    """A run cannot go on, since its conversation has changed, or has used its scope already."""
 
 
 class EndpointError(DeltawireError):

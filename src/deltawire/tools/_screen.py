@@ -8,21 +8,25 @@ therefore two views of a turn:
     the tool, the model     masked     as written            as returned
     the caller              masked     masked                masked
 
-A tool's value is masked because it often repeats the arguments, as does the message of a failure.
+An item that the caller is to run is masked like a call, and only `LoopStopped.result` has it as it
+was written. A tool's value is masked because it often repeats the arguments, as does the message of
+a failure.
 
 The caller may pass all this on to a browser. So, filters or not, it is shown no copy that a server
 makes of the request's instructions and tools.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from deltawire._base.enums import Json, Limits, ProtocolName
 from deltawire._core import Event, StreamEnded
 from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.base import Filter
 from deltawire._exchange.steps import Output
+from deltawire._model.requests.neutral import Media
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire.tools._outcome import Failure, Outcome
@@ -76,8 +80,8 @@ class Screen:
         call, mask = self._display.shown_call(outcome.call), self._display.shown_value
         try:
             shown = replace(outcome, call=call, message=mask(outcome.message))
-            value = decode(outcome._json or encode(outcome.value))
-            if (masked := mask(value)) != value:
+            encoded = outcome._json or encode(outcome.value)
+            if (masked := mask(decode(encoded, partial(_masked_media, mask)))) != decode(encoded):
                 shown.value, shown._json = masked, encode(masked)
         except Exception as error:
             # The call is over and the model is told of it, so this costs only the display.
@@ -87,3 +91,10 @@ class Screen:
 
     def _without_prompt(self, native: Json) -> Json:
         return {name: value for name, value in native.items() if name not in self._echoed}
+
+
+def _masked_media(mask: Callable[[Any], Any], **fields: Any) -> Media:
+    """Return media with their file name and link masked. No filter can read their bytes."""
+    media = Media(**fields)
+    url = media.url if media.inline() and media.data is None else mask(media.url)
+    return replace(media, url=url, filename=mask(media.filename))

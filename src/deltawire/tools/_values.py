@@ -13,7 +13,7 @@ web page for instance, cannot make the provider fetch a URL by looking like an i
 
 import json
 from base64 import b64encode
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import PurePath
@@ -39,8 +39,8 @@ def encode(value: object) -> bytes:
     return _WITH_MEDIA + _as_json([plain, places]) if places else _as_json(value)
 
 
-def decode(encoded: bytes) -> Any:
-    """The value, after its trip through JSON. Only a `Media` keeps its class."""
+def decode(encoded: bytes, as_media: Callable[..., Media] = Media) -> Any:
+    """The value, after its trip through JSON. Only a `Media` keeps its class, by `as_media`."""
     if not has_media(encoded):
         return loads(encoded)
     value, places = loads(encoded.removeprefix(_WITH_MEDIA))
@@ -49,7 +49,7 @@ def decode(encoded: bytes) -> Any:
         holder, step = root, 0
         for inner in place:
             holder, step = holder[step], inner
-        holder[step] = Media(**holder[step])
+        holder[step] = as_media(**holder[step])
     return root[0]
 
 

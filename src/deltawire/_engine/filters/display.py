@@ -19,6 +19,9 @@ from deltawire._core import (
     Event,
     FieldViews,
     LogprobsAdded,
+    Part,
+    PartEnded,
+    PartStarted,
     StreamEnded,
     ToolCall,
     ToolCallCompleted,
@@ -29,6 +32,8 @@ from deltawire._engine.decoder import Decoder
 from deltawire._engine.filters.adapters import FilteredDecoder
 from deltawire._engine.filters.base import CALL_MASKED, Filter, Rewriter
 from deltawire._engine.filters.json_text import TextOrJson
+from deltawire._engine.filters.natives import is_run_by_client, masked_part
+from deltawire._engine.filters.pipeline import is_cut
 from deltawire._model.replies.decoder import parsed
 from deltawire._model.result import Result
 
@@ -98,11 +103,14 @@ class DisplayDecoder(FilteredFieldDecoder):
         if not fields:
             self._with_fields = lambda events: events
         self._calls: dict[int, ToolCall] = {}  # each call that has ended, as it was shown
+        self._natives: dict[int, list[Event]] = {}  # the events of each native part, until its end
+        self._items: dict[int, Part] = {}  # each item for the caller to run, as it was shown
+        self._pieces: dict[int, tuple[list[str], list[str]]] = {}  # by call, as written and masked
         self._changes = ReplyLosses()
 
     def shown_result(self, result: Result) -> Result:
-        """Return this decoder's result, with each call as the events showed it."""
-        parts = [self.shown_call(p) if isinstance(p, ToolCall) else p for p in result.parts]
+        """Return this decoder's result, with each call and item as the events showed it."""
+        parts = list(map(self._shown_part, result.parts))
         return replace(result, parts=parts, losses=(*result.losses, *self._changes.losses.values()))
 
     def shown_call(self, call: ToolCall) -> ToolCall:
@@ -117,7 +125,21 @@ class DisplayDecoder(FilteredFieldDecoder):
         scrubber.reads_numbers = True
         return scrubber.scrub(value)
 
+    def _shown_part(self, part: Part) -> Part:
+        if isinstance(part, ToolCall):
+            return self.shown_call(part)
+        report = self._pipeline.report
+        if report.rewriting and is_run_by_client(report, part):
+            return self._items.get(part.index) or part.replace(text="", native=None)
+        return part
+
     def _shown(self, event: Event) -> list[Event]:
+        if type(event) is PartStarted and event.kind is PartKind.NATIVE:
+            self._natives[event.index] = []
+        if self._natives and (index := getattr(event, "index", -1)) in self._natives:
+            # The pipeline releases a native part's events together, so this delays nothing.
+            self._natives[index].append(event)
+            return self._end_native(event) if type(event) is PartEnded else []
         if type(event) is ArgumentsDelta:
             deltas, fields = self._masked(event, False)
             return deltas + fields
@@ -132,31 +154,59 @@ class DisplayDecoder(FilteredFieldDecoder):
             event = replace(event, losses=(*event.losses, *self._changes.losses.values()))
         return self._with_fields([event])
 
+    def _end_native(self, end: PartEnded) -> list[Event]:
+        """Return all the events of a native part, masked if the pipeline has left it to be run."""
+        events, report = self._natives.pop(end.index), self._pipeline.report
+        if is_run_by_client(report, end.part):
+            ending = self._pipeline.ending
+            masked = masked_part(report, events, bool(ending and is_cut(ending, end.part.choice)))
+            if masked is not events:
+                self._changes.lose(end.index, "text_filtered", CALL_MASKED)
+            events, self._items[end.index] = masked, masked[-1].part
+        return self._with_fields(events)
+
+    def _masked(self, delta: ArgumentsDelta, is_last: bool) -> tuple[list[Event], list[Event]]:
+        deltas, fields = super()._masked(delta, is_last)
+        written, masked = self._pieces.setdefault(delta.index, ([], []))
+        written.append(delta.text)
+        if deltas and type(shown := deltas[0]) is ArgumentsDelta:
+            masked.append(shown.text)
+        return deltas, fields
+
     def _end_call(self, event: ToolCallCompleted | ToolCallDropped) -> list[Event]:
         """Return the last of a call's masked arguments, and its end with the masked call."""
         index, call = event.index, event.call
         deltas, fields = list[Event](), list[Event]()
         if type(event) is ToolCallCompleted and index in self._masks:
             deltas, fields = self._masked(ArgumentsDelta(index, "", call.choice), True)
-        self._calls[index] = shown = self._masked_call(call)
+        self._calls[index] = shown = self._masked_call(call, self._masked_arguments(event))
         return deltas + fields + self._with_fields([type(event)(index, shown)])
 
-    def _masked_call(self, call: ToolCall) -> ToolCall:
-        """Return an ended call as it may be shown. Its text is read anew, as an end may mend it."""
+    def _masked_arguments(self, end: ToolCallCompleted | ToolCallDropped) -> str:
+        """Return an ended call's masked text. It is read anew if its end has cut or mended it."""
+        call, (written, masked) = end.call, self._pieces.pop(end.index, ((), ()))
+        is_read = type(end) is ToolCallCompleted and self._masks.get(end.index) is not None
+        if is_read and "".join(written) == call.raw_arguments:
+            return "".join(masked)
         is_whole = call.state is State.COMPLETED
         try:
-            [text] = self._new_mask()._feed_parts([call.raw_arguments], is_whole)
+            return self._new_mask()._feed_parts([call.raw_arguments], is_whole)[0]
         except LimitExceeded:
-            text = ""
+            return ""
+
+    def _masked_call(self, call: ToolCall, text: str) -> ToolCall:
+        """Return an ended call as it may be shown, given its masked text."""
         if call.has_logprobs:
             self._changes.lose(call.index, "logprobs", "they may spell out what was filtered")
         if text == call.raw_arguments:
-            return call.replace(native=self._native(call.native), logprobs=())
+            if (opaque := self._native(call.opaque)) != call.opaque:
+                self._changes.lose(call.index, "opaque_state", "it holds filtered text")
+            return call.replace(native=self._native(call.native), opaque=opaque, logprobs=())
         self._changes.lose(call.index, "text_filtered", CALL_MASKED)
         return _with_arguments(call, text)
 
     def _native(self, native: Any) -> Any:
-        """Return the block or item of a call, unless a filter would change it."""
+        """Return the block, item or opaque state of a call, unless a filter would change it."""
         return native if self._pipeline.report.scrub_part(native, PartKind.TEXT) == native else None
 
 

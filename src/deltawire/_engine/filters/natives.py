@@ -13,7 +13,7 @@ whole, and the pieces are left out.
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from deltawire._base.enums import Json
+from deltawire._base.enums import Json, PartKind
 from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, PartStarted, dumps
 from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.scrubber import Scrubber
@@ -23,9 +23,23 @@ from deltawire._protocols import PROTOCOLS
 
 def scrubbed_part(report: FilterReport, events: list[Any], is_cut: bool) -> list[Event]:
     """Take all the events of a native part, and return those that may be shown."""
-    start, part, structure = events[0], events[-1].part, report.structure
-    if not report.rewriting or structure.is_run_by_client(as_object(part.native)):
+    if not report.rewriting or is_run_by_client(report, events[-1].part):
         return events
+    if (masked := masked_part(report, events, is_cut)) is not events:
+        report.lose(events[0].index, "text_filtered", "a filter changed text in a native part")
+    return masked
+
+
+def is_run_by_client(report: FilterReport, part: Part) -> bool:
+    """Whether a part is an item that a client runs as it stands, and that masking would change."""
+    return part.kind is PartKind.NATIVE and report.structure.is_run_by_client(
+        as_object(part.native)
+    )
+
+
+def masked_part(report: FilterReport, events: list[Any], is_cut: bool) -> list[Any]:
+    """Return a native part's events as the filters leave them: the same list, if unchanged."""
+    start, part, structure = events[0], events[-1].part, report.structure
     scrubber = report.scrubber()
     scrubber.reads_numbers, scrubber.is_cut = True, is_cut
     given = [event for event in events if type(event) is NativeEvent]
@@ -38,7 +52,6 @@ def scrubbed_part(report: FilterReport, events: list[Any], is_cut: bool) -> list
     is_same &= data == [event.data for event in whole]
     if is_same and _are_clean(scrubber, report, fragments):
         return events
-    report.lose(start.index, "text_filtered", "a filter changed text in a native part")
     kept = [NativeEvent(e.index, e.type, fields) for e, fields in zip(whole, data, strict=True)]
     return _rebuilt(start, part, opening, native, text, kept)
 

@@ -12,6 +12,8 @@ from deltawire._model.replies.structure import UNKNOWN, PlaceMap, Unread
 
 # A removed string that is shorter occurs everywhere by chance, so only its pattern looks for it.
 _SHORTEST_QUOTE = 4
+# With more quotes of each length, looking up a text's slices is faster than a search for each.
+_SEARCHES_PER_LENGTH = 32
 # A place for media can also hold a URL or a plain text, and a short run of these may be a key.
 _is_base64 = re.compile(r"(?:data:[\w/+.;=-]+,)?[A-Za-z0-9+/=_-]{512,}").fullmatch
 
@@ -31,7 +33,7 @@ class Scrubber:
         passed: str,
     ) -> None:
         self._filters, self._new_rewriter = filters, new_rewriter
-        self._quotes = [(old, new) for old, new in quotes.items() if _is_quotable(old, new)]
+        self._quotes = _Quotes(quotes)
         self._whole = {"": "", passed: passed}  # each whole text that was read, as it is shown
         self.reads_numbers = False  # a number that is changed becomes a string
         self.is_cut = False  # any string may lack its end, so the rewriters keep what they hold
@@ -66,7 +68,7 @@ class Scrubber:
     def _number(self, number: object) -> object:
         """A number as it is, or as a string if the filters change its digits."""
         if not isinstance(number, Number):
-            return number  # A tool's value may hold media, which no filter reads.
+            return number  # A tool's value may hold media, whose bytes no filter reads.
         text = dumps(number).decode()
         return number if (shown := self.whole(text)) == text else shown
 
@@ -99,10 +101,29 @@ class Scrubber:
 
         A quotation may lack the surroundings by which the pattern knew the text.
         """
-        for old, new in self._quotes:
-            if old in text:
-                shown = shown.replace(old, new)
+        quoted = self._quotes.found_in(text)
+        if quoted and self._quotes.found_in(shown):
+            for old in quoted:
+                shown = shown.replace(old, self._quotes.replacements[old])
         return shown
+
+
+class _Quotes:
+    """What was taken out of a reply's texts, which may be thousands of strings."""
+
+    def __init__(self, quotes: Mapping[str, str]) -> None:
+        self.replacements = {old: new for old, new in quotes.items() if _is_quotable(old, new)}
+        self._lengths = set(map(len, self.replacements))
+        self._places: dict[str, int] = {}
+
+    def found_in(self, text: str) -> list[str]:
+        """Return the quotes that a text holds, in the order in which they were taken out."""
+        quotes = self.replacements
+        if len(quotes) <= _SEARCHES_PER_LENGTH * len(self._lengths):
+            return [old for old in quotes if old in text]
+        self._places = self._places or {old: place for place, old in enumerate(quotes)}
+        slices = (text[at : at + n] for n in self._lengths for at in range(len(text) - n + 1))
+        return sorted(quotes.keys() & slices, key=self._places.__getitem__)
 
 
 def key_suffix(key: str, number: int, *taken: Container[str]) -> str:
