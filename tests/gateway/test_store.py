@@ -8,7 +8,17 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.support import ROOT
-from tests.support.harness import Command, ask, calls, gateway, model, result_of, says, wait_for
+from tests.support.harness import (
+    Command,
+    ask,
+    calls,
+    gateway,
+    http,
+    model,
+    result_of,
+    says,
+    wait_for,
+)
 from tests.support.loopback import Loopback
 from tests.support.redis_server import RedisServer
 
@@ -58,6 +68,39 @@ def test_references_are_replayed_for_the_key_that_received_them(tmp_path):
     assert third[3]["content"] == "PELICAN"
     assert fourth[:5] == third
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (400, "item_not_found")
+
+
+@pytest.mark.parametrize("is_in_memory", [True, False])
+def test_a_deleted_response_can_be_neither_continued_nor_referred_to(
+    tmp_path, both_ways, is_in_memory
+):
+    store = ":memory:" if is_in_memory else str(tmp_path / "store.db")
+    keys = [key["x-api-key"] for key in (MINE, YOURS)]
+    with (
+        Loopback(model("chat", says("chat", "PELICAN", signature="c2lnbmVk"))) as server,
+        gateway((server, "chat"), store=store, client_keys=keys) as url,
+    ):
+
+        def turn(items=(), after=None):
+            fields = {"previous_response_id": after.json()["id"]} if after else {}
+            return ask(url, "responses", MINE, input=[*items, TURN], stream=False, **fields)
+
+        def delete(response, key=MINE):
+            return http().delete(f"{url}/v1/responses/{response.json()['id']}", headers=key)
+
+        first = turn()
+        second = turn(after=first)
+        third = turn(after=second)
+        assert delete(second, YOURS).status_code == 404
+        assert turn(after=second).is_success
+        wanted = {"id": second.json()["id"], "object": "response", "deleted": True}
+        assert delete(second).json() == wanted
+        assert delete(second).status_code == 404
+        assert turn(after=second).json()["error"]["code"] == "previous_response_not_found"
+        for reference in references(second):
+            assert turn([reference]).json()["error"]["code"] == "item_not_found"
+        for other in (first, third):
+            assert turn(after=other).is_success and turn(references(other)).is_success
 
 
 def test_without_a_store_a_reference_is_refused_with_both_remedies():

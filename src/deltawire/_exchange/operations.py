@@ -61,6 +61,11 @@ class AskedOperation(NamedTuple):
         pairs = [pair for pair in parse_qsl(self.query, True) if pair[0].removesuffix("[]") in own]
         return self._replace(query=urlencode(pairs))
 
+    @property
+    def deletes_minted(self) -> bool:
+        """Whether it asks to delete a response that only the gateway's store can have."""
+        return self.operation.deleted is not None and is_minted(self.response_id)
+
     def plan(self, routing: Routing, content: bytes, owner: str) -> Plan:
         """Return the plan for this request. Raises `Rejection` or `MalformedRequest`."""
         counter = PROTOCOLS[self.protocol].endpoint.counter
@@ -366,7 +371,10 @@ class StoredPlan(Plan):
     def _opened(self, shown: str) -> tuple[str | None, str]:
         """Return the issuer, if tagged, and the upstream's id in the id that a client shows."""
         if is_minted(shown):
-            raise _no_response("was translated from another protocol, so no upstream has it")
+            raise _no_response(
+                "was written by the gateway, so no upstream has it: "
+                "a gateway with a store can only continue it or delete it"
+            )
         if not (bare := self._own_ids.unlock(shown)):
             raise _no_response("was not issued under this key")
         issuer, upstream_id = untag_id(bare)

@@ -95,6 +95,7 @@ class Operation(NamedTuple):
     stream_flag: str | None = None  # the parameter that asks for events
     usage_field: str = ""  # the object of its answer that counts the tokens which it spent
     count_fields: tuple[str, ...] = ()  # the names there of the input and the output count
+    deleted: Callable[[str], Json] | None = None  # its answer for an id, if it deletes a response
 
 
 class Counter(NamedTuple):

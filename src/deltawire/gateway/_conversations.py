@@ -12,15 +12,18 @@ healthy store could never give back a long one.
 import asyncio
 import threading
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from time import monotonic
 from typing import TypeVar
 
 from deltawire._core import dumps
-from deltawire._exchange.answers import rejection
+from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.operations import AskedOperation
 from deltawire._exchange.steps import Load, Phase, Save
+from deltawire._protocols import PROTOCOLS
 from deltawire.stores import Store, StoreError
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
@@ -68,8 +71,33 @@ class Conversations:
                     exchange.receive_history(*found)
         except (StoreError, TimeoutError):
             if exchange.phase is Phase.READY:
-                message = "the gateway cannot read its store"
-                exchange.reject(rejection(503, "store_unavailable", message))
+                exchange.reject(_unavailable())
+
+    async def delete(self, exchange: Exchange, asked: AskedOperation) -> None:
+        """Answer a request to delete a response that this side keeps."""
+        if self._stopped.is_set():
+            self._start()
+        histories, response_id = Histories(self.store, exchange.owner), asked.response_id
+        chaining, deleted = PROTOCOLS[asked.protocol].requests().chaining, asked.operation.deleted
+        assert chaining is not None and deleted is not None
+
+        def delete() -> bool:
+            item_ids = chaining.last_output_ids(histories.load(response_id) or [])
+            return histories.delete(response_id, item_ids)
+
+        failure = None
+        try:
+            if not await self._once_saved(histories, response_id, delete):
+                message = "the response has expired, or was not stored under this key"
+                failure = rejection(404, "response_not_found", message)
+        except (StoreError, TimeoutError):
+            failure = _unavailable()
+        if exchange.phase is Phase.DONE:  # as it is after a deadline
+            return
+        if failure:
+            exchange.reject(failure)
+        else:
+            exchange.answer(200, dumps(deleted(response_id)))
 
     def close(self) -> None:
         """Blocks for a moment, so that late writes can end. Serving again reopens the store."""
@@ -114,13 +142,19 @@ class Conversations:
             history = histories.load(step.response_id) if step.response_id else None
             return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
 
+        return await self._once_saved(histories, step.response_id or "", load)
+
+    async def _once_saved(
+        self, histories: Histories, response_id: str, work: Callable[[], _T]
+    ) -> _T:
+        """Do some work in a loader's thread, after any late save of this response."""
         patience = _Patience(histories)
-        if late := self._saving.get(step.response_id or ""):
+        if late := self._saving.get(response_id):
             saving, saved = late
             patience.watched.append(saved)
             with suppress(StoreError):  # The history is then simply not there.
                 await patience.wait(saving)
-        return await patience.wait_or_cancel(self._loaders.submit(load))
+        return await patience.wait_or_cancel(self._loaders.submit(work))
 
 
 class _Patience:
@@ -151,6 +185,10 @@ class _Patience:
     def _seconds_left(self) -> float:
         entries = sum(histories.entries for histories in self.watched)
         return self._started + STORE_SECONDS + entries * SECONDS_PER_ENTRY - monotonic()
+
+
+def _unavailable() -> Rejection:
+    return rejection(503, "store_unavailable", "the gateway cannot read its store")
 
 
 def _sweep(store: Store, interval: float, stopped: threading.Event) -> None:

@@ -113,7 +113,7 @@ class Service:
             if client in self._limited:
                 exchange.meter = ClientMeter(self.shares, client, self._limited[client])
             if method != "POST" or protocol is None:
-                exchange.set_operation(_operation(method, path, raw))
+                return exchange, self._begin_operation(exchange, _operation(method, path, raw))
         except Rejection as failure:
             exchange.reject(failure)
         return exchange, None
@@ -192,6 +192,14 @@ class Service:
         while users := users & self.drivers:
             await asyncio.sleep(0.1)
         await asyncio.to_thread(close)
+
+    def _begin_operation(self, exchange: Exchange, asked: AskedOperation) -> Awaitable[None] | None:
+        """Tell the exchange of its operation. Return the work, if the gateway answers by itself."""
+        exchange.set_operation(asked)
+        conversations = self._resources.conversations
+        if conversations and asked.deletes_minted:
+            return conversations.delete(exchange, asked)
+        return None
 
     def _page(self, exchange: Exchange, path: str) -> Awaitable[None] | None:
         """Return the work that answers a GET of the metrics or the models, if it is one."""

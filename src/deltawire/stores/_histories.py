@@ -81,6 +81,16 @@ class Histories:
         keys = [self._item_key(item_id) for item_id in dict.fromkeys(item_ids)]
         return self._expand([*keys], must_be_whole=False) or []
 
+    def delete(self, response_id: str, item_ids: Iterable[str]) -> bool:
+        """Make a response and these items unknown by their ids. Return whether it was there.
+
+        Their content is left to expire, since other histories may share it.
+        """
+        for item_id in item_ids:
+            self.entries += 1
+            self._store.delete(NAMESPACE, self._item_key(item_id))
+        return self._store.delete(NAMESPACE, f"{self._owner}:{response_id}")
+
     def _receipts(
         self, settled: list[SettledEntries], needed: float, granted: float
     ) -> tuple[list[Receipt], dict[str, bytes]]:

@@ -105,6 +105,8 @@ class Chaining(NamedTuple):
     # The ids of the items that a request only names, and of those that a response brings.
     referred_ids: Callable[[Json], tuple[str, ...]]
     output_ids: Callable[[Json], tuple[str, ...]]
+    # The ids of the items at a transcript's end that its response brought.
+    last_output_ids: Callable[[Sequence[Json]], list[str]]
     # The fields of a request in which these items replace the references to them.
     with_items: Callable[[Json, Sequence[Json]], Json]
     # Replaces the ids in a response or an event by their locked forms.

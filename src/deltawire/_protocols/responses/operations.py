@@ -71,5 +71,11 @@ OPERATIONS = (
         shows_output=True,
         tag=_tag,
     ),
-    Operation("DELETE", "/responses/{id}", "Word that a stored response was deleted", tag=_tag),
+    Operation(
+        "DELETE",
+        "/responses/{id}",
+        "Word that a stored response was deleted",
+        tag=_tag,
+        deleted=lambda response_id: {"id": response_id, "object": "response", "deleted": True},
+    ),
 )

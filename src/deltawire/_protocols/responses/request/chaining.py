@@ -8,6 +8,7 @@ client's requests. This file says which fields hold ids, and what a stored respo
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -30,6 +31,16 @@ def _transcript(body: Json, history: Sequence[Json], response: Json) -> list[Jso
 def _referred_ids(body: Json) -> tuple[str, ...]:
     items = body["input"] if isinstance(body.get("input"), list) else ()
     return tuple([str(i.get("id")) for i in items if isinstance(i, dict) and is_reference(i)])
+
+
+def _last_output_ids(transcript: Sequence[Json]) -> list[str]:
+    """The ids of the items that follow the client's last message or tool result."""
+    return [item["id"] for item in takewhile(_is_output, reversed(transcript))]
+
+
+def _is_output(item: Json) -> bool:
+    is_result = str(item.get("type")).endswith(("_output", "_response"))
+    return "id" in item and item.get("role", "assistant") == "assistant" and not is_result
 
 
 def _with_items(body: Json, items: Sequence[Json]) -> Json:
@@ -88,6 +99,7 @@ CHAINING = Chaining(
     transcript=_transcript,
     referred_ids=_referred_ids,
     output_ids=lambda response: tuple([item["id"] for item in response["output"] if "id" in item]),
+    last_output_ids=_last_output_ids,
     with_items=_with_items,
     lock_reply=_lock_reply,
     id_suffix=b"id",
