@@ -19,6 +19,8 @@ MAX_QUEUED_BYTES = 4 << 20  # about 10,000 lines
 MAX_BATCH_BYTES = 4096
 # The thread rests this long after it has caught up, so that under load it wakes for many lines.
 BATCH_SECONDS = 0.01
+# It rests longer if it found several, since each waking takes Python's lock from the event loop.
+BUSY_BATCH_SECONDS = 0.08
 
 # What a line holds besides the fields of a `Summary`, or in another form than they have there.
 LOG_FIELDS = {
@@ -49,7 +51,13 @@ class LogFile:
     some are lost, and never by two threads at once.
     """
 
-    def __init__(self, file: IO[Any], on_drop: Callable[[int], None] = lambda lines: None) -> None:
+    def __init__(
+        self,
+        file: IO[Any],
+        on_drop: Callable[[int], None] = lambda lines: None,
+        busy_seconds: float = BUSY_BATCH_SECONDS,
+    ) -> None:
+        self._busy_seconds = busy_seconds
         # Python's own file has a lock, for which the interpreter would wait at its exit.
         self._descriptor = os.dup(file.fileno())
         self._lines: SimpleQueue[bytes] = SimpleQueue()
@@ -78,6 +86,7 @@ class LogFile:
     def _write_forever(self) -> None:
         while True:
             batch = self._lines.get()
+            rest = BATCH_SECONDS if self._lines.empty() else self._busy_seconds
             while not self._lines.empty():
                 line = self._lines.get()
                 if len(batch) + len(line) > MAX_BATCH_BYTES:
@@ -85,7 +94,7 @@ class LogFile:
                     batch = b""
                 batch += line
             self._write_whole(batch)
-            sleep(BATCH_SECONDS)
+            sleep(rest)
 
     def _write_whole(self, batch: bytes) -> None:
         rest = batch
@@ -111,7 +120,8 @@ class QueuedText(io.TextIOBase):
     _PATIENCE_SECONDS = 0.1
 
     def __init__(self, file: IO[Any]) -> None:
-        self._file, self.log, self._lock = file, LogFile(file), threading.RLock()
+        self._file, self._lock = file, threading.RLock()
+        self.log = LogFile(file, busy_seconds=BATCH_SECONDS)
 
     def write(self, text: str) -> int:
         with self._lock:

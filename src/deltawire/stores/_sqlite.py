@@ -92,7 +92,8 @@ class SQLiteStore(Store):
 
     def get(self, namespace: str, key: str) -> bytes | None:
         query = f"SELECT value FROM entries WHERE {_LIVE}"
-        rows = self._read(query, (namespace, key, time.time()))
+        with self._connected(to_read=True, is_brief=True) as connection:
+            rows = connection.execute(query, (namespace, key, time.time())).fetchall()
         return rows[0][0] if rows else None
 
     def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
@@ -194,18 +195,27 @@ class SQLiteStore(Store):
             return cursor.fetchall(), cursor.rowcount
 
     @contextmanager
-    def _connected(self, to_read: bool = False) -> Iterator[sqlite3.Connection]:
-        """Lend the writer's connection, or else a reader's, which is a free one if there is any."""
+    def _connected(
+        self, to_read: bool = False, is_brief: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        """Lend the writer's connection, or else a reader's, which is a free one if there is any.
+
+        A brief read takes the writer's if that is free, since a reader drops its cached pages after
+        each write.
+        """
         lane, *readers = self._lanes
-        if to_read:
-            lane = next((each for each in readers if not each.lock.locked()), readers[-1])
-        with lane.lock:
-            try:
-                if lane.connection is None:
-                    lane.connection = _connect(self._path)
-                yield lane.connection
-            except (sqlite3.Error, OSError) as error:
-                raise StoreError(f"cannot use the store {self._path}: {error}") from error
+        if not (is_brief and lane.lock.acquire(blocking=False)):
+            if to_read:
+                lane = next((each for each in readers if not each.lock.locked()), readers[-1])
+            lane.lock.acquire()
+        try:
+            if lane.connection is None:
+                lane.connection = _connect(self._path)
+            yield lane.connection
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+        finally:
+            lane.lock.release()
 
 
 def _expiry(ttl: float | None) -> float | None:

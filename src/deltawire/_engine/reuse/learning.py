@@ -213,7 +213,7 @@ def _locate(
     extra = len(longer) - len(shorter)
     for at in range(first, len(starts)) if extra > 0 else ():
         if kinds[at - 1] not in "mt" and kinds[at] in "mt" and longer.endswith(view[starts[at] :]):
-            written = memoryview(longer)[starts[at] : starts[at] + extra - 1]
+            written = memoryview(longer)[starts[at] : starts[at] + extra]
             # A view keeps all of the output alive, which is worth it only for most of it.
             kept = written if 4 * extra > 3 * len(longer) else bytes(written)
             return (at, kept) if longer.startswith(view[: starts[at]]) else None

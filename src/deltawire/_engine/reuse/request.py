@@ -52,6 +52,7 @@ from deltawire._model.requests.state import HeldState
 from deltawire._protocols import PROTOCOLS
 
 MIN_REQUEST_BYTES = 2 * MIN_RUN_BYTES
+MAX_KEPT_BYTES = 1 << 16  # of what stays parsed while the reply comes
 # What looking at a malformed history can raise, and writing a value that is odd or very deep.
 _UNFIT = (DeltawireError, NotOwned, LookupError, AttributeError, TypeError, RecursionError)
 
@@ -84,6 +85,8 @@ class LongRequest:
         self._abridged: Abridged | None = None  # It has the gaps of `_settled`.
         self._whole: Json | None = None
         self._tracks_state = False
+        # What the last conversion left of the history, if that is little. A store will want it.
+        self._unsettled: list[Json] | None = None
 
     @classmethod
     def of(
@@ -130,7 +133,7 @@ class LongRequest:
         self._tracks_state = True
         if self._settled and self._settled.gaps and self._settled.held is None:
             self._shelf.keep(None, self._settled)
-            self._settled = self._abridged = None
+            self._settled = self._abridged = self._unsettled = None
         try:
             held = held_state(self.outline(), self._protocol)
         except DeltawireError:
@@ -152,19 +155,22 @@ class LongRequest:
         return conversion.body == self.whole()
 
     def with_pieces(self) -> Json:
-        """Return the whole body, but with `SettledEntries` for any pieces of its history."""
-        settled = self._settled
-        if not (
-            settled and settled.gaps and (abridged := self._abridge(settled, cuts_media=False))
-        ):
+        """Return a body with the whole history, but with `SettledEntries` for any pieces of it."""
+        settled, field = self._settled, self._source.history_field
+        if not (settled and settled.gaps):
             return self.whole()
-        entries: list[Json | SettledEntries] = abridged.body[self._source.history_field]
+        if self._unsettled is not None:
+            entries: list[Json | SettledEntries] = [*self._unsettled]
+        elif abridged := self._abridge(settled, cuts_media=False):
+            entries = abridged.body[field]
+        else:
+            return self.whole()
         for gap in reversed(settled.gaps):
             entries[gap.at : gap.at] = [
                 SettledEntries(piece, partial(entries_of, piece, self._content, self._start))
                 for piece in gap.pieces
             ]
-        return abridged.body
+        return {field: entries}
 
     def release(self) -> None:
         """Free what has been parsed."""
@@ -172,7 +178,7 @@ class LongRequest:
 
     def convert(self, convert: Convert, target: ProtocolName, setting: object) -> Conversion:
         """Return what `convert` makes of the whole body. `setting` is all else that it reads."""
-        declared = PROTOCOLS[target].requests().settling
+        declared, self._unsettled = PROTOCOLS[target].requests().settling, None
         if declared is None or self._start < 0:
             return convert(self.whole())
         setting = self._protocol, target, setting
@@ -238,8 +244,17 @@ class LongRequest:
         grown = self._grow(settled, now, output, convert) if settled.can_grow else None
         self._shelf.keep(grown or settled, settled)
         if grown:
-            self._settled, self._abridged = grown, None
+            self._advance(settled, grown, now.entries)
         return conversion
+
+    def _advance(self, old: Settled, grown: Settled, entries: list[Json]) -> None:
+        """Go on with one more run left out, which the parsed `entries` still have."""
+        abridged, gap = self._parsed(), grown.gaps[-1]
+        piece = gap.pieces[-1]
+        if not abridged.media and len(abridged.text) - (piece.end - piece.start) < MAX_KEPT_BYTES:
+            end = gap.at + grown.left_out - old.left_out
+            self._unsettled = entries[: gap.at] + entries[end:]
+        self._settled, self._abridged = grown, None
 
     def _learn_tools(self, settled: Settled, now: Converted, convert: Convert) -> None:
         """Remember the request's tools, unless they are known or have changed too often."""

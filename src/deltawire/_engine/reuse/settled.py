@@ -40,7 +40,7 @@ class Piece:
 
     start: int
     end: int
-    # Their output, which is not kept if the client's own bytes are sent.
+    # Their output and the comma after it. It is not kept if the client's own bytes are sent.
     written: bytes | memoryview | None = None
     stored: Receipt | None = None
 

@@ -89,8 +89,7 @@ def filled(output: bytes, gaps: tuple[Gap, ...]) -> Filler:
     pieces: Filler = []
     for gap in gaps:
         hole = output.index(_HOLE, done)
-        filler: Filler = [b","] * (2 * len(gap.pieces))
-        filler[0], done = view[done:hole], hole + 1
-        filler[1::2] = [piece.written or b"" for piece in gap.pieces]
-        pieces += filler
+        pieces.append(view[done:hole])
+        pieces += [piece.written or b"" for piece in gap.pieces]
+        done = hole + len(_HOLE + b",")
     return [*pieces, view[done:] if done else output]
