@@ -7,8 +7,8 @@ import pytest
 import deltawire
 from deltawire.requests import convert_request
 from tests.real_servers import cuts, recordings
-from tests.support import PROTOCOLS, decode
 from tests.support import bodies as b
+from tests.support import decode
 from tests.support.driver import begin, reply, sent, upstreams
 
 
@@ -20,7 +20,7 @@ def recorded(server, *wanted):
 @pytest.mark.parametrize(
     ("server", "protocol", "is_streamed", "cause", "sign"),
     [
-        *(("ollama", protocol, False, "silence", "zero_count") for protocol in PROTOCOLS),
+        ("ollama", "messages", False, "silence", "zero_count"),
         ("sglang", "messages", False, "abort", "plain_stop_after_call"),
         ("sglang", "messages", True, "abort", "plain_stop_after_call"),
     ],
@@ -33,6 +33,21 @@ def test_a_sign_fails_a_reply_only_if_it_is_named(server, protocol, is_streamed,
     assert not result.tool_calls
     whole = recorded(server, protocol, is_streamed, None).body.encode()
     assert len(decode(protocol, whole, failure_signs=[sign])[1].tool_calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("protocol", "mark"), [("chat", b"fp_ollama"), ("responses", b'"id":"resp_')]
+)
+def test_a_whole_reply_that_shows_ollama_needs_no_sign_named(protocol, mark):
+    failures = [r for r in recordings.replies("ollama") if r[:3] == (protocol, False, "silence")]
+    for each in failures:
+        with pytest.raises(deltawire.StreamDisconnected) as cut:
+            deltawire.collect(each.body.encode())
+        assert not cut.value.result.tool_calls
+    assert cut.value.error.code == "failure_unstated"
+    # The same reply may be sound at a server that never counts.
+    assert deltawire.collect(each.body.encode().replace(mark, mark + b"x")).tool_calls
+    assert deltawire.collect(recorded("ollama", protocol, False, None).body.encode()).tool_calls
 
 
 @pytest.mark.parametrize("signs", [["zero"], "zero_count"])

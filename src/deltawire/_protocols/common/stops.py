@@ -163,7 +163,9 @@ def report_unstated(stream: Assembler, quirk: str) -> None:
 #     {"finish_reason": "tool_calls", ... "usage": {"completion_tokens": 0}}   zero_count
 #     {"content": [{"type": "tool_use", ...}], "stop_reason": "end_turn"}      plain_stop_after_call
 #
-# Other servers send just the same for sound replies, so a sign counts only if the profile names it.
+# Other servers send just the same for sound replies, so a sign counts only if the profile names it,
+# or the reply itself shows its server. Ollama's whole replies do in Chat and in Responses.
+OLLAMA_SIGNS = ("zero_count",)
 
 
 def _has_zero_count(stream: Assembler, stop: Stop) -> bool:
@@ -181,11 +183,14 @@ _SIGNS: dict[str, tuple[Callable[[Assembler, Stop], bool], str]] = {
 }
 
 
-def hidden_failure(stream: Assembler, stop: Stop) -> ErrorInfo | None:
-    """Return the error of a reply that claims to be whole and shows a sign of failure, or None."""
+def hidden_failure(stream: Assembler, stop: Stop, shown: tuple[str, ...] = ()) -> ErrorInfo | None:
+    """Return the error of a reply that claims to be whole and shows a sign of failure, or None.
+
+    `shown` are the signs of the server that the reply has shown itself to come from.
+    """
     if stop.damage:
         return None
-    for name in stream.failure_signs:
+    for name in (*stream.failure_signs, *shown):
         shows, words = _SIGNS[name]
         if shows(stream, stop):
             message = f"the reply {words}, which on this server means that it was given up"

@@ -50,6 +50,7 @@ from deltawire._protocols.common.bookkeeping import (
     omits_reasoning,
 )
 from deltawire._protocols.common.stops import (
+    OLLAMA_SIGNS,
     Stop,
     at_limit,
     failure_of,
@@ -150,7 +151,8 @@ class ChatDecoder(ProtocolDecoder):
         self.read(response, "")
         if self.stream.ending is None and response.get("object") != "chat.completion.chunk":
             self.counted_at = self.stream.progress  # a whole body's usage counts all of it
-            self._complete()
+            is_ollama = response.get("system_fingerprint") == "fp_ollama"
+            self._complete(OLLAMA_SIGNS if is_ollama else ())
 
     def read_captured(self, usage: Any) -> None:
         if type(usage) is dict:
@@ -351,7 +353,7 @@ class ChatDecoder(ProtocolDecoder):
             self.read_cut()
             self.stream.disconnect(unproven_ending())
 
-    def _complete(self) -> None:
+    def _complete(self, signs: tuple[str, ...] = ()) -> None:
         """End the stream at its last frame: settle each choice by its stop, or fail."""
         stream, stops = self.stream, {}
         if not self._has_stops():
@@ -364,7 +366,7 @@ class ChatDecoder(ProtocolDecoder):
             if limit:
                 # The usage is the sum over the choices, each of which has the limit for itself.
                 stop = at_limit(stream, stop, limit, limit * len(self.choices))
-            if stream.failure_signs and (error := hidden_failure(stream, stop)):
+            if (signs or stream.failure_signs) and (error := hidden_failure(stream, stop, signs)):
                 self.read_cut()
                 return stream.disconnect(error)
             stops[index] = choice.settle(stop)

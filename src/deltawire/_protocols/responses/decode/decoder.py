@@ -46,6 +46,7 @@ from deltawire._protocols.common.bookkeeping import (
 )
 from deltawire._protocols.common.stops import (
     FAILED,
+    OLLAMA_SIGNS,
     REVOKED,
     UNSTATED,
     Stop,
@@ -163,7 +164,7 @@ class ResponsesDecoder(ProtocolDecoder):
             return self.fail_document(response)
         if response.get("status") in ("queued", "in_progress"):
             raise MalformedReply(f"the response is still {response['status']}")
-        self._end({"response": response}, None)
+        self._end({"response": response}, None, OLLAMA_SIGNS if _is_ollamas(response) else ())
 
     def amended(self, payload: Json) -> Json | None:
         if payload.get("type") in _OPENINGS:
@@ -327,7 +328,7 @@ class ResponsesDecoder(ProtocolDecoder):
         else:
             super().read_foreign(kind, payload, event)
 
-    def _end(self, payload: Json, named: str | None) -> None:
+    def _end(self, payload: Json, named: str | None, signs: tuple[str, ...] = ()) -> None:
         """End the stream by its snapshot. `named` is the status in the event's name, if any."""
         stream = self.stream
         response = object_of(payload.get("response") or {}, "response")
@@ -339,7 +340,7 @@ class ResponsesDecoder(ProtocolDecoder):
         stop = self._stop(response, status)
         if stop.damage is FAILED:
             return self.fail(failure_of(stop))
-        if doubt := self._doubt(stop):
+        if doubt := self._doubt(stop, signs):
             self._read_output(response, Stop(StopReason.OTHER, REVOKED), named is not None)
             return stream.disconnect(doubt)
         stop = self._read_output(response, stop, named is not None)
@@ -349,11 +350,12 @@ class ResponsesDecoder(ProtocolDecoder):
             stream.lose("stop_reason", "stop_reason_missing", "the upstream gave no reason")
         stream.complete(shown_reason(stream, stop) if stop.damage else _STOP, stop.word)
 
-    def _doubt(self, stop: Stop) -> ErrorInfo | None:
+    def _doubt(self, stop: Stop, signs: tuple[str, ...]) -> ErrorInfo | None:
         """The error of a response that has ended with no proof that it is whole, or None."""
         if stop.word is None and self.stream.states_stop_reason:
             return unproven_ending()
-        return hidden_failure(self.stream, stop) if self.stream.failure_signs else None
+        has_signs = signs or self.stream.failure_signs
+        return hidden_failure(self.stream, stop, signs) if has_signs else None
 
     def _stop(self, response: Json, status: str | None) -> Stop:
         """How a response ended. Its reason counts even beside the status `completed`."""
@@ -443,6 +445,18 @@ def _status(named: str | None, stated: str | None) -> str | None:
     return (
         named if not stated or stated in _NO_WORSE or named in ("failed", "cancelled") else stated
     )
+
+
+def _is_ollamas(response: Json) -> bool:
+    """Whether a response has Ollama's ids: `resp_4102` with `rs_resp_4102` or `fc_resp_4102_0`.
+
+    A message's id does not repeat the response's, so a reply that has only text does not show it.
+    """
+    name = response.get("id")
+    if not (type(name) is str and name.removeprefix("resp_").isdigit()):
+        return False
+    ids = (as_object(item).get("id") for item in list_of(response.get("output")))
+    return any(each in (f"rs_{name}", f"fc_{name}_0") for each in ids)
 
 
 _R = ResponsesDecoder
