@@ -10,6 +10,7 @@ from tests.support.harness import question, says
 
 
 def upstreams(*protocols, **options):
+    options = {"discovery": False} | options  # No server is there to describe its models.
     return [Upstream(f"http://host{n}.test", name, **options) for n, name in enumerate(protocols)]
 
 

@@ -16,13 +16,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from deltawire._base.enums import PartKind
-from deltawire._base.errors import ErrorInfo
+from deltawire._base.errors import ErrorInfo, ErrorKind
 from deltawire._engine.filters.base import FILTER_FAILED
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.balance import REQUEST_AT_FAULT, Fault, Suspect, whose_fault
 from deltawire._exchange.corrections import Corrector
 from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.descriptions import Inquiry
 from deltawire._exchange.findings import Remedy
 from deltawire._exchange.headers import trace_headers
 from deltawire._exchange.plan import Plan
@@ -54,6 +55,7 @@ class Attempts:
     _last_resort: tuple[Upstream, Corrector] | None = None
     _prepared: Attempt | None = None  # the next attempt, if only its token is to differ
     _token: tuple[Attempt, str] | None = None  # the current attempt without its token, and that
+    _asked: Upstream | None = None  # the latest that this request has made an inquiry of
     _has_renewed = False  # whether the current upstream has already rejected a token
     _left: Upstream | None = None  # the upstream just left because its reply was late or empty
     _model: str | None = None  # the client's, set only while upstreams may be put to rest
@@ -71,7 +73,10 @@ class Attempts:
         return self.may_have_acted or not (self._fallbacks or self._last_resort)
 
     def choose(self, plan: Plan, now: float) -> Attempt:
-        """Return the next attempt. Raises the `Rejection` for the client if there is none."""
+        """Return the next attempt. Raises the `Rejection` for the client if there is none.
+
+        Raises an `Inquiry` if that must be made first, and is then to be called again.
+        """
         if self._fallbacks is None:
             self._fallbacks = plan.upstreams()[:]
             if plan.route.has_choice:
@@ -82,12 +87,12 @@ class Attempts:
             self._prepared = None
             return attempt
         while upstream := self._next_upstream(self._fallbacks, now):
-            self._corrector = Corrector(plan, upstream, self._headers, self._routing.lessons)
+            described = self._described(upstream, plan, now) if upstream.descriptions else upstream
+            self._corrector = Corrector(plan, described, self._headers, self._routing.lessons)
             try:
                 attempt = self._corrector.first_attempt(now)
             except Rejection as failure:
-                self._record.pass_over(upstream, failure.error)
-                self._failure = self._failure or failure
+                self._pass_over(upstream, plan, failure)
             else:
                 self._upstream, self._left, self._has_renewed = upstream, None, False
                 return attempt
@@ -233,6 +238,31 @@ class Attempts:
         # No fallback could take the request, so a late or empty answer is better than none.
         left, self._left = self._left, None
         return left
+
+    def _described(self, upstream: Upstream, plan: Plan, now: float) -> Upstream:
+        """Return the upstream with what its server says of the model. Raises an `Inquiry` first."""
+        descriptions, model = upstream.descriptions, upstream.model or plan.request.model
+        assert descriptions is not None and self._fallbacks is not None
+        if not (model and plan.request.asks_for_reply):
+            return upstream
+        if descriptions.of(model).expires > now or self._asked is upstream:
+            return descriptions.applied(upstream, model)
+        # A question that hangs must leave time for the request, and not keep a fallback waiting.
+        seconds = self._deadlines.idle / 2
+        if self._fallbacks:
+            patience = upstream.first_output_timeout or self._routing.first_output_timeout
+            seconds = min(seconds, patience or seconds)
+        self._asked = upstream
+        self._fallbacks.insert(0, upstream)
+        raise Inquiry(upstream, model, seconds, self._routing.connect_timeout)
+
+    def _pass_over(self, upstream: Upstream, plan: Plan, failure: Rejection) -> None:
+        """Note that the request could not be written for an upstream."""
+        self._record.pass_over(upstream, failure.error)
+        self._failure = self._failure or failure
+        if upstream.descriptions and failure.error.kind is ErrorKind.CONTEXT_OVERFLOW:
+            # The error advises a larger window, which the next request should then find.
+            upstream.descriptions.expire(upstream.model or plan.request.model or "")
 
     def _rest_left(self, upstream: Upstream, now: float) -> float:
         model = upstream.model or self._model or ""

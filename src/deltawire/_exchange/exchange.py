@@ -35,6 +35,7 @@ from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.attempts import Attempts
 from deltawire._exchange.deadlines import BoundedBody, Deadlines, error_buffer, linger_buffer
+from deltawire._exchange.descriptions import Inquiry
 from deltawire._exchange.intake import Intake
 from deltawire._exchange.packing import MAX_KEPT_BYTES
 from deltawire._exchange.plan import Plan
@@ -215,6 +216,9 @@ class Exchange:
             if self._intake.pieces:
                 self._make_plan()
             return None if self.output else self._begin(self.attempts.choose(self._plan, now), now)
+        except Inquiry as inquiry:
+            self.deadlines.heard = now
+            self.output.append(inquiry.with_traceback(None))
         except MalformedRequest as error:
             self.reject(rejection(400, "malformed_request", str(error)))
         except Rejection as failure:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from deltawire._base.enums import Json
 from deltawire._core import Event
 from deltawire._engine.reuse.request import SettledEntries
+from deltawire._exchange.descriptions import Inquiry
 from deltawire._exchange.headers import Tokens
 
 
@@ -59,4 +60,4 @@ class Wait(NamedTuple):
     work: Callable[[], Awaitable[None]]
 
 
-Output = Head | bytes | list[Event] | Load | Save | FetchToken | Wait
+Output = Head | bytes | list[Event] | Load | Save | FetchToken | Inquiry | Wait

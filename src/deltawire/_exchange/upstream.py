@@ -20,13 +20,14 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from deltawire._base.copies import RebuiltFromFields
-from deltawire._base.enums import ProtocolName
+from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import ConfigError, misused
 from deltawire._base.losses import LossCode
 from deltawire._base.redaction import Secrets
 from deltawire._base.reprs import record_repr, stated_fields
 from deltawire._base.settings import (
     ANY,
+    FLAG,
     POSITIVE,
     TABLE,
     TEXT,
@@ -38,6 +39,7 @@ from deltawire._base.settings import (
     setting,
 )
 from deltawire._core import dumps, loads
+from deltawire._exchange.descriptions import Descriptions
 from deltawire._exchange.headers import (
     KeyHook,
     Tokens,
@@ -52,6 +54,10 @@ from deltawire._model.requests.profile import resolve_profile
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.clouds import NO_SIGV4, check_base_url, is_aws_signing, site_at
 from deltawire._servers.profiles import SERVERS, server_at
+from deltawire._servers.signs import OLLAMA_PORT
+
+# This tells the reader of a server's log why it got a request that no client sent.
+DISCOVERY_HEADERS = {"user-agent": "deltawire-discovery"}
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Servers of any protocol may take a key in these, besides the header that the protocol names.
@@ -68,6 +74,7 @@ class HttpRequest(NamedTuple):
     headers: dict[str, str]
     content: bytes | None = None
     stream: bool = False
+    timeout: float | None = None  # set if it may take less time than the client would allow
 
 
 @dataclass
@@ -78,6 +85,11 @@ class Upstream(RebuiltFromFields):
     what `key_hook` returns. `headers_env` names the variable for each header that is a secret.
     Without a `profile`, requests are converted under that of the host's vendor, or `compatible`,
     and those in the upstream's own protocol pass untouched: `has_profile` is then false.
+
+    With the profile `ollama`, or with none on Ollama's port, the server is asked for a model's
+    window and vision before its first request. That spends no tokens, but may load the model. The
+    answer holds for five minutes, or until a prompt is too long for it. If none comes, the request
+    is sent anyway.
 
     A `key_hook` takes no argument, and may be async. A plain one runs in a thread. If it returns a
     string, it is called for each request. If it returns a token and the Unix time of its expiry,
@@ -102,7 +114,11 @@ class Upstream(RebuiltFromFields):
         ),
     )
     protocol: ProtocolName = field(
-        metadata=setting(ANY, "The protocol that it speaks", in_file=TEXT)
+        metadata=setting(
+            ANY,
+            "The protocol that it speaks, which a file may leave out to have the server asked",
+            in_file=TEXT,
+        )
     )
     _: KW_ONLY
     model: str | None = field(
@@ -173,6 +189,10 @@ class Upstream(RebuiltFromFields):
             POSITIVE, "Its own value for the gateway's setting of that name", unit="s"
         ),
     )
+    discovery: bool = field(
+        default=True,
+        metadata=setting(FLAG, "Whether Ollama is asked for each model's window and vision"),
+    )
     # The profile as it was given and as it is kept. `dataclasses.replace` hands the kept one back
     # to the constructor, where it would pass for the caller's choice.
     _profiles: tuple[Any, Any] = field(default=(None, None), repr=False, compare=False)
@@ -204,6 +224,7 @@ class Upstream(RebuiltFromFields):
         place = f"{self.issuer} {self.endpoint} {self.model} {sorted(self.headers.items())}"
         self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
         self.stand_in = self._in_chat() if self.protocol in self.profile.avoided_protocols else None
+        self.descriptions = self._descriptions(url.port)
 
     def __repr__(self) -> str:
         # Any other part of a URL may hold a key, even its path.
@@ -310,6 +331,12 @@ class Upstream(RebuiltFromFields):
         url = self._url_under(root, "/models", listing.query if listing else "")
         return HttpRequest("GET", url, self._headers.copy())
 
+    def question(self, path: str, body: Json | None) -> HttpRequest:
+        """Return the request for one of a server's own paths: a POST of `body`, or else a GET."""
+        request = self.post(dumps(body), False, url=self.url_beside(path))
+        request = request._replace(headers=DISCOVERY_HEADERS | request.headers)
+        return request._replace(method="GET", content=None) if body is None else request
+
     def read_models(self, body: bytes) -> list[str] | None:
         """Return the names in the answer to `list_models`, or None if it is no such list."""
         listing = self._endpoint.model_list
@@ -358,6 +385,16 @@ class Upstream(RebuiltFromFields):
         """Return this server's Chat API, which gives the replies for a protocol that is avoided."""
         url = self.url_for(PROTOCOLS["chat"].endpoint.path)
         return replace(self, url=url, protocol="chat", profile=self._whole_profile)
+
+    def _descriptions(self, port: int | None) -> Descriptions | None:
+        """Return the place for what the server says of its models, if it is to be asked."""
+        # A vendor's host has none of the paths that its engine has on a machine of one's own.
+        if self.is_vendor or not self.discovery:
+            return None
+        if self.has_profile:
+            return Descriptions(self.profile) if self.profile.trims_prompt else None
+        is_likely = port == OLLAMA_PORT
+        return Descriptions(resolve_profile("ollama", self.protocol)) if is_likely else None
 
     def _locate(self) -> None:
         """Find which server the base URL names, and where and how it takes the protocol."""

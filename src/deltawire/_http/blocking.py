@@ -1,7 +1,7 @@
 """`stream`, `collect` and `tap`: the engine over a source whose reads block."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar, Unpack
@@ -105,6 +105,15 @@ def collect(
     with stream(source, protocol, **options) as events:
         deque(events, maxlen=0)
     return events.result
+
+
+def finish(awaitable: Awaitable[Item]) -> Item:
+    """Run a coroutine that blocks wherever it would wait, and return its value."""
+    try:
+        awaitable.send(None)  # type: ignore[attr-defined]
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking coroutine suspended")
 
 
 def linger(body: Body) -> bytes:

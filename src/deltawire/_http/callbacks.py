@@ -21,9 +21,12 @@ from typing import Any, Protocol
 
 from deltawire._base.errors import Interrupted
 from deltawire._exchange.answers import rejection
+from deltawire._exchange.descriptions import Inquiry
 from deltawire._exchange.exchange import Exchange
-from deltawire._exchange.steps import FetchToken, Head, Load, Phase, Save, Wait
+from deltawire._exchange.steps import FetchToken, Head, Load, Output, Phase, Save, Wait
 from deltawire._exchange.upstream import HttpRequest
+from deltawire._http.drivers import ainquire
+from deltawire._http.fetching import fetch_answer
 from deltawire._http.tokens import afetch_token
 
 # How long a client gets to take the error that ends its request.
@@ -223,18 +226,24 @@ class CallbackDriver:
                 head = step
             elif head or pieces:
                 break
-            elif type(step) is FetchToken:
+            elif work := self._work_for(step):
                 output.popleft()
-                return self.wait_for(self._fetch_token(step))
-            elif type(step) is Wait:
-                output.popleft()
-                return self.wait_for(step.work())
-            elif self._use_store and isinstance(step, Load | Save):
-                output.popleft()
-                return self.wait_for(self._use_store(self.exchange, step))
+                return self.wait_for(work)
             output.popleft()
         self._is_written = self.exchange.phase is _DONE and not output
         self._write(head, b"".join(pieces), self._is_written)
+
+    def _work_for(self, step: Output) -> Awaitable[None] | None:
+        """Return the work that carries out a step, or None if this driver has no use for it."""
+        if type(step) is FetchToken:
+            return self._fetch_token(step)
+        if type(step) is Wait:
+            return step.work()
+        if type(step) is Inquiry:
+            return ainquire(step, partial(fetch_answer, self._connect))
+        if self._use_store and isinstance(step, Load | Save):
+            return self._use_store(self.exchange, step)
+        return None
 
     async def _fetch_token(self, step: FetchToken) -> None:
         token = await afetch_token(*step)

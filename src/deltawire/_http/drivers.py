@@ -9,19 +9,23 @@ and by the wait for the first output. The gateway's driver is in `callbacks.py`.
 """
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, nullcontext
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
 
+import anyio
+
 from deltawire._base.errors import Interrupted
-from deltawire._exchange.deadlines import error_buffer, linger_buffer
+from deltawire._exchange.deadlines import BoundedBody, error_buffer, linger_buffer
+from deltawire._exchange.descriptions import Fetch, Inquiry
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import FetchToken, Output, Phase
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded
-from deltawire._http.blocking import linger
+from deltawire._http.blocking import finish, linger
+from deltawire._http.fetching import MAX_BYTES
 from deltawire._http.read_timer import ReadTimer
 from deltawire._http.sources import Body, blocking_body
 from deltawire._http.tokens import afetch_token, fetch_token
@@ -40,9 +44,11 @@ _REPLYING, _LINGERING = (Phase.STREAMING, Phase.WHOLE_BODY), Phase.LINGERING
 
 def send(client: Any, request: HttpRequest) -> Any:
     """Make a request with a client of httpx or aiohttp. With the client bound, it is a `Sender`."""
-    method, url, headers, content, stream = request
+    method, url, headers, content, stream, timeout = request
     if not hasattr(client, "stream"):
         return client.request(method, url, data=content, headers=headers, allow_redirects=False)
+    if timeout:
+        return client.stream(method, url, content=content, headers=headers, timeout=timeout)
     if not stream:
         return client.stream(method, url, content=content, headers=headers)
     from httpx_sse import aconnect_sse, connect_sse
@@ -69,8 +75,8 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
     while exchange.phase is Phase.READY:
         with ExitStack() as connection:
             request = exchange.next_request(monotonic())
-            if step := _token_step(exchange):
-                exchange.receive_token(fetch_token(*step), monotonic())
+            if output:
+                _take_step(exchange, send)
             body = request and _open(exchange, send, request, connection)
             while output or (body and exchange.is_connected):
                 if output:
@@ -112,8 +118,8 @@ async def _abegin(
 ) -> Body | None:
     """Send the next request, and return its response's body if there is one to read."""
     request = exchange.next_request(monotonic())
-    if step := _token_step(exchange):
-        exchange.receive_token(await afetch_token(*step), monotonic())
+    if exchange.output:
+        await _atake_step(exchange, send)
     body = await _aopen(exchange, send, request, connection, timer) if request else None
     if body:
         timer.start(body.chunks.__anext__)
@@ -126,11 +132,65 @@ async def _aread_rest(exchange: Exchange, body: Body) -> None:
     _end_with(exchange, await read_bounded(body, bounds(monotonic())))
 
 
-def _token_step(exchange: Exchange) -> FetchToken | None:
-    """Remove and return the exchange's request for a token, if that is its next output."""
-    if exchange.output and type(step := exchange.output[0]) is FetchToken:
+def _take_step(exchange: Exchange, send: Sender) -> None:
+    """Fetch a token or make an inquiry, if that is the exchange's next output."""
+    if type(step := exchange.output[0]) is FetchToken:
         exchange.output.popleft()
-        return step
+        exchange.receive_token(fetch_token(*step), monotonic())
+    elif type(step) is Inquiry:
+        exchange.output.popleft()
+        tokens = step.upstream.tokens
+        token = tokens and fetch_token(tokens, step.token_seconds)
+        finish(step.run(partial(_fetch_blocking, send), token, monotonic))
+
+
+async def _atake_step(exchange: Exchange, send: Sender) -> None:
+    """The async form of `_take_step`."""
+    if type(step := exchange.output[0]) is FetchToken:
+        exchange.output.popleft()
+        exchange.receive_token(await afetch_token(*step), monotonic())
+    elif type(step) is Inquiry:
+        exchange.output.popleft()
+        await ainquire(step, partial(_fetch, send))
+
+
+async def ainquire(inquiry: Inquiry, fetch: Fetch) -> None:
+    """Make an inquiry on an event loop, with a token if its upstream has a key hook."""
+    tokens = inquiry.upstream.tokens
+    token = tokens and await afetch_token(tokens, inquiry.token_seconds)
+    await inquiry.run(fetch, token, monotonic)
+
+
+async def _fetch_blocking(send: Sender, request: HttpRequest) -> bytes | None:
+    """With `send` bound, this is a `Fetch` that never suspends."""
+    answer = BoundedBody(monotonic(), request.timeout or 0, MAX_BYTES)
+    # A caller's own transport may raise anything for a path that it does not expect.
+    with suppress(Exception), ExitStack() as connection:
+        body = blocking_body(connection.enter_context(send(request)))
+        assert body is not None
+        for close in reversed(body.closers):
+            connection.callback(close)
+        if body.status != 200:
+            return b""
+        if not any(answer.add(chunk, monotonic()) for chunk in body.chunks):
+            return bytes(answer.data)
+    return None
+
+
+async def _fetch(send: Sender, request: HttpRequest) -> bytes | None:
+    """The async form of `_fetch_blocking`."""
+    answer = BoundedBody(monotonic(), request.timeout or 0, MAX_BYTES)
+    with suppress(Exception), anyio.move_on_after(answer.seconds):
+        async with AsyncExitStack() as connection:
+            body = async_body(await connection.enter_async_context(send(request)))
+            assert body is not None
+            close_on_exit(body, connection)
+            if body.status != 200:
+                return b""
+            async for chunk in body.chunks:
+                if answer.add(chunk, monotonic()):
+                    return None
+            return bytes(answer.data)
     return None
 
 

@@ -75,13 +75,16 @@ class SdkCall:
         """Return the httpx request to send: the SDK's own, or one made from the exchange's."""
         if self._is_verbatim:
             return self._request
+        timeouts = dict(self._request.extensions.get("timeout", {}))
+        if request.timeout:
+            timeouts = dict.fromkeys(("connect", "write", "read", "pool"), request.timeout)
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
         outgoing = self._library.Request(
             request.method,
             _parsed_url(self._library, request.url),
             content=request.content,
             headers=_OWN_HEADERS | request.headers,
-            extensions={"timeout": dict(self._request.extensions.get("timeout", {}))},
+            extensions={"timeout": timeouts},
         )
         if (url := outgoing.url).userinfo:
             return next(self._library.BasicAuth(url.username, url.password).auth_flow(outgoing))

@@ -20,6 +20,11 @@ from deltawire._core import as_object, loads
 # the server answered, which is empty after any failure.
 AskServer = Callable[[str, Json | None], Awaitable[Json]]
 
+OLLAMA_PORT = 11434
+ASK_SECONDS = 5.0
+LOAD_SECONDS = 120.0
+
+_LOAD_PATH = "/api/generate"
 _OWNERS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
 _WINDOW_FIELDS = (
     "max_model_len",  # vLLM and SGLang
@@ -48,6 +53,11 @@ def best_protocol(server: str, url_path: str) -> ProtocolName:
     if server == "gemini" and "openai" not in url_path.split("/"):
         return "gemini"
     return _BEST_PROTOCOLS.get(server, "chat")
+
+
+def seconds_for(path: str) -> float:
+    """Return how long a server may take to answer at one of its own paths."""
+    return LOAD_SECONDS if path == _LOAD_PATH else ASK_SECONDS
 
 
 def listed_windows(listing: bytes) -> dict[str, int]:
@@ -83,7 +93,7 @@ async def running_window(server: str | None, model: str, ask: AskServer) -> int 
     if window := await _loaded_window(model, ask) or await _modelfile_window(model, ask):
         return window
     # Ollama chooses the window as it loads a model, and a request with no prompt only loads it.
-    await ask("/api/generate", {"model": model})
+    await ask(_LOAD_PATH, {"model": model})
     return await _loaded_window(model, ask)
 
 

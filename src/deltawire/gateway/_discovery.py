@@ -12,25 +12,29 @@ its proxy and certificates apply, and none of them spends a token.
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import is_
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from deltawire._base.enums import Json, ProtocolName
-from deltawire._core import as_object, dumps, loads
+from deltawire._base.errors import ConfigError
+from deltawire._base.settings import config_path
+from deltawire._core import as_object, loads
 from deltawire._exchange.answers import Rejection, upstream_error
-from deltawire._exchange.upstream import HttpRequest, Upstream
+from deltawire._exchange.upstream import DISCOVERY_HEADERS, HttpRequest, Upstream
+from deltawire._http.fetching import Fetched, fetch
+from deltawire._http.tokens import authorized
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers import clouds, signs
 from deltawire.gateway._client.dial import Dialer
 from deltawire.gateway._client.pool import ConnectionPool
-from deltawire.gateway._fetching import Fetched, fetch
+from deltawire.gateway._config import Config
+from deltawire.gateway._resources import make_dialer
 
-# This tells the reader of a server's log why it got a request that it had to refuse.
-USER_AGENT = "deltawire-discovery"
-ASK_SECONDS = 5.0
-LOAD_SECONDS = 120.0  # A server may have to load a model before it answers a POST about it.
+FIRST_GUESS = next(iter(PROTOCOLS.values())).name  # the protocol of an upstream until it is asked
 
 # The path is missing, or the answer does not tell whether it is there.
 _PROVES_NO_PATH = (401, 403, 404, 405, 501)
@@ -53,16 +57,62 @@ def discover(upstream: Upstream, has_protocol: bool, dialer: Dialer) -> Discover
 
     async def ask() -> Discovered:
         with closing(ConnectionPool(dialer)) as pool:
-            return await _Inquiry(upstream, has_protocol, pool).run()
+            return await _Discovery(upstream, has_protocol, pool).run()
 
-    return asyncio.run(ask())
+    # The caller's thread may be running an event loop already.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask()).result()
 
 
-class _Inquiry:
+class Unrecognized(Upstream):
+    """An upstream that a file gives without a protocol, until `recognize` replaces it."""
+
+
+def recognize(config: Config, findings: dict[bytes, Discovered]) -> Config:
+    """Return the config with each `Unrecognized` upstream as its server describes it.
+
+    `findings` keeps the answers, so that workers agree, and a reload needs no server that an
+    earlier load has asked. Raises `ConfigError` for an upstream that tells nothing.
+    """
+    routes = list(config.routes)
+    for index, route in enumerate(config.routes):
+        upstreams = list(route.upstreams)
+        for position, upstream in enumerate(route.upstreams):
+            if isinstance(upstream, Unrecognized):
+                with config_path(f"routes[{index}].upstreams[{position}]"):
+                    upstreams[position] = _recognized(upstream, config, findings)
+                routes[index] = replace(route, upstreams=upstreams.copy())
+    is_same = all(map(is_, routes, config.routes))
+    return config if is_same else replace(config, routes=routes)
+
+
+def _recognized(given: Upstream, config: Config, findings: dict[bytes, Discovered]) -> Upstream:
+    """Return an upstream with what was found in the place of each setting that it lacks."""
+    if not given.discovery:
+        raise ConfigError("protocol", "missing, and discovery is off")
+    # A window that a file gave must not outlive its line.
+    key = given.identity + bytes([given.window is None])
+    found = findings.get(key) or discover(given, False, make_dialer(config))
+    if found.protocol is None:
+        problem = f"missing, and the server does not tell it: {found.problem}"
+        raise ConfigError("protocol", problem)
+    findings[key] = found
+    settings = {each.name: getattr(given, each.name) for each in fields(given)}
+    settings |= {"protocol": found.protocol, "model": found.model}
+    upstream = Upstream(**settings if given.has_profile else settings | {"profile": found.server})
+    # Ollama is asked for each model's window as it is used, which also finds a change.
+    return (
+        upstream
+        if upstream.descriptions
+        else replace(upstream, window=given.window or found.window)
+    )
+
+
+class _Discovery:
     """The questions to one upstream."""
 
     def __init__(self, upstream: Upstream, has_protocol: bool, pool: ConnectionPool) -> None:
-        self._upstream, self._pool = upstream, pool
+        self._upstream, self._pool, self._tokens = upstream, pool, upstream.tokens
         self._path = urlsplit(upstream.url.strip()).path.rstrip("/")
         self._vendor = upstream.server if upstream.is_vendor else None
         self._protocol = upstream.protocol if has_protocol else self._protocol_of_url()
@@ -107,13 +157,19 @@ class _Inquiry:
             for name in ([self._protocol] if self._protocol else names)
         ]
 
+    async def _authorized(self, candidate: Upstream) -> Upstream:
+        """Return a candidate with a token, if it has a key hook. Raises `Rejection` for none."""
+        candidate.tokens = self._tokens  # so that the hook's token serves them all
+        return await authorized(candidate, signs.ASK_SECONDS)
+
     async def _list(self) -> Fetched:
         """Return the list of models, or the first refusal. Raises `Rejection` if nothing answers.
 
         Protocols put the key in different headers, so each way of asking is tried once.
         """
         refusals, tried = [], []
-        for upstream in self._candidates():
+        for candidate in self._candidates():
+            upstream = await self._authorized(candidate)
             if (request := upstream.list_models()) in tried:
                 continue
             tried.append(request)
@@ -130,8 +186,9 @@ class _Inquiry:
         """
         if server:
             return signs.best_protocol(server, self._path)
-        for upstream in self._candidates():
+        for candidate in self._candidates():
             with suppress(Rejection):
+                upstream = await self._authorized(candidate)
                 answer = await self._send(upstream.post(b"{}", False))
                 is_page = "html" in answer.headers.get("content-type", "")
                 if not (answer.status in _PROVES_NO_PATH or answer.status // 100 == 3 or is_page):
@@ -149,16 +206,13 @@ class _Inquiry:
 
     async def _ask(self, path: str, body: Json | None) -> Json:
         """Ask at one of the server's own paths, as `signs.AskServer` describes."""
-        request = self._upstream.post(dumps(body), False, url=self._upstream.url_beside(path))
-        if body is None:
-            request = request._replace(method="GET", content=None)
         with suppress(Rejection, ValueError):
-            answer = await self._send(request, ASK_SECONDS if body is None else LOAD_SECONDS)
+            answer = await self._send(self._upstream.question(path, body), signs.seconds_for(path))
             return as_object(loads(answer.content)) if answer.status == 200 else {}
         return {}
 
-    async def _send(self, request: HttpRequest, seconds: float = ASK_SECONDS) -> Fetched:
-        request = request._replace(headers={"user-agent": USER_AGENT} | request.headers)
+    async def _send(self, request: HttpRequest, seconds: float = signs.ASK_SECONDS) -> Fetched:
+        request = request._replace(headers=DISCOVERY_HEADERS | request.headers)
         return await fetch(self._pool.connect, request, seconds)
 
     def _problem(self, listed: Fetched) -> str:

@@ -9,10 +9,10 @@ from deltawire._exchange.answers import Rejection
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.callbacks import Connect
+from deltawire._http.fetching import fetch
 from deltawire._http.tokens import authorized
 from deltawire._model.protocol import ModelList
 from deltawire._servers.signs import listed_windows
-from deltawire.gateway._fetching import fetch
 
 LIST_SECONDS = 10.0
 

@@ -36,6 +36,7 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.summary import log_unknown_events
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
+from deltawire._http.blocking import finish
 from deltawire._http.drivers import adrive, drive, send
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.neutral import Request
@@ -44,7 +45,7 @@ from deltawire.tools._conversation import Conversation, ConversationRun, check_u
 from deltawire.tools._loop_state import Bounds, LoopState, Retrying
 from deltawire.tools._outcome import Outcome, Transcript
 from deltawire.tools._run import Runner
-from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish, finish_each
+from deltawire.tools._runtime import BLOCKING, CONCURRENT, Runtime, finish_each
 from deltawire.tools._screen import Screen
 from deltawire.tools._toolbox import Toolbox
 from deltawire.tools._turns import check_chain, turns_of
@@ -299,8 +300,11 @@ def _advance(
 ) -> AsyncGenerator[LoopEvent, None]:
     """Hand a finished exchange to the loop's state, and return the events that come of it."""
     transcript = state.transcript
+    # Only the reply shows a trim, but it is the request that has lost something.
+    trims = [loss for loss in exchange.record.reply_losses if loss.code == "prompt_trimmed"]
     # Each turn sends the history again, and with it the earlier turns' losses.
-    transcript.losses = list(dict.fromkeys(transcript.losses + exchange.record.request_losses))
+    losses = transcript.losses + exchange.record.request_losses + trims
+    transcript.losses = list(dict.fromkeys(losses))
     transcript.attempts += exchange.record.attempts()
     result = exchange.record.result
     assert result is not None

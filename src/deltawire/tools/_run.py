@@ -30,10 +30,11 @@ from typing import Any
 from deltawire._base.enums import ProtocolName
 from deltawire._base.errors import ToolError
 from deltawire._core import ToolCall, dumps, rounded_loads
+from deltawire._http.blocking import finish
 from deltawire.stores import StoreError
 from deltawire.tools._ledger import Entry, Execution, Ledger, Status, idempotency_key
 from deltawire.tools._outcome import Failure, Outcome
-from deltawire.tools._runtime import BLOCKING, Overdue, Runtime, finish
+from deltawire.tools._runtime import BLOCKING, Overdue, Runtime
 from deltawire.tools._tool import RegisteredTool
 from deltawire.tools._turns import failed, logger, showable
 from deltawire.tools._values import encode

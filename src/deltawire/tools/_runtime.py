@@ -30,6 +30,8 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
+from deltawire._http.blocking import finish
+
 T = TypeVar("T")
 Worker = Callable[[], Coroutine[Any, Any, None]]
 # Takes a function to call with each thing that it has to report.
@@ -136,15 +138,6 @@ _tasks: set[asyncio.Task[Any]] = set()  # asyncio itself holds tasks only weakly
 _background = Background()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_background.reset)
-
-
-def finish(awaitable: Awaitable[T]) -> T:
-    """Run a coroutine that waits only through `Blocking`."""
-    try:
-        awaitable.send(None)  # type: ignore[attr-defined]
-    except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
-    raise AssertionError("a blocking coroutine suspended")
 
 
 def finish_each(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:

@@ -12,12 +12,13 @@ from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import misused
 from deltawire._base.settings import POSITIVE, at_least, check, optional
 from deltawire._core import ToolCall
+from deltawire._http.blocking import finish
 from deltawire._model.result import Result
 from deltawire.stores import Store, StoreError, open_store
 from deltawire.tools._ledger import Ledger
 from deltawire.tools._outcome import Outcome
 from deltawire.tools._run import Rules, Runner
-from deltawire.tools._runtime import BLOCKING, CONCURRENT, finish
+from deltawire.tools._runtime import BLOCKING, CONCURRENT
 from deltawire.tools._tool import KeyFunction, RegisteredTool
 from deltawire.tools._turns import turns_of, whole_calls
 

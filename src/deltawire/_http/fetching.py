@@ -1,14 +1,16 @@
-"""One request of the gateway's own, outside any exchange, whose answer is read whole."""
+"""One request of the gateway's own, and not a client's, whose answer is read whole."""
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from deltawire._base.errors import LimitExceeded
-from deltawire._exchange.answers import broken
+from deltawire._exchange.answers import Rejection, broken
 from deltawire._exchange.upstream import HttpRequest
-from deltawire._http.callbacks import Connect
+
+if TYPE_CHECKING:
+    from deltawire._http.callbacks import Connect
 
 MAX_BYTES = 16 << 20
 
@@ -21,7 +23,7 @@ class Fetched(NamedTuple):
     content: bytes
 
 
-async def fetch(connect: Connect, request: HttpRequest, seconds: float) -> Fetched:
+async def fetch(connect: "Connect", request: HttpRequest, seconds: float) -> Fetched:
     """Return the answer to a request. Raises `Rejection` if it is missing, late or broken."""
     response = _WholeResponse()
     with closing(connect(request, response)):
@@ -30,6 +32,15 @@ async def fetch(connect: Connect, request: HttpRequest, seconds: float) -> Fetch
     if cause and response.status in (0, 200):
         raise broken(cause)
     return Fetched(response.status, response.headers, bytes(response.content))
+
+
+async def fetch_answer(connect: "Connect", request: HttpRequest) -> bytes | None:
+    """Return the answer to an inquiry's question. With `connect` bound, this is a `Fetch`."""
+    assert request.timeout is not None
+    with suppress(Rejection):
+        answer = await fetch(connect, request, request.timeout)
+        return answer.content if answer.status == 200 else b""
+    return None
 
 
 class _WholeResponse:
