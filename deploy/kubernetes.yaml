@@ -4,7 +4,6 @@
 #     kubectl create secret generic deltawire --from-env-file keys.env
 #     kubectl apply -f deploy/kubernetes.yaml
 #
-# REDIS_URL becomes an argument, so the node's list of processes shows any password in it.
 # After a change, run `kubectl rollout restart deployment/deltawire`.
 apiVersion: v1
 kind: ConfigMap
@@ -12,6 +11,8 @@ metadata:
   name: deltawire
 data:
   gateway.toml: |
+    store_env = "REDIS_URL"
+
     [clients]
     ci = { key_env = "CI_KEY", requests_per_minute = 60, tokens_per_day = 5_000_000 }
     prometheus = { key_env = "PROMETHEUS_KEY", models = [], monitoring = true }
@@ -57,7 +58,7 @@ spec:
       containers:
         - name: gateway
           image: registry.example.com/deltawire:1 # built from deploy/Containerfile
-          args: [--config, /etc/deltawire/gateway.toml, --store, $(REDIS_URL)]
+          args: [--config, /etc/deltawire/gateway.toml]
           envFrom:
             - secretRef: { name: deltawire }
           ports:

@@ -4,8 +4,12 @@ import json
 import re
 import shlex
 import textwrap
+from types import SimpleNamespace
 
-from deltawire.cli import main
+import pytest
+
+from deltawire.cli import _gateway_flags, _programs, main
+from deltawire.gateway import ConfigError, load_config
 from tests.gateway.operating import bearer, lines, routes, scrape, written
 from tests.support import ROOT
 from tests.support.harness import Command, ask, http, model, result_of, says
@@ -24,9 +28,9 @@ def test_the_manifests_config_serves_and_answers_its_probes(tmp_path, redis_serv
     config = textwrap.dedent(re.search(r"gateway\.toml: \|\n(.*?)---", manifest, re.DOTALL)[1])
     with Loopback(model("messages", says("messages", "Hello."))) as server:
         path = written(tmp_path, re.sub(r"https://[\w.]+", server.url, config))
-        given = {CONFIG: path, "$(REDIS_URL)": redis_server.url}
         listed = re.search(r"args: \[(.*)\]", manifest)[1].split(", ")
-        with Command(tmp_path, *[given.get(each, each) for each in listed], **KEYS) as command:
+        assert listed == ["--config", CONFIG]  # A secret here would show in the list of processes.
+        with Command(tmp_path, "--config", path, REDIS_URL=redis_server.url, **KEYS) as command:
             probes = re.findall(r"httpGet: \{ path: ([^,]+)", manifest)
             assert [http().get(command.url + each).status_code for each in probes] == [200] * 3
             assert result_of(ask(command.url, "chat", bearer("key-of-ci")), "chat").text == "Hello."
@@ -35,6 +39,34 @@ def test_the_manifests_config_serves_and_answers_its_probes(tmp_path, redis_serv
             assert (
                 scrape(command.url, bearer("key-of-prometheus"))("tokens_total", client="ci") == 12
             )
+
+
+@pytest.mark.parametrize(
+    ("key", "url"), [("store", "redis://:hunter2@db.test"), ("proxy", "http://u:hunter2@via.test")]
+)
+def test_a_url_with_a_password_can_come_from_the_environment(key, url, tmp_path, monkeypatch):
+    def file(top):
+        return written(tmp_path, routes((SimpleNamespace(url="http://host.test"), ""), top=top))
+
+    def served(*flags):
+        assert main(["serve", *map(str, flags), "--check"]) == 0
+        return getattr(checked.pop(), key)
+
+    checked, named, other = [], f'{key}_env = "ITS_URL"', url.replace("hunter2", "other")
+    monkeypatch.setattr("deltawire.gateway._resources.check_resources", checked.append)
+    with pytest.raises(ConfigError, match=f"{key}_env: the environment variable ITS_URL is not"):
+        load_config(file(named))
+    monkeypatch.setenv("ITS_URL", url)
+    assert getattr(load_config(file(named)), key) == url
+    with pytest.raises(ConfigError, match="not both"):
+        load_config(file(f'{named}\n{key} = "{other}"'))
+
+    variable = _gateway_flags.URL_VARIABLES[key]
+    monkeypatch.setenv(variable, other)
+    assert served("--upstream", "http://host.test") == served("--config", file("")) == other
+    assert served("--config", file(named)) == served("--config", file(""), f"--{key}", url) == url
+    offer = _programs.Offer("http://127.0.0.1:1", "key", None, None, False)
+    assert variable not in _programs.environment(["sh"], offer, {variable: url}, ())
 
 
 def test_the_units_and_the_images_flags_are_valid(tmp_path, monkeypatch):

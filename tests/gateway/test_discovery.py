@@ -1,14 +1,16 @@
 """`deltawire serve --upstream URL` against servers that describe themselves as the real ones do."""
 
+import asyncio
 import signal
 
 import pytest
 import uvicorn
 
 from deltawire.cli import _serving, main, serve
-from deltawire.gateway import Config, Gateway, Route, Upstream
+from deltawire.gateway import Config, Gateway, Route, Upstream, load_config
+from tests.gateway.operating import written
 from tests.support.described import LLAMA, SGLANG, VLLM, described, listing, ollama
-from tests.support.harness import hosted, http
+from tests.support.harness import Command, ask, hosted, http, model, result_of, says, wait_for
 from tests.support.loopback import Loopback, Reply, json_reply
 
 REFUSED = json_reply({"error": {"message": "model is required"}}, 400)
@@ -161,6 +163,54 @@ def test_a_server_that_tells_nothing_needs_a_protocol(reply, named, start, monke
     for text in (refusal, said):
         assert named in text
         assert "secret" not in text
+
+
+def by_url(folder, url, more="", top=""):
+    """A file whose one upstream has no protocol."""
+    text = f'{top}\n[[routes]]\nmodel = "*"\n[[routes.upstreams]]\nurl = "{url}"\n{more}'
+    return written(folder, text)
+
+
+@pytest.mark.parametrize("paths", [VLLM, SGLANG, LLAMA, ollama(8192), {"/v1/responses": REFUSED}])
+def test_a_file_has_a_url_recognized_as_the_flag_has(paths, start, tmp_path):
+    async def load():
+        return load_config(by_url(tmp_path, server.url)).routes[0].upstreams[0]
+
+    with described(paths) as server:
+        flagged, filed = start(server.url)[0], asyncio.run(load())
+    for name in ("protocol", "model", "profile", "has_profile"):
+        assert getattr(filed, name) == getattr(flagged, name)
+    assert filed.window == (None if filed.descriptions else flagged.window)
+
+
+def test_a_files_own_settings_stand_and_its_hook_gives_the_key(tmp_path):
+    (tmp_path / "discovery_hook.py").write_text("def token():\n    return 'issued'")
+    more = 'profile = "sglang"\nwindow = 9\nkey_hook = "discovery_hook:token"'
+    with described(VLLM) as server:
+        (upstream,) = load_config(by_url(tmp_path, server.url, more)).routes[0].upstreams
+    assert (upstream.model, upstream.window) == ("m", 9)
+    assert upstream.profile == Upstream(server.url, "chat", profile="sglang").profile
+    assert {each.headers["authorization"] for each in server.questions} == {"Bearer issued"}
+
+
+def test_a_file_names_the_upstream_that_tells_nothing_and_a_check_asks_none(tmp_path, capsys):
+    with described({}) as server:
+        path = str(by_url(tmp_path, server.url))
+        assert main(["serve", "--config", path, "--check"]) == 0
+        assert server.questions == []
+        assert main(["serve", "--config", path]) == 2
+    assert "routes[0].upstreams[0].protocol: missing" in capsys.readouterr().err
+
+
+def test_workers_and_reloads_share_what_was_found(tmp_path):
+    with described(VLLM, model("chat", says("chat", "Hello."))) as server:
+        path = by_url(tmp_path, server.url)
+        with Command(tmp_path, "--config", path, "--workers", 2) as command:
+            wait_for(lambda: command.errors.count("startup complete") == 2, 60)
+            command.process.send_signal(signal.SIGHUP)
+            wait_for(lambda: command.errors.count("Reloaded") == 2, 60)
+            assert result_of(ask(command.url, "messages"), "messages").text == "Hello."
+    assert (len(server.questions), server.requests[0].json["model"]) == (1, "m")
 
 
 def test_the_list_of_models_keeps_each_window():

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 UPSTREAM_KEY = "DELTAWIRE_API_KEY"
 CLIENT_KEYS = "DELTAWIRE_CLIENT_KEYS"
+# These URLs may hold a password, which a flag would show in the list of processes.
+URL_VARIABLES = {"store": "DELTAWIRE_STORE", "proxy": "DELTAWIRE_PROXY"}
 
 # Each of these has a flag of its own name, which wins over the file.
 _OVERRIDES = {
@@ -57,10 +59,10 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--discovery",
         action=argparse.BooleanOptionalAction,
-        help="ask --upstream what it is (serve does not by default, if given --protocol)",
+        help="ask --upstream what it is (with --protocol, serve asks only Ollama, on first use)",
     )
-    # Only `complete` can learn otherwise.
-    parser.set_defaults(ignores_images=False, is_protocol_found=False)
+    # No flag sets these, but for `--check` of `serve`. The upstreams' answers do.
+    parser.set_defaults(ignores_images=False, is_protocol_found=False, check=False, findings={})
     for name, declared in (*_OVERRIDES.items(), *_LIMITS.items()):
         _add_setting(parser, name, declared)
 
@@ -107,6 +109,7 @@ def load(args: argparse.Namespace, read: "FileReader") -> "Config":
         config = _from_file(args, read) if args.config else _from_flags(args)
         if not config.client_keys and os.environ.get(CLIENT_KEYS):
             settings["client_keys"] = client_keys_in(CLIENT_KEYS)
+        settings = _urls_from_environment(config) | settings
         if limits:
             check_table(limits, dict.fromkeys(_LIMITS, at_least(1)))
             settings["limits"] = replace(config.limits or Limits(), **limits)
@@ -115,7 +118,25 @@ def load(args: argparse.Namespace, read: "FileReader") -> "Config":
         key = error.key.rpartition(".")[2]
         name = {"url": "--upstream", "key_env": UPSTREAM_KEY}.get(key, _flag(key))
         raise UsageError(f"{name}: {error.problem}") from None
+    if args.config and not args.check:
+        config = _recognized(config, args)
     return _with_memory(config, args.workers)
+
+
+def _urls_from_environment(config: "Config") -> dict[str, str]:
+    """Return the settings that `URL_VARIABLES` give, where the config has none of its own."""
+    given = {name: os.environ.get(each, "").strip() for name, each in URL_VARIABLES.items()}
+    return {name: url for name, url in given.items() if url and getattr(config, name) is None}
+
+
+def _recognized(config: "Config", args: argparse.Namespace) -> "Config":
+    """Return a file's config once each upstream without a protocol has said what it is."""
+    from deltawire.gateway._discovery import recognize
+
+    try:
+        return recognize(config, args.findings)
+    except ConfigError as error:
+        raise UsageError(f"{args.config}: {error}") from None
 
 
 def _with_memory(config: "Config", workers: int) -> "Config":
@@ -143,6 +164,7 @@ def _from_file(args: argparse.Namespace, read: "FileReader") -> "Config":
 
 def _from_flags(args: argparse.Namespace) -> "Config":
     from deltawire.gateway import Config, Route, Upstream
+    from deltawire.gateway._discovery import FIRST_GUESS
     from deltawire.requests import load_profile
 
     with config_path("profile"):
@@ -154,11 +176,12 @@ def _from_flags(args: argparse.Namespace) -> "Config":
         profile = replace(profile, avoided_protocols=())
     upstream = Upstream(
         args.upstream,
-        args.protocol or next(iter(PROTOCOLS.values())).name,  # until `complete` has asked
+        args.protocol or FIRST_GUESS,
         model=args.model,
         window=args.window,
         key_env=UPSTREAM_KEY if os.environ.get(UPSTREAM_KEY, "").strip() else None,
         profile=profile,
+        discovery=args.discovery is not False,
         allow=[code for codes in args.allow for code in codes.split(",")],
     )
     return Config([Route("*", [upstream])])

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         f"{UPSTREAM_KEY} holds the key for --upstream. "
-        f"{CLIENT_KEYS} holds the keys that clients may use, separated by commas."
+        f"{CLIENT_KEYS} holds the keys that clients may use, separated by commas. "
+        f"{' and '.join(flags.URL_VARIABLES.values())} can stand for --store and --proxy, "
+        "which keeps a password out of the list of processes."
     )
     flags.add_gateway_flags(parser)
     add = parser.add_argument

@@ -8,9 +8,9 @@
 
 The keys of each table are the settings that `Config`, `Route` and `Upstream` declare. This module
 adds what only a file has: `clients` and `client_keys_env`, which say where clients' keys are and
-what each may do, a route's `allow`, which goes to each of its upstreams, and paths that are
-relative to the file. An error names the path to its key, such as
-`routes[0].upstreams[1].url`.
+what each may do, variables for the URLs that may hold a password, a route's `allow`, which goes to
+each of its upstreams, upstreams without a `protocol`, and paths that are relative to the file. An
+error names the path to its key, such as `routes[0].upstreams[1].url`.
 """
 
 import os
@@ -31,6 +31,7 @@ from deltawire._base.settings import (
     config_path,
 )
 from deltawire._exchange.gateway_settings import Allowance
+from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Route
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.tokens import import_hook
@@ -43,6 +44,7 @@ from deltawire.gateway._config import (
     key_names,
     split_keys,
 )
+from deltawire.gateway._discovery import FIRST_GUESS, Unrecognized, recognize
 
 Table = dict[str, Any]
 FileReader = Callable[[Path], str]
@@ -59,6 +61,8 @@ FILE_KEYS: dict[type, dict[str, Setting]] = {
         "client_keys_env": _file_key(
             TEXT, "The variable that holds clients' keys without names, separated by commas"
         ),
+        "store_env": _file_key(TEXT, "The variable that holds `store`, for a URL with a password"),
+        "proxy_env": _file_key(TEXT, "The variable that holds `proxy`, for a URL with a password"),
     },
     Route: {"allow": _file_key(TEXTS, "Loss codes to accept for all of its upstreams")},
     Allowance: {
@@ -70,8 +74,12 @@ _CLIENT = FILE_KEYS[Allowance]
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    """Read a file of routes. A mistake raises a ValueError that names its key or line."""
-    return read_config(Path(path), read_text)
+    """Read a file of routes. A mistake raises a ValueError that names its key or line.
+
+    An upstream without a `protocol` is asked what it is, as by `deltawire serve --upstream`. That
+    blocks, so on an event loop call this in a thread.
+    """
+    return recognize(read_config(Path(path), read_text), {})
 
 
 def read_text(path: Path) -> str:
@@ -80,7 +88,7 @@ def read_text(path: Path) -> str:
 
 
 def read_config(path: Path, read: FileReader) -> Config:
-    """`load_config`, with the text of this file and of its key files taken from `read`."""
+    """Return a file's config, before any upstream is asked. `read` gives each file's text."""
     table = tomllib.loads(read(path))
     _check(table, Config)
     routes = []
@@ -98,6 +106,7 @@ def read_config(path: Path, read: FileReader) -> Config:
             name: Allowance(**{key: entry[key] for key in entry.keys() - _CLIENT})
             for name, entry in table.pop("clients").items()
         }
+    _read_variables(table)
     for key in ("store", "ca_file", "capture"):
         if key in table and "://" not in table[key]:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
@@ -106,6 +115,16 @@ def read_config(path: Path, read: FileReader) -> Config:
             _check(table["limits"], Limits)
         table["limits"] = Limits(**table["limits"])
     return Config(routes, **table)
+
+
+def _read_variables(table: Table) -> None:
+    """Replace each key that names the variable for a URL with that URL."""
+    for key in ("store", "proxy"):
+        if variable := table.pop(f"{key}_env", None):
+            with config_path(f"{key}_env"):
+                if key in table:
+                    raise ValueError(f"expected either {key} or {key}_env, and not both")
+                table[key] = read_secret(variable)
 
 
 def _check(table: Table, kind: type) -> None:
@@ -157,10 +176,12 @@ def _route(table: Table, folder: Path) -> Route:
     upstreams = []
     for index, entry in enumerate(table["upstreams"]):
         with config_path(f"upstreams[{index}]"):
+            kind = Upstream if "protocol" in entry else Unrecognized
+            entry.setdefault("protocol", FIRST_GUESS)
             _check(entry, Upstream)
             entry["allow"] = [*allowed, *entry.get("allow", ())]
             if "key_hook" in entry:
                 with config_path("key_hook"):
                     entry["key_hook"] = import_hook(entry["key_hook"], folder)
-            upstreams.append(Upstream(**entry))
+            upstreams.append(kind(**entry))
     return Route(table["model"], upstreams)
