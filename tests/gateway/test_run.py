@@ -185,3 +185,21 @@ def test_a_full_log_is_named(capsys):
     with described(VLLM) as server:
         assert main(["run", "--upstream", server.url, "--log", "/dev/full", "--", "true"]) == 2
     assert "--log: cannot write" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("place", ["workspace", "system", "home"])
+@pytest.mark.parametrize("selected", ["oauth-personal", "vertex-ai", "gemini-api-key"])
+def test_gemini_cli_is_refused_under_settings_that_lead_past_the_gateway(
+    place, selected, tmp_path, monkeypatch, capsys
+):
+    files = {name: tmp_path / name / ".gemini" / "settings.json" for name in ("system", place)}
+    files[place].parent.mkdir(parents=True)
+    files[place].write_text(json.dumps({"security": {"auth": {"selectedType": selected}}}))
+    monkeypatch.setenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH", str(files["system"]))
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path if place == "system" else tmp_path / place)
+    for program in ("gemini", "claude"):
+        # The URL is the next thing to be checked, so no program starts.
+        assert main(["run", "--upstream", "no URL", "--", program]) == 2
+        is_refused = program == "gemini" and place != "home" and selected != "gemini-api-key"
+        assert (str(files[place]) in capsys.readouterr().err) is is_refused

@@ -6,12 +6,14 @@ without a file: Claude Code and Gemini CLI in variables, and Codex in `-c KEY=VA
 
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from deltawire._core import dumps
-from deltawire.cli._gateway_flags import CLIENT_KEYS, UPSTREAM_KEY
+from deltawire.cli._gateway_flags import CLIENT_KEYS, UPSTREAM_KEY, URL_VARIABLES
 
 # Each of these runs the package that one of its arguments names.
 _LAUNCHERS = ("npx", "bunx", "pnpx")
@@ -30,6 +32,14 @@ _MODEL_VARIABLES = (
     *("DELTAWIRE_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL", "GEMINI_MODEL"),
     # Claude Code's sub-agents and background requests name a model by its class.
     *(f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("OPUS", "SONNET", "HAIKU")),
+)
+_GEMINI_SYSTEM_SETTINGS = {
+    "darwin": "/Library/Application Support/GeminiCli/settings.json",
+    "win32": "C:/ProgramData/gemini-cli/settings.json",
+}.get(sys.platform, "/etc/gemini-cli/settings.json")
+# The file may hold comments, so it is searched and not parsed.
+_GOOGLE_ACCOUNT = re.compile(
+    r'^(?!\s*//).*"selected(?:Auth)?Type"\s*:\s*"(?!gemini-api-key"|gateway")', re.MULTILINE
 )
 _CLAUDE_OUTPUT_TOKENS = 32_000  # what Claude Code asks of a model that it does not know
 _SHORTEST_REAL_KEY = 8
@@ -63,6 +73,23 @@ def lacks_model(command: Sequence[str], listed: Sequence[str]) -> bool:
     if agent is None or not listed:
         return False
     return not any(name.startswith((_OWN_MODELS[agent], "*")) for name in listed)
+
+
+def bypassing_settings(command: Sequence[str], inherited: Mapping[str, str]) -> Path | None:
+    """Return a file of settings that would send Gemini CLI's prompts to Google, if there is one.
+
+    A variable sets aside an account in the user's own settings, but none can in these two.
+    """
+    if find_agent(command)[0] != "gemini":
+        return None
+    files = [Path(inherited.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _GEMINI_SYSTEM_SETTINGS)]
+    if Path.cwd() != Path(inherited.get("GEMINI_CLI_HOME") or Path.home()).resolve():
+        files.append(Path.cwd() / ".gemini" / "settings.json")
+    for file in files:
+        with suppress(OSError):
+            if _GOOGLE_ACCOUNT.search(file.read_text("utf-8", "replace")):
+                return file
+    return None
 
 
 def named_model(command: Sequence[str]) -> str | None:
@@ -116,7 +143,7 @@ def environment(
     variables = {
         name: value
         for name, value in inherited.items()
-        if name not in (*_RIVALS, UPSTREAM_KEY, CLIENT_KEYS)
+        if name not in (*_RIVALS, UPSTREAM_KEY, CLIENT_KEYS, *URL_VARIABLES.values())
         and not any(_holds(name, value, secret) for secret in secrets)
     }
     # Claude Code asks whether to trust each new API key, and keeps the answer in the user's files.

@@ -48,6 +48,11 @@ def run(args: argparse.Namespace) -> int:
     command = args.program[1:] if args.program[:1] == ["--"] else args.program
     if not command or not command[0]:
         raise UsageError("name the program after --, as in: deltawire run --upstream URL -- claude")
+    if settings := _programs.bypassing_settings(command, os.environ):
+        raise UsageError(
+            f"{settings} selects a Google account, so Gemini CLI would go past the gateway: "
+            "remove security.auth.selectedType there, or set it to gemini-api-key"
+        )
     with flags.as_usage_errors():
         require("uvicorn", "gateway")
         from deltawire.gateway import Gateway
