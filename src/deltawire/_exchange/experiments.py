@@ -28,6 +28,7 @@ from deltawire._servers.rejections import Cause
 Effective = Callable[[Mends, Mends], Mends]
 
 _SAME_MEANING = (
+    m.EXPLICIT_FORMS,  # Some of the others can change only a part that has its type.
     *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.PLAIN_IDS, m.PLAIN_TEXT, m.MOVED_MEDIA),
     *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_TOOLS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
     *(m.VALID_ARGUMENTS, m.NO_EMPTY_VALUES, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS),

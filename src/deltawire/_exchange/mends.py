@@ -97,6 +97,7 @@ BRIDGED_RESULTS = mend(user_after_tool=False)
 PLAIN_IDS = mend(
     id_characters="alphanumeric", id_min_length=9, id_max_length=9, reach=Reach.EVERYONE
 )
+EXPLICIT_FORMS = mend(loose_forms=False)
 PLAIN_TEXT = mend(text_parts=False)
 MOVED_MEDIA = mend(result_media=False)
 NO_EMPTY_VALUES = mend(empty_values=False)

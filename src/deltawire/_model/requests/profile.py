@@ -411,7 +411,13 @@ class Profile:
         True,
         FLAG,
         "The server takes any valid schema. If not, types, `properties` and `items` are spelled "
-        "out, and `$schema` is left out.",
+        "out, `$schema` is left out, and the forms of older drafts are rewritten.",
+    )
+    loose_forms: bool = _key(
+        True,
+        FLAG,
+        "Within one protocol, the server works out what a request leaves unsaid. If not, text "
+        "parts, functions and calls get their types, `input` is a list, and Messages gets a limit.",
     )
     repeated_roles: bool = _key(
         True, FLAG, "Two neighbouring messages may have one role. If not, they are joined."
@@ -462,7 +468,7 @@ class Profile:
     silent_content: str | None = _key(
         None,
         one_of("empty", "null"),
-        "The content of a Chat turn that has only calls: an `empty` string, or `null`.",
+        "The content of a Chat turn without words: an `empty` string, or `null` beside calls.",
     )
     broken_arguments: bool = _key(
         True,

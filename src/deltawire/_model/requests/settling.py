@@ -32,7 +32,7 @@ LOCAL_KEYS = frozenset(
     thinking_field thinking_parts tool_choice tool_choice_none tool_keywords unsigned_call_fields
     user_after_tool web_search failure_signs states_limit avoided_protocols trims_prompt
     prefill stated_defaults system_role json_object
-    rejected_images rejected_paths
+    rejected_images rejected_paths loose_forms
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 # Like any key that is not listed above, these turn reuse off.

@@ -192,6 +192,10 @@ class Places(Draft):
 
     # Reading and editing.
 
+    def text_type_for(self, role: str) -> str:
+        """The `type` of a text part in a message of this role."""
+        return self.text_type.replace("input", "output") if role == "assistant" else self.text_type
+
     def objects(self, holder: Json, key: str) -> list[Json]:
         """The objects in the list at `holder[key]`, ready to be edited in place."""
         values = holder.get(key)

@@ -67,9 +67,7 @@ def _can_join(first: Json, second: Json) -> bool:
 
 
 def _join(places: Places, first: Json, second: Json) -> None:
-    kind = places.text_type
-    if first["role"] == "assistant":
-        kind = kind.replace("input", "output")
+    kind = places.text_type_for(first["role"])
     for key, value in second.items():
         if key == "content":
             first[key] = _joined_content(first.get(key), value, kind)
@@ -149,9 +147,13 @@ def _tidy(places: Places, message: Json) -> bool:
         _fill_result(places, holder, message)
     if "role" not in message:
         return True
-    content = message.get("content")
-    if content == [] and "tool_calls" in message:
+    if message.get("content") == [] and "tool_calls" in message:
         message["content"] = None
+    return _says_anything(message)
+
+
+def _says_anything(message: Json) -> bool:
+    content = message.get("content")
     others = (value for key, value in message.items() if key not in (*_LABELS, "content"))
     return bool(content.strip() if isinstance(content, str) else content) or any(others)
 
@@ -162,8 +164,16 @@ def _drop_nulls(message: Json) -> None:
             del message[key]
     if message.get("tool_calls") == []:
         del message["tool_calls"]
+    # A client that gathers a stream into a blank template replays the objects that stayed blank.
+    for key in [key for key in message if "role" in message and _is_blank(message[key])]:
+        del message[key]
     if message.get("prefix") is False:  # Mistral's SDK writes this on every turn.
         del message["prefix"]
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether a value is an object with nothing in any of its fields."""
+    return isinstance(value, dict) and all(each in (None, "") for each in value.values())
 
 
 def _fill_result(places: Places, holder: Json, message: Json) -> None:
@@ -176,10 +186,14 @@ def _fill_result(places: Places, holder: Json, message: Json) -> None:
 
 
 def spell_silence(places: Places) -> None:
-    """Give a Chat turn that has only calls the one form of no content that the server takes."""
+    """Give a Chat turn that has no words the one form of no content that the server takes."""
     for message in places.messages():
-        if message.get("tool_calls") and not message.get("content"):
-            message["content"] = "" if places.profile.silent_content == "empty" else None
+        if message.get("role") != "assistant" or message.get("content"):
+            continue
+        if places.profile.silent_content == "empty":
+            message["content"] = ""
+        elif message.get("tool_calls"):  # Without calls, no server takes a null.
+            message["content"] = None
 
 
 # Earlier turns.
@@ -213,10 +227,10 @@ def drop_earlier_reasoning(places: Places) -> None:
     stripped = [message for message in messages if _strip_reasoning(places, message)]
     for message in stripped:
         places.report.note(places.path(message), "reasoning_dropped", "the server rejects it")
-    gone = [m for m in stripped if m.get("type") == "reasoning" or m.get("content") == []]
+    gone = [m for m in stripped if m.get("type") == "reasoning" or not _says_anything(m)]
     if any(message.get("type") == "reasoning" for message in gone):
         _drop_item_ids(messages)
-    places.remove(places.body, places.history_field, [m for m in gone if "tool_calls" not in m])
+    places.remove(places.body, places.history_field, gone)
 
 
 def _drop_item_ids(items: list[Json]) -> None:

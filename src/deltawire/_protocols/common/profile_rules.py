@@ -30,7 +30,7 @@ from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.writer import nearest_effort
-from deltawire._protocols.common import plain_rules, schema_rules
+from deltawire._protocols.common import explicit_forms, plain_rules, schema_rules
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
 from deltawire._protocols.common.plain_rules import rename_tools
 from deltawire._protocols.common.schema_rules import spell_out_schemas
@@ -221,11 +221,14 @@ def fit_reasoning(places: Places) -> None:
         places.drop_reasoning_settings()
 
 
+# Every other rule knows a part by its type, so this runs before them all.
+FIRST = ProfileRule("loose_forms", explicit_forms.state_types, native_only=True)
 RULES = (
     ProfileRule("", order_results, native_only=True),
     ProfileRule("cache_field rejected_fields", drop_breakpoints, native_only=True),
     ProfileRule("images image_urls rejected_images files audio", replace_media, native_only=True),
     ProfileRule("id_characters id_min_length id_max_length", rename_ids, native_only=True),
+    ProfileRule("loose_schemas", schema_rules.repair_schemas),
     ProfileRule("schema_references", schema_rules.inline_references),
     ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
     ProfileRule("loose_schemas", spell_out_schemas),

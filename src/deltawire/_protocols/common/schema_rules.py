@@ -10,6 +10,7 @@ from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests import plain_schemas, schemas
 from deltawire._model.requests.neutral import Path
+from deltawire._protocols.common import schema_repairs
 from deltawire._protocols.common.places import Places, tool_name
 
 CALLS_ALLOWED = "Call tools as needed. "
@@ -33,6 +34,14 @@ def _replace(places: Places, tool: Json, field: str, plainer: plain_schemas.Plai
     if plainer.rest:
         field = _beside(field, "description")
         places.put(field, plain_schemas.with_keywords(places.get(field, tool), plainer.rest), tool)
+
+
+def repair_schemas(places: Places) -> None:
+    """Write each schema that is of an older draft, or of none, in the latest."""
+    for holder, field, path, schema in _found(places):
+        if (valid := schema_repairs.repaired(schema, path, places.report)) != schema:
+            places.put(field, valid, holder)
+            places.report.note(path, "schema_changed", "it is written in JSON Schema 2020-12")
 
 
 def inline_references(places: Places) -> None:

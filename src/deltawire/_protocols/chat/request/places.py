@@ -10,7 +10,7 @@ from deltawire._protocols.chat.request.dialect import DIALECT, LIMIT_FIELDS
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.profile_rules import LAST, RULES
+from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
 
 # How a Chat history spells its calls and results, for the rule that pairs them.
 
@@ -45,7 +45,13 @@ def pair_calls(places: Places) -> None:
 class ChatPlaces(OpenAIPlaces):
     """A Chat body, with OpenRouter's `reasoning` and DeepSeek's `thinking` too."""
 
-    rules = (ProfileRule("unpaired_calls", pair_calls, native_only=True), *RULES, *DIALECT, LAST)
+    rules = (
+        FIRST,
+        ProfileRule("unpaired_calls", pair_calls, native_only=True),
+        *RULES,
+        *DIALECT,
+        LAST,
+    )
     history_field = "messages"
     effort_fields = ("reasoning_effort", "reasoning.effort")
     reasoning_fields = ("reasoning", "thinking")

@@ -66,6 +66,7 @@ class GeminiPlaces(Places):
         ProfileRule(
             "images image_urls rejected_images files audio", replace_media, native_only=True
         ),
+        ProfileRule("loose_schemas", schema_rules.repair_schemas),
         ProfileRule("schema_references", schema_rules.inline_references),
         ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
         ProfileRule("rejected_keywords", schema_rules.drop_keywords),

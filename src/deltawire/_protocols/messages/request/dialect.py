@@ -15,7 +15,7 @@ from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.plain_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format
 from deltawire._protocols.messages.request import plain_blocks
-from deltawire._protocols.messages.request.writer import fitted_budget
+from deltawire._protocols.messages.request.writer import default_limit, fitted_budget
 
 EFFORT_FIELD = "output_config.effort"
 _DEFAULT_EFFORT = "high"
@@ -56,6 +56,14 @@ def change_thinking_form(places: Places) -> None:
 def follow_lowered_limit(places: Places) -> None:
     """Lower the thinking budget too, if the profile's ceiling has lowered the token limit."""
     if "max_tokens" in places.changed_fields:
+        _keep_budget_below_limit(places)
+
+
+def supply_limit(places: Places) -> None:
+    """Give a request without a token limit the one that a conversion would."""
+    if places.body.get("max_tokens") is None:
+        places.body["max_tokens"] = limit = default_limit(places.profile)
+        places.note("max_tokens", "default_added", f"max_tokens is {limit}")
         _keep_budget_below_limit(places)
 
 
@@ -113,4 +121,5 @@ DIALECT = (
     ProfileRule("reasoning_replay", drop_unsigned_thinking, native_only=True),
     ProfileRule("thinking thinking_budgets efforts", change_thinking_form, native_only=True),
     ProfileRule("max_output_tokens", follow_lowered_limit),
+    ProfileRule("loose_forms", supply_limit, native_only=True),
 )

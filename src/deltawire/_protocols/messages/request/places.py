@@ -19,7 +19,7 @@ from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence, in
 from deltawire._model.requests.neutral import Path, ToolChoice
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places, tool_name
-from deltawire._protocols.common.profile_rules import LAST, RULES
+from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
 from deltawire._protocols.messages.request.dialect import DIALECT, EFFORT_FIELD
 from deltawire._protocols.messages.request.reader import MODES
 from deltawire._protocols.messages.request.state import continues_thread
@@ -82,7 +82,13 @@ def pair_calls(places: Places) -> None:
 class MessagesPlaces(Places):
     """A Messages body. Its "parts" are the blocks of the prompt, of messages and of results."""
 
-    rules = (ProfileRule("unpaired_calls", pair_calls, native_only=True), *RULES, *DIALECT, LAST)
+    rules = (
+        FIRST,
+        ProfileRule("unpaired_calls", pair_calls, native_only=True),
+        *RULES,
+        *DIALECT,
+        LAST,
+    )
     history_field = "messages"
     limit_fields = ("max_tokens",)
     effort_fields = (EFFORT_FIELD,)

@@ -33,7 +33,7 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.profile import MIN_THINKING_BUDGET
+from deltawire._model.requests.profile import MIN_THINKING_BUDGET, Profile
 from deltawire._model.requests.schemas import enforceable
 from deltawire._protocols.common.caching import CachingWriter
 from deltawire._protocols.common.strict_schemas import unenforced_by_anthropic
@@ -83,8 +83,7 @@ class MessagesWriter(CachingWriter):
         body = self.opening()
         body["max_tokens"] = request.max_tokens
         if request.max_tokens is None:
-            default = self.profile.default_max_tokens
-            body["max_tokens"] = default = min(default, self.profile.max_output_tokens or default)
+            body["max_tokens"] = default = default_limit(self.profile)
             self.note("max_tokens", "default_added", f"max_tokens is {default}")
         self._conversation(body)
         strict_budget = StrictBudget(self.report)
@@ -434,6 +433,11 @@ class MessagesWriter(CachingWriter):
         elif file_id := self.file_id(media):
             return {"type": "file", "file_id": file_id}
         return None
+
+
+def default_limit(profile: Profile) -> int:
+    """The token limit for a request that has none, since Messages demands one."""
+    return min(profile.default_max_tokens, profile.max_output_tokens or profile.default_max_tokens)
 
 
 def fitted_budget(max_tokens: int) -> int | None:

@@ -35,6 +35,14 @@ _PLAIN_ITEMS = (
 _NOT_KEPT = "the server keeps no responses"
 
 
+def list_input(places: Places) -> None:
+    """Write an `input` that is one text as the list of one message for which it stands."""
+    if isinstance(text := places.body.get("input"), str):
+        content = [{"type": places.text_type, "text": text}]
+        places.body["input"] = [{"type": "message", "role": "user", "content": content}]
+        places.forget_history()
+
+
 def drop_handles(places: Places) -> None:
     """Report as unsupported whatever names a stored response, since the server has none."""
     for field in HANDLES:
@@ -173,7 +181,8 @@ def pair_calls(places: Places) -> None:
 
 
 # These run before the shared rules, which then see the tools as the server will.
-FIRST = (
+EARLY = (
+    ProfileRule("loose_forms", list_input, native_only=True),
     ProfileRule("stored_responses", drop_handles, native_only=True),
     ProfileRule("unpaired_calls", pair_calls, native_only=True),
     ProfileRule("extended_items", plain_items, native_only=True),

@@ -14,15 +14,15 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._model.requests.history import CallIds, Occurrence
 from deltawire._protocols.common.openai_places import OpenAIPlaces
-from deltawire._protocols.common.profile_rules import LAST, RULES
-from deltawire._protocols.responses.request.dialect import DIALECT, FIRST
+from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
+from deltawire._protocols.responses.request.dialect import DIALECT, EARLY
 from deltawire._protocols.responses.request.writer import ResponsesWriter
 
 
 class ResponsesPlaces(OpenAIPlaces):
     """A Responses body. Its "messages" are all the items of `input`."""
 
-    rules = (*FIRST, *RULES, *DIALECT, LAST)
+    rules = (FIRST, *EARLY, *RULES, *DIALECT, LAST)
     history_field = "input"
     effort_fields = ("reasoning.effort",)
     limit_fields = ("max_output_tokens",)
