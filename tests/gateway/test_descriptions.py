@@ -8,7 +8,7 @@ import anyio
 import httpx
 import pytest
 
-from deltawire import Transport, Upstream
+from deltawire import Transport, Upstream, convert_request, relay
 from deltawire._exchange.descriptions import KEPT_SECONDS, MAX_MODELS, RETRY_SECONDS, Inquiry
 from deltawire._exchange.routing import Route, Routing
 from deltawire._http.blocking import finish
@@ -166,6 +166,26 @@ def test_a_conversation_continues_at_an_ollama_that_was_known_only_by_its_port(m
             first = post(json=question("responses", "Q_FIRST", stream=False)).json()
             assert post(json=question("responses", previous_response_id=first["id"])).is_success
     assert b"Q_FIRST" in server.requests[1].body
+
+
+@pytest.mark.parametrize("profile", ["ollama", "vllm"])
+def test_a_relay_reports_the_trim_that_the_count_shows(profile):
+    body = question("messages", TOO_LONG, stream=True)
+    conversion, summaries = convert_request(body, "messages", "chat", profile=profile), []
+
+    async def app(scope, receive, send):
+        async with httpx.AsyncClient(trust_env=False) as client:
+            source = client.stream("POST", server.url, content=conversion.content)
+            await relay(source, conversion, on_summary=summaries.append)(scope, receive, send)
+
+    async def post():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            await client.post("http://unused.test")
+
+    with Loopback(FULL) as server:
+        anyio.run(post)
+    codes = [loss.code for loss in summaries[0].losses]
+    assert ("prompt_trimmed" in codes) is (profile == "ollama")
 
 
 class Driven:

@@ -29,7 +29,7 @@ from deltawire._exchange.relays.base import Relay, Translating
 from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire._exchange.relays.skimming import LongBody, tap_whole
 from deltawire._exchange.relays.wrappers import InArray, Locking, Withholding
-from deltawire._exchange.trimming import PromptSize
+from deltawire._exchange.trimming import SMALL_WINDOW, PromptSize, checked_size
 from deltawire._exchange.upstream import HttpRequest, Upstream
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, hides_cut
 from deltawire._model.result import Result
@@ -66,7 +66,11 @@ class Attempt:
         is_changed = filters or conversion._needs_rewriting or in_array
         untouched = conversion.source == conversion.target and not is_changed
         options = ReadingOptions(filters=filters)
-        return Attempt(upstream, conversion, request, options, untouched, in_array=in_array)
+        attempt = Attempt(upstream, conversion, request, options, untouched, in_array=in_array)
+        if conversion._profile.trims_prompt and len(content) > SMALL_WINDOW:
+            # The caller's own client leaves no way to ask for the window, so only the count tells.
+            attempt.prompt = checked_size(conversion.body, conversion.target, None)
+        return attempt
 
     @property
     def must_lock(self) -> bool:
