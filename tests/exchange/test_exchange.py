@@ -8,9 +8,10 @@ import deltawire
 from deltawire import Upstream
 from deltawire._base.errors import Interrupted
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.operations import find_operation
 from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.steps import Load, Phase, Save
-from tests.support import PATHS, decode
+from tests.support import PATHS, decode, sse
 from tests.support.driver import begin, reply, sent, upstreams
 from tests.support.harness import PAIRS, says, up_to
 
@@ -131,3 +132,15 @@ def test_history_is_saved_before_the_last_event_and_loaded_before_the_request():
 @pytest.mark.parametrize("url", ["https://API.Example.com:443/v1/", "https://api.example.com"])
 def test_the_issuer_is_the_one_that_stored_envelopes_name(url):
     assert Upstream(url, "chat").issuer == "254a88b5a4"
+
+
+def test_an_empty_stored_response_is_streamed_and_not_sought_elsewhere():
+    routes = [Route(f"m{n}", [each]) for n, each in enumerate(upstreams("responses", "responses"))]
+    exchange = Exchange(Routing(routes), "responses", 0)
+    exchange.set_operation(find_operation("GET", "/responses/resp_1", b"?stream=true"))
+    exchange.receive_request(b"", False, 0)
+    empty = {"id": "resp_1", "object": "response", "status": "completed", "output": []}
+    stream = sse({"type": "response.completed", "response": empty})
+    reply(exchange, stream)
+    assert not exchange.attempts.is_last
+    assert (exchange.phase, sent(exchange)[1]) == (Phase.DONE, stream)
