@@ -4,6 +4,11 @@
 set -euo pipefail
 python=$(realpath -s "$1")
 root=$PWD
+# pip asks git for a partial clone. From a shallow checkout, git 2.39 then starts fetches without end.
+if [ "$(git rev-parse --is-shallow-repository)" = true ]; then
+  echo "this needs the whole history: run git fetch --unshallow" >&2
+  exit 1
+fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
