@@ -69,7 +69,10 @@ class Text:
     def add(self, event: Event) -> None:
         """Take an event of the part that is being received."""
         section = self.sections[-1]
-        if isinstance(event, Delta):
+        if isinstance(event, Delta) and len(self.sections) == 1:
+            # No part's end is waiting in the rewriter, so its quicker method will do.
+            self._show(event.text and self.rewriter.feed(event.text))
+        elif isinstance(event, Delta):
             self._rewrite([event.text], False)
         elif isinstance(event, PartEnded):
             section.part = event.part
@@ -91,11 +94,15 @@ class Text:
         for number, piece in enumerate(self.rewriter._feed_parts(pieces, is_last)):
             if number:
                 self._end(State.COMPLETED)
-            if not isinstance(piece, str):
-                raise TypeError(f"a rewriter must return a string, not {type(piece).__name__}")
-            if piece:
-                start = self.sections[0].start
-                self._emit(DELTAS[start.kind](start.index, piece, start.choice))
+            self._show(piece)
+
+    def _show(self, piece: str) -> None:
+        """Show a piece of the rewriter's output in the first waiting part."""
+        if not isinstance(piece, str):
+            raise TypeError(f"a rewriter must return a string, not {type(piece).__name__}")
+        if piece:
+            start = self.sections[0].start
+            self._emit(DELTAS[start.kind](start.index, piece, start.choice))
 
     def _emit(self, event: Event) -> None:
         self._out += self._completer.complete(event)
