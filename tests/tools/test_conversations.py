@@ -252,6 +252,22 @@ def test_a_run_that_was_overtaken_has_no_effect(chat):
     assert desk.booked == [2]
 
 
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+def test_a_history_that_outgrew_the_window_can_be_shortened(chat, first, second):
+    desk = Desk(chat)
+    assert not chat.shorten(keep=1)
+    for text in ("First", "Second", "Third"):
+        desk.say(first, text, text, BOOKING, "Done.")
+    with pytest.raises(LoopStopped) as caught:
+        desk.say(second, "4", "Fourth", *[HttpError(400, "prompt is too long")] * 3)
+    assert caught.value.error.kind == "context_overflow"
+    assert [chat.shorten(keep) for keep in (4, 3, 2)] == [False, False, True]
+    for scope, text in (("Third", "Third"), ("4", "Fourth")):
+        sent = desk.say(second, scope, text, "Fine.")
+        assert ("First" in sent, sent.count("Table 12")) == (False, 2)
+        assert in_order(sent, "Second", "Table 12", text)
+
+
 def test_conversations_are_apart_and_can_be_deleted(chat):
     say(chat, "chat", "First", "One.")
     assert "First" not in say(Conversation(chat.store, "user-8/chat-1"), "chat", "Hi", "Hello.")

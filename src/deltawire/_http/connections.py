@@ -270,8 +270,7 @@ class Connections:
         if self._given is not None:
             return self._given if is_transport(self._given) else self._given()
         library = home.library
-        versions = _certificate_versions(self._verify)
-        context = _tls_context(library, self._verify, self._trust_env, self.http2, versions)
+        context = tls_context(library, self._verify, self._trust_env, self.http2)
         kind = library.HTTPTransport if home.loop is None else library.AsyncHTTPTransport
         limits = library.Limits(max_connections=None, max_keepalive_connections=_KEPT_CONNECTIONS)
         return kind(
@@ -310,6 +309,13 @@ def _exempts(entry: str, scheme: str, host: str, port: int | None) -> bool:
     # A name covers itself and its subdomains. After a dot, it covers only the subdomains.
     name = name.removeprefix("*")
     return bool(name) and (host == name or host.endswith("." + name.removeprefix(".")))
+
+
+def tls_context(
+    library: Any, verify: Any = True, trust_env: bool = True, http2: bool = False
+) -> Any:
+    """Return the shared context for these settings, with the certificates as they are on disk."""
+    return _tls_context(library, verify, trust_env, http2, _certificate_versions(verify))
 
 
 @lru_cache(maxsize=8)

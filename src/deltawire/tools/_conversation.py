@@ -20,18 +20,20 @@ Each save fails if another run has saved meanwhile. So of two runs that began wi
 one gets as far as an effect. A run that stops before any effect leaves no trace.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from hashlib import blake2s
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import ConversationChanged, MalformedRequest, StoreError, misused
 from deltawire._base.losses import Loss
-from deltawire._base.settings import POSITIVE, TEXT, check, optional
+from deltawire._base.settings import POSITIVE, TEXT, at_least, check, optional
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import convert_request, write_request
 from deltawire._exchange.upstream import Upstream
-from deltawire._model.requests.neutral import Message, Request, as_parts
+from deltawire._model.requests.neutral import Item, Message, Request, as_parts
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.profile import Profile
@@ -59,7 +61,7 @@ class Conversation:
     Each message needs a scope of its own. It is saved with its answer, and around each turn that
     has side effects, so the model knows of those even if the run stops. Repeating the latest run
     goes on from its last results, and replaces its answer. `ConversationChanged` is raised for an
-    earlier message's scope, or if another run has saved meanwhile. A history is never shortened.
+    earlier message's scope, or if another run has saved meanwhile.
     """
 
     store: Store = field(repr=False)
@@ -76,6 +78,23 @@ class Conversation:
     def delete(self) -> bool:
         """Erase the history, and return whether there was one. This blocks, as a store does."""
         return self.store.delete(NAMESPACE, self.key)
+
+    def shorten(self, keep: int) -> bool:
+        """Erase what came before the user's last `keep` messages, and return whether anything did.
+
+        Nothing else shortens a history, so one that outgrows the model's window stops each run with
+        the error kind `context_overflow`. This blocks, as a store does.
+        """
+        check(at_least(1), keep=keep)
+        if (loaded := self.store.get(NAMESPACE, self.key)) is None:
+            return False
+        stored = _parsed(loaded)
+        latest_first = reversed(list(enumerate(stored.resumed)))
+        starts = (at for at, entry in latest_first if _is_users_message(entry, stored.protocol))
+        if start := next(islice(starts, keep - 1, None), 0):
+            rest = stored._replace(entries=stored.entries[start:], resumed=stored.resumed[start:])
+            _write(self, loaded, rest)
+        return bool(start)
 
 
 class _Stored(NamedTuple):
@@ -136,33 +155,11 @@ class ConversationRun:
 
         A repeat of this run will go on from the history of `resumed`.
         """
-        conversation, upstream = self.conversation, self.upstream
-        store, key, ttl = conversation.store, conversation.key, conversation.ttl
-        split_history = turns_of(upstream.protocol).split_history
-        entries, earlier = split_history(request)[1], split_history(resumed)[1]
-        # The two differ only at their ends, so the entries that they share are written once.
-        pairs = enumerate(zip(entries, earlier, strict=False))
-        shared = next((at for at, (a, b) in pairs if a is not b and a != b), len(earlier))
-        shared = min(shared, len(entries))
-        latest = {"digest": self._message, "has_called": has_called or self.has_called}
-        record: Json = {
-            "version": VERSION,
-            "protocol": upstream.protocol,
-            "issuer": upstream.issuer,
-        }
-        record |= {"entries": entries, "scopes": self._scopes}
-        record["latest"] = latest | {"shared": shared, "rest": earlier[shared:]}
-        content = dumps(as_plain(record)[0])
-        if self._loaded is None:
-            is_saved = store.add(NAMESPACE, key, content, ttl)
-        else:
-            is_saved = store.swap(NAMESPACE, key, self._loaded, content, ttl)
-        if not is_saved:
-            raise ConversationChanged(
-                "the conversation was continued, deleted or expired during this run, "
-                "whose latest turn is therefore not kept"
-            )
-        self._loaded = content
+        protocol, issuer = self.upstream.protocol, self.upstream.issuer
+        entries, earlier = (turns_of(protocol).split_history(r)[1] for r in (request, resumed))
+        run = self._message, earlier, has_called or self.has_called
+        stored = _Stored(protocol, issuer, entries, self._scopes, *run)
+        self._loaded = _write(self.conversation, self._loaded, stored)
 
 
 def check_unchained(protocol: ProtocolName, request: Json, chain: bool) -> None:
@@ -177,15 +174,54 @@ def _digest(value: object) -> str:
     return blake2s(dumps(value), digest_size=8).hexdigest()
 
 
+def _items(entries: list[Json], protocol: ProtocolName) -> Sequence[Item]:
+    """Return entries as neutral items. There are none if only the upstream knows their form."""
+    rules = PROTOCOLS[protocol].requests()
+    try:
+        return rules.reader(LossReport()).read({rules.turns.HISTORY_FIELD: entries}).items
+    except MalformedRequest:
+        return ()
+
+
+def _is_users_message(entry: Json, protocol: ProtocolName) -> bool:
+    """Return whether a history could begin with this entry, which holds no result of a call."""
+    items = _items([entry], protocol)
+    return bool(items) and all(isinstance(i, Message) and i.role == "user" for i in items)
+
+
 def _message_digest(entries: list[Json], protocol: ProtocolName) -> str:
     """Return a digest of what a run's new entries say, which is the same in every protocol."""
-    rules, plain = PROTOCOLS[protocol].requests(), as_plain(entries)[0]
-    try:
-        items = rules.reader(LossReport()).read({rules.turns.HISTORY_FIELD: plain}).items
-    except MalformedRequest:
-        return _digest(plain)  # The upstream may know a form that no reader does.
+    items = _items(plain := as_plain(entries)[0], protocol)
     parts = [part for item in items if isinstance(item, Message) for part in as_parts(item.content)]
-    return _digest([p if isinstance(p, str) else p.as_url() or p.file_id for p in parts])
+    return _digest([p if isinstance(p, str) else p.as_url() or p.file_id for p in parts] or plain)
+
+
+def _write(conversation: Conversation, loaded: bytes | None, stored: _Stored) -> bytes:
+    """Store a history in place of `loaded`, and return its bytes. Raises `ConversationChanged`."""
+    # The two histories differ only at their ends, so the entries that they share are written once.
+    pairs = zip(stored.entries, stored.resumed, strict=False)
+    shared = sum(takewhile(bool, (a is b or a == b for a, b in pairs)))
+    latest = {"digest": stored.message, "has_called": stored.has_called, "shared": shared}
+    record = {
+        "version": VERSION,
+        "protocol": stored.protocol,
+        "issuer": stored.issuer,
+        "entries": stored.entries,
+        "scopes": stored.scopes,
+        "latest": {**latest, "rest": stored.resumed[shared:]},
+    }
+    content = dumps(as_plain(record)[0])
+    store, key, ttl = conversation.store, conversation.key, conversation.ttl
+    if loaded is None:
+        is_saved = store.add(NAMESPACE, key, content, ttl)
+    else:
+        is_saved = store.swap(NAMESPACE, key, loaded, content, ttl)
+    if not is_saved:
+        raise ConversationChanged(
+            "the conversation was continued, shortened, deleted or expired meanwhile, "
+            "so this change to it is not kept"
+        )
+    return content
 
 
 def _parsed(stored: bytes) -> _Stored:
