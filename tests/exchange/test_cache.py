@@ -39,7 +39,7 @@ def test_a_next_turn_is_sent_alike_without_a_thread_or_its_old_part(client, upst
         assert (sum(sizes) < NEW) == (backlog <= MAX_INLINE_BYTES) == (turn > 1)
         assert deltawire.collect(sent(exchange)[1], client).text == "hi"
         other = asked(plain, client, body)
-        assert request == other.next_request(0)
+        assert request._replace(body=request.content) == other.next_request(0)
         assert exchange.record.request_losses == other.record.request_losses
         assert (request.content == body) is (client == upstream)
 
@@ -49,7 +49,8 @@ def test_a_fallback_gets_the_whole_conversation():
     for body in islice(agent_turns("messages", SIZE), 4):
         requests = []
         for exchange in (asked(cached, "messages", body), asked(plain, "messages", body)):
-            requests.append([reply(exchange, {"error": {}}, 503), exchange.next_request(0)])
+            tried = reply(exchange, {"error": {}}, 503), exchange.next_request(0)
+            requests.append([each._replace(body=each.content) for each in tried])
         assert requests[0] == requests[1]
         assert len(requests[0][1].content) > 0.9 * SIZE
 

@@ -7,6 +7,7 @@ import socket
 import threading
 import tracemalloc
 from contextlib import ExitStack
+from itertools import islice
 from urllib.parse import urlsplit
 
 import h11
@@ -19,6 +20,7 @@ from tests import support
 from tests.gateway.scripts import BUSY, response_of
 from tests.support import PATHS, harness
 from tests.support.agent_requests import agent_request
+from tests.support.agent_turns import agent_turns
 from tests.support.harness import PAIRS, ask, gateway, http, model, question, says, up_to, wait_for
 from tests.support.loopback import PATIENCE, Loopback, Pause, Reply
 
@@ -262,3 +264,16 @@ def test_an_open_stream_holds_little_of_its_request(client, upstream):
     mocks = ("loopback.py", "socket.py", __file__)
     held = sum(each.size for each in traces if not each.traceback[0].filename.endswith(mocks))
     assert held / count < 120_000
+
+
+@pytest.mark.parametrize(("client", "upstream"), [("messages", "chat"), ("chat", "messages")])
+def test_a_reused_conversion_arrives_whole(client, upstream):
+    bodies = list(islice(agent_turns(client, 100_000), 5))
+    with Loopback(*[Reply(says(upstream, "one"))] * 6) as server:
+        for turns in (bodies, bodies[-1:]):  # The second gateway has nothing to reuse.
+            with gateway((server, upstream)) as url:
+                for body in turns:
+                    assert http().post(f"{url}/v1{PATHS[client]}", content=body).is_success
+    reused, plain = server.requests[-2:]
+    assert len(reused.body) > 190_000
+    assert reused.body == plain.body

@@ -5,7 +5,9 @@ from itertools import islice, permutations
 
 import pytest
 
+from deltawire._core import has_object_named
 from deltawire._engine import conversion
+from deltawire._engine.reuse.settled import with_more
 from deltawire.requests import ConversionCache, convert_request
 from tests.support import PROTOCOLS
 from tests.support.agent_turns import agent_turns, parsed_sizes
@@ -37,3 +39,39 @@ def test_a_loss_that_names_no_entry_is_not_settled_away():
         made, plain = (convert_request(*given, cache=c, **options) for c in (cache, None))
         assert plain.losses
         assert (made.content, made.losses) == (plain.content, plain.losses)
+
+
+@pytest.mark.parametrize("source", ["chat", "messages"])
+def test_a_reply_cannot_use_a_settled_id_again(source):
+    cache = ConversionCache()
+    for body in islice(agent_turns(source, 100_000), 9):
+        made = convert_request(body, source, "responses", cache=cache)
+    plain = convert_request(body, source, "responses")
+    ids = [item["call_id"] for item in plain.body["input"] if item.get("type") == "function_call"]
+    assert len(made._names.upstream_ids) < len(ids) // 4
+    for used in ids:
+        calls, expected = made.calls(), plain.calls()
+        issued = [calls.client_id(each) for each in ("new", used, used)]
+        assert issued == [expected.client_id(each) for each in ("new", used, used)]
+        assert used not in issued
+
+
+def test_settled_ids_stay_in_a_few_sets():
+    sets = ()
+    for turn in range(1000):
+        sets = with_more(sets, range(turn * 10, turn * 10 + 10))
+        assert len(sets) <= 6
+    assert set().union(*sets) == set(range(10_000))
+
+
+@pytest.mark.parametrize(
+    ("value", "is_found"),
+    [
+        ([{"a": [{"mark": {}}]}], True),
+        ([{"a": {"mark": None, "b": "mark"}, "mark": [{}]}], False),
+        ([{"text": '"mark":{}'}], False),
+        ([[[[[[]]]]]], True),  # too deep to tell
+    ],
+)
+def test_a_named_object_is_found_at_any_depth(value, is_found):
+    assert has_object_named(value, ("other", "mark"), 5) is is_found

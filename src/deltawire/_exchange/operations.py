@@ -359,7 +359,7 @@ class StoredPlan(Plan):
         url = upstream.url_for(operation.path.format(id=quote(self._upstream_id, ":=+")), query)
         request = upstream.post(b"", self._streams, features, url=url)
         if operation.method != "POST":
-            request = request._replace(method=operation.method, content=None)
+            request = request._replace(method=operation.method, body=None)
         ids = self._input_ids if operation.cursors else self._own_ids
         conversion = fit_request({}, self.request.protocol, None, None, ())
         attempt = OperationAttempt(

@@ -12,6 +12,7 @@ from deltawire._base.errors import NOT_ALLOWABLE, ErrorKind, MalformedRequest, N
 from deltawire._base.losses import Loss
 from deltawire._core import as_object, dumps
 from deltawire._engine.conversion import Conversion, convert_request, fit_request
+from deltawire._engine.reuse.spliced import pieces_of
 from deltawire._engine.search_offers import unproven_errand
 from deltawire._engine.translator import ReadingOptions
 from deltawire._exchange.answers import Rejection, rejection
@@ -81,7 +82,7 @@ def release_attempt(attempt: Attempt, request: ClientRequest) -> bool:
     # Only a response that can be continued restates its settings in the events we add.
     needs_nothing = attempt.untouched and not request.rules.chaining
     shown.pack(list(shown) if needs_nothing else request.endpoint.prompt_fields)
-    attempt.request = attempt.request._replace(content=None)
+    attempt.request = attempt.request._replace(body=None)
     shed_definitions(attempt.conversion._names)
     del attempt.conversion
     return True
@@ -181,7 +182,7 @@ def _http_request(
     """Return the HTTP request for a conversion, in the client's own bytes if it is the same."""
     unchanged = upstream.protocol == request.protocol and request.is_unchanged_by(conversion)
     own = request.content
-    content = own if unchanged and own.startswith(b"{") else conversion.content
+    content = own if unchanged and own.startswith(b"{") else pieces_of(conversion)
     try:
         if conversion._is_gathered:
             # The upstream is asked for a stream, and its body is still read as one whole.

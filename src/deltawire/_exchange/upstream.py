@@ -66,15 +66,24 @@ _NAME_OR_TABLE = Rule("a name or a table", lambda value: TEXT.fits(value) or TAB
 _TEXT_OR_EMPTY = Rule("a string", lambda value: isinstance(value, str))
 
 
+# A long body may be in pieces, which a socket takes without their being copied into one.
+Body = bytes | list[bytes | memoryview]
+
+
 class HttpRequest(NamedTuple):
     """What a driver is to send. Header names are in lower case."""
 
     method: str
     url: str
     headers: dict[str, str]
-    content: bytes | None = None
+    body: Body | None = None
     stream: bool = False
     timeout: float | None = None  # set if it may take less time than the client would allow
+
+    @property
+    def content(self) -> bytes | None:
+        """The body as one text."""
+        return b"".join(self.body) if isinstance(self.body, list) else self.body
 
 
 @dataclass
@@ -280,7 +289,7 @@ class Upstream(RebuiltFromFields):
 
     def post(
         self,
-        content: bytes,
+        content: Body,
         stream: bool,
         features: Mapping[str, str] = {},
         *,
@@ -298,7 +307,8 @@ class Upstream(RebuiltFromFields):
                 listed = map(str.strip, f"{self._extra[name]},{features[name]}".split(","))
                 headers[name] = ",".join(dict.fromkeys(listed))
         if self._endpoint.pack and not url:
-            content = dumps(self._endpoint.pack(loads(content), headers, model))
+            whole = b"".join(content) if isinstance(content, list) else content
+            content = dumps(self._endpoint.pack(loads(whole), headers, model))
         return HttpRequest("POST", url or self.reply_url(model, stream), headers, content, stream)
 
     def count(self, content: bytes, model: str | None, features: Mapping[str, str]) -> HttpRequest:
@@ -314,7 +324,7 @@ class Upstream(RebuiltFromFields):
         request = self.post(content, False, features, url=url)
         if counter.pack:
             content = dumps(counter.pack(loads(content), request.headers, model))
-        return request._replace(content=content)
+        return request._replace(body=content)
 
     def counting(self) -> "Upstream":
         """Return this upstream, or a copy if its counter takes the key in another header."""
@@ -335,7 +345,7 @@ class Upstream(RebuiltFromFields):
         """Return the request for one of a server's own paths: a POST of `body`, or else a GET."""
         request = self.post(dumps(body), False, url=self.url_beside(path))
         request = request._replace(headers=DISCOVERY_HEADERS | request.headers)
-        return request._replace(method="GET", content=None) if body is None else request
+        return request._replace(method="GET", body=None) if body is None else request
 
     def read_models(self, body: bytes) -> list[str] | None:
         """Return the names in the answer to `list_models`, or None if it is no such list."""

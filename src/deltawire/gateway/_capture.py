@@ -83,7 +83,7 @@ class Capture:
         self.keep_request()
         if upstream := self._record.upstream:
             self._secrets.append(upstream.secrets)
-        kept = request._replace(content=self._whole_or_nothing(request.content))
+        kept = request._replace(body=self._whole_or_nothing(request.content))
         self._attempts.append(_Sent(upstream.label if upstream else None, kept))
         return connect(request, _Listening(self, self._attempts[-1], listener))
 

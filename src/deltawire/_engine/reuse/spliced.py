@@ -70,6 +70,11 @@ class Spliced(Conversion):
         self._names.settled_ids = settled.upstream_ids
 
 
+def pieces_of(conversion: Conversion) -> bytes | Filler:
+    """Return a conversion's content, in pieces if joining them is all that is left to do."""
+    return (isinstance(conversion, Spliced) and conversion._pieces) or conversion.content
+
+
 def with_holes(body: Json, history: str, gaps: tuple[Gap, ...]) -> Json:
     """Return an output whose JSON will have a hole for each gap, which `filled` can find."""
     entries = [*body[history]]

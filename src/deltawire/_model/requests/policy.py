@@ -57,7 +57,7 @@ def type_name(kind: type) -> str:
 def spell(path: Path) -> str:
     """A path as text, in which each name has a dot before it."""
     if isinstance(path, tuple):
-        return "".join([spell(step) for step in path])
+        return "".join(map(spell, path))
     if not isinstance(path, str):
         return f"[{path}]"
     if len(path) <= 200 and path.isascii() and path.isidentifier():

@@ -70,12 +70,12 @@ class Link(asyncio.Protocol):
         self._has_body = self._ends_with_close = self._is_whole = self._is_reusable = False
         self.has_answered = False  # whether any byte has come since the latest request
 
-    def send(self, reader: Reader, head: bytes, body: bytes, has_body: bool) -> None:
-        """Write a request. `has_body` is false if its response cannot have one."""
+    def send(self, reader: Reader, pieces: list[bytes | memoryview], has_body: bool) -> None:
+        """Write a request's pieces. `has_body` is false if its response cannot have one."""
         self._reader, self._has_body = reader, has_body
         self._status = self._bytes_without_body = 0
         self._ends_with_close = self._is_whole = self.has_answered = False
-        self.transport.writelines((head, body) if body else (head,))
+        self.transport.writelines(pieces)
 
     def abort(self) -> None:
         """Close at once, and tell the reader nothing more."""

@@ -58,10 +58,11 @@ class PooledRequest:
     _resend_until = 0.0  # It is set only on a kept connection.
 
     def __init__(self, pool: ConnectionPool, request: HttpRequest, listener: Listener) -> None:
-        method, content = request.method, request.content
+        method, body = request.method, request.body
+        pieces = body if isinstance(body, list) else [body] if body else []
         self._origin, head = request_head(method, request.url, request.headers)
-        head += b"\r\n" if content is None else b"content-length: %d\r\n\r\n" % len(content)
-        self._message = head, content or b"", method != "HEAD"
+        head += b"\r\n" if body is None else b"content-length: %d\r\n\r\n" % sum(map(len, pieces))
+        self._message = [head, *pieces], method != "HEAD"
         self._pool, self._listener = pool, listener
         self.take_data: Callable[[bytes], None] = listener.on_data
         if idle := pool.idle[self._origin]:
@@ -97,7 +98,7 @@ class PooledRequest:
             (transport.pause_reading if is_paused else transport.resume_reading)()
 
     def take_head(self, status: int, headers: dict[str, str]) -> None:
-        self._message = b"", b"", self._message[2]  # It will not be sent again.
+        self._message = [], self._message[1]  # It will not be sent again.
         encoding = headers.pop("content-encoding", "")
         encoding = encoding and _compressions_in(encoding)
         if encoding in INFLATERS:
