@@ -103,6 +103,29 @@ def test_a_turn_of_nothing_but_reasoning_gets_through(demand):
     assert "One." in json.dumps(body) and "Two." in json.dumps(body)
 
 
+def test_the_line_that_names_the_client_goes_and_the_prompt_stays():
+    body = b.request("messages", system="x-anthropic-billing-header: 1\nA rule.")
+    body, losses = accepted("messages", body, lambda sent: "billing" not in sent["system"])
+    assert body["system"] == "A rule." and ("system", "attribution_dropped") in losses
+
+
+@pytest.mark.parametrize(("most", "kept"), [(2, ["1", "2"]), (0, [])])
+def test_a_server_that_counts_images_keeps_the_newest(most, kept):
+    def urls(body):
+        parts = b.turns(body)[0]["content"]
+        return [part["image_url"]["url"] for part in parts if "image_url" in part]
+
+    error = 400, {"error": {"message": "No more than 2 images fit in a prompt."}}
+    sources = [f"data:image/png;base64,AAAAAAA{n}" for n in range(3)]
+    body = b.request(
+        "chat", b.user([{"type": "image_url", "image_url": {"url": u}} for u in sources])
+    )
+    exchange, bodies = run(
+        routing("chat"), lambda s: error if len(urls(s)) > most else None, body=body
+    )
+    assert exchange.record.error is None and [url[-1] for url in urls(bodies[-1])] == kept
+
+
 NUMBER = {"type": "number"}
 
 
@@ -121,6 +144,7 @@ NUMBER = {"type": "number"}
             {"required": True, "properties": {"b": {"required": True}, "c": {"required": False}}},
             {"required": ["b"], "properties": {"b": {}, "c": {}}},
         ),
+        ({"properties": {"type": "object", "b": NUMBER}}, {"properties": {"b": NUMBER}}),
         ({"properties": {"required": NUMBER}}, {"properties": {"required": NUMBER}}),
     ],
 )

@@ -17,7 +17,7 @@ from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
 from deltawire._exchange.rejected import MendStep, Rejected
 from deltawire._model.requests.profile import EFFORTS
-from deltawire._model.requests.rules import Field, Weight
+from deltawire._model.requests.rules import Field, Medium, Weight
 from deltawire._servers.rejections import (
     FIRST_TOPICS,
     LATER_TOPICS,
@@ -218,11 +218,17 @@ class Match:
         named = (field for name, field in self._named if name.is_exact and len(field.path) > 2)
         return any(f.weight is Weight.DEMAND for f in named) and not self._words.says_unknown()
 
+    def _surplus(self, media: list[Medium]) -> list[list[Medium]]:
+        """Return the oldest media, if a number in the error may be how many the server takes."""
+        counts = [number for number in self._words.numbers() if 0 < number < len(media)]
+        return [media[: -min(counts)]] if counts else []
+
     def _own_mends(self, topic: Cause) -> Iterable[Mends]:
         """Return the mends for a topic that depend on the request or on its upstream."""
         rejected, upstream = self._rejected, self._rejected.upstream
         if kind := _MEDIA_KINDS.get(topic):
-            return [rejected.without_media([each for each in rejected.media if each.kind == kind])]
+            media = [each for each in rejected.media if each.kind == kind]
+            return [*map(rejected.without_media, (*self._surplus(media), media))]
         if topic is Cause.OUTPUT_FORMAT and "schema_not_enforced" in upstream.allow:
             return [(m.SCHEMA_IN_PROMPT,)]
         if (

@@ -98,6 +98,7 @@ PLAIN_IDS = mend(
     id_characters="alphanumeric", id_min_length=9, id_max_length=9, reach=Reach.EVERYONE
 )
 EXPLICIT_FORMS = mend(loose_forms=False)
+NO_ATTRIBUTION = mend(drop_attribution=True)
 PLAIN_TEXT = mend(text_parts=False)
 MOVED_MEDIA = mend(result_media=False)
 NO_EMPTY_VALUES = mend(empty_values=False)

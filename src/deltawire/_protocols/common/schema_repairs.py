@@ -81,8 +81,12 @@ def _repair_items(node: Json) -> None:
 
 
 def _repair_properties(node: Json) -> None:
-    forms = node["properties"] = {name: _as_schema(v) for name, v in node["properties"].items()}
     listed = node["required"] if isinstance(node.get("required"), list) else []
+    # This is the object's own keyword, written one level too deep, and not a parameter.
+    is_misplaced = node["properties"].get("type") == "object" and "type" not in listed
+    forms = node["properties"] = {name: _as_schema(v) for name, v in node["properties"].items()}
+    if is_misplaced:
+        del forms["type"]
     flagged = [n for n, v in forms.items() if isinstance(v, dict) and v.get("required") is True]
     if added := [name for name in flagged if name not in listed]:
         node["required"] = listed + added
