@@ -1,6 +1,7 @@
 """The loop against a real server, with each driver."""
 
 import json
+import ssl
 import subprocess
 import sys
 import threading
@@ -199,6 +200,12 @@ def test_a_client_item_is_no_answer(converse, item):
     stopped, _ = converse(json_reply(whole("responses", item)), protocol="responses")
     assert stopped.reason == "client_item"
     assert item["type"] in str(stopped)
+
+
+def test_certificates_are_not_loaded_for_each_run(converse, monkeypatch):
+    converse(says())
+    monkeypatch.delattr(ssl, "create_default_context")
+    assert isinstance(converse(says())[0], Transcript)
 
 
 def test_items_that_the_server_ran_do_not_stop_the_loop(converse):

@@ -37,6 +37,7 @@ from deltawire._exchange.summary import log_unknown_events
 from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
 from deltawire._http.blocking import finish
+from deltawire._http.connections import tls_context
 from deltawire._http.drivers import adrive, drive, send
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.neutral import Request
@@ -149,7 +150,7 @@ class ToolLoop:
 
         `scope` names one caller's one task, and stays the same when that is retried. `request`
         is a body in the upstream's protocol, or a `Request` in none. With a `conversation` it holds
-        only the new messages, which are stored with the answer.
+        only the new messages.
         """
         state = self._begin(request, BLOCKING, scope, context, conversation)
         deque(self._events(state), maxlen=0)
@@ -270,7 +271,7 @@ class ToolLoop:
     def _events(self, state: LoopState) -> Generator[LoopEvent, None, None]:
         given: Any = self._client
         finish(state.begin())
-        with nullcontext(given) if given else httpx.Client(timeout=_TIMEOUT) as client:
+        with nullcontext(given) if given else _own_client(httpx.Client) as client:
             while not state.finished:
                 time.sleep(state.delay)
                 exchange, screen = self._exchange(state)
@@ -282,7 +283,7 @@ class ToolLoop:
     async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
         given: Any = self._client
         await state.begin()
-        async with nullcontext(given) if given else httpx.AsyncClient(timeout=_TIMEOUT) as client:
+        async with nullcontext(given) if given else _own_client(httpx.AsyncClient) as client:
             while not state.finished:
                 await anyio.sleep(state.delay)
                 exchange, screen = self._exchange(state)
@@ -293,6 +294,11 @@ class ToolLoop:
                 async with aclosing(_advance(state, exchange, screen)) as notices:
                     async for notice in notices:
                         yield notice
+
+
+def _own_client(kind: Callable[..., Any]) -> Any:
+    """Return a client for one run. Loading certificates for each would outlast a short run."""
+    return kind(timeout=_TIMEOUT, verify=tls_context(httpx))
 
 
 def _advance(
