@@ -371,3 +371,14 @@ def test_a_body_with_no_input_is_the_upstreams_to_judge(path, models):
         with gateway(*upstreams) as url:
             assert http().post(f"{url}/v1/responses/{path}", json=body).status_code == 200
     assert server.requests[0].json == body | {"model": models[0] or "m"}
+
+
+@pytest.mark.parametrize(("fallback", "status"), [("small", 200), (None, 200), ("large", 503)])
+def test_embeddings_fall_back_only_to_the_same_model(fallback, status):
+    busy, vectors = json_reply({"error": {"message": "Busy."}}, 503), json_reply({"data": []})
+    with Loopback(busy) as first, Loopback(vectors) as second:
+        listed = Upstream(first.url, "chat"), Upstream(second.url, "chat", model=fallback)
+        with gateway(*listed) as url:
+            for _ in range(2):  # The second finds the first upstream resting.
+                answer = http().post(f"{url}/v1/embeddings", json={"model": "small", "input": "a"})
+                assert answer.status_code == status

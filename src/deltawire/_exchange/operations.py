@@ -210,7 +210,9 @@ class BodyPlan(Plan):
     def upstreams(self) -> list[Upstream]:
         if not self._operation.has_conversation:
             as_plain(self.request.body)  # which refuses one that is too deep to be written
-            return self._able(self._upstreams)
+            # Two models' vectors cannot be compared, so no other model may stand in for the first.
+            able, asked = self._able(self._upstreams), self.request.model
+            return [each for each in able if (each.model or asked) == (able[0].model or asked)]
         # A handle may have left only its issuer, and that is always of the client's protocol.
         self._upstreams = self._able(self._upstreams)
         return super().upstreams()
