@@ -46,8 +46,8 @@ def extended(
     if media is not None:
         if not (end := _end_of_output(now, found, last.written_at)):
             return None
-        # With a number at its end, the list has a comma after each of the run's entries.
-        output = written([*now.output[last.written_at : end], 0], media)[0][1:-2]
+        # With one more at its end, the list has a comma after each of the run's entries.
+        output = written([*now.output[last.written_at : end], {}], media)[0][1:-3]
     gap = Gap(
         last.at,
         last.entries + run.end - run.start,

@@ -50,15 +50,13 @@ opens_media = re.compile(
     rb"(?:data:(?:image/\w+|application/pdf);base64,)?(?:/9j/|iVBORw0KGg|R0lGOD|UklGR|JVBERi)"
 ).search
 
+# The fields of a cache breakpoint, which its client will move.
+MARKS = frozenset(["cache_control", "prompt_cache_breakpoint"])
+
 
 def are_plain(parts: Any, types: frozenset[str]) -> bool:
     """Return whether some content parts all have one of these types, and no cache breakpoint."""
     for part in parts:  # noqa: SIM110 (a generator costs more than the one part that is usual)
-        if part["type"] not in types or is_marked(part):
+        if part["type"] not in types or not MARKS.isdisjoint(part):
             return False
     return True
-
-
-def is_marked(holder: Any) -> bool:
-    """Return whether an object bears a cache breakpoint, which its client will move."""
-    return "cache_control" in holder or "prompt_cache_breakpoint" in holder

@@ -83,6 +83,8 @@ _ITEMS = {
     **{"function_call": "m", "custom_tool_call": "m", "reasoning": "t"},
     **{"function_call_output": "r", "custom_tool_call_output": "r"},
 }
+# Any item that has `tools` may offer a hosted one.
+_FAR_FIELDS = common.MARKS | {"tools"}
 _PARTS = frozenset(
     ["input_text", "output_text", "text", "refusal", "input_image", "input_file", "input_audio"]
 )
@@ -100,12 +102,8 @@ def kinds(items: list[Any]) -> str:
         else:
             is_models = item.get("role") == "assistant" or str(kind).endswith("_call")
             letter, content = "M" if is_models else "X", None
-        # Any item that has `tools` may offer a hosted one.
-        if (
-            (type(content) is list and not common.are_plain(content, _PARTS))
-            or "tools" in item
-            or common.is_marked(item)
-        ):
+        is_mixed = type(content) is list and not common.are_plain(content, _PARTS)
+        if is_mixed or not _FAR_FIELDS.isdisjoint(item):
             letter = letter.upper()
         letters += letter
     return letters
