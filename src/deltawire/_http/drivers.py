@@ -16,11 +16,12 @@ from typing import Any
 
 import anyio
 
-from deltawire._base.errors import Interrupted
+from deltawire._base.errors import Interrupted, disconnected
 from deltawire._exchange.deadlines import BoundedBody, error_buffer, linger_buffer
 from deltawire._exchange.descriptions import Fetch, Inquiry
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import FetchToken, Output, Phase
+from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded
@@ -29,6 +30,7 @@ from deltawire._http.fetching import MAX_BYTES
 from deltawire._http.read_timer import ReadTimer
 from deltawire._http.sources import Body, blocking_body
 from deltawire._http.tokens import afetch_token, fetch_token
+from deltawire._http.tracker import closed_early
 
 # Gives a context manager, sync or async as its client is, whose value is the unread response.
 Sender = Callable[[HttpRequest], Any]
@@ -111,6 +113,18 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
                     await _aread_rest(exchange, body)
                 else:
                     break
+
+
+def end_if_left(exchange: Exchange) -> None:
+    """End an exchange whose driver was closed or cancelled before the reply was over."""
+    if exchange.phase not in (_LINGERING, Phase.DONE):
+        exchange.abandon(disconnected(closed_early(), 0, False))
+
+
+def final_summary(exchange: Exchange) -> Summary:
+    """Return the summary of an exchange whose driver has stopped, for whatever reason."""
+    end_if_left(exchange)
+    return exchange.record.as_summary(monotonic())
 
 
 async def _abegin(

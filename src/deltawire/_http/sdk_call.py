@@ -15,15 +15,15 @@ from time import monotonic
 from typing import Any
 
 from deltawire._base.enums import State
-from deltawire._base.errors import StreamDisconnected, StreamFailed, disconnected
+from deltawire._base.errors import StreamDisconnected, StreamFailed
 from deltawire._exchange.answering import VerbatimAnswer
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.steps import Head, Output, Phase
 from deltawire._exchange.summary import with_error
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.connections import Connections, library_of
-from deltawire._http.drivers import adrive, drive
-from deltawire._http.tracker import OnSummary, areport, closed_early, report
+from deltawire._http.drivers import adrive, drive, end_if_left
+from deltawire._http.tracker import OnSummary, areport, report
 
 # The body is handed on without its encoding, and an error may be added to it.
 _FRAMING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
@@ -122,9 +122,7 @@ class SdkCall:
 
     def _settle(self) -> OnSummary | None:
         """End an exchange that was left early. Return `on_summary`, but only the first time."""
-        exchange = self._exchange
-        if exchange.phase not in (Phase.LINGERING, Phase.DONE):
-            exchange.abandon(disconnected(closed_early(), 0, False))
+        end_if_left(self._exchange)
         on_summary, self._on_summary = self._on_summary, None
         return on_summary
 

@@ -38,7 +38,8 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._http.asynchronous import IDLE_TIMEOUT
 from deltawire._http.blocking import finish
 from deltawire._http.connections import tls_context
-from deltawire._http.drivers import adrive, drive, send
+from deltawire._http.drivers import adrive, drive, final_summary, send
+from deltawire._http.tracker import OnSummary, areport, check_blocking, check_callable, report
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.neutral import Request
 from deltawire._protocols import PROTOCOLS
@@ -145,14 +146,18 @@ class ToolLoop:
         scope: str,
         context: Any = None,
         conversation: Conversation | None = None,
+        on_summary: OnSummary | None = None,
     ) -> Transcript:
         """Return once the model has answered, or raise `LoopStopped`.
 
         `scope` names one caller's one task, and stays the same when that is retried. `request`
         is a body in the upstream's protocol, or a `Request` in none. With a `conversation` it holds
         only the new messages.
+
+        `on_summary` gets the `Summary` of each request as that ends, even if the run is left or
+        cancelled, and so gives no `Transcript`. It may be async in `arun` and `astream`.
         """
-        state = self._begin(request, BLOCKING, scope, context, conversation)
+        state = self._begin(request, BLOCKING, scope, context, conversation, on_summary)
         deque(self._events(state), maxlen=0)
         return state.transcript
 
@@ -163,9 +168,10 @@ class ToolLoop:
         scope: str,
         context: Any = None,
         conversation: Conversation | None = None,
+        on_summary: OnSummary | None = None,
     ) -> Transcript:
         """`run` for asyncio and Trio."""
-        state = self._begin(request, CONCURRENT, scope, context, conversation)
+        state = self._begin(request, CONCURRENT, scope, context, conversation, on_summary)
         async for _ in self._async_events(state):
             pass
         return state.transcript
@@ -177,9 +183,12 @@ class ToolLoop:
         scope: str,
         context: Any = None,
         conversation: Conversation | None = None,
+        on_summary: OnSummary | None = None,
     ) -> AbstractContextManager[Generator[LoopEvent, None, None]]:
         """`run`, giving the streams' events, each `Outcome` and `Retrying`, and a `Transcript`."""
-        return closing(self._events(self._begin(request, BLOCKING, scope, context, conversation)))
+        return closing(
+            self._events(self._begin(request, BLOCKING, scope, context, conversation, on_summary))
+        )
 
     def astream(
         self,
@@ -188,10 +197,13 @@ class ToolLoop:
         scope: str,
         context: Any = None,
         conversation: Conversation | None = None,
+        on_summary: OnSummary | None = None,
     ) -> AbstractAsyncContextManager[AsyncGenerator[LoopEvent, None]]:
         """`stream` for asyncio and Trio."""
         return aclosing(
-            self._async_events(self._begin(request, CONCURRENT, scope, context, conversation))
+            self._async_events(
+                self._begin(request, CONCURRENT, scope, context, conversation, on_summary)
+            )
         )
 
     def _begin(
@@ -201,9 +213,13 @@ class ToolLoop:
         scope: str,
         context: Any,
         conversation: Conversation | None,
+        on_summary: OnSummary | None,
     ) -> LoopState:
         """Check a run's arguments and return its state."""
         body, losses = self._written(request)
+        check_callable(on_summary)
+        if runtime is BLOCKING:
+            check_blocking(on_summary)
         wanted = "Client" if runtime is BLOCKING else "AsyncClient"
         kinds = [kind.__name__ for kind in type(self._client).__mro__]
         if self._client is not None and wanted not in kinds:
@@ -219,7 +235,7 @@ class ToolLoop:
         runner = Runner(self._toolbox._rules, runtime, scope, context)
         transcript = Transcript(self._first_request(body), losses=losses)
         return LoopState(
-            self._protocol, self._bounds, self._chain, runner, transcript, continuation
+            self._protocol, self._bounds, self._chain, runner, transcript, continuation, on_summary
         )
 
     def _written(self, request: LoopRequest) -> tuple[Json, list[Loss]]:
@@ -275,9 +291,13 @@ class ToolLoop:
             while not state.finished:
                 time.sleep(state.delay)
                 exchange, screen = self._exchange(state)
-                with closing(drive(exchange, partial(send, client))) as outputs:
-                    for output in outputs:
-                        yield from screen.events(output)
+                try:
+                    with closing(drive(exchange, partial(send, client))) as outputs:
+                        for output in outputs:
+                            yield from screen.events(output)
+                finally:
+                    if state.on_summary:
+                        report(state.on_summary, final_summary(exchange))
                 yield from finish_each(_advance(state, exchange, screen))
 
     async def _async_events(self, state: LoopState) -> AsyncGenerator[LoopEvent, None]:
@@ -287,10 +307,14 @@ class ToolLoop:
             while not state.finished:
                 await anyio.sleep(state.delay)
                 exchange, screen = self._exchange(state)
-                async with aclosing(adrive(exchange, partial(send, client))) as outputs:
-                    async for output in outputs:
-                        for event in screen.events(output):
-                            yield event
+                try:
+                    async with aclosing(adrive(exchange, partial(send, client))) as outputs:
+                        async for output in outputs:
+                            for event in screen.events(output):
+                                yield event
+                finally:
+                    if state.on_summary:
+                        await areport(state.on_summary, final_summary(exchange))
                 async with aclosing(_advance(state, exchange, screen)) as notices:
                     async for notice in notices:
                         yield notice

@@ -19,6 +19,7 @@ from deltawire._base.enums import Json, PartKind, ProtocolName, State, StopReaso
 from deltawire._base.errors import LoopStopped
 from deltawire._base.json_form import as_dict
 from deltawire._core import Part, ToolCall
+from deltawire._http.tracker import OnSummary
 from deltawire._model.result import Result
 from deltawire.tools._conversation import ConversationRun
 from deltawire.tools._outcome import Failure, Halt, Outcome, Transcript
@@ -62,6 +63,7 @@ class LoopState:
     runner: Runner
     transcript: Transcript
     continuation: ConversationRun | None
+    on_summary: OnSummary | None
     finished: bool = False
     delay: float = 0.0
     turns: int = 0
