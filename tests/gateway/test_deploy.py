@@ -69,6 +69,22 @@ def test_a_url_with_a_password_can_come_from_the_environment(key, url, tmp_path,
     assert variable not in _programs.environment(["sh"], offer, {variable: url}, ())
 
 
+@pytest.mark.parametrize("url", [":hunter2@db.test:6379", "redis:/:hunter2@db.test"])
+def test_a_url_without_its_scheme_does_not_become_a_file(url, tmp_path, monkeypatch):
+    monkeypatch.setenv("ITS_URL", url)
+    text = routes((SimpleNamespace(url="http://host.test"), ""), top='store_env = "ITS_URL"')
+    with pytest.raises(ConfigError, match=r"store_env: .* lacks its scheme") as raised:
+        load_config(written(tmp_path, text))
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("top", ['store = ":memory:"', 'store_env = "ITS_URL"'])
+def test_a_store_in_memory_does_not_become_a_file(top, tmp_path, monkeypatch):
+    monkeypatch.setenv("ITS_URL", ":memory:")
+    text = routes((SimpleNamespace(url="http://host.test"), ""), top=top)
+    assert load_config(written(tmp_path, text)).store == ":memory:"
+
+
 def test_the_units_and_the_images_flags_are_valid(tmp_path, monkeypatch):
     monkeypatch.setenv("DELTAWIRE_CLIENT_KEYS", "key-of-ci")
     unit = re.findall(r"=/opt/deltawire/bin/(deltawire .*)", deployed("deltawire.service"))

@@ -278,3 +278,12 @@ def test_clients_cannot_fill_the_memory_with_names():
     for number in range(MAX_MODELS + 1):
         driven.send(model=f"m{number}")
     assert len(driven.routing.routes[0].upstreams[0].descriptions._known) <= MAX_MODELS
+
+
+def test_names_of_missing_models_do_not_displace_a_real_one():
+    driven = Driven(blind())
+    driven.send()
+    driven.paths = {"/api/ps": {"models": []}}
+    for number in range(MAX_MODELS):
+        driven.send(model=f"missing{number}")
+    assert driven.send()[1] == 0

@@ -68,8 +68,12 @@ class Descriptions:
         return self._known.get(model, _UNKNOWN)
 
     def keep(self, model: str, description: Description) -> None:
-        if len(self._known) >= MAX_MODELS and model not in self._known:
-            self._known.clear()  # Clients choose the names.
+        """Keep a model's description, in place of the first to expire if there is no room.
+
+        Clients choose the names. Those of missing models expire soonest, and so go first.
+        """
+        while len(known := self._known.copy()) >= MAX_MODELS and model not in known:
+            self._known.pop(min(known, key=lambda name: known[name].expires), None)
         self._known[model] = description
 
     def expire(self, model: str) -> None:

@@ -30,7 +30,7 @@ from deltawire._base.settings import (
     check_file_table,
     config_path,
 )
-from deltawire._exchange.gateway_settings import Allowance
+from deltawire._exchange.gateway_settings import IN_MEMORY, Allowance
 from deltawire._exchange.headers import read_secret
 from deltawire._exchange.routing import Route
 from deltawire._exchange.upstream import Upstream
@@ -108,7 +108,7 @@ def read_config(path: Path, read: FileReader) -> Config:
         }
     _read_variables(table)
     for key in ("store", "ca_file", "capture"):
-        if key in table and "://" not in table[key]:
+        if key in table and "://" not in table[key] and table[key] != IN_MEMORY:
             table[key] = str(path.parent / os.path.expanduser(table[key]))
     if "limits" in table:
         with config_path("limits"):
@@ -124,7 +124,10 @@ def _read_variables(table: Table) -> None:
             with config_path(f"{key}_env"):
                 if key in table:
                     raise ValueError(f"expected either {key} or {key}_env, and not both")
-                table[key] = read_secret(variable)
+                table[key] = url = read_secret(variable)
+                # Such a store would be taken for a SQLite file, with the password in its name.
+                if "://" not in url and re.search(r":[^/]*@", url):
+                    raise ValueError("the URL in the variable lacks its scheme and ://")
 
 
 def _check(table: Table, kind: type) -> None:
