@@ -191,13 +191,13 @@ def convert_request(
     voided.
     """
     recipient = _recipient(target, issuer)
-    fitted, allowed, report = _profile(profile, target), check_codes(allow), LossReport()
+    fitted, allowed = _profile(profile, target), check_codes(allow)
     recipient.owns_untagged = origin in (None, recipient.issuer)
     if cache is not None:
         options: Json = {"model": model, "stream": stream, "profile": fitted, "allow": allowed}
         options |= {"strict": strict, "issuer": issuer, "origin": origin, "history": history}
         return _convert_cached(cache, body, source, target, options, profile)
-    given = body
+    given, report = body, LossReport()
     client_body, has_floats = as_plain(parse_body(given))
     body, source = client_body, source or detect_protocol(client_body)
     rules, ask = PROTOCOLS[source].requests(), _ask(client_body, source, model, stream)
@@ -328,7 +328,8 @@ def _convert_cached(
     if source is None or options["history"] is not None or not isinstance(body, bytes):
         return convert(body)
     # A profile shares its lists with the table that it was made of, which may have been edited.
-    setting = options, repr(given_profile) if isinstance(given_profile, Mapping) else None
+    is_table = given_profile is not None and isinstance(given_profile, Mapping)
+    setting = options, repr(given_profile) if is_table else None
     return cache._convert(body, source, target, convert, setting) or convert(body)
 
 
@@ -346,7 +347,9 @@ def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:
 
 
 def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
-    return _DEFAULT_PROFILE if profile is None else resolve_profile(profile, protocol)
+    if profile is None or profile is _DEFAULT_PROFILE:
+        return _DEFAULT_PROFILE
+    return resolve_profile(profile, protocol)
 
 
 def parse_body(body: object) -> Json:

@@ -12,6 +12,7 @@ Any run that is not ordinary is left to `learning.py`.
 """
 
 import re
+from typing import NamedTuple
 
 from deltawire._base.losses import Loss
 from deltawire._core import dumps
@@ -22,7 +23,14 @@ from deltawire._engine.reuse.settled import Gap, Piece, Settled, key_of, shifted
 from deltawire._model.requests.settling import entry_of
 from deltawire._model.requests.state import HeldState
 
-_find_turns = re.compile(r"[mtMT]+").finditer
+_TURN = re.compile(r"[mtMT]+")
+
+
+class Extension(NamedTuple):
+    """What is known with one more run settled, and the index at which the run's output ends."""
+
+    grown: Settled
+    end: int
 
 
 def extended(
@@ -32,7 +40,7 @@ def extended(
     media: list[memoryview] | None,
     request: tuple[bytes, int],
     held: HeldState | None,
-) -> Settled | None:
+) -> Extension | None:
     """Return `old` with a run added to its last gap, or None if that needs a proof.
 
     `request` is the client's bytes and the offset of their history. `held` is the run's state.
@@ -67,7 +75,7 @@ def extended(
     new.is_written &= output is not None
     new.written_bytes += len(output or b"")
     new.surroundings = now.surroundings
-    return new
+    return Extension(new, end)
 
 
 def _ordinary_losses(now: Converted, found: Found, gap: Gap) -> list[Loss] | None:
@@ -97,10 +105,10 @@ def _end_of_output(now: Converted, found: Found, first: int) -> int:
     # Calls on both sides of the cut would show any miscount, so then only the end is counted.
     has_calls = found.kinds[run.end - 1] == "r" and later.lstrip("mt").startswith("r")
     since = max(first, len(output) - 2 * len(later) - 2) if has_calls else first
-    made = [*_find_turns(now.target.kinds(output[since:]))]
-    following = len([*_find_turns(later)])
+    made = [*_TURN.finditer(now.target.kinds(output[since:]))]
+    following = len(_TURN.findall(later))
     if len(made) < following or (
-        not has_calls and len(made) != len([*_find_turns(found.kinds, run.start)])
+        not has_calls and len(made) != len(_TURN.findall(found.kinds, run.start))
     ):
         return 0
     end = since + made[-following].start()

@@ -25,7 +25,7 @@ from deltawire._core import array_start, may_round
 from deltawire._engine.conversion import Conversion, held_state, parse_body
 from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, written
 from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
-from deltawire._engine.reuse.extending import extended
+from deltawire._engine.reuse.extending import Extension, extended
 from deltawire._engine.reuse.learning import (
     Found,
     entry_offsets,
@@ -39,6 +39,7 @@ from deltawire._engine.reuse.runs import Entries
 from deltawire._engine.reuse.settled import (
     MIN_RUN_BYTES,
     Evidence,
+    Gap,
     Piece,
     Settled,
     Shelf,
@@ -188,12 +189,14 @@ class LongRequest:
         if self._parsed() and self._settled and self._settled.evidence:
             self._settle_first(self._settled, self._settled.evidence, convert, declared)
         if self._parsed() and self._settled:
-            with suppress(*_UNFIT):
-                if conversion := self._reuse(self._settled, convert, declared):
-                    self._shelf.note_outcome(self._sighting(), True)
-                    return conversion
+            try:
+                conversion = self._reuse(self._settled, convert, declared)
+            except _UNFIT:
+                conversion = None
+            self._shelf.note_outcome(self._sighting(), conversion is not None)
+            if conversion:
+                return conversion
             self._shelf.keep(None, self._settled)
-            self._shelf.note_outcome(self._sighting(), False)
             self._settled = self._abridged = None
         return self._convert_afresh(convert, declared, setting)
 
@@ -233,15 +236,25 @@ class LongRequest:
         body = self.outline()
         if fixed_fields(body, self._source) != settled.fixed_fields:
             return None
-        now = Converted(body, _sparing(settled, convert)(body), self._source, target)
+        now = Converted(body, _sparing(settled, convert, body), self._source, target)
         if not still_holds(settled, now):
             return None
         self._learn_tools(settled, now, convert)
-        output = self._output(settled, now, self._parsed())
-        if output is not None and not settled.is_written:
+        is_written = not self._passes(settled, now)
+        if is_written and not settled.is_written:
             return None
-        conversion = self._splice(settled, now, output, convert)
-        grown = self._grow(settled, now, output, convert) if settled.can_grow else None
+        found, extension = self._next_run(settled, now, is_written)
+        output, gaps = None, settled.gaps
+        if is_written and extension and not self._parsed().media:
+            # The run has just been written, so it too is left out of the rest.
+            output, gaps = self._output(settled, now, extension.end), extension.grown.gaps
+        elif is_written:
+            output = self._output(settled, now)
+        conversion = self._splice(now, output, gaps, convert)
+        conversion.add(settled, settled.losses_with(now.losses, self._source.history_field))
+        grown = extension.grown if extension else None
+        if found and not grown:
+            grown = self._prove_run(settled, now, found, output, convert)
         self._shelf.keep(grown or settled, settled)
         if grown:
             self._advance(settled, grown, now.entries)
@@ -258,10 +271,9 @@ class LongRequest:
 
     def _learn_tools(self, settled: Settled, now: Converted, convert: Convert) -> None:
         """Remember the request's tools, unless they are known or have changed too often."""
-        abridged, known = self._parsed(), settled.toolset
-        if known and now.body.get(known.field) is known.tools:
+        if (known := settled.toolset) and now.body.get(known.field) is known.tools:
             return
-        settled.toolset = None
+        abridged, settled.toolset = self._parsed(), None
         if settled.toolset_tries > 0 and not abridged.media:
             settled.toolset_tries -= 1
             with suppress(*_UNFIT):
@@ -307,28 +319,38 @@ class LongRequest:
         run = {self._source.history_field: entries[found.run.start : found.run.end]}
         return held_state(run, self._protocol)
 
-    def _grow(
-        self, old: Settled, now: Converted, output: bytes | None, convert: Convert
-    ) -> Settled | None:
-        """Return what is known with one more run settled, or None if there is none to settle."""
+    def _next_run(
+        self, old: Settled, now: Converted, is_written: bool
+    ) -> tuple[Found | None, Extension | None]:
+        """Return the run that is to settle next, if any, and its extension if it needs no proof."""
+        if not old.can_grow:
+            return None, None
         abridged = self._parsed()
-        with suppress(*_UNFIT):
+        try:
             starts, first_calls = entry_offsets(old, abridged), now.conversion._names.first_calls
             if not (found := find_run(old, now.histories[0], starts, first_calls)):
-                return None
+                return None, None
             request, held = (self._content, self._start), self._held_in(old, found, now.entries)
-            media = None if output is None else abridged.media
-            if grown := extended(old, now, found, media, request, held):
-                return grown
+            media = abridged.media if is_written else None
+            return found, extended(old, now, found, media, request, held)
+        except _UNFIT:
+            old.can_grow = False  # The same run would fail again with each turn.
+            return None, None
+
+    def _prove_run(
+        self, old: Settled, now: Converted, found: Found, output: bytes | None, convert: Convert
+    ) -> Settled | None:
+        """Return what is known with a run settled by a second conversion, or None if that fails."""
+        with suppress(*_UNFIT):
             output = output and without_holes(output)
             evidence = evidence_of(old, now, self._content, self._start, output)
-            proposed = propose(old, evidence, found, *request, held)
+            proposed = self._propose(old, evidence, found, now.entries)
             kept = now.entries[: found.run.start] + now.entries[found.run.end :]
             body = now.body | {self._source.history_field: kept}
-            after = Converted(body, _sparing(old, convert)(body), now.source, now.target)
-            if proven := self._prove(proposed, after, abridged.media):
+            after = Converted(body, _sparing(old, convert, body), now.source, now.target)
+            if proven := self._prove(proposed, after, self._parsed().media):
                 return proven
-        old.can_grow = False  # The same run would fail again with each turn.
+        old.can_grow = False
         return None
 
     def _prove(
@@ -366,8 +388,8 @@ class LongRequest:
     ) -> Conversion:
         """Return the conversion of a request that has no gaps, and perhaps keep its evidence."""
         abridged = self._parsed()
-        output = self._output(None, now, abridged)
-        conversion = self._splice(None, now, output, convert)
+        output = None if self._passes(None, now) else self._output(None, now)
+        conversion = self._splice(now, output, (), convert)
         if not abridged.media:
             conversion.make_body = lambda: now.conversion.body
         content, start = self._content, self._start
@@ -380,37 +402,36 @@ class LongRequest:
             self._shelf.keep(seen, None)
         return conversion
 
-    def _output(self, settled: Settled | None, now: Converted, abridged: Abridged) -> bytes | None:
-        """Return a conversion's JSON with its media and holes, or None to send the client's."""
+    def _passes(self, settled: Settled | None, now: Converted) -> bool:
+        """Return whether the client's own bytes will be sent, so that nothing need be written."""
         may_pass = self._passes_unchanged and now.source is now.target
-        if may_pass and (not settled or settled.is_unchanged) and now.conversion.body == now.body:
-            return None
+        is_unchanged = not settled or settled.is_unchanged
+        return may_pass and is_unchanged and now.conversion.body == now.body
+
+    def _output(self, settled: Settled | None, now: Converted, run_end: int = 0) -> bytes:
+        """Return a conversion's JSON with its media and holes. `run_end` is as in `with_holes`."""
         body = _for_writing(settled, now)
         if settled:
-            body = with_holes(body, now.target.history_field, settled.gaps)
-        output, has_all_media = written(body, abridged.media)
+            body = with_holes(body, now.target.history_field, settled.gaps, run_end)
+        output, has_all_media = written(body, self._parsed().media)
         if not has_all_media:
             raise LookupError("some media was not copied, so it may have been read")
         return output
 
     def _splice(
-        self, settled: Settled | None, now: Converted, output: bytes | None, convert: Convert
+        self, now: Converted, output: bytes | None, gaps: tuple[Gap, ...], convert: Convert
     ) -> Spliced:
-        """Return the whole request's conversion, given the output of the abridged one."""
-        if output is None:
-            conversion = Spliced(now.conversion, None)
-            conversion.make_body = partial(_converted_body, convert, self._content)
-        else:
-            gaps = settled.gaps if settled else ()
-            conversion = Spliced(now.conversion, filled(output, gaps))
-        if settled:
-            conversion.add(settled, settled.losses_with(now.losses, self._source.history_field))
+        """Return the whole request's conversion, given an output with holes for these gaps."""
+        if output is not None:
+            return Spliced(now.conversion, filled(output, gaps))
+        conversion = Spliced(now.conversion, None)
+        conversion.make_body = partial(_converted_body, convert, self._content)
         return conversion
 
 
-def _sparing(settled: Settled, convert: Convert) -> Convert:
-    """Return a function that converts alike, but spares the conversation's tools."""
-    return partial(toolset.convert, convert) if (toolset := settled.toolset) else convert
+def _sparing(settled: Settled, convert: Convert, body: Json) -> Conversion:
+    """Return what `convert` makes of a body, but spare the conversation's tools."""
+    return toolset.convert(convert, body) if (toolset := settled.toolset) else convert(body)
 
 
 def _for_writing(settled: Settled | None, now: Converted) -> Json:

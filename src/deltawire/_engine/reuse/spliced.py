@@ -75,9 +75,13 @@ def pieces_of(conversion: Conversion) -> bytes | Filler:
     return (isinstance(conversion, Spliced) and conversion._pieces) or conversion.content
 
 
-def with_holes(body: Json, history: str, gaps: tuple[Gap, ...]) -> Json:
-    """Return an output whose JSON will have a hole for each gap, which `filled` can find."""
+def with_holes(body: Json, history: str, gaps: tuple[Gap, ...], run_end: int) -> Json:
+    """Return an output whose JSON will have a hole for each gap, which `filled` can find.
+
+    The last hole also takes the place of any entries from there up to the index `run_end`.
+    """
     entries = [*body[history]]
+    del entries[gaps[-1].written_at : run_end]
     for gap in reversed(gaps):
         entries.insert(gap.written_at, _HOLE_ENTRY)
     return body | {history: entries}

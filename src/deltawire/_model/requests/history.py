@@ -113,7 +113,9 @@ class IdRule:
     def __init__(self, characters: str, least: int, most: int) -> None:
         self.least, self.most = least, most
         refused = ID_CHARACTERS[characters]
-        self.find_refused = re.compile(refused).search if refused else None
+        self._find_refused = re.compile(refused).search if refused else None
+        # Most ids are ASCII identifiers, and that test takes a fraction of a search's time.
+        self._takes_identifiers = not (self._find_refused and self._find_refused("_"))
         self._length = max(min(most, 29), least)
         self._stem = "call_" if characters != "alphanumeric" and self._length > 20 else ""
 
@@ -122,7 +124,11 @@ class IdRule:
         if (
             call_id in used
             or not self.least <= len(call_id) <= self.most
-            or (self.find_refused and self.find_refused(call_id))
+            or (
+                self._find_refused
+                and not (self._takes_identifiers and call_id.isascii() and call_id.isidentifier())
+                and self._find_refused(call_id)
+            )
         ):
             return substitute(call_id, self._stem, self._length, used, len(used))
         return call_id

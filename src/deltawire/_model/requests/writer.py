@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from deltawire._base.enums import Json
 from deltawire._base.losses import LossCode
-from deltawire._core import dumps, loads
+from deltawire._core import dumps, loads, survey
 from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests import schemas
 from deltawire._model.requests.history import History, HistoryEntry, IdRule, Turn
@@ -34,7 +34,7 @@ from deltawire._model.requests.neutral import (
     Tool,
     ToolChoice,
 )
-from deltawire._model.requests.plain_json import as_plain, report_rounding
+from deltawire._model.requests.plain_json import MAX_DEPTH, as_plain, report_rounding
 from deltawire._model.requests.policy import LossReport, quoted
 from deltawire._model.requests.profile import EFFORTS, VENDOR, Profile
 from deltawire._model.requests.state import Recipient, why_unusable
@@ -253,7 +253,7 @@ class RequestWriter:
         except ValueError:
             arguments = text.strip() or None
         if isinstance(arguments, dict):
-            if as_plain(arguments)[1]:
+            if survey(arguments, MAX_DEPTH) and as_plain(arguments)[1]:
                 report_rounding(text, self.report, call.path or "items")
             return arguments
         if arguments is None:

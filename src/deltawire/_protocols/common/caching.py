@@ -58,7 +58,7 @@ class Breakpoints:
         if stated := self.asked.pop((), None):
             return stated
         # A client that writes `cache_control` places every breakpoint itself.
-        placed = any(mark.field == self._field for _, mark in self.claims)
+        placed = self.claims and any(mark.field == self._field for _, mark in self.claims)
         return Breakpoint(self._field, {}, None) if is_expected and not placed else None
 
     def write(self) -> None:

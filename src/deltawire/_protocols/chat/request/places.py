@@ -73,8 +73,14 @@ class ChatPlaces(OpenAIPlaces):
 
     @staticmethod
     def listed_ids(history: Any) -> CallIds:
-        calls = [call["id"] for m in history if "tool_calls" in m for call in m["tool_calls"] or ()]
-        return calls, [m["tool_call_id"] for m in history if "tool_call_id" in m]
+        calls, results = [], []
+        for message in history:
+            if "tool_calls" in message:
+                for call in message["tool_calls"] or ():
+                    calls.append(call["id"])
+            if "tool_call_id" in message:
+                results.append(message["tool_call_id"])
+        return calls, results
 
     def steps(self) -> Iterable[Occurrence[int]]:
         for index, message in enumerate(self.messages()):

@@ -126,9 +126,15 @@ class MessagesPlaces(Places):
 
     @staticmethod
     def listed_ids(history: Any) -> CallIds:
-        blocks = [block for m in history if type(m["content"]) is list for block in m["content"]]
-        calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
-        return calls, [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        calls, results = [], []
+        for message in history:
+            if type(blocks := message["content"]) is list:
+                for block in blocks:
+                    if (kind := block["type"]) == "tool_use":
+                        calls.append(block["id"])
+                    elif kind == "tool_result":
+                        results.append(block["tool_use_id"])
+        return calls, results
 
     def choice(self) -> ToolChoice | None:
         if "tool_choice" not in self.body:

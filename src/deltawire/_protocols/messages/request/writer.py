@@ -93,13 +93,15 @@ class MessagesWriter(CachingWriter):
         elif request.output:
             form = self._output_format(request.output, strict_budget)
         self._tools(body, strict_budget)
-        if stop := [sequence for sequence in request.stop if sequence.strip()]:
+        if stop := [*filter(str.strip, request.stop)]:
             body["stop_sequences"] = stop
         if len(stop) < len(request.stop):
             self.note("stop", "stop_sequences", "the target takes none that is only white space")
-        self._user(body)
+        if request.hints:
+            self._user(body)
         config = self._thinking(body)
-        self._sampling(body)
+        if request.sampling:
+            self._sampling(body)
         if form:
             config["format"] = form
         if config:
@@ -236,7 +238,7 @@ class MessagesWriter(CachingWriter):
         if not tools:
             return
         self._limit_strict([tool for tool in tools if tool.strict], strict_budget)
-        body["tools"] = [_tool(tool) for tool in tools]
+        body["tools"] = [*map(_tool, tools)]
         if self.breakpoints.asked:
             # The tools open the prompt, so their breakpoints come first.
             claims, later = self.breakpoints.claims, self.breakpoints.claims.copy()
@@ -280,7 +282,9 @@ class MessagesWriter(CachingWriter):
             last = prompt.pop()
             self.report.note(last.path, "role_changed", "the target needs a user's message")
             entries = [Message("user", last.content, last.path)]
-        system = [block for item in prompt for block in self._instruction(item)]
+        system: list[Json] = []
+        for item in prompt:
+            system += self._instruction(item)
         if system:
             is_plain = len(system) == 1 and not self.breakpoints.claims
             body["system"] = system[0]["text"] if is_plain else system
@@ -310,7 +314,8 @@ class MessagesWriter(CachingWriter):
             else:
                 self.report.note(entry.path, "empty_content")
                 held.append(entry)
-        self._end_user_turn(held, messages)
+        if held:
+            self._end_user_turn(held, messages)
         if messages and messages[-1]["role"] == "assistant":
             self._trim_prefill(messages[-1]["content"][-1])
         return messages
@@ -323,7 +328,7 @@ class MessagesWriter(CachingWriter):
         """
         follows_user = bool(messages) and messages[-1]["role"] == "user"
         instructions = [item for item in held if type(item) is Instruction]
-        if held and not follows_user and not instructions:
+        if not follows_user and not instructions:
             # Left out, it would make the assistant's last turn a prefill.
             self.report.note(held[0].path, "default_added", "a marker stands for the blank message")
             _add(messages, "user", self._blocks(EMPTY_MESSAGE, ()))
