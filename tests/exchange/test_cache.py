@@ -107,14 +107,43 @@ def test_a_save_writes_only_what_is_new_unless_the_store_has_lost_the_rest():
     for turn, body in enumerate(islice(agent_turns("responses", SIZE, store=True), 6)):
         if turn == 4:
             store.put("other", "filler", bytes(7 << 18))
-        exchange, store.written = asked(routing, "responses", body), 0
-        reply(exchange, says("chat", "hi"))
-        (save,) = [step for step in exchange.output if type(step) is Save]
-        Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
+        store.written = 0
+        response_id = saved(routing, store, body)
         assert (store.written < NEW) == (turn not in (0, 1, 4))
-        *given, answer = Histories(store, "").load(save.response_id)
+        *given, answer = Histories(store, "").load(response_id)
         assert given == json.loads(body)["input"]
         assert Histories(store, "").find([answer["id"]]) == [answer]
+
+
+def saved(routing, store, body):
+    """Store the reply to a request for a minute, and return its id."""
+    exchange = asked(routing, "responses", body)
+    reply(exchange, says("chat", "hi"))
+    (save,) = [step for step in exchange.output if type(step) is Save]
+    Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
+    return save.response_id
+
+
+def test_a_full_store_does_not_forget_the_response_that_it_has_just_saved():
+    routing, store = routings(upstreams("chat"), has_store=True)[0], MemoryStore(1 << 21)
+    for turn, body in enumerate(islice(agent_turns("responses", SIZE, store=True), 14)):
+        response_id = saved(routing, store, body)
+        store.put("other", str(turn), bytes(1 << 18))
+        assert Histories(store, "").load(response_id), turn
+
+
+def test_a_stored_response_lasts_although_a_short_history_shares_an_item(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("deltawire.stores._memory.monotonic", lambda: clock[0])
+    routing, store = routings(upstreams("chat"), has_store=True)[0], MemoryStore(1 << 24)
+    turns = agent_turns("responses", SIZE, store=True)
+    for body in islice(turns, 3):
+        saved(routing, store, body)
+    Histories(store, "").save("short", json.loads(body)["input"][:30], [], 60)
+    clock[0] = 2
+    response_id = saved(routing, store, next(turns))
+    clock[0] = 61
+    assert Histories(store, "").load(response_id)
 
 
 @pytest.mark.parametrize("client", PROTOCOLS)

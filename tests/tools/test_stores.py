@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from deltawire.stores import StoreError, open_store
+from deltawire.stores._redis import _name
 from tests.support.redis_server import RedisServer, empty_store
 
 
@@ -29,6 +30,11 @@ def test_a_value_comes_back_unchanged(store, value):
     store.put("n", "clé *", value)
     assert store.get("n", "clé *") == value
     assert store.lasting("n") == {"clé *": value}
+
+
+def test_a_key_that_was_just_written_is_far_from_eviction(store):
+    store.put("n", "k", b"v", 600)
+    assert store._is_far_from_eviction("n", "k") and not store._is_far_from_eviction("n", "other")
 
 
 def test_add_keeps_the_first_value(store):
@@ -208,6 +214,16 @@ def test_redis_knows_whether_it_evicts(tmp_path, policy):
     options = ("--maxmemory", "64mb", "--maxmemory-policy", policy)
     with RedisServer(tmp_path, *options) as server, open_store(server.url) as store:
         assert store.evicts() == (policy != "noeviction")
+
+
+def test_asking_after_a_key_does_not_postpone_its_eviction_by_redis(redis_server):
+    with open_store(redis_server.url) as store:
+        assert not store._is_far_from_eviction("n", "k")
+        store.put("n", "k", b"v", 600)
+        name, ask = _name("n", "k"), store._ask
+        ask("RESTORE", name, 600_000, ask("DUMP", name), "REPLACE", "IDLETIME", 5000)
+        assert store._is_far_from_eviction("n", "k")
+        assert ask("OBJECT", "IDLETIME", name) > 4000
 
 
 @pytest.mark.parametrize("password", ["SECRET/pw", "SECRET#pw", "SECRET?pw", "[SECRET]", "1/pw"])

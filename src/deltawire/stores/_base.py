@@ -116,6 +116,13 @@ class Store(ABC):
         """Whether the store discards unexpired values when it is full."""
         return False
 
+    def _is_far_from_eviction(self, namespace: str, key: str) -> bool:
+        """Whether a key is there and, as far as the store can tell, will not soon be discarded.
+
+        Asking must not postpone its eviction, since the key stands for others that are not read.
+        """
+        return self.get(namespace, key) is not None
+
     @abstractmethod
     def close(self) -> None:
         """Release the connections. Using the store again reopens them."""

@@ -115,7 +115,7 @@ class Histories:
         held = [r if r and r.store is self._store and r.until >= until else None for r in receipts]
         oldest = min(filter(None, held), key=_UNTIL, default=None)
         # A store may be emptied by a restart, or forget its oldest entries when it is full.
-        if oldest and self._store.get(NAMESPACE, oldest.witness) is None:
+        if oldest and not self._store._is_far_from_eviction(NAMESPACE, oldest.witness):
             return [None] * len(receipts)
         return held
 

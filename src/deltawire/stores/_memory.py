@@ -11,8 +11,13 @@ from deltawire.stores._base import Store
 
 # What Python spends on an entry besides its key and value. Many small ones must fill the store too.
 ENTRY_BYTES = 350
+# An entry is near its eviction once this share of the store's size has been written after it.
+NEARLY_EVICTED = 0.75
 
 _Name = tuple[str, str]  # a namespace and a key
+# A value, the time at which it expires, and how many bytes the store had been given before it.
+_Entry = tuple[bytes | None, float, int]
+_ABSENT: _Entry = None, 0.0, 0
 
 
 class MemoryStore(Store):
@@ -20,17 +25,17 @@ class MemoryStore(Store):
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes, self._bytes = max_bytes, 0
-        # Each value with the time at which it expires, in the order of their latest writes.
-        self._entries: OrderedDict[_Name, tuple[bytes, float]] = OrderedDict()
+        self._written = 0  # in bytes, whether or not they are still held
+        self._entries: OrderedDict[_Name, _Entry] = OrderedDict()  # in the order of their writes
         self._lock = threading.RLock()
 
     def get(self, namespace: str, key: str) -> bytes | None:
         with self._lock:
-            value, expiry = self._entries.get((namespace, key), (None, inf))
+            value, expiry, _ = self._entries.get((namespace, key), _ABSENT)
         return value if expiry > monotonic() else None
 
     def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
-        self.keep(namespace, {key: value}, inf if ttl is None else ttl)
+        self._write(namespace, {key: value}, inf if ttl is None else ttl, may_shorten=True)
 
     def add(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> bool:
         return self._put_if(namespace, key, None, value, ttl)
@@ -51,22 +56,12 @@ class MemoryStore(Store):
         with self._lock:
             return {
                 key: value
-                for (space, key), (value, expiry) in self._entries.items()
-                if space == namespace and expiry == inf
+                for (space, key), (value, expiry, _) in self._entries.items()
+                if space == namespace and expiry == inf and value is not None
             }
 
     def keep(self, namespace: str, values: Mapping[str, bytes], ttl: float) -> None:
-        # What could never fit would push out every other conversation, and then its own start.
-        if sum(map(_size, values, values.values())) > self._max_bytes:
-            raise StoreError(f"the store's memory holds only {self._max_bytes} bytes")
-        expiry = monotonic() + ttl
-        with self._lock:
-            for key, value in values.items():
-                self._forget((namespace, key))
-                self._entries[namespace, key] = value, expiry
-                self._bytes += _size(key, value)
-            while self._bytes > self._max_bytes:
-                self._forget(next(iter(self._entries)))
+        self._write(namespace, values, ttl, may_shorten=False)
 
     def sweep(self) -> None:
         """Erase the oldest entries that have expired. Under one `ttl`, no later one has."""
@@ -80,6 +75,30 @@ class MemoryStore(Store):
     def close(self) -> None:
         """Do nothing, since there is no connection, and a gateway may serve again."""
 
+    def _is_far_from_eviction(self, namespace: str, key: str) -> bool:
+        with self._lock:
+            _, expiry, written = self._entries.get((namespace, key), _ABSENT)
+            since = self._written - written
+        return expiry > monotonic() and since < NEARLY_EVICTED * self._max_bytes
+
+    def _write(
+        self, namespace: str, values: Mapping[str, bytes], ttl: float, may_shorten: bool
+    ) -> None:
+        """Make these the newest entries. Unless `may_shorten`, each keeps a later expiry."""
+        # What could never fit would push out every other conversation, and then its own start.
+        if (size := sum(map(_size, values, values.values()))) > self._max_bytes:
+            raise StoreError(f"the store's memory holds only {self._max_bytes} bytes")
+        expiry = monotonic() + ttl
+        with self._lock:
+            for key, value in values.items():
+                earlier = self._forget((namespace, key))
+                until = expiry if may_shorten else max(expiry, earlier)
+                self._entries[namespace, key] = value, until, self._written
+            self._bytes += size
+            self._written += size
+            while self._bytes > self._max_bytes:
+                self._forget(next(iter(self._entries)))
+
     def _put_if(
         self, namespace: str, key: str, old: bytes | None, new: bytes, ttl: float | None
     ) -> bool:
@@ -88,9 +107,12 @@ class MemoryStore(Store):
                 self.put(namespace, key, new, ttl)
         return is_put
 
-    def _forget(self, name: _Name) -> None:
-        if entry := self._entries.pop(name, None):
-            self._bytes -= _size(name[1], entry[0])
+    def _forget(self, name: _Name) -> float:
+        """Remove any entry of this name, and return its expiry, or else 0."""
+        value, expiry, _ = self._entries.pop(name, _ABSENT)
+        if value is not None:
+            self._bytes -= _size(name[1], value)
+        return expiry
 
 
 def _size(key: str, value: bytes) -> int:

@@ -58,6 +58,7 @@ for _, key in ipairs(KEYS) do
 end
 return absent
 """
+_ABSENT = -2  # what PTTL answers for a key that is not there
 _PERSIST = "for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end return {}"
 
 
@@ -168,6 +169,10 @@ class RedisStore(Store):
     def get(self, namespace: str, key: str) -> bytes | None:
         value: bytes | None = self._ask("GET", _name(namespace, key))
         return value
+
+    def _is_far_from_eviction(self, namespace: str, key: str) -> bool:
+        # A server that evicts counts GET as a use of the key, but not PTTL.
+        return bool(self._ask("PTTL", _name(namespace, key)) != _ABSENT)
 
     def put(self, namespace: str, key: str, value: bytes, ttl: float | None = None) -> None:
         self._ask("SET", _name(namespace, key), value, *_expiry(ttl))
