@@ -500,6 +500,20 @@ def test_the_log_says_why_an_upstream_was_passed_over(code, request_id, logged):
     assert [entry["error_code"], entry["request_id"]] == logged
 
 
+def test_a_model_is_no_quote_once_its_upstream_has_named_it_unprompted():
+    def logged(listed, text, model):
+        exchange = begin("chat", listed, {"text": text})
+        reply(exchange, sse(chunk({"content": "hi"}, "stop", model=model)))
+        return exchange.record.summary(0)["model"]
+
+    listed = upstreams("chat")
+    texts = ("zebra77", "zebra77", "hello", "zebra77")
+    expected = ["(omitted)", "(omitted)", "zebra77", "zebra77"]
+    assert [logged(listed, text, "zebra77") for text in texts] == expected
+    assert logged(listed, "okapi88", "okapi88") == "(omitted)"
+    assert logged(upstreams("chat"), "zebra77", "zebra77") == "(omitted)"
+
+
 @pytest.mark.parametrize(("client", "upstream"), PAIRS)
 def test_the_trace_goes_to_each_upstream(client, upstream):
     trace = {"traceparent": PARENT, "tracestate": "a=1,t@v=x y"}

@@ -19,7 +19,15 @@ from deltawire._base.errors import ErrorInfo
 from deltawire._base.losses import Loss
 from deltawire._base.redaction import bare_url
 from deltawire._core import Usage
-from deltawire._exchange.safe_logging import OMITTED, as_id, as_model, as_path, as_term, quotes
+from deltawire._exchange.safe_logging import (
+    MAX_LABEL_LENGTH,
+    OMITTED,
+    as_id,
+    as_model,
+    as_path,
+    as_term,
+    quotes,
+)
 from deltawire._exchange.summary import (
     LABELS,
     AttemptSummary,
@@ -39,6 +47,7 @@ from deltawire._model.result import Result
 from deltawire._servers.errors import request_id
 
 MAX_PATHS_LOGGED = 5
+MAX_OWN_MODELS = 256  # for each upstream
 _NO_USAGE = Usage()
 
 
@@ -247,10 +256,28 @@ class Record:
             if (
                 (label := known.get(name))
                 and label not in self.cleared
-                and quotes(label, self.request, self.model or "")
+                and (self._model_quotes(label) if name == "model" else self._quotes(label))
             ):
                 known[name] = OMITTED
         return known
+
+    def _quotes(self, label: str) -> bool:
+        return quotes(label, self.request, self.model or "")
+
+    def _model_quotes(self, label: str) -> bool:
+        """Return whether the name that the upstream gave its model may be a quote.
+
+        One that it has given in reply to a request without those words is its own, which spares
+        each later request a search.
+        """
+        own = self.upstream.own_models if self.upstream else set()
+        if (self.model, label) in own:
+            return False
+        if self._quotes(label):
+            return True
+        if self.request and len(own) < MAX_OWN_MODELS and len(self.model or "") <= MAX_LABEL_LENGTH:
+            own.add((self.model, label))
+        return False
 
     def _loss_paths(self) -> dict[str, list[str]]:
         """Return the first few paths for each loss code, in a form that is safe to log."""

@@ -234,6 +234,8 @@ class Upstream(RebuiltFromFields):
         self.identity = blake2s(place.encode(errors="replace"), digest_size=16).digest()
         self.stand_in = self._in_chat() if self.protocol in self.profile.avoided_protocols else None
         self.descriptions = self._descriptions(url.port)
+        # Each model that was asked for with the name that came back, if that was no quote.
+        self.own_models: set[tuple[str | None, str]] = set()
 
     def __repr__(self) -> str:
         # Any other part of a URL may hold a key, even its path.
