@@ -27,6 +27,7 @@ from deltawire.requests import ConversionCache, MalformedRequest, Profile, Unsup
 from tests.support import PROTOCOLS
 from tests.support.agent_turns import agent_turns, parsed_sizes
 from tests.support.caching import tiny  # noqa: F401 (it is a fixture)
+from tests.support.harness import says
 from tests.support.histories import PNG, Conversation
 
 SEEDS = int(os.environ.get("DELTAWIRE_CACHE_SEEDS", "1"))
@@ -139,6 +140,23 @@ def test_an_agents_next_turn_parses_only_what_is_new(source, target, profile):
     assert sum(sizes) < 45_000  # By now the 32 KB of tools are known too.
     plain = convert_request(body, source, target, profile=profile)
     assert (content, made.losses) == (plain.content, plain.losses)
+
+
+def test_a_reply_echoes_the_tools_of_its_own_request():
+    def echoed(conversion, **options):
+        stream = conversion.translator(**options).feed(says("chat", "hi"))
+        created = json.loads(stream.split(b"data: ")[1].partition(b"\n")[0])["response"]
+        return json.dumps([created["instructions"], created["tools"]])
+
+    cache = ConversionCache()
+    for turn, body in enumerate(itertools.islice(agent_turns("responses", 100_000), 9)):
+        if turn > 4:
+            body = body.replace(b'"description":"', b'"description":"New. ', 1)
+        made = convert_request(body, "responses", "chat", cache=cache)
+        assert echoed(made) == echoed(convert_request(body, "responses", "chat"))
+        assert ("New. " in echoed(made)) == (turn > 4)
+        assert echoed(made, request={"instructions": "Be."}) == '["Be.", []]'
+    assert made._names.repeated_tools.echo
 
 
 @pytest.mark.parametrize("target", PROTOCOLS)

@@ -30,7 +30,7 @@ def shed_definitions(names: Names) -> None:
         for name, tool in names.tools.items()
         if name != tool.name or tool.namespace or tool.freeform or tool.call_item
     }
-    names.upstream_names, names.unchanged = {}, set()
+    names.upstream_names, names.unchanged, names.repeated_tools = {}, set(), None
 
 
 class _Packed(NamedTuple):

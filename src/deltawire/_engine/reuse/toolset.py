@@ -23,15 +23,15 @@ from deltawire._base.losses import Loss
 from deltawire._core import dumps, entry_starts
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.checks import Convert, Converted
-from deltawire._model.requests.names import SPARED_TOOLS, Names
+from deltawire._model.requests.names import SPARED_TOOLS, Names, RepeatedTools
 from deltawire._model.requests.policy import CACHE_FIELDS, spell
 from deltawire._model.requests.settling import OUTSIDE, entry_of, in_history_order
 from deltawire._protocols import PROTOCOLS
 
 MIN_TOOLS = 6
-# The tools are kept as text, parsed, converted and written. That takes a multiple of their text,
-# and more for each list or object, which two bytes of text can ask for.
-_SIZE_FACTOR, _CONTAINER_BYTES = 5, 128
+# The tools are kept as text, parsed, converted, written and echoed. That takes a multiple of their
+# text, and more for each list or object, which two bytes of text can ask for.
+_SIZE_FACTOR, _CONTAINER_BYTES = 6, 128
 
 
 class _SampleTraces(NamedTuple):
@@ -152,6 +152,7 @@ def learn_toolset(now: Converted, text: bytes, convert: Convert) -> Toolset | No
         source.CHOICE_FIELD,
         _size(tools),
     )
+    toolset.names.repeated_tools = RepeatedTools(tools)
     return toolset if toolset.prove(now, convert) else None
 
 

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Collection, Container
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from deltawire._model.requests.neutral import Tool
 
@@ -42,6 +43,14 @@ def substitute(original: str, stem: str, length: int, taken: Container[str], sal
         attempt = max(attempt, salt) + 1
 
 
+@dataclass(slots=True, repr=False)
+class RepeatedTools:
+    """The list of tools that a cache puts in each request of a conversation. It never changes."""
+
+    definitions: list[Any]
+    echo: bytes | None = None  # their JSON as a reply restates them, once one has
+
+
 @dataclass(slots=True)
 class Names:
     """What one conversion renamed, and every call id that its history holds."""
@@ -55,6 +64,7 @@ class Names:
     # For each undefined tool, what spells the path of the call that named it. Few callers need it.
     first_calls: list[Callable[[], str]] = field(default_factory=list, compare=False)
     needs_letter: bool = False  # whether a name must begin with a letter or an underscore
+    repeated_tools: RepeatedTools | None = field(default=None, compare=False, repr=False)
     # The upstream's ids for the calls that a cache left out. Joining them would cost each turn.
     settled_ids: tuple[frozenset[str], ...] = ()
 
@@ -69,6 +79,7 @@ class Names:
             client_ids,
             self.first_calls,
             self.needs_letter,
+            self.repeated_tools,
         )
 
     def changes_calls(self) -> bool:
@@ -126,6 +137,10 @@ class Calls:
         self._names = names
         self._used = names.upstream_ids.union(names.client_ids.values())
         self._settled = names.settled_ids
+
+    @property
+    def _repeated_tools(self) -> RepeatedTools | None:
+        return self._names.repeated_tools
 
     def client_id(self, upstream_id: str) -> str:
         """The id to show the client for a call: the upstream's, or a hash if that is empty or used.

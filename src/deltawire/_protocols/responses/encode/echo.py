@@ -5,6 +5,8 @@ null. One that the request leaves out has the protocol's default, which says jus
 """
 
 from deltawire._base.enums import Json
+from deltawire._core import dumps
+from deltawire._model.requests.names import Calls
 
 _ECHOED = {
     "frequency_penalty": 0,
@@ -60,9 +62,28 @@ def prompt(request: Json) -> Json:
     given = {
         name: request[name] for name in ("instructions", "tools") if request.get(name) is not None
     }
-    if isinstance(tools := given.get("tools"), list):
-        given["tools"] = list(map(_completed, tools))
+    if "tools" in given:
+        given["tools"] = _restated(given["tools"])
     return given
+
+
+def prompt_members(request: Json, calls: object) -> bytes:
+    """The JSON of `prompt`, with its defaults and without braces. `calls` is the reply's option.
+
+    Tools that a conversation repeats with each turn are written only once.
+    """
+    tools = request.get("tools")
+    repeated = calls._repeated_tools if isinstance(calls, Calls) else None
+    if repeated and repeated.definitions is tools:
+        # The copy leaves behind the spare room of the serializer's buffer.
+        repeated.echo = written = repeated.echo or bytes(memoryview(dumps(_restated(tools))))
+    else:
+        written = dumps([] if tools is None else _restated(tools))
+    return b'"instructions":%b,"tools":%b' % (dumps(request.get("instructions")), written)
+
+
+def _restated(tools: object) -> object:
+    return list(map(_completed, tools)) if isinstance(tools, list) else tools
 
 
 def _type_of(value: object) -> object:

@@ -154,7 +154,7 @@ class ResponsesEncoder(Encoder[_Place]):
         settings, prompt = _DEFAULT_SETTINGS, _DEFAULT_PROMPT
         if request := self._context.request:
             settings = members(echo.SETTINGS | echo.settings(request, self._context.stored))
-            prompt = members(echo.PROMPT | echo.prompt(request))
+            prompt = echo.prompt_members(request, self._context.calls)
         self._settings, self._prompt = settings, prompt
         self._out.fill(CREATED, head, settings, prompt)
         self._send_progress()
