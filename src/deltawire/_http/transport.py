@@ -29,10 +29,9 @@ from deltawire._exchange.routing import Route, Routing
 from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
 from deltawire._http.cache import ConversionCache
-from deltawire._http.clouds import cloud_request
 from deltawire._http.connections import Connections, is_transport
-from deltawire._http.mending import mended
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
+from deltawire._http.sdk_requests import cloud_request, mended
 from deltawire._http.tracker import OnSummary, check_blocking, check_callable
 from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._protocols import PROTOCOLS

@@ -11,8 +11,8 @@ from deltawire._base.errors import MalformedRequest, ScriptError, misused
 from deltawire._engine.conversion import parse_body
 from deltawire._exchange.answers import Rejection
 from deltawire._http import paths
-from deltawire._http.clouds import cloud_request
 from deltawire._http.connections import library_of
+from deltawire._http.sdk_requests import cloud_request
 from deltawire._model.protocol import Ask, WireProtocol
 from deltawire.testing._script import Cut, Disconnect, HttpError, ScriptedFault, Turn
 from deltawire.testing._writing import Written, write_failure, write_turn
