@@ -12,7 +12,7 @@ import deltawire as dw
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols import PROTOCOLS
 from deltawire.requests import Call, CallResult, Instruction, MalformedRequest, Message
-from tests.support import PATHS, frames, pieces
+from tests.support import PATHS, frames, pieces, spelled_out
 from tests.support.loopback import Loopback, Reply, json_reply
 
 MODEL = "scripted"
@@ -227,8 +227,8 @@ class Endpoint:
 
     def bend(self, body, request, cut):
         """The faults that no encoder would write."""
-        faults, is_long = self.faults, "Paulo" in str(request.tools)
-        hides_between = "hides_between" in faults and "hour_1" in str(request.tools)
+        faults, is_long = self.faults, "Paulo" in spelled_out(request.tools)
+        hides_between = "hides_between" in faults and "hour_1" in spelled_out(request.tools)
         if cut and ("hides_cut" in faults or hides_between):
             body = body.replace(b'"length"', b'"stop"').replace(b'"max_tokens"', b'"end_turn"')
             body = body.replace(b'incomplete"', b'completed"')
