@@ -88,12 +88,14 @@ def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Js
     """Return a body without the tokens of its gaps, or None if one is not in its place."""
     try:
         body = parse_body(text)
-        is_sound = all(body[history].pop(gap.at) == _TOKEN for gap in gaps)
+        for gap in gaps:
+            if body[history].pop(gap.at) != _TOKEN:
+                return None
     except (MalformedRequest, LookupError, AttributeError, TypeError):
         if not is_cut:
             raise
         return None  # Only the whole request gives the right error.
-    return body if is_sound else None
+    return body
 
 
 def _has_token_outside(body: Json, history: str) -> bool:
@@ -119,13 +121,19 @@ def _find_tools(content: bytes, gaps: list[Excision], toolset: Toolset) -> Excis
     if not content.startswith(opening, first):
         first = max(len(content) - from_end, 0)
         if not content.startswith(opening, first):
-            text = _with_cuts(content, gaps)
-            start = array_start(text, toolset.field.encode()) + 1
-            start += len(window := text[start : start + 64]) - len(window.lstrip())
-            if not content.startswith(opening, first := _offset(start, gaps)):
-                return None
-            toolset.place = first, len(content) - first
-    return Excision(first, first + len(opening), _STAND_IN)
+            first = locate_tools(content, gaps, toolset)
+    return Excision(first, first + len(opening), _STAND_IN) if first >= 0 else None
+
+
+def locate_tools(content: bytes, cuts: list[Excision], toolset: Toolset) -> int:
+    """Return the offset at which a request has these tools, or -1. They are next sought there."""
+    text = _with_cuts(content, cuts)
+    start = array_start(text, toolset.field.encode()) + 1
+    start += len(window := text[start : start + 64]) - len(window.lstrip())
+    if not content.startswith(toolset.opening, first := _offset(start, cuts)):
+        return -1
+    toolset.place = first, len(content) - first
+    return first
 
 
 def _restore_tools(body: Json, toolset: Toolset) -> bool:

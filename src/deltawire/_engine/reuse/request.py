@@ -14,7 +14,7 @@ It is only a cache. Whenever a check fails, or the abridged request raises any e
 request is converted as if there were none.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import DeltawireError, NotOwned
 from deltawire._core import array_start, may_round
 from deltawire._engine.conversion import Conversion, held_state, parse_body
-from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, written
+from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, locate_tools, written
 from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
 from deltawire._engine.reuse.extending import Extension, extended
 from deltawire._engine.reuse.learning import (
@@ -82,7 +82,7 @@ class LongRequest:
         self._content, self._protocol, self._source = content, protocol, source
         self._shelf, self._passes_unchanged = shelf, passes_unchanged
         self._start = array_start(content, source.history_field.encode())
-        self._settled = next(self._matches(), None)
+        self._settled = self._match()
         self._abridged: Abridged | None = None  # It has the gaps of `_settled`.
         self._whole: Json | None = None
         self._tracks_state = False
@@ -184,7 +184,7 @@ class LongRequest:
             return convert(self.whole())
         setting = self._protocol, target, setting
         if self._settled and self._settled.setting != setting:
-            self._settled = next((s for s in self._matches() if s.setting == setting), None)
+            self._settled = self._match(setting)
             self._abridged = None
         if self._parsed() and self._settled and self._settled.evidence:
             self._settle_first(self._settled, self._settled.evidence, convert, declared)
@@ -200,14 +200,17 @@ class LongRequest:
             self._settled = self._abridged = None
         return self._convert_afresh(convert, declared, setting)
 
-    def _matches(self) -> Iterator[Settled]:
+    def _match(self, setting: object = None) -> Settled | None:
+        """Return the likeliest conversation that this continues, with `setting` if it is given."""
         content, start = self._content, self._start
         length = len(content) - start
         while start >= 0 and (key := key_of(content, start, length)):
             for settled in self._shelf.candidates(key):
-                if content.startswith(settled.prefix, start) and settled.source is self._source:
-                    yield settled
+                is_alike = settled.source is self._source and setting in (None, settled.setting)
+                if is_alike and content.startswith(settled.prefix, start):
+                    return settled
             length //= 2
+        return None
 
     def _first_key(self) -> Hashable:
         """Return the key of the request's first half, which its next turn is likely to share."""
@@ -278,6 +281,8 @@ class LongRequest:
             settled.toolset_tries -= 1
             with suppress(*_UNFIT):
                 settled.toolset = learn_toolset(now, abridged.text, convert)
+            if settled.toolset:
+                locate_tools(self._content, abridged.cuts, settled.toolset)
 
     def _settle_first(
         self, seen: Settled, evidence: Evidence, convert: Convert, target: Settling

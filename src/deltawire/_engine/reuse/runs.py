@@ -12,7 +12,6 @@ them, and instructions that come before them are treated differently from later 
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from deltawire._core import has_object_named
@@ -61,11 +60,12 @@ class Entries:
         return calls[: len(calls) - len(later_calls)], results[: len(results) - len(later_results)]
 
 
-def runs(kinds: str, first: int) -> Iterator[Run]:
-    """Yield each run from the index `first` on."""
-    if user := _USER.search(kinds):
-        for found in _CYCLES.finditer(kinds, max(first, user.end())):
-            yield Run(found.start(), *found.span(1))
+def runs(kinds: str, first: int) -> list[Run]:
+    """Return the runs from the index `first` on."""
+    if not (user := _USER.search(kinds)):
+        return []
+    matches = _CYCLES.finditer(kinds, max(first, user.end()))
+    return [Run(found.start(), *found.span(1)) for found in matches]
 
 
 def sealed_ids(entries: Entries, run: Run) -> set[object] | None:

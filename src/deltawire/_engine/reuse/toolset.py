@@ -70,15 +70,17 @@ class Toolset:
         """Return what `convert` makes of a body, sparing its tools if they are these."""
         if body.get(self.field) is self.tools:
             conversion = self._sampled(convert, body)
-            if self._outcome(body, conversion) == self.sample_outcome:
-                return self._completed(body, conversion)
+            outside, inside = _split(conversion.losses, self.history)
+            if self._outcome(body, conversion, outside, inside) == self.sample_outcome:
+                return self._completed(body, conversion, inside)
         return convert(body)
 
     def prove(self, now: Converted, convert: Convert) -> bool:
         """Convert a request with the sample, and return whether that gives what all tools gave."""
         sampled, names = self._sampled(convert, now.body), self.names
-        self.sample_outcome = outcome = self._outcome(now.body, sampled)
-        completed = self._completed(now.body, sampled)
+        outside, inside = _split(sampled.losses, self.history)
+        self.sample_outcome = outcome = self._outcome(now.body, sampled, outside, inside)
+        completed = self._completed(now.body, sampled, inside)
         return (
             outcome.written is not None
             and not outcome.calls_unknown_tool
@@ -100,7 +102,9 @@ class Toolset:
         finally:
             SPARED_TOOLS.reset(token)
 
-    def _outcome(self, body: Json, sampled: Conversion) -> _SampleTraces:
+    def _outcome(
+        self, body: Json, sampled: Conversion, outside: list[Loss], inside: list[Loss]
+    ) -> _SampleTraces:
         names = sampled._names
         return _SampleTraces(
             body.get(self.choice_field),
@@ -108,16 +112,12 @@ class Toolset:
             names.upstream_names,
             names.wraps_freeform,
             bool(names.first_calls),
-            [
-                loss
-                for loss in sampled.losses
-                if loss.code == "tool_list_changed" or entry_of(self.history, loss) == OUTSIDE
-            ],
+            outside + (inside and [loss for loss in inside if loss.code == "tool_list_changed"]),
         )
 
-    def _completed(self, body: Json, sampled: Conversion) -> Conversion:
-        """Turn the conversion with the sample into the one with all the tools."""
-        ids, inside = sampled._names, _split(sampled.losses, self.history)[1]
+    def _completed(self, body: Json, sampled: Conversion, inside: list[Loss]) -> Conversion:
+        """Turn the conversion with the sample, and its history's losses, into that with all."""
+        ids = sampled._names
         sampled.body[self.written_field], sampled._client_body = self.written, body
         sampled._names = self.names.with_ids(ids.upstream_ids, ids.client_ids)
         sampled.losses = self.losses + (inside and in_history_order(inside, self.history))

@@ -86,8 +86,9 @@ def in_history_order(losses: list[Loss], field: str) -> list[Loss]:
     """
     if len(losses) < 2:
         return losses.copy()
-    keyed = [
-        (entry := entry_of(field, loss), str(loss) if entry == WHOLE_HISTORY else "", at)
-        for at, loss in enumerate(losses)
-    ]
-    return [losses[at] for _, _, at in sorted(keyed)]
+
+    def place(loss: Loss) -> tuple[int, str]:
+        entry = entry_of(field, loss)
+        return entry, str(loss) if entry == WHOLE_HISTORY else ""
+
+    return sorted(losses, key=place)
