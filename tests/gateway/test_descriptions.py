@@ -117,7 +117,7 @@ def test_a_lost_image_and_an_overflow_are_reported_after_one_inquiry(through):
             assert "context_length_exceeded" in send(TOO_LONG)
     (request,) = server.requests
     assert b"image_url" not in request.body
-    assert [each.path for each in server.questions] == ["/api/show", "/api/ps"]
+    assert [each.path for each in server.questions] == ["/api/version", "/api/show", "/api/ps"]
     assert {each.headers["authorization"] for each in server.questions} == {"Bearer token"}
 
 
@@ -216,17 +216,23 @@ class Driven:
 
 def test_each_model_is_asked_about_once_until_its_description_expires():
     driven = Driven(blind())
-    assert [driven.send(model=name)[1] for name in ("m", "other", "m", "other")] == [2, 2, 0, 0]
+    assert [driven.send(model=name)[1] for name in ("m", "other", "m", "other")] == [3, 3, 0, 0]
     driven.now += KEPT_SECONDS
-    assert driven.send()[1] == 2
+    assert driven.send()[1] == 3
 
 
 def test_a_model_is_loaded_without_a_prompt_to_learn_its_window():
     driven = Driven(blind(None) | {"/api/generate": {"done": True}})
     driven.send()
     paths = [httpx.URL(each.url).path for each in driven.questions]
-    assert paths == ["/api/show", "/api/ps", "/api/generate", "/api/ps"]
-    assert json.loads(driven.questions[2].content) == {"model": "m"}
+    assert paths == ["/api/version", "/api/show", "/api/ps", "/api/generate", "/api/ps"]
+    assert json.loads(driven.questions[3].content) == {"model": "m"}
+
+
+def test_nothing_is_posted_to_a_server_that_has_not_shown_itself_to_be_ollama():
+    driven = Driven({})
+    driven.send()
+    assert [each.method for each in driven.questions] == ["GET"]
 
 
 def test_a_window_that_was_raised_after_an_overflow_is_found_at_once():
@@ -239,7 +245,7 @@ def test_a_window_that_was_raised_after_an_overflow_is_found_at_once():
 def test_a_window_that_the_user_gave_stands():
     driven = Driven(blind(), Upstream("http://host.test", "chat", profile="ollama", window=32768))
     request, questions = driven.send(TOO_LONG)
-    assert (bool(request), questions) == (True, 1)
+    assert (bool(request), questions) == (True, 2)
 
 
 @pytest.mark.parametrize(
@@ -283,7 +289,7 @@ def test_clients_cannot_fill_the_memory_with_names():
 def test_names_of_missing_models_do_not_displace_a_real_one():
     driven = Driven(blind())
     driven.send()
-    driven.paths = {"/api/ps": {"models": []}}
+    driven.paths = {"/api/version": {"version": "0.24.0"}, "/api/ps": {"models": []}}
     for number in range(MAX_MODELS):
         driven.send(model=f"missing{number}")
     assert driven.send()[1] == 0

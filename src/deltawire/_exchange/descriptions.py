@@ -119,7 +119,9 @@ class Inquiry(Exception):
                 self._answers[path] = self._read(await fetch(self._limited(upstream, path, body)))
             return self._answers.get(path, {})
 
-        server = "ollama" if upstream.has_profile else await signs.identify(b"", ask)
+        # A profile does not prove that Ollama's own paths are served. Whatever stands before it may
+        # take any POST for a request to the model, so nothing is posted until a GET has shown them.
+        server = await signs.identify(b"", ask)
         is_blind = await signs.ignores_images(server, model, ask)
         window = upstream.window or await signs.running_window(server, model, ask)
         self._keep(Description(server == "ollama", window, is_blind), began, clock())
