@@ -22,7 +22,7 @@ aarch64-linux-gnu-gcc -O2 -shared -fPIC -fwrapv -I"$work/python/include/python3.
 
 export PYTHONPATH=$work/lib:$work/packages
 emulate=(qemu-aarch64 -L /usr/aarch64-linux-gnu "$python")
-# These two tests start new interpreters, which user-mode emulation cannot.
-"${emulate[@]}" -m pytest -q tests/engine/decoding \
+# These three tests start new interpreters, which user-mode emulation cannot.
+"${emulate[@]}" -m pytest -q tests/engine/decoding -k "not did_not_import_the_core" \
   --ignore tests/engine/decoding/test_load.py --ignore tests/engine/decoding/test_hostile.py
 PYTHONMALLOC=debug "${emulate[@]}" -m tests.engine.decoding.hostile 1 600
