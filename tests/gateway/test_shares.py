@@ -214,6 +214,8 @@ def test_every_attempt_is_counted_once(counted, logged, stream, last, its_tokens
         with gateway(*route, client_keys=KEYS, allowances=allowances, store=counted.store) as url:
             ask(url, "responses", CI, stream=stream)
             (line,) = logged()
+            # An error goes out at once, and its count follows.
+            wait_for(lambda: counted() == 300 + its_tokens)
     assert len(line["attempts"]) == 4
     wanted = line["usage"]["input_tokens"] + line["usage"]["output_tokens"]
     assert counted() == wanted == 300 + its_tokens
