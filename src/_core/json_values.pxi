@@ -100,6 +100,8 @@ cdef bint is_long(const byte* start, const byte* stop, const byte* end) except -
             return True
     elif memchr(start, c'.', stop - start) == NULL:
         return stop - start >= LONG_INTEGER
+    elif check_float(start, stop) != stop:
+        return True  # It is malformed or has very many digits, and the exact parser tells which.
     return printed_double(start, stop) is None and not fits_double(to_text(start, stop - start))
 
 

@@ -263,6 +263,7 @@ def test_the_scanners_agree_with_a_parser_and_survive_any_cut():
         assert all(start < end <= len(cut) for start, end in long_runs(cut, 2))
         assert not may_round(cut)
     assert may_round(b"[1e-400]") and not may_round(b'["1e-400", 0.7]')
+    assert may_round(b"[0.2026975452899932.08826613426208]")
 
 
 def test_the_search_finds_just_what_python_does():
