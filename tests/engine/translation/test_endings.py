@@ -127,6 +127,13 @@ def test_a_further_choice_brings_its_own_stop(target):
         assert (result.tool_calls, result.stop_reason) == ([], "content_filter")
 
 
+def test_the_choices_announced_before_a_late_one_are_finished_too():
+    body = sse(chunk({"content": "a"}, "stop"), chunk(finish="stop", choice=3), b"[DONE]")
+    translator = Translator("chat", "chat")
+    _, seen = decode("chat", translator.feed(body) + translator.close())
+    assert (seen.state, seen.text) == ("completed", "a")
+
+
 def test_a_client_that_asked_for_two_choices_gets_them():
     body = chat(chunk({"content": "a"}), call_in(1, "f"))
     for result in both_forms("chat", "chat", body, request={"n": 2}):

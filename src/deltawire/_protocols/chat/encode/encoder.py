@@ -220,8 +220,10 @@ class ChatEncoder(Encoder[int]):
         context, out, head = self._context, self._out, self._head
         if context.is_native and (fields := reply.native_fields(context, ending.native)):
             head = dumps(fields | loads(head + b"}"))[:-1]
-        for index in sorted(self._choices | stops):
-            if deferred := self._choice(index).deferred:
+        for index in stops:
+            self._choice(index)  # This may announce earlier choices, which must be finished too.
+        for index in sorted(self._choices):
+            if deferred := self._choices[index].deferred:
                 self._delta(index, deferred)
             out.fill(_FINISH, head, index, stops.get(index, _STOP))
         if context.include_usage and (usage := reply.usage_object(context, ending.usage)):
