@@ -164,3 +164,17 @@ def test_a_schema_of_draft_3_gets_through(upstream):
     )
     assert '"required": ["city"]' in json.dumps(sent)
     assert "schema_changed" in {code for _, code in losses}
+
+
+@pytest.mark.parametrize("fields", [{}, {"strict": True}])
+def test_a_function_in_the_form_of_chat_gets_through_to_responses(fields):
+    schema = {"type": "object", "properties": {"a": NUMBER}}
+    function = {"name": "f", "parameters": schema, **fields}
+    tool = {"type": "function", "function": function}
+    choice = {"type": "function", "function": {"name": "f"}}
+    body = b.request("responses", tools=[tool], tool_choice=choice)
+    done = fitted("responses", body, loose_forms=False)
+    assert done.body["tool_choice"] == {"type": "function", "name": "f"}
+    sent, losses = accepted("responses", body, lambda s: "name" in s["tools"][0])
+    assert sent["tools"] == [{"type": "function", "strict": False, **function}]
+    assert ("tools[0]", "tool_list_changed") in losses

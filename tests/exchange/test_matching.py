@@ -245,3 +245,24 @@ def test_the_bounds_of_a_hosted_tool_are_never_removed():
 def test_moderation_and_the_models_own_faults_are_passed_on(message):
     rejection = 400, {"error": {"message": message}}
     assert len(run(routing("chat"), lambda _: rejection, max_tokens=9000, **HINTS)[1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "may_go"),
+    [
+        ("reasoning_format", "parsed", True),
+        ("safe_mode", False, True),
+        ("safe_mode", True, False),
+        ("allow_fallbacks", False, False),
+    ],
+)
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_field_that_binds_nothing_goes_only_if_it_is_named(field, value, may_go, is_named):
+    body = b.request("chat", **{field: value})
+    message = f"`{field}` is not supported with this model" if is_named else "Bad request"
+
+    def server(sent):
+        return (400, {"error": {"message": message}}) if field in sent else None
+
+    exchange, bodies = run(routing("chat"), server, "chat", body)
+    assert (field not in bodies[-1]) == (exchange.record.error is None) == (may_go and is_named)

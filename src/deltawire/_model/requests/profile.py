@@ -417,7 +417,8 @@ class Profile:
         True,
         FLAG,
         "Within one protocol, the server works out what a request leaves unsaid. If not, text "
-        "parts, functions and calls get their types, `input` is a list, and Messages gets a limit.",
+        "parts, functions and calls get their types, Responses gets `input` as a list and its "
+        "functions flat, and Messages gets a limit.",
     )
     repeated_roles: bool = _key(
         True, FLAG, "Two neighbouring messages may have one role. If not, they are joined."

@@ -36,7 +36,7 @@ _SETTINGS = _table(
     PREFERENCE=f"""{" ".join(SAMPLING_SETTINGS)} verbosity text.verbosity reasoning.summary include
         service_tier speed truncation context_management thinking.display""",
     EFFORT="reasoning_effort reasoning.effort output_config.effort",
-    CAUTION="store provider inference_geo",
+    CAUTION="store provider inference_geo reasoning_format",
     DEMAND="""tools tool_choice parallel_tool_calls functions function_call max_tool_calls n stop
         stop_sequences response_format output_format text.format output_config.format logprobs
         top_logprobs modalities audio moderation previous_response_id conversation container thread
@@ -107,6 +107,8 @@ def _setting_weight(name: str, value: Any, body: Json) -> Weight:
     is_usual = name in _USUAL and value == _USUAL[name]
     if is_usual or (name == "store" and (value is True or "input" not in body)):
         return Weight.PREFERENCE
+    if value is False and name.startswith(("safe", "guard")):
+        return Weight.CAUTION  # A guard that is switched off protects nobody.
     return _SETTINGS.get(name) or (Weight.DEMAND if re.search(_BINDS, name) else Weight.EXTENSION)
 
 

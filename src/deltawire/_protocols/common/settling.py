@@ -27,7 +27,7 @@ LOCAL_RULES = frozenset(
     rename_limit replace_media replay_reasoning report_strict respell_files separate_results
     sign_calls simplify_choice spell_out_booleans spell_out_schemas spell_silence stop_thinking
     drop_strict switch_thinking withhold_tools wrap_broken_arguments close_prefill demote_prompt
-    spell_json_mode drop_paths list_input repair_schemas state_types supply_limit
+    spell_json_mode drop_paths list_input repair_schemas state_types supply_limit flatten_functions
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 FAR_RULES = frozenset(

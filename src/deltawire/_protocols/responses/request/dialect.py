@@ -43,6 +43,22 @@ def list_input(places: Places) -> None:
         places.forget_history()
 
 
+def flatten_functions(places: Places) -> None:
+    """Lift the fields out of `function`, in a tool or a choice that has the form of Chat."""
+    for tool in places.tools():
+        if _is_nested(tool):
+            places.report.note(places.path(tool), "tool_list_changed", "it had the form of Chat")
+            # Only Responses makes a function strict unless it is told not to.
+            tool.update({"strict": False} | tool.pop("function") | tool)
+    if _is_nested(choice := places.body.get("tool_choice", {})):
+        places.note("tool_choice", "tool_list_changed", "it had the form of Chat")
+        places.body["tool_choice"] = {"type": "function", "name": choice["function"].get("name")}
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, dict) and type(value.get("function")) is dict and "name" not in value
+
+
 def drop_handles(places: Places) -> None:
     """Report as unsupported whatever names a stored response, since the server has none."""
     for field in HANDLES:
@@ -183,6 +199,7 @@ def pair_calls(places: Places) -> None:
 # These run before the shared rules, which then see the tools as the server will.
 EARLY = (
     ProfileRule("loose_forms", list_input, native_only=True),
+    ProfileRule("loose_forms", flatten_functions, native_only=True),
     ProfileRule("stored_responses", drop_handles, native_only=True),
     ProfileRule("unpaired_calls", pair_calls, native_only=True),
     ProfileRule("extended_items", plain_items, native_only=True),
