@@ -53,6 +53,7 @@ def test_a_run_that_is_left_can_be_billed(last, billed):
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("is_cancelled", [False, True])
+@pytest.mark.slow
 def test_an_async_run_that_is_left_or_cancelled_can_be_billed(backend, is_cancelled):
     summaries = []
 
