@@ -33,6 +33,8 @@ cdef enum Effect:
     SET_UP  # what a repeat of the frame would find done: an id, a field's value, a text part
     CHANGED
 
+cdef Py_ssize_t MAX_CHARGE = PY_SSIZE_T_MAX >> 20
+
 cdef object STOP = StopReason.STOP
 cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
 
@@ -325,7 +327,8 @@ cdef class Assembler:
         if not repeatable:
             # Before the first part, it is the reader's own state that is being built.
             self.note(CHANGED if self.opened else SET_UP)
-        self.charge(size)
+        # No real size comes near this bound, which keeps the sum from overflowing.
+        self.charge(max(-MAX_CHARGE, min(size, MAX_CHARGE)))
 
     cpdef quirk(self, str name):
         """Record that the server departed from its protocol in a known way."""
