@@ -200,13 +200,16 @@ async def cpu_in_a_crowd(bench, worker):
 
 
 def test_crowd(bench, loop, benchmark, record):
-    with bench.fresh(["deltawire", *RUST]) as workers:
-        costs = benchmark.pedantic(
-            lambda: {n: loop.run(cpu_in_a_crowd(bench, w)) for n, w in present(workers).items()}
-        )
+    def measure(name):
+        # Kept connections last as long as their worker, and three crowds' would use up the files
+        # that a process may have open.
+        with bench.fresh([name]) as workers:
+            return workers[name] and loop.run(cpu_in_a_crowd(bench, workers[name]))
+
+    costs = benchmark.pedantic(lambda: {name: measure(name) for name in ("deltawire", *RUST)})
     if not benchmark.disabled:
         case = f"CPU, {CROWD:,} streams open at once, 10 deltas, every reply checked"
-        record(case, dict.fromkeys(workers) | costs, unit="request")
+        record(case, costs, unit="request")
 
 
 def test_latency(bench, loop, benchmark, record):
