@@ -234,3 +234,9 @@ def test_a_sentence_in_each_frame_is_read_in_any_script(widest):
             frame = f"data: {json.dumps(chunk(text), ensure_ascii=escaped)}\r\n\r\n"
             # Strings of unequal widths are never equal, so this checks the width too.
             assert decoder.feed(frame.encode())[-1].text == text
+
+
+def test_work_that_google_cancels_may_be_tried_again():
+    error = {"code": 499, "message": "The operation was cancelled.", "status": "CANCELLED"}
+    found = decode("gemini", stream(chunk("a"), {"error": error}))[1].error
+    assert (found.kind, found.retryable) == ("server", True)

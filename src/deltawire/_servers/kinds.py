@@ -85,6 +85,8 @@ _KIND_BY_STATUS = {
     408: ErrorKind.SERVER,
     409: ErrorKind.SERVER,
     429: ErrorKind.RATE_LIMIT,
+    # A client that reads this has not hung up. Google says it of work that it cancelled itself.
+    499: ErrorKind.SERVER,
     503: ErrorKind.OVERLOADED,
     529: ErrorKind.OVERLOADED,
 }
