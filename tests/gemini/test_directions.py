@@ -146,3 +146,12 @@ def test_another_protocols_state_survives_on_the_first_call_alone(other):
             "thinking",
             "tool_use",
         ]
+
+
+def test_a_whole_reply_has_the_citations_of_all_its_chunks():
+    first, second, third = ({"uri": f"https://a.test/{n}"} for n in range(3))
+    cited = ([first], [second], [first, second, third])
+    body = stream(*(chunk("a", citationMetadata={"citations": each}) for each in cited))
+    reply = deltawire.translate_response(body + stream(chunk(finish="STOP")), "gemini", "gemini")
+    assert reply.body["candidates"][0]["citationMetadata"] == {"citations": [first, second, third]}
+    assert not reply.losses

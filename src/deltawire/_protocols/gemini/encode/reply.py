@@ -280,9 +280,23 @@ def _reasoning_parts(part: Part, closing: Closing) -> list[Json]:
 def _add_sources(context: ReplyContext, part: Part, fields: Json) -> None:
     """Put a part that tells of sources on its candidate, which has room for one of each kind."""
     for name, value in part.native.items():
-        if fields.get(name, value) != value:
+        if joined := _lists_joined(fields.get(name), value):
+            value = joined
+        elif fields.get(name, value) != value:
             context.lose(part.index, "conflicting_field", "it replaced an earlier one of its kind")
         fields[name] = value
+
+
+def _lists_joined(earlier: object, later: object) -> Json | None:
+    """Two chunks' lists of sources as one, since a chunk has only those of its own text."""
+    first, second = as_object(earlier), as_object(later)
+    if not (first and all(type(value) is list for value in (*first.values(), *second.values()))):
+        return None
+    joined = first.copy()
+    for name, entries in second.items():
+        before = first.get(name, [])
+        joined[name] = entries if entries[: len(before)] == before else before + entries
+    return joined
 
 
 # google.rpc.Code, by the HTTP status that each maps to.
