@@ -325,3 +325,107 @@ def test_a_format_beside_tools_moves_to_the_prompt_before_gemini_3(model, is_mov
     assert ("generationConfig" not in conversion.body) == is_moved
     assert ("schema_not_enforced" in codes(conversion)) == is_moved
     assert ('{"type":"object"}' in str(conversion.body.get("systemInstruction"))) == is_moved
+
+
+JSON_MODE = {"format": {"type": "json_object"}}
+
+
+def test_a_format_beside_a_forced_call_is_left_out():
+    body = {"input": "hi", "text": JSON_MODE, "tools": [{"type": "function", "name": "f"}]}
+    forced = to_gemini(body | {"tool_choice": "required"}, "responses")
+    assert forced.body.keys() == {"contents", "tools", "toolConfig"}
+    assert ("hint_dropped", "text.format") in b.losses(forced)
+
+
+@pytest.mark.parametrize(("model", "is_moved"), [*zip(MODELS, (True, False), strict=True)])
+def test_a_format_beside_a_search_moves_to_the_prompt_before_gemini_3(model, is_moved):
+    body = {"input": "hi", "text": JSON_MODE, "tools": [{"type": "web_search"}]}
+    conversion = to_gemini(body, "responses", model)
+    assert conversion.body["tools"] == [{"googleSearch": {}}]
+    assert ("JSON" in str(conversion.body.get("systemInstruction"))) == is_moved
+
+
+@pytest.mark.parametrize(
+    ("model", "budget"),
+    [("gemini-2.5-flash-lite", -1), ("gemini-flash-lite-latest", -1), ("gemini-2.5-flash", None)],
+)
+def test_a_model_that_does_not_think_unasked_is_asked(model, budget):
+    body = {"messages": [USER], "thinking": {"type": "adaptive"}}
+    config = to_gemini(body, "messages", model).body["generationConfig"]["thinkingConfig"]
+    assert (config.get("thinkingBudget"), config["includeThoughts"]) == (budget, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "url", "media_type", "is_assumed"),
+    [
+        ("image", "https://a.test/b.WEBP?c=d.png#e", "image/webp", False),
+        ("image", "https://a.test/photo-1?w=3", "image/jpeg", True),
+        ("image", "https://a.test/view.html?id=1", "image/jpeg", True),
+        ("file", "https://a.test/pdf/1706.03762", "application/pdf", True),
+        ("file", "https://a.mov", "application/pdf", True),
+        ("file", "https://a.test/b.csv", "text/csv", False),
+        ("file", "https://www.youtube.com/watch?v=a", "video/mp4", False),
+    ],
+)
+def test_a_link_always_has_a_type(kind, url, media_type, is_assumed):
+    part = {"type": f"input_{kind}", f"{kind}_url": url}
+    conversion = to_gemini({"input": [{"role": "user", "content": [part]}]}, "responses")
+    (written,) = conversion.body["contents"][0]["parts"]
+    assert written == {"fileData": {"fileUri": url, "mimeType": media_type}}
+    assert codes(conversion) == ({"default_added"} if is_assumed else set())
+
+
+def test_a_link_without_a_type_crosses_if_its_extension_tells():
+    def linking(url):
+        return {"contents": [content("user", {"fileData": {"fileUri": url}})]}
+
+    written = convert_request(linking("https://a.test/b.png"), "gemini", "chat", model="m").body
+    assert written["messages"][0]["content"][0]["image_url"] == {"url": "https://a.test/b.png"}
+    for url in ("https://a.test/b", "https://a.test/b.mp4", "https://a.test/b.html"):
+        with pytest.raises(Unsupported, match="media"):
+            convert_request(linking(url), "gemini", "messages", model="m")
+
+
+def test_a_json_file_goes_as_plain_text():
+    part = {"type": "file", "file": {"file_data": "data:application/json;base64,e30="}}
+    conversion = to_gemini({"messages": [{"role": "user", "content": [part]}]})
+    (written,) = conversion.body["contents"][0]["parts"]
+    assert written == {"inlineData": {"mimeType": "text/plain", "data": "e30="}}
+    assert codes(conversion) == {"relabelled"}
+
+
+@pytest.mark.parametrize("target", PROTOCOLS)
+def test_the_hosted_work_of_a_finished_turn_becomes_text(target):
+    code = {"executable_code": {"code": "6*7"}, "thoughtSignature": SIGNATURE, "toolCall": None}
+    turn = content("model", "Wait.", code, {"codeExecutionResult": {"output": "42"}}, "Done.")
+    conversion = convert_request(question(turn, content("user", "b")), "gemini", target, model="m")
+    said = (
+        "Wait.",
+        '[Earlier executable_code: {"code":"6*7"}]',
+        '[Earlier codeExecutionResult: {"output":"42"}]',
+        "Done.",
+    )
+    found = [conversion.content.index(json.dumps(text)[1:-1].encode()) for text in said]
+    assert found == sorted(found)
+    assert ("content_as_text", "contents[1].parts[1].executable_code") in b.losses(conversion)
+
+
+@pytest.mark.parametrize("target", ["chat", "responses"])
+def test_json_mode_that_can_give_only_an_object_is_reported(target):
+    body = question(generationConfig={"responseMimeType": "application/json"})
+    conversion = convert_request(body, "gemini", target, model="m")
+    assert ("schema_changed", "generationConfig.responseMimeType") in b.losses(conversion)
+
+
+def answering(required=("a",), **schema):
+    whole = {"type": "OBJECT", "properties": {"a": schema}, "required": list(required)}
+    return question(generationConfig={"responseSchema": whole})
+
+
+@pytest.mark.parametrize("target", PROTOCOLS)
+def test_a_numbers_format_is_no_reason_to_refuse_an_answers_schema(target):
+    body = answering(type="INTEGER", format="int32", nullable=True)
+    conversion = convert_request(body, "gemini", target, model="m")
+    assert b'"a":{"type":["integer","null"]}' in conversion.content
+    at = "generationConfig.responseSchema.properties.a.format"
+    assert ("schema_changed", at) in b.losses(conversion)

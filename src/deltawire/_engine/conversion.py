@@ -372,6 +372,7 @@ def _write(
     search: WebSearch | None = None,
 ) -> tuple[Json, Names]:
     writer = PROTOCOLS[recipient.protocol].requests().writer(request, recipient, profile, report)
+    writer.gets_search = search is not None
     body = writer.write()
     if search:
         write_search(search, body, recipient.protocol, report)

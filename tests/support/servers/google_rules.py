@@ -38,9 +38,10 @@ def objections(body, model):
     is_3 = model.startswith("gemini-3")
     found = [*_parts(body, is_3), *_turns(body["contents"], is_3), *_tools(body)]
     config = body.get("generationConfig", {})
-    has_functions = any("functionDeclarations" in tool for tool in body.get("tools", ()))
-    if has_functions and not is_3 and config.get("responseMimeType") == "application/json":
-        found.append("Function calling with a response mime type is unsupported")
+    is_forced = body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode") == "ANY"
+    is_json = config.get("responseMimeType") == "application/json"
+    if is_json and body.get("tools") and (is_forced or not is_3):
+        found.append("This tool use with a response mime type is unsupported")
     return found + list(_config(config, model))
 
 
@@ -56,6 +57,10 @@ def _parts(body, is_3):
                 yield "required oneof field 'data' must have one initialized field"
             if "inlineData" in part and part["inlineData"].keys() != {"mimeType", "data"}:
                 yield "inline_data needs mime_type and data alone"
+            if not part.get("fileData", {"mimeType": "any"}).get("mimeType"):
+                yield "Vertex: it has an empty mimeType parameter in fileData"
+            if part.get("inlineData", {}).get("mimeType") == "application/json":
+                yield "Vertex: the mimeType application/json is not supported"
             if part.get("functionResponse", {}).get("parts") and not is_3:
                 yield "Multimodal function responses are not supported for this model"
             signature = part.get("thoughtSignature", "")
@@ -123,6 +128,10 @@ def _config(config, model):
         yield "Thinking level is not supported for this model, or beside a budget"
     if thinking.get("thinkingLevel") == "MINIMAL" and "pro" in model:
         yield "Thinking level MINIMAL is not supported for this model"
+    if thinking == {"includeThoughts": True} and "2.5-flash-lite" in model:
+        yield "Vertex: include_thoughts is only enabled when thinking is enabled"
+    if thinking.get("thinkingBudget") == -1:
+        return
     least, most = (128, 32768) if "pro" in model else (0, 24576)
     if not least <= thinking.get("thinkingBudget", least) <= most:
         yield "The thinking budget is out of range"

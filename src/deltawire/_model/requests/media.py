@@ -15,6 +15,15 @@ _SIGNATURES = {
     "JVBERi": PDF,
     "SUQz": "audio/mpeg",
 }
+# The standard library's table differs between machines, and takes `photo.pl` for a Perl script.
+_EXTENSIONS = {
+    **{name: f"image/{name}" for name in ("png", "jpeg", "webp", "gif", "heic", "heif")},
+    **{name: f"audio/{name}" for name in ("wav", "aac", "ogg", "flac", "aiff")},
+    **{name: f"video/{name}" for name in ("mp4", "webm", "mov", "avi", "mpeg", "wmv")},
+    **{name: f"text/{name}" for name in ("csv", "html", "xml")},
+    **dict.fromkeys(("txt", "md", "json"), "text/plain"),
+    **{"jpg": "image/jpeg", "mp3": "audio/mpeg", "m4a": "audio/mp4", "pdf": PDF},
+}
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
 
 
@@ -23,6 +32,12 @@ def sniffed_type(data: str) -> str | None:
     if data.startswith("UklGR"):  # RIFF, whose ninth to twelfth bytes name the format
         return {"RUJQ": "image/webp", "QVZF": "audio/wav"}.get(data[12:16])
     return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+
+
+def type_in_url(url: str) -> str | None:
+    """The media type that the extension of a URL's path stands for."""
+    path = url.partition("#")[0].partition("?")[0].split("/", 3)[3:]
+    return _EXTENSIONS.get(path[0].rpartition(".")[2].lower()) if path else None
 
 
 def plain_text(media: Media) -> str | None:

@@ -72,6 +72,12 @@ class RequestWriter:
         # `sources` goes by the `id` of a written message. The first instruction may become a field.
         self.sources: dict[int, tuple[Json, Path]] = {}
         self.prompt_source: Path = ()
+        self.gets_search = False  # whether a web search will be added to the written tools
+
+    @property
+    def takes_any_json(self) -> bool:
+        """Whether the client's JSON mode allows any value, as Gemini's does, or only an object."""
+        return self.request.vendor == "google"
 
     @classmethod
     def carried_breakpoints(cls, profile: Profile) -> Collection[str]:

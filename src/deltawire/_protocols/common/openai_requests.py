@@ -361,6 +361,8 @@ class OpenAIWriter(CachingWriter):
         if schema is None:
             if output.name or output.description:
                 self.note("output", "hint_dropped", "the name of a format without a schema")
+            if self.takes_any_json:
+                self.note("output", "schema_changed", "the target's JSON mode gives an object")
             return {"type": "json_object"}
         if not output.name:
             self.note("output", "default_added", "the format is named output")

@@ -6,6 +6,7 @@
   the first open call of its name, or of any if no call has that name. The pair is given an id.
 - Another protocol's state comes back on the first call or the last text. Its issuer wants it ahead
   of the turn's output, so it goes there.
+- A hosted tool's work becomes text once the user has gone on, as in the other protocols.
 """
 
 import re
@@ -18,7 +19,7 @@ from typing import TypeVar
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
 from deltawire._model.envelopes import Envelope, is_sealed
-from deltawire._model.requests.media import marker
+from deltawire._model.requests.media import PDF, marker, type_in_url
 from deltawire._model.requests.neutral import (
     Call,
     CallResult,
@@ -31,7 +32,7 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import open_envelope
-from deltawire._protocols.common.tool_fields import VendorReader
+from deltawire._protocols.common.tool_fields import VendorReader, hosted_as_text
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder, unwrap
 from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
@@ -105,10 +106,11 @@ class LooseReader(VendorReader):
 class _ModelTurn:
     """The items of one turn of the model, while its parts are read."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_finished: bool) -> None:
         self.items: list[Item] = []
         self.states: list[Item] = []
         self.pieces: list[str] = []  # of the last item's text
+        self.is_finished = is_finished  # whether a content of the user's follows
 
     def add_text(self, text: str, is_thought: bool, path: Path) -> None:
         if not (self.pieces and is_thought == (type(self.items[-1]) is Reasoning)):
@@ -132,6 +134,17 @@ class _ModelTurn:
         elif self.pieces and type(last) is Message:
             last.content = "".join(self.pieces)
         self.pieces = []
+
+
+def _hosted(part: Json) -> str | None:
+    """The key under which a part holds a hosted tool's work. The SDK's dumps have null ones too."""
+    return next((key for key in part if key in HOSTED_PARTS and part[key] is not None), None)
+
+
+def _evident_type(uri: str) -> str:
+    """The type of a link that states none, if its extension shows media that others fetch too."""
+    found = type_in_url(uri) or ""
+    return found if found.startswith(("image/", PDF)) else ""
 
 
 class ContentsReader(LooseReader):
@@ -162,9 +175,13 @@ class ContentsReader(LooseReader):
         if body.get("contents") is None:
             raise self.report.malformed("contents", "an array", None)
         turn: _ModelTurn | None = None
-        for content, path in self.children(body, "contents", ()):
-            if self._is_models(content, path):
-                turn = turn or _ModelTurn()
+        contents = [
+            (c, at, self._is_models(c, at)) for c, at in self.children(body, "contents", ())
+        ]
+        last_said = next((at for at in reversed(range(len(contents))) if not contents[at][2]), 0)
+        for position, (content, path, is_models) in enumerate(contents):
+            if is_models:
+                turn = turn or _ModelTurn(position < last_said)
                 for source, at in self.children(content, "parts", path):
                     self._model_part(source, at, turn)
             else:
@@ -208,6 +225,10 @@ class ContentsReader(LooseReader):
         if field(source, "functionCall") is not None:
             turn.add(self._call(*self.child(source, "functionCall", path)))
             self.rest(source, path, "functionCall", *_MARKS, hints=_PART_HINTS)
+        elif turn.is_finished and not HOSTED_PARTS.isdisjoint(source) and (key := _hosted(source)):
+            work = self.need(source, key, dict, path) | {"type": key}
+            turn.add(Message("assistant", hosted_as_text(work, (path, key), self.report), path))
+            self.rest(source, path, key, *_MARKS, hints=_PART_HINTS)
         else:
             parts: list[str | Media] = []
             self.part(source, path, parts)
@@ -299,7 +320,8 @@ class ContentsReader(LooseReader):
         return self.rest(source, path, "text", name or "text", *_MARKS, hints=_PART_HINTS)
 
     def _media(self, source: Json, path: Path, is_inline: bool) -> str | Media:
-        media_type = (self.optional(source, "mimeType", str, path) or "").lower()
+        uri = "" if is_inline else self.required(source, "fileUri", str, path)
+        media_type = (self.optional(source, "mimeType", str, path) or _evident_type(uri)).lower()
         media = Media("file", media_type=media_type or None, path=path)
         if media_type.startswith("image/"):
             media.kind = "image"
@@ -310,9 +332,7 @@ class ContentsReader(LooseReader):
             # The SDK writes the URL-safe alphabet, which no other vendor reads.
             data = self.need(source, "data", str, path).replace("-", "+").replace("_", "/")
             media.data = data + "=" * (-len(data) % 4)
-        elif (uri := self.required(source, "fileUri", str, path)).startswith(
-            ("http://", "https://")
-        ) and not uri.startswith(_FILES_API):
+        elif uri.startswith(("http://", "https://")) and not uri.startswith(_FILES_API):
             media.url = uri
         else:
             media.file_id = uri

@@ -38,7 +38,9 @@ _UNENFORCED = frozenset(
 def as_json_schema(schema: Json, path: Path, report: LossReport, closed: bool = False) -> Json:
     """A client's schema as JSON Schema, with the same meaning.
 
-    Gemini writes no property that an answer's schema does not list, which `closed` spells out.
+    `closed` marks an answer's schema, which the target is to enforce. Gemini writes no property
+    that one does not list, so that is spelled out. A number's `format`, such as `int32`, only names
+    a machine's type, and no other vendor's strict mode takes it, so that is left out.
     """
 
     def visit(given: Json, at: Path) -> Json:
@@ -51,10 +53,18 @@ def as_json_schema(schema: Json, path: Path, report: LossReport, closed: bool = 
         _order_properties(node)
         if closed and node.get("properties"):
             node.setdefault("additionalProperties", False)
+        if closed and "format" in node and _is_numeric(node.get("type")):
+            report.note((at, "format"), "schema_changed", "a number's format is left out")
+            del node["format"]
         return _or_null(node) if node.pop("nullable", None) is True else node
 
     converted: Json = rewrite(schema, path, visit, report)
     return converted
+
+
+def _is_numeric(kind: object) -> bool:
+    kinds = kind if isinstance(kind, list) else [kind]
+    return "string" not in kinds and ("integer" in kinds or "number" in kinds)
 
 
 def _respell_values(node: Json) -> None:

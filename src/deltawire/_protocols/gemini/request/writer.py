@@ -10,13 +10,11 @@ Google rejects much that the other protocols take, and most of this file keeps t
 
 import re
 from collections.abc import Mapping
-from mimetypes import guess_type
 from typing import ClassVar, NamedTuple
-from urllib.parse import urlsplit
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.history import HistoryEntry, Turn
-from deltawire._model.requests.media import plain_text, sniffed_type, stand_in
+from deltawire._model.requests.media import PDF, plain_text, sniffed_type, stand_in, type_in_url
 from deltawire._model.requests.neutral import (
     Call,
     CallResult,
@@ -39,19 +37,23 @@ from deltawire._protocols.gemini.signatures import (
     signature_in,
     with_texts_signed,
 )
+from deltawire._protocols.gemini.spelling import field
 
 MAX_STOP_SEQUENCES = 5
 LIMIT_FIELD = "generationConfig.maxOutputTokens"
 OPENING_MARKER, CLOSING_MARKER = "[start of conversation]", "[continue]"
 _MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
+_USUAL_TYPES = {"image": "image/jpeg", "audio": "audio/mpeg", "file": PDF}
+_is_youtube = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/").match
 _INT32 = range(-(1 << 31), 1 << 31)
 
 
 # What differs between the generations of Gemini, which only a model's name tells.
 #
-#     gemini-2.0-flash     no thinking
-#     gemini-2.5-pro       a budget of 128 to 32768, and so no way to switch thinking off
-#     gemini-3-flash       a level, media inside a function's result, and a JSON format beside tools
+#     gemini-2.0-flash          no thinking
+#     gemini-2.5-pro            a budget of 128 to 32768, and so no way to switch thinking off
+#     gemini-2.5-flash-lite     no thinking unless it is given a budget
+#     gemini-3-flash            a level, media inside a result, and a JSON format beside tools
 #
 # A level gets 400 before Gemini 3, while later models still take a budget. So a name that shows no
 # generation gets a budget. The numbers are from ai.google.dev/gemini-api/docs/thinking and /openai.
@@ -70,21 +72,28 @@ class Generation(NamedTuple):
     can_stop_thinking: bool = True
     takes_result_media: bool = True
     takes_json_with_tools: bool = True
+    thinks_unasked: bool = True
+
+
+# An alias gets what every model that it can stand for takes.
+_ALIASES = {
+    "gemini-pro-latest": Generation(least_budget=128, most_budget=32768, can_stop_thinking=False),
+    "gemini-flash-lite-latest": Generation(least_budget=512, thinks_unasked=False),
+}
 
 
 def generation_of(model: str | None) -> Generation:
     """Return what a model takes, as far as its name tells."""
     found = re.search(r"gemini-(\d{1,2})(?:\.(\d))?\b(.*)", model or "")
     if not found:
-        # Every Pro model that an alias can stand for must think.
-        is_pro = "gemini-pro-latest" in (model or "")
-        return Generation(True, (), 128, 32768, False) if is_pro else Generation()
+        return _ALIASES.get((model or "").rpartition("/")[2], Generation())
     version, is_pro = (int(found[1]), int(found[2] or 0)), "pro" in found[3]
+    is_lite = "lite" in found[3]
     if version < (2, 5):
         return Generation(thinks=False, takes_result_media=False, takes_json_with_tools=False)
-    least, most = (128, 32768) if is_pro else (512 if "lite" in found[3] else 1, 24576)
+    least, most = (128, 32768) if is_pro else (512 if is_lite else 1, 24576)
     if version < (3, 0):
-        return Generation(True, (), least, most, not is_pro, False, False)
+        return Generation(True, (), least, most, not is_pro, False, False, not is_lite)
     levels = ("low", "high") if version == (3, 0) else ("low", "medium", "high")
     return Generation(
         True, levels if is_pro else ("minimal", "low", "medium", "high"), least, most, False
@@ -118,8 +127,8 @@ class GeminiWriter(RequestWriter):
         self._tools(body)
         self.hints(())
         config = self._config()
-        if "responseMimeType" in config and not self._takes_format(body):
-            self._move_format(body, config)
+        if "responseMimeType" in config and ("tools" in body or self.gets_search):
+            self._fit_format(body, config)
         if config:
             body["generationConfig"] = config
         return body
@@ -160,15 +169,20 @@ class GeminiWriter(RequestWriter):
             self.can_enforce(schema, (path, "schema"))
         return {"responseMimeType": JSON_TYPE, "responseJsonSchema": schema}
 
-    def _takes_format(self, body: Json) -> bool:
-        """Before Gemini 3, a JSON format beside functions gets 400 (github.com/symfony/ai#803)."""
-        with_tools = self._generation.takes_json_with_tools and self.profile.format_with_tools
-        return with_tools or "tools" not in body
+    def _fit_format(self, body: Json, config: Json) -> None:
+        """Take the answer's format out of the settings, if it would get 400 beside the tools.
 
-    def _move_format(self, body: Json, config: Json) -> None:
-        """Take the answer's format out of the settings, and end the prompt with it."""
+        Before Gemini 3 it does beside any tool (github.com/symfony/ai#803), and so ends the prompt.
+        Later it does beside a forced call, which leaves no answer for it to shape.
+        """
+        with_tools = self._generation.takes_json_with_tools and self.profile.format_with_tools
+        if with_tools and field(body, "toolConfig", "functionCallingConfig", "mode") != "ANY":
+            return
         del config["responseMimeType"]
         schema = config.pop("responseJsonSchema", None)
+        if with_tools:
+            self.note("output", "hint_dropped", "a forced call has no answer to format")
+            return
         why = "it is in the prompt, since the model takes no format beside tools"
         self.report.mend(self.request.path_of("output"), "schema_not_enforced", why)
         prompt = body.setdefault("systemInstruction", {"parts": []})
@@ -192,6 +206,8 @@ class GeminiWriter(RequestWriter):
         elif request.effort:
             config = self._effort(request.effort, model)
         if (request.thinking or request.reasoning_summary) and request.effort != "none":
+            if not (config or model.thinks_unasked):
+                config["thinkingBudget"] = -1  # The model decides. Vertex rejects thoughts without.
             config["includeThoughts"] = True
         return config
 
@@ -344,12 +360,27 @@ class GeminiWriter(RequestWriter):
         uri = media.url or self.file_id(media)
         if not uri or uri.startswith("data:"):
             return self.omitted(media, "the target takes base64 data or a URL")
-        media_type = media.media_type or _type_in_url(uri)
-        return {"fileData": {"fileUri": uri, **({"mimeType": media_type} if media_type else {})}}
+        return {"fileData": {"fileUri": uri, "mimeType": self._linked_type(media, uri)}}
+
+    def _linked_type(self, media: Media, uri: str) -> str:
+        """The type of linked media. Vertex demands one (github.com/braintrustdata/lingua#206)."""
+        found = "video/mp4" if _is_youtube(uri) else type_in_url(uri)
+        # An image may be served from a page's address, such as `view.html?id=1`.
+        is_page = media.kind == "image" and found and found.startswith("text/")
+        if known := media.media_type or (None if is_page else found):
+            return known
+        usual = _USUAL_TYPES[media.kind]
+        self.report.note(media.path, "default_added", f"the link's type is taken to be {usual}")
+        return usual
 
     def _inline(self, media: Media, media_type: str, data: str) -> Json | str:
         media_type = "image/jpeg" if media_type == "image/jpg" else media_type
-        if (found := sniffed_type(data)) and found != media_type and plain_text(media) is None:
+        if plain_text(media) is None:
+            found = sniffed_type(data)
+        else:
+            # Vertex rejects `application/json` and its like (github.com/agno-agi/agno#3964).
+            found = None if media_type.startswith("text/") else "text/plain"
+        if found and found != media_type:
             self.report.note(media.path, "relabelled", f"its bytes are {found}")
             media_type = found
         if media_type in ("", "application/octet-stream"):
@@ -371,13 +402,6 @@ def result_contents(responses: list[Json], model: Generation) -> list[Json]:
 def _can_stay(media: list[Json], model: Generation) -> bool:
     """Only Gemini 3 takes media in a result, and on Google's API only if it is inline."""
     return all(model.takes_result_media and "inlineData" in part for part in media)
-
-
-def _type_in_url(uri: str) -> str | None:
-    try:
-        return guess_type(urlsplit(uri).path)[0]
-    except ValueError:
-        return None
 
 
 def _declaration(tool: Tool) -> Json:

@@ -207,8 +207,7 @@ class MessagesWriter(CachingWriter):
         """End the prompt with what JSON mode would enforce, since Messages has no such mode."""
         why = "the target has no JSON mode, so an instruction asks for JSON"
         self.report.mend(self.request.path_of("output"), "schema_not_enforced", why)
-        # OpenAI's mode gives an object, and Gemini's any value.
-        text = JSON_INSTRUCTION.format("value" if self.request.vendor == "google" else "object")
+        text = JSON_INSTRUCTION.format("value" if self.takes_any_json else "object")
         if isinstance(prompt := body.get("system"), list):
             prompt.append({"type": "text", "text": text})
         else:
