@@ -16,13 +16,19 @@ cdef enum:
     SCRATCH_BYTES = 2048
 
 
-cdef int grow(Buffer* buffer, Py_ssize_t extra) except -1:
+cdef bint try_to_grow(Buffer* buffer, Py_ssize_t extra) noexcept:
     cdef Py_ssize_t capacity = buffer.size + max(extra, buffer.size // 2) + 128
     cdef void* data = PyMem_Realloc(buffer.data, capacity)
     if data == NULL:
-        raise MemoryError()
+        return False
     buffer.data = <byte*>data
     buffer.capacity = capacity
+    return True
+
+
+cdef int grow(Buffer* buffer, Py_ssize_t extra) except -1:
+    if not try_to_grow(buffer, extra):
+        raise MemoryError()
     return 0
 
 
@@ -40,19 +46,32 @@ cdef inline int push(Buffer* buffer, const void* data, Py_ssize_t size) except -
     return 0
 
 
-cdef inline int push_token(Buffer* buffer, const byte* data, Py_ssize_t size) except -1:
-    """Do as `push` does. Calling memcpy costs more than copying a few bytes in place."""
-    cdef byte* out
-    if not 0 < size <= 8:
-        return push(buffer, data, size)
-    reserve(buffer, size)
-    out = buffer.data + buffer.size
-    buffer.size += size
-    if size >= 4:
+cdef inline byte* put(byte* out, const void* data, Py_ssize_t size) noexcept:
+    memcpy(out, data, size)
+    return out + size
+
+
+cdef inline byte* put_token(byte* out, const byte* data, Py_ssize_t size) noexcept:
+    """Do as `put` does. Calling memcpy costs more than copying a few bytes in place."""
+    cdef Py_ssize_t inner = size >> 3 << 2
+    if size > 16:
+        memcpy(out, data, size)
+    elif size >= 4:
+        # Four moves that may overlap serve all these sizes, so the processor need not guess which.
         memcpy(out, data, 4)
+        memcpy(out + inner, data + inner, 4)
+        memcpy(out + size - 4 - inner, data + size - 4 - inner, 4)
         memcpy(out + size - 4, data + size - 4, 4)
-    else:
-        out[0], out[size // 2], out[size - 1] = data[0], data[size // 2], data[size - 1]
+    elif size:
+        out[0], out[size >> 1], out[size - 1] = data[0], data[size >> 1], data[size - 1]
+    return out + size
+
+
+cdef inline int push_token(Buffer* buffer, const byte* data, Py_ssize_t size) except -1:
+    """Do as `push` does, for what is likely to be short."""
+    reserve(buffer, size)
+    buffer.size += size
+    put_token(buffer.data + buffer.size - size, data, size)
     return 0
 
 
@@ -78,6 +97,24 @@ cdef inline uint64_t load_word(const byte* data) noexcept:
     cdef uint64_t word
     memcpy(&word, data, 8)
     return word
+
+
+# Named by their values: the C compiler cannot fold a variable that the module sets at import.
+cdef extern from *:
+    const uint64_t ONES "0x0101010101010101ULL"
+    const uint64_t HIGH_BITS "0x8080808080808080ULL"
+
+
+cdef inline uint64_t bytes_below(uint64_t stops) noexcept:
+    """Count the bytes of a word below the first whose high bit is set: all eight, if none is."""
+    # Each of those bytes becomes a 1, and the product adds them up in its top byte.
+    return (((stops - 1) & ~stops) >> 7 & ONES) * ONES >> 56
+
+
+cdef inline uint64_t bytes_below_two(uint64_t first, uint64_t second) noexcept:
+    """Do as `bytes_below` does for two words in a row, with no branch to be guessed."""
+    cdef uint64_t count = bytes_below(first)
+    return count + (count >> 3) * bytes_below(second)
 
 
 cdef inline uint64_t load_ends(const byte* data, Py_ssize_t size) noexcept:

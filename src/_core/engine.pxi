@@ -184,8 +184,10 @@ cdef class Engine(Exclusive):
     cdef inline int read_frames(self) except -1:
         cdef Framing* framing = &self.framing
         cdef Assembler assembler = self.assembler
+        cdef Match found
+        self.prepare(&found)
         while framing.cursor < framing.end and not is_final(assembler.stage):
-            if framing.in_frame or not self.shapes or not self.replay_wire():
+            if framing.in_frame or not self.shapes or not self.replay_wire(&found):
                 if not next_frame(framing):
                     break
                 self.read_frame()
@@ -203,30 +205,32 @@ cdef class Engine(Exclusive):
             raise
         return 0
 
-    cdef inline bint replay_wire(self) except -1:
+    cdef inline void prepare(self, Match* found) noexcept:
+        found.scratch = &self.scratch
+        found.makes_text = self.sink is None
+
+    cdef inline bint replay_wire(self, Match* found) except -1:
         """Replay the frame at the cursor if a shape matches it, and say whether one did."""
         cdef Framing* framing = &self.framing
-        cdef Match found
+        cdef Shape shape
         cdef const byte* stop
         cdef const byte* end = framing.end
         cdef Py_ssize_t i
         if end - framing.cursor > framing.max_frame_bytes:
             end = framing.cursor + framing.max_frame_bytes
         for i in range(len(self.shapes)):
-            stop = (<Shape>self.shapes[i]).match_wire(framing.cursor, end, &found)
-            if stop == NULL:
-                continue
-            if (<Shape>self.shapes[i]).applies(self.assembler, &found, framing.cursor, stop):
+            shape = <Shape>self.shapes[i]
+            stop = shape.match_wire(framing.cursor, end, found)
+            if stop != NULL and shape.applies(self.assembler, found, framing.cursor, stop):
                 framing.frame_offset = position(framing)
                 framing.cursor = stop
-                self.replay(i, &found)
+                self.replay(shape, i, found)
                 return True
         return False
 
-    cdef inline int replay(self, Py_ssize_t rank, Match* found) except -1:
+    cdef inline int replay(self, Shape shape, Py_ssize_t rank, Match* found) except -1:
         """Do what the reader did for the shape at `rank`, with the values that were `found`."""
-        cdef Shape shape = <Shape>self.shapes[rank]
-        cdef Span text = found.text
+        cdef Span text = found.text.utf8
         if rank:
             self.shapes[rank] = self.shapes[0]
             self.shapes[0] = shape
@@ -239,13 +243,14 @@ cdef class Engine(Exclusive):
             push(&shape.captured, found.captured.data, found.captured.size)
             self.captures += 1
             shape.captured_at = self.captures
-        if found.flags & HAS_ESCAPES:
-            unescape(&self.scratch, text.data, text.data + text.size, &found.flags)
-            text = Span(self.scratch.data, self.scratch.size)
-        string = None if found.flags & HAS_ESCAPES else PLAIN
+        string = None
         if text.size:
-            if self.sink is None or shape.restates:
-                string = checked_text(text.data, text.size, found.flags)
+            if found.makes_text:
+                string = string_text(&found.text)
+            elif shape.restates:
+                string = token_text(text.data, text.size)
+            elif text.size == found.written.size:  # Every escape is longer than its character.
+                string = PLAIN
             self.assembler.receive(shape.part, text.data, text.size, string)
         recycle(&self.scratch)
         if found.attached.size:
@@ -306,11 +311,13 @@ cdef class Engine(Exclusive):
         if not framing.data.present or is_final(assembler.stage):
             return 0
         if self.shapes:
+            self.prepare(&found)
             for i in range(len(self.shapes)):
                 shape = <Shape>self.shapes[i]
                 if shape.match_frame(framing.event.value, data, &found):
                     if shape.applies(assembler, &found, data.data, data.data + data.size):
-                        return self.replay(i, &found)
+                        return self.replay(shape, i, &found)
+        recycle(&self.scratch)
         return self.interpret(data)
 
     cdef inline int interpret(self, Span data) except -1:

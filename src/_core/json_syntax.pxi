@@ -33,9 +33,8 @@ cdef inline const byte* check_scalar(const byte* p, const byte* end) noexcept:
 cdef const byte* check_value(const byte* p, const byte* end, Py_ssize_t depth) noexcept:
     """Return the end of a valid value that nests no deeper than `depth`, or else NULL."""
     cdef byte closer = p[0] + 2
-    cdef int flags = 0
     if p[0] == c'"':
-        p = check_string(p + 1, end, &flags)
+        p = check_string(p + 1, end)
         return p if p == NULL else p + 1
     if p[0] | 0x20 != c'{':
         return check_scalar(p, end)
@@ -46,7 +45,7 @@ cdef const byte* check_value(const byte* p, const byte* end, Py_ssize_t depth) n
         return p + 1
     while True:
         if closer == c'}':
-            p = check_string(p + 1, end, &flags) if p[0] == c'"' else NULL
+            p = check_string(p + 1, end) if p[0] == c'"' else NULL
             p = p if p == NULL else pass_colon(p + 1)
         p = p if p == NULL else check_value(p, end, depth - 1)
         if p == NULL:

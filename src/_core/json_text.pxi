@@ -1,4 +1,4 @@
-# JSON strings and numbers at the level of bytes: checking, unescaping and escaping them.
+# JSON strings and numbers at the level of bytes: checking and escaping them.
 #
 # A delta's text goes from a frame into its part, and perhaps on into another frame, without a JSON
 # parser seeing it. So the core must itself do what a parser would with such bytes:
@@ -13,20 +13,14 @@
 #
 # The last part of the file is `Nesting`, which follows the brackets of JSON that comes in pieces.
 
-cdef enum:
-    HAS_ESCAPES = 1
-    HAS_NON_ASCII = 2
+cdef inline uint64_t stops_in(uint64_t word) noexcept:
+    """Return 0 if a word is plain text, and else set the high bit of the first byte that is not.
 
-# Named by their values: the C compiler cannot fold a variable that the module sets at import.
-cdef extern from *:
-    const uint64_t ONES "0x0101010101010101ULL"
-    const uint64_t HIGH_BITS "0x8080808080808080ULL"
-
-
-cdef inline uint64_t bytes_below(uint64_t stops) noexcept:
-    """Count the bytes of a word below the first whose high bit is set. There must be one."""
-    # That bit alone, as a factor, moves the byte that holds its number to the top.
-    return (((stops & (~stops + 1)) >> 7) * <uint64_t>0x0001020304050607) >> 56
+    Borrows may also set bits above that one.
+    """
+    # Flipping one bit puts the quote just above the control characters. Between them, the two
+    # differences also keep the high bit of every byte that is not ASCII.
+    return HIGH_BITS & (((word ^ ONES * 2) - ONES * 0x21) | ((word ^ ONES * c'\\') - ONES))
 
 
 cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
@@ -34,14 +28,11 @@ cdef inline const byte* skip_plain(const byte* p, const byte* end) noexcept:
 
     It tests eight bytes at a time, as one word.
     """
-    cdef uint64_t word, stops
+    cdef uint64_t stops
     while PY_LITTLE_ENDIAN and end - p >= 8:
-        word = load_word(p)
-        # Flipping one bit puts the quote just above the control characters. Between them, the two
-        # differences also keep the high bit of every byte that is not ASCII.
-        stops = HIGH_BITS & (((word ^ ONES * 2) - ONES * 0x21) | ((word ^ ONES * c'\\') - ONES))
+        stops = stops_in(load_word(p))
         if stops:
-            return p + bytes_below(stops)  # Borrows only spoil bytes above the first stop.
+            return p + bytes_below(stops)
         p += 8
     while p < end and 0x20 <= p[0] < 0x80 and p[0] != c'"' and p[0] != c'\\':
         p += 1
@@ -60,32 +51,33 @@ cdef inline const byte* skip_unescaped(const byte* p, const byte* end) noexcept:
 
 cdef inline int read_hex(const byte* p) noexcept:
     """Return the value of the four hexadecimal digits at `p`, or -1 if one is no such digit."""
-    cdef int i, value = 0
-    for i in range(4):
-        if is_digit(p[i]):
-            value = value << 4 | (p[i] - c'0')
-        elif c'a' <= (p[i] | 0x20) <= c'f':
-            value = value << 4 | ((p[i] | 0x20) - c'a' + 10)
-        else:
-            return -1
-    return value
+    # A table, since the processor cannot guess which of them are letters.
+    cdef uint32_t value = HEX[p[0]] << 12 | HEX[p[1]] << 8 | HEX[p[2]] << 4 | HEX[p[3]]
+    return <int>value if value < NOT_HEX else -1
 
 
-cdef inline const byte* skip_escape(const byte* p, const byte* end) noexcept:
-    """Return the end of an escape or a surrogate pair. NULL means invalid, cut or unpaired."""
-    cdef int unit
+cdef inline const byte* read_escape(const byte* p, const byte* end, uint32_t* point) noexcept:
+    """Return the end of an escape or a surrogate pair, and set `point` to its character.
+
+    NULL means invalid, cut or unpaired.
+    """
+    cdef int unit, low
     if end - p < 2:
         return NULL
     if p[1] != c'u':
-        return p + 2 if p[1] in b'"\\/bfnrt' else NULL
+        point[0] = UNESCAPED[p[1]]
+        return p + 2 if point[0] else NULL
     unit = read_hex(p + 2) if end - p >= 6 else -1
     if unit < 0 or 0xDC00 <= unit < 0xE000:
         return NULL
     if not 0xD800 <= unit < 0xDC00:
+        point[0] = unit
         return p + 6
-    if end - p >= 12 and p[6] == c'\\' and p[7] == c'u' and 0xDC00 <= read_hex(p + 8) < 0xE000:
-        return p + 12
-    return NULL
+    low = read_hex(p + 8) if end - p >= 12 and p[6] == c'\\' and p[7] == c'u' else -1
+    if not 0xDC00 <= low < 0xE000:
+        return NULL
+    point[0] = 0x10000 + ((unit - 0xD800) << 10) + low - 0xDC00
+    return p + 12
 
 
 cdef inline const byte* skip_character(const byte* p, const byte* end) noexcept:
@@ -117,27 +109,36 @@ cdef inline const byte* skip_four_bytes(const byte* p, const byte* end) noexcept
     return p + 4
 
 
-cdef inline const byte* check_string(const byte* p, const byte* end, int* flags) noexcept:
-    """Return a string's closing quote, given its first byte after the opening one.
-
-    NULL means that it is invalid, is unfinished or holds a lone surrogate. `flags` gains
-    `HAS_ESCAPES` and `HAS_NON_ASCII` as they apply.
-    """
+cdef inline const byte* skip_verbatim(const byte* p, const byte* end) noexcept:
+    """Return the first quote, backslash, control byte or invalid character, or else `end`."""
+    cdef const byte* stop
     while True:
         p = skip_plain(p, end)
-        if p == end or p[0] < 0x20:
-            return NULL
-        if p[0] == c'"':
+        if p == end or p[0] < 0x80:
             return p
-        if p[0] == c'\\':
-            flags[0] |= HAS_ESCAPES
-            p = skip_escape(p, end)
-        else:
-            flags[0] |= HAS_NON_ASCII
-            while p != NULL and p < end and p[0] >= 0x80:
-                p = skip_character(p, end)
-        if p == NULL:
-            return NULL
+        while p < end and p[0] >= 0x80:
+            stop = skip_character(p, end)
+            if stop == NULL:
+                return p
+            p = stop
+
+
+cdef inline bint at_quote(const byte* p, const byte* end) noexcept:
+    return p < end and p[0] == c'"'
+
+
+cdef inline const byte* check_string(const byte* p, const byte* end) noexcept:
+    """Return a string's closing quote, given its first byte after the opening one.
+
+    NULL means that it is invalid, is unfinished or holds a lone surrogate.
+    """
+    cdef uint32_t point
+    while p != NULL:
+        p = skip_verbatim(p, end)
+        if at_quote(p, end):
+            break
+        p = read_escape(p, end, &point) if p < end and p[0] == c'\\' else NULL
+    return p
 
 
 cdef inline const byte* skip_digits(const byte* p, const byte* end, Py_ssize_t most) noexcept:
@@ -217,7 +218,10 @@ cdef object to_number(const byte* start, const byte* end):
 
 
 cdef inline byte* write_character(byte* out, int point) noexcept:
-    """Write a code point above ASCII as UTF-8, and return the position after it."""
+    """Write a code point as UTF-8, and return the position after it."""
+    if point < 0x80:
+        out[0] = <byte>point
+        return out + 1
     cdef int trailing = 1 if point < 0x800 else 2 if point < 0x10000 else 3
     cdef int i
     for i in range(trailing, 0, -1):
@@ -227,80 +231,10 @@ cdef inline byte* write_character(byte* out, int point) noexcept:
     return out + trailing + 1
 
 
-cdef inline int text_flags(const byte* data, Py_ssize_t size) noexcept:
-    """Return `HAS_NON_ASCII` if any byte is outside ASCII, and else 0."""
-    cdef Py_ssize_t i
-    for i in range(size):
-        if data[i] >= 0x80:
-            return HAS_NON_ASCII
-    return 0
-
-
-cdef inline str token_text(const byte* data, Py_ssize_t size):
-    """Return well-formed UTF-8 as a str."""
-    return checked_text(data, size, text_flags(data, size)) if size else ""
-
-
-cdef inline str key_text(const byte* data, Py_ssize_t size):
-    """Return an object's key as a str. Short keys recur, so each is made and hashed only once."""
-    if 0 < size <= MAX_NAME_BYTES and not text_flags(data, size):
-        return shared_name(data, size)
-    return to_text(data, size)
-
-
 cdef inline int push_character(Buffer* buffer, int point) except -1:
     """Append any code point as UTF-8. A lone surrogate takes three bytes, like its neighbours."""
     reserve(buffer, 4)
-    if point < 0x80:
-        buffer.data[buffer.size] = <byte>point
-        buffer.size += 1
-    else:
-        buffer.size = write_character(buffer.data + buffer.size, point) - buffer.data
-    return 0
-
-
-cdef int unescape(Buffer* buffer, const byte* p, const byte* end, int* flags) except -1:
-    """Append the value of a string that `check_string` accepted."""
-    cdef byte* out
-    cdef byte c
-    cdef int point
-    cdef uint64_t stops
-    reserve(buffer, end - p + 8)
-    out = buffer.data + buffer.size
-    while p < end:
-        if PY_LITTLE_ENDIAN and end - p >= 8:
-            # Eight bytes are written, and those from the first backslash on are overwritten.
-            stops = places_of(load_word(p), c'\\')
-            memcpy(out, p, 8)
-            if not stops:
-                out += 8
-                p += 8
-                continue
-            out += bytes_below(stops)
-            p += bytes_below(stops)
-        elif p[0] != c'\\':
-            out[0] = p[0]
-            out += 1
-            p += 1
-            continue
-        c = p[1]
-        p += 2
-        if c == c'u':
-            point = read_hex(p)
-            p += 4
-            if 0xD800 <= point < 0xDC00:
-                point = 0x10000 + ((point - 0xD800) << 10) + read_hex(p + 2) - 0xDC00
-                p += 6
-            if point >= 0x80:
-                flags[0] |= HAS_NON_ASCII
-                out = write_character(out, point)
-                continue
-            c = <byte>point
-        else:
-            c = UNESCAPED[c]
-        out[0] = c
-        out += 1
-    buffer.size = out - buffer.data
+    buffer.size = write_character(buffer.data + buffer.size, point) - buffer.data
     return 0
 
 
@@ -316,7 +250,6 @@ cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
     Only quotes, backslashes, control characters and lone surrogates are escaped.
     """
     cdef const byte* run = p
-    cdef const char* digits = "0123456789abcdef"
     cdef byte[6] sequence
     cdef int i, point
     while True:
@@ -340,11 +273,16 @@ cdef int escape(Buffer* buffer, const byte* p, const byte* end) except -1:
         else:
             sequence[1] = c'u'
             for i in range(4):
-                sequence[5 - i] = digits[point >> 4 * i & 15]
+                sequence[5 - i] = HEX_DIGITS[point >> 4 * i & 15]
             push(buffer, sequence, 6)
 
 
-cdef byte[128] UNESCAPED
+cdef enum:
+    NOT_HEX = 0x10000  # more than any four digits make
+
+cdef const char* HEX_DIGITS = "0123456789abcdef"
+cdef uint32_t[256] HEX
+cdef byte[256] UNESCAPED
 cdef byte[128] ESCAPED
 
 
@@ -356,6 +294,10 @@ cdef void fill_escape_tables() noexcept:
         UNESCAPED[<byte>letters[i]] = values[i]
         ESCAPED[<byte>values[i]] = letters[i]
     UNESCAPED[<byte>c'/'] = c'/'
+    for i in range(256):
+        HEX[i] = NOT_HEX
+    for i in range(16):
+        HEX[<byte>HEX_DIGITS[i]] = HEX[<byte>HEX_DIGITS[i] - (0x20 if i > 9 else 0)] = i
 
 
 fill_escape_tables()

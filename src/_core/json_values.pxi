@@ -65,7 +65,6 @@ cdef const byte* pass_roundable(const byte* p, const byte* end, rounded, int dep
     """
     cdef const byte* stop
     cdef byte closer = p[0] + 2
-    cdef int flags = 0
     if type(rounded) is not dict or p[0] | 0x20 != c'{' or not depth:
         stop = check_value(p, end, MAX_WALK_DEPTH)  # it refuses a long integer
         if stop == NULL or rounded is True:
@@ -77,7 +76,7 @@ cdef const byte* pass_roundable(const byte* p, const byte* end, rounded, int dep
     while p[0] != closer:
         inner = rounded
         if closer == c'}':
-            stop = check_string(p + 1, end, &flags) if p[0] == c'"' else NULL
+            stop = check_string(p + 1, end) if p[0] == c'"' else NULL
             if stop == NULL:
                 return NULL
             inner = (<dict>rounded).get(key_text(p + 1, stop - p - 1))

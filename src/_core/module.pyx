@@ -27,7 +27,9 @@ from deltawire._base.reprs import record_repr as abridged_repr
 
 include "limits.pxi"
 include "buffer.pxi"
+include "unicode.pxi"
 include "json_text.pxi"
+include "json_strings.pxi"
 include "json_syntax.pxi"
 include "json_values.pxi"
 include "json_survey.pxi"

@@ -157,7 +157,7 @@ cdef class DeltaTemplate:
                 self.render(self.collected.data, self.collected.size, False)
             release(&self.collected)
 
-    cdef int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
+    cdef inline int send(self, const byte* text, Py_ssize_t size, bint plain) except -1:
         """Write or collect a delta's UTF-8 text. `plain` promises that it needs no escape."""
         with cython.critical_section(self.output):
             if self.held:
@@ -177,14 +177,14 @@ cdef class DeltaTemplate:
             push_bytes(pending, self.opening)
             self.opening = None
         if plain:
-            push(pending, text, size)
+            push_token(pending, text, size)
         else:
             escape(pending, text, text + size)
-        push_bytes(pending, self.after)
+        push_token(pending, self.after, len(self.after))
         if self.tail is not None:
             push_number(pending, self.output.sequence)
             self.output.sequence += 1
-            push_bytes(pending, self.tail)
+            push_token(pending, self.tail, len(self.tail))
         return 0
 
 
@@ -278,4 +278,4 @@ cdef inline int push_number(Buffer* buffer, size_t number) except -1:
         digits[start] = c'0' + number % 10
         number //= 10
         if not number:
-            return push(buffer, &digits[start], 20 - start)
+            return push_token(buffer, &digits[start], 20 - start)

@@ -291,7 +291,7 @@ cdef class PartialJSON(Exclusive):
         elif c == c'u':
             memset(self.hex_digits, c'0', 4)
             self.expect, self.hex_count = IN_HEX, 0
-        elif c < 0x80 and UNESCAPED[c]:
+        elif UNESCAPED[c]:
             self.add_unit(UNESCAPED[c])
         else:
             return self.stop(FAILED, "expected an escape")

@@ -28,112 +28,10 @@ cdef enum:
     LONG_MEMBER_BYTES = 384
     LONG_HEAD_BYTES = 64
     MAX_SEEN_MEMBERS = 4
-    SHORT_TEXT_BYTES = 64
-    TALLIED_BYTES = 240
 
 cdef list NAMES = [""] * NAME_SLOTS
 # An interned name is found fastest in a dict, but some versions of Python never free one.
 cdef Py_ssize_t names_to_intern = NAME_SLOTS
-
-
-cdef inline str ascii_text(const byte* data, Py_ssize_t size):
-    if size == 1:
-        return <str>PyUnicode_FromOrdinal(data[0])
-    text = PyUnicode_New(size, 127)
-    memcpy(PyUnicode_DATA(text), data, size)
-    return <str>text
-
-
-cdef str long_text(const byte* p, Py_ssize_t size):
-    """The text of valid UTF-8, in a string that is made once with its length and width.
-
-    CPython's decoder begins with ASCII, and copies all it has whenever a character is wider. The
-    three-byte form of a lone surrogate is read like its neighbours.
-    """
-    cdef byte tally, highest = 0
-    cdef Py_ssize_t i, start = 0, count = size
-    while start < size:
-        # A tally of one byte lets the C compiler look at sixteen bytes in each step.
-        tally = 0
-        for i in range(start, min(start + TALLIED_BYTES, size)):
-            tally += p[i] & 0xC0 == 0x80
-            highest = max(highest, p[i])
-        count -= tally
-        start += TALLIED_BYTES
-    if highest >= 0xF0:
-        text = PyUnicode_New(count, 0x10FFFF)
-        write_points(4, PyUnicode_DATA(text), p, count)
-    elif highest >= 0xC4:
-        text = PyUnicode_New(count, 0xFFFF)
-        write_points(2, PyUnicode_DATA(text), p, count)
-    elif highest >= 0x80:
-        text = PyUnicode_New(count, 0xFF)
-        write_points(1, PyUnicode_DATA(text), p, count)
-    else:
-        text = ascii_text(p, size)
-    return <str>text
-
-
-cdef inline Py_ssize_t leading_ascii(const byte* p) noexcept:
-    """How many of sixteen bytes come before the first that is not ASCII."""
-    cdef uint64_t first = load_word(p) & HIGH_BITS, second = load_word(p + 8) & HIGH_BITS
-    if not first | second:
-        return 16
-    return (0 if first else 8) + bytes_below(first or second)
-
-
-cdef inline void write_points(int width, void* out, const byte* p, Py_ssize_t count) noexcept:
-    """Write `count` characters of valid UTF-8 to a string that has `width` bytes for each."""
-    cdef Py_ssize_t i, at = 0
-    cdef uint32_t point
-    cdef byte[16] run  # a copy, so that the C compiler knows that no write changes it
-    while at < count:
-        point = p[0]
-        if PY_LITTLE_ENDIAN and point < 0x80 and count - at >= 16 and p[1] < 0x80:
-            # All are written, and those from the first that is not ASCII are overwritten.
-            memcpy(run, p, 16)
-            for i in range(16):
-                PyUnicode_WRITE(width, out, at + i, run[i])
-            i = leading_ascii(p)
-            at += i
-            p += i
-            continue
-        if point < 0x80:
-            p += 1
-        elif point < 0xE0:
-            point = (point & 0x1F) << 6 | p[1] & 0x3F
-            p += 2
-        elif point < 0xF0:
-            point = (point & 0x0F) << 12 | (p[1] & 0x3F) << 6 | p[2] & 0x3F
-            p += 3
-        else:
-            point = (point & 0x07) << 18 | (p[1] & 0x3F) << 12 | (p[2] & 0x3F) << 6 | p[3] & 0x3F
-            p += 4
-        PyUnicode_WRITE(width, out, at, point)
-        at += 1
-
-
-cdef inline str checked_text(const byte* p, Py_ssize_t size, int flags):
-    """The text of bytes that `check_string` has passed, which need no second check."""
-    cdef Py_UCS4[SHORT_TEXT_BYTES] points
-    cdef const byte* end = p + size
-    cdef Py_ssize_t count = 0
-    cdef uint32_t point
-    if not flags & HAS_NON_ASCII:
-        return ascii_text(p, size)
-    if size > SHORT_TEXT_BYTES:
-        return long_text(p, size)
-    while p < end:
-        point = p[0]
-        p += 1
-        if point >= 0x80:
-            point &= 0x1F if point < 0xE0 else 0x0F if point < 0xF0 else 0x07
-            while p < end and p[0] & 0xC0 == 0x80:
-                point = point << 6 | p[0] & 0x3F
-                p += 1
-        points[count] = <Py_UCS4>point
-        count += 1
-    return <str>PyUnicode_FromKindAndData(4, points, count)
 
 
 cdef inline str shared_name(const byte* data, Py_ssize_t size):
@@ -159,6 +57,13 @@ cdef inline str shared_name(const byte* data, Py_ssize_t size):
                 name = intern(name)
             NAMES[i] = name
     return <str>name
+
+
+cdef inline str key_text(const byte* data, Py_ssize_t size):
+    """Return an object's key as a str. Short keys recur, so each is made and hashed only once."""
+    if 0 < size <= MAX_NAME_BYTES and is_ascii(data, size):
+        return shared_name(data, size)
+    return to_text(data, size)
 
 
 @cython.final
@@ -255,19 +160,14 @@ cdef class PayloadBuilder:
 
     cdef inline object string(self):
         cdef const byte* start = self.p
-        cdef int flags = 0
+        cdef String string
         if self.seen_text is not None and self.repeats(self.seen_text):
             return self.seen_text.value
-        cdef const byte* stop = check_string(start + 1, self.end, &flags)
+        cdef const byte* stop = read_string(start + 1, self.end, &self.scratch, &string)
         if stop == NULL:
             return self.decline()
         self.p = stop + 1
-        if flags & HAS_ESCAPES:
-            self.scratch.size = 0
-            unescape(&self.scratch, start + 1, stop, &flags)
-            text = checked_text(self.scratch.data, self.scratch.size, flags)
-        else:
-            text = checked_text(start + 1, stop - start - 1, flags)
+        text = string_text(&string)
         if stop - start > LONG_TEXT_BYTES and not self.is_last:
             self.seen_text = remember(start, self.p, text, None)
         return text

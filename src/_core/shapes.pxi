@@ -40,6 +40,8 @@ cdef enum:
     MAX_STEPS = 48
     MAX_SHAPES = 16
     MAX_LITERAL_BYTES = 32768
+    MAX_OPENING_BYTES = 1024
+    HEAD_BYTES = 16  # enough for all of a head but the event's name
     MAX_RULE_KEYS = 64
     MAX_WALK_DEPTH = 32
 
@@ -133,7 +135,7 @@ cdef class ShapeRule:
 
 # A literal run, and the hole that follows it.
 cdef struct Step:
-    uint32_t literal_size
+    uint32_t literal_end  # in the shape's `literals`
     Hole hole
 
 
@@ -151,11 +153,14 @@ cdef struct Holes:
 
 # What stood in the holes of a frame that matched.
 cdef struct Match:
-    Span text
+    Span written  # the text, with its escapes
     Span captured
     Span attached
     uint64_t zeros  # which of the steps are counts of zero
-    int flags
+    String text
+    # The caller sets these two.
+    Buffer* scratch  # holds a text that is not plain
+    bint makes_text  # If not, `text` has only its UTF-8.
 
 
 cdef inline const byte* add_hole(
@@ -175,7 +180,6 @@ cdef const byte* scan_value(
 ) except? NULL:
     """Pass one value of valid JSON and mark its holes. NULL means that it cannot be learned."""
     cdef const byte* stop
-    cdef int flags = 0
     cdef Role role = FIXED if rule is None else rule.role
     if role == CAPTURED and holes.may_capture and p[0] == c'{':
         p = add_hole(holes, CAPTURE_START, p, p)
@@ -190,7 +194,7 @@ cdef const byte* scan_value(
     if p[0] | 0x20 == c'{':
         return scan_members(holes, p, rule, varies, depth)
     if p[0] == c'"':
-        stop = check_string(p + 1, holes.end, &flags)
+        stop = check_string(p + 1, holes.end)
         if role == TEXT:
             holes.texts += 1
             stop = add_hole(holes, TEXT_HOLE if holes.texts == 1 else MIRROR_HOLE, p + 1, stop)
@@ -264,19 +268,42 @@ cdef const byte* scan_members(
 
 cdef inline const byte* check_plain_key(const byte* p, const byte* end) noexcept:
     """Return a key's closing quote, or NULL if it has an escape, which could hide its name."""
-    cdef int flags = 0
-    p = check_string(p, end, &flags)
-    if flags & HAS_ESCAPES:
-        return NULL
-    return p
+    p = skip_verbatim(p, end)
+    return p if at_quote(p, end) else NULL
 
 
-cdef inline const byte* skip_padding(const byte* p, const byte* end) noexcept:
-    while end - p >= 4 and memcmp(p, b"    ", 4) == 0:
-        p += 4
+cdef inline uint64_t peek_word(const byte* p, const byte* end) noexcept:
+    """The word at `p`, with zeros for its bytes from `end` on. It needs a word before `end`."""
+    cdef Py_ssize_t size = min(end - p, 8)
+    # The shift has two halves, since one of all 64 bits is undefined.
+    return load_word(p + size - 8) >> 4 * (8 - size) >> 4 * (8 - size)
+
+
+# Servers pad their frames with up to sixteen random letters or spaces. No processor can guess where
+# a loop over those ends, so the next two functions take two steps whatever they find. A step that
+# has nothing left to pass stays where it is.
+
+cdef inline const byte* match_ignored_string(const byte* p, const byte* end) noexcept:
+    """Do as `check_string` does."""
+    if PY_LITTLE_ENDIAN:
+        p += bytes_below(stops_in(peek_word(p, end)))
+        p += bytes_below(stops_in(peek_word(p, end)))
+    return p if at_quote(p, end) else check_string(p, end)
+
+
+cdef inline const byte* match_spaces(const byte* p, const byte* end) noexcept:
+    if PY_LITTLE_ENDIAN and p < end and p[0] == c' ':
+        p += leading_spaces(peek_word(p, end))
+        p += leading_spaces(peek_word(p, end))
     while p < end and p[0] == c' ':
         p += 1
     return p
+
+
+cdef inline uint64_t leading_spaces(uint64_t word) noexcept:
+    word ^= ONES * c' '
+    # The sum sets the high bit of a byte that is not zero. Only such a byte can carry.
+    return bytes_below((word | (word + ONES * 0x7F)) & HIGH_BITS)
 
 
 cdef inline bint breaks_line(const byte* p, Py_ssize_t size) noexcept:
@@ -285,10 +312,14 @@ cdef inline bint breaks_line(const byte* p, Py_ssize_t size) noexcept:
 
 cdef inline const byte* match_text(const byte* start, const byte* end, Match* found) noexcept:
     """Note a delta's text and return its end. NULL means that it is empty or invalid."""
-    cdef const byte* p = check_string(start, end, &found.flags)
+    cdef const byte* p = end if found.makes_text else skip_verbatim(start, end)
+    if at_quote(p, end):
+        found.text.utf8 = Span(start, p - start)  # With no str to make, it needs no decoding.
+    else:
+        p = read_string(start, end, found.scratch, &found.text)
     if p == NULL or p == start:
         return NULL
-    found.text = Span(start, p - start)
+    found.written = Span(start, p - start)
     return p
 
 
@@ -302,11 +333,11 @@ cdef inline const byte* match_count(
     return skip_digits(p, end, 18)
 
 
-cdef inline const byte* match_mirror(const byte* p, const byte* end, Span text) noexcept:
-    """Return the end of a second copy of the text, or NULL if other bytes stand there."""
-    if end - p < text.size or not same(p, text.data, text.size):
-        return NULL
-    return p + text.size
+cdef inline const byte* match_literal(
+    const byte* p, const byte* end, const byte* literal, Py_ssize_t size
+) noexcept:
+    """Return the end of a copy of these bytes, or NULL if others stand there."""
+    return p + size if end - p >= size and same(p, literal, size) else NULL
 
 
 cdef inline const byte* match_attached(
@@ -331,6 +362,11 @@ cdef class Shape:
     # The head (all that precedes the data on the wire), then each step's literal run.
     cdef byte* literals
     cdef Py_ssize_t head_size
+    # Ignored values at the start of a frame, such as an id and a time, seldom really change. The
+    # opening is the learned frame up to its first other hole, so one comparison passes them all.
+    cdef byte* opening
+    cdef Py_ssize_t opening_size
+    cdef Py_ssize_t steady_steps  # how many holes that is, or 0 if the opening is of no use
     cdef Py_ssize_t event_size
     cdef Py_ssize_t line_end_size
     cdef Buffer captured
@@ -361,19 +397,10 @@ cdef class Shape:
 
     cdef bint admits(self, Match* found, const byte* start, const byte* stop) except -1:
         """Whether a matched frame passes the further tests of a rule's `unless` and `attached`."""
-        cdef Buffer text = Buffer(NULL, 0, 0)
-        cdef int flags = 0
-        cdef bint is_excepted
+        cdef Span text = found.text.utf8
         if found.attached.size and self.needs_exact_numbers(found.attached, start, stop):
             return False
-        if not self.unless:
-            return True
-        if not found.flags & HAS_ESCAPES:
-            return memchr(found.text.data, self.unless, found.text.size) == NULL
-        unescape(&text, found.text.data, found.text.data + found.text.size, &flags)
-        is_excepted = memchr(text.data, self.unless, text.size) != NULL
-        release(&text)
-        return not is_excepted
+        return not (self.unless and text.size and memchr(text.data, self.unless, text.size))
 
     cdef bint needs_exact_numbers(self, Span value, const byte* start, const byte* stop) except -1:
         """Whether the reader would get other numbers in an attached value than orjson gives."""
@@ -392,21 +419,31 @@ cdef class Shape:
 
         The first `skipped` bytes of the head are taken as matched.
         """
-        cdef const byte* literal = self.literals + skipped
-        cdef Py_ssize_t i, size = self.head_size - skipped
-        found.flags = 0
-        found.text.size = found.captured.size = found.attached.size = 0
-        for i in range(self.count):
-            size += self.steps[i].literal_size
-            if end - p < size or not same(p, literal, size):
-                return NULL
-            literal += size
-            p = self.match_hole(i, p + size, end, found)
-            size = 0
-            if p == NULL:
-                return NULL
-        if p == end or p[0] != c'}':
+        cdef const byte* literal = self.literals
+        cdef const byte* stop = NULL
+        cdef Py_ssize_t first = 0, step
+        if end - p < 8:
+            return NULL  # for `peek_word`
+        if self.steady_steps:
+            stop = match_literal(p, end, self.opening + skipped, self.opening_size - skipped)
+        if stop != NULL:
+            p, first = stop, self.steady_steps
+        else:
+            p = match_literal(p, end, literal + skipped, self.steps[0].literal_end - skipped)
+        found.text.utf8.size = found.captured.size = found.attached.size = 0
+        step = first
+        while p != NULL:
+            p = self.match_hole(step, p, end, found)
+            step += 1
+            if p == NULL or step == self.count:
+                break
+            p = match_literal(
+                p, end, literal + self.steps[step - 1].literal_end,
+                self.steps[step].literal_end - self.steps[step - 1].literal_end,
+            )
+        if p == NULL or p == end or p[0] != c'}':
             return NULL
+        self.steady_steps = first  # Once those values have changed, they are likely to again.
         p += 1
         while p < end and p[0] == c' ':
             p += 1
@@ -417,13 +454,12 @@ cdef class Shape:
     ) noexcept:
         """Return the end of what fills a step's hole, or NULL. The commonest holes come first."""
         cdef Hole hole = self.steps[step].hole
-        cdef int flags = 0
         if hole == TEXT_HOLE:
             return match_text(p, end, found)
         if hole == SPACE_HOLE:
-            return skip_padding(p, end)
+            return match_spaces(p, end)
         if hole == STRING_HOLE:
-            return check_string(p, end, &flags)
+            return match_ignored_string(p, end)
         if hole == INTEGER_HOLE:
             return check_integer(p, end)
         if hole == COUNT_HOLE:
@@ -431,7 +467,7 @@ cdef class Shape:
         if hole == FLOAT_HOLE:
             return check_float(p, end)
         if hole == MIRROR_HOLE:
-            return match_mirror(p, end, found.text)
+            return match_literal(p, end, found.written.data, found.written.size)
         if hole == VALUE_HOLE:
             return match_attached(p, end, self.attached_room, found)
         if hole == CAPTURE_START:
@@ -468,7 +504,7 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
     cdef Holes holes
     cdef Shape shape
     cdef byte* out
-    cdef Py_ssize_t i, size = event.size
+    cdef Py_ssize_t i, steady, steady_size, size = event.size
     if p[0] != c'{' or memchr(p, c'\n', data.size) != NULL:
         return None
     holes.end = p + data.size
@@ -481,9 +517,12 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
         size += holes.starts[i] - (holes.stops[i - 1] if i else p)
     if size > MAX_LITERAL_BYTES or not (holes.texts or rule.attached_depth):
         return None
+    steady = count_steady(&holes, p)
+    steady_size = holes.starts[steady] - p if steady else 0
 
     shape = Shape.__new__(Shape)
-    shape.steps = <Step*>PyMem_Malloc(holes.count * sizeof(Step) + size + 16)
+    size += event.size + steady_size + 2 * HEAD_BYTES
+    shape.steps = <Step*>PyMem_Malloc(holes.count * sizeof(Step) + size)
     if shape.steps == NULL:
         raise MemoryError()
     shape.part = part
@@ -501,12 +540,23 @@ cdef Shape learn_shape(Framing* framing, ShapeRule rule, Part part, bint may_cap
     out = put(out, b"data: ", 6)
     shape.head_size = out - shape.literals
     for i in range(holes.count):
-        shape.steps[i] = Step(<uint32_t>(holes.starts[i] - p), holes.kinds[i])
         out = put(out, p, holes.starts[i] - p)
+        shape.steps[i] = Step(<uint32_t>(out - shape.literals), holes.kinds[i])
         p = holes.stops[i]
+    shape.opening = out
+    out = put(out, shape.literals, shape.head_size)
+    shape.opening_size = put(out, data.data, steady_size) - shape.opening
+    shape.steady_steps = steady
     return shape
 
 
-cdef inline byte* put(byte* out, const void* data, Py_ssize_t size) noexcept:
-    memcpy(out, data, size)
-    return out + size
+cdef inline Py_ssize_t count_steady(Holes* holes, const byte* start) noexcept:
+    """How many ignored values a frame begins with, as far as an opening has room for them."""
+    cdef Py_ssize_t count = 0
+    while (
+        count + 1 < holes.count
+        and holes.kinds[count] in (STRING_HOLE, INTEGER_HOLE, FLOAT_HOLE)
+        and holes.starts[count + 1] - start <= MAX_OPENING_BYTES
+    ):
+        count += 1
+    return count
