@@ -18,6 +18,7 @@ from deltawire._core import Event, NativeDelta, NativeEvent, Part, PartEnded, Pa
 from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.scrubber import Scrubber
 from deltawire._model.replies.decoder import as_object, parsed
+from deltawire._model.replies.structure import UNKNOWN
 from deltawire._protocols import PROTOCOLS
 
 
@@ -35,6 +36,20 @@ def is_run_by_client(report: FilterReport, part: Part) -> bool:
     return part.kind is PartKind.NATIVE and report.structure.is_run_by_client(
         as_object(part.native)
     )
+
+
+def has_offsets(report: FilterReport, part: Part) -> bool:
+    """Whether a native part points into the answer, which the filters may yet change."""
+    native = as_object(part.native)
+    return bool(report.rewriting) and report.structure.without_offsets(native) != native
+
+
+def without_offsets(report: FilterReport, events: list[Any]) -> list[Any]:
+    """Take all the events of a native part, and return them without its offsets in the answer."""
+    start, part = events[0], events[-1].part
+    native = report.structure.without_offsets(part.native)
+    report.lose(start.index, "citations", "they point into filtered text")
+    return _rebuilt(start, part, native, native, part.text, [])
 
 
 def masked_part(report: FilterReport, events: list[Any], is_cut: bool) -> list[Any]:
@@ -109,13 +124,16 @@ def scrubbed_fields(
     """A response's own fields, filtered, and without those that name a withheld call."""
     if not (native and report.source):
         return report.scrub(native) or {}
-    places, scrubber = report.structure.response, report.scrubber()
+    structure, scrubber = report.structure, report.scrubber()
     groups = PROTOCOLS[report.source].encoder().format.native.groups
     kept: Json = {}
     for name, value in native.items():
+        own = structure.field_name(name)
+        places = {name: structure.response[own]} if own in structure.response else UNKNOWN
         # An unknown field may be a copy of the output, and is then cut where that is.
-        scrubber.is_cut = is_cut and name not in places
-        shown = {} if names_withheld(value) else scrubber.scrub({name: value}, places)
+        scrubber.is_cut = is_cut and not places
+        is_withheld = own in structure.token_fields or names_withheld(value)
+        shown = {} if is_withheld else scrubber.scrub({name: value}, places)
         if name in groups and not _is_clean_group(scrubber, report, as_object(value)):
             shown = {}
         kept |= shown

@@ -47,7 +47,12 @@ from deltawire._core import (
 from deltawire._engine.filters.base import FILTER_FAILED, Contained, Filter, checked
 from deltawire._engine.filters.calls import HeldCalls, has_state
 from deltawire._engine.filters.errors import scrubbed_error
-from deltawire._engine.filters.natives import scrubbed_fields, scrubbed_part
+from deltawire._engine.filters.natives import (
+    has_offsets,
+    scrubbed_fields,
+    scrubbed_part,
+    without_offsets,
+)
 from deltawire._engine.filters.report import FilterReport
 from deltawire._engine.filters.texts import Text
 from deltawire._model.replies.context import ReplyContext
@@ -149,6 +154,8 @@ class Pipeline:
         self._receiving: dict[int, Text] = {}
         self._resting: list[Text] = []  # their last part has ended, and the next may continue them
         self._natives: dict[int, list[Any]] = {}  # the events of open native parts, which wait
+        # The events of each ended native part that has offsets in the answer, until that is whole.
+        self._pointing: list[list[Any]] = []
         self._upstream_ending: StreamEnded | None = None
         self._untouched: set[int] = set()
         self._shown: dict[int, Part | PartStarted] = {}
@@ -327,6 +334,8 @@ class Pipeline:
         if part.state is not State.COMPLETED:
             # What was cut cannot be judged.
             self._report.lose(index, "native_part", "it was cut while a filter held it")
+        elif has_offsets(self._report, part):
+            self._pointing.append(events)
         elif self._calls.allows_native(index, part):
             self._pass(scrubbed_part(self._report, events, self._is_cut(part.choice)))
 
@@ -390,13 +399,12 @@ class Pipeline:
     def _end(self, upstream: StreamEnded) -> None:
         """Close all texts, settle the calls, and show the ending with its native data filtered."""
         report = self._report
-        for text in (*self._resting, *self._receiving.values()):
-            text.close(upstream.state, self._is_cut(text.sections[-1].start.choice))
-        self._receiving.clear()
+        self._close_texts(upstream.state)
         ending = replace(upstream, usage=self._usage(upstream.usage))
         self._calls.settle(ending)
         names_withheld = self._calls.names_withheld
-        ending.native = scrubbed_fields(report, upstream.native, self._is_cut(0), names_withheld)
+        is_any_cut = any(map(self._is_cut, (0, *(upstream.further_stops or ()))))
+        ending.native = scrubbed_fields(report, upstream.native, is_any_cut, names_withheld)
         ending.error = ending.error and scrubbed_error(report, ending.error)
         decoded = [replace(loss, path=report.shown_path(loss.path)) for loss in upstream.losses]
         ending.losses = (*decoded, *report.losses.values())
@@ -404,6 +412,19 @@ class Pipeline:
             entry.on_end(ending)
         self.ending = ending
         self._out.append(ending)
+
+    def _close_texts(self, state: State) -> None:
+        """Close all texts, and show the native parts that waited to learn whether any changed."""
+        report, at = self._report, len(self._out)
+        for text in (*self._resting, *self._receiving.values()):
+            text.close(state, self._is_cut(text.sections[-1].start.choice))
+        self._receiving.clear()
+        shown: list[Event] = []
+        for events in self._pointing:
+            kept = without_offsets(report, events) if report.has_changed else events
+            shown += scrubbed_part(report, kept, self._is_cut(events[0].choice))
+        # A citation can be given to another protocol's text only while that text is open.
+        self._out[at:at] = shown
 
     def _usage(self, usage: Usage) -> Usage:
         """The usage, with the strings of its native form filtered."""

@@ -64,6 +64,10 @@ class Structure(NamedTuple):
     """What filters must know of a protocol's native data. With the defaults they read all of it."""
 
     response: PlaceMap = UNKNOWN
+    # From the path under which a decoder keeps a response's field to its name in `response`.
+    field_name: Callable[[str], str] = str
+    # The fields that spell out the output token by token, and that no part can vouch for.
+    token_fields: frozenset[str] = frozenset()
     usage: PlaceMap = UNKNOWN
     annotation: PlaceMap = UNKNOWN
     # The places of a part's block or item by its type, and those of any other type.
@@ -74,6 +78,8 @@ class Structure(NamedTuple):
     is_fragment: Callable[[Json], bool] = lambda event: True
     # Whether a native part stands in the model's output, and so ends the text before it.
     has_native_output: bool = True
+    # A native part without its offsets in the answer, which any change of the answer makes wrong.
+    without_offsets: Callable[[Json], Json] = lambda native: native
     # The call that a native part asks its client to run or approve. None means that it asks none.
     as_call: Callable[[Part], ToolCall | None] = lambda part: None
     # Whether the client runs an item just as it stands, so that a masked one would do other things.

@@ -1,10 +1,32 @@
 """The places of a Gemini reply that hold ids and labels."""
 
+import re
+from typing import Any
+
+from deltawire._base.enums import Json
 from deltawire._core import as_object
 from deltawire._model.replies.structure import Spelling, Structure, places
-from deltawire._protocols.gemini.spelling import field, objects
+from deltawire._protocols.gemini.spelling import both, field, objects
 
 _RATINGS = "safetyRatings.category safetyRatings.probability safetyRatings.severity"
+_SOURCES = ("groundingMetadata", "citationMetadata")
+# A support is only a span of the answer, while a citation names its source even without one.
+_OFFSETS = both("groundingSupports", "startIndex", "endIndex")
+
+
+def _field_name(path: str) -> str:
+    """The name of a field. The decoder keeps a candidate's own as `candidates[0].name`."""
+    return re.sub(r"^candidates\[[0-9]+\]\.", "", path)
+
+
+def _without_offsets(native: Json) -> Json:
+    return native | {name: _stripped(native[name]) for name in _SOURCES if name in native}
+
+
+def _stripped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _stripped(inner) for key, inner in value.items() if key not in _OFFSETS}
+    return [*map(_stripped, value)] if isinstance(value, list) else value
 
 
 def _tokens(logprobs: list[object]) -> str:
@@ -26,9 +48,13 @@ _SPELLING = Spelling(
 
 STRUCTURE = Structure(
     response=places(
-        " ".join(f"promptFeedback.{path}" for path in ("blockReason", *_RATINGS.split())),
+        " ".join(f"promptFeedback.{path}" for path in ("blockReason", *_RATINGS.split()))
+        + f" {_RATINGS}",
         "promptFeedback.blockReasonMessage",
     ),
+    field_name=_field_name,
+    # It stays a field if its chunk ends in a call or a signature, and not in a text.
+    token_fields=frozenset(["logprobsResult"]),
     usage=places(
         """trafficType serviceTier promptTokensDetails.modality candidatesTokensDetails.modality
         cacheTokensDetails.modality toolUsePromptTokensDetails.modality"""
@@ -50,5 +76,6 @@ STRUCTURE = Structure(
     ),
     # Sources can come between two deltas of one text, which must still be read as one.
     has_native_output=False,
+    without_offsets=_without_offsets,
     spelling=_SPELLING,
 )
