@@ -210,6 +210,27 @@ def test_a_guard_makes_the_sdk_raise_for_a_cut_and_filters_its_reply():
     assert server.requests[0].headers["x-goog-api-key"] == "key"
 
 
+@pytest.mark.parametrize("model", ["tunedModels/t", "projects/p/locations/l/endpoints/7"])
+def test_a_guard_watches_and_filters_a_tuned_model(model):
+    url = f"http://sdk.test/v1beta/{model}:streamGenerateContent?alt=sse"
+
+    def shown(body, *filters):
+        server = httpx.MockTransport(lambda _: httpx.Response(200, content=body))
+        client = httpx.Client(transport=Transport(filters=filters, transport=server))
+        return client.post(url, json=g.question()).content
+
+    with pytest.raises(httpx.ReadError):
+        shown(stream(chunk("It is ")))
+    assert deltawire.collect(shown(SAYS, Redact("is noon", "[x]"))).text == "It [x]"
+
+
+def test_with_filters_the_sdk_cannot_download_the_results_of_a_batch():
+    server = httpx.MockTransport(lambda _: pytest.fail("the request has left"))
+    client = g.sdk(transport=Transport(filters=[Redact("noon", "[x]")], transport=server))
+    with pytest.raises(errors.ClientError, match="no filter would see"):
+        client.files.download(file="files/results")
+
+
 def test_the_sdk_lists_models_counts_tokens_and_reads_errors():
     key = "a-client-key-of-some-length"
     limited = json_reply({"error": {"message": "slow down"}}, 429, {"retry-after": "48"})

@@ -120,8 +120,12 @@ def endings(request: Any) -> list[str]:
 
 
 def _fits(known: str, path: str) -> bool:
-    """Only the name of a model may hold an escape, since a server may take one for a separator."""
-    pattern = re.escape(known).replace(r"\{id\}", "[^/%]+").replace(r"\{model\}", "[^/]+")
+    """Return whether a path has a known form.
+
+    Only the name of a model may hold an escape or a colon. In an id, a server may take the first
+    for a separator, and the second names another method, as in Google's /files/{id}:download.
+    """
+    pattern = re.escape(known).replace(r"\{id\}", "[^/%:]+").replace(r"\{model\}", "[^/]+")
     return re.fullmatch(_API_ROOT + pattern, path) is not None
 
 

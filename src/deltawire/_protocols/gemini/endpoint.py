@@ -21,6 +21,8 @@ from deltawire._model.protocol import (
 from deltawire._protocols.gemini.spelling import both, field
 
 _PREFIX = "models/"  # of a model's full name, which Google's lists give and its SDK accepts
+# Where a model that can reply is named. A tuned one is under the second, or on Vertex the third.
+_COLLECTIONS = ("/models/", "/tunedModels/", "/endpoints/")
 _ON_VERTEX = "/projects/{id}/locations/{id}/publishers/google"
 
 
@@ -41,9 +43,9 @@ def _read_url(path: str, query: str) -> Ask | None:
     """Return what a URL asks for. A stream without `alt=sse` is one JSON array."""
     name, _, method = path.rpartition(":")
     stream = method == "streamGenerateContent"
-    if name.startswith("/models/") and (stream or method == "generateContent"):
+    if name.startswith(_COLLECTIONS) and (stream or method == "generateContent"):
         in_array = stream and not re.search(r"(^|&|\$|%24)alt=sse(&|$)", query)
-        return Ask(name.removeprefix("/models/"), stream, in_array)
+        return Ask(name[1:].removeprefix(_PREFIX), stream, in_array)
     return None
 
 
