@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from itertools import permutations
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from deltawire.gateway import Config, Gateway, Route
 from deltawire.tools import LoopStopped, Toolbox, ToolLoop
 from tests import support
 from tests.support import endings as table
+from tests.support import gemini as g
 from tests.support import harness
 from tests.support.loopback import Loopback, Reply
 
@@ -109,6 +111,38 @@ def test_the_transport(ending, upstream, is_streamed):
         url = f"http://sdk.test/v1{support.PATHS[client]}"
         data = post(httpx.Client(transport=transport), url, request(client, ending, is_streamed))
         check_client(client, upstream, ending, data)
+
+
+def two_choices(protocol, words, is_streamed):
+    """A reply whose choices stop with these words, each after a call that is named for its word."""
+    if protocol == "gemini":
+        chunks = [g.chunk(g.call(word), finish=word, index=at) for at, word in enumerate(words)]
+        whole = chunks[0] | {"candidates": [each["candidates"][0] for each in chunks]}
+        return g.stream(*chunks) if is_streamed else json.dumps(whole).encode()
+    choices = []
+    for at, word in enumerate(words):
+        call = {"index": 0, "id": f"call_{at}", "function": {"name": word, "arguments": "{}"}}
+        choices.append({"index": at, "delta" if is_streamed else "message": {"tool_calls": [call]}})
+    ends = [{"index": at, "finish_reason": word} for at, word in enumerate(words)]
+    if is_streamed:
+        return support.sse({"choices": choices}, {"choices": ends}, b"[DONE]")
+    return json.dumps({"choices": [a | b for a, b in zip(choices, ends, strict=True)]}).encode()
+
+
+@each_form
+@pytest.mark.parametrize("protocol", ["chat", "gemini"])
+@pytest.mark.parametrize("words", [*permutations(["STOP", "MAX_TOKENS", "SAFETY"], 2)], ids=str)
+def test_each_untouched_choice_is_judged_by_its_own_stop(protocol, words, is_streamed):
+    data = two_choices(protocol, words, is_streamed)
+    server = httpx.MockTransport(lambda _: httpx.Response(200, content=support.frames(data)))
+    path, body = "/v1/chat/completions", harness.question("chat", stream=is_streamed, n=2)
+    if protocol == "gemini":
+        path = g.STREAM_PATH if is_streamed else "/v1beta/models/m:generateContent"
+        body = g.question(generationConfig={"candidateCount": 2})
+    http = httpx.Client(transport=deltawire.Transport(transport=server))
+    parts = support.decode(protocol, post(http, f"http://sdk.test{path}", body))[1].parts
+    runnable = [p.name for p in parts if isinstance(p, deltawire.ToolCall) and parses(p)]
+    assert runnable == [word for word in words if word == "STOP"]
 
 
 @each_upstream

@@ -15,6 +15,7 @@ from deltawire._exchange.relays.skimming import tap_whole
 from deltawire._model.protocol import EndingFields
 from deltawire.gateway import ConfigError, load_config
 from tests import support
+from tests.support import endings
 from tests.support.harness import Command, ask, calls, http, result_of, says, up_to
 from tests.support.loopback import Loopback, Pause, Reply, json_reply
 
@@ -104,6 +105,15 @@ def test_past_a_limit_a_whole_reply_keeps_its_verdict(protocol):
     assert (result.state, result.quirks[-1]) == (State.COMPLETED, "past_limit")
     assert tap_whole(protocol, body[:-1], Limits(**LOW)).error
     assert tap_whole(protocol, b'{"error":{"message":"%b"}}' % (b"x" * 99), Limits(**LOW)).error
+
+
+@each_protocol
+def test_past_a_limit_a_stream_still_shows_the_token_limit_that_its_server_hid(protocol):
+    relay = Passthrough(protocol, Limits(max_parts=1), ending={"output_limit": endings.LIMIT})
+    pieces = support.frames(endings.stream(protocol, "tool_use"))
+    output = b"".join([relay.feed(piece) for piece in pieces if not relay.ended])
+    assert "past_limit" in relay.result.quirks
+    assert support.decode(protocol, output)[1].stop_reason == "length"
 
 
 @pytest.fixture(scope="module")

@@ -149,6 +149,8 @@ class Attempt:
         record.result = result = tap_whole(protocol, content, limits, **ending)
         # Messages writes a cut call's input as an object, be it an empty one.
         dropped = result.dropped_calls
+        for index in result.further_stops or ():
+            dropped += result.choice(index).dropped_calls
         has_cut_call = dropped and any(
             hides_cut(call) or (call.reason == "cut" and not call.size) for call in dropped
         )

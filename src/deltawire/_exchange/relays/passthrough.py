@@ -265,7 +265,10 @@ class Passthrough(Relay[bytes]):
 
     def _release_ending(self, ending: StreamEnded) -> bytes:
         """Return the rest of a completed stream, amended if it claims more than its result."""
-        if ending.stop_reason in WHOLE_STOPS or (not self._passed and _IS_DOCUMENT(self._held)):
+        is_whole = ending.stop_reason in WHOLE_STOPS
+        if further := ending.further_stops:
+            is_whole &= all(stop in WHOLE_STOPS for stop, _ in further.values())
+        if is_whole or (not self._passed and _IS_DOCUMENT(self._held)):
             return self._release(len(self._held))
         closing = self._decoder._closing_offset
         if closing is None and LIMIT_UNSTATED not in self.result.quirks:

@@ -22,6 +22,7 @@ from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.outline import MAX_OUTLINE_BYTES, Outline
+from deltawire._model.replies.decoder import LIMIT_UNSTATED
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import is_error
@@ -74,8 +75,6 @@ class Skimmer:
     comes, and a frame's other lines are kept as they are.
     """
 
-    _closing_offset = None  # it sees no calls, and so has no frames to hold back
-
     def __init__(
         self, protocol: ProtocolName, earlier: Result, offset: int, ending: EndingOptions
     ) -> None:
@@ -87,6 +86,7 @@ class Skimmer:
         )
         self._amended = self._decoder._amended
         self._position = self._frame_start = offset
+        self._closing_offset: int | None = None  # as the decoder's, but in the real stream
         self._line = bytearray()  # what has come of a line that is not being outlined
         self._other_lines = bytearray()  # those of the frame that hold no JSON object
         self._outline: Outline | None = None
@@ -103,7 +103,7 @@ class Skimmer:
             # The first decoder dropped the calls that were open, but the client gets them.
             parts=[p for p in earlier.parts if not (isinstance(p, ToolCall) and p.reason)],
             usage=replace(earlier.usage, **{name: n for name, n in counts.items() if n}),
-            quirks=[*earlier.quirks, QUIRK],
+            quirks=[*earlier.quirks, *{LIMIT_UNSTATED}.intersection(later.quirks), QUIRK],
         )
 
     def feed(self, chunk: bytes) -> list[Event]:
@@ -159,6 +159,10 @@ class Skimmer:
 
     def _end_frame(self) -> list[Event]:
         events = [] if self._is_mere_content() else self._decoder.feed(self._frame() + b"\n")
+        if self._decoder._closing_offset is None:
+            self._closing_offset = None
+        elif self._closing_offset is None:
+            self._closing_offset = self._frame_start
         if not (events and type(events[-1]) is StreamEnded):
             self._frame_start = self._position
         self._outline, self._other_lines = None, bytearray()

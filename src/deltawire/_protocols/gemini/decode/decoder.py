@@ -10,6 +10,7 @@ and more can follow a `finishReason`. A reply is therefore whole only if the bod
 while every candidate's last word is a stop. `candidate.py` reads the parts.
 """
 
+from collections.abc import Container
 from contextlib import suppress
 from datetime import datetime
 from typing import ClassVar
@@ -80,7 +81,7 @@ _TEXT_RULE = ShapeRule(
 class GeminiDecoder(ProtocolDecoder):
     """Reads `generateContent`, of Google's API and of Vertex."""
 
-    __slots__ = ("_blocked", "_candidates", "_response_id")
+    __slots__ = ("_blocked", "_candidates", "_response_id", "_whole")
 
     protocol = "gemini"
     reads_arrays = True
@@ -93,6 +94,7 @@ class GeminiDecoder(ProtocolDecoder):
         self._candidates: dict[int, Candidate] = {}
         self._blocked: Stop | None = None  # set if the prompt itself was filtered
         self._response_id: object = None
+        self._whole: Container[int | None] = ()  # the candidates whose turns have proved whole
 
     @staticmethod
     def is_response(document: Json) -> bool:
@@ -154,16 +156,21 @@ class GeminiDecoder(ProtocolDecoder):
         for index, stop in stops.items():
             candidates[index].settle(stop)
         further = {index: (self._reason(stop), stop.word) for index, stop in stops.items() if index}
+        if further:
+            self._whole = {index for index, stop in stops.items() if not stop.damage}
         stream.complete(self._reason(first), first.word, further or None)
 
     def amended(self, payload: Json) -> Json | None:
         """The chunk without its calls, and with the stop that the count has shown.
 
-        Google's clients run any call whatever the stop, so none passes unless the turn is whole.
+        Google's clients run any call whatever the stop, so none passes unless its turn is whole.
         """
         candidates = objects(payload.get("candidates"))
         is_limited = LIMIT_UNSTATED in self.stream.quirks
-        shown = [_without_claims(candidate, is_limited) for candidate in candidates]
+        shown = [
+            entry if as_count(entry.get("index", at)) in self._whole else _cut(entry, is_limited)
+            for at, entry in enumerate(candidates)
+        ]
         return payload if shown == candidates else payload | {"candidates": shown}
 
     def _reason(self, stop: Stop) -> StopReason:
@@ -262,7 +269,8 @@ def _timestamp(created: object) -> float | None:
     return None
 
 
-def _without_claims(candidate: Json, is_limited: bool) -> Json:
+def _cut(candidate: Json, is_limited: bool) -> Json:
+    """A candidate's entry without its calls, and with any hidden limit as its stop."""
     content = as_object(candidate.get("content"))
     parts = objects(content.get("parts"))
     kept = [part for part in parts if field(part, "functionCall") is None]

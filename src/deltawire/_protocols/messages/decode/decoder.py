@@ -416,7 +416,7 @@ class MessagesDecoder(ProtocolDecoder):
             if stop.damage > earlier.damage:
                 # The stream may yet be cut off, and its result must not show these as complete.
                 self._drop_calls(withdrawn(stream, stop), "cut")
-            elif stream.output_limit and stream.parts:
+            elif stream.output_limit:
                 stream.mark_closing()
             if self.ended_calls:
                 self._settle(bool(stop.damage))
