@@ -132,7 +132,9 @@ def scrubbed_fields(
         places = {name: structure.response[own]} if own in structure.response else UNKNOWN
         # An unknown field may be a copy of the output, and is then cut where that is.
         scrubber.is_cut = is_cut and not places
-        is_withheld = own in structure.token_fields or names_withheld(value)
+        # A key that was joined into a path is no longer the text that it was.
+        is_unread = own in structure.token_fields or (own != name and report.scrub(own) != own)
+        is_withheld = is_unread or names_withheld(value)
         shown = {} if is_withheld else scrubber.scrub({name: value}, places)
         if name in groups and not _is_clean_group(scrubber, report, as_object(value)):
             shown = {}

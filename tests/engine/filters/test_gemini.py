@@ -38,6 +38,11 @@ def test_a_field_of_a_later_candidate_is_cut_where_that_is():
     assert STEM not in readable("gemini", "gemini", stream(chunk("Hi", finish="STOP"), cut), MASK)
 
 
+def test_the_key_of_a_candidates_field_is_read_as_a_text_of_its_own():
+    reply = chunk("Hi", finish="STOP", **{f'["{STEM}\\u0040vault.test"]': 1})
+    assert STEM not in readable("gemini", "gemini", stream(reply), MASK)
+
+
 def test_the_ratings_of_a_filtered_reply_keep_their_labels():
     ratings = [{"category": "HARM_CATEGORY_HARASSMENT", "probability": "HIGH"}]
     shown = shown_whole(chunk("Hi ", finish="SAFETY", safetyRatings=ratings), MASK)
