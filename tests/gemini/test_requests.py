@@ -429,3 +429,10 @@ def test_a_numbers_format_is_no_reason_to_refuse_an_answers_schema(target):
     assert b'"a":{"type":["integer","null"]}' in conversion.content
     at = "generationConfig.responseSchema.properties.a.format"
     assert ("schema_changed", at) in b.losses(conversion)
+
+
+@pytest.mark.parametrize("target", PROTOCOLS)
+def test_one_of_in_an_answers_schema_means_any_of(target):
+    body = answering(oneOf=[{"type": "STRING"}, {"type": "INTEGER"}])
+    conversion = convert_request(body, "gemini", target, model="m")
+    assert b'"a":{"anyOf":[{"type":"string"},{"type":"integer"}]}' in conversion.content

@@ -36,12 +36,7 @@ _UNENFORCED = frozenset(
 
 
 def as_json_schema(schema: Json, path: Path, report: LossReport, closed: bool = False) -> Json:
-    """A client's schema as JSON Schema, with the same meaning.
-
-    `closed` marks an answer's schema, which the target is to enforce. Gemini writes no property
-    that one does not list, so that is spelled out. A number's `format`, such as `int32`, only names
-    a machine's type, and no other vendor's strict mode takes it, so that is left out.
-    """
+    """A client's schema as JSON Schema, with the same meaning. `closed` marks an answer's."""
 
     def visit(given: Json, at: Path) -> Json:
         node = {_KEYWORDS.get(key, key): value for key, value in given.items()}
@@ -51,15 +46,27 @@ def as_json_schema(schema: Json, path: Path, report: LossReport, closed: bool = 
             node["$ref"] = node["$ref"].replace("#/defs/", "#/$defs/")
         _respell_values(node)
         _order_properties(node)
-        if closed and node.get("properties"):
-            node.setdefault("additionalProperties", False)
-        if closed and "format" in node and _is_numeric(node.get("type")):
-            report.note((at, "format"), "schema_changed", "a number's format is left out")
-            del node["format"]
+        if closed:
+            _for_strict_modes(node, at, report)
         return _or_null(node) if node.pop("nullable", None) is True else node
 
     converted: Json = rewrite(schema, path, visit, report)
     return converted
+
+
+def _for_strict_modes(node: Json, at: Path, report: LossReport) -> None:
+    """Say what Gemini holds an answer to, in the words that other vendors can enforce.
+
+    It writes no property that is not listed, and takes `oneOf` for `anyOf`. A number's `format`,
+    such as `int32`, only names a machine's type.
+    """
+    if node.get("properties"):
+        node.setdefault("additionalProperties", False)
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+    if "format" in node and _is_numeric(node.get("type")):
+        report.note((at, "format"), "schema_changed", "a number's format is left out")
+        del node["format"]
 
 
 def _is_numeric(kind: object) -> bool:
