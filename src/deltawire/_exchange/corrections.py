@@ -72,6 +72,8 @@ class Corrector:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
         if self._plan.request.size > MAX_CORRECTED_BYTES:
             return None
+        # A trial offers no hosted tool but a search, and its error must not reach the client.
+        may_have_acted = may_have_acted and not self._trial
         remedy = examine(error, attempt, self._plan, self._features, may_have_acted)
         if remedy is None or remedy.steps or remedy.is_rejection or self._trial:
             return remedy
@@ -89,8 +91,7 @@ class Corrector:
         # The request has a fault of its own, so the rejection of its trials proved nothing.
         self._lesson, self._outcomes = self._recalled, ()
         self.failure = self.failure or failure
-        search = self._search
-        if search and (remedy.gist == search.remedy.gist or self._steps[-1].may_offend):
+        if self._search and _is_no_progress(self._steps[-1], self._search.remedy, remedy):
             self._steps = self._steps[:-1]
         else:
             self._search = _StepQueue(remedy, self)
@@ -204,7 +205,8 @@ class Corrector:
 
     def _has_room_for_trial(self, safe: Attempt) -> bool:
         rules, body = PROTOCOLS[self._upstream.protocol].requests(), safe.conversion.body
-        if rules.offers_hosted_tool(body) or self._plan.request.size > MAX_CORRECTED_BYTES:
+        may_act = rules.offers_hosted_tool(body) and not rules.correctable.only_searches(body)
+        if may_act or self._plan.request.size > MAX_CORRECTED_BYTES:
             return False  # It could not be sent again if the trial failed.
         most = RESERVE
         if rules.correctable.media(body):
@@ -287,6 +289,14 @@ class _StepQueue:
             first = MendStep(Cause.EXPERIMENT, markers, (markers,), ends_on_culprit=True)
             return [first, *experiments(rejected, corrector.effective, resends - 1)]
         return experiments(rejected, corrector.effective, resends)
+
+
+def _is_no_progress(step: MendStep, before: Remedy, after: Remedy) -> bool:
+    """Whether a step is to be taken back, given the errors before it and after it."""
+    # A named step may mend one entry of several. An experiment treats all alike, and so the same
+    # words at another index are about an entry that has only moved.
+    has_moved = step.cause is Cause.EXPERIMENT and after.shape == before.shape
+    return step.may_offend or has_moved or after.gist == before.gist
 
 
 def _identity(attempt: Attempt) -> int:

@@ -4,7 +4,7 @@ There are some forty mends and only a few resends, so mends are tried in tiers:
 
     plain         the same meaning: no bookkeeping, plain ids and schemas, roles that alternate
     preferences   no sampling, effort, earlier reasoning, betas or extensions
-    limit         no output limit
+    limit         no output limit, and no web search beside other tools
     prompt        no system message
     media         markers in place of media
 
@@ -30,7 +30,7 @@ Effective = Callable[[Mends, Mends], Mends]
 _SAME_MEANING = (
     m.EXPLICIT_FORMS,  # Some of the others can change only a part that has its type.
     *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.PLAIN_IDS, m.PLAIN_TEXT, m.MOVED_MEDIA),
-    *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_TOOLS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
+    *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
     *(m.VALID_ARGUMENTS, m.NO_EMPTY_VALUES, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS),
     *(m.PAIRED_CALLS, m.PLAIN_NAMES, m.WHOLE_CHARACTERS, m.NO_ATTRIBUTION),
 )
@@ -91,7 +91,7 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
     """Return each tier's mends, without those that would change nothing."""
     traits = rejected.traits
     bookkeeping = map(rejected.without, rejected.weighing(Weight.BOOKKEEPING))
-    plain = (*bookkeeping, *effective((), _SAME_MEANING))
+    plain = (*bookkeeping, *effective((), (*_SAME_MEANING, rejected.plain_tools())))
     if "schema_not_enforced" in rejected.upstream.allow:
         weaker: Mends = (m.DESCRIBED_SCHEMAS, m.SCHEMA_IN_PROMPT)
     else:
@@ -99,6 +99,7 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
     harsh: Mends = (m.NO_THINKING.within(traits.preferences), m.NO_PREFILL)
     if not rejected.must_replay:
         harsh += (m.NO_REASONING.within(traits.conversation),)
+    searches = rejected.without_searches(rejected.correctable.web_searches(rejected.body))
     other = (
         *(each.within(traits.limit) for each in rejected.renamed_limit()),
         *(m.STREAMED, m.FORCED_CALL_SWITCHES[-1], m.LIVE_REASONING.within(traits.conversation)),
@@ -119,7 +120,10 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
             *(_with_real_choices(each, effective) for each in effective(plain, harsh + weaker)),
             *rejected.without_features(rejected.features),
         ),
-        "limit": tuple(_with_real_choices(each, effective) for each in rejected.without_limit()),
+        "limit": (
+            *(_with_real_choices(each, effective) for each in rejected.without_limit()),
+            *effective(plain, searches),
+        ),
         "prompt": effective(plain, (m.NO_SYSTEM_ROLE, m.JOINED_NEIGHBOURS)),
         "media": rejected.without_media(rejected.media),
     }

@@ -6,6 +6,9 @@ a 400 may be a provider's moderation, which no change of form would or should ge
     a rejection      the steps that its words call for, and then experiments
     an overflow      only a smaller output limit, since the prompt is the client's to shorten
     a hosted tool    only what the words call for, and only if they show a failed validation
+
+Agents offer a web search in every request. It changes nothing, so beside one any 400 or 422 is a
+rejection, unless its words are about the search's own work.
 """
 
 import re
@@ -21,6 +24,7 @@ from deltawire._exchange.mends import Reach
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.rejected import MendStep, Rejected
 from deltawire._servers.errors import complaint_of, diagnose
+from deltawire._servers.kinds import Diagnosis
 from deltawire._servers.profiles import server_at
 from deltawire._servers.rejections import Cause, Words
 
@@ -40,6 +44,7 @@ class Remedy(NamedTuple):
 
     rejected: Rejected
     gist: str  # equal for an error that is only repeated
+    shape: str  # equal also if its indexes have shifted
     steps: list[MendStep]  # those that the error calls for
     is_rejection: bool  # The same request would certainly fail again.
     may_experiment: bool
@@ -63,21 +68,22 @@ def examine(
     rejected = Rejected(attempt, features, plan.traits())
     match = Match(words, rejected)
     steps, is_rejection = _steps_for(error, words, match)
-    if may_have_acted:
-        if not _failed_validation(
-            error, words, match.points_into_request or diagnosis.states_rule()
-        ):
+    if may_have_acted and (error.status not in _VALIDATION or words.may_follow_work()):
+        return None
+    if may_have_acted and not rejected.correctable.only_searches(rejected.body):
+        if not _failed_validation(match, diagnosis):
             return None
         steps, is_rejection = [step for step in steps if step.cause not in _FOUND_MIDWAY], False
     if steps and _may_be_dictated(complaint.texts, attempt, rejected):
         steps = [*map(_for_one_request, steps)]
+    gists = words.gist(), words.gist_without_positions()
     may_experiment = is_rejection and not (match.blames_demand or _is_vendors_own(attempt, plan))
-    return Remedy(rejected, words.gist(), steps, is_rejection, may_experiment)
+    return Remedy(rejected, *gists, steps, is_rejection, may_experiment)
 
 
-def _failed_validation(error: ErrorInfo, words: Words, is_about_request: bool) -> bool:
+def _failed_validation(match: Match, diagnosis: Diagnosis) -> bool:
     """Whether the server turned the request away before any hosted tool could run."""
-    return error.status in _VALIDATION and is_about_request and not words.may_follow_work()
+    return match.points_into_request or diagnosis.states_rule()
 
 
 def _is_vendors_own(attempt: Attempt, plan: Plan) -> bool:

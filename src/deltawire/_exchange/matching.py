@@ -11,7 +11,6 @@ corrector passes over any step that would leave the request as it is.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
@@ -60,7 +59,6 @@ _BY_TOPIC: dict[Cause, tuple[Mend | Mends, ...]] = {
     Cause.PREFILL: (m.JOINED_NEIGHBOURS, m.MARKED_PREFILL),
     Cause.LAST_TURN: (m.NO_PREFILL,),
     Cause.ROLES: (_PLAIN_ROLES, (*_PLAIN_ROLES, m.BRIDGED_RESULTS)),
-    Cause.TOOL_TYPE: (m.PLAIN_TOOLS,),
     Cause.SCHEMA: (
         (m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS),
         (m.EXPLICIT_SCHEMAS, m.DESCRIBED_SCHEMAS),
@@ -101,7 +99,8 @@ class Match:
         """Whether the server lacks a part of the task itself, so that no mend can help."""
         named = [(name, field) for name, field in self._named if name.is_exact]
         is_demand = (f.weight is Weight.DEMAND and len(n.steps) <= 2 for n, f in named)
-        return bool(named) and all(is_demand) and self._words.says_unknown() and not self._kinds
+        is_lacked = named and all(is_demand) and self._words.says_unknown() and not self._kinds
+        return bool(is_lacked) or self._blames_bound()
 
     def steps(self) -> Iterator[MendStep]:
         """Yield the steps that the error calls for, the likeliest first."""
@@ -231,17 +230,18 @@ class Match:
             return [*map(rejected.without_media, (*self._surplus(media), media))]
         if topic is Cause.OUTPUT_FORMAT and "schema_not_enforced" in upstream.allow:
             return [(m.SCHEMA_IN_PROMPT,)]
-        if (
-            topic is Cause.TOOL_TYPE
-            and upstream.profile.drop_web_search
-            and not self._blames_bound()
-        ):
-            # Agents offer a search in every request, and a conversion would drop it too.
-            offered = rejected.correctable.web_searches(rejected.body)
-            named = [k for k in offered if k in self._kinds or self._words.mentions(k)]
-            unsent: dict[str, Any] = {"web_search": False} if upstream.profile.web_search else {}
-            return [(mend(rejected_tools=tuple(named), **unsent),)] if named else []
-        return []
+        return self._for_tool_types() if topic is Cause.TOOL_TYPE else []
+
+    def _for_tool_types(self) -> list[Mends]:
+        """Return plain tools, and then no search. Agents offer one in every request."""
+        rejected, plain = self._rejected, self._rejected.plain_tools()
+        offered = [] if self._blames_bound() else rejected.correctable.web_searches(rejected.body)
+        named = [kind for kind in offered if kind in self._kinds or self._words.mentions(kind)]
+        return [
+            (plain,),
+            rejected.without_searches(named),
+            (plain, *rejected.without_searches(offered)),
+        ]
 
 
 def _guess(cause: Cause, found: Mends) -> MendStep:

@@ -129,6 +129,19 @@ class Rejected:
         ]
         return tuple(dict.fromkeys(reversed(found)))
 
+    def plain_tools(self) -> Mend:
+        """Return the mend that makes functions and text of the rarer tools and items."""
+        offered = self.correctable.hosted_tools(self.body)
+        kept = [kind for kind in offered if kind not in self.correctable.web_searches(self.body)]
+        return mend(extended_items=False, hosted_tools=("web_search", *kept))
+
+    def without_searches(self, kinds: Collection[str]) -> Mends:
+        """Return the mend that drops these web searches, if a conversion would drop them too."""
+        profile = self.upstream.profile
+        unsent: dict[str, Any] = {"web_search": False} if profile.web_search else {}
+        may_go = kinds and profile.drop_web_search
+        return (mend(rejected_tools=tuple(kinds), **unsent),) if may_go else ()
+
     def renamed_limit(self) -> Mends:
         """Return the mend that gives the limit its other name, if it has one."""
         others = self.correctable.other_limit_field

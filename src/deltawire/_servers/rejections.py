@@ -117,8 +117,8 @@ LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
     ),
     Cause.ROLES: (r"\broles?\b|alternat|consecutive|successive|template|jinja",),
     Cause.TOOL_TYPE: (
-        r"\btype\b|variant|\btag\b|namespace|custom|web.search|reference",
-        r"\btools?\b|\binput\b|tool.reference|web.search|_call\b",
+        r"\btype\b|variant|\btag\b|namespace|custom|web.search|reference|hosted|function tools",
+        r"\btools?\b|input\b|tool.reference|web.search|_call\b|server.tool",
     ),
     Cause.SCHEMA: (r"schema|\bparameters\b|\$ref|\$def|properties|declarations|grammar|tools\.\d",),
     Cause.JSON_MODE: (r"json.(object|mode|schema)|format\.type",),
@@ -142,6 +142,9 @@ _ALTERNATIVES = (
 _PATH = r"""(?<![\w$.-])(["'`]?)([a-z_$][\w$]*(?:\.[\w$]+)*)(["'`:=]?)"""
 # A hosted tool's own failure can come as a 400, after it has acted.
 _MIDWAY = r"\bmcp\b|container|sandbox|connect|execut|\b(tool|search) (result|output|failed|error)"
+# These have such words and tell of no work: what a server never does, and a function's own name.
+_NO_WORK = r"\b(is|are|does|do) (not|never) (be )?execut\w+|\b(function|tool) [`'\"][\w.-]+[`'\"]"
+_POSITION = r"(?<=[\w\]][.\[/])\d+|\b(position|index|message|item|line|column|char)\W{1,2}\d+"
 _GENERATED = (
     r"to parse (input at|(the )?(model\S* )?output)|model\S* (output|produced|generated)"
     r"|failed.(to.)?generat|tool.use.failed|tool call validation"
@@ -224,13 +227,17 @@ class Words:
 
     def may_follow_work(self) -> bool:
         """Whether the error may be about what a hosted tool did, and not about the request."""
-        return bool(re.search(_MIDWAY, self.text))
+        return bool(re.search(_MIDWAY, re.sub(_NO_WORK, "", self.text)))
 
     def gist(self) -> str:
         """Return the words without ids and times, so that a repeated error compares equal."""
         return re.sub(
             r"(?<![\w-])(?=[\w:-]{12})[a-z_:-]*\d[\w:-]*", "", f"{self._paths}{self.text}"
         )
+
+    def gist_without_positions(self) -> str:
+        """Return the gist without its indexes, which shift when messages are joined or added."""
+        return re.sub(_POSITION, "", self.gist())
 
 
 def _without_separators(text: str) -> str:

@@ -161,6 +161,9 @@ class Correctable(NamedTuple):
     kinds_at: Callable[[Json, Sequence[str]], list[str]] = lambda body, steps: []
     # The types of the hosted web searches that the body offers.
     web_searches: Callable[[Json], list[str]] = lambda body: []
+    # The types of all its hosted tools, and whether the server can do nothing with them but search.
+    hosted_tools: Callable[[Json], list[str]] = lambda body: []
+    only_searches: Callable[[Json], bool] = lambda body: False
     # The values of the settings on which it may depend whether a server takes any one of them.
     preferences: Callable[[Json], object] = lambda body: None
     # Whether a body has the server fetch something, so that a third party can word its error.

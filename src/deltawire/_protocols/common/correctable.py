@@ -13,6 +13,7 @@ from deltawire._base.enums import Json
 from deltawire._model.requests.media import fingerprint
 from deltawire._model.requests.neutral import SAMPLING_SETTINGS
 from deltawire._model.requests.rules import Correctable, Field, Medium, Weight
+from deltawire._protocols.common.tool_fields import hosted_types, only_searches
 
 MAX_FIELDS = 512
 MAX_DEPTH = 8
@@ -202,6 +203,8 @@ CORRECTABLE = Correctable(
     media=media,
     kinds_at=kinds_at,
     web_searches=web_searches,
+    hosted_tools=hosted_types,
+    only_searches=only_searches,
     preferences=preferences,
     names_url=re.compile(rb'(?i)url":\s*"\s*http').search,
 )

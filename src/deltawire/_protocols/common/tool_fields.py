@@ -46,6 +46,19 @@ def offers_hosted_tool(body: Json) -> bool:
     return any(_is_hosted(tool) for o in holders if "tools" in o for tool in objects_of(o["tools"]))
 
 
+def hosted_types(body: Json) -> list[str]:
+    """Return the types of the hosted tools in a body's own list."""
+    tools = [tool for tool in objects_of(body.get("tools")) if tool.get("type") != "namespace"]
+    return [str(tool["type"]) for tool in tools if _is_hosted(tool)]
+
+
+def only_searches(body: Json) -> bool:
+    """Whether a body lets the server run no tool but a web search, which changes nothing."""
+    tools = objects_of(body.get("tools"))
+    others = [tool for tool in tools if not str(tool.get("type")).startswith("web_search")]
+    return not offers_hosted_tool(body | {"tools": others, "web_search_options": None})
+
+
 def _is_hosted(tool: Json) -> bool:
     kind = str(tool.get("type") or "custom")
     if kind == "namespace":
