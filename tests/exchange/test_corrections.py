@@ -181,7 +181,7 @@ def test_many_unknown_hints_still_get_through():
     [
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"tool_choice": "required"},
-        {"response_format": {"type": "json_object"}},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
         {"parallel_tool_calls": False},
         {"stop": ["x"]},
     ],

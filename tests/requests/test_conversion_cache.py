@@ -36,7 +36,7 @@ SETTLING = [name for name, record in RECORDS.items() if record.requests().settli
 # Each key is tried with the first of these that it takes, or else with each of its own choices.
 VALUES = [
     *(False, True, 9, ["temperature"], ["low"], ["title", "cache_control", "messages.name"]),
-    *({"low": 2048}, {"seed": "random_seed"}, "text"),
+    *({"low": 2048}, {"seed": "random_seed"}, "text", 128),
 ]
 
 

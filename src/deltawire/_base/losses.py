@@ -131,7 +131,9 @@ LOSS_RULES: dict[LossCode, LossRule] = {
         _REQUEST, "An effort, budget or summary setting was changed or dropped."
     ),
     "role_changed": LossRule(
-        _REQUEST, "A developer message became a system message, or a lone prompt the user's."
+        _REQUEST,
+        "A developer message became a system message, a lone prompt the user's, or an unknown role "
+        "a known one.",
     ),
     "instruction_role": LossRule(
         _REQUEST, "A later system message is sent in its place as marked user text."
@@ -152,8 +154,8 @@ LOSS_RULES: dict[LossCode, LossRule] = {
     ),
     "reordered": LossRule(
         _REQUEST,
-        "A result moved up to its call or into call order, text moved ahead of calls, or "
-        "two messages became one.",
+        "A result moved up to its call or into call order, text moved ahead of calls or into the "
+        "prompt, or two messages became one.",
     ),
     "media_moved": LossRule(
         _REQUEST, "Media moved from a tool result to a user message after the results."

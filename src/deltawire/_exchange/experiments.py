@@ -1,11 +1,11 @@
 """The plainer requests to try when an error names nothing, such as `400 Bad request`.
 
-There are some forty mends and only a few resends, so mends are tried in tiers:
+There are some fifty mends and only a few resends, so mends are tried in tiers:
 
     plain         the same meaning: no bookkeeping, plain ids and schemas, roles that alternate
     preferences   no sampling, effort, earlier reasoning, betas or extensions
-    limit         no output limit, and no web search beside other tools
-    prompt        no system message
+    limit         no output limit, no web search beside other tools, and JSON mode in the prompt
+    prompt        no system message, and text for the calls of tools that are not offered
     media         markers in place of media
 
 Each tier only takes away, so a resend has all the tiers before its own. The other form of a thing
@@ -29,13 +29,15 @@ Effective = Callable[[Mends, Mends], Mends]
 
 _SAME_MEANING = (
     m.EXPLICIT_FORMS,  # Some of the others can change only a part that has its type.
-    *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.PLAIN_IDS, m.PLAIN_TEXT, m.MOVED_MEDIA),
-    *(m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_RESULTS, m.PLAIN_CHOICE),
-    *(m.VALID_ARGUMENTS, m.NO_EMPTY_VALUES, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS),
-    *(m.PAIRED_CALLS, m.PLAIN_NAMES, m.WHOLE_CHARACTERS, m.NO_ATTRIBUTION),
+    *(m.NO_BREAKPOINTS, m.ONE_INSTRUCTION, m.SYSTEM_ROLE, m.NO_DUPLICATES, m.PLAIN_IDS),
+    *(m.MOVED_MEDIA, m.TRUE_LABELS, m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS, m.PLAIN_RESULTS),
+    *(m.PLAIN_CHOICE, m.VALID_ARGUMENTS, m.PAIRED_CALLS, m.NO_EMPTY_VALUES, m.PLAIN_NAMES),
+    *(m.WHOLE_CHARACTERS, m.NO_ATTRIBUTION),
 )
+# A mend is tried only if it changes what those before it have left, and they leave work for these.
+_TIDYING = (m.OPENING_USER, m.JOINED_NEIGHBOURS, m.BRIDGED_RESULTS, m.PLAIN_TEXT)
 # The servers that demand one of these ignore the others.
-_ADDED = (m.REPLAYED_REASONING, m.SIGNED_CALLS, m.EMPTY_SILENCE, m.STREAMED)
+_ADDED = (m.REPLAYED_REASONING, m.SIGNED_CALLS, m.EMPTY_SILENCE, m.STREAMED, m.EMPTY_INSTRUCTIONS)
 _OTHER_FORMS = ("other", "added", "strict")
 
 # The resends in their order, each with its rank for when too few are left for all. The plainest
@@ -91,11 +93,10 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
     """Return each tier's mends, without those that would change nothing."""
     traits = rejected.traits
     bookkeeping = map(rejected.without, rejected.weighing(Weight.BOOKKEEPING))
-    plain = (*bookkeeping, *effective((), (*_SAME_MEANING, rejected.plain_tools())))
+    plain = (*bookkeeping, *effective((), (*_SAME_MEANING, rejected.plain_tools(), *_TIDYING)))
+    weaker: Mends = (m.BASIC_SCHEMAS, m.DESCRIBED_SCHEMAS, m.SHORT_DESCRIPTIONS)
     if "schema_not_enforced" in rejected.upstream.allow:
-        weaker: Mends = (m.DESCRIBED_SCHEMAS, m.SCHEMA_IN_PROMPT)
-    else:
-        weaker = (m.DESCRIBED_SCHEMAS,)
+        weaker += (m.SCHEMA_IN_PROMPT,)
     harsh: Mends = (m.NO_THINKING.within(traits.preferences), m.NO_PREFILL)
     if not rejected.must_replay:
         harsh += (m.NO_REASONING.within(traits.conversation),)
@@ -103,11 +104,12 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
     other = (
         *(each.within(traits.limit) for each in rejected.renamed_limit()),
         *(m.STREAMED, m.FORCED_CALL_SWITCHES[-1], m.LIVE_REASONING.within(traits.conversation)),
-        m.JSON_BY_SCHEMA,
+        *(m.JSON_BY_SCHEMA, m.DESCRIBED_TOOLS),
     )
     # Reasoning that goes with the preferences may be just what the server demands back.
     added = effective(plain + harsh, _ADDED)
     switch = effective(plain, m.FORCED_CALL_SWITCHES[:1])
+    markers = rejected.without_media(rejected.media)
     fields = rejected.weighing(Weight.PREFERENCE, Weight.EXTENSION)
     return {
         "plain": plain,
@@ -122,10 +124,11 @@ def _tiers(rejected: Rejected, effective: Effective) -> dict[str, Mends]:
         ),
         "limit": (
             *(_with_real_choices(each, effective) for each in rejected.without_limit()),
-            *effective(plain, searches),
+            *effective(plain, (*searches, m.JSON_IN_PROMPT)),
         ),
-        "prompt": effective(plain, (m.NO_SYSTEM_ROLE, m.JOINED_NEIGHBOURS)),
-        "media": rejected.without_media(rejected.media),
+        "prompt": effective(plain, (m.NO_SYSTEM_ROLE, m.TOLD_CALLS, *_TIDYING)),
+        # Content that held media can become one text only now.
+        "media": markers and (*markers, *effective(plain + markers, (m.PLAIN_TEXT,))),
     }
 
 

@@ -68,12 +68,12 @@ def examine(
     rejected = Rejected(attempt, features, plan.traits())
     match = Match(words, rejected)
     steps, is_rejection = _steps_for(error, words, match)
-    if may_have_acted and (error.status not in _VALIDATION or words.may_follow_work()):
+    if may_have_acted and not _precedes_work(error, words):
         return None
     if may_have_acted and not rejected.correctable.only_searches(rejected.body):
         if not _failed_validation(match, diagnosis):
             return None
-        steps, is_rejection = [step for step in steps if step.cause not in _FOUND_MIDWAY], False
+        steps, is_rejection = _found_before_work(steps), False
     if steps and _may_be_dictated(complaint.texts, attempt, rejected):
         steps = [*map(_for_one_request, steps)]
     gists = words.gist(), words.gist_without_positions()
@@ -81,9 +81,18 @@ def examine(
     return Remedy(rejected, *gists, steps, is_rejection, may_experiment)
 
 
+def _precedes_work(error: ErrorInfo, words: Words) -> bool:
+    """Whether nothing in an error suggests that a hosted tool has run."""
+    return error.status in _VALIDATION and not words.may_follow_work()
+
+
 def _failed_validation(match: Match, diagnosis: Diagnosis) -> bool:
     """Whether the server turned the request away before any hosted tool could run."""
     return match.points_into_request or diagnosis.states_rule()
+
+
+def _found_before_work(steps: list[MendStep]) -> list[MendStep]:
+    return [step for step in steps if step.cause not in _FOUND_MIDWAY]
 
 
 def _is_vendors_own(attempt: Attempt, plan: Plan) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from deltawire._exchange import mends as m
 from deltawire._exchange.mends import Mend, Mends, Reach, mend
 from deltawire._exchange.rejected import MendStep, Rejected
-from deltawire._model.requests.profile import EFFORTS
+from deltawire._model.requests.profile import EFFORTS, MIN_DESCRIPTION_LENGTH
 from deltawire._model.requests.rules import Field, Medium, Weight
 from deltawire._servers.rejections import (
     FIRST_TOPICS,
@@ -31,7 +31,10 @@ from deltawire._servers.rejections import (
 MIN_CEILING = 256
 USUAL_FLOOR = 16  # No server is known to refuse a limit of so many tokens.
 _MEDIA_KINDS = {Cause.IMAGES: "image", Cause.FILES: "file", Cause.AUDIO: "audio"}
-_PLAIN_ROLES = (m.SYSTEM_ROLE, m.ONE_INSTRUCTION, m.JOINED_NEIGHBOURS)
+_PLAIN_ROLES = (
+    *(m.EXPLICIT_FORMS, m.SYSTEM_ROLE, m.ONE_INSTRUCTION),
+    *(m.JOINED_NEIGHBOURS, m.OPENING_USER),
+)
 _KEPT = (Weight.DEMAND, Weight.STRUCTURE)
 
 # What to try for each topic, in order. A tuple is tried as one step.
@@ -39,18 +42,22 @@ _BY_TOPIC: dict[Cause, tuple[Mend | Mends, ...]] = {
     Cause.STREAM: (m.STREAMED,),
     Cause.FORCED_CALL: m.FORCED_CALL_SWITCHES,
     Cause.CALL_SIGNATURE: (m.SIGNED_CALLS,),
-    Cause.REASONING_MISSING: (m.REPLAYED_REASONING,),
+    Cause.REASONING_MISSING: (m.REPLAYED_REASONING, m.EMPTY_THINKING),
     Cause.REASONING_FIELD: (m.OTHER_REASONING_FIELD, m.NO_REASONING_TEXT),
     Cause.REASONING_REFUSED: (m.NO_REASONING_TEXT, m.LIVE_REASONING, m.NO_REASONING),
     Cause.THINKING_OFF: (m.THINKING_ON,),
     Cause.THINKING_BUDGET: (m.ADAPTIVE_THINKING,),
     Cause.ADAPTIVE_THINKING: (m.THINKING_BUDGET,),
+    Cause.DUPLICATE: (m.NO_DUPLICATES,),
+    Cause.INSTRUCTIONS: (m.NO_INSTRUCTIONS,),
+    Cause.FIRST_TURN: (m.OPENING_USER,),
+    Cause.UNDEFINED_CALL: ((m.TOLD_CALLS, m.JOINED_NEIGHBOURS),),
     Cause.STORE: (m.NOT_STORED,),
     Cause.ENCODING: (m.WHOLE_CHARACTERS,),
-    Cause.PAIRING: ((m.PAIRED_CALLS, m.JOINED_NEIGHBOURS),),
+    Cause.PAIRING: ((m.PAIRED_CALLS, m.JOINED_NEIGHBOURS, m.OPENING_USER),),
     Cause.TOOL_NAME: (m.PLAIN_NAMES,),
     Cause.CALL_IDS: (m.PLAIN_IDS,),
-    Cause.ARGUMENTS: (m.VALID_ARGUMENTS,),
+    Cause.ARGUMENTS: ((m.EXPLICIT_FORMS, m.VALID_ARGUMENTS),),
     Cause.CACHE: (m.NO_BREAKPOINTS,),
     Cause.DEVELOPER_ROLE: (m.SYSTEM_ROLE,),
     Cause.USER_AFTER_TOOL: (m.BRIDGED_RESULTS,),
@@ -58,16 +65,20 @@ _BY_TOPIC: dict[Cause, tuple[Mend | Mends, ...]] = {
     Cause.SYSTEM_ROLE: ((m.NO_SYSTEM_ROLE, m.JOINED_NEIGHBOURS),),
     Cause.PREFILL: (m.JOINED_NEIGHBOURS, m.MARKED_PREFILL),
     Cause.LAST_TURN: (m.NO_PREFILL,),
-    Cause.ROLES: (_PLAIN_ROLES, (*_PLAIN_ROLES, m.BRIDGED_RESULTS)),
+    Cause.ROLES: (
+        _PLAIN_ROLES,
+        (*_PLAIN_ROLES, m.BRIDGED_RESULTS),
+        (m.NO_SYSTEM_ROLE, *_PLAIN_ROLES, m.BRIDGED_RESULTS),
+    ),
     Cause.SCHEMA: (
         (m.INLINED_SCHEMAS, m.EXPLICIT_SCHEMAS),
-        (m.EXPLICIT_SCHEMAS, m.DESCRIBED_SCHEMAS),
+        (m.EXPLICIT_SCHEMAS, m.BASIC_SCHEMAS, m.DESCRIBED_SCHEMAS),
     ),
-    Cause.JSON_MODE: (m.JSON_BY_SCHEMA,),
+    Cause.JSON_MODE: (m.JSON_BY_SCHEMA, m.JSON_IN_PROMPT),
     Cause.TOOL_CHOICE: (m.PLAIN_CHOICE,),
     Cause.EMPTY_VALUE: (m.NO_EMPTY_VALUES,),
     Cause.CONTENT_FORM: (
-        (m.MOVED_MEDIA, m.PLAIN_TEXT),
+        (m.EXPLICIT_FORMS, m.MOVED_MEDIA, m.PLAIN_TEXT),
         m.EMPTY_SILENCE,
         m.NULL_SILENCE,
         m.NO_EMPTY_VALUES,
@@ -106,6 +117,8 @@ class Match:
         """Yield the steps that the error calls for, the likeliest first."""
         yield from self._for_features()
         yield from self._for_topics(FIRST_TOPICS)
+        yield from self._for_missing()
+        yield from self._for_description()
         yield from self.for_limit()
         yield from self._for_effort()
         yield from self._for_fields(is_exact=True)
@@ -120,6 +133,9 @@ class Match:
         steps = [_squeezed(step) for step in name.steps]
         for end in range(len(steps), 0, -1):
             found = [f for f in self._rejected.fields if _is_at(f, steps[:end], name.is_exact)]
+            if not found and end == len(steps) > 2 and self._words.says_unknown():
+                # A proxy relays the path in its own server's protocol, whose ends are the same.
+                found = [f for f in self._rejected.fields if _has_ends(f, steps)]
             if found:
                 return [field for field in found if len(field.path) == 1] or found
         return []
@@ -141,6 +157,15 @@ class Match:
             return self._words.says_unknown() or (name.is_exact and len(field.path) > 1)
         return field.weight not in _KEPT
 
+    def _for_missing(self) -> Iterator[MendStep]:
+        """Yield a neutral value for each optional field that the error demands."""
+        words, suppliable = self._words, self._rejected.correctable.suppliable
+        named = {name.steps[-1] for name in self._names} if words.says_missing() else ()
+        asked = [field for field in suppliable if field.lower() in named]
+        found = [f for f in asked if not (value := suppliable[f]) or words.mentions(value)]
+        if found:
+            yield _guess(Cause.MISSING_FIELD, tuple(mend(required_fields=(f,)) for f in found))
+
     def _for_features(self) -> Iterator[MendStep]:
         sent = self._rejected.features
         if named := [value for value in sent if self._words.mentions(value)]:
@@ -149,9 +174,11 @@ class Match:
             yield _guess(Cause.FEATURE, self._rejected.without_features(sent))
 
     def _for_medium(self) -> Iterator[MendStep]:
-        """Yield a marker for the one image that a path points at."""
+        """Yield true labels, and then a marker for the one image that a path points at."""
         paths = [f".{'.'.join(name.steps)}." for name in self._names]
         images = [medium for medium in self._rejected.media if medium.kind == "image"]
+        if images and Cause.IMAGES in self._words.topics(LATER_TOPICS, self._kinds):
+            yield MendStep(Cause.IMAGES, (m.TRUE_LABELS,))
         if found := [i for i in images if any(f".{'.'.join(i.path)}." in path for path in paths)]:
             yield MendStep(Cause.IMAGES, self._rejected.without_media(found))
 
@@ -181,6 +208,16 @@ class Match:
         elif self._words.is_about_limit() and (ceiling := _ceiling(numbers, limit)):
             reach = Reach.CLIENT if ceiling >= MIN_CEILING else Reach.NOBODY
             yield MendStep(Cause.OUTPUT_CEILING, (mend(max_output_tokens=ceiling, reach=reach),))
+
+    def _for_description(self) -> Iterator[MendStep]:
+        """Yield the step that keeps tools' descriptions to the length which the error gives."""
+        if self._words.is_about_long_description():
+            stated = [
+                number for number in self._words.numbers() if number >= MIN_DESCRIPTION_LENGTH
+            ]
+            # The error may also give the length that was sent, which is the greater.
+            found = [mend(max_description_length=min(stated))] if stated else []
+            yield from (MendStep(Cause.DESCRIPTION, (e,)) for e in (*found, m.SHORT_DESCRIPTIONS))
 
     def _for_effort(self) -> Iterator[MendStep]:
         """Yield the step that keeps to the efforts which the error lists."""
@@ -228,6 +265,12 @@ class Match:
         if kind := _MEDIA_KINDS.get(topic):
             media = [each for each in rejected.media if each.kind == kind]
             return [*map(rejected.without_media, (*self._surplus(media), media))]
+        if topic is Cause.SCHEMA:
+            # A server checks a strict tool's schema far more closely. The schema itself stays.
+            strict = [f for f in rejected.fields if f.path[-1] == "strict" and f.value is True]
+            return [tuple(map(rejected.without, strict))]
+        if topic is Cause.SAFETY_SETTING:
+            return [tuple(rejected.without(f) for f in rejected.fields if f.path[-1][0] == "*")]
         if topic is Cause.OUTPUT_FORMAT and "schema_not_enforced" in upstream.allow:
             return [(m.SCHEMA_IN_PROMPT,)]
         return self._for_tool_types() if topic is Cause.TOOL_TYPE else []
@@ -266,6 +309,11 @@ def _is_at(field: Field, steps: list[str], is_exact: bool) -> bool:
     is_in_list = any(step.isdecimal() for step in steps)
     remaining = iter(steps)
     return all(key in remaining for key in keys) and is_in_list == (len(keys) < len(field.path))
+
+
+def _has_ends(field: Field, steps: list[str]) -> bool:
+    ends = _squeezed(field.path[0]), _squeezed(field.path[-1])
+    return ends == (steps[0], steps[-1]) and field.weight not in _KEPT
 
 
 def _ceiling(numbers: list[int], limit: int) -> int:

@@ -80,9 +80,9 @@ def _combined(key: str, earlier: Any, later: Any) -> Any:
     """Return a key's new value. A ceiling only falls, and what is rejected adds up."""
     if not earlier:
         return later
-    if key == "max_output_tokens":
+    if key in ("max_output_tokens", "max_description_length"):
         return min(earlier, later)
-    if key.startswith("rejected_"):
+    if key.startswith(("rejected_", "required_")):
         return tuple(dict.fromkeys((*earlier, *later)))
     return {**later, **earlier} if isinstance(later, dict) else later
 
@@ -111,6 +111,10 @@ PAIRED_CALLS = mend(unpaired_calls=False)
 JSON_BY_SCHEMA = mend(json_object=False)
 PLAIN_NAMES = mend(any_tool_names=False)
 WHOLE_CHARACTERS = mend(lone_surrogates=False)
+OPENING_USER = mend(opening_assistant=False)
+NO_DUPLICATES = mend(duplicates=False)
+TRUE_LABELS = mend(wrong_labels=False)
+DESCRIBED_TOOLS = mend(required_fields=("description",))
 PLAIN_CHOICE = mend(tool_choice="required")
 
 # The other form of a thing that has two. A server that takes the first may reject these.
@@ -123,6 +127,9 @@ OTHER_REASONING_FIELD = mend(reasoning_field="reasoning")
 SIGNED_CALLS = mend(
     unsigned_call_fields=SERVERS["gemini"].table()["protocols"]["chat"]["unsigned_call_fields"]
 )
+EMPTY_THINKING = mend(required_fields=("thinking",))
+EMPTY_INSTRUCTIONS = mend(required_fields=("instructions",))
+NO_INSTRUCTIONS = mend(instructions_field=False)
 MARKED_PREFILL = mend(prefill_field="prefix")
 EMPTY_SILENCE, NULL_SILENCE = mend(silent_content="empty"), mend(silent_content="null")
 NOT_STORED = mend(rejected_fields=("store",), extra_fields={"store": False})
@@ -149,4 +156,8 @@ NO_REASONING = mend(LIVE_REASONING, kept_reasoning="none")
 # The keywords that give a schema its shape. The model reads the others in a description.
 SHAPE_KEYWORDS = ("type", "description", "properties", "required", "items", "enum", "anyOf")
 DESCRIBED_SCHEMAS = mend(schema_references=False, tool_keywords=SHAPE_KEYWORDS)
+BASIC_SCHEMAS = mend(rich_schemas=False)
+SHORT_DESCRIPTIONS = mend(max_description_length=1024)  # Azure's limit, and once OpenAI's
+TOLD_CALLS = mend(undefined_calls=False)
+JSON_IN_PROMPT = mend(json_mode=False)
 SCHEMA_IN_PROMPT = mend(json_schema=False)

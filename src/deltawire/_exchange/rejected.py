@@ -114,7 +114,7 @@ class Rejected:
         path = ".".join(field.path)
         if len(field.path) > 2:
             return mend(rejected_paths=(path,))
-        removal = mend(rejected_fields=(path,))
+        removal = mend(rejected_paths=(path,)) if "*" in path else mend(rejected_fields=(path,))
         is_by_value = field.weight not in (Weight.BOOKKEEPING, Weight.EXTENSION)
         return removal.within(self.traits.preferences) if is_by_value else removal
 

@@ -30,6 +30,13 @@ class Cause(StrEnum):
     WINDOW_REMAINDER = "window_remainder"
     LIMIT_FIELD = "limit_field"
     UNKNOWN_FIELD = "unknown_field"
+    MISSING_FIELD = "missing_field"
+    DUPLICATE = "duplicate"
+    DESCRIPTION = "description"
+    INSTRUCTIONS = "instructions"
+    SAFETY_SETTING = "safety_setting"
+    FIRST_TURN = "first_turn"
+    UNDEFINED_CALL = "undefined_call"
     FEATURE = "feature"
     STREAM = "stream"
     STORE = "store"
@@ -83,6 +90,7 @@ _LIMIT = r"max(imum)?[ _]?(completion|output|new|gen)?[ _]?tokens|(completion|ou
 FIRST_TOPICS: dict[Cause, tuple[str, ...]] = {
     Cause.STREAM: (r"\bstream(ing)?\b(?![ _]options)", r"must|only|requir|non.stream|enable"),
     Cause.STORE: (r"\bstore\b.{0,24}\bfalse",),
+    Cause.DUPLICATE: (r"duplicate|unique|more than once|already (used|defined)",),
     Cause.FORCED_CALL: (r"tool.choice|forced? (tool|function)", r"think|reason"),
     Cause.CALL_SIGNATURE: (r"thought.?signature",),
     Cause.REASONING_MISSING: (r"reasoning.content|thinking mode|content\[\]\.thinking", _MISSING),
@@ -99,6 +107,9 @@ FIRST_TOPICS: dict[Cause, tuple[str, ...]] = {
 # These are tried after the fields.
 LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
     Cause.CALL_IDS: (r"(call|tool.use)\S{0,8}[ ._]ids?\b|\bids\b", r"length|long|pattern|match"),
+    Cause.SAFETY_SETTING: (r"safety.?setting|harm.?(category|block)",),
+    Cause.INSTRUCTIONS: (r"\binstructions\b", _UNKNOWN),
+    Cause.FIRST_TURN: (r"\bfirst\b|(start|begin)s? with|\b(after|no)\b", r"\buser\b"),
     Cause.ENCODING: (r"surrogate|utf.?8|unicode|(not valid|invalid) json",),
     Cause.TOOL_NAME: (r"\bname\b", r"tool|function", r"length|long|pattern|match|character"),
     Cause.PAIRING: (
@@ -106,6 +117,10 @@ LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
         r"result|respon|output|preced|follow|not found",
     ),
     Cause.ARGUMENTS: (r"(call|function|tool)\S{0,8}.arguments|\barguments\b.*\bjson|\.arguments",),
+    Cause.UNDEFINED_CALL: (
+        r"tool.?config|\btools\b|\bname\b",
+        r"defined|empty|without|" + _MISSING,
+    ),
     Cause.CACHE: (r"cache.control|cach(ing|e.?point)",),
     Cause.DEVELOPER_ROLE: (r"developer|(unexpected|invalid|unknown)( \w+)? role|role\W*$",),
     Cause.USER_AFTER_TOOL: (r"\buser\W+after\b.{0,12}\btool",),
@@ -121,11 +136,11 @@ LATER_TOPICS: dict[Cause, tuple[str, ...]] = {
         r"\btools?\b|input\b|tool.reference|web.search|_call\b|server.tool",
     ),
     Cause.SCHEMA: (r"schema|\bparameters\b|\$ref|\$def|properties|declarations|grammar|tools\.\d",),
-    Cause.JSON_MODE: (r"json.(object|mode|schema)|format\.type",),
+    Cause.JSON_MODE: (r"json.(object|mode|schema)|format\.type|response.format",),
     Cause.OUTPUT_FORMAT: (r"response.format|json.schema|output.config.format",),
     Cause.TOOL_CHOICE: (r"tool.choice",),
     Cause.EMPTY_VALUE: (
-        r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least 1|oneof",
+        r"empty|blank|\bnull\b|\bnil\b|nonetype|white.?space|too short|at least (1|one)|oneof",
     ),
     Cause.IMAGES: (r"image|multi.?modal|vision|\bvlm\b|text.only|only.{0,12}\btext\b|图片|图像",),
     Cause.FILES: (r"\bfile|pdf|document",),
@@ -210,6 +225,15 @@ class Words:
     def says_unknown(self) -> bool:
         """Whether the server does not know what it names, as against disliking its value."""
         return bool(re.search(_UNKNOWN, self._all))
+
+    def says_missing(self) -> bool:
+        """Whether the server wants a value for what it names."""
+        return bool(re.search(rf"{_MISSING}|\bset\b.{{0,32}}\bto\b|empty|at least 1\b", self._all))
+
+    def is_about_long_description(self) -> bool:
+        """Whether the error finds a description too long."""
+        is_long = re.search(r"long|length|exceed|at most|characters", self._all)
+        return bool(is_long) and "description" in self._all
 
     def lists_several(self) -> bool:
         """Whether each of the fields that are named is at fault, and not just their meeting."""

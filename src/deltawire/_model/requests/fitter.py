@@ -189,15 +189,22 @@ def drop_paths(draft: Draft) -> None:
 def _without(value: Any, steps: list[str]) -> Any:
     """Return a copy without what the steps lead to, or the value itself if they lead nowhere."""
     step, rest = steps[0], steps[1:]
-    if isinstance(value, list) and step.startswith("*") and rest:
-        entries = [_without(entry, rest) if _is_of(entry, step[1:]) else entry for entry in value]
-        return value if all(map(is_, entries, value)) else entries
+    if isinstance(value, list) and step.startswith("*"):
+        return _without_in_list(value, step[1:], rest)
     if not isinstance(value, dict) or step not in value:
         return value
     if not rest:
         return {key: value[key] for key in value if key != step}
     inner = _without(value[step], rest)
     return value if inner is value[step] else value | {step: inner}
+
+
+def _without_in_list(value: list[Any], kind: str, steps: list[str]) -> list[Any]:
+    if not steps:
+        kept = [e for e in value if not (isinstance(e, dict) and kind in e.values())]
+        return value if len(kept) == len(value) else kept
+    entries = [_without(entry, steps) if _is_of(entry, kind) else entry for entry in value]
+    return value if all(map(is_, entries, value)) else entries
 
 
 def _is_of(entry: Any, kind: str) -> bool:

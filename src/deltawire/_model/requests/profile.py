@@ -38,6 +38,7 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Each alphabet for call ids, with the characters that it refuses.
 ID_CHARACTERS = {"any": None, "word": "[^A-Za-z0-9_-]", "alphanumeric": "[^A-Za-z0-9]"}
 MIN_THINKING_BUDGET = 1024
+MIN_DESCRIPTION_LENGTH = 128
 
 
 class ProfileKey(NamedTuple):
@@ -130,7 +131,10 @@ class Profile:
         "between.",
     )
     text_parts: bool = _key(
-        True, FLAG, "Chat content may be an array of texts. If not, they are joined by blank lines."
+        True,
+        FLAG,
+        "Content may be an array of texts. If not, they are joined by blank lines. "
+        "In Responses that concerns only results.",
     )
     images: bool = _key(True, FLAG, "The model reads images. If not, each becomes a marker.")
     image_urls: bool = _key(True, FLAG, "The server fetches an image by its URL.")
@@ -418,7 +422,8 @@ class Profile:
         FLAG,
         "Within one protocol, the server works out what a request leaves unsaid. If not, text "
         "parts, functions and calls get their types, Responses gets `input` as a list and its "
-        "functions flat, and Messages gets a limit.",
+        "functions flat, and Messages gets a limit. Values get their JSON types, and a message "
+        "with an unknown role becomes marked user text.",
     )
     repeated_roles: bool = _key(
         True, FLAG, "Two neighbouring messages may have one role. If not, they are joined."
@@ -460,6 +465,49 @@ class Profile:
     lone_surrogates: bool = _key(
         True, FLAG, "A text may hold half of a surrogate pair. If not, that becomes U+FFFD."
     )
+    instructions_field: bool = _key(
+        True, FLAG, "Responses takes `instructions`. If not, they become a system message."
+    )
+    opening_assistant: bool = _key(
+        True,
+        FLAG,
+        "A history may open on the assistant's turn. If not, a user's marker goes before that.",
+    )
+    undefined_calls: bool = _key(
+        True,
+        FLAG,
+        "The history may call a tool that the request lacks. If not, such a call and its result "
+        "become text.",
+    )
+    duplicates: bool = _key(
+        True,
+        FLAG,
+        "A tool or an id may occur twice. If not, tools that differ at most in their descriptions "
+        "become one, and a later call gets a new id.",
+    )
+    wrong_labels: bool = _key(
+        True, FLAG, "An image may have a wrong media type. If not, it gets the one of its bytes."
+    )
+    rich_schemas: bool = _key(
+        True,
+        FLAG,
+        "A tool's schema may have any shape. If not, each parameter gets one type or a bare "
+        "`anyOf`, a string if it had none. What else it said goes in its description.",
+    )
+    max_description_length: int | None = _key(
+        None,
+        at_least(MIN_DESCRIPTION_LENGTH),
+        "The most characters in a tool's description. The rest moves to the prompt.",
+    )
+    required_fields: Sequence[str] = _key(
+        (),
+        TEXTS,
+        "Optional fields that the server demands, and that get a neutral value. Any tool can get "
+        "a `description`, a schema's objects `additionalProperties`, and an answer's schema a full "
+        "list of `required`. Chat has a result's `name`, `max_tokens`, and the off values of "
+        "`reasoning_effort` and `enable_thinking`. Responses has `instructions`, and an item's "
+        "`type`, `status`, `summary` and `annotations`. Messages has a calling turn's `thinking`.",
+    )
     stated_defaults: Sequence[str] = _key(
         (),
         TEXTS,
@@ -496,7 +544,8 @@ class Profile:
         (),
         TEXTS,
         "Nested fields to remove, such as `input.*.status`. `*` is each entry of a list, and "
-        "`*message` each of that type.",
+        "`*message` each of that type. A last step such as `*HARM_CATEGORY_HARASSMENT` removes the "
+        "entries that have that value.",
     )
     rejected_images: Sequence[str] = _key(
         (), TEXTS, "The SHA-256, in hex, of the URL or base64 text of each image to replace."

@@ -164,6 +164,8 @@ class Correctable(NamedTuple):
     # The types of all its hosted tools, and whether the server can do nothing with them but search.
     hosted_tools: Callable[[Json], list[str]] = lambda body: []
     only_searches: Callable[[Json], bool] = lambda body: False
+    # The optional fields that can be supplied, each with the value that an error must ask for.
+    suppliable: Mapping[str, str | None] = {}
     # The values of the settings on which it may depend whether a server takes any one of them.
     preferences: Callable[[Json], object] = lambda body: None
     # Whether a body has the server fetch something, so that a third party can word its error.

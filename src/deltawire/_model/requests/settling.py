@@ -32,12 +32,18 @@ LOCAL_KEYS = frozenset(
     thinking_field thinking_parts tool_choice tool_choice_none tool_keywords unsigned_call_fields
     user_after_tool web_search failure_signs states_limit avoided_protocols trims_prompt
     prefill stated_defaults system_role json_object
-    rejected_images rejected_paths loose_forms
+    rejected_images rejected_paths loose_forms rich_schemas
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 # Like any key that is not listed above, these turn reuse off.
-# They go by other turns, or are reported once for all entries.
-FAR_KEYS = frozenset(["kept_reasoning", "unpaired_calls", "any_tool_names", "lone_surrogates"])
+# They go by other turns, by the tools or by media's bytes, or are reported once for all entries.
+FAR_KEYS = frozenset(
+    [
+        *("kept_reasoning", "unpaired_calls", "any_tool_names", "lone_surrogates", "duplicates"),
+        *("opening_assistant", "undefined_calls", "wrong_labels", "max_description_length"),
+        *("required_fields", "instructions_field"),
+    ]
+)
 
 
 class Settling(NamedTuple):

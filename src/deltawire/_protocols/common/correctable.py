@@ -72,6 +72,13 @@ _MEDIA_KINDS = {
     **dict.fromkeys(("file", "document", "document_url", "input_file"), "file"),
     "input_audio": "audio",
 }
+# `required_fields.py` has their values. Thinking is switched off only if the error says so.
+_SUPPLIABLE: dict[str, str | None] = {
+    **dict.fromkeys(("description", "name", "max_tokens", "instructions")),
+    **dict.fromkeys(("type", "status", "summary", "annotations")),
+    **{"reasoning_effort": "none", "enable_thinking": "false"},
+    **{"additionalProperties": "false", "required": "properties"},
+}
 _SOURCES = ("source", "image_url", "data", "url", "file_id")
 _PREFERENCES = (
     *(*SAMPLING_SETTINGS, "reasoning_effort", "reasoning", "thinking", "enable_thinking"),
@@ -83,7 +90,7 @@ def fields(body: Json) -> list[Field]:
     """Return the body's fields, each path once."""
     found: dict[tuple[str, ...], Field] = {}
     for field in _all_fields(body):
-        if len(found) < MAX_FIELDS and field.path not in found and _is_plain(field.path[-1]):
+        if len(found) < MAX_FIELDS and field.path not in found and is_step(field.path[-1]):
             found[field.path] = field
     return [*found.values()]
 
@@ -98,9 +105,14 @@ def _all_fields(body: Json) -> Iterator[Field]:
         yield from _inner_fields(body.get(key), (key,))
 
 
-def _is_plain(key: str) -> bool:
+def is_step(key: str) -> bool:
     """Whether a key can be a step of a dotted path."""
     return 0 < len(key) <= 64 and "." not in key and "*" not in key
+
+
+def may_bind(name: str) -> bool:
+    """Whether an unknown field's name suggests that it binds the model or guards the client."""
+    return bool(re.search(_BINDS, name.lower()))
 
 
 def _setting_weight(name: str, value: Any, body: Json) -> Weight:
@@ -110,7 +122,7 @@ def _setting_weight(name: str, value: Any, body: Json) -> Weight:
         return Weight.PREFERENCE
     if value is False and name.startswith(("safe", "guard")):
         return Weight.CAUTION  # A guard that is switched off protects nobody.
-    return _SETTINGS.get(name) or (Weight.DEMAND if re.search(_BINDS, name) else Weight.EXTENSION)
+    return _SETTINGS.get(name) or (Weight.DEMAND if may_bind(name) else Weight.EXTENSION)
 
 
 def _inner_fields(value: Any, path: tuple[str, ...]) -> Iterator[Field]:
@@ -205,6 +217,7 @@ CORRECTABLE = Correctable(
     web_searches=web_searches,
     hosted_tools=hosted_types,
     only_searches=only_searches,
+    suppliable=_SUPPLIABLE,
     preferences=preferences,
     names_url=re.compile(rb'(?i)url":\s*"\s*http').search,
 )

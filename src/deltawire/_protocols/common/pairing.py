@@ -18,10 +18,12 @@ from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
 from deltawire._base.enums import Json
+from deltawire._core import dumps
 from deltawire._model.requests.neutral import Path
-from deltawire._protocols.common.places import Places
+from deltawire._protocols.common.places import Places, tool_name
 
 LONE_RESULT = "[Result of an earlier call]"
+_TOLD = ("namespace", "name", "arguments", "input", "args")
 
 
 class Kind(Enum):
@@ -77,9 +79,27 @@ class Pairing:
         """Turn a result into what the user says, with all its content."""
         raise NotImplementedError
 
-    def continues_stored_history(self) -> bool:
-        """Whether the server holds earlier messages, and so perhaps a lone result's call."""
-        return False
+    def tell(self, call: Element, text: str) -> None:
+        """Put the model's text in the place of a call."""
+        raise NotImplementedError
+
+    def tell_undefined_calls(self) -> None:
+        """Make text of each call of a tool that the request lacks, and so of its result.
+
+        The other calls stay, since a model that reads its calls as text will write them as text.
+        """
+        places = self.places
+        defined = {tool_name(tool) for tool in places.tools()} - {"", None}
+        calls = [piece for piece in self.pieces() if piece.kind is Kind.CALL]
+        undefined = [call for call in calls if _name(call.value) not in defined]
+        if not undefined or places.continues_stored_history():
+            return
+        for call in undefined:
+            places.report.note(self._path(call), "content_as_text", "the request lacks its tool")
+            fields = _called(call.value)
+            told = {key: fields[key] for key in _TOLD if key in fields}
+            self.tell(call, f"[Earlier call: {dumps(told).decode()}]")
+        self.mend()
 
     def mend(self) -> None:
         """Edit the body so that each turn's calls are followed by their results."""
@@ -101,7 +121,7 @@ class Pairing:
         turns: list[_CallingTurn] = []
         lone: list[Element] = []
         waiting: _Waiting = {}
-        before, may_be_stored = Kind.USER, self.continues_stored_history()
+        before, may_be_stored = Kind.USER, self.places.continues_stored_history()
         for piece in self.pieces():
             if piece.kind in (Kind.CALL, Kind.MODEL):
                 if before is not Kind.MODEL or not self._goes_on(turns[-1], piece):
@@ -145,6 +165,16 @@ class Pairing:
 
     def _path(self, piece: Element) -> Path:
         return self.places.path(piece.value, piece.message)
+
+
+def _called(call: Json) -> Json:
+    """Return the object that holds a call's name and arguments."""
+    inner = map(call.get, ("function", "custom", "functionCall", "function_call"))
+    return next((each for each in inner if isinstance(each, dict)), call)
+
+
+def _name(call: Json) -> str | None:
+    return name if isinstance(name := _called(call).get("name"), str) else None
 
 
 def _add(piece: Element, turn: _CallingTurn, waiting: _Waiting) -> None:

@@ -20,7 +20,7 @@ So each protocol extends `Places` to say where things are, and the rules ask it.
 Nothing here checks types. What is malformed in a native body is left for the server to judge.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from deltawire._base.enums import Json
@@ -46,6 +46,8 @@ class Places(Draft):
     # The `type` of a text part, and those of the parts that hold media.
     text_type: ClassVar[str] = "text"
     media_types: ClassVar[tuple[str, ...]] = ()
+    # For each field that `required_fields` can name, what gives it to all that lack it.
+    suppliers: ClassVar[Mapping[str, Callable[["Places"], None]]] = {}
     usual_values = ("auto", {"type": "auto"}, {"type": "text"})
 
     def __init__(
@@ -90,6 +92,14 @@ class Places(Draft):
         """The content parts of the tool results in a message, or None if it holds no result."""
         return None
 
+    def contents(self) -> list[tuple[Json, str]]:
+        """Each holder and key of what may be one text or a list of parts, the innermost first."""
+        return [(message, "content") for message in self.messages()]
+
+    def continues_stored_history(self) -> bool:
+        """Whether the server holds earlier messages, and so perhaps a lone result's call."""
+        return False
+
     def forget_history(self) -> None:
         """Look for the messages and their parts afresh, since a rule has replaced them."""
         self._messages = self._parts = None
@@ -97,6 +107,10 @@ class Places(Draft):
     def tool_holders(self) -> list[Json]:
         """The objects that have a list of `tools`."""
         return [self.body]
+
+    def tool_lists(self) -> list[tuple[Json, str]]:
+        """The holder and the key of each list of tools."""
+        return [(holder, "tools") for holder in self.tool_holders()]
 
     def tools(self) -> list[Json]:
         """Every tool that the body defines, wherever it does so."""
@@ -240,13 +254,13 @@ class Places(Draft):
         if ids := set(map(id, unwanted)):
             holder[key][:] = [value for value in holder[key] if id(value) not in ids]
 
-    def text_of(self, holder: Json) -> str:
+    def text_of(self, holder: Json, key: str = "content") -> str:
         """A message's content as one text. Whatever else its parts hold is reported as lost."""
-        if not isinstance(content := holder.get("content"), list):
+        if not isinstance(content := holder.get(key), list):
             return content if isinstance(content, str) else ""
-        self.objects(holder, "content")  # This notes the path of each part.
+        self.objects(holder, key)  # This notes the path of each part.
         texts = []
-        for part in holder["content"]:
+        for part in holder[key]:
             if is_text(part):
                 texts.append(part["text"])
                 if len(part) > 2:
@@ -305,3 +319,9 @@ def tool_name(tool: Any) -> str | None:
     inner = tool.get(str(tool.get("type") or "function"))
     name = (inner if isinstance(inner, dict) else tool).get("name")
     return name if isinstance(name, str) else None
+
+
+def description_field(tool: Json) -> str:
+    """The dotted field of a tool's description, which Chat nests under its type."""
+    nests = [key for key in ("function", "custom") if isinstance(tool.get(key), dict)]
+    return ".".join([*nests[:1], "description"])

@@ -18,11 +18,14 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
+from deltawire._model.requests.media import sniffed_type
 from deltawire._model.requests.names import Names
 from deltawire._model.requests.neutral import Tool
-from deltawire._protocols.common.places import Places, is_text
+from deltawire._protocols.common.places import Places, cache_marks, is_text
 
 EMPTY_RESULT = "[empty result]"
+EMPTY_MESSAGE = "[empty message]"
+OPENING = "[The conversation begins.]"
 GO_ON = "[Go on from exactly where your last message ends, without repeating any of it.]"
 _REASONING_FIELDS = (
     *("reasoning_content", "reasoning", "reasoning_text"),
@@ -94,6 +97,22 @@ def close_prefill(places: Places) -> None:
         messages.append({"role": "user", "content": GO_ON})
 
 
+def open_history(places: Places) -> None:
+    """Put a user's message before the model's first turn, if there is none.
+
+    A client that trims its history or opens with a greeting leaves none, as does a lone prompt.
+    """
+    messages = places.messages()
+    roles = [message.get("role") for message in messages]
+    at = next(
+        (i for i, role in enumerate(roles) if role not in ("system", "developer")), len(roles)
+    )
+    # A stored history has the user's words.
+    if messages and roles[at : at + 1] != ["user"] and not places.continues_stored_history():
+        places.note(places.history_field, "default_added", "a user's marker opens the turns")
+        messages.insert(at, {"role": "user", "content": OPENING})
+
+
 def demote_prompt(places: Places) -> None:
     """Leave no system message among the messages."""
     opening, later = places.instructions()
@@ -101,6 +120,54 @@ def demote_prompt(places: Places) -> None:
     kept = {id(message) for message in places.messages() if message.get("role") != "user"}
     places.demote([message for message in later if id(message) in kept])
     places.move_prompt([message for message in opening if id(message) in kept])
+
+
+# Content.
+
+
+def join_text_parts(places: Places) -> None:
+    """Make one string of each content that holds only text."""
+    for message in places.messages():
+        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
+            message["content"] = [message["content"]]
+    for holder, key in places.contents():
+        parts = holder.get(key)
+        if type(parts) is not list or not all(map(_is_plain_text, parts)):
+            continue
+        # A writer sets a breakpoint only if the profile has them, and only a part can bear one.
+        if places.is_native or not any(map(cache_marks, parts)):
+            holder[key] = places.text_of(holder, key)
+
+
+def _is_plain_text(part: Any) -> bool:
+    return is_text(part) and part.get("type") in ("text", "input_text", "output_text")
+
+
+def relabel_images(places: Places) -> None:
+    """Give each inline image the media type that its bytes have, in the form of its protocol."""
+    for part in places.find_parts():
+        kind, given = part.get("type"), part.copy()
+        if kind == "image" and (found := image_type(places.get("source.data", part))):
+            places.put("source.media_type", found, part)
+        elif kind == "input_image":
+            places.put("image_url", _labelled(part.get("image_url")), part)
+        elif kind == "image_url":
+            bare = part[kind] if isinstance(part.get(kind), str) else None
+            places.put("image_url.url", _labelled(bare or places.get("image_url.url", part)), part)
+        if part != given:
+            places.report.note(places.path(part), "relabelled", "it is labelled by its bytes")
+
+
+def image_type(data: Any) -> str | None:
+    """Return the media type of base64 data, if that shows it to be an image."""
+    found = sniffed_type(data) if isinstance(data, str) else None
+    return found if found and found.startswith("image/") else None
+
+
+def _labelled(url: Any) -> Any:
+    """Return a data URL, or bare base64, as a data URL of the right type."""
+    data = url.partition(",")[2] if isinstance(url, str) and url.startswith("data:") else url
+    return f"data:{found};base64,{data}" if (found := image_type(data)) else url
 
 
 # Empty values.
@@ -122,6 +189,9 @@ def drop_empty_values(places: Places) -> None:
         for message in empty:
             places.report.note(places.path(message), "empty_content")
         places.remove(body, places.history_field, empty)
+    elif empty and empty[-1].get("role") == "user":
+        places.report.note(places.path(empty[-1]), "default_added", "the message was empty")
+        empty[-1]["content"] = EMPTY_MESSAGE
 
 
 def _trim_prefill(places: Places) -> None:
@@ -139,7 +209,7 @@ def _tidy(places: Places, message: Json) -> bool:
     """Take the empty values out of a message, and return whether it still says anything."""
     _drop_nulls(message)
     parts = places.objects(message, "content")
-    blank = [part for part in parts if is_text(part) and not part["text"].strip()]
+    blank = [part for part in parts if _is_blank_text(part)]
     for part in blank:
         places.report.note(places.path(part, message), "empty_content")
     places.remove(message, "content", blank)
@@ -150,6 +220,12 @@ def _tidy(places: Places, message: Json) -> bool:
     if message.get("content") == [] and "tool_calls" in message:
         message["content"] = None
     return _says_anything(message)
+
+
+def _is_blank_text(part: Json) -> bool:
+    if is_text(part):
+        return not part["text"].strip()
+    return part.get("type") == "text" and part.get("text") is None
 
 
 def _says_anything(message: Json) -> bool:
@@ -206,17 +282,34 @@ def wrap_broken_arguments(places: Places) -> None:
             _wrap(places, message, "arguments", message)
         for call in places.objects(message, "tool_calls"):
             _wrap(places, call, "function.arguments", message)
+        for block in places.objects(message, "content"):
+            if block.get("type") == "tool_use" and not isinstance(block.get("input"), dict):
+                _wrap_input(places, block)
+
+
+def _wrap_input(places: Places, block: Json) -> None:
+    """Messages has the arguments as an object, where a client may have left their text."""
+    given = block.get("input")
+    text = given if isinstance(given, str | None) else dumps(given).decode()
+    places.report.mend(places.path(block), "invalid_arguments", "they became a JSON object")
+    block["input"] = loads(_as_object_text(text or ""))
+
+
+def _as_object_text(text: str) -> str:
+    """Return the text itself if it is a JSON object, and else an object that holds it."""
+    with suppress(ValueError):
+        if isinstance(loads(text), dict):
+            return text
+    return dumps({"invalid_arguments": text} if text.strip() else {}).decode()
 
 
 def _wrap(places: Places, call: Json, field: str, message: Json) -> None:
     if not isinstance(text := places.get(field, call), str):
         return
-    with suppress(ValueError):
-        if isinstance(loads(text), dict):
-            return
-    why = "the server takes only a JSON object"
-    places.report.mend(places.path(call, message), "invalid_arguments", why)
-    places.put(field, dumps({"invalid_arguments": text} if text.strip() else {}).decode(), call)
+    if (wrapped := _as_object_text(text)) is not text:
+        why = "the server takes only a JSON object"
+        places.report.mend(places.path(call, message), "invalid_arguments", why)
+        places.put(field, wrapped, call)
 
 
 def drop_earlier_reasoning(places: Places) -> None:
@@ -276,6 +369,8 @@ def _replaced_if_lone(escape: re.Match[bytes]) -> bytes:
 
 def spell_json_mode(places: Places) -> None:
     """Ask for any JSON object by a schema, for a server that has no other way to ask for that."""
+    if not places.profile.json_mode:
+        return  # The server has neither way, and the rule for that key uses the prompt.
     schema = {"name": "answer", "schema": {"type": "object"}}
     for field in places.output_fields:
         if places.get(f"{field}.type") == "json_object":
@@ -313,7 +408,7 @@ def rename_tools(places: Places) -> None:
     if places.names or any(tool.get("type") == "namespace" for tool in tools):
         return
     defined = [(tool, "function.name" if "function" in tool else "name") for tool in tools]
-    names = Names()
+    names = Names(needs_letter=True)
     names.define([Tool(name) for tool, field in defined if (name := _name(places, tool, field))])
     for holder, field in (*defined, *_uses(places)):
         if (name := _name(places, holder, field)) and (new := names.upstream_name(name)) != name:

@@ -30,7 +30,13 @@ from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
 from deltawire._model.requests.writer import nearest_effort
-from deltawire._protocols.common import explicit_forms, plain_rules, schema_rules
+from deltawire._protocols.common import (
+    duplicates,
+    explicit_forms,
+    plain_rules,
+    required_fields,
+    schema_rules,
+)
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
 from deltawire._protocols.common.plain_rules import rename_tools
 from deltawire._protocols.common.schema_rules import spell_out_schemas
@@ -221,21 +227,31 @@ def fit_reasoning(places: Places) -> None:
         places.drop_reasoning_settings()
 
 
-# Every other rule knows a part by its type, so this runs before them all.
-FIRST = ProfileRule("loose_forms", explicit_forms.state_types, native_only=True)
+# Every other rule knows a part by its type and a call by its id, so these run before them all.
+FIRST = (
+    ProfileRule("loose_forms", explicit_forms.state_roles, native_only=True),
+    ProfileRule("loose_forms", explicit_forms.state_types, native_only=True),
+    ProfileRule("loose_forms", explicit_forms.state_values, native_only=True),
+    ProfileRule("duplicates", duplicates.separate_ids, native_only=True),
+    ProfileRule("duplicates", duplicates.merge_tools),
+)
 RULES = (
     ProfileRule("", order_results, native_only=True),
     ProfileRule("cache_field rejected_fields", drop_breakpoints, native_only=True),
     ProfileRule("images image_urls rejected_images files audio", replace_media, native_only=True),
+    ProfileRule("wrong_labels", plain_rules.relabel_images),
     ProfileRule("id_characters id_min_length id_max_length", rename_ids, native_only=True),
     ProfileRule("loose_schemas", schema_rules.repair_schemas),
     ProfileRule("schema_references", schema_rules.inline_references),
     ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
     ProfileRule("loose_schemas", spell_out_schemas),
+    ProfileRule("rich_schemas", schema_rules.flatten_roots),
     ProfileRule("rejected_keywords", schema_rules.drop_keywords),
     ProfileRule("tool_keywords", schema_rules.describe_keywords),
+    ProfileRule("rich_schemas", schema_rules.simplify_schemas),
     ProfileRule("strict_tools", schema_rules.report_strict),
     ProfileRule("drop_attribution", drop_attribution),
+    ProfileRule("max_description_length", schema_rules.shorten_descriptions),
     # A Messages instruction can bring tools and an effort, so the rules for those come after this.
     ProfileRule("mid_conversation_system", keep_one_instruction),
     ProfileRule("developer_role", rename_developer),
@@ -251,9 +267,11 @@ RULES = (
     ProfileRule("broken_arguments", plain_rules.wrap_broken_arguments),
     ProfileRule("empty_values", plain_rules.drop_empty_values),
     ProfileRule("prefill", plain_rules.close_prefill),
+    ProfileRule("opening_assistant", plain_rules.open_history),
     # The rules above can leave two messages of one role side by side.
     ProfileRule("repeated_roles", plain_rules.join_neighbours),
     ProfileRule("silent_content", plain_rules.spell_silence),
+    ProfileRule("required_fields", required_fields.supply_fields),
     *BASIC_RULES,
 )
 # This rebuilds what it changes, so no rule that reports a place in the history may follow it.

@@ -10,10 +10,11 @@ from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests import plain_schemas, schemas
 from deltawire._model.requests.neutral import Path
-from deltawire._protocols.common import schema_repairs
-from deltawire._protocols.common.places import Places, tool_name
+from deltawire._protocols.common import basic_schemas, schema_repairs
+from deltawire._protocols.common.places import Places, description_field, tool_name
 
 CALLS_ALLOWED = "Call tools as needed. "
+CONTINUED = " [This goes on in the instructions.]"
 
 
 def _found(places: Places) -> Iterator[tuple[Json, str, Path, Json]]:
@@ -87,6 +88,48 @@ def describe_keywords(places: Places) -> None:
             _replace(places, holder, field, plainer)
             why = "keywords that the server skips are at most described"
             places.report.note(path, "schema_changed", why)
+
+
+def flatten_roots(places: Places) -> None:
+    """Make one object of a tool's schema whose root is a choice, as a conversion does."""
+    for holder, field, path, schema in _found(places):
+        if holder is not places.body and not schemas.ROOT_COMBINATORS.isdisjoint(schema):
+            flat = schemas.flattened(schema, path, places.report)
+            places.put(field, schemas.as_parameters(flat), holder)
+
+
+def simplify_schemas(places: Places) -> None:
+    """Write each tool's schema in basic shapes, with the rest in descriptions."""
+    for holder, field, path, schema in _found(places):
+        if holder is places.body:
+            continue
+        if (basic := schemas.rewrite(schema, path, basic_schemas.basic, places.report)) != schema:
+            places.put(field, basic, holder)
+            places.report.note(
+                path, "schema_changed", "it has basic shapes, and the rest described"
+            )
+
+
+def shorten_descriptions(places: Places) -> None:
+    """Move to the prompt what a tool's description has beyond the server's limit."""
+    most, rests = places.profile.max_description_length or 0, []
+    for tool in places.tools():
+        text = places.get(field := description_field(tool), tool)
+        if not isinstance(text, str) or len(text) <= most:
+            continue
+        cut = _break_before(text, most - len(CONTINUED))
+        places.put(field, text[:cut] + CONTINUED, tool)
+        rests.append(
+            f"The description of the tool {tool_name(tool)} goes on:\n{text[cut:].lstrip()}"
+        )
+        places.report.note(places.path(tool), "reordered", "its description goes on in the prompt")
+    if rests:
+        places.instruct("\n\n".join(rests))
+
+
+def _break_before(text: str, end: int) -> int:
+    """Return where a line ends, or else a word, not far before a position."""
+    return next((at for gap in "\n " if (at := text.rfind(gap, end // 2, end)) > 0), end)
 
 
 def report_strict(places: Places) -> None:

@@ -28,10 +28,15 @@ LOCAL_RULES = frozenset(
     sign_calls simplify_choice spell_out_booleans spell_out_schemas spell_silence stop_thinking
     drop_strict switch_thinking withhold_tools wrap_broken_arguments close_prefill demote_prompt
     spell_json_mode drop_paths list_input repair_schemas state_types supply_limit flatten_functions
+    wrap_results state_roles state_values flatten_roots simplify_schemas
     """.split()  # noqa: SIM905 (a list of so many strings would fill a page)
 )
 FAR_RULES = frozenset(
-    ["drop_earlier_reasoning", "pair_calls", "rename_tools", "replace_surrogates"]
+    [
+        *("drop_earlier_reasoning", "pair_calls", "rename_tools", "replace_surrogates"),
+        *("merge_tools", "separate_ids", "open_history", "tell_undefined_calls", "relabel_images"),
+        *("shorten_descriptions", "supply_fields", "lower_instructions"),
+    ]
 )
 
 # Agents change the first few with each request: Claude Code's prompt opens with a checksum, and

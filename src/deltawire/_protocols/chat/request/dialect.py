@@ -18,8 +18,8 @@ from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Media
 from deltawire._protocols.chat.request.writer import as_file_part
-from deltawire._protocols.common.places import Places, cache_marks, is_text
-from deltawire._protocols.common.plain_rules import move_result_media
+from deltawire._protocols.common.places import Places
+from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
 from deltawire._protocols.common.schema_rules import describe_json_mode
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Of the two, the later one wins.
@@ -68,20 +68,6 @@ def drop_thinking_parts(places: Places) -> None:
             places.report.note(places.path(part), "reasoning_dropped", why)
         places.remove(message, "content", thoughts)
         message["content"] = message["content"] or ""
-
-
-def join_text_parts(places: Places) -> None:
-    """Make one string of each content that holds only text."""
-    for message in places.messages():
-        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
-            message["content"] = [message["content"]]
-    for message in _with_parts(places):
-        parts = message["content"]
-        if not all(is_text(part) and part.get("type") == "text" for part in parts):
-            continue
-        # A writer sets a breakpoint only if the profile has them, and only a part can bear one.
-        if places.is_native or not any(map(cache_marks, parts)):
-            message["content"] = places.text_of(message)
 
 
 def _with_parts(places: Places) -> list[Json]:

@@ -7,6 +7,7 @@ from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence
 from deltawire._protocols.chat.request.dialect import DIALECT, LIMIT_FIELDS
+from deltawire._protocols.common import required_fields
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
@@ -36,6 +37,21 @@ class _ChatPairing(Pairing):
         result.value.clear()
         result.value.update(role="user", content=content)
 
+    def tell(self, call: Element, text: str) -> None:
+        message = call.message
+        self.places.remove(message, "tool_calls", [call.value])
+        if not message["tool_calls"]:
+            del message["tool_calls"]
+        if isinstance(content := message.get("content"), list):
+            message["content"] = [*content, {"type": "text", "text": text}]
+        else:
+            message["content"] = f"{content}\n\n{text}" if content else text
+
+
+def tell_undefined_calls(places: Places) -> None:
+    """Make text of the calls whose tools the request lacks."""
+    _ChatPairing(places).tell_undefined_calls()
+
 
 def pair_calls(places: Places) -> None:
     """Give each call a result that follows its turn, and make text of a result without a call."""
@@ -46,12 +62,14 @@ class ChatPlaces(OpenAIPlaces):
     """A Chat body, with OpenRouter's `reasoning` and DeepSeek's `thinking` too."""
 
     rules = (
-        FIRST,
+        *FIRST,
         ProfileRule("unpaired_calls", pair_calls, native_only=True),
+        ProfileRule("undefined_calls", tell_undefined_calls),
         *RULES,
         *DIALECT,
         LAST,
     )
+    suppliers = required_fields.FOR_CHAT
     history_field = "messages"
     effort_fields = ("reasoning_effort", "reasoning.effort")
     reasoning_fields = ("reasoning", "thinking")

@@ -12,12 +12,13 @@ from deltawire._model.requests.fitter import ProfileRule, lower_limit
 from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media, Path
 from deltawire._model.requests.policy import LossReport
-from deltawire._protocols.common import schema_rules
+from deltawire._protocols.common import duplicates, schema_rules
 from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.profile_rules import LAST, drop_attribution
 from deltawire._protocols.gemini.request import plain_rules
 from deltawire._protocols.gemini.request.plain_rules import pair_calls
 from deltawire._protocols.gemini.request.reader import SAMPLING
+from deltawire._protocols.gemini.request.state import HANDLES
 from deltawire._protocols.gemini.spelling import both, field, key_of
 
 
@@ -62,15 +63,23 @@ class GeminiPlaces(Places):
     """A Gemini body, in either spelling. Its "tools" are the declarations of functions."""
 
     rules = (
+        ProfileRule("loose_forms", plain_rules.state_roles, native_only=True),
+        ProfileRule("loose_forms", plain_rules.wrap_results, native_only=True),
+        ProfileRule("duplicates", duplicates.merge_tools),
         ProfileRule("unpaired_calls", pair_calls, native_only=True),
+        ProfileRule("undefined_calls", plain_rules.tell_undefined_calls),
+        ProfileRule("wrong_labels", plain_rules.relabel_images, native_only=True),
         ProfileRule(
             "images image_urls rejected_images files audio", replace_media, native_only=True
         ),
         ProfileRule("loose_schemas", schema_rules.repair_schemas),
         ProfileRule("schema_references", schema_rules.inline_references),
         ProfileRule("boolean_schemas", schema_rules.spell_out_booleans),
+        ProfileRule("loose_schemas", schema_rules.spell_out_schemas),
+        ProfileRule("rich_schemas", schema_rules.flatten_roots),
         ProfileRule("rejected_keywords", schema_rules.drop_keywords),
         ProfileRule("tool_keywords", schema_rules.describe_keywords),
+        ProfileRule("rich_schemas", schema_rules.simplify_schemas),
         ProfileRule("drop_attribution", drop_attribution),
         ProfileRule("thinking", drop_thinking, native_only=True),
         ProfileRule("sampling", drop_sampling),
@@ -79,6 +88,7 @@ class GeminiPlaces(Places):
         ProfileRule("kept_reasoning", plain_rules.drop_earlier_reasoning),
         ProfileRule("empty_values", plain_rules.drop_empty_values),
         ProfileRule("prefill", plain_rules.close_prefill, native_only=True),
+        ProfileRule("opening_assistant", plain_rules.open_history),
         ProfileRule("repeated_roles", plain_rules.join_neighbours),
         ProfileRule("unsigned_call_fields", plain_rules.sign_calls, native_only=True),
         LAST,
@@ -93,11 +103,15 @@ class GeminiPlaces(Places):
     def find_parts(self) -> list[Json]:
         return self.objects_in(self.messages(), "parts")
 
-    def tools(self) -> list[Json]:
+    def continues_stored_history(self) -> bool:
+        return any(map(self.body.get, HANDLES))
+
+    def tool_lists(self) -> list[tuple[Json, str]]:
         entries = self.objects(self.body, "tools")
-        return [
-            f for each in entries for f in self.objects(each, key_of(each, "functionDeclarations"))
-        ]
+        return [(each, key_of(each, "functionDeclarations")) for each in entries]
+
+    def tools(self) -> list[Json]:
+        return [tool for holder, key in self.tool_lists() for tool in self.objects(holder, key)]
 
     def schemas(self) -> Iterable[tuple[Json, str, Path]]:
         writer = self.written_by

@@ -15,10 +15,10 @@ from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.history import NO_RESULT
 from deltawire._model.requests.writer import as_user_text
+from deltawire._protocols.common.explicit_forms import known_role, role_marker
 from deltawire._protocols.common.pairing import LONE_RESULT, Element, Kind, Pairing
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import GO_ON
-from deltawire._protocols.gemini.request.state import HANDLES
+from deltawire._protocols.common.plain_rules import GO_ON, OPENING, image_type
 from deltawire._protocols.gemini.signatures import PLACEHOLDER, SIGNATURE, is_placeholder
 from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
@@ -113,6 +113,45 @@ def demote_prompt(places: Places) -> None:
         places.messages().insert(0, {"role": "user", "parts": [{"text": text}]})
 
 
+def state_roles(places: Places) -> None:
+    """Give each content one of Gemini's two roles, and mark the words of any third speaker."""
+    for content in places.messages():
+        if not isinstance(role := content.get("role"), str) or role in ("user", "model", ""):
+            continue
+        known = known_role(role)
+        content["role"] = "model" if known == "assistant" else "user"
+        places.report.note(places.path(content), "role_changed", f"it is now {content['role']}")
+        if known in (None, "system", "developer") and places.objects(content, "parts"):
+            content["parts"].insert(0, {"text": role_marker(role)})
+
+
+def wrap_results(places: Places) -> None:
+    """Put each result that is no object in one, under the key that Google gives for that."""
+    for part in places.find_parts():
+        given = field(part, "functionResponse", "response")
+        if not isinstance(given, dict | None):
+            places.report.note(places.path(part), "default_added", "the result is its output")
+            places.put(f"{key_of(part, 'functionResponse')}.response", {"output": given}, part)
+
+
+def relabel_images(places: Places) -> None:
+    """Give each inline image the media type that its bytes have."""
+    for part in places.find_parts():
+        found = image_type(field(part, "inlineData", "data"))
+        if found not in (None, field(part, "inlineData", "mimeType")):
+            places.report.note(places.path(part), "relabelled", f"its bytes are {found}")
+            outer = key_of(part, "inlineData")
+            places.put(f"{outer}.{key_of(part[outer], 'mimeType')}", found, part)
+
+
+def open_history(places: Places) -> None:
+    """Put a user's content before the model's first turn, if there is none."""
+    contents = places.messages()
+    if contents and contents[0].get("role") == "model" and not places.continues_stored_history():
+        places.report.note(places.path(contents[0]), "default_added", "a user's marker precedes it")
+        contents.insert(0, {"role": "user", "parts": [{"text": OPENING}]})
+
+
 def close_prefill(places: Places) -> None:
     """End on a user's request to go on, if the history ends on the model's words."""
     if (contents := places.messages()) and contents[-1].get("role") == "model":
@@ -153,8 +192,9 @@ class _GeminiPairing(Pairing):
         result.value["text"] = f"{LONE_RESULT}\n{response}"
         result.message["role"] = "user"
 
-    def continues_stored_history(self) -> bool:
-        return any(map(self.places.body.get, HANDLES))
+    def tell(self, call: Element, text: str) -> None:
+        call.value.clear()
+        call.value["text"] = text
 
 
 def _piece(content: Json, part: Json) -> Element:
@@ -165,6 +205,11 @@ def _piece(content: Json, part: Json) -> Element:
 
 def _label(piece: Element, key: str) -> str:
     return str(field(piece.value, _FIELDS[piece.kind], key) or "") if piece.kind in _FIELDS else ""
+
+
+def tell_undefined_calls(places: Places) -> None:
+    """Make text of the calls whose tools the request lacks."""
+    _GeminiPairing(places).tell_undefined_calls()
 
 
 def pair_calls(places: Places) -> None:

@@ -26,11 +26,11 @@ JSON_TYPE = "application/json"
 MODES = {"AUTO": "auto", "ANY": "required", "NONE": "none", "VALIDATED": "auto"}
 DECLARATIONS = both("functionDeclarations")
 
-_FIELDS = (
+BODY_FIELDS = (
     *("contents", "systemInstruction", "tools", "toolConfig", "generationConfig"),
     *("safetySettings", "cachedContent", "modelArmorConfig", "continuationToken", "model"),
 )
-_CONFIG_FIELDS = (
+CONFIG_FIELDS = (
     *SAMPLING.values(),
     *("maxOutputTokens", "stopSequences", "candidateCount", "thinkingConfig", "responseModalities"),
     *("responseMimeType", "responseJsonSchema", "responseSchema", "responseFormat"),
@@ -42,14 +42,14 @@ _CONFIG_HINTS = (
 )
 _WEB_SEARCHES = both("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch")
 # The thresholds that block nothing, by name and by number.
-_UNFILTERED = (None, "OFF", "BLOCK_NONE", "HARM_BLOCK_THRESHOLD_UNSPECIFIED", 0, 4, 5)
+UNFILTERED = (None, "OFF", "BLOCK_NONE", "HARM_BLOCK_THRESHOLD_UNSPECIFIED", 0, 4, 5)
 
 
 class GeminiReader(ContentsReader):
     def read(self, body: Json) -> Request:
         # A count of tokens may hold a whole request, and Google then ignores all beside it.
         body = self.child(body, "generateContentRequest", ())[0] or body
-        self.rest(body, (), *_FIELDS, hints=("labels", "serviceTier", "store"))
+        self.rest(body, (), *BODY_FIELDS, hints=("labels", "serviceTier", "store"))
         self.setting("model", body, "model", str)
         self._demands(body)
         self._generation(*self.child(body, "generationConfig", ()))
@@ -68,7 +68,7 @@ class GeminiReader(ContentsReader):
         if field(body, "modelArmorConfig"):
             self.report.note(key_of(body, "modelArmorConfig"), "constraint", "a content filter")
         for setting, path in self.children(body, "safetySettings", ()):
-            if setting.get("threshold") in _UNFILTERED:
+            if setting.get("threshold") in UNFILTERED:
                 self.report.note(path, "hint_dropped")
             else:
                 self.report.note(path, "constraint", "only Gemini has this content filter")
@@ -90,7 +90,7 @@ class GeminiReader(ContentsReader):
             self.report.note(at, "constraint", "the answer would be text alone")
         self._output(config, path)
         self._thinking(*self.child(config, "thinkingConfig", path))
-        self.rest(config, path, *_CONFIG_FIELDS, hints=_CONFIG_HINTS)
+        self.rest(config, path, *CONFIG_FIELDS, hints=_CONFIG_HINTS)
 
     def _output(self, config: Json, path: Path) -> None:
         self._format(config, path, "responseMimeType", "responseJsonSchema", "responseSchema")

@@ -1,6 +1,7 @@
 """The half of Gemini's record that concerns requests."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -10,15 +11,19 @@ from deltawire._model.requests.media import fingerprint
 from deltawire._model.requests.rules import Correctable, Field, Medium, RequestRules, Weight
 from deltawire._model.requests.settling import Settling
 from deltawire._protocols.common import examples as e
+from deltawire._protocols.common.correctable import MAX_FIELDS, is_step, may_bind
 from deltawire._protocols.common.recognition import MAX_BLOCKS, MAX_ENTRIES, samples
 from deltawire._protocols.common.settling import LOCAL_RULES
 from deltawire._protocols.gemini import search
 from deltawire._protocols.gemini.request import turns
 from deltawire._protocols.gemini.request.places import GeminiPlaces
 from deltawire._protocols.gemini.request.reader import (
+    BODY_FIELDS,
+    CONFIG_FIELDS,
     DECLARATIONS,
     JSON_TYPE,
     SAMPLING,
+    UNFILTERED,
     GeminiReader,
 )
 from deltawire._protocols.gemini.request.state import filter_state
@@ -194,20 +199,58 @@ SETTLING = Settling(
 #
 #     400 {"error": {"message": "Penalty is not enabled for this model", ...}}
 #
-# Only the settings that are listed here are ever given up.
+# Only the settings that are listed here are given up unasked. A field that Google's API does not
+# define goes if an error calls it unknown, and so does a call's id, which Vertex once lacked.
 
 _BOOKKEEPING = both("labels")
 _PREFERENCES = both(*SAMPLING.values(), "thinkingConfig", "mediaResolution")
+_DECLARATION_FIELDS = both(
+    "name", "description", "parameters", "parametersJsonSchema", "response", "responseJsonSchema"
+)
 
 
 def fields(body: Json) -> list[Field]:
     """Return the body's fields that a correction may remove."""
+    found = {each.path: each for each in (*_settings(body), *_unknown_fields(body))}
+    return [*found.values()][:MAX_FIELDS]
+
+
+def _settings(body: Json) -> list[Field]:
     outer = key_of(body, "generationConfig")
     config = as_object(body.get(outer))
     found = [Field((key,), body[key], Weight.BOOKKEEPING) for key in body if key in _BOOKKEEPING]
-    return found + [
+    found += [
         Field((outer, key), config[key], Weight.PREFERENCE) for key in config if key in _PREFERENCES
     ]
+    # Without an entry that blocks nothing, the filter can only be stricter. The others never go.
+    key = key_of(body, "safetySettings")
+    filters = objects(body.get(key))
+    strict = {str(e.get("category")) for e in filters if e.get("threshold") not in UNFILTERED}
+    lax = [each for each in filters if str(each.get("category")) not in strict]
+    named = [each for each in lax if str(each.get("category")).isidentifier()]
+    return found + [Field((key, f"*{e.get('category')}"), e, Weight.PREFERENCE) for e in named]
+
+
+def _unknown_fields(body: Json) -> Iterator[Field]:
+    outer = key_of(body, "generationConfig")
+    yield from _beyond(body, both(*BODY_FIELDS) | _BOOKKEEPING, ())
+    yield from _beyond(as_object(body.get(outer)), both(*CONFIG_FIELDS) | _PREFERENCES, (outer,))
+    for tool in objects(body.get("tools")):
+        key = key_of(tool, "functionDeclarations")
+        for declaration in objects(tool.get(key)):
+            yield from _beyond(declaration, _DECLARATION_FIELDS, ("tools", "*", key, "*"))
+    for content in objects(body.get("contents")):
+        yield from _beyond(content, _FIELDS, ("contents", "*"))
+        for part in objects(content.get("parts")):
+            for key in part.keys() & both("functionCall", "functionResponse"):
+                if "id" in as_object(part[key]):
+                    yield Field(("contents", "*", "parts", "*", key, "id"), None, Weight.CAUTION)
+
+
+def _beyond(holder: Json, known: frozenset[str], path: tuple[str, ...]) -> list[Field]:
+    """Return an object's other fields, apart from those whose names suggest that they bind."""
+    others = [key for key in holder if key not in known and is_step(key) and not may_bind(key)]
+    return [Field((*path, key), holder[key], Weight.CAUTION) for key in others]
 
 
 def media(body: Json) -> list[Medium]:
@@ -233,7 +276,7 @@ CORRECTABLE = Correctable(
     needs_limit=False,
     fields=fields,
     media=media,
-    preferences=lambda body: [(each.path, each.value) for each in fields(body)],
+    preferences=lambda body: [(each.path, each.value) for each in _settings(body)],
     names_url=re.compile(rb'(?i)file_?uri"|url_?context"').search,
 )
 

@@ -12,7 +12,7 @@ is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import move_result_media
+from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
 from deltawire._protocols.common.schema_rules import describe_format
 from deltawire._protocols.messages.request import plain_blocks
 from deltawire._protocols.messages.request.writer import default_limit, fitted_budget
@@ -122,4 +122,5 @@ DIALECT = (
     ProfileRule("thinking thinking_budgets efforts", change_thinking_form, native_only=True),
     ProfileRule("max_output_tokens", follow_lowered_limit),
     ProfileRule("loose_forms", supply_limit, native_only=True),
+    ProfileRule("text_parts", join_text_parts),
 )

@@ -17,12 +17,13 @@ from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence, in_call_order
 from deltawire._model.requests.neutral import Path, ToolChoice
+from deltawire._protocols.common import required_fields
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
-from deltawire._protocols.common.places import Places, tool_name
+from deltawire._protocols.common.places import Places, cache_marks, tool_name
 from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
 from deltawire._protocols.messages.request.dialect import DIALECT, EFFORT_FIELD
 from deltawire._protocols.messages.request.reader import MODES
-from deltawire._protocols.messages.request.state import continues_thread
+from deltawire._protocols.messages.request.state import continues_thread, hosted_results
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
@@ -39,10 +40,16 @@ class _MessagesPairing(Pairing):
         self._texts: dict[int, list[Json]] = {}  # the blocks for each lone result, by its `id`
 
     def pieces(self) -> Iterable[Element]:
+        self.places.parts()  # This copies the blocks, which are then known by their `id`.
+        hosted = hosted_results(self.places.messages())
         for message in self.places.messages():
             other = Kind.MODEL if message.get("role") == "assistant" else Kind.USER
             for block in self.places.objects(message, "content") or [message]:
-                if block is message or block.get("type") not in ("tool_use", "tool_result"):
+                if (
+                    block is message
+                    or id(block) in hosted
+                    or str(block.get("type")) not in _ID_KEYS
+                ):
                     yield Element(other, message, block)
                 elif block["type"] == "tool_use":
                     yield Element(Kind.CALL, message, block, str(block.get("id")))
@@ -60,8 +67,10 @@ class _MessagesPairing(Pairing):
     def make_text(self, result: Element) -> None:
         self._texts[id(result.value)] = headed(result.value.get("content"), "text")
 
-    def continues_stored_history(self) -> bool:
-        return continues_thread(self.places.body)
+    def tell(self, call: Element, text: str) -> None:
+        marks = cache_marks(call.value)
+        call.value.clear()
+        call.value.update(type="text", text=text, **marks)
 
     def mend(self) -> None:
         super().mend()
@@ -72,6 +81,13 @@ class _MessagesPairing(Pairing):
                 message["content"] = [
                     new for old in blocks for new in self._texts.get(id(old), [old])
                 ]
+        if self._texts:
+            self.places.forget_history()
+
+
+def tell_undefined_calls(places: Places) -> None:
+    """Make text of the calls whose tools the request lacks."""
+    _MessagesPairing(places).tell_undefined_calls()
 
 
 def pair_calls(places: Places) -> None:
@@ -83,12 +99,14 @@ class MessagesPlaces(Places):
     """A Messages body. Its "parts" are the blocks of the prompt, of messages and of results."""
 
     rules = (
-        FIRST,
+        *FIRST,
         ProfileRule("unpaired_calls", pair_calls, native_only=True),
+        ProfileRule("undefined_calls", tell_undefined_calls),
         *RULES,
         *DIALECT,
         LAST,
     )
+    suppliers = required_fields.FOR_MESSAGES
     history_field = "messages"
     limit_fields = ("max_tokens",)
     effort_fields = (EFFORT_FIELD,)
@@ -106,6 +124,14 @@ class MessagesPlaces(Places):
         results = [b for b in self.objects(message, "content") if b.get("type") == "tool_result"]
         return self.objects_in(results, "content") if results else None
 
+    def contents(self) -> list[tuple[Json, str]]:
+        results = [block for block in self.find_parts() if block.get("type") == "tool_result"]
+        inner = [(result, "content") for result in results]
+        return [*inner, *super().contents(), (self.body, "system")]
+
+    def continues_stored_history(self) -> bool:
+        return continues_thread(self.body)
+
     def schemas(self) -> Iterable[tuple[Json, str, Path]]:
         yield from super().schemas()
         if self.is_native:
@@ -122,7 +148,8 @@ class MessagesPlaces(Places):
 
     def call_ids(self) -> Iterable[tuple[Json, str]]:
         blocks = [block for block in self.parts() if str(block.get("type")) in _ID_KEYS]
-        return [(block, _ID_KEYS[block["type"]]) for block in blocks]
+        hosted = hosted_results(self.messages())  # Their calls keep their ids.
+        return [(block, _ID_KEYS[block["type"]]) for block in blocks if id(block) not in hosted]
 
     @staticmethod
     def listed_ids(history: Any) -> CallIds:

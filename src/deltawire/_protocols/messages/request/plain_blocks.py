@@ -15,7 +15,7 @@ from deltawire._protocols.common.openai_requests import ERROR_MARKER
 from deltawire._protocols.common.places import Places, cache_marks
 from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
 from deltawire._protocols.messages.request.reader import MessagesReader
-from deltawire._protocols.messages.request.state import continues_thread
+from deltawire._protocols.messages.request.state import continues_thread, hosted_results
 
 # Other keys decide about documents, and about a system message's changes to the tools.
 _PLAIN_BLOCKS = (
@@ -59,7 +59,7 @@ def withhold_tools(places: Places) -> None:
 
 def plain_blocks(places: Places) -> None:
     """Put in the place of each other block the text that conversion would make of it."""
-    if not (blocks := [b for b in places.parts() if b.get("type") not in _PLAIN_BLOCKS]):
+    if not (blocks := _rarer_blocks(places)):
         return
     reader = MessagesReader(places.report)
     reader.history = places.messages()
@@ -73,6 +73,14 @@ def plain_blocks(places: Places) -> None:
         unwanted = [block for block in places.objects(holder, "content") if id(block) in empty]
         places.remove(holder, "content", unwanted)
     places.remove(places.body, "messages", [m for m in places.messages() if m.get("content") == []])
+
+
+def _rarer_blocks(places: Places) -> list[Json]:
+    parts = places.parts()
+    if not (blocks := [block for block in parts if block.get("type") not in _PLAIN_BLOCKS]):
+        return []
+    answers = hosted_results(places.messages())
+    return blocks + [block for block in parts if id(block) in answers]
 
 
 def _as_text(block: Json, places: Places, reader: MessagesReader) -> str:
@@ -105,7 +113,8 @@ def separate_results(places: Places) -> None:
     for message in places.messages():
         placed.append(message)
         kinds = [block.get("type") for block in places.objects(message, "content")]
-        if "tool_result" in kinds and (count := kinds[::-1].index("tool_result")):
+        has_results = message.get("role") == "user" and "tool_result" in kinds
+        if has_results and (count := kinds[::-1].index("tool_result")):
             placed.append({"role": "user", "content": message["content"][-count:]})
             del message["content"][-count:]
     places.messages()[:] = placed

@@ -35,6 +35,7 @@ from deltawire._protocols.messages.request.state import (
     CARRIERS,
     HANDLES,
     finished_blocks,
+    hosted_results,
     names_state,
     superseded,
     without,
@@ -291,14 +292,18 @@ class MessagesReader(VendorReader):
             self._tool_change(source, path)
         elif kind == "fallback":
             self.report.note(path, "hint_dropped", "no model is shown a fallback block")
-        elif kind in ("tool_use", "tool_result", *CARRIERS):
+        elif kind in ("tool_use", "tool_result", *CARRIERS) and id(source) not in self._answers:
             raise self.report.malformed((path, "type"), "one of the types this role holds", kind)
-        elif not (isinstance(kind, str) and kind.endswith(_HOSTED_ENDINGS)):
+        elif not str(kind).endswith((*_HOSTED_ENDINGS, "tool_result")):
             self.foreign(source, path)
         elif id(source) in self._finished:
             parts.append(hosted_as_text(source, path, self.report))
         else:
             self.foreign(source, path, "hosted_tool")
+
+    @cached_property
+    def _answers(self) -> set[int]:
+        return hosted_results(self.history)
 
     @cached_property
     def _finished(self) -> set[int]:

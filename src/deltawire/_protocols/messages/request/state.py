@@ -147,6 +147,20 @@ def finished_blocks(messages: Any) -> set[int]:
     }
 
 
+def hosted_results(messages: Any) -> set[int]:
+    """The `id` of each plain `tool_result` with which a server has answered its own hosted call.
+
+    Z.ai writes these into the assistant's turn, where Anthropic has a type for each tool's result.
+    """
+    found = set()
+    for _, message, blocks in _contents(messages):
+        hosted = {_text(b, "id") for b in blocks if _text(b, "type") == "server_tool_use"}
+        if hosted and message.get("role") == "assistant":
+            results = [b for b in blocks if _text(b, "type") == "tool_result"]
+            found |= {id(block) for block in results if _text(block, "tool_use_id") in hosted}
+    return found
+
+
 def names_state(key: str, value: Any) -> bool:
     """Whether one of the `HANDLES` stands for something that a server holds.
 

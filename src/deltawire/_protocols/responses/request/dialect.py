@@ -20,7 +20,7 @@ from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import Recipient
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import move_result_media
+from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
 from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
 from deltawire._protocols.responses.request.reader import ResponsesReader
@@ -41,6 +41,17 @@ def list_input(places: Places) -> None:
         content = [{"type": places.text_type, "text": text}]
         places.body["input"] = [{"type": "message", "role": "user", "content": content}]
         places.forget_history()
+
+
+def lower_instructions(places: Places) -> None:
+    """Make the first message of the `instructions`."""
+    if not places.get("instructions"):
+        return
+    list_input(places)
+    if messages := places.messages():
+        places.note("instructions", "reordered", "they became the first message")
+        content = places.body.pop("instructions")
+        messages.insert(0, {"type": "message", "role": "system", "content": content})
 
 
 def flatten_functions(places: Places) -> None:
@@ -186,9 +197,15 @@ class _ResponsesPairing(Pairing):
         result.value.clear()
         result.value.update(type="message", role="user", content=content)
 
-    def continues_stored_history(self) -> bool:
-        places = self.places
-        return any(map(places.body.get, HANDLES)) or any(map(is_reference, places.messages()))
+    def tell(self, call: Element, text: str) -> None:
+        call.value.clear()
+        content = [{"type": "output_text", "text": text}]
+        call.value.update(type="message", role="assistant", content=content)
+
+
+def tell_undefined_calls(places: Places) -> None:
+    """Make text of the calls whose tools the request lacks."""
+    _ResponsesPairing(places).tell_undefined_calls()
 
 
 def pair_calls(places: Places) -> None:
@@ -203,10 +220,13 @@ EARLY = (
     ProfileRule("stored_responses", drop_handles, native_only=True),
     ProfileRule("unpaired_calls", pair_calls, native_only=True),
     ProfileRule("extended_items", plain_items, native_only=True),
+    ProfileRule("undefined_calls", tell_undefined_calls),
 )
 DIALECT = (
     ProfileRule("reasoning_replay", drop_reasoning_text, native_only=True),
     ProfileRule("result_media", move_result_media),
     ProfileRule("json_schema", describe_format),
     ProfileRule("json_mode", describe_json_mode),
+    ProfileRule("instructions_field", lower_instructions),
+    ProfileRule("text_parts", join_text_parts),
 )

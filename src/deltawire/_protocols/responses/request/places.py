@@ -13,16 +13,19 @@ from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.history import CallIds, Occurrence
+from deltawire._protocols.common import required_fields
 from deltawire._protocols.common.openai_places import OpenAIPlaces
 from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
 from deltawire._protocols.responses.request.dialect import DIALECT, EARLY
+from deltawire._protocols.responses.request.state import HANDLES, is_reference
 from deltawire._protocols.responses.request.writer import ResponsesWriter
 
 
 class ResponsesPlaces(OpenAIPlaces):
     """A Responses body. Its "messages" are all the items of `input`."""
 
-    rules = (FIRST, *EARLY, *RULES, *DIALECT, LAST)
+    rules = (*FIRST, *EARLY, *RULES, *DIALECT, LAST)
+    suppliers = required_fields.FOR_RESPONSES
     history_field = "input"
     effort_fields = ("reasoning.effort",)
     limit_fields = ("max_output_tokens",)
@@ -41,6 +44,13 @@ class ResponsesPlaces(OpenAIPlaces):
             if "call_id" in message and "output" in message
             else None
         )
+
+    def contents(self) -> list[tuple[Json, str]]:
+        """Every server reads a message's parts, and some nothing else. So only results count."""
+        return [(item, "output") for item in self.messages() if "call_id" in item]
+
+    def continues_stored_history(self) -> bool:
+        return any(map(self.body.get, HANDLES)) or any(map(is_reference, self.messages()))
 
     def tool_holders(self) -> list[Json]:
         # An `mcp_list_tools` item has `tools` too, but those are a record of another server's.
