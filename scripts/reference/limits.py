@@ -28,7 +28,9 @@ def page() -> Iterator[str]:
     yield "## Replies"
     yield (
         "A reply that passes one of these fails, with an error that names the limit. Set them with "
-        "[`Limits`](api.md#limits), or in the gateway with the `limits` table or a flag."
+        "[`Limits`](api.md#limits), or in the gateway with the `limits` table or a flag. "
+        "One that the gateway or a `Transport` passes on untouched usually goes on instead, as "
+        "[`Config`](api.md#config) explains. Its later calls then pass as they came, even cut ones."
     )
     yield _settings(settings_of(Limits))
     waits = inspect.signature(AsyncStream).parameters
