@@ -17,9 +17,11 @@ from tests.support.gemini import SIGNATURE, call, content, each_recorded, questi
 from tests.support.request_types import assert_fits_sdk
 from tests.support.samples import changed, places
 from tests.support.servers.google_rules import objections
+from tests.support.servers.openai_rules import CHAT, RESPONSES
 from tests.support.servers.recorded import recorded_requests
 
 MODELS = ("gemini-2.5-pro", "gemini-3.5-flash")
+OPENAI = {"chat": CHAT, "responses": RESPONSES}
 USER = {"role": "user", "content": "hi"}
 PNG = "iVBORw0KGgo+/w=="
 
@@ -436,3 +438,28 @@ def test_one_of_in_an_answers_schema_means_any_of(target):
     body = answering(oneOf=[{"type": "STRING"}, {"type": "INTEGER"}])
     conversion = convert_request(body, "gemini", target, model="m")
     assert b'"a":{"anyOf":[{"type":"string"},{"type":"integer"}]}' in conversion.content
+
+
+@pytest.mark.parametrize("target", ["chat", "responses"])
+@pytest.mark.parametrize(
+    ("body", "obstacle"),
+    [
+        (answering(type="STRING"), None),
+        (answering(required=(), type="STRING"), "required"),
+        (answering(type="OBJECT"), "properties.a.additionalProperties"),
+        (answering(type="OBJECT", additionalProperties={}), "properties.a.additionalProperties"),
+    ],
+)
+def test_an_answers_schema_is_strict_where_openai_can_enforce_it(target, body, obstacle):
+    conversion = convert_request(body, "gemini", target, model="m")
+    assert not list(OPENAI[target].faults(conversion.body))
+    assert (b'"strict":true' in conversion.content) == (obstacle is None)
+    lax = [path for code, path in b.losses(conversion) if code == "schema_not_enforced"]
+    assert lax == ([f"generationConfig.responseSchema.{obstacle}"] if obstacle else [])
+
+
+def test_a_refusal_points_into_the_clients_own_schema():
+    with pytest.raises(Unsupported) as refusal:
+        convert_request(answering(type="INTEGER", minimum=1), "gemini", "messages", model="m")
+    paths = [cause.path for cause in refusal.value.causes]
+    assert paths == ["generationConfig.responseSchema.properties.a.minimum"]

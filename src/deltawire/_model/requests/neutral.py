@@ -172,12 +172,16 @@ class ToolChoice:
 @short_repr("schema", "description")
 @dataclass(slots=True)
 class OutputFormat:
-    """A JSON answer: any object if there is no `schema`."""
+    """A JSON answer: any object if there is no `schema`.
+
+    If `strict` is None, the schema is strict where the target can enforce all of it.
+    """
 
     schema: Json | None = None
     name: str | None = None
     description: str | None = None
-    strict: bool = True
+    strict: bool | None = True
+    schema_path: Path = field(default=(), compare=False)  # if it was not the format's `schema`
 
 
 @short_repr("items", "tools", "stop", "hints", "paths")

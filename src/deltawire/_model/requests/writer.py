@@ -75,6 +75,12 @@ class RequestWriter:
         self.gets_search = False  # whether a web search will be added to the written tools
 
     @property
+    def output_schema_path(self) -> Path:
+        """Where the client had its answer's schema. Most protocols have it inside the format."""
+        output = self.request.output
+        return (output and output.schema_path) or (self.request.path_of("output"), "schema")
+
+    @property
     def takes_any_json(self) -> bool:
         """Whether the client's JSON mode allows any value, as Gemini's does, or only an object."""
         return self.request.vendor == "google"

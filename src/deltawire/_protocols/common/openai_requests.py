@@ -30,6 +30,7 @@ from deltawire._model.requests.neutral import (
     ToolChoice,
     as_parts,
 )
+from deltawire._model.requests.schemas import obstacles
 from deltawire._protocols.common.caching import CachingWriter
 from deltawire._protocols.common.strict_schemas import unenforced_by_openai
 from deltawire._protocols.common.tool_fields import VendorReader
@@ -356,7 +357,7 @@ class OpenAIWriter(CachingWriter):
 
     def output_format(self, output: OutputFormat) -> Json:
         """The object that asks for JSON mode, or for an answer that matches a schema."""
-        path = (self.request.path_of("output"), "schema")
+        path = self.output_schema_path
         schema = self.schema(output.schema, path)
         if schema is None:
             if output.name or output.description:
@@ -367,11 +368,25 @@ class OpenAIWriter(CachingWriter):
         if not output.name:
             self.note("output", "default_added", "the format is named output")
         fields: Json = {"name": output.name or "output", "schema": schema}
-        if output.strict and self.can_enforce(schema, path) and self._has_object_root(schema, path):
+        is_possible = output.strict is not False and self._has_object_root(schema, path)
+        if is_possible and self._is_strict(output, schema, path):
             fields["strict"] = True
         if output.description:
             fields["description"] = output.description
         return self.nest("json_schema", fields)
+
+    def _is_strict(self, output: OutputFormat, schema: Json, path: Path) -> bool:
+        """Whether an answer's schema is to be enforced. Each obstacle is reported.
+
+        One that is only strict by default goes whole, and lax. The model still sees all of it, and
+        the open engines enforce it whatever the flag says.
+        """
+        if output.strict:
+            return self.can_enforce(schema, path)
+        found = obstacles(schema, path, self.lacking, self.report, closed=True)
+        for obstacle in found:
+            self.report.mend(obstacle, "schema_not_enforced", "outside the target's strict subset")
+        return not found
 
     def _has_object_root(self, schema: Json, path: Path) -> bool:
         """Whether an answer is an object, as OpenAI demands. Other vendors also enforce a list."""

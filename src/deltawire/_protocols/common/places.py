@@ -125,7 +125,7 @@ class Places(Draft):
             elif source := writer.names.tools.get(tool_name(tool) or ""):
                 yield tool, field, (source.path, source.schema_key)
         field = self.output_schema_field
-        path = (writer.request.path_of("output"), "schema") if writer else self.field_path(field)
+        path = writer.output_schema_path if writer else self.field_path(field)
         yield self.body, field, path
 
     def instructions(self) -> tuple[list[Json], list[Json]]:

@@ -123,11 +123,7 @@ class GeminiPlaces(Places):
                 yield tool, "parametersJsonSchema", (source.path, source.schema_key)
         for name in ("responseJsonSchema", "responseSchema"):
             path = _setting(self.body, name)
-            yield (
-                self.body,
-                path,
-                (self.field_path(path), "schema") if writer else self.field_path(path),
-            )
+            yield self.body, path, writer.output_schema_path if writer else self.field_path(path)
 
     def prompt(self) -> tuple[Json, str] | None:
         """Only a converted request can begin with another client's line."""

@@ -107,7 +107,9 @@ class GeminiReader(ContentsReader):
         schema, at = self._schema(source, path, schema_names, closed=True)
         if media_type == JSON_TYPE or (schema and not media_type):
             at = at if schema else (path, key_of(source, type_name))
-            self.overrule("output", OutputFormat(schema), at, "schema_not_enforced")
+            # Gemini has no switch for strictness, so its clients have not demanded it.
+            output = OutputFormat(schema, strict=None, schema_path=at)
+            self.overrule("output", output, at, "schema_not_enforced")
         elif schema or media_type not in ("", "text/plain"):
             at = (path, key_of(source, type_name))
             self.report.note(at, "schema_not_enforced", "only Gemini has this form of answer")

@@ -163,10 +163,10 @@ class GeminiWriter(RequestWriter):
         for key, value in (("name", output.name), ("description", output.description)):
             if value:
                 self.report.note((path, key), "hint_dropped")
-        if (schema := self.schema(output.schema, (path, "schema"))) is None:
+        if (schema := self.schema(output.schema, self.output_schema_path)) is None:
             return {"responseMimeType": JSON_TYPE}
         if output.strict:
-            self.can_enforce(schema, (path, "schema"))
+            self.can_enforce(schema, self.output_schema_path)
         return {"responseMimeType": JSON_TYPE, "responseJsonSchema": schema}
 
     def _fit_format(self, body: Json, config: Json) -> None:

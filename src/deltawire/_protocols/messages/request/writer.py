@@ -214,12 +214,12 @@ class MessagesWriter(CachingWriter):
             body["system"] = f"{prompt}\n\n{text}" if prompt else text
 
     def _output_format(self, output: OutputFormat, strict_budget: StrictBudget) -> Json | None:
-        path = (self.request.path_of("output"), "schema")
+        path = self.output_schema_path
         schema = self.schema(output.schema, path)
         assert schema is not None
         for key, value in (("name", output.name), ("description", output.description)):
             if value:
-                self.report.note((path[0], key), "hint_dropped")
+                self.report.note((self.request.path_of("output"), key), "hint_dropped")
         if not self.profile.json_schema:
             # The profile will move it to the prompt, which takes any keyword.
             return {"type": "json_schema", "schema": schema}
