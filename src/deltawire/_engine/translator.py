@@ -186,7 +186,7 @@ class Translator(TranslatingEngine):
         return self._encoder.heartbeat()
 
     def _final_response(self) -> Json | None:
-        """The whole response that ended a completed stream, if the target protocol sends one."""
+        """The response that ended a completed stream, if any, less its echo of the request."""
         return self._encoder._final_response()
 
 

@@ -167,9 +167,7 @@ class _Patience:
         """Return the work's result, or raise TimeoutError and let it go on."""
         result = asyncio.wrap_future(work)
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._seconds_left()):
-                    return await asyncio.shield(result)
+            await asyncio.wait([result], timeout=self._seconds_left())
             if result.done():
                 return result.result()
             if self._seconds_left() <= 0:

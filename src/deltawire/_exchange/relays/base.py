@@ -73,7 +73,7 @@ class Relay(Generic[Piece]):
         raise NotImplementedError
 
     def final_response(self) -> Json | None:
-        """Return the response in a completed stream's last event, if this relay wrote one."""
+        """Return what a store needs of a completed stream's last event, if this relay wrote it."""
         return None
 
 

@@ -360,7 +360,7 @@ class Encoder(EventWriter, Generic[Place]):
         return False
 
     def _final_response(self) -> Json | None:
-        """The whole response that ended a completed stream, in a protocol that sends one."""
+        """The response that ended a completed stream, if any, less its echo of the request."""
         return None
 
     def _beat(self) -> None:

@@ -4,6 +4,8 @@ The Open Responses specification (`ResponseResource`) requires each of these, an
 null. One that the request leaves out has the protocol's default, which says just that.
 """
 
+from collections.abc import Container
+
 from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.names import Calls
@@ -42,7 +44,7 @@ def own_copy(response: Json) -> Json:
 
 def settings(request: Json, stored: bool | None) -> Json:
     """The settings that a request has, with the fields that only a response requires of each."""
-    given = {name: v for name, v in request.items() if name in _ASKED and v is not None}
+    given = _given(request, _ASKED)
     if stored is not None:
         given["store"] = stored
     if isinstance(reasoning := given.get("reasoning"), dict):
@@ -59,9 +61,7 @@ def prompt(request: Json) -> Json:
 
     They are apart from the settings because in an agent they take tens of kilobytes.
     """
-    given = {
-        name: request[name] for name in ("instructions", "tools") if request.get(name) is not None
-    }
+    given = _given(request, PROMPT)
     if "tools" in given:
         given["tools"] = _restated(given["tools"])
     return given
@@ -80,6 +80,11 @@ def prompt_members(request: Json, calls: object) -> bytes:
     else:
         written = dumps([] if tools is None else _restated(tools))
     return b'"instructions":%b,"tools":%b' % (dumps(request.get("instructions")), written)
+
+
+def _given(request: Json, names: Container[str]) -> Json:
+    """The named fields that are not null. No other is read, since a gateway unpacks what is."""
+    return {name: v for name in request if name in names and (v := request[name]) is not None}
 
 
 def _restated(tools: object) -> object:

@@ -147,8 +147,7 @@ class ResponsesEncoder(Encoder[_Place]):
         self._draft = draft = reply.ResponseBuilder(self._context, start)
         # Finished items whose done event waits, each with its call if it is one.
         self._done: dict[int, Slot[_Place] | None] = {}
-        # Once the stream has completed: its outcome, and the upstream's own fields.
-        self._final: tuple[Json, Json | None] | None = None
+        self._final: Json | None = None  # the outcome, once the stream has completed
         # The pieces that each snapshot of the response repeats.
         self._head = head = filled(HEAD, *draft.labels)
         settings, prompt = _DEFAULT_SETTINGS, _DEFAULT_PROMPT
@@ -344,10 +343,12 @@ class ResponsesEncoder(Encoder[_Place]):
             self._send_waiting()
         outcome = self._draft.final_outcome(stops[0], ending.raw_stop_reason, ending.usage)
         self._send_outcome(outcome, ending.native)
-        self._final = outcome, ending.native
+        self._final = outcome
 
     def _final_response(self) -> Json | None:
-        return self._draft.response(*self._final) if self._started and self._final else None
+        if not (self._started and self._final):
+            return None
+        return reply.new_head(*self._draft.labels) | self._final
 
     def _send_outcome(self, outcome: Json, native: Json | None) -> None:
         """Send the last snapshot of the response."""
