@@ -46,7 +46,7 @@ def forms(body, source, target):
 
 
 @pytest.mark.parametrize("signed", [False, True])
-@pytest.mark.parametrize("target", PROTOCOLS)
+@pytest.mark.parametrize("target", [*PROTOCOLS, "gemini"])
 @pytest.mark.parametrize("source", PROTOCOLS)
 @pytest.mark.parametrize(
     ("texts", "joined"),

@@ -75,7 +75,9 @@ class GeminiEncoder(Encoder[ToolCall]):
             closing.note_refusal(slot.index)
         pattern = _THOUGHT if slot.kind is _REASONING else _TEXT
         template = self._out.template(pattern, slot.choice, self._labels)
-        if pattern is _TEXT and (signature := self._text_signatures.pop(slot.choice, None)):
+        if pattern is _THOUGHT:
+            template.write(closing.gap_before(slot.index))
+        elif signature := self._text_signatures.pop(slot.choice, None):
             template.open_with(filled(_SIGNED_OPENING, signature))
         return template
 

@@ -37,7 +37,7 @@ from deltawire._model.replies.context import (
 )
 from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.replies.visibility import Ending
-from deltawire._model.result import Result
+from deltawire._model.result import ReasoningGaps, Result
 from deltawire._protocols.common.stops import judge
 from deltawire._protocols.gemini.decode.decoder import SOURCE_FIELDS
 from deltawire._protocols.gemini.signatures import (
@@ -98,7 +98,7 @@ def logprobs_result(entries: list[object]) -> Json:
 class Closing:
     """What waits for the end of one candidate: its calls, and the state that goes on them."""
 
-    __slots__ = ("_call_signatures", "_calls", "_context", "_envelopes", "_has_refused")
+    __slots__ = ("_call_signatures", "_calls", "_context", "_envelopes", "_gaps", "_has_refused")
 
     def __init__(self, context: ReplyContext) -> None:
         self._context = context
@@ -106,6 +106,17 @@ class Closing:
         self._envelopes: list[str] = []  # of another protocol's state
         self._call_signatures: dict[str, str] = {}  # by the client's id of the call
         self._has_refused = False
+        self._gaps: ReasoningGaps | None = None
+
+    def gap_before(self, index: int) -> str:
+        """Note that a thought's text begins, and return what keeps it apart from the one before.
+
+        Clients join thoughts as they come. Gemini's own are written for that, and may be signed.
+        """
+        if self._context.is_native:
+            return ""
+        self._gaps = self._gaps or ReasoningGaps()
+        return self._gaps.begin(index)
 
     def add_call(self, call: ToolCall, shown: ClientCall) -> Json:
         """Take a call that stands, and return its part. `finish` gives that its signature."""
@@ -119,6 +130,8 @@ class Closing:
 
     def add_reasoning(self, part: Part) -> Json | None:
         """Take a reasoning part's state. Return the part that bears it, if it is Gemini's own."""
+        if self._gaps:
+            self._gaps.end(part)
         if part.opaque is not None:
             return self._take_state(part, None)
         is_foreign_text = part.size and not self._context.is_native
@@ -270,8 +283,9 @@ def _whole_content(
 
 def _reasoning_parts(part: Part, closing: Closing) -> list[Json]:
     """The thought of a reasoning part, and the part that bears its signature if that is another."""
+    text = closing.gap_before(part.index) + part.text if part.size else ""
     signed = closing.add_reasoning(part)
-    thoughts = [{"text": part.text, "thought": True}] if part.size else []
+    thoughts = [{"text": text, "thought": True}] if text else []
     if signed and thoughts and signed.get("thought"):
         return [signed | thoughts[0]]
     return [*thoughts, signed] if signed else thoughts
