@@ -11,6 +11,7 @@ from deltawire import convert_request
 from deltawire._servers.profiles import SERVERS
 from deltawire.requests import Call, CallResult, Profile, Request, write_request
 from tests.support import PROTOCOLS
+from tests.support import gemini as g
 
 USER = {"role": "user", "content": "Go."}
 VENDORS = ("openai", "anthropic")
@@ -37,6 +38,19 @@ def messages(step):
         return [{"role": "user", "content": blocks}]
     blocks = [{"type": "tool_use", "id": c, "name": "f", "input": {}} for c in step.lower()]
     return [{"role": "assistant", "content": blocks}]
+
+
+def gemini(step, label="id"):
+    if step.islower():
+        given = [{"name": "f", label: c, "response": {"output": f"<{c}>"}} for c in step]
+        return [g.content("user", *({"functionResponse": result} for result in given))]
+    return [g.content("model", *({"functionCall": {"name": "f", label: c}} for c in step.lower()))]
+
+
+def gemini_request(script, label):
+    user = g.content("user", "Go.")
+    steps = [[user] if step == "." else gemini(step, label) for step in script.split()]
+    return {"contents": [user, *(content for step in steps for content in step)]}
 
 
 def request(protocol, script):
@@ -86,6 +100,26 @@ def test_within_one_protocol_only_results_move(protocol, given, sent):
     conversion = convert_request(request(protocol, given), protocol, protocol, profile="compatible")
     assert conversion.body == request(protocol, sent)
     assert bool(moved(conversion)) == (given != sent)
+
+
+@pytest.mark.parametrize("label", ["id", "name"])
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("ABC cab DE ed", "ABC abc DE de"),
+        ("AB b . a", "AB ab ."),
+        ("AB ba AB ba", "AB ab AB ab"),
+        ("ABA baa", "ABA aba"),
+        ("AB ab", "AB ab"),
+    ],
+)
+def test_within_gemini_results_follow_their_calls_by_id_or_else_by_name(label, given, sent):
+    body = gemini_request(given, label)
+    for profile, expected in (({"ordered_results": True}, sent), (None, given)):
+        conversion = convert_request(body, "gemini", "gemini", model="m", profile=profile)
+        assert conversion.body == gemini_request(expected, label)
+        assert bool(moved(conversion)) == (given != expected)
+    assert body == gemini_request(given, label)
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,17 @@ make a history plainer.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import ProfileRule, lower_limit
+from deltawire._model.requests.history import CallIds
 from deltawire._model.requests.media import stand_in
 from deltawire._model.requests.neutral import Media, Path
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols.common import duplicates, schema_rules
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.profile_rules import LAST, drop_attribution
+from deltawire._protocols.common.profile_rules import LAST, drop_attribution, order_results
 from deltawire._protocols.gemini.request import plain_rules
 from deltawire._protocols.gemini.request.plain_rules import pair_calls
 from deltawire._protocols.gemini.request.reader import SAMPLING
@@ -65,6 +67,7 @@ class GeminiPlaces(Places):
     rules = (
         ProfileRule("loose_forms", plain_rules.state_roles, native_only=True),
         ProfileRule("loose_forms", plain_rules.wrap_results, native_only=True),
+        ProfileRule("", order_results, native_only=True),
         ProfileRule("duplicates", duplicates.merge_tools),
         ProfileRule("unpaired_calls", pair_calls, native_only=True),
         ProfileRule("undefined_calls", plain_rules.tell_undefined_calls),
@@ -102,6 +105,25 @@ class GeminiPlaces(Places):
 
     def find_parts(self) -> list[Json]:
         return self.objects_in(self.messages(), "parts")
+
+    @staticmethod
+    def listed_ids(history: Any) -> CallIds:
+        """Ids are optional, so names are listed too. Ids that one side lacks pair nothing."""
+        calls, results = [], []
+        for content in history:
+            for part in content["parts"]:
+                if "text" in part:
+                    continue
+                if call := field(part, "functionCall"):
+                    calls.append((call["name"], call.get("id")))
+                elif result := field(part, "functionResponse"):
+                    results.append((result["name"], result.get("id")))
+        if any(label[1] for label in calls) and any(label[1] for label in results):
+            return [*calls], [*results]
+        return [label[0] for label in calls], [label[0] for label in results]
+
+    def order_results(self) -> None:
+        plain_rules.put_results_in_order(self)
 
     def continues_stored_history(self) -> bool:
         return any(map(self.body.get, HANDLES))

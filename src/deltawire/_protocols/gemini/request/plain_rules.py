@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps
-from deltawire._model.requests.history import NO_RESULT
+from deltawire._model.requests.history import NO_RESULT, in_call_order
 from deltawire._model.requests.writer import as_user_text
 from deltawire._protocols.common.explicit_forms import known_role, role_marker
 from deltawire._protocols.common.pairing import LONE_RESULT, Element, Kind, Pairing
@@ -210,6 +210,22 @@ def _label(piece: Element, key: str) -> str:
 def tell_undefined_calls(places: Places) -> None:
     """Make text of the calls whose tools the request lacks."""
     _GeminiPairing(places).tell_undefined_calls()
+
+
+def put_results_in_order(places: Places) -> None:
+    """Put each turn's results in the order of their calls. A move can empty a content."""
+    pieces = [piece for piece in _GeminiPairing(places).pieces() if piece.kind in _FIELDS]
+    parts = {id(piece.value): piece.value for piece in pieces}
+    steps = [(p.key, id(p.value) if p.kind is Kind.RESULT else None) for p in pieces]
+    moves = in_call_order(steps, lambda at: places.path(parts[at]), places.report)
+    changed = {id(p.message): p.message for p in pieces if id(p.value) in moves}.values()
+    for content in changed:
+        content["parts"][:] = [
+            parts.get(at, part)
+            for part in content["parts"]
+            for at in moves.get(id(part), [id(part)])
+        ]
+    places.remove(places.body, "contents", [each for each in changed if not each["parts"]])
 
 
 def pair_calls(places: Places) -> None:
