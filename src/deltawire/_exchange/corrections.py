@@ -25,6 +25,7 @@ from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.rejected import MendStep
 from deltawire._exchange.upstream import Upstream
+from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause
 
@@ -72,8 +73,8 @@ class Corrector:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
         if self._plan.request.size > MAX_CORRECTED_BYTES:
             return None
-        # A trial offers no hosted tool but a search, and its error must not reach the client.
-        may_have_acted = may_have_acted and not self._trial
+        if self._trial and self._rules().correctable.only_searches(attempt.conversion.body):
+            may_have_acted = False  # A search changes nothing, and a trial's error is to be hidden.
         remedy = examine(error, attempt, self._plan, self._features, may_have_acted)
         if remedy is None or remedy.steps or remedy.is_rejection or self._trial:
             return remedy
@@ -198,21 +199,27 @@ class Corrector:
             # A group may hold mends of several scopes, of which this request has only some.
             if set(mends).issuperset(doubt.mends):
                 attempt = self._attempt(doubt.applied_to(mends))
-                if attempt and _identity(attempt) != _identity(safe):
+                if attempt and _identity(attempt) != _identity(safe) and not self._may_act(attempt):
                     self._trial, self._safe = doubt, safe
                     return attempt
         return safe
 
     def _has_room_for_trial(self, safe: Attempt) -> bool:
-        rules, body = PROTOCOLS[self._upstream.protocol].requests(), safe.conversion.body
-        may_act = rules.offers_hosted_tool(body) and not rules.correctable.only_searches(body)
-        if may_act or self._plan.request.size > MAX_CORRECTED_BYTES:
+        if self._may_act(safe) or self._plan.request.size > MAX_CORRECTED_BYTES:
             return False  # It could not be sent again if the trial failed.
         most = RESERVE
-        if rules.correctable.media(body):
+        if self._rules().correctable.media(safe.conversion.body):
             # Giving up media takes resends of its own, and more if the server has had some before.
             most -= 1 + self.has_lost_media
         return len(self._outcomes) < most and self.resends_left >= RESERVE
+
+    def _may_act(self, attempt: Attempt) -> bool:
+        """Whether an attempt offers a hosted tool that can do more than search."""
+        rules, body = self._rules(), attempt.conversion.body
+        return rules.offers_hosted_tool(body) and not rules.correctable.only_searches(body)
+
+    def _rules(self) -> RequestRules:
+        return PROTOCOLS[self._upstream.protocol].requests()
 
     def _after_trial(self, doubt: Doubt) -> Attempt:
         assert self._safe is not None

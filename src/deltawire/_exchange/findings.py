@@ -68,7 +68,7 @@ def examine(
     rejected = Rejected(attempt, features, plan.traits())
     match = Match(words, rejected)
     steps, is_rejection = _steps_for(error, words, match)
-    if may_have_acted and not _precedes_work(error, words):
+    if may_have_acted and not _precedes_work(error, words, rejected):
         return None
     if may_have_acted and not rejected.correctable.only_searches(rejected.body):
         if not _failed_validation(match, diagnosis):
@@ -81,9 +81,13 @@ def examine(
     return Remedy(rejected, *gists, steps, is_rejection, may_experiment)
 
 
-def _precedes_work(error: ErrorInfo, words: Words) -> bool:
+def _precedes_work(error: ErrorInfo, words: Words, rejected: Rejected) -> bool:
     """Whether nothing in an error suggests that a hosted tool has run."""
-    return error.status in _VALIDATION and not words.may_follow_work()
+    if error.status not in _VALIDATION:
+        return False
+    if rejected.correctable.only_searches(rejected.body):
+        return not words.may_follow_search()
+    return not words.may_follow_work(rejected.correctable.tool_words(rejected.body))
 
 
 def _failed_validation(match: Match, diagnosis: Diagnosis) -> bool:

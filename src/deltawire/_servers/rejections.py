@@ -13,7 +13,7 @@ counts of a full context window are read by their phrases, since nothing else te
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -157,8 +157,10 @@ _ALTERNATIVES = (
 _PATH = r"""(?<![\w$.-])(["'`]?)([a-z_$][\w$]*(?:\.[\w$]+)*)(["'`:=]?)"""
 # A hosted tool's own failure can come as a 400, after it has acted.
 _MIDWAY = r"\bmcp\b|container|sandbox|connect|execut|\b(tool|search) (result|output|failed|error)"
-# These have such words and tell of no work: what a server never does, and a function's own name.
-_NO_WORK = r"\b(is|are|does|do) (not|never) (be )?execut\w+|\b(function|tool) [`'\"][\w.-]+[`'\"]"
+_SEARCH_WORK = r"\bsearch\W+(result|output|failed|error)"
+# These have such words and tell of no work: what a server never does, and a tool's own name.
+_NO_WORK = r"\b(is|are|does|do) (not|never) (be )?execut\w+"
+_TOOL_NAME = r"\b(function|tool) [`'\"]([\w.-]+)[`'\"]"
 _POSITION = r"(?<=[\w\]][.\[/])\d+|\b(position|index|message|item|line|column|char)\W{1,2}\d+"
 _GENERATED = (
     r"to parse (input at|(the )?(model\S* )?output)|model\S* (output|produced|generated)"
@@ -249,9 +251,18 @@ class Words:
         """Whether the error is about what the model wrote, so that the request was accepted."""
         return bool(re.search(_GENERATED, self._all))
 
-    def may_follow_work(self) -> bool:
-        """Whether the error may be about what a hosted tool did, and not about the request."""
-        return bool(re.search(_MIDWAY, re.sub(_NO_WORK, "", self.text)))
+    def may_follow_work(self, offered: Collection[str]) -> bool:
+        """Whether the error may be about what a hosted tool did, and not about the request.
+
+        A tool that it names, and that is not among those `offered`, is one of an MCP server's.
+        """
+        if any(name not in offered for _, name in re.findall(_TOOL_NAME, self.text)):
+            return True
+        return bool(re.search(_MIDWAY, re.sub(_NO_WORK, "", re.sub(_TOOL_NAME, r"\1", self.text))))
+
+    def may_follow_search(self) -> bool:
+        """Whether the error may be about what a web search did."""
+        return bool(re.search(_SEARCH_WORK, self.text))
 
     def gist(self) -> str:
         """Return the words without ids and times, so that a repeated error compares equal."""

@@ -127,8 +127,8 @@ class Profile:
     user_after_tool: bool = _key(
         True,
         FLAG,
-        "A Chat user message may follow a tool result. If not, a short assistant note goes "
-        "between.",
+        "In Chat and Messages, the user's words may follow a tool result. If not, a short "
+        "assistant note goes between.",
     )
     text_parts: bool = _key(
         True,

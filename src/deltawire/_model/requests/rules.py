@@ -6,7 +6,7 @@ responses, and `Correctable` for corrections. A protocol's `request/rules.py` fi
 imported only when a request is first handled.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -161,9 +161,11 @@ class Correctable(NamedTuple):
     kinds_at: Callable[[Json, Sequence[str]], list[str]] = lambda body, steps: []
     # The types of the hosted web searches that the body offers.
     web_searches: Callable[[Json], list[str]] = lambda body: []
-    # The types of all its hosted tools, and whether the server can do nothing with them but search.
+    # The types of all its hosted tools, and whether it has some and all of them only search.
     hosted_tools: Callable[[Json], list[str]] = lambda body: []
     only_searches: Callable[[Json], bool] = lambda body: False
+    # The types of its tools and the names of the client's own, in lower case.
+    tool_words: Callable[[Json], Collection[str]] = lambda body: ()
     # The optional fields that can be supplied, each with the value that an error must ask for.
     suppliable: Mapping[str, str | None] = {}
     # The values of the settings on which it may depend whether a server takes any one of them.

@@ -5,47 +5,62 @@ these. What cannot stay goes in the description, where the model still reads it:
 
     {"type": "integer", "enum": [1, 2]}           an enum of anything but words
     {"description": "Any value."}                 no type, which becomes a string
-    {"anyOf": [A, B], "description": "..."}       a keyword beside `anyOf`, which moves into A and B
+    {"anyOf": [A, B], "description": "..."}       a keyword beside `anyOf`, which moves into A
     {"properties": {}, "required": ["path"]}      a required property that is not defined
 """
+
+from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.plain_schemas import with_keywords
+from deltawire._protocols.common.schema_repairs import type_named
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 # A schema with one of these has its type from elsewhere.
-_DELEGATING = frozenset(["$ref", "anyOf", "oneOf", "allOf", "not", "const"])
+_DELEGATING = frozenset(["$ref", "anyOf", "oneOf", "allOf", "const"])
+# What loosens a schema inside one of these tightens the whole, so each is described as it is.
+_CONDITIONS = ("not", "if", "then", "else")
 _IMPLIED_TYPES = {
     **dict.fromkeys(("properties", "additionalProperties", "required"), "object"),
-    **dict.fromkeys(("items", "prefixItems"), "array"),
-    **dict.fromkeys(("minimum", "maximum"), "number"),
+    **dict.fromkeys(("patternProperties", "minProperties", "maxProperties"), "object"),
+    **dict.fromkeys(("items", "prefixItems", "minItems", "maxItems", "uniqueItems"), "array"),
+    **dict.fromkeys(("minimum", "maximum", "multipleOf"), "number"),
+    **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), "number"),
 }
 _VALUE_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
+_VALUE_TYPES |= {list: "array", dict: "object"}
 _ANNOTATIONS = ("description", "title", "default", "examples")
 
 
 def basic(node: Json, at: Path) -> Json:
     """Return one node of a schema in a basic shape. This is a visitor for `schemas.rewrite`."""
-    if isinstance(node.get("anyOf"), list) and len(node) > 1 and _is_alone(node):
-        beside = {key: node[key] for key in node if key != "anyOf"}
-        return {"anyOf": [_with_siblings(branch, beside) for branch in node["anyOf"]]}
     node = node.copy()
-    if rest := _give_type(node) | _take_enum(node) | _take_undefined(node):
+    if "oneOf" in node and "anyOf" not in node:  # Branches that lose their enums may overlap.
+        node["anyOf"] = node.pop("oneOf")
+    if isinstance(node.get("anyOf"), list) and len(node) > 1 and _is_alone(node):
+        node = {"anyOf": _with_siblings(node.pop("anyOf"), node)}
+    conditions = {key: node.pop(key) for key in _CONDITIONS if key in node}
+    if rest := conditions | _take_enum(node) | _take_undefined(node):
         node["description"] = with_keywords(node.get("description"), rest)
-    return node
+    return node | _typed_values(node)
 
 
 def _is_alone(node: Json) -> bool:
-    """Whether the keywords beside `anyOf` are so few that each branch can have a copy."""
+    """Whether the keywords beside `anyOf` are only such as can move into its branches."""
     return all(key in ("anyOf", "type", *_ANNOTATIONS) for key in node)
 
 
-def _with_siblings(branch: object, beside: Json) -> object:
-    if not isinstance(branch, dict) or branch.get("type") == "null":
-        return branch
-    texts = [text for each in (beside, branch) if isinstance(text := each.get("description"), str)]
-    return beside | branch | ({"description": "\n".join(texts)} if texts else {})
+def _with_siblings(branches: list[Any], beside: Json) -> list[Any]:
+    """Give each branch the type. Only the first gets the rest, or a schema could grow manyfold."""
+    placed = []
+    for branch in branches:
+        if not isinstance(branch, dict) or branch.get("type") == "null":
+            placed.append(branch)
+            continue
+        texts = [t for each in (beside, branch) if isinstance(t := each.get("description"), str)]
+        placed.append(beside | branch | ({"description": "\n".join(texts)} if texts else {}))
+        beside = {"type": kind} if isinstance(kind := beside.get("type"), str) else {}
+    return placed
 
 
 def _take_enum(node: Json) -> Json:
@@ -63,13 +78,32 @@ def _take_undefined(node: Json) -> Json:
     return {} if node["required"] == listed else {"required": listed}
 
 
-def _give_type(node: Json) -> Json:
-    """Give a type to a node that has none that is known, and return the one that it had."""
-    kind = node.get("type")
-    if str(kind).lower() in _TYPES or isinstance(kind, list) or _DELEGATING & node.keys():
-        return {}
-    node["type"] = _implied_type(node)
-    return {"type": kind} if kind else {}
+def _typed_values(node: Json) -> Json:
+    """Return the keywords that hold the schemas of whole values, each of those with a type.
+
+    Any other, such as a branch of `allOf`, only adds a rule for a value that has its type already.
+    """
+    typed: Json = {}
+    for key in ("properties", "$defs", "definitions"):
+        if isinstance(table := node.get(key), dict):
+            typed[key] = {name: _typed(table[name]) for name in table}
+    for key in ("items", "prefixItems", *(["anyOf"] if len(node) == 1 else [])):
+        if key in node:
+            held = node[key]
+            typed[key] = [*map(_typed, held)] if isinstance(held, list) else _typed(held)
+    return typed
+
+
+def _typed(node: Any) -> Any:
+    """Return a schema with a type, and with the one that it had in its description."""
+    if not isinstance(node, dict) or _DELEGATING & node.keys():
+        return node
+    if isinstance(kind := node.get("type"), list) or str(kind).lower() == type_named(kind):
+        return node
+    typed = node | {"type": type_named(kind) or _implied_type(node)}
+    if kind and not type_named(kind):
+        typed["description"] = with_keywords(node.get("description"), {"type": kind})
+    return typed
 
 
 def _implied_type(node: Json) -> str:
@@ -77,4 +111,5 @@ def _implied_type(node: Json) -> str:
     values = node["enum"] if isinstance(node.get("enum"), list) else ()
     by_values = (_VALUE_TYPES[type(value)] for value in values if type(value) in _VALUE_TYPES)
     by_keywords = (_IMPLIED_TYPES[key] for key in _IMPLIED_TYPES if key in node)
-    return next(by_values, None) or next(by_keywords, "string")
+    by_default = _VALUE_TYPES.get(type(node.get("default")), "string")
+    return next(by_values, None) or next(by_keywords, by_default)

@@ -13,7 +13,7 @@ from deltawire._base.enums import Json
 from deltawire._model.requests.media import fingerprint
 from deltawire._model.requests.neutral import SAMPLING_SETTINGS
 from deltawire._model.requests.rules import Correctable, Field, Medium, Weight
-from deltawire._protocols.common.tool_fields import hosted_types, only_searches
+from deltawire._protocols.common.tool_fields import hosted_types, only_searches, tool_words
 
 MAX_FIELDS = 512
 MAX_DEPTH = 8
@@ -217,6 +217,7 @@ CORRECTABLE = Correctable(
     web_searches=web_searches,
     hosted_tools=hosted_types,
     only_searches=only_searches,
+    tool_words=tool_words,
     suppliable=_SUPPLIABLE,
     preferences=preferences,
     names_url=re.compile(rb'(?i)url":\s*"\s*http').search,

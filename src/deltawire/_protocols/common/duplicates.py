@@ -56,7 +56,9 @@ def separate_ids(places: Places) -> None:
 
 def _is_call(place: tuple[Json, str]) -> bool:
     holder, key = place
-    return key == "id" or (key == "call_id" and "output" not in holder)
+    # Some results of Responses have no `output`, such as that of a tool search.
+    is_result = "output" in holder or str(holder.get("type")).endswith("_output")
+    return key == "id" or (key == "call_id" and not is_result)
 
 
 def _follow_calls(results: list[tuple[Json, str]], waiting: dict[str, list[str]]) -> None:

@@ -71,6 +71,8 @@ def state_roles(places: Places) -> None:
         places.report.note(places.path(message), "role_changed", f"it is now {message['role']}")
         if known_role(role):
             continue
+        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
+            message["content"] = [message["content"]]
         if isinstance(content := message.get("content"), list):
             places.objects(message, "content")  # This copies the client's list.
             message["content"].insert(0, {"type": places.text_type, "text": role_marker(role)})

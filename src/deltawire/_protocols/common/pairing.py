@@ -83,6 +83,11 @@ class Pairing:
         """Put the model's text in the place of a call."""
         raise NotImplementedError
 
+    def tell_all(self, told: list[tuple[Element, str]]) -> None:
+        """Put each text in the place of its call. The calls are in the order of the history."""
+        for call, text in told:
+            self.tell(call, text)
+
     def tell_undefined_calls(self) -> None:
         """Make text of each call of a tool that the request lacks, and so of its result.
 
@@ -96,9 +101,7 @@ class Pairing:
             return
         for call in undefined:
             places.report.note(self._path(call), "content_as_text", "the request lacks its tool")
-            fields = _called(call.value)
-            told = {key: fields[key] for key in _TOLD if key in fields}
-            self.tell(call, f"[Earlier call: {dumps(told).decode()}]")
+        self.tell_all([(call, _as_text(call.value)) for call in undefined])
         self.mend()
 
     def mend(self) -> None:
@@ -171,6 +174,11 @@ def _called(call: Json) -> Json:
     """Return the object that holds a call's name and arguments."""
     inner = map(call.get, ("function", "custom", "functionCall", "function_call"))
     return next((each for each in inner if isinstance(each, dict)), call)
+
+
+def _as_text(call: Json) -> str:
+    fields = _called(call)
+    return f"[Earlier call: {dumps({key: fields[key] for key in _TOLD if key in fields}).decode()}]"
 
 
 def _name(call: Json) -> str | None:

@@ -12,15 +12,13 @@ shape of what it finds, so one function serves all three protocols.
 """
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
 from deltawire._model.requests.media import sniffed_type
-from deltawire._model.requests.names import Names
-from deltawire._model.requests.neutral import Tool
 from deltawire._protocols.common.places import Places, cache_marks, is_text
 
 EMPTY_RESULT = "[empty result]"
@@ -34,6 +32,7 @@ _REASONING_FIELDS = (
 _REASONING_PARTS = ("thinking", "redacted_thinking")
 # In JSON text: an escaped backslash, a whole pair, or (as the group) a lone surrogate.
 _SURROGATE = rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)"
+_JOINED = ("content", "tool_calls")
 _LABELS = ("type", "role", "id", "status", "phase")
 # Servers that think by default each have their own field to stop that.
 _THINKING_OFF: dict[str, tuple[str, Any]] = {
@@ -47,14 +46,16 @@ _THINKING_OFF: dict[str, tuple[str, Any]] = {
 
 def join_neighbours(places: Places) -> None:
     """Make one message of each run of the user's messages, and of the assistant's."""
-    joined: list[Json] = []
+    runs: list[list[Json]] = []
     for message in places.messages():
-        if joined and _can_join(joined[-1], message):
+        if runs and _can_join(runs[-1][0], message):
             places.report.note(places.path(message), "reordered", "joined to the message before")
-            _join(places, joined[-1], message)
+            first = runs[-1][0]
+            first |= {k: v for k, v in message.items() if k not in _JOINED and not first.get(k)}
+            runs[-1].append(message)
         else:
-            joined.append(message)
-    places.messages()[:] = joined
+            runs.append([message])
+    places.messages()[:] = [_joined(places, run) if run[1:] else run[0] for run in runs]
 
 
 def _can_join(first: Json, second: Json) -> bool:
@@ -63,30 +64,31 @@ def _can_join(first: Json, second: Json) -> bool:
         return False
     if not all(isinstance(m.get("content"), str | list | None) for m in (first, second)):
         return False
-    shared = (first.keys() & second.keys()) - {"content", "tool_calls", "id", "status"}
+    shared = (first.keys() & second.keys()) - {*_JOINED, "id", "status"}
     calls = [message.get("tool_calls") or [] for message in (first, second)]
     is_alike = all(first[key] == second[key] or not (first[key] and second[key]) for key in shared)
     return is_alike and first.get("name") == second.get("name") and {*map(type, calls)} == {list}
 
 
-def _join(places: Places, first: Json, second: Json) -> None:
-    kind = places.text_type_for(first["role"])
-    for key, value in second.items():
-        if key == "content":
-            first[key] = _joined_content(first.get(key), value, kind)
-        elif key == "tool_calls":
-            first[key] = [*(first.get(key) or ()), *(value or ())]
-        elif not first.get(key):
-            first[key] = value
+def _joined(places: Places, run: list[Json]) -> Json:
+    """Return a run's first message with the contents and calls of all, each copied only once."""
+    first = run[0]
+    if contents := [message["content"] for message in run if "content" in message]:
+        first["content"] = _joined_content(contents, places.text_type_for(first["role"]))
+    if any("tool_calls" in message for message in run[1:]):
+        first["tool_calls"] = [call for message in run for call in message.get("tool_calls") or ()]
+    return first
 
 
-def _joined_content(first: Any, second: Any, text_type: str) -> Any:
-    if not (first and second):
-        return first or second
-    if isinstance(first, str) and isinstance(second, str):
-        return f"{first}\n\n{second}"
-    lists = [[{"type": text_type, "text": c}] if isinstance(c, str) else c for c in (first, second)]
-    return lists[0] + lists[1]
+def _joined_content(contents: list[Any], text_type: str) -> Any:
+    """Return one text for those that open the contents, and a list if parts follow them."""
+    said = [*filter(None, contents)]
+    if texts := [*takewhile(lambda content: isinstance(content, str), said)]:
+        said[: len(texts)] = ["\n\n".join(texts)]
+    if len(said) < 2:
+        return said[0] if said else contents[-1]
+    lists = [[{"type": text_type, "text": c}] if isinstance(c, str) else c for c in said]
+    return [part for parts in lists for part in parts]
 
 
 def close_prefill(places: Places) -> None:
@@ -280,19 +282,21 @@ def wrap_broken_arguments(places: Places) -> None:
     for message in places.messages():
         if message.get("type") == "function_call":
             _wrap(places, message, "arguments", message)
+        elif message.get("type") == "tool_search_call" and type(message.get("arguments")) is str:
+            _wrap_input(places, message, "arguments")
         for call in places.objects(message, "tool_calls"):
             _wrap(places, call, "function.arguments", message)
         for block in places.objects(message, "content"):
             if block.get("type") == "tool_use" and not isinstance(block.get("input"), dict):
-                _wrap_input(places, block)
+                _wrap_input(places, block, "input")
 
 
-def _wrap_input(places: Places, block: Json) -> None:
-    """Messages has the arguments as an object, where a client may have left their text."""
-    given = block.get("input")
+def _wrap_input(places: Places, call: Json, key: str) -> None:
+    """Some calls have their arguments as an object, where a client may have left their text."""
+    given = call.get(key)
     text = given if isinstance(given, str | None) else dumps(given).decode()
-    places.report.mend(places.path(block), "invalid_arguments", "they became a JSON object")
-    block["input"] = loads(_as_object_text(text or ""))
+    places.report.mend(places.path(call), "invalid_arguments", "they became a JSON object")
+    call[key] = loads(_as_object_text(text or ""))
 
 
 def _as_object_text(text: str) -> str:
@@ -390,78 +394,3 @@ def stop_thinking(places: Places) -> None:
         places.put(field, None)
     for switch in places.profile.forced_call_switches:
         places.put(*_THINKING_OFF.get(switch, (places.effort_fields[0], "none")))
-
-
-# Renaming the tools of a request that stays in its protocol, as a conversion always does.
-#
-# An MCP client makes names such as `mcp__plugin_docs_server__search.pages`, which may be longer or
-# have other characters than a server takes. `Names` chooses others, and the reply's calls get the
-# client's names back.
-
-_CALLS = ("function_call", "tool_use")
-
-
-def rename_tools(places: Places) -> None:
-    """Give each function a name of at most 64 letters, digits, `_` and `-`, wherever it stands."""
-    tools = places.tools()
-    # The rule for `extended_items` flattens namespaces, and names every tool as it does so.
-    if places.names or any(tool.get("type") == "namespace" for tool in tools):
-        return
-    defined = [(tool, "function.name" if "function" in tool else "name") for tool in tools]
-    names = Names(needs_letter=True)
-    names.define([Tool(name) for tool, field in defined if (name := _name(places, tool, field))])
-    for holder, field in (*defined, *_uses(places)):
-        if (name := _name(places, holder, field)) and (new := names.upstream_name(name)) != name:
-            places.report.note(places.path(holder), "renamed", f"the tool's name is now {new}")
-            places.put(field, new, holder)
-            places.names = names
-
-
-def _name(places: Places, holder: Json, field: str) -> str | None:
-    name = places.get(field, holder)
-    return name if isinstance(name, str) else None
-
-
-def _uses(places: Places) -> Iterator[tuple[Json, str]]:
-    """Yield each call, reference and choice that may name a tool, with the dotted field for it."""
-    messages = places.messages()
-    yield from ((call, "function.name") for call in places.objects_in(messages, "tool_calls"))
-    for entry in (*messages, *places.parts()):
-        if entry.get("type") in _CALLS or entry.get("role") == "tool":
-            yield entry, "name"
-        elif entry.get("type") == "tool_reference":
-            yield entry, "tool_name"
-    yield from ((places.body, f"tool_choice.{field}") for field in ("name", "function.name"))
-
-
-# Moving the media of tool results to a user message, for a server that reads only their text.
-#
-#     result: "[image 1 follows in the next user message]"
-#     user:   "[image 1, from the tool results above]", and then the image
-
-
-def attach(part: Json, kind: str, attachments: list[Json], text_type: str = "text") -> str:
-    """Add a result's media to the user message after the results, and give the marker it leaves."""
-    label = f"{kind} {len(attachments) // 2 + 1}"
-    attachments += [{"type": text_type, "text": f"[{label}, from the tool results above]"}, part]
-    return f"[{label} follows in the next user message]"
-
-
-def move_result_media(places: Places) -> None:
-    """Move the media of each run of results into a user message after the run."""
-    placed: list[Json] = []
-    moved: list[Json] = []
-    for message in places.messages():
-        parts = places.result_parts(message)
-        if parts is None and moved:
-            placed.append({"role": "user", "content": moved})
-            moved = []
-        for part in parts or ():
-            if part.get("type") in places.media_types:
-                path = places.path(part, message)
-                places.report.note(path, "media_moved", "a tool message holds only text")
-                text = attach(part.copy(), "attachment", moved, places.text_type)
-                part.clear()
-                part.update(type=places.text_type, text=text)
-        placed.append(message)
-    places.messages()[:] = [*placed, {"role": "user", "content": moved}] if moved else placed

@@ -38,7 +38,7 @@ from deltawire._protocols.common import (
     schema_rules,
 )
 from deltawire._protocols.common.places import Places, cache_marks, is_text, tool_name
-from deltawire._protocols.common.plain_rules import rename_tools
+from deltawire._protocols.common.renaming import rename_tools
 from deltawire._protocols.common.schema_rules import spell_out_schemas
 
 # Claude Code opens its prompt with this line, whose tail changes from request to request.

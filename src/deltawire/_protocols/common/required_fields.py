@@ -13,9 +13,11 @@ from copy import copy
 from typing import Any
 
 from deltawire._base.enums import Json
-from deltawire._model.requests import schemas
+from deltawire._model.requests import plain_schemas, schemas
 from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.plain_json import objects_of
 from deltawire._protocols.common.places import Places, description_field, tool_name
+from deltawire._protocols.common.strict_schemas import CONDITIONS, can_be_stated
 
 Supplier = Callable[[Places], None]
 
@@ -45,27 +47,61 @@ def _descriptions(places: Places) -> None:
             _supply(places, [tool], description_field(tool), tool_name(tool))
 
 
-def _narrow_schemas(places: Places, visit: schemas.Visit, why: str, in_tools: bool) -> None:
-    """Make schemas allow less, so that what the model writes still fits the client's."""
+def _close_objects(places: Places) -> None:
     for holder, field, path in places.schemas():
-        schema = places.get(field, holder) if in_tools or holder is places.body else None
-        if (narrow := schemas.rewrite(schema, path, visit, places.report)) is not schema:
-            places.put(field, narrow, holder)
-            places.report.note(path, "schema_changed", why)
+        _narrow(places, holder, field, path, _closed, "its objects are closed")
+
+
+def _require_properties(places: Places) -> None:
+    """A call with every optional argument would do more than was meant, unlike an answer."""
+    for holder, field, path in places.schemas():
+        if holder is not places.body or not isinstance(schema := places.get(field), dict):
+            continue
+        # A schema that refers to itself would have no finite value left.
+        if not plain_schemas.inlined(schema, path, places.report).rest:
+            _narrow(places, holder, field, path, _all_required, "its properties are required")
+
+
+def _narrow(
+    places: Places, holder: Json, field: str, path: Path, visit: schemas.Visit, why: str
+) -> None:
+    """Make a schema allow less, so that what the model writes still fits the client's."""
+    schema = places.get(field, holder)
+    if schemas.obstacles(schema, path, _combining, places.report, closed=False):
+        return
+    if (narrow := schemas.rewrite(schema, path, visit, places.report)) is not schema:
+        places.put(field, narrow, holder)
+        places.report.note(path, "schema_changed", why)
+
+
+def _combining(node: Json) -> list[str]:
+    """Return the keywords that hold one value to several schemas, which narrowing sets at odds."""
+    shapes: list[str] = [key for key in ("properties", "$ref", "anyOf", "allOf") if key in node]
+    is_merger = len(shapes) > 1 or len(objects_of(node.get("allOf"))) > 1
+    return shapes if is_merger else [key for key in node if key in CONDITIONS]
 
 
 def _closed(node: Json, at: Path) -> Json:
-    """Closing an object that lists no property would leave only `{}` as its value."""
-    is_open = "additionalProperties" not in node and schemas.ROOT_COMBINATORS.isdisjoint(node)
-    return node | {"additionalProperties": False} if is_open and node.get("properties") else node
+    """An object stays open if it lists no property, or requires one that it does not list."""
+    names = node.get("properties")
+    is_listed = isinstance(names, dict) and names and names.keys() >= _required(node)
+    is_open = "additionalProperties" not in node
+    return node | {"additionalProperties": False} if is_open and is_listed else node
 
 
 def _all_required(node: Json, at: Path) -> Json:
-    names, listed = node.get("properties"), node.get("required")
-    listed = listed if isinstance(listed, list) else []
-    known = set(map(str, listed))
-    lacking = [name for name in names if name not in known] if isinstance(names, dict) else []
-    return node | {"required": listed + lacking} if lacking else node
+    """What a client has left out of its list stays optional, if the model had to invent a value."""
+    if not isinstance(names := node.get("properties"), dict):
+        return node
+    listed = _required(node)
+    lacking = [n for n in names if n not in listed and (not listed or can_be_stated(names[n]))]
+    return (
+        node | {"required": [*(node["required"] if listed else ()), *lacking]} if lacking else node
+    )
+
+
+def _required(node: Json) -> set[str]:
+    return set(map(str, listed)) if isinstance(listed := node.get("required"), list) else set()
 
 
 def _result_names(places: Places) -> None:
@@ -111,9 +147,8 @@ def _thinking(places: Places) -> None:
 
 _FOR_ALL: dict[str, Supplier] = {
     "description": _descriptions,
-    "additionalProperties": lambda p: _narrow_schemas(p, _closed, "its objects are closed", True),
-    # A call with every optional argument would do more than was meant, unlike an answer.
-    "required": lambda p: _narrow_schemas(p, _all_required, "each property is required", False),
+    "additionalProperties": _close_objects,
+    "required": _require_properties,
 }
 FOR_CHAT: dict[str, Supplier] = {
     **_FOR_ALL,

@@ -45,13 +45,14 @@ def _repaired(node: Json, at: Path) -> Json:
     return node
 
 
-def _type_named(name: Any) -> str | None:
+def type_named(name: Any) -> str | None:
+    """Return the type that a word stands for, if any."""
     return _TYPES.get(name.lower()) if isinstance(name, str) else None
 
 
 def _as_schema(value: Any) -> Any:
     """Return the schema for a type's bare name, and any other value as it is."""
-    return {"type": kind} if (kind := _type_named(value)) else value
+    return {"type": kind} if (kind := type_named(value)) else value
 
 
 def _repair_type(node: Json) -> None:
@@ -59,8 +60,8 @@ def _repair_type(node: Json) -> None:
     if kind == "any":
         del node["type"]
     elif isinstance(kind, list):
-        node["type"] = [_type_named(name) or name for name in kind]
-    elif name := _type_named(kind):
+        node["type"] = [type_named(name) or name for name in kind]
+    elif name := type_named(kind):
         node["type"] = name
 
 

@@ -17,17 +17,18 @@ from collections.abc import Callable, Iterable
 from deltawire._base.enums import Json
 from deltawire._core import dumps
 from deltawire._model.requests.neutral import Path
+from deltawire._model.requests.plain_json import objects_of
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.rules import not_strict
 from deltawire._model.requests.schemas import rewrite
 
-_CONDITIONS = frozenset(
+CONDITIONS = frozenset(
     ["oneOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"]
 )
 _BOUNDS = frozenset(
     ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"]
 ) | {"maxLength", "maxItems", "uniqueItems", "contains", "minProperties", "maxProperties"}
-_NOT_AT_ANTHROPIC = _CONDITIONS | _BOUNDS | {"patternProperties", "propertyNames"}
+_NOT_AT_ANTHROPIC = CONDITIONS | _BOUNDS | {"patternProperties", "propertyNames"}
 _OPENAI_FORMATS = (
     *("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"),
 )
@@ -41,7 +42,7 @@ _BEYOND_ANTHROPIC = re.compile(r"(?:[^\\]|\\.)*?(?:\\[bB1-9]|\(\?<?[=!])", re.DO
 
 def unenforced_by_openai(schema: Json) -> list[str]:
     """The keywords that OpenAI cannot enforce, with `required` if that omits a property."""
-    found = [key for key in schema if key in _CONDITIONS or key == "allOf"]
+    found = [key for key in schema if key in CONDITIONS or key == "allOf"]
     if isinstance(properties := schema.get("properties"), dict):
         required = schema.get("required")
         listed = required if isinstance(required, list) else ()
@@ -82,7 +83,7 @@ def for_openai(name: str, schema: Json) -> Json:
             node = _without(node, ["$ref"]) | {"anyOf": [{"$ref": node["$ref"]}]}
         if "properties" in node:
             for key, inner in node["properties"].items():
-                if key not in node.get("required", ()) and not _can_be_stated(inner):
+                if key not in node.get("required", ()) and not can_be_stated(inner):
                     problem = "is optional: require it, give it a default or let it be null"
                     raise not_strict(name, (at, "properties", key), problem)
             node = node | {"required": list(node["properties"])}
@@ -117,13 +118,15 @@ def _fitted(name: str, schema: Json, fit: Callable[[Json, Path], Json]) -> Json:
     return fitted
 
 
-def _can_be_stated(schema: object) -> bool:
+def can_be_stated(schema: object) -> bool:
     """Whether a model that must give a value can give the one that stands for none."""
     if not isinstance(schema, dict):
         return False
     kind = schema.get("type")
     is_null = kind == "null" or (isinstance(kind, list) and "null" in kind)
-    return is_null or "default" in schema or any(map(_can_be_stated, schema.get("anyOf", ())))
+    return (
+        is_null or "default" in schema or any(map(can_be_stated, objects_of(schema.get("anyOf"))))
+    )
 
 
 def _described(name: str, node: Json, at: Path, lacking: list[str], formats: Iterable[str]) -> Json:

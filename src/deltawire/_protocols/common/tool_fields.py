@@ -53,10 +53,22 @@ def hosted_types(body: Json) -> list[str]:
 
 
 def only_searches(body: Json) -> bool:
-    """Whether a body lets the server run no tool but a web search, which changes nothing."""
+    """Whether a body lets the server run a web search, which changes nothing, and no other tool."""
     tools = objects_of(body.get("tools"))
     others = [tool for tool in tools if not str(tool.get("type")).startswith("web_search")]
-    return not offers_hosted_tool(body | {"tools": others, "web_search_options": None})
+    without = body | {"tools": others, "web_search_options": None}
+    return offers_hosted_tool(body) and not offers_hosted_tool(without)
+
+
+def tool_words(body: Json) -> set[str]:
+    """Return the types of a body's tools and the names of the client's own, in lower case."""
+    holders = [body, *objects_of(body.get("input"))]
+    tools = [tool for holder in holders for tool in objects_of(holder.get("tools"))]
+    tools += [inner for tool in tools for inner in objects_of(tool.get("tools"))]
+    own = [tool for tool in tools if not _is_hosted(tool)]
+    own += objects_of([tool.get(key) for tool in own for key in ("function", "custom")])
+    words = [tool.get("type") for tool in tools] + [tool.get("name") for tool in own]
+    return {word.lower() for word in words if isinstance(word, str)}
 
 
 def _is_hosted(tool: Json) -> bool:

@@ -19,11 +19,11 @@ from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Media
 from deltawire._protocols.chat.request.writer import as_file_part
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
+from deltawire._protocols.common.plain_rules import join_text_parts
+from deltawire._protocols.common.result_rules import bridge_results, move_result_media
 from deltawire._protocols.common.schema_rules import describe_json_mode
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Of the two, the later one wins.
-AFTER_RESULTS = "[tool results received]"
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _NO_FILE = {"type": "text", "text": marker(Media("file"))}
 
@@ -124,20 +124,6 @@ def sign_calls(places: Places) -> None:
 
 
 # The order of roles.
-
-
-def bridge_results(places: Places) -> None:
-    """Put an assistant's note between a tool message and a user message that follows it.
-
-    The user's words could go inside the result, but there they would count as a tool's.
-    """
-    bridged: list[Json] = []
-    for message in places.messages():
-        if message.get("role") == "user" and bridged and bridged[-1].get("role") == "tool":
-            places.note("messages", "default_added", "an assistant's note follows tool results")
-            bridged.append({"role": "assistant", "content": AFTER_RESULTS})
-        bridged.append(message)
-    places.messages()[:] = bridged
 
 
 def join_prefills(places: Places) -> None:

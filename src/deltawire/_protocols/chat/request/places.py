@@ -1,6 +1,7 @@
 """Where a Chat Completions body keeps what a profile's rules edit, and how it pairs calls."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from deltawire._base.enums import Json
@@ -37,15 +38,18 @@ class _ChatPairing(Pairing):
         result.value.clear()
         result.value.update(role="user", content=content)
 
-    def tell(self, call: Element, text: str) -> None:
-        message = call.message
-        self.places.remove(message, "tool_calls", [call.value])
-        if not message["tool_calls"]:
-            del message["tool_calls"]
-        if isinstance(content := message.get("content"), list):
-            message["content"] = [*content, {"type": "text", "text": text}]
-        else:
-            message["content"] = f"{content}\n\n{text}" if content else text
+    def tell_all(self, told: list[tuple[Element, str]]) -> None:
+        # Each message is edited once, since it may have thousands of calls.
+        for _, run in groupby(told, lambda each: id(each[0].message)):
+            calls, texts = zip(*run, strict=True)
+            message, text = calls[0].message, "\n\n".join(texts)
+            self.places.remove(message, "tool_calls", [call.value for call in calls])
+            if not message["tool_calls"]:
+                del message["tool_calls"]
+            if isinstance(content := message.get("content"), list):
+                message["content"] = [*content, {"type": "text", "text": text}]
+            else:
+                message["content"] = f"{content}\n\n{text}" if content else text
 
 
 def tell_undefined_calls(places: Places) -> None:

@@ -29,7 +29,7 @@ from deltawire._model.requests.neutral import (
 from deltawire._model.requests.profile import Profile
 from deltawire._protocols.chat.request.state import restore_details
 from deltawire._protocols.common.openai_requests import OpenAIWriter
-from deltawire._protocols.common.plain_rules import attach
+from deltawire._protocols.common.result_rules import attach
 
 MAX_STOP_SEQUENCES = 4
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}

@@ -40,7 +40,7 @@ _CONFIG_HINTS = (
     *("imageConfig", "routingConfig", "modelSelectionConfig", "enableAffectiveDialog"),
     *("enableEnhancedCivicAnswers", "translationConfig", "audioTranscriptionConfig"),
 )
-_WEB_SEARCHES = both("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch")
+WEB_SEARCHES = both("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch")
 # The thresholds that block nothing, by name and by number.
 UNFILTERED = (None, "OFF", "BLOCK_NONE", "HARM_BLOCK_THRESHOLD_UNSPECIFIED", 0, 4, 5)
 
@@ -147,7 +147,7 @@ class GeminiReader(ContentsReader):
         for key, value in source.items():
             if value is not None and key not in DECLARATIONS:
                 self.report.note((path, key), "hosted_tool", f"the tool {quoted(key)}")
-                if key in _WEB_SEARCHES:
+                if key in WEB_SEARCHES:
                     self.report.web_searches.append(self.report.losses[-1])
 
     def _function(self, source: Json, path: Path) -> None:

@@ -24,6 +24,7 @@ from deltawire._protocols.gemini.request.reader import (
     JSON_TYPE,
     SAMPLING,
     UNFILTERED,
+    WEB_SEARCHES,
     GeminiReader,
 )
 from deltawire._protocols.gemini.request.state import filter_state
@@ -37,8 +38,24 @@ _HOSTED_WORK = rb'"(?:executableCode|toolCall|groundingMetadata|urlContextMetada
 
 def offers_hosted_tool(body: Json) -> bool:
     """Whether a body lets the server run a tool itself. A cached content can bring tools too."""
+    return bool(_hosted_keys(body) or field(body, "cachedContent"))
+
+
+def only_searches(body: Json) -> bool:
+    """Whether a body lets the server run a web search, which changes nothing, and no other tool."""
+    hosted = _hosted_keys(body)
+    return bool(hosted) and hosted <= WEB_SEARCHES and not field(body, "cachedContent")
+
+
+def _hosted_keys(body: Json) -> set[str]:
     offered = {key for tool in objects(body.get("tools")) for key in tool if tool[key] is not None}
-    return bool(offered - _CLIENT_TOOLS or field(body, "cachedContent"))
+    return offered - _CLIENT_TOOLS
+
+
+def tool_words(body: Json) -> set[str]:
+    """Return the names of a body's functions, in lower case."""
+    lists = [field(tool, "functionDeclarations") for tool in objects(body.get("tools"))]
+    return {str(each.get("name")).lower() for found in lists for each in objects(found)}
 
 
 def conversation_marks(body: Json) -> list[str]:
@@ -207,6 +224,14 @@ _PREFERENCES = both(*SAMPLING.values(), "thinkingConfig", "mediaResolution")
 _DECLARATION_FIELDS = both(
     "name", "description", "parameters", "parametersJsonSchema", "response", "responseJsonSchema"
 )
+# Clients put these in the wrong place, or take them from another protocol. Without such a field the
+# server would answer, but not what it was asked.
+_TASK_FIELDS = (
+    both(*BODY_FIELDS, *CONFIG_FIELDS, "parts", "functionDeclarations", "functionResponse")
+    | both("system", "instructions", "prompt", "messages", "content", "functions", "toolChoice")
+    | both("toolCalls", "functionCall", "args", "inputSchema")
+    | _SHARED_FIELDS
+) - (_PREFERENCES | {"model"})
 
 
 def fields(body: Json) -> list[Field]:
@@ -248,9 +273,23 @@ def _unknown_fields(body: Json) -> Iterator[Field]:
 
 
 def _beyond(holder: Json, known: frozenset[str], path: tuple[str, ...]) -> list[Field]:
-    """Return an object's other fields, apart from those whose names suggest that they bind."""
-    others = [key for key in holder if key not in known and is_step(key) and not may_bind(key)]
-    return [Field((*path, key), holder[key], Weight.CAUTION) for key in others]
+    """Return an object's other fields, apart from those that may hold a part of the task."""
+    others = [key for key in holder if key not in known and is_step(key)]
+    idle = [key for key in others if not _holds_task({key: holder[key]})]
+    return [Field((*path, key), holder[key], Weight.CAUTION) for key in idle]
+
+
+def _holds_task(value: Any) -> bool:
+    """Whether a key at any depth names a part of the task, or suggests that it binds the model."""
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, dict):
+            if any(key in _TASK_FIELDS or may_bind(key) for key in value):
+                return True
+            pending += value.values()
+    return False
 
 
 def media(body: Json) -> list[Medium]:
@@ -276,6 +315,8 @@ CORRECTABLE = Correctable(
     needs_limit=False,
     fields=fields,
     media=media,
+    only_searches=only_searches,
+    tool_words=tool_words,
     preferences=lambda body: [(each.path, each.value) for each in _settings(body)],
     names_url=re.compile(rb'(?i)file_?uri"|url_?context"').search,
 )

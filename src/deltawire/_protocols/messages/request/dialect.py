@@ -12,7 +12,8 @@ is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs
 from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.profile import MIN_THINKING_BUDGET
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
+from deltawire._protocols.common.plain_rules import join_text_parts
+from deltawire._protocols.common.result_rules import bridge_results, move_result_media
 from deltawire._protocols.common.schema_rules import describe_format
 from deltawire._protocols.messages.request import plain_blocks
 from deltawire._protocols.messages.request.writer import default_limit, fitted_budget
@@ -115,7 +116,8 @@ DIALECT = (
     ProfileRule("tool_choice_none", plain_blocks.withhold_tools),
     ProfileRule("result_media", move_result_media),
     ProfileRule("error_flags", plain_blocks.mark_errors),
-    ProfileRule("text_after_results", plain_blocks.separate_results),
+    ProfileRule("text_after_results user_after_tool", plain_blocks.separate_results),
+    ProfileRule("user_after_tool", bridge_results),
     ProfileRule("json_schema", describe_format),
     ProfileRule("strict_tools", drop_strict),
     ProfileRule("reasoning_replay", drop_unsigned_thinking, native_only=True),

@@ -18,6 +18,7 @@ from deltawire._model.requests.fitter import ProfileRule
 from deltawire._model.requests.history import NO_RESULT, CallIds, Occurrence, in_call_order
 from deltawire._model.requests.neutral import Path, ToolChoice
 from deltawire._protocols.common import required_fields
+from deltawire._protocols.common.openai_requests import ERROR_MARKER
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places, cache_marks, tool_name
 from deltawire._protocols.common.profile_rules import FIRST, LAST, RULES
@@ -65,7 +66,10 @@ class _MessagesPairing(Pairing):
         }
 
     def make_text(self, result: Element) -> None:
-        self._texts[id(result.value)] = headed(result.value.get("content"), "text")
+        blocks = self._texts[id(result.value)] = headed(result.value.get("content"), "text")
+        if result.value.get("is_error"):
+            self.places.report.note(self._path(result), "error_flag")
+            blocks[0]["text"] = f"{ERROR_MARKER} {blocks[0]['text']}"
 
     def tell(self, call: Element, text: str) -> None:
         marks = cache_marks(call.value)

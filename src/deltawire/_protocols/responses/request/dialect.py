@@ -20,7 +20,8 @@ from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import Recipient
 from deltawire._protocols.common.pairing import Element, Kind, Pairing, headed
 from deltawire._protocols.common.places import Places
-from deltawire._protocols.common.plain_rules import join_text_parts, move_result_media
+from deltawire._protocols.common.plain_rules import join_text_parts
+from deltawire._protocols.common.result_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
 from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
 from deltawire._protocols.responses.request.reader import ResponsesReader

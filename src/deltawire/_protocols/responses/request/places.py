@@ -47,7 +47,8 @@ class ResponsesPlaces(OpenAIPlaces):
 
     def contents(self) -> list[tuple[Json, str]]:
         """Every server reads a message's parts, and some nothing else. So only results count."""
-        return [(item, "output") for item in self.messages() if "call_id" in item]
+        kinds = ("function_call_output", "custom_tool_call_output")  # No other can be a string.
+        return [(item, "output") for item in self.messages() if item.get("type") in kinds]
 
     def continues_stored_history(self) -> bool:
         return any(map(self.body.get, HANDLES)) or any(map(is_reference, self.messages()))
