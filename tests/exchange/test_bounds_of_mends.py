@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deltawire import convert_request
-from tests.exchange.rejecting import VAGUE, either, gemini, has, loop, through
+from tests.exchange.rejecting import VAGUE, either, gemini, has, loop, said, through
 from tests.support import bodies as b
 from tests.support.driver import routing, run
 
@@ -125,6 +125,14 @@ def test_a_bare_part_of_an_unknown_role_is_marked_too():
     body = b.request("chat", {"role": "page", "content": (part := b.text("chat", "a"))})
     marker = b.text("chat", "[A message with the role page]")
     assert fitted("chat", body, loose_forms=False).body["messages"] == [b.user([marker, part])]
+
+
+def test_a_tools_bare_text_does_not_pass_for_the_users_in_gemini():
+    result = {"functionResponse": {"name": "f", "response": {}}}
+    body = gemini(said("tool", result), said("tool"))
+    made = convert_request(body, "gemini", "gemini", model="m", profile={"loose_forms": False})
+    marked = said("user", {"text": "[A message with the role tool]"}, {"text": "a"})
+    assert made.body["contents"] == [said("user", result), marked]
 
 
 def test_the_undefined_calls_of_a_turn_become_one_text_in_their_order():

@@ -121,7 +121,10 @@ def state_roles(places: Places) -> None:
         known = known_role(role)
         content["role"] = "model" if known == "assistant" else "user"
         places.report.note(places.path(content), "role_changed", f"it is now {content['role']}")
-        if known in (None, "system", "developer") and places.objects(content, "parts"):
+        # A tool's result says what it is, but its bare text would pass for the user's.
+        parts = places.objects(content, "parts")
+        is_said = not all(field(part, "functionResponse") for part in parts)
+        if known not in ("user", "assistant") and is_said:
             content["parts"].insert(0, {"text": role_marker(role)})
 
 
