@@ -463,3 +463,15 @@ def test_a_refusal_points_into_the_clients_own_schema():
         convert_request(answering(type="INTEGER", minimum=1), "gemini", "messages", model="m")
     paths = [cause.path for cause in refusal.value.causes]
     assert paths == ["generationConfig.responseSchema.properties.a.minimum"]
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        *[(f"{p}m", "models/m") for p in ("", "models/", "google/", "publishers/google/models/")],
+        ("tunedModels/t", "tunedModels/t"),
+    ],
+)
+def test_a_model_is_found_under_each_name_that_googles_sdk_takes(model, name):
+    request = {"model": model, "messages": [{"role": "user", "content": "Hi"}]}
+    assert deltawire.convert_request(request, "chat", "gemini").path == f"/{name}:generateContent"

@@ -21,6 +21,9 @@ from deltawire._model.protocol import (
 from deltawire._protocols.gemini.spelling import both, field
 
 _PREFIX = "models/"  # of a model's full name, which Google's lists give and its SDK accepts
+_TUNED = "tunedModels/"
+# google-genai takes these spellings of a base model too, and the API's root names the publisher.
+_BARE_NAME = re.compile(r"^(?:(?:publishers/google/)?models|google)/").sub
 # Where a model that can reply is named. A tuned one is under the second, or on Vertex the third.
 _COLLECTIONS = ("/models/", "/tunedModels/", "/endpoints/")
 _ON_VERTEX = "/projects/{id}/locations/{id}/publishers/google"
@@ -33,7 +36,7 @@ def _root(base: str) -> str:
 
 
 def _write_url(model: str, stream: bool) -> tuple[str, str]:
-    path = f"/models/{model.removeprefix(_PREFIX)}"
+    path = f"/{model}" if model.startswith(_TUNED) else f"/models/{_BARE_NAME('', model)}"
     return (
         (f"{path}:streamGenerateContent", "alt=sse") if stream else (f"{path}:generateContent", "")
     )

@@ -65,3 +65,8 @@ def in_camel_case(fields: Json) -> Json:
 
 def _camel(name: str) -> str:
     return re.sub("(?<=[a-z])_([a-z])", lambda letter: letter[1].upper(), name)
+
+
+def unstated(earlier: list[Any], later: list[Any]) -> list[Any]:
+    """The new entries of a chunk's list. Some servers give only those, and some restate all."""
+    return later[len(earlier) :] if later[: len(earlier)] == earlier else later

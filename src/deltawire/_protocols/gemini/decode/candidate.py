@@ -30,7 +30,7 @@ from deltawire._core import (
 from deltawire._protocols.common.stops import Stop, prevailing, withdrawn
 from deltawire._protocols.gemini.decode.arguments import PIECE_FIELDS, OutOfOrder, StreamedArguments
 from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder
-from deltawire._protocols.gemini.spelling import field, in_camel_case
+from deltawire._protocols.gemini.spelling import field, in_camel_case, unstated
 
 PART_PATH = "candidates[].content.parts[]"
 GROUNDING = "groundingMetadata"
@@ -98,16 +98,15 @@ class Candidate:
     def add_grounding(self, piece: Json) -> None:
         """Join a chunk's `groundingMetadata` to the rest, which becomes one part at the end.
 
-        A chunk lists only the sources that are new, and its supports count those of all chunks. A
-        list that restates what came before takes its place.
+        A chunk lists only the sources that are new, and its supports count those of all chunks.
         """
         self._stream.reserve(len(dumps(piece)))
         if type(queries := field(piece, "webSearchQueries")) is list:
             self._count_searches(queries)
         for name, value in piece.items():
             earlier = self._grounding.get(name)
-            if type(earlier) is list and type(value) is list and value[: len(earlier)] != earlier:
-                earlier += value
+            if type(earlier) is list and type(value) is list:
+                earlier += unstated(earlier, value)
                 continue
             if earlier and type(value) is not list and value != earlier:
                 report_conflict(self._stream, f"candidates[{self.index}].{GROUNDING}.{name[:64]}")

@@ -48,7 +48,7 @@ from deltawire._protocols.gemini.signatures import (
     with_texts_signed,
     wrap,
 )
-from deltawire._protocols.gemini.spelling import field, objects
+from deltawire._protocols.gemini.spelling import field, objects, unstated
 
 _FINISH_REASONS = {StopReason.LENGTH: "MAX_TOKENS", StopReason.CONTENT_FILTER: "SAFETY"}
 # Looking a member up on its enum costs as much as a call.
@@ -309,7 +309,7 @@ def _lists_joined(earlier: object, later: object) -> Json | None:
     joined = first.copy()
     for name, entries in second.items():
         before = first.get(name, [])
-        joined[name] = entries if entries[: len(before)] == before else before + entries
+        joined[name] = before + unstated(before, entries)
     return joined
 
 
