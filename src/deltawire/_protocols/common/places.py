@@ -34,7 +34,7 @@ from deltawire._model.requests.writer import RequestWriter, as_user_text
 
 
 class Places(Draft):
-    """The places that the three protocols have alike, and those that each must name."""
+    """The places that the protocols have alike, and those that each must name."""
 
     # Fields of the body, as dotted paths.
     history_field: ClassVar[str] = ""

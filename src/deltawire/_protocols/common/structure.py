@@ -1,4 +1,4 @@
-"""The `Spelling` that the three protocols share, which filters get through a protocol's record."""
+"""The `Spelling` that the protocols share, which filters get through a protocol's record."""
 
 from deltawire._base.enums import Json
 from deltawire._model.replies.decoder import as_object
