@@ -30,7 +30,7 @@ def page() -> Iterator[str]:
         "A reply that passes one of these fails, with an error that names the limit. Set them with "
         "[`Limits`](api.md#limits), or in the gateway with the `limits` table or a flag. "
         "One that the gateway or a `Transport` passes on untouched usually goes on instead, as "
-        "[`Config`](api.md#config) explains. Its later calls then pass as they came, even cut ones."
+        "[`Config`](api.md#config) explains."
     )
     yield _settings(settings_of(Limits))
     waits = inspect.signature(AsyncStream).parameters

@@ -145,6 +145,18 @@ def test_each_untouched_choice_is_judged_by_its_own_stop(protocol, words, is_str
     assert runnable == [word for word in words if word == "STOP"]
 
 
+@each_form
+def test_an_untouched_gemini_call_that_never_ends_fails_its_turn(is_streamed):
+    call = {"functionCall": {"name": "run", "args": {"path": "/"}, "willContinue": True}}
+    chunks = [g.chunk(call), g.chunk("", finish="STOP")]
+    data = g.stream(*chunks) if is_streamed else json.dumps(g.chunk(call, finish="STOP")).encode()
+    server = httpx.MockTransport(lambda _: httpx.Response(200, content=support.frames(data)))
+    path = g.STREAM_PATH if is_streamed else "/v1beta/models/m:generateContent"
+    http = httpx.Client(transport=deltawire.Transport(transport=server))
+    received = post(http, f"http://sdk.test{path}", g.question())
+    assert b"functionCall" not in received and b"cut or invalid" in received
+
+
 @each_upstream
 def test_the_gateway(upstream):
     def answer(asked):

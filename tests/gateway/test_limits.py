@@ -11,7 +11,7 @@ import deltawire
 from deltawire import Limits, State
 from deltawire._exchange.relays.outline import Outline
 from deltawire._exchange.relays.passthrough import Passthrough
-from deltawire._exchange.relays.skimming import tap_whole
+from deltawire._exchange.relays.skimming import LongBody, is_whole_turn, tap_whole
 from deltawire._model.protocol import EndingFields
 from deltawire.gateway import ConfigError, load_config
 from tests import support
@@ -37,8 +37,10 @@ def tapped(protocol, chunks, limits=None, cause=None):
 def test_no_limit_changes_a_streams_bytes_or_verdict(path):
     protocol, body = path.parent.name, path.read_bytes()
     expected, plain = tapped(protocol, [body])
-    # Past a limit the calls are out of sight, so they can neither prove an ending nor be withheld.
-    needs_calls = expected.losses or "finish_reason_missing" in expected.result.quirks
+    # Past a limit the calls are out of sight, so they prove no ending, and pass only all together.
+    has_call = any(isinstance(part, deltawire.ToolCall) for part in expected.result.parts)
+    is_cut = not expected.error and not is_whole_turn(expected.result)
+    needs_calls = (has_call and is_cut) or "finish_reason_missing" in expected.result.quirks
     if needs_calls or body.lstrip().startswith((b"{", b"[")):
         return
     for name, value in LOW.items():
@@ -108,12 +110,35 @@ def test_past_a_limit_a_whole_reply_keeps_its_verdict(protocol):
 
 
 @each_protocol
-def test_past_a_limit_a_stream_still_shows_the_token_limit_that_its_server_hid(protocol):
-    relay = Passthrough(protocol, Limits(max_parts=1), ending={"output_limit": endings.LIMIT})
-    pieces = support.frames(endings.stream(protocol, "tool_use"))
-    output = b"".join([relay.feed(piece) for piece in pieces if not relay.ended])
+def test_past_a_limit_a_text_that_met_its_token_limit_still_passes(protocol):
+    body = says(protocol, "one", 'a "tool_use" of {"call_id": 1, "tool_calls": [{}]}')
+    made = support.decode(protocol, body)[1].usage.output_tokens
+    relay = Passthrough(protocol, Limits(**LOW), ending={"output_limit": made})
+    output = b"".join([relay.feed(piece) for piece in support.frames(body) if not relay.ended])
     assert "past_limit" in relay.result.quirks
     assert support.decode(protocol, output)[1].stop_reason == "length"
+
+
+@each_protocol
+@pytest.mark.parametrize("limits", [LOW, {"max_parts": 1}], ids=["from the start", "later"])
+@pytest.mark.parametrize("word", ["tool_use", "max_tokens", "content_filter"])
+def test_past_a_limit_a_call_passes_only_in_a_whole_turn(protocol, limits, word):
+    """Each turn has met its request's token limit, even the one whose stop word denies it."""
+    ending, limits = {"output_limit": endings.LIMIT}, Limits(**limits)
+    for size in (5, 1 << 20):
+        relay = Passthrough(protocol, limits, ending=ending)
+        pieces = support.pieces(endings.stream(protocol, word), size)
+        output = b"".join([relay.feed(piece) for piece in pieces if not relay.ended])
+        assert (relay.error.code, relay.result.state) == ("limit_exceeded", State.FAILED)
+        events, result = support.decode(protocol, output)
+        assert result.state is State.FAILED
+        assert sum(isinstance(event, deltawire.ToolCallStarted) for event in events) <= 1
+
+    body = endings.reply(protocol, word, False)
+    assert tap_whole(protocol, body, limits, **ending).error.code == "limit_exceeded"
+    relay = LongBody(protocol, lambda outline: tap_whole(protocol, outline, None, **ending), 9)
+    output = b"".join([*map(relay.feed, support.pieces(body, 5)), relay.close()])
+    assert relay.error.code == "limit_exceeded" and output == body[:-1]
 
 
 @pytest.fixture(scope="module")

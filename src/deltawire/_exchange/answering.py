@@ -27,7 +27,7 @@ from deltawire._exchange import answers
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.attempts import Attempts
-from deltawire._exchange.deadlines import Deadlines
+from deltawire._exchange.deadlines import BoundedBody, Deadlines
 from deltawire._exchange.record import Record
 from deltawire._exchange.relays.base import Decoding, Relay
 from deltawire._exchange.relays.frames import split_bare_error
@@ -120,9 +120,9 @@ class HttpAnswer:
             attempt.open_relay(self._routing.limits, deadlines) if attempt.request.stream else None
         )
 
-    def open_long_body(self, attempt: Attempt, start: bytearray) -> Relay[Any] | None:
+    def open_long_body(self, attempt: Attempt, start: BoundedBody) -> Relay[Any] | None:
         """Begin to pass on a whole reply that is too large to hold. Return None if it cannot."""
-        if relay := attempt.long_body(start):
+        if relay := attempt.long_body(start.data, start.limit):
             self.send_head(200, answers.JSON_HEADERS | self.headers())
         return relay
 
@@ -223,7 +223,7 @@ class EventAnswer(HttpAnswer):
             return None
         return Decoding(self.adapt(attempt.decoder(self._routing.limits)), self._record.headers)
 
-    def open_long_body(self, attempt: Attempt, start: bytearray) -> None:
+    def open_long_body(self, attempt: Attempt, start: BoundedBody) -> None:
         return None
 
     def close_stream(self, relay: Relay[Any], cause: BaseException | None) -> Any:

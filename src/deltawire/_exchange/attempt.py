@@ -15,8 +15,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from deltawire._base.enums import Json, Limits
+from deltawire._base.enums import Json, Limits, ProtocolName
 from deltawire._base.errors import ErrorInfo
+from deltawire._core import ToolCall
 from deltawire._engine.conversion import Conversion
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._engine.filters.base import Filter
@@ -116,7 +117,7 @@ class Attempt:
         record.result, record.reply_losses = reply.result, reply.losses
         return reply.error, reply.content, reply.body if self.stored else None
 
-    def long_body(self, start: bytearray) -> LongBody | None:
+    def long_body(self, start: bytearray, limit: int) -> LongBody | None:
         """Return the relay for a whole reply that outgrew its buffer, or None if it cannot pass.
 
         Only an untouched JSON object can. Translating it or locking its ids needs all of it.
@@ -124,7 +125,7 @@ class Attempt:
         protocol = self.upstream.protocol
         can_pass = self.untouched and not self.must_lock and PROTOCOLS[protocol].ending
         return (
-            LongBody(protocol, self.judge)
+            LongBody(protocol, self.judge, limit)
             if can_pass and start[:1024].lstrip().startswith(b"{")
             else None
         )
@@ -147,13 +148,10 @@ class Attempt:
         """Pass a whole reply as it is, unless it hides its token limit or a cut call."""
         protocol, ending = self.upstream.protocol, self._ending()
         record.result = result = tap_whole(protocol, content, limits, **ending)
-        # Messages writes a cut call's input as an object, be it an empty one.
         dropped = result.dropped_calls
         for index in result.further_stops or ():
             dropped += result.choice(index).dropped_calls
-        has_cut_call = dropped and any(
-            hides_cut(call) or (call.reason == "cut" and not call.size) for call in dropped
-        )
+        has_cut_call = dropped and any(_looks_runnable(call, protocol) for call in dropped)
         if result.error or not (has_cut_call or LIMIT_UNSTATED in result.quirks):
             return result.error, content, None
         reply = translate_response(
@@ -167,3 +165,10 @@ class Attempt:
         )
         record.result, record.reply_losses = reply.result, reply.losses
         return reply.error, reply.content, None
+
+
+def _looks_runnable(call: ToolCall, protocol: ProtocolName) -> bool:
+    """Whether a client could take a dropped call for a whole one, as a whole reply has it."""
+    # Messages writes a cut call's input as an object, be it an empty one.
+    is_shown = not call.size or PROTOCOLS[protocol].encoder().format.runs_on_sight
+    return hides_cut(call) or (call.reason == "cut" and is_shown)

@@ -350,7 +350,7 @@ class Exchange:
         """Act on a body that has passed its bound: an untouched reply flows on, any other ends."""
         if self.phase is not _WHOLE_BODY:
             return self.receive_end(now)
-        if not (relay := self.answering.open_long_body(self._attempt, self._body.data)):
+        if not (relay := self.answering.open_long_body(self._attempt, self._body)):
             return self.receive_end(now, LimitExceeded("max_stream_bytes", self._body.limit))
         self._relay, self.phase, so_far = relay, _STREAMING, bytes(self._body.data)
         del self._body

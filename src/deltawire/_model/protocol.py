@@ -120,6 +120,8 @@ class EndingFields(NamedTuple):
     containers: tuple[bytes, ...]  # the names of objects and arrays, at any depth
     events: tuple[str, ...] = ()  # the types of events, besides errors
     stand_ins: Mapping[bytes, bytes] = {}  # the JSON for containers that cannot just be null
+    # A pattern that any JSON with a call for the client matches. By default all JSON may have one.
+    call_pattern: bytes = b""
 
 
 class Endpoint(NamedTuple):

@@ -96,8 +96,8 @@ class Config(GatewaySettings):
     that. Redis expires it, but keeps it in its own files until their next rewrite.
 
     A translated reply that passes one of the `limits` fails. An untouched one goes on and is only
-    watched for its ending, with the quirk `past_limit`. It fails too if it is Gemini's, whose calls
-    must be held, or if it is too large to have its ids encrypted for a client key.
+    watched for its ending, with the quirk `past_limit`. It fails too if it has a call and its turn
+    is not whole, if it is Gemini's, or if it is too large to have its ids encrypted for a key.
 
     With `filters`, a compaction and every use of a stored response but its deletion get 400, since
     no filter would see the answer.

@@ -19,6 +19,7 @@ MAX_OUTLINE_BYTES = 4 << 20
 _MAX_STRING_BYTES = 2048
 _MAX_DEPTH = 8
 _BLOCK_BYTES = 1 << 12
+_OVERLAP_BYTES = 256  # so that the pattern of a call is found across two pieces
 
 _TOKENS = re.compile(rb"[][{}]|[^][{}\s]+").findall
 # Each bracket as its step in depth, in a signed byte.
@@ -31,11 +32,13 @@ class Outline:
 
     `text` is valid JSON only if the whole was balanced, which is all that is checked of the parts
     left out. Time is linear, and `feed` raises `LimitExceeded` if even the outline grows too large.
+    `has_call` says whether the whole may have held a tool call.
     """
 
     def __init__(self, fields: EndingFields) -> None:
         self._fields = fields
         self.text = bytearray()
+        self.has_call, self._recent = False, b""
         self._string = b""  # the latest, which before a container is its name
         self._is_in_string = False
         self._backslash = b""  # one whose escape goes on in the next block
@@ -44,7 +47,9 @@ class Outline:
 
     def feed(self, data: bytes) -> None:
         for start in range(0, len(data), _BLOCK_BYTES):
-            block = self._backslash + data[start : start + _BLOCK_BYTES]
+            block = data[start : start + _BLOCK_BYTES]
+            self._look_for_call(block)
+            block = self._backslash + block
             # With these two escapes respelled, every quote begins or ends a string.
             block = block.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
             self._backslash = b"\\" if block.endswith(b"\\") else b""
@@ -53,6 +58,11 @@ class Outline:
                 self._read(runs)
             if len(self.text) > MAX_OUTLINE_BYTES:
                 raise LimitExceeded("the outline of a frame", MAX_OUTLINE_BYTES)
+
+    def _look_for_call(self, block: bytes) -> None:
+        if not self.has_call:
+            self._recent = self._recent[-_OVERLAP_BYTES:] + block
+            self.has_call = re.search(self._fields.call_pattern, self._recent) is not None
 
     def _skips_all(self, runs: list[bytes]) -> bool:
         """Pass a block that lies within one skipped container, with no Python step per token."""

@@ -23,14 +23,15 @@ import re
 from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, LimitExceeded, unreadable
 from deltawire._base.losses import Loss
-from deltawire._core import Event, StreamEnded, StreamStarted
+from deltawire._core import Event, StreamEnded, StreamStarted, ToolCall
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._engine.translator import Translator
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.frames import amend_frames, last_number, renumbered
-from deltawire._exchange.relays.skimming import Skimmer, is_past_limit
+from deltawire._exchange.relays.skimming import Skimmer, is_past_limit, is_whole_turn
 from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS
 from deltawire._model.replies.encoder import Encoder
+from deltawire._model.replies.visibility import broken_call
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
@@ -44,6 +45,12 @@ _MIN_FRAME_BYTES = Limits().max_frame_bytes
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 _IS_DOCUMENT = re.compile(rb"[\xef\xbb\xbf\s]*[{[]").match
 _FRAME_END = re.compile(b"|".join(_BLANK_LINES)).search
+
+
+def _has_unfinished_call(result: Result) -> bool:
+    """Whether a choice that claims a whole turn has a call which its server never finished."""
+    choices = {p.choice for p in result.parts if isinstance(p, ToolCall) and p.reason == "cut"}
+    return any(result.choice(index).stop_reason in WHOLE_STOPS for index in choices)
 
 
 class Passthrough(Relay[bytes]):
@@ -237,6 +244,8 @@ class Passthrough(Relay[bytes]):
         assert isinstance(ending, StreamEnded)
         if (error := ending.error) and error.offset is not None and self._can_skim(error):
             return self._skim(error.offset)
+        if self._format.runs_on_sight and not error and _has_unfinished_call(self.result):
+            ending = StreamEnded(State.FAILED, usage=ending.usage, error=broken_call().error)
         self.ended, self.error = True, ending.error
         if ending.error is None:
             return self._release_ending(ending)
@@ -265,10 +274,7 @@ class Passthrough(Relay[bytes]):
 
     def _release_ending(self, ending: StreamEnded) -> bytes:
         """Return the rest of a completed stream, amended if it claims more than its result."""
-        is_whole = ending.stop_reason in WHOLE_STOPS
-        if further := ending.further_stops:
-            is_whole &= all(stop in WHOLE_STOPS for stop, _ in further.values())
-        if is_whole or (not self._passed and _IS_DOCUMENT(self._held)):
+        if is_whole_turn(ending) or (not self._passed and _IS_DOCUMENT(self._held)):
             return self._release(len(self._held))
         closing = self._decoder._closing_offset
         if closing is None and LIMIT_UNSTATED not in self.result.quirks:

@@ -9,6 +9,9 @@ where a limit is passed, a second decoder gets only an `Outline` of what can bea
     LongBody    a JSON response that is too large to hold, as a relay of its own
 
 The result then has the quirk `past_limit`, and lacks the parts that came after that point.
+
+An outline cannot tell which call was cut. So a stream's frames wait from its first call on, and a
+reply that has a call fails with the limit's error unless its turn is whole.
 """
 
 from collections.abc import Callable
@@ -22,7 +25,7 @@ from deltawire._core import Event, StreamEnded, ToolCall, Usage, loads
 from deltawire._engine.decoder import Decoder, EndingOptions
 from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.relays.outline import MAX_OUTLINE_BYTES, Outline
-from deltawire._model.replies.decoder import LIMIT_UNSTATED
+from deltawire._model.replies.decoder import LIMIT_UNSTATED, WHOLE_STOPS
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.errors import is_error
@@ -36,27 +39,49 @@ def is_past_limit(error: ErrorInfo) -> bool:
     return error.code == "limit_exceeded" and error.native is None
 
 
+def is_whole_turn(ending: StreamEnded | Result) -> bool:
+    """Whether every choice of a completed reply has stopped by itself."""
+    further = ending.further_stops
+    return ending.stop_reason in WHOLE_STOPS and (
+        not further or all(stop in WHOLE_STOPS for stop, _ in further.values())
+    )
+
+
+def _judged(result: Result, has_call: bool, limit: ErrorInfo) -> Result:
+    """Return an outline's result with its quirk, as a failure if a call in it may have been cut."""
+    result = replace(result, quirks=[*result.quirks, QUIRK])
+    if has_call and result.state is State.COMPLETED and not is_whole_turn(result):
+        return replace(result, state=State.FAILED, error=limit)
+    return result
+
+
 def tap_whole(
     protocol: ProtocolName, content: bytes, limits: Limits | None, **ending: Unpack[EndingOptions]
 ) -> Result:
     """Return the result of a whole response that passes untouched, even one past the limits."""
     result = _decoded(protocol, content, limits, ending)
-    if result.error and is_past_limit(result.error) and (outline := outlined(protocol, content)):
-        result = _decoded(protocol, outline, None, ending)
-        return replace(result, quirks=[*result.quirks, QUIRK])
+    limit = result.error
+    if limit and is_past_limit(limit) and (outline := _outline_of(protocol, content)):
+        result = _decoded(protocol, bytes(outline.text), None, ending)
+        return _judged(result, outline.has_call, limit)
     return result
 
 
 def outlined(protocol: ProtocolName, content: bytes) -> bytes:
     """Return the outline of a whole body. It is empty if none can be made."""
+    outline = _outline_of(protocol, content)
+    return bytes(outline.text) if outline else b""
+
+
+def _outline_of(protocol: ProtocolName, content: bytes) -> Outline | None:
     if (ending := PROTOCOLS[protocol].ending) is None:
-        return b""
+        return None
     outline = Outline(ending)
     try:
         outline.feed(content)
     except LimitExceeded:
-        return b""
-    return bytes(outline.text)
+        return None
+    return outline
 
 
 def _decoded(
@@ -86,7 +111,9 @@ class Skimmer:
         )
         self._amended = self._decoder._amended
         self._position = self._frame_start = offset
-        self._closing_offset: int | None = None  # as the decoder's, but in the real stream
+        self._has_call = any(isinstance(part, ToolCall) for part in earlier.parts)
+        # As the decoder's, but in the real stream.
+        self._closing_offset: int | None = 0 if self._has_call else None
         self._line = bytearray()  # what has come of a line that is not being outlined
         self._other_lines = bytearray()  # those of the frame that hold no JSON object
         self._outline: Outline | None = None
@@ -96,15 +123,17 @@ class Skimmer:
     def result(self) -> Result:
         earlier, later = self._earlier, self._decoder.result
         counts = {f.name: getattr(later.usage, f.name) for f in fields(Usage)}
-        return replace(
+        assert earlier.error is not None
+        joined = replace(
             later,
             id=earlier.id or later.id,
             model=earlier.model or later.model,
             # The first decoder dropped the calls that were open, but the client gets them.
             parts=[p for p in earlier.parts if not (isinstance(p, ToolCall) and p.reason)],
             usage=replace(earlier.usage, **{name: n for name, n in counts.items() if n}),
-            quirks=[*earlier.quirks, *{LIMIT_UNSTATED}.intersection(later.quirks), QUIRK],
+            quirks=[*earlier.quirks, *{LIMIT_UNSTATED}.intersection(later.quirks)],
         )
+        return _judged(joined, self._has_call, earlier.error)
 
     def feed(self, chunk: bytes) -> list[Event]:
         events: list[Event] = []
@@ -121,6 +150,7 @@ class Skimmer:
         if any(part.choice for part in self._earlier.parts):
             # Only a last event can vouch for choices that this decoder may not have seen.
             error = error or EOFError()
+        self._note_call()
         events = self._decoder.feed(self._frame() + self._line)
         return self._located(events + self._decoder.close(error))
 
@@ -159,7 +189,8 @@ class Skimmer:
 
     def _end_frame(self) -> list[Event]:
         events = [] if self._is_mere_content() else self._decoder.feed(self._frame() + b"\n")
-        if self._decoder._closing_offset is None:
+        self._note_call()
+        if self._decoder._closing_offset is None and not self._has_call:
             self._closing_offset = None
         elif self._closing_offset is None:
             self._closing_offset = self._frame_start
@@ -167,6 +198,9 @@ class Skimmer:
             self._frame_start = self._position
         self._outline, self._other_lines = None, bytearray()
         return events
+
+    def _note_call(self) -> None:
+        self._has_call |= self._outline is not None and self._outline.has_call
 
     def _is_mere_content(self) -> bool:
         """Whether the frame is a sound event of a type that says nothing of the ending."""
@@ -180,9 +214,12 @@ class Skimmer:
         return not (b"error" in self._other_lines or self._protocol.decoder.is_response(payload))
 
     def _located(self, events: list[Event]) -> list[Event]:
-        """Give an error the offset that its frame has in the real stream."""
-        if events and type(ending := events[-1]) is StreamEnded and ending.error:
-            ending.error.offset = self._frame_start
+        """End with the result's verdict, and give an error its frame's real offset."""
+        if events and type(ending := events[-1]) is StreamEnded:
+            if not ending.error and (error := self.result.error):
+                events[-1] = ending = StreamEnded(State.FAILED, usage=ending.usage, error=error)
+            if ending.error:
+                ending.error.offset = self._frame_start
         return events
 
 
@@ -193,13 +230,17 @@ class LongBody(Relay[bytes]):
     """The relay for an untouched whole reply that is too large to hold.
 
     `judge` gives the result of the body's outline. The closing brace waits for that verdict,
-    so a body that was cut or has failed never reaches the client as valid JSON.
+    so a body that was cut or has failed never reaches the client as valid JSON. `limit` is the
+    size that the body has passed.
     """
 
-    def __init__(self, protocol: ProtocolName, judge: Callable[[bytes], Result]) -> None:
+    def __init__(
+        self, protocol: ProtocolName, judge: Callable[[bytes], Result], limit: int
+    ) -> None:
         ending = PROTOCOLS[protocol].ending
         assert ending is not None
         self._outline, self._judge, self._last = Outline(ending), judge, b""
+        self._limit = unreadable(LimitExceeded("max_stream_bytes", limit), None)
         self._result = Result(State.RECEIVING, protocol)
         self.losses: list[Loss] = []
         self.ended = False
@@ -223,8 +264,8 @@ class LongBody(Relay[bytes]):
         if error:
             return self.fail(disconnected(error, 0, False))
         result = self._judge(bytes(self._outline.text))
-        self._result = replace(result, quirks=[*result.quirks, QUIRK])
-        self.ended, self.error = True, result.error
+        self._result = _judged(result, self._outline.has_call, self._limit)
+        self.ended, self.error = True, self._result.error
         return b"" if self.error else self._last
 
     def fail(self, error: ErrorInfo) -> bytes:

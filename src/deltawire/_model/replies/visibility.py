@@ -168,8 +168,7 @@ class VisibilityJudge:
         context = self._context
         if reason is None or reason in WHOLE_STOPS:
             if choice in self._dropped:
-                message = "the upstream sent a tool call that is cut or invalid"
-                raise Untranslatable("broken_tool_call", message)
+                raise broken_call()
             return _TOOL_CALLS if choice in self._completed else _STOP
         if reason is StopReason.LENGTH:
             return reason  # It cut what came last, and an earlier call is whole.
@@ -231,6 +230,13 @@ class VisibilityJudge:
             if part.has_logprobs:
                 self.shows_data(part.index, "logprobs")
         return True
+
+
+def broken_call() -> Untranslatable:
+    """The failure for a turn that claims to be whole, and has a call that is not."""
+    return Untranslatable(
+        "broken_tool_call", "the upstream sent a tool call that is cut or invalid"
+    )
 
 
 def _withdrawal(raw: str | None) -> Untranslatable:

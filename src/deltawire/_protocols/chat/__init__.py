@@ -62,6 +62,7 @@ _ENDING = EndingFields(
     ),
     # Content after a finish reason means that only `[DONE]` can end the stream.
     stand_ins={b"delta": b'{"content":"."}'},
+    call_pattern=rb'"(?:tool_calls|function_call)"\s*:\s*(?:\[\s*)?\{',
 )
 # OpenAI counts no Chat request. This is the tokenizer of vLLM and SGLang, which renders the same
 # prompt as a reply would have.

@@ -94,6 +94,7 @@ _ENDING = EndingFields(
     ),
     ("message_start", "message_delta", "message_stop"),
     {b"content": b"[]"},
+    call_pattern=b'"tool_use"',
 )
 PROTOCOL = WireProtocol(
     "messages",

@@ -68,6 +68,7 @@ _ENDING = EndingFields(
     ),
     tuple(f"response.{status}" for status in _STATUSES),
     {b"output": b"[]"},
+    call_pattern=b'"(?:call_id|function_call)"',
 )
 PROTOCOL = WireProtocol(
     "responses",
