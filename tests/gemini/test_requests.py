@@ -474,4 +474,4 @@ def test_a_refusal_points_into_the_clients_own_schema():
 )
 def test_a_model_is_found_under_each_name_that_googles_sdk_takes(model, name):
     request = {"model": model, "messages": [{"role": "user", "content": "Hi"}]}
-    assert deltawire.convert_request(request, "chat", "gemini").path == f"/{name}:generateContent"
+    assert convert_request(request, "chat", "gemini").path == f"/{name}:generateContent"

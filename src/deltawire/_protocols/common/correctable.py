@@ -1,6 +1,6 @@
 """What each field of OpenAI's and Anthropic's requests weighs, for a correction that may remove it.
 
-One set of tables serves all three protocols, since a row applies only to a field that the body has.
+One set of tables serves all protocols, since a row applies only to a field that the body has.
 A field that is in no table is an extension. Conversion drops such a field too, so a correction may,
 unless its name suggests that it binds the model or guards the client.
 """

@@ -8,7 +8,7 @@ The vendors' APIs are lenient where a chat template or a strict validator is not
 
 Such a thing stays in the history, so one rejection would end a whole session. Corrections switch
 these rules on, and so can a profile. The rows are in `profile_rules.py`. Each rule goes by the
-shape of what it finds, so one function serves all three protocols.
+shape of what it finds, so one function serves all protocols.
 """
 
 import re

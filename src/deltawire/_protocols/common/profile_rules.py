@@ -1,4 +1,4 @@
-"""The table of profile rules that the three protocols share, and a function for each row.
+"""The table of profile rules that Chat, Responses and Messages share, and a function for each row.
 
 To add a rule, write a function that edits a body through its `Places` and reports the change, and
 give it a row in `RULES`, at the end. A rule for a field that only one protocol has goes in that

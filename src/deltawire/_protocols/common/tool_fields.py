@@ -1,4 +1,4 @@
-"""What the three protocols' requests say alike about tools.
+"""What the protocols' requests say alike about tools.
 
 A *hosted* tool is one that the server itself runs, such as `{"type": "web_search"}`. A request that
 offers one must not be sent twice, since the tool may have acted. `offers_hosted_tool` therefore
@@ -36,7 +36,7 @@ shows_hosted_call = re.compile(rb'"type":\s*"(?!function_|custom_)\w+_(?:call|to
 
 
 def offers_hosted_tool(body: Json) -> bool:
-    """Whether a body, in any of the three protocols, lets the server run a tool itself."""
+    """Whether a body, in any protocol, lets the server run a tool itself."""
     if body.keys().isdisjoint(_TELLING_FIELDS):
         return False
     if any(body.get(name) not in (None, []) for name in _HOSTED_FIELDS):
