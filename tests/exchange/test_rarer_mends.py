@@ -233,6 +233,22 @@ def test_a_field_that_the_server_demands_gets_a_neutral_value(protocol, body, me
     assert through(protocol, body, message, lambda sent: not has(supplied)(sent))
 
 
+@pytest.mark.parametrize("asked", [{}, {"reasoning_effort": "high"}])
+def test_an_effort_that_is_rejected_beside_tools_stays_without_them(asked):
+    routes = routing("chat")
+
+    def server(body):
+        error = {"error": {"message": "For tools, set reasoning_effort to 'none'."}}
+        return (400, error) if "tools" in body and body.get("reasoning_effort") != "none" else None
+
+    for _ in range(3):
+        _, with_tools = run(routes, server, "chat", tools=[b.tool("chat")], **asked)
+        _, (without,) = run(routes, server, "chat", **asked)
+        assert with_tools[-1]["reasoning_effort"] == "none"
+        assert without.get("reasoning_effort") == asked.get("reasoning_effort")
+    assert len(with_tools) == 1
+
+
 def test_instructions_become_a_message_for_a_server_without_the_field():
     body = b.request("responses", instructions="Be brief.")
     sent = through("responses", body, "Argument not supported: instructions", has("instructions"))

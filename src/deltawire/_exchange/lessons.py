@@ -27,7 +27,7 @@ LIFETIME = 3600.0
 # How many requests in a row make trials, and how seldom one does afterwards.
 EAGER_REQUESTS, LATER_INTERVAL = 8, 16
 # The order in which doubts are settled, by the scope of their mends: the costliest first.
-_URGENCY = {"limit": 0, "preferences": 1, "media": 2, "conversation": 3}
+_URGENCY = {"limit": 0, "preferences": 1, "tools": 1, "media": 2, "conversation": 3}
 
 
 class Doubt(NamedTuple):

@@ -164,7 +164,10 @@ class Match:
         asked = [field for field in suppliable if field.lower() in named]
         found = [f for f in asked if not (value := suppliable[f]) or words.mentions(value)]
         if found:
-            yield _guess(Cause.MISSING_FIELD, tuple(mend(required_fields=(f,)) for f in found))
+            # A value that must be named costs something, and some servers ask it only with tools.
+            scopes = {f: self._rejected.traits.tools for f in found if suppliable[f]}
+            mends = [mend(required_fields=(f,)).within(scopes.get(f)) for f in found]
+            yield _guess(Cause.MISSING_FIELD, tuple(mends))
 
     def _for_features(self) -> Iterator[MendStep]:
         sent = self._rejected.features
@@ -227,7 +230,9 @@ class Match:
         if not (sent and (self._words.is_about_thinking() or len(levels) < len(listed))):
             return
         if levels:
-            yield MendStep(Cause.EFFORT, (mend(efforts=levels),))
+            # OpenAI's Chat takes fewer efforts beside tools than without them.
+            kept = mend(efforts=levels).within(self._rejected.traits.tools)
+            yield MendStep(Cause.EFFORT, (kept,))
         elif listed:
             yield MendStep(
                 Cause.EFFORT, (m.USUAL_EFFORTS.within(self._rejected.traits.preferences),)

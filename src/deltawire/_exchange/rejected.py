@@ -58,6 +58,11 @@ class Traits:
         return "preferences", hash(repr(self._rules.correctable.preferences(self._body)))
 
     @cached_property
+    def tools(self) -> Trait:
+        """The scope of the requests that, like this one, offer tools or offer none."""
+        return "tools", bool(self._body.get(self._rules.turns.TOOLS_FIELD))
+
+    @cached_property
     def conversation(self) -> Trait:
         """The scope of this conversation's requests."""
         body = self._long.recognizable() if self._long else self._body
