@@ -63,7 +63,7 @@ def prepare_attempt(
     if features and conversion._profile.rejected_features:
         features = _without_rejected(features, conversion)
     is_stored = continuation.must_store(upstream) if continuation else False
-    untouched &= not (is_stored | conversion._needs_rewriting)
+    untouched = untouched and not (is_stored or conversion._needs_rewriting)
     posted = _http_request(request, upstream, conversion, features)
     shown = PackedRequest(request.body) if request.size > MAX_KEPT_BYTES else request.body
     attempt = Attempt(upstream, conversion, posted, {"request": shown}, untouched, is_stored)

@@ -219,7 +219,7 @@ def _open(
     assert body is not None
     for close in reversed(body.closers):
         connection.callback(close)
-    exchange.receive_head(body.status or 200, _plain(body.headers), monotonic())
+    exchange.receive_head(body.status or 200, plain_headers(body.headers), monotonic())
     return body
 
 
@@ -238,11 +238,11 @@ async def _aopen(
     body = async_body(response)
     assert body is not None
     close_on_exit(body, connection)
-    exchange.receive_head(body.status or 200, _plain(body.headers), monotonic())
+    exchange.receive_head(body.status or 200, plain_headers(body.headers), monotonic())
     return body
 
 
-def _plain(headers: Any) -> Mapping[str, str]:
+def plain_headers(headers: Any) -> Mapping[str, str]:
     """Return httpx's headers as a dict, since it goes through them all for each that is asked."""
     return dict(headers.items()) if hasattr(headers, "multi_items") else headers
 

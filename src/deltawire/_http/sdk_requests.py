@@ -9,6 +9,7 @@ given the request that the plain client would have made, and the reply is the sa
 """
 
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from deltawire._base.errors import MalformedRequest
@@ -34,7 +35,9 @@ _SIGNED = (
 )
 
 
-def mended(request: Any, headers: dict[str, str], protocol: WireProtocol) -> tuple[Any, list[Loss]]:
+def mended(
+    request: Any, headers: Mapping[str, str], protocol: WireProtocol
+) -> tuple[Any, list[Loss]]:
     """Return the request without its marked reasoning, and the losses. Its body must be read.
 
     `headers` are its own, under lower-case names. A request that holds none is returned itself.

@@ -10,7 +10,7 @@ method and path what each one is. `_prepare` then makes its exchange, and `sdk_c
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
 from types import ModuleType
@@ -30,6 +30,7 @@ from deltawire._exchange.upstream import Upstream
 from deltawire._http import paths
 from deltawire._http.cache import ConversionCache
 from deltawire._http.connections import Connections, is_transport
+from deltawire._http.drivers import plain_headers
 from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._http.sdk_requests import cloud_request, mended
 from deltawire._http.tracker import OnSummary, check_blocking, check_callable
@@ -223,8 +224,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         try:
             if not self._guards:
                 return request, self._route(request, protocol, course)
-            # httpx searches all its headers for each name that it is asked for.
-            headers = dict(request.headers.items())
+            headers = plain_headers(request.headers)
             request, losses = mended(request, headers, protocol)
         except Rejection as failure:
             return request, self._reject(request, protocol, failure)
@@ -236,21 +236,22 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         """Return the exchange that takes a request to the upstreams. Raises `Rejection`."""
         if cloud := cloud_request(request):
             request = cloud.as_plain(request)
-        exchange = self._exchange(request, protocol)
+        headers = plain_headers(request.headers)
+        exchange = Exchange(self._routing, protocol.name, monotonic(), headers)
         if isinstance(course, AskedOperation):
             exchange.set_operation(course.without_foreign_query())
         else:
             exchange.in_url = paths.url_ask(request, protocol)
-        exchange.party = _party(request, protocol)
+        exchange.party = _party(request, headers, protocol)
         exchange.receive_request(request.content, False, monotonic())
         return exchange
 
     def _guard(
-        self, request: Any, headers: dict[str, str], protocol: WireProtocol, losses: list[Loss]
+        self, request: Any, headers: Mapping[str, str], protocol: WireProtocol, losses: list[Loss]
     ) -> Exchange | None:
         """Return the exchange that watches the SDK's own request, or None if no reply will come."""
         exchange = Exchange(self._routing, protocol.name, monotonic(), headers)
-        conversion = self._as_it_is(request, protocol)
+        conversion = self._as_it_is(request, headers, protocol)
         obstacle = protocol.requests().relay_obstacle(conversion._outline, False)
         if isinstance(obstacle, str):
             # Its reply comes later, by a way that no filter would see.
@@ -262,13 +263,15 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         exchange.adopt(upstream, conversion, request.content, verbatim=True)
         return exchange
 
-    def _as_it_is(self, request: Any, protocol: WireProtocol) -> Conversion:
+    def _as_it_is(
+        self, request: Any, headers: Mapping[str, str], protocol: WireProtocol
+    ) -> Conversion:
         """Return a conversion that changes nothing, and tells what a guarded request asks."""
         name, cloud = protocol.name, cloud_request(request)
         ask = cloud.ask if cloud else paths.url_ask(request, protocol) or Ask()
         convert = partial(unconverted, protocol=name, ask=ask)
         try:
-            if long := self._cache._open(request.content, name, _party(request, protocol)):
+            if long := self._cache._open(request.content, name, _party(request, headers, protocol)):
                 return long.convert(convert, name, ask)
             return convert(parse_body(request.content))
         except MalformedRequest:
@@ -276,20 +279,17 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             return convert({})
 
     def _reject(self, request: Any, protocol: WireProtocol, failure: Rejection) -> Exchange:
-        exchange = self._exchange(request, protocol)
+        exchange = Exchange(self._routing, protocol.name, monotonic(), request.headers)
         exchange.reject(failure)
         return exchange
 
-    def _exchange(self, request: Any, protocol: WireProtocol) -> Exchange:
-        return Exchange(self._routing, protocol.name, monotonic(), request.headers)
 
-
-def _party(request: Any, protocol: WireProtocol) -> str:
+def _party(request: Any, headers: Mapping[str, str], protocol: WireProtocol) -> str:
     """Return a name for the key of a request that is long enough to be cached."""
     if len(request.content) < MIN_REQUEST_BYTES:
         return ""
-    headers = "authorization", "api-key", *protocol.endpoint.key_header("")
-    return str(hash(tuple(map(request.headers.get, headers))))
+    names = "authorization", "api-key", *protocol.endpoint.key_header("")
+    return str(hash(tuple(map(headers.get, names))))
 
 
 # Finding the HTTP clients of an SDK or a framework that would send past a `Transport`.
