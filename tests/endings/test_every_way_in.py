@@ -188,3 +188,17 @@ def test_the_loop_runs_only_a_whole_turn(ending, upstream, is_streamed):
     with pytest.raises(LoopStopped):
         loop.run(request(upstream, ending, True), scope="task")
     assert len(ran) == (2 if ending.standing == table.WHOLE else 0)
+
+
+@pytest.mark.parametrize(("place", "whole"), [(0, 1), (1, 1), (2, 2)])
+def test_an_item_that_was_never_streamed_vouches_only_for_the_calls_before_it(place, whole):
+    response = table.whole("responses", "max_output_tokens")
+    events = [e for i, item in enumerate(response["output"]) for e in support.item(i, item)]
+    summary = [{"type": "summary_text", "text": "Hm."}]
+    response["output"].insert(place, {"type": "reasoning", "id": "rs_1", "summary": summary})
+    data = support.responses(*events, **response)
+    assert len(support.decode("responses", data)[1].tool_calls) == whole
+    server = httpx.MockTransport(lambda _: httpx.Response(200, content=support.frames(data)))
+    http = httpx.Client(transport=deltawire.Transport(transport=server))
+    received = post(http, "http://sdk.test/v1/responses", {"input": "Hi", "stream": True})
+    assert table.closed_calls("responses", received) == whole

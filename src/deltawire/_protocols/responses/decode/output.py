@@ -236,9 +236,13 @@ class OutputItems:
     def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
         """Settle every item by the final snapshot and by the way that the turn stopped."""
         cut, revoked = bool(stop.damage), stop.damage is REVOKED
+        if cut:
+            self._keep_waiting()
         # Only what follows a waiting call in the snapshot's order can vouch for it.
         unplaced, self.waiting = self.waiting, {}
-        for native, paired in self.matcher.pair(snapshot):
+        pairs = self.matcher.pair(snapshot)
+        streamed_last = self._left_last(pairs) if cut else None
+        for native, paired in pairs:
             is_last = paired is not None or native is snapshot[-1]
             item = self._snapshot_item(native, paired, streamed)
             if item.part is not None and item.part.state is _COMPLETED:
@@ -255,7 +259,7 @@ class OutputItems:
         if unplaced:
             self.waiting |= unplaced
         if stop.damage is CUT:
-            self._drop_last(stop)
+            self._drop_last(stop, streamed_last)
         self._end_the_rest(cut, revoked)
 
     def _snapshot_item(self, native: Json, paired: OutputItem | None, streamed: bool) -> OutputItem:
@@ -276,13 +280,28 @@ class OutputItems:
         else:
             item.compare_with(native)
 
-    def _drop_last(self, stop: Stop) -> None:
+    def _keep_waiting(self) -> None:
+        """Keep a call's frames held, which any new content in the snapshot would otherwise free."""
+        if any(item.is_runnable for item in self.matcher.items):
+            self.stream.mark_closing(True)
+
+    def _left_last(self, pairs: list[tuple[Json, OutputItem | None]]) -> OutputItem | None:
+        """The last streamed item, unless the snapshot has a new one after it.
+
+        One that only the snapshot has is opened last, even if it stands first, as reasoning does.
+        """
+        last = self.matcher.items[-1] if self.matcher.items else None
+        order = [paired for _, paired in pairs]
+        return None if last in order and None in order[order.index(last) :] else last
+
+    def _drop_last(self, stop: Stop, streamed_last: OutputItem | None) -> None:
         """Abandon what a token limit may have cut, whatever its status says."""
         items = self.matcher.items
         last = {part.index for part in withdrawn(self.stream, stop)}
         for item in items:
             # The snapshot can add text to an earlier item, which proves nothing about the last.
-            if item.part and item.is_runnable and (item is items[-1] or item.part.index in last):
+            is_last = item is items[-1] or item is streamed_last
+            if item.part and item.is_runnable and (is_last or item.part.index in last):
                 item.abandon()
 
     def _end_the_rest(self, cut: bool, revoked: bool) -> None:
