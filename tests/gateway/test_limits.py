@@ -141,6 +141,29 @@ def test_past_a_limit_a_call_passes_only_in_a_whole_turn(protocol, limits, word)
     assert relay.error.code == "limit_exceeded" and output == body[:-1]
 
 
+def call_beside_image(word, size):
+    """A Responses stream whose last event restates an image, after a call has been closed."""
+    body = endings.stream("responses", word)
+    start, key, end = body.rpartition(b'"output": [')
+    image = b'{"type": "image_generation_call", "id": "ig", "result": "%b"}, ' % (b"A" * size)
+    return start + key + image + end
+
+
+@pytest.mark.parametrize("limits", [None, Limits(max_parts=1)], ids=["within", "past"])
+def test_a_call_waits_for_an_ending_of_many_megabytes(limits):
+    cut = support.pieces(call_beside_image("max_tokens", 10 << 20), 1 << 19)
+    assert endings.closed_calls("responses", tapped("responses", cut, limits)[1]) <= 1
+    whole = call_beside_image("tool_use", 34 << 20)
+    assert tapped("responses", support.pieces(whole, 1 << 19), limits)[1] == whole
+
+
+def test_a_call_never_passes_for_want_of_room_to_hold_it():
+    start = endings.stream("responses", "tool_use").rpartition(b'"output": [')[0] + b'"x": "'
+    relay, output = tapped("responses", [start, *[b"A" * (1 << 20)] * 140])
+    assert "max_stream_bytes" in relay.error.message
+    assert endings.closed_calls("responses", output) == 1 and len(output) < len(start) + 2000
+
+
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     """A route for each protocol, under its name."""

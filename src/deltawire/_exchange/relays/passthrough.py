@@ -12,7 +12,8 @@ and may even say that the turn has finished:
 So the frames from such a closing wait until more content comes or the stream ends, which is at
 once. If the ending disproves them, the protocol amends them before they pass. If the stream fails,
 they never pass. Gemini's clients run a call on sight, so there all frames from the first call on
-wait for the ending, and a stream fails if those outgrow the limit on a frame.
+wait for the ending. A stream fails if what waits outgrows the limit on a reply, or for Gemini that
+on a frame.
 
 The tap reports places as offsets in the upstream's stream. `_passed` is the offset at which `_held`
 begins, so an offset less `_passed` is an index into `_held`.
@@ -36,11 +37,11 @@ from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
 
 MAX_PREAMBLE_BYTES = 1 << 16
-# No model writes a call this long, and holding more could make a sound frame look too large.
-_MAX_UNPROVEN_BYTES = 8 << 20
 _TORN_TAIL_BYTES = 1 << 10
 # A frame of up to this size is handed on whole, however low the limit is set.
 _MIN_FRAME_BYTES = Limits().max_frame_bytes
+# This much may wait for the ending. In Responses that restates the whole reply, images and all.
+_MIN_UNPROVEN_BYTES = Limits().max_stream_bytes
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 _IS_DOCUMENT = re.compile(rb"[\xef\xbb\xbf\s]*[{[]").match
@@ -175,14 +176,16 @@ class Passthrough(Relay[bytes]):
         """
         held = self._held
         held += chunk
-        if len(held) > _MIN_FRAME_BYTES + len(chunk) and self._is_overfull(len(chunk)):
-            return self._shed(len(chunk))
+        if len(held) > _MIN_FRAME_BYTES + len(chunk):
+            limit = self._limit_on_held(closing is not None or self._is_holding)
+            if len(held) > limit.value + len(chunk) + MAX_PREAMBLE_BYTES:
+                return self._shed(len(chunk), limit)
         # Comments ahead of the first event wait for it, since an error may yet come in its place.
         if self._start is None and len(held) < MAX_PREAMBLE_BYTES:
             return b""
         if self._is_array():
             return b""
-        if closing is not None and (len(held) < _MAX_UNPROVEN_BYTES or self._format.runs_on_sight):
+        if closing is not None:
             self._is_holding = True
             return self._release(len(held), closing)
         # Whole frames that were held may stand before the place where the last search stopped.
@@ -196,22 +199,23 @@ class Passthrough(Relay[bytes]):
             PROTOCOLS[self._protocol].decoder.reads_arrays and _IS_DOCUMENT(self._held)
         )
 
-    @property
-    def _most_held(self) -> int:
-        return max(_MIN_FRAME_BYTES, self._limits.max_frame_bytes if self._limits else 0)
+    def _limit_on_held(self, is_unproven: bool) -> LimitExceeded:
+        """Return the limit on what is held, which is one frame unless frames wait for proof."""
+        limits = self._limits or Limits()
+        if is_unproven and not self._format.runs_on_sight:
+            most = max(_MIN_UNPROVEN_BYTES, limits.max_stream_bytes)
+            return LimitExceeded("max_stream_bytes", most)
+        return LimitExceeded("max_frame_bytes", max(_MIN_FRAME_BYTES, limits.max_frame_bytes))
 
-    def _is_overfull(self, latest: int) -> bool:
-        """Whether more is held than one frame may take, apart from the `latest` chunk's size."""
-        return len(self._held) > self._most_held + latest + MAX_PREAMBLE_BYTES
-
-    def _shed(self, latest: int) -> bytes:
+    def _shed(self, latest: int, limit: LimitExceeded) -> bytes:
         """Return most of a frame that is too large to hold, or else fail the stream.
 
         The frame's tail stays back, so that the client cannot use it before the tap has judged it.
         """
+        is_unproven = self._decoder._closing_offset is not None
         # The decoder keeps no comment, so its own limit never sees a frame made of them.
-        if self._whole_frames or isinstance(self._decoder, Decoder):
-            return self.fail(unreadable(LimitExceeded("max_frame_bytes", self._most_held), None))
+        if is_unproven or self._whole_frames or isinstance(self._decoder, Decoder):
+            return self.fail(unreadable(limit, None))
         piece = self._release(len(self._held) - latest - _TORN_TAIL_BYTES)
         self._is_torn, self._is_plain = True, False
         return piece + self._release(self._last_frame_end(0))
