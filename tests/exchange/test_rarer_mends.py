@@ -249,6 +249,25 @@ def test_an_effort_that_is_rejected_beside_tools_stays_without_them(asked):
     assert len(with_tools) == 1
 
 
+@pytest.mark.parametrize(
+    ("message", "efforts"),
+    [
+        ("`reasoning_effort` must be one of `none` or `default`", [None, None, "none"]),
+        ("reasoning_effort xhigh is not supported. Group Fallbacks=None", ["high", "low", "low"]),
+        ("reasoning_effort xhigh fits none of the deployments", ["high", "low", "low"]),
+    ],
+)
+def test_a_rejected_effort_does_not_switch_reasoning_off(message, efforts):
+    routes = routing("chat")
+
+    def server(body):
+        return (400, {"error": {"message": message}}) if has("xhigh")(body) else None
+
+    asked = ("xhigh", "low", "none" if "none" in efforts else "low")
+    sent = [run(routes, server, reasoning_effort=effort)[1][-1] for effort in asked]
+    assert [body.get("reasoning_effort") for body in sent] == efforts
+
+
 def test_instructions_become_a_message_for_a_server_without_the_field():
     body = b.request("responses", instructions="Be brief.")
     sent = through("responses", body, "Argument not supported: instructions", has("instructions"))

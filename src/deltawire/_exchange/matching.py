@@ -223,7 +223,7 @@ class Match:
             yield from (MendStep(Cause.DESCRIPTION, (e,)) for e in (*found, m.SHORT_DESCRIPTIONS))
 
     def _for_effort(self) -> Iterator[MendStep]:
-        """Yield the step that keeps to the efforts which the error lists."""
+        """Yield the steps that keep to the efforts which the error lists."""
         sent = [field.value for field in self._rejected.weighing(Weight.EFFORT)]
         listed = [effort for effort in EFFORTS if self._words.mentions(effort)]
         levels = tuple(effort for effort in listed if effort not in sent)
@@ -233,6 +233,11 @@ class Match:
             # OpenAI's Chat takes fewer efforts beside tools than without them.
             kept = mend(efforts=levels).within(self._rejected.traits.tools)
             yield MendStep(Cause.EFFORT, (kept,))
+            if levels == ("none",):
+                # That left the effort out, since a server such as Groq then still reasons.
+                suppliable = self._rejected.correctable.suppliable
+                off = mend(required_fields=tuple(f for f in suppliable if suppliable[f] in levels))
+                yield MendStep(Cause.EFFORT, (kept, off.within(kept.scope)))
         elif listed:
             yield MendStep(
                 Cause.EFFORT, (m.USUAL_EFFORTS.within(self._rejected.traits.preferences),)

@@ -166,6 +166,8 @@ _GENERATED = (
     r"to parse (input at|(the )?(model\S* )?output)|model\S* (output|produced|generated)"
     r"|failed.(to.)?generat|tool.use.failed|tool call validation"
 )
+# Python's null, as in LiteLLM's "Fallbacks=None", and plain prose do not name the value "none".
+_NO_VALUE = r"(?<![`'\"])\bNone\b|\bnone of\b"
 # A number that is part of a name, such as a model's, counts nothing.
 _NUMBER = r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)"
 _STATUS = r"(^\W*|\b(code|status|error|http)\W{1,3})[45]\d\d\b"
@@ -184,6 +186,7 @@ class Words:
     def __init__(self, text: str, paths: Iterable[str] = (), codes: Iterable[str] = ()) -> None:
         self._paths = [_dotted(path.lower()) for path in paths]
         self.text = _without_separators(text.lower())
+        self._values = _without_separators(re.sub(_NO_VALUE, "", text).lower())
         self._blamed = _dotted(re.sub(_ALTERNATIVES, "", self.text))
         self._all = " ".join([self._blamed, *self._paths, *codes]).lower()
 
@@ -206,7 +209,7 @@ class Words:
 
     def mentions(self, word: str) -> bool:
         """Whether the text has this word or header value, and not only as a part of another."""
-        return bool(re.search(rf"(?<![\w-]){re.escape(word.lower())}(?![\w-])", self.text))
+        return bool(re.search(rf"(?<![\w-]){re.escape(word.lower())}(?![\w-])", self._values))
 
     def is_about_limit(self) -> bool:
         """Whether the error speaks of the output limit, by any of its names."""

@@ -433,8 +433,8 @@ def nearest_effort(effort: str, usual: Sequence[str], profile: Profile) -> tuple
     levels = usual if profile.efforts is None else profile.efforts
     if effort in levels and profile.thinking != "none":
         return effort, ""
-    # Asking for a little reasoning must not switch it off, unless the server takes nothing else.
-    levels = [level for level in levels if level != "none"] or levels
+    # Asking for a little reasoning must not switch it off.
+    levels = [level for level in levels if level != "none"]
     if profile.thinking == "none" or effort not in EFFORTS or not levels:
         return None, "the target takes no such effort"
     rank = EFFORTS.index(effort)
