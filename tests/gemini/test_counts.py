@@ -38,9 +38,9 @@ ASKED = {
 }
 
 
-def count(client, url, protocol):
+def count(client, url, protocol, model="real"):
     cloud, (path, body) = Cloud(), ASKED[client]
-    transport = cloud.behind(Upstream(url, protocol, model="real"))
+    transport = cloud.behind(Upstream(url, protocol, model=model))
     reply = httpx2.Client(transport=transport).post(f"http://sdk.invalid{path}", json=body)
     field = "totalTokens" if path == GEMINI else "input_tokens"
     assert (reply.status_code, reply.json().get(field)) == (200, 7), reply.text
@@ -62,6 +62,16 @@ def test_vertex_is_given_the_prompts_fields(client):
     cloud = count(client, VERTEX, "gemini")
     assert str(cloud.requests[0].url) == f"{VERTEX}/publishers/google/models/real:countTokens"
     assert cloud.body.keys() == PROMPT.keys()
+
+
+@pytest.mark.parametrize("client", ["google", "messages"])
+@pytest.mark.parametrize("prefix", ["models/", "google/", "publishers/google/models/"])
+def test_a_count_finds_its_model_under_each_name_that_a_reply_does(client, prefix):
+    cloud = count(client, "http://upstream.invalid", "gemini", f"{prefix}real")
+    assert cloud.requests[0].url.path == "/v1beta/models/real:countTokens"
+    assert cloud.body["generateContentRequest"]["model"] == "models/real"
+    cloud = count(client, VERTEX, "gemini", f"{prefix}real")
+    assert str(cloud.requests[0].url) == f"{VERTEX}/publishers/google/models/real:countTokens"
 
 
 @pytest.mark.parametrize("client", ["google", "vertex"])

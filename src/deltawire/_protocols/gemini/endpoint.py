@@ -35,8 +35,12 @@ def _root(base: str) -> str:
     return base if re.search(r"/v\d\w*$|/publishers/[^/]+$", base) else f"{base}/v1beta"
 
 
+def _full_name(model: str) -> str:
+    return model if model.startswith(_TUNED) else _PREFIX + _BARE_NAME("", model)
+
+
 def _write_url(model: str, stream: bool) -> tuple[str, str]:
-    path = f"/{model}" if model.startswith(_TUNED) else f"/models/{_BARE_NAME('', model)}"
+    path = f"/{_full_name(model)}"
     return (
         (f"{path}:streamGenerateContent", "alt=sse") if stream else (f"{path}:generateContent", "")
     )
@@ -93,7 +97,7 @@ def _unpack(body: Json) -> Json:
 def _pack(body: Json, headers: dict[str, str], model: str | None) -> Json:
     if body.keys() <= {"contents"}:
         return body
-    return {_WHOLE: {"model": _PREFIX + (model or "").removeprefix(_PREFIX), **body}}
+    return {_WHOLE: {"model": _full_name(model or ""), **body}}
 
 
 def _pack_for_vertex(body: Json, headers: dict[str, str], model: str | None) -> Json:
@@ -104,7 +108,7 @@ COUNTER = Counter(
     "/models/{model}:countTokens",
     ("contents", "systemInstruction", "tools", "toolConfig"),
     "totalTokens",
-    escape=lambda model: model_in_path(model).removeprefix(_PREFIX),
+    escape=lambda model: _BARE_NAME("", model_in_path(model)),
     pack=_pack,
     unpack=_unpack,
 )
