@@ -171,6 +171,29 @@ SQLiteStore.get_many = slowly
             assert ask(command.url, "responses", previous_response_id=first).status_code == status
 
 
+def test_a_save_that_fails_after_its_reply_has_left_logs_no_traceback(tmp_path):
+    setup = """
+import gc, threading
+from deltawire.gateway import _conversations
+from deltawire.stores import StoreError
+_conversations.STORE_SECONDS, asked = 0.05, threading.Event()
+def save(*arguments):
+    asked.wait(60)
+    raise StoreError("the disk is full")
+def load(*arguments):
+    asked.set()
+    gc.collect()
+_conversations.Histories.save, _conversations.Histories.load = save, load
+"""
+    with Loopback(model("chat", says("chat", "ok"))) as server:
+        flags = "--upstream", server.url, "--protocol", "chat", "--no-discovery", "--store"
+        with Command(tmp_path, *flags, tmp_path / "s.db", setup=f"exec({setup!r})") as command:
+            first = ask(command.url, "responses", stream=False).json()["id"]
+            for previous in (first[:-1] + "01"[first.endswith("0")], first, first):
+                assert ask(command.url, "responses", previous_response_id=previous).is_error
+    assert "Traceback" not in command.errors
+
+
 def test_what_the_first_release_stored_in_redis_goes_on(tmp_path):
     released = ROOT / "tests" / "stored" / "0.1.0.db"
     facts = json.loads(released.with_suffix(".json").read_text())

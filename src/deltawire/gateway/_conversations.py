@@ -166,6 +166,8 @@ class _Patience:
     async def wait(self, work: Future[_T]) -> _T:
         """Return the work's result, or raise TimeoutError and let it go on."""
         result = asyncio.wrap_future(work)
+        # Work may fail when nobody waits any more, and asyncio would log that with a traceback.
+        result.add_done_callback(lambda done: done.cancelled() or done.exception())
         while True:
             await asyncio.wait([result], timeout=self._seconds_left())
             if result.done():
