@@ -35,7 +35,7 @@ from deltawire.requests import ConversionCache, convert_request
 from tests.support import PATHS, PROTOCOLS, streams
 
 SIZE = 600_000
-CLIENTS, GATEWAY_ROUNDS = (2, 1) if IS_QUICK else (8, 3)
+CLIENTS, GATEWAY_ROUNDS = (2, 1) if IS_QUICK else (8, 5)
 ORJSON, OFF = "orjson load and dump", "cache off"
 SEEDS = count()
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
