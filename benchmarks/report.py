@@ -119,7 +119,7 @@ def draw(rows, path):
         bars = axes.barh([row.case for row in found], ratios, color=colours)
         axes.bar_label(bars, fmt="%.1fx", padding=3)
         axes.axvline(target, color="black", linestyle=":")
-        axes.set_title(f"{title}: speed over {baseline} (dotted: {target}x target)", loc="left")
+        axes.set_title(f"{title}: speed over {baseline} (dotted: {target}x target)", loc="right")
         axes.set_xlim(0, max(*ratios, target) * 1.12)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
