@@ -14,7 +14,7 @@ The same key, `loose_forms`, calls for a rule in the dialects of Responses and o
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps
-from deltawire._protocols.common.places import Places, is_text
+from deltawire._protocols.common.places import Places, is_text, list_lone_part
 
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -71,8 +71,7 @@ def state_roles(places: Places) -> None:
         places.report.note(places.path(message), "role_changed", f"it is now {message['role']}")
         if known_role(role):
             continue
-        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
-            message["content"] = [message["content"]]
+        list_lone_part(message)
         if isinstance(content := message.get("content"), list):
             places.objects(message, "content")  # This copies the client's list.
             message["content"].insert(0, {"type": places.text_type, "text": role_marker(role)})

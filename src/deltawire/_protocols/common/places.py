@@ -325,3 +325,9 @@ def description_field(tool: Json) -> str:
     """The dotted field of a tool's description, which Chat nests under its type."""
     nests = [key for key in ("function", "custom") if isinstance(tool.get(key), dict)]
     return ".".join([*nests[:1], "description"])
+
+
+def list_lone_part(message: Json) -> None:
+    """Put a message's content in a list if it is one bare part, as some clients send it."""
+    if isinstance(message.get("content"), dict):
+        message["content"] = [message["content"]]

@@ -19,7 +19,7 @@ from typing import Any
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
 from deltawire._model.requests.media import sniffed_type
-from deltawire._protocols.common.places import Places, cache_marks, is_text
+from deltawire._protocols.common.places import Places, cache_marks, is_text, list_lone_part
 
 EMPTY_RESULT = "[empty result]"
 EMPTY_MESSAGE = "[empty message]"
@@ -130,8 +130,7 @@ def demote_prompt(places: Places) -> None:
 def join_text_parts(places: Places) -> None:
     """Make one string of each content that holds only text."""
     for message in places.messages():
-        if isinstance(message.get("content"), dict):  # Some clients send a lone part bare.
-            message["content"] = [message["content"]]
+        list_lone_part(message)
     for holder, key in places.contents():
         parts = holder.get(key)
         if type(parts) is not list or not all(map(_is_plain_text, parts)):
