@@ -41,8 +41,8 @@ class ConversionCache:
     A history settles when it is seen for the second time, from 16 entries and 32 KB on. The system
     prompt, the tools' descriptions and the token limit may change freely. An edit to the history,
     or a change to the tools' names or another setting, costs one whole conversion. Nothing is
-    reused with `history=`, where calls share an id or Gemini's have none, or under the profile keys
-    `kept_reasoning`, `unpaired_calls`, `any_tool_names` and `lone_surrogates`.
+    reused with `history=`, where calls share an id or Gemini's have none, or under a profile key
+    that looks beyond one turn, such as `kept_reasoning`, `unpaired_calls` or `duplicates`.
     """
 
     def __init__(self, max_bytes: int = CACHE_BYTES, ttl: float = CACHE_TTL) -> None:
