@@ -86,6 +86,21 @@ def entry_starts(bytes data not None, bytes name not None):
     return starts if p < end and find_array(skip_blanks(p + 1), end, name) == end else []
 
 
+def objects_end(bytes data not None, Py_ssize_t at):
+    """The offset of the `]` after the entries from this offset on, or -1 unless all are objects."""
+    cdef const byte* start = <const byte*>PyBytes_AS_STRING(data)
+    cdef const byte* end = start + len(data)
+    if not 0 <= at < len(data):
+        return -1
+    cdef const byte* p = start + at
+    while p[0] == c'{':
+        p = pass_entry(p, end)
+        if p[0] != c',':
+            return p - start if p[0] == c']' else -1
+        p = skip_blanks(p + 1)
+    return -1
+
+
 def long_runs(bytes data not None, Py_ssize_t step):
     """The start and end of runs of printable ASCII with no quote or backslash.
 

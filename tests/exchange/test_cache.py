@@ -14,7 +14,7 @@ from deltawire._http.callbacks import MAX_INLINE_BYTES
 from deltawire._model.envelopes import seal
 from deltawire.gateway import Config
 from deltawire.gateway._service import Service
-from deltawire.requests import ConversionCache
+from deltawire.requests import ConversionCache, Profile
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
 from tests.support import PATHS, PROTOCOLS
@@ -122,6 +122,40 @@ def saved(routing, store, body):
     (save,) = [step for step in exchange.output if type(step) is Save]
     Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
     return save.response_id
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("growth", [2000, 24_000, 150_000])
+def test_a_history_is_stored_whole_whatever_its_turns_add(growth, indent):
+    routing, store = routings(upstreams("chat"), has_store=True)[0], MemoryStore(1 << 24)
+    for body in islice(agent_turns("responses", 100_000, growth=growth, store=True), 7):
+        parsed = json.loads(body)
+        # An item with a breakpoint does not settle, and so parts the settled ones.
+        parsed["input"][31]["prompt_cache_breakpoint"] = {"mode": "explicit"}
+        response_id = saved(routing, store, json.dumps(parsed, indent=indent).encode())
+        *given, answer = Histories(store, "").load(response_id)
+        is_whole = given == parsed["input"]
+        assert is_whole and Histories(store, "").find([answer["id"]]) == [answer]
+
+
+def test_a_next_turn_saves_three_entries_however_large_its_opening():
+    routing, store = routings(upstreams("chat"), has_store=True)[0], CountingStore(1 << 24)
+    for body in islice(agent_turns("responses", SIZE, store=True), 5):
+        before, store.written = len(store._entries), 0
+        saved(routing, store, body.replace(b'"Task ', b'"Task ' + b"long " * 40_000, 1))
+    assert len(store._entries) - before == 3 and store.written < 40_000
+
+
+@pytest.mark.parametrize("upstream", ["chat", "responses"])
+def test_a_string_among_the_items_is_refused_since_a_store_would_take_it_for_a_name(upstream):
+    listed = upstreams(upstream, profile=Profile(stored_responses=False))
+    routing, _ = routings(listed, has_store=True)
+    for turn, body in enumerate(islice(agent_turns("responses", SIZE, store=True), 4)):
+        parsed = json.loads(body)
+        parsed["input"] += ["other:resp"] * (turn == 3)
+        exchange = asked(routing, "responses", json.dumps(parsed).encode())
+        exchange.next_request(0)
+        assert exchange.record.status == (400 if turn == 3 else None)
 
 
 def test_a_full_store_does_not_forget_the_response_that_it_has_just_saved():

@@ -14,7 +14,7 @@ from deltawire._base.enums import Json
 from deltawire._base.errors import Unsupported
 from deltawire._core import dumps, loads
 from deltawire._engine.conversion import parse_body
-from deltawire._engine.reuse.request import SettledEntries
+from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.client_request import ClientRequest
@@ -105,11 +105,13 @@ class Continuation:
         """Free the stored history, since no response will be saved on top of it."""
         self._stored = None
 
-    def _transcript(self, response: Json) -> Sequence[Json | SettledEntries]:
+    def _transcript(self, response: Json) -> Sequence[Json | UnparsedHistory]:
         """Return all the items that a request which continues this response stands on."""
         request = self._request
-        if request.long and (abridged := request.long.with_pieces()):
-            return self.chaining.transcript(abridged, (), response)
+        if request.long:
+            unparsed = request.long.unparsed()
+            given = {self.chaining.items_field: [unparsed]} if unparsed else request.long.whole()
+            return self.chaining.transcript(given, (), response)
         body = request.body or parse_body(request.content)
         history = request.history or loads(self._stored or b"[]")
         return self.chaining.transcript(body, history, response)

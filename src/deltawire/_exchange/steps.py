@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from deltawire._base.enums import Json
 from deltawire._core import Event
-from deltawire._engine.reuse.request import SettledEntries
+from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._exchange.descriptions import Inquiry
 from deltawire._exchange.headers import Tokens
 
@@ -43,7 +43,7 @@ class Save(NamedTuple):
 
     response_id: str
     # This may take long, and can be called from any thread.
-    items: Callable[[], Sequence[Json | SettledEntries]]
+    items: Callable[[], Sequence[Json | UnparsedHistory]]
     item_ids: tuple[str, ...]  # of the items that a later request may refer to
 
 

@@ -165,15 +165,21 @@ class _Patience:
 
     async def wait(self, work: Future[_T]) -> _T:
         """Return the work's result, or raise TimeoutError and let it go on."""
-        result = asyncio.wrap_future(work)
-        # Work may fail when nobody waits any more, and asyncio would log that with a traceback.
-        result.add_done_callback(lambda done: done.cancelled() or done.exception())
-        while True:
-            await asyncio.wait([result], timeout=self._seconds_left())
-            if result.done():
-                return result.result()
-            if self._seconds_left() <= 0:
+        # `wrap_future` and `asyncio.wait` would take two more turns of the loop for each save.
+        loop, may_be_over = asyncio.get_running_loop(), asyncio.Event()
+        work.add_done_callback(lambda _: _wake(loop, may_be_over))
+        while not work.done():
+            if (seconds := self._seconds_left()) <= 0:
                 raise TimeoutError
+            timer = loop.call_later(seconds, may_be_over.set)
+            try:
+                await may_be_over.wait()
+            finally:
+                timer.cancel()
+            may_be_over.clear()
+        if work.cancelled():  # as it is if the gateway closed before the work began
+            raise asyncio.CancelledError
+        return work.result()
 
     async def wait_or_cancel(self, work: Future[_T]) -> _T:
         """As `wait`, but work that has yet to begin is dropped."""
@@ -185,6 +191,11 @@ class _Patience:
     def _seconds_left(self) -> float:
         entries = sum(histories.entries for histories in self.watched)
         return self._started + STORE_SECONDS + entries * SECONDS_PER_ENTRY - monotonic()
+
+
+def _wake(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
+    with suppress(RuntimeError):  # Late work may end after its loop has closed.
+        loop.call_soon_threadsafe(event.set)
 
 
 def _unavailable() -> Rejection:

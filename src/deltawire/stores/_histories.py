@@ -4,35 +4,35 @@ An item is kept once, under a name made from its content. A history is a JSON li
 element is an item or the name of another such list. Saving a history renews all that it names, so
 it outlives the earlier responses that it continues.
 
-Renewing each item of a long conversation would cost more than all the rest of its turn. So the runs
-that the gateway's cache has settled are kept for a little longer than is asked, and are then left
-alone until that spare time is used up. The short run of one turn is kept as a single list, in the
-client's own bytes, since parsing it and naming each item would double the cost of that turn. So
-are the few items that follow it, since each entry more is another page for a disk to write.
+Parsing, naming and renewing each item of a long conversation would cost more than all the rest of
+its turn. So each run that the gateway's cache has settled is kept as one list, in the client's own
+bytes. It is kept for a little longer than is asked, and is then left alone until that spare time is
+used up. The few items that follow the runs stand in the response's own list, since each entry more
+is another page for a disk to write.
 """
 
 import os
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._core import dumps, loads
-from deltawire._engine.reuse.request import SettledEntries
 from deltawire._engine.reuse.settled import Receipt
+from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire.stores._base import Store
 
 NAMESPACE = "responses"
 # Each full run of so many elements becomes one list. A longer history shares those runs.
 RUN_LENGTH = 16
 MAX_SPARE_SECONDS = 600.0
-# A longer run is an old history that the cache has just met, whose items the store may well have.
+# A longer list is kept item by item, since the store may well have most of those already.
 MAX_WHOLE_BYTES = 1 << 16
 # So many bytes take a store about as long as one more entry does.
 BYTES_PER_ENTRY = 4096
-_UNTIL = attrgetter("until")
+_STORED, _NAME, _UNTIL = map(attrgetter, ("stored", "name", "until"))
 
 
 class Histories:
@@ -45,32 +45,25 @@ class Histories:
     def save(
         self,
         response_id: str,
-        items: Sequence[Json | SettledEntries],
+        items: Sequence[Json | UnparsedHistory],
         item_ids: Iterable[str],
         ttl: float,
     ) -> None:
-        """Keep a history under its response's id, and the items with these ids under theirs."""
-        settled = [item for item in items if isinstance(item, SettledEntries)]
-        entries, wanted, names = dict[str, bytes](), set(item_ids), []
-        now, lifetime = time.time(), ttl + min(ttl / 20, MAX_SPARE_SECONDS)
-        receipts, longer = self._receipts(settled, now + ttl, now + lifetime)
-        settled_names = (receipt.name for receipt in receipts)
-        has_new_run = bool(settled) and settled[-1].piece.stored is not receipts[-1]
-        together = _following(items, settled[-1], wanted) if has_new_run else range(0)
-        for at, item in enumerate(items):
-            if isinstance(item, SettledEntries):
-                names.append(next(settled_names))
-            elif at not in together:
-                names.append(self._add(entries, dumps([item])))
-                if (item_id := str(item.get("id"))) in wanted:
-                    entries[self._item_key(item_id)] = dumps(names[-1:])
-            elif at == together.start:
-                names.append(self._add_run(entries, dumps(items[at : together.stop])))
-        entries[f"{self._owner}:{response_id}"] = self._listed(entries, names)
-        batches = [(longer, lifetime), (entries, ttl)] if longer else [(entries, ttl)]
-        self._store.keep_each(NAMESPACE, batches)
-        for each, receipt in zip(settled, receipts, strict=True):
-            each.piece.stored = receipt
+        """Keep a history under its response's id, and the items with these ids under theirs.
+
+        Only the first of `items` may be an `UnparsedHistory`.
+        """
+        key, wanted = f"{self._owner}:{response_id}", set(item_ids)
+        parsed = [item for item in items if not isinstance(item, UnparsedHistory)]
+        if items and isinstance(items[0], UnparsedHistory):
+            return self._save_unparsed(key, items[0], parsed, wanted, ttl)
+        entries, names = dict[str, bytes](), []
+        for item in parsed:
+            names.append(self._add(entries, dumps([item])))
+            if (item_id := str(item.get("id"))) in wanted:
+                entries[self._item_key(item_id)] = dumps(names[-1:])
+        entries[key] = self._listed(entries, names)
+        self._store.keep(NAMESPACE, entries, ttl)
 
     def load(self, response_id: str) -> list[Json] | None:
         """Return the items of a response's history, or None if any of them is missing."""
@@ -91,39 +84,55 @@ class Histories:
             self._store.delete(NAMESPACE, self._item_key(item_id))
         return self._store.delete(NAMESPACE, f"{self._owner}:{response_id}")
 
+    def _save_unparsed(
+        self, key: str, history: UnparsedHistory, output: list[Json], wanted: set[str], ttl: float
+    ) -> None:
+        """Keep what the store lacks of a history, with the items that answer it."""
+        now, lifetime = time.time(), ttl + min(ttl / 20, MAX_SPARE_SECONDS)
+        receipts, runs = self._receipts(history, now + ttl, now + lifetime)
+        entries, elements = {}, [dumps([*map(_NAME, receipts)])[1:-1], history.rest]
+        for item in output:
+            elements.append(text := dumps(item))
+            if (item_id := str(item.get("id"))) in wanted:
+                entries[self._item_key(item_id)] = b"[%b]" % text
+        entries[key] = self._shortened(entries, b"[%b]" % b",".join(elements))
+        batches = [(runs, lifetime), (entries, ttl)] if runs else [(entries, ttl)]
+        self._store.keep_each(NAMESPACE, batches)
+        for piece, receipt in zip(history.pieces, receipts, strict=True):
+            piece.stored = receipt
+
     def _receipts(
-        self, settled: list[SettledEntries], needed: float, granted: float
+        self, history: UnparsedHistory, needed: float, granted: float
     ) -> tuple[list[Receipt], dict[str, bytes]]:
         """Return a receipt for each run, and the entries that the new ones among them stand for.
 
         An old receipt must hold until the time `needed`. A new one holds until `granted`.
         """
-        held = self._still_held([each.piece.stored for each in settled], needed)
-        entries = {}
-        if oldest := min(filter(None, held), key=_UNTIL, default=None):
-            witness = oldest.witness  # It was just found, and is older than any new run too.
-        elif settled:
-            entries[witness := f"#{os.urandom(16).hex()}"] = b"[]"
-        receipts = [
-            receipt or Receipt(self._store, self._add_run(entries, each.json()), granted, witness)
-            for each, receipt in zip(settled, held, strict=True)
+        store, entries = self._store, dict[str, bytes]()
+        held = [
+            old if old and old.store is store and old.until >= needed else None
+            for old in map(_STORED, history.pieces)
         ]
-        return receipts, entries
-
-    def _still_held(self, receipts: list[Receipt | None], until: float) -> list[Receipt | None]:
-        """Return each receipt that holds until that time, and None for any other."""
-        held = [r if r and r.store is self._store and r.until >= until else None for r in receipts]
         oldest = min(filter(None, held), key=_UNTIL, default=None)
         # A store may be emptied by a restart, or forget its oldest entries when it is full.
-        if oldest and not self._store._is_far_from_eviction(NAMESPACE, oldest.witness):
-            return [None] * len(receipts)
-        return held
+        if oldest and store._is_far_from_eviction(NAMESPACE, oldest.witness):
+            witness = oldest.witness  # It is older than any new run too.
+        else:
+            held = [None] * len(held)
+            entries[witness := f"#{os.urandom(16).hex()}"] = b"[]"
 
-    def _add_run(self, entries: dict[str, bytes], run: bytes) -> str:
-        """Add a JSON list of items, and return its name."""
-        if len(run) > MAX_WHOLE_BYTES:
-            run = self._listed(entries, [self._add(entries, dumps([item])) for item in loads(run)])
-        return self._add(entries, run)
+        def written(number: int) -> Receipt:
+            name = self._add(entries, self._shortened(entries, history.run(number)))
+            return Receipt(store, name, granted, witness)
+
+        return [old or written(number) for number, old in enumerate(held)], entries
+
+    def _shortened(self, entries: dict[str, bytes], listed: bytes) -> bytes:
+        """Return a JSON list as it is, or if it is long, one that stands for it."""
+        if len(listed) <= MAX_WHOLE_BYTES:
+            return listed
+        names = [e if type(e) is str else self._add(entries, dumps([e])) for e in loads(listed)]
+        return self._listed(entries, names)
 
     def _listed(self, entries: dict[str, bytes], names: list[str]) -> bytes:
         """Return a short list that stands for these names, and add the runs that it names."""
@@ -158,15 +167,3 @@ class Histories:
             lists = {name: loads(content or b"[]") for name, content in found.items()}
             elements = [x for e in elements for x in (lists[e] if type(e) is str else [e])]
         return elements
-
-
-def _following(
-    items: Sequence[Json | SettledEntries], run: SettledEntries, wanted: Container[str]
-) -> range:
-    """Return the indexes of the items after the last run, up to one that is wanted by its id."""
-    start = end = items.index(run) + 1
-    for item in items[start:]:
-        if isinstance(item, SettledEntries) or str(item.get("id")) in wanted:
-            break
-        end += 1
-    return range(start, end)

@@ -17,7 +17,7 @@ from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
 from deltawire._core import array_start, dumps, long_runs
 from deltawire._engine.conversion import parse_body
-from deltawire._engine.reuse.settled import Gap, Piece
+from deltawire._engine.reuse.settled import Gap
 from deltawire._engine.reuse.toolset import Toolset
 from deltawire._model.requests.settling import Settling
 
@@ -142,12 +142,6 @@ def _restore_tools(body: Json, toolset: Toolset) -> bool:
         return False
     body[toolset.field] = toolset.tools
     return True
-
-
-def entries_of(piece: Piece, content: bytes, start: int) -> bytes:
-    """Return a piece of the history that begins at `start`, as a JSON list."""
-    last_comma = content.rindex(b",", 0, start + piece.end)
-    return b"".join((b"[", memoryview(content)[start + piece.start : last_comma], b"]"))
 
 
 def written(body: Json | list[Json], media: list[memoryview]) -> tuple[bytes, bool]:

@@ -14,16 +14,15 @@ It is only a cache. Whenever a check fails, or the abridged request raises any e
 request is converted as if there were none.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import DeltawireError, NotOwned
 from deltawire._core import array_start, may_round
 from deltawire._engine.conversion import Conversion, held_state, parse_body
-from deltawire._engine.reuse.abridged import Abridged, abridge, entries_of, locate_tools, written
+from deltawire._engine.reuse.abridged import Abridged, abridge, locate_tools, written
 from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
 from deltawire._engine.reuse.extending import Extension, extended
 from deltawire._engine.reuse.learning import (
@@ -40,29 +39,21 @@ from deltawire._engine.reuse.settled import (
     MIN_RUN_BYTES,
     Evidence,
     Gap,
-    Piece,
     Settled,
     Shelf,
     key_of,
 )
 from deltawire._engine.reuse.spliced import Spliced, filled, with_holes, without_holes
 from deltawire._engine.reuse.toolset import learn_toolset
+from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._model.requests.plain_json import as_plain
 from deltawire._model.requests.settling import MIN_ENTRIES, Settling
 from deltawire._model.requests.state import HeldState
 from deltawire._protocols import PROTOCOLS
 
 MIN_REQUEST_BYTES = 2 * MIN_RUN_BYTES
-MAX_KEPT_BYTES = 1 << 16  # of what stays parsed while the reply comes
 # What looking at a malformed history can raise, and writing a value that is odd or very deep.
 _UNFIT = (DeltawireError, NotOwned, LookupError, AttributeError, TypeError, RecursionError)
-
-
-class SettledEntries(NamedTuple):
-    """Some entries of a history that have not been parsed."""
-
-    piece: Piece
-    json: Callable[[], bytes]  # makes a list of them
 
 
 class LongRequest:
@@ -86,8 +77,6 @@ class LongRequest:
         self._abridged: Abridged | None = None  # It has the gaps of `_settled`.
         self._whole: Json | None = None
         self._tracks_state = False
-        # What the last conversion left of the history, if that is little. A store will want it.
-        self._unsettled: list[Json] | None = None
 
     @classmethod
     def of(
@@ -134,7 +123,7 @@ class LongRequest:
         self._tracks_state = True
         if self._settled and self._settled.gaps and self._settled.held is None:
             self._shelf.keep(None, self._settled)
-            self._settled = self._abridged = self._unsettled = None
+            self._settled = self._abridged = None
         try:
             held = held_state(self.outline(), self._protocol)
         except DeltawireError:
@@ -155,23 +144,10 @@ class LongRequest:
             return conversion.is_unchanged
         return conversion.body == self.whole()
 
-    def with_pieces(self) -> Json:
-        """Return a body with the whole history, but with `SettledEntries` for any pieces of it."""
-        settled, field = self._settled, self._source.history_field
-        if not (settled and settled.gaps):
-            return self.whole()
-        if self._unsettled is not None:
-            entries: list[Json | SettledEntries] = [*self._unsettled]
-        elif abridged := self._abridge(settled, cuts_media=False):
-            entries = abridged.body[field]
-        else:
-            return self.whole()
-        for gap in reversed(settled.gaps):
-            entries[gap.at : gap.at] = [
-                SettledEntries(piece, partial(entries_of, piece, self._content, self._start))
-                for piece in gap.pieces
-            ]
-        return {field: entries}
+    def unparsed(self) -> UnparsedHistory | None:
+        """Return the history as a store can take it, or None if that has to be parsed."""
+        gaps = self._settled.gaps if self._settled else ()
+        return UnparsedHistory.of(self._content, self._start, gaps) if gaps else None
 
     def release(self) -> None:
         """Free what has been parsed."""
@@ -179,7 +155,7 @@ class LongRequest:
 
     def convert(self, convert: Convert, target: ProtocolName, setting: object) -> Conversion:
         """Return what `convert` makes of the whole body. `setting` is all else that it reads."""
-        declared, self._unsettled = PROTOCOLS[target].requests().settling, None
+        declared = PROTOCOLS[target].requests().settling
         if declared is None or self._start < 0:
             return convert(self.whole())
         setting = self._protocol, target, setting
@@ -260,17 +236,8 @@ class LongRequest:
             grown = self._prove_run(settled, now, found, output, convert)
         self._shelf.keep(grown or settled, settled)
         if grown:
-            self._advance(settled, grown, now.entries)
+            self._settled, self._abridged = grown, None
         return conversion
-
-    def _advance(self, old: Settled, grown: Settled, entries: list[Json]) -> None:
-        """Go on with one more run left out, which the parsed `entries` still have."""
-        abridged, gap = self._parsed(), grown.gaps[-1]
-        piece = gap.pieces[-1]
-        if not abridged.media and len(abridged.text) - (piece.end - piece.start) < MAX_KEPT_BYTES:
-            end = gap.at + grown.left_out - old.left_out
-            self._unsettled = entries[: gap.at] + entries[end:]
-        self._settled, self._abridged = grown, None
 
     def _learn_tools(self, settled: Settled, now: Converted, convert: Convert) -> None:
         """Remember the request's tools, unless they are known or have changed too often."""
