@@ -25,12 +25,14 @@ _MAX_PACKED_BYTES = 4 << 20
 
 def shed_definitions(names: Names) -> None:
     """Drop the tools' definitions. A reply needs only the names and kinds of those that changed."""
+    if names.repeated_tools:
+        return  # The cache holds them anyway.
     names.tools = {
         name: replace(tool, description=None, schema=None, grammar=None)
         for name, tool in names.tools.items()
         if name != tool.name or tool.namespace or tool.freeform or tool.call_item
     }
-    names.upstream_names, names.unchanged, names.repeated_tools = {}, set(), None
+    names.upstream_names, names.unchanged = {}, set()
 
 
 class _Packed(NamedTuple):

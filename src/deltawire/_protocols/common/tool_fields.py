@@ -26,6 +26,7 @@ _CLIENT_TOOLS = (
     *("function", "custom", "computer", "local_shell", "apply_patch", "tool_search"),
     *("bash_", "text_editor_", "memory_"),
 )
+_PLAIN_TOOLS = ("function", None)
 # A stored `prompt` can bring tools of its own. The last two are OpenRouter's and xAI's.
 _HOSTED_FIELDS = ("mcp_servers", "web_search_options", "prompt", "plugins", "search_parameters")
 _TELLING_FIELDS = frozenset((*_HOSTED_FIELDS, "input", "tools"))
@@ -42,8 +43,10 @@ def offers_hosted_tool(body: Json) -> bool:
     if any(body.get(name) not in (None, []) for name in _HOSTED_FIELDS):
         return True
     # A Responses item can define more tools.
-    holders = [body, *objects_of(body.get("input"))]
-    return any(_is_hosted(tool) for o in holders if "tools" in o for tool in objects_of(o["tools"]))
+    for holder in [body, *objects_of(body.get("input"))]:
+        if "tools" in holder and _has_hosted(holder["tools"]):
+            return True
+    return False
 
 
 def hosted_types(body: Json) -> list[str]:
@@ -71,10 +74,16 @@ def tool_words(body: Json) -> set[str]:
     return {word.lower() for word in words if isinstance(word, str)}
 
 
+def _has_hosted(tools: object) -> bool:
+    """Whether a list holds a hosted tool. An agent's dozens of plain ones need no closer look."""
+    others = [tool for tool in objects_of(tools) if tool.get("type") not in _PLAIN_TOOLS]
+    return any(map(_is_hosted, others))
+
+
 def _is_hosted(tool: Json) -> bool:
     kind = str(tool.get("type") or "custom")
     if kind == "namespace":
-        return any(map(_is_hosted, objects_of(tool.get("tools"))))
+        return _has_hosted(tool.get("tools"))
     if kind == "shell":
         return tool.get("environment") not in (None, {"type": "local"})
     return not kind.startswith(_CLIENT_TOOLS)
