@@ -48,10 +48,10 @@ class Bench:
         self.session = self.new_session()
 
     @staticmethod
-    def new_session():
+    def new_session(idle_seconds=2):
         return aiohttp.ClientSession(
             headers={"authorization": f"Bearer {gateways.KEY}", "content-type": "application/json"},
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds),
         )
 
     async def stop(self):

@@ -10,7 +10,7 @@ import sys
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import count, permutations
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 import orjson
@@ -38,6 +38,7 @@ SIZE = 600_000
 CLIENTS, GATEWAY_ROUNDS = (2, 1) if IS_QUICK else (8, 5)
 ORJSON, OFF = "orjson load and dump", "cache off"
 SEEDS = count()
+IDLE_SECONDS = 4  # A connection has to last while the other contenders take their turn.
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's CPU clock")
 
 
@@ -65,25 +66,57 @@ def conversations_for(name, case, count=CLIENTS, **fields):
     ]
 
 
-async def cpu_per_turn(bench, worker, case, **fields):
-    url, conversations = worker.url(case.client), conversations_for(worker.name, case, **fields)
+class Clients:
+    """New conversations with one gateway, each on a connection of its own."""
 
-    async def client(number, session, turns):
+    def __init__(self, bench, worker, case, sessions, fields):
+        self._bench, self._worker, self._protocol = bench, worker, case.client
+        self._sessions = sessions
+        self._conversations = conversations_for(worker.name, case, **fields)
+
+    async def take_turn(self, turn, text):
+        """Have each client send one request, and return the gateway's CPU time for that."""
+        before = self._worker.cpu_seconds()
+        replies = await asyncio.gather(*[self._ask(number, turn) for number in range(CLIENTS)])
+        await asyncio.sleep(0.05)  # for what a gateway does after its last byte
+        spent = self._worker.cpu_seconds() - before
+        assert {text_of(self._protocol, chunks) for chunks in replies} == {text}, self._worker.name
+        return spent / CLIENTS
+
+    async def _ask(self, number, turn):
         # Clients that moved in step would let one wake-up of the worker serve them all.
         await asyncio.sleep(FRAME_GAP * (number + number / CLIENTS))
-        return [await bench.ask(url, body, session) for body in conversations[number][turns]]
+        url, body = self._worker.url(self._protocol), self._conversations[number][turn]
+        return await self._bench.ask(url, body, self._sessions[number])
 
+
+async def cpu_per_turn(bench, case, contenders):
+    """The mean CPU time of each contender, which is a worker and the fields to send it.
+
+    They alternate with each turn, since the speed of a shared machine changes within seconds.
+    """
+    clients, spent = {}, {name: [] for name in contenders}
     async with AsyncExitStack() as stack:
-        sessions = [await stack.enter_async_context(bench.new_session()) for _ in conversations]
-        for turns, deltas in ((slice(WARMING), 5), (slice(WARMING, None), case.deltas)):
-            bench.answer, text = answering(case.upstream, 5 if IS_QUICK else deltas)
-            before = worker.cpu_seconds()
-            replies = await asyncio.gather(*[client(*each, turns) for each in enumerate(sessions)])
-            await asyncio.sleep(0.05)  # for what a gateway does after its last byte
-            spent = worker.cpu_seconds() - before
-            texts = {text_of(case.client, chunks) for own in replies for chunks in own}
-            assert texts == {text}, worker.name
-    return spent / (CLIENTS * TIMED)
+        for name, (worker, fields) in contenders.items():
+            opened = [bench.new_session(IDLE_SECONDS) for _ in range(CLIENTS)]
+            sessions = [await stack.enter_async_context(session) for session in opened]
+            clients[name] = Clients(bench, worker, case, sessions, fields)
+        for turn in range(WARMING + TIMED):
+            deltas = 5 if IS_QUICK or turn < WARMING else case.deltas
+            bench.answer, text = answering(case.upstream, deltas)
+            for name, each in clients.items():
+                spent[name].append(await each.take_turn(turn, text))
+    return {name: mean(own[WARMING:]) for name, own in spent.items()}
+
+
+def gateway_costs(bench, loop, benchmark, case, contenders):
+    """Each contender's median over some rounds of `cpu_per_turn`."""
+    rounds = []
+    benchmark.pedantic(
+        lambda: rounds.append(loop.run(cpu_per_turn(bench, case, contenders))),
+        rounds=GATEWAY_ROUNDS,
+    )
+    return {name: median(costs[name] for costs in rounds) for name in contenders}
 
 
 def in_turns(benchmark, contenders, rounds):
@@ -103,12 +136,8 @@ def in_turns(benchmark, contenders, rounds):
 def test_gateway(bench, loop, benchmark, record, case):
     workers = bench.workers([case.variant, *RUST], case.client)
     workers["deltawire"] = workers.pop(case.variant)
-
-    def measure(worker):
-        return loop.run(cpu_per_turn(bench, worker, case))
-
-    contenders = {name: partial(measure, worker) for name, worker in present(workers).items()}
-    costs = dict.fromkeys(workers) | in_turns(benchmark, contenders, GATEWAY_ROUNDS)
+    contenders = {name: (worker, {}) for name, worker in present(workers).items()}
+    costs = dict.fromkeys(workers) | gateway_costs(bench, loop, benchmark, case, contenders)
     # TensorZero serves only Chat clients, so for the others Switchyard is the cheaper.
     if all(rust := [costs[name] for name in RUST if name in costs]):
         costs[CHEAPER] = min(rust)
@@ -120,13 +149,12 @@ def test_gateway(bench, loop, benchmark, record, case):
 def test_store(bench, loop, benchmark, record, variant):
     case = Case("responses", "chat", 200, None)
     worker = bench.workers([variant], case.client)[variant]
-
-    def measure(store):
-        return loop.run(cpu_per_turn(bench, worker, case, store=store))
-
-    contenders = {"deltawire": partial(measure, True), "store: false": partial(measure, False)}
+    contenders = {
+        "deltawire": (worker, {"store": True}),
+        "store: false": (worker, {"store": False}),
+    }
     kind = "in memory" if variant == "deltawire" else "in SQLite"
-    costs = in_turns(benchmark, contenders, GATEWAY_ROUNDS)
+    costs = gateway_costs(bench, loop, benchmark, case, contenders)
     record(f"{case}, stored {kind}", costs, "turn", {"store: false": 1 / 1.15})
 
 

@@ -129,7 +129,7 @@ def demote_prompt(places: Places) -> None:
 
 def join_text_parts(places: Places) -> None:
     """Make one string of each content that holds only text."""
-    for message in places.messages():
+    for message in places.messages() if places.is_native else ():
         list_lone_part(message)
     for holder, key in places.contents():
         parts = holder.get(key)
