@@ -103,7 +103,7 @@ class Conversations:
         """Blocks for a moment, so that late writes can end. Serving again reopens the store."""
         self._stopped.set()
         wait([saving for saving, _ in list(self._saving.values())], STORE_SECONDS)
-        for threads in (self._savers, self._loaders):
+        for threads in (self._savers, self._lone_saver, self._loaders):
             threads.shutdown(wait=False, cancel_futures=True)
         with suppress(StoreError):
             self.store.sweep()
@@ -120,6 +120,9 @@ class Conversations:
     def _start(self) -> None:
         # A store that is stuck must not use up the threads that convert requests and find hosts.
         self._savers = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
+        # Each task wakes two of a pool's idle threads, which then contend for Python's lock. So a
+        # save that meets no other has a thread to itself.
+        self._lone_saver = ThreadPoolExecutor(1, "deltawire-store")
         self._loaders = ThreadPoolExecutor(STORE_THREADS, "deltawire-store")
         self._stopped = threading.Event()
         weakref.finalize(self, self._stopped.set)
@@ -130,7 +133,7 @@ class Conversations:
         def save() -> None:
             histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
 
-        saving = self._savers.submit(save)
+        saving = (self._savers if self._saving else self._lone_saver).submit(save)
         if len(self._saving) >= MAX_LATE_SAVES:
             return await _Patience(histories).wait_or_cancel(saving)
         self._saving[step.response_id] = saving, histories
