@@ -8,7 +8,8 @@ from operator import getitem
 
 import pytest
 
-from deltawire._model.requests.fitter import LAST_RULES
+from deltawire._engine import conversion
+from deltawire._model.requests.fitter import LAST_RULES, ChosenRules
 from deltawire._model.requests.profile import KEYS
 from deltawire._protocols import PROTOCOLS as RECORDS
 from deltawire.requests import Profile
@@ -168,6 +169,29 @@ def test_opening_instructions_are_joined_alike_on_both_routes(source, target):
     first, _ = b.turns(fitted.body)
     assert first["content"] == [b.text(target, "One."), b.text(target, "Two.")]
     assert not fitted.losses
+
+
+@pytest.mark.parametrize("source", PROTOCOLS)
+@pytest.mark.parametrize("target", PROTOCOLS)
+def test_rules_are_left_out_only_where_they_would_change_nothing(source, target, monkeypatch):
+    def every_rule(profile, places, writer):
+        return ChosenRules(profile, places, writer is None).functions
+
+    profile = {"drop_attribution": True, "tool_choice": "auto"}
+    profile |= {"developer_role": False, "mid_conversation_system": False}
+    whole = everything(source)
+    unchosen = {key: whole[key] for key in whole if key != "tool_choice"}
+    bare = b.request(source, b.user("x-anthropic-billing-header: 1"), tools=whole["tools"])
+    bodies = whole, unchosen, bare, bare | {"tool_choice": whole["tool_choice"]}
+
+    def outcomes():
+        options = {"fits_sdk": False, "profile": profile, "allow": ["constraint"]}
+        made = [b.convert(body, source, target, **options) for body in bodies]
+        return [(each.body, each.losses) for each in made]
+
+    sparing = outcomes()
+    monkeypatch.setattr(conversion, "rules_for", every_rule)
+    assert sparing == outcomes()
 
 
 def test_every_key_has_a_row_or_another_reader():

@@ -28,14 +28,15 @@ from deltawire._engine.translator import (
     TranslatorOptions,
     translate_response,
 )
-from deltawire._model.protocol import Ask
+from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._model.replies.context import ReplyOptions
-from deltawire._model.requests.fitter import apply_profile
+from deltawire._model.requests.fitter import rules_for
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
 from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
+from deltawire._model.requests.reader import RequestReader
 from deltawire._model.requests.settling import MIN_ENTRIES, in_history_order
 from deltawire._model.requests.state import HeldState, Recipient, StateFilter
 from deltawire._model.requests.writer import RequestWriter
@@ -128,6 +129,8 @@ class Conversion:
 
     def translator(self, **options: Unpack[TranslatorOptions]) -> Translator:
         """A translator for the streamed reply. `options` override its defaults."""
+        wants_usage = PROTOCOLS[self.source].requests().wants_usage
+        options.setdefault("include_usage", wants_usage(self._client_body))
         return Translator(self.target, self.source, **self._reply_options(options))
 
     def response(self, body: bytes | Json, **options: Unpack[ResponseOptions]) -> Reply:
@@ -136,23 +139,25 @@ class Conversion:
 
     def _ending_options(self) -> EndingOptions:
         """What the decoder of the reply must know. The limit is 0 if the upstream is sent none."""
-        return {
-            "output_limit": PROTOCOLS[self.target].decoder.output_limit(self._outline) or 0,
-            "states_stop_reason": self._profile.states_stop_reason,
-            "failure_signs": self._profile.failure_signs,
-        }
+        limit = PROTOCOLS[self.target].decoder.output_limit(self._outline)
+        options: EndingOptions = {"output_limit": limit or 0}
+        # Each keyword is matched by name in several calls, so the defaults are left unsaid.
+        if not self._profile.states_stop_reason:
+            options["states_stop_reason"] = False
+        if self._profile.failure_signs:
+            options["failure_signs"] = self._profile.failure_signs
+        return options
 
     def _reply_options(self, given: ReplyOptions) -> Json:
-        return {
+        options = {
             "issuer": self.issuer,
             "calls": self.calls(),
             "model": self.model,
-            "include_usage": PROTOCOLS[self.source].requests().wants_usage(self._client_body),
             "request": self._client_body,
-            "_search": self._search,
             **self._ending_options(),
             **given,
         }
+        return {"_search": self._search, **options} if self._search else options
 
 
 def convert_request(
@@ -200,7 +205,8 @@ def convert_request(
     given, report = body, LossReport()
     client_body, has_floats = as_plain(parse_body(given))
     body, source = client_body, source or detect_protocol(client_body)
-    rules, ask = PROTOCOLS[source].requests(), _ask(client_body, source, model, stream)
+    spoken = PROTOCOLS[source]
+    rules, ask = spoken.requests(), _ask(client_body, spoken, model, stream)
     if history is not None:
         history = as_plain(history)[0]
         if rules.chaining is None:
@@ -217,14 +223,12 @@ def convert_request(
         report.cache_fields = PROTOCOLS[target].requests().writer.carried_breakpoints(fitted)
         reader = rules.reader(report)
         request = reader.read(body)
-        if PROTOCOLS[source].endpoint.ask_in_url:
+        if spoken.endpoint.ask_in_url:
             request.stream = ask.stream
         # A writer may choose its forms by the upstream's model.
         request.model = ask.model
-        search = carried_search(body, reader, target, fitted)
-        report.indispensable = reader.indispensable_tools()
-        if fitted.drop_web_search:
-            report.excused.update(report.web_searches)
+        if report.losses:  # A reader reports each hosted tool as one.
+            search = _settle_hosted_tools(body, reader, target, fitted)
         written, names = _write(request, recipient, fitted, report, search)
         has_floats = has_floats and any(map(_has_parsed_arguments, request.items))
     if has_floats and isinstance(given, bytes | str):
@@ -301,11 +305,11 @@ def detect_protocol(body: Json) -> ProtocolName:
     return next(p.name for p in reversed(PROTOCOLS.values()) if p.is_request(body))
 
 
-def _ask(body: Json, source: ProtocolName, model: str | None, stream: bool | None) -> Ask:
+def _ask(body: Json, source: WireProtocol, model: str | None, stream: bool | None) -> Ask:
     """Return the model and the stream flag for the upstream, from the body and the arguments."""
-    endpoint = PROTOCOLS[source].endpoint
+    endpoint, name = source.endpoint, source.name
     if stream is not None and not endpoint.ask_in_url:
-        raise ValueError(f"stream stands in for a URL's flag, and {source} has that in the body")
+        raise ValueError(f"stream stands in for a URL's flag, and {name} has that in the body")
     model = endpoint.model_of(body, _NO_ASK) if model is None else model
     return Ask(model, bool(stream) or endpoint.is_streamed(body, _NO_ASK))
 
@@ -347,14 +351,14 @@ def _recipient(protocol: ProtocolName, issuer: str | None) -> Recipient:
 
 
 def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
-    if profile is None or profile is _DEFAULT_PROFILE:
-        return _DEFAULT_PROFILE
-    return resolve_profile(profile, protocol)
+    if type(profile) is Profile:
+        return profile.for_protocol(protocol)
+    return _DEFAULT_PROFILE if profile is None else resolve_profile(profile, protocol)
 
 
 def parse_body(body: object) -> Json:
     """Return a request's body as a dict. Raises `MalformedRequest` if it is no JSON object."""
-    if isinstance(body, bytes | str):
+    if isinstance(body, (bytes, str)):  # A union would be built anew for each call.
         try:
             body = loads(body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body)
         except ValueError as error:
@@ -362,6 +366,17 @@ def parse_body(body: object) -> Json:
     if not isinstance(body, dict):
         raise LossReport().malformed((), "an object", body)
     return body
+
+
+def _settle_hosted_tools(
+    body: Json, reader: RequestReader, target: ProtocolName, profile: Profile
+) -> WebSearch | None:
+    """Decide which lost tools need an `allow`, and return the web search if it is carried."""
+    search, report = carried_search(body, reader, target, profile), reader.report
+    report.indispensable = reader.indispensable_tools()
+    if profile.drop_web_search:
+        report.excused.update(report.web_searches)
+    return search
 
 
 def _write(
@@ -397,8 +412,11 @@ def _fit(
     if is_streamed and not profile.states_limit:
         _ask_for_counts(body, target, report)
     rules = PROTOCOLS[target].requests()
+    if not (functions := rules_for(profile, rules.places, writer)):
+        return None
     draft = rules.places(body, rules.reader, writer or rules.writer, profile, report)
-    apply_profile(draft)
+    for apply in functions:
+        apply(draft)
     return draft.names
 
 

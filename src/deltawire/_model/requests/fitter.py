@@ -1,7 +1,7 @@
 """Applying a profile to a body: the last stage of every request.
 
     same protocol:   open or drop state ------------------+
-                                                          +-> apply_profile -> body
+                                                          +-> the rules -> body
     two protocols:   read -> write for the vendor's API --+
 
 Each rule is one function and one row. The function edits the body and reports what it changed. The
@@ -10,8 +10,8 @@ row names the profile keys that call for it, and rows run from top to bottom:
     ProfileRule("max_output_tokens", lower_limit)
 
 A protocol's table is the shared rows of `_protocols/common/profile_rules.py`, then its own rows for
-fields that no other has, and then `LAST_RULES`. This file runs a table, and holds the few rules
-that need to know nothing of a protocol.
+fields that no other has, and then `LAST_RULES`. This file chooses the rows to run, and holds the few
+rules that need to know nothing of a protocol.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ _BOUNDS = ("parallel_calls", "max_tokens", "stop")
 
 # Choosing the rows costs a tenth of a small conversion, so the choice is remembered. A profile has
 # no hash, so this goes by its `id`, and keeps it alive so that no other gets that id.
-_chosen: dict[tuple[int, type, bool], tuple[Profile, list[Callable[[Any], None]]]] = {}
+_chosen: dict[tuple[int, type, bool], "ChosenRules"] = {}
 _MOST_REMEMBERED = 256
 
 
@@ -54,6 +54,8 @@ class ProfileRule(NamedTuple):
     keys: str  # separated by spaces
     apply: Callable[[Any], None]
     native_only: bool = False  # A writer never writes what this rule would change.
+    # Given the writer of a converted body: false if the rule is sure to find nothing there.
+    may_apply: Callable[[RequestWriter], bool] | None = None
 
     def is_called_for(self, profile: Profile) -> bool:
         """Whether the profile changes any of the keys. A row without keys always runs."""
@@ -131,24 +133,36 @@ class Draft:
             self.put(field, kept or None)
 
 
-def apply_profile(draft: Draft) -> None:
-    """Edit the body by every rule that its profile calls for."""
-    key = id(draft.profile), type(draft), draft.is_native
-    if (known := _chosen.get(key)) is None:
+class ChosenRules:
+    """The rows that run for one profile, protocol and kind of body."""
+
+    def __init__(self, profile: Profile, places: type[Draft], is_native: bool) -> None:
+        rows = [
+            rule
+            for rule in (*(places.rules or BASIC_RULES), *LAST_RULES)
+            if (is_native or not rule.native_only) and rule.is_called_for(profile)
+        ]
+        self.profile = profile
+        self.functions = [rule.apply for rule in rows]
+        self.conditions = {rule.may_apply for rule in rows}
+
+
+def rules_for(
+    profile: Profile, places: type[Draft], writer: RequestWriter | None
+) -> Sequence[Callable[[Any], None]]:
+    """The functions to call, in order, on the draft of a body. A native one has no `writer`.
+
+    One rule can make work for the next, so none is left out unless all are sure to find nothing.
+    """
+    key = id(profile), places, writer is None
+    if (chosen := _chosen.get(key)) is None:
         if len(_chosen) >= _MOST_REMEMBERED:
             _chosen.clear()
-        _chosen[key] = known = draft.profile, _choose(draft)
-    for apply in known[1]:
-        apply(draft)
-
-
-def _choose(draft: Draft) -> list[Callable[[Any], None]]:
-    """The functions that run for this profile, protocol and kind of body, in their order."""
-    return [
-        rule.apply
-        for rule in (*(draft.rules or BASIC_RULES), *LAST_RULES)
-        if (draft.is_native or not rule.native_only) and rule.is_called_for(draft.profile)
-    ]
+        _chosen[key] = chosen = ChosenRules(profile, places, writer is None)
+    for may_apply in chosen.conditions:
+        if writer is None or may_apply is None or may_apply(writer):
+            return chosen.functions
+    return ()
 
 
 def drop_sampling(draft: Draft) -> None:

@@ -2,7 +2,7 @@
 
 To add a rule, write a function that edits a body through its `Places` and reports the change, and
 give it a row in `RULES`, at the end. A rule for a field that only one protocol has goes in that
-protocol's `DIALECT` instead. `_model/requests/fitter.py` runs the rows.
+protocol's `DIALECT` instead. `_model/requests/fitter.py` chooses the rows to run.
 
 A writer reads a key only where it has to choose between forms, since the form that it did not write
 could not be had from the body afterwards:
@@ -27,9 +27,9 @@ key has the same effect on both routes.
 from deltawire._base.enums import Json
 from deltawire._model.requests.fitter import BASIC_RULES, ProfileRule
 from deltawire._model.requests.media import stand_in
-from deltawire._model.requests.neutral import Media
+from deltawire._model.requests.neutral import Instruction, Media
 from deltawire._model.requests.policy import CACHE_FIELDS, LossReport
-from deltawire._model.requests.writer import nearest_effort
+from deltawire._model.requests.writer import RequestWriter, nearest_effort
 from deltawire._protocols.common import (
     duplicates,
     explicit_forms,
@@ -227,6 +227,17 @@ def fit_reasoning(places: Places) -> None:
         places.drop_reasoning_settings()
 
 
+# What a converted request must have for a rule to find anything.
+
+
+def _has_instruction(writer: RequestWriter) -> bool:
+    return Instruction in map(type, writer.request.items)
+
+
+def _has_choice(writer: RequestWriter) -> bool:
+    return writer.request.tool_choice is not None or writer.gets_search
+
+
 # Every other rule knows a part by its type and a call by its id, so these run before them all.
 FIRST = (
     ProfileRule("loose_forms", explicit_forms.state_roles, native_only=True),
@@ -250,14 +261,14 @@ RULES = (
     ProfileRule("tool_keywords", schema_rules.describe_keywords),
     ProfileRule("rich_schemas", schema_rules.simplify_schemas),
     ProfileRule("strict_tools", schema_rules.report_strict),
-    ProfileRule("drop_attribution", drop_attribution),
+    ProfileRule("drop_attribution", drop_attribution, may_apply=_has_instruction),
     ProfileRule("max_description_length", schema_rules.shorten_descriptions),
     # A Messages instruction can bring tools and an effort, so the rules for those come after this.
-    ProfileRule("mid_conversation_system", keep_one_instruction),
-    ProfileRule("developer_role", rename_developer),
+    ProfileRule("mid_conversation_system", keep_one_instruction, may_apply=_has_instruction),
+    ProfileRule("developer_role", rename_developer, may_apply=_has_instruction),
     ProfileRule("system_role", plain_rules.demote_prompt),
     ProfileRule("rejected_tools", drop_hosted_tools, native_only=True),
-    ProfileRule("tool_choice", simplify_choice),
+    ProfileRule("tool_choice", simplify_choice, may_apply=_has_choice),
     ProfileRule("json_object", plain_rules.spell_json_mode),
     ProfileRule("any_tool_names", rename_tools, native_only=True),
     ProfileRule("format_with_tools", schema_rules.free_tools),
