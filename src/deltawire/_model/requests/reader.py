@@ -169,8 +169,10 @@ class RequestReader:
 
     def setting(self, name: str, source: Json, key: str, kind: type, path: Path = ()) -> None:
         """Read the optional field `source[key]` into the request's setting `name`."""
-        if key in source and (value := self.maybe(source, key, kind, path)) is not None:
-            self.set(name, value, (path, key))
+        value = source.get(key)
+        if value is not None:
+            checked = value if type(value) is kind else self.maybe(source, key, kind, path)
+            self.set(name, checked, (path, key))
 
     def set(self, name: str, value: object, path: Path) -> None:
         """Set one of the request's settings, and record where the client had it."""
@@ -191,7 +193,8 @@ class RequestReader:
 
     def stop(self, body: Json, key: str) -> None:
         """Read the stop sequences, which are one string or an array of them."""
-        value = body.get(key)
+        if (value := body.get(key)) is None:
+            return
         sequences = [value] if isinstance(value, str) else self.maybe(body, key, list, ()) or []
         self.set("stop", self.only_strings(sequences, key), key)
 

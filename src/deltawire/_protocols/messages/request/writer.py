@@ -86,17 +86,10 @@ class MessagesWriter(CachingWriter):
             body["max_tokens"] = default = default_limit(self.profile)
             self.note("max_tokens", "default_added", f"max_tokens is {default}")
         self._conversation(body)
-        strict_budget = StrictBudget(self.report)
-        form = None
-        if request.output and request.output.schema is None:
-            self._ask_for_json(body)
-        elif request.output:
-            form = self._output_format(request.output, strict_budget)
-        self._tools(body, strict_budget)
-        if stop := [*filter(str.strip, request.stop)]:
-            body["stop_sequences"] = stop
-        if len(stop) < len(request.stop):
-            self.note("stop", "stop_sequences", "the target takes none that is only white space")
+        has_schemas = request.tools or request.output or request.tool_choice
+        form = self._format_and_tools(body) if has_schemas else None
+        if request.stop:
+            self._stop_sequences(body)
         if request.hints:
             self._user(body)
         config = self._thinking(body)
@@ -124,6 +117,22 @@ class MessagesWriter(CachingWriter):
         if self.profile.mid_conversation_system:
             return instruction
         return self.as_user(instruction, "the profile takes none here")
+
+    def _format_and_tools(self, body: Json) -> Json | None:
+        """Write the tools, and return the answer's format. Their schemas share one budget."""
+        output, strict_budget, form = self.request.output, StrictBudget(self.report), None
+        if output and output.schema is None:
+            self._ask_for_json(body)
+        elif output:
+            form = self._output_format(output, strict_budget)
+        self._tools(body, strict_budget)
+        return form
+
+    def _stop_sequences(self, body: Json) -> None:
+        if stop := [*filter(str.strip, self.request.stop)]:
+            body["stop_sequences"] = stop
+        if len(stop) < len(self.request.stop):
+            self.note("stop", "stop_sequences", "the target takes none that is only white space")
 
     def _user(self, body: Json) -> None:
         """Write the user's id, as a hash if Anthropic would reject it."""
