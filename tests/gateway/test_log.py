@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from deltawire._exchange.safe_logging import as_url_path
+from deltawire._exchange.safe_logging import OMITTED, as_id, as_url_path
 from deltawire.gateway import ConfigError, Upstream, load_config
 from deltawire.gateway._access import Access
 from tests.gateway.operating import SEARCH, bearer, error, lines, routes, written
@@ -103,3 +103,18 @@ def test_a_comment_in_a_key_file_holds_no_keys(tmp_path):
     (tmp_path / "web.key").write_text("# revoked\n")
     with pytest.raises(ConfigError, match="holds no key"):
         load_config(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("msg_01XFDUDYJgAACzvnptvVoYEL", "msg_01XFDUDYJgAACzvnptvVoYEL"),
+        ("req_patient", "req_patient"),
+        ("req_patient_has_hiv", OMITTED),
+        ("resp_a b", OMITTED),
+        ("msg_" + "a" * 125, OMITTED),
+        ("chatcmpl-AIza" + "x1" * 10, "chatcmpl-(key)"),
+    ],
+)
+def test_an_id_with_a_usual_opening_is_checked_like_any_other(text, shown):
+    assert as_id(text) == shown

@@ -10,7 +10,6 @@ of a well-known vendor's. `_exchange/safe_logging.py` keeps prompts out of logs.
 """
 
 import re
-from functools import cache
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 MASK = "[key]"
@@ -19,9 +18,8 @@ MIN_SECRET_LENGTH = 8
 # This much of a secret is known for one even if a shortened message ends there.
 MIN_START_LENGTH = 12
 
-_KEY_START = "sk-|csk-|gsk_|xai-|pplx-|hf_|AIza"
-_KEY = rf"\b({_KEY_START})[\w*-]{{16,}}"
-_compiled = cache(re.compile)  # when first used, which keeps it out of import time
+_KEY_STARTS = ("sk-", "csk-", "gsk_", "xai-", "pplx-", "hf_", "AIza")
+_KEY = rf"\b({'|'.join(_KEY_STARTS)})[\w*-]{{16,}}"
 _CUT = r'(?=\.\.\.|…|\\u2026|"|\Z)'
 
 
@@ -80,8 +78,10 @@ def harmless(text: str) -> str:
     """Return an upstream's text without control characters or anything shaped like an API key."""
     if not text.isprintable():
         text = "".join(character if character.isprintable() else "?" for character in text)
-    # A pattern that opens with letters is sought several times faster than one with a boundary.
-    return re.sub(_KEY, "(key)", text) if _compiled(_KEY_START).search(text) else text
+    for start in _KEY_STARTS:  # These are sought several times faster than the pattern.
+        if start in text:
+            return re.sub(_KEY, "(key)", text)
+    return text
 
 
 def bare_url(url: str) -> str | None:

@@ -129,8 +129,8 @@ class Conversion:
 
     def translator(self, **options: Unpack[TranslatorOptions]) -> Translator:
         """A translator for the streamed reply. `options` override its defaults."""
-        wants_usage = PROTOCOLS[self.source].requests().wants_usage
-        options.setdefault("include_usage", wants_usage(self._client_body))
+        wants_usage = PROTOCOLS[self.source].requests().wants_usage(self._client_body)
+        options = {"include_usage": wants_usage, **options}
         return Translator(self.target, self.source, **self._reply_options(options))
 
     def response(self, body: bytes | Json, **options: Unpack[ResponseOptions]) -> Reply:

@@ -10,6 +10,7 @@ Of the upstream's headers only a listed few pass. The rest describe its connecti
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from math import ceil
 
 from deltawire._base.enums import ProtocolName
@@ -100,9 +101,9 @@ def passed_headers(
     They hold the advice on retrying, the request id under each SDK's name, and the loss codes.
     """
     headers = {} if retry_after is None else {"retry-after": str(ceil(retry_after))}
-    for name, value in upstream.items():
-        if name.lower().startswith(ADVICE_HEADERS) and is_safe_header(f"{name}:{value}"):
-            headers[name.lower()] = value
+    for name in _advice_among(tuple(upstream)):
+        if is_safe_header(f"{name}:{upstream[name]}"):
+            headers[name.lower()] = upstream[name]
     if (found := request_id(upstream)) and found.isascii():
         headers["x-request-id"] = headers["request-id"] = found
     if losses:
@@ -110,6 +111,11 @@ def passed_headers(
         counts = Counter([loss.code for loss in losses])
         headers["x-deltawire-losses"] = ", ".join([f"{code}={n}" for code, n in counts.items()])
     return headers
+
+
+@lru_cache(maxsize=32)  # An upstream sends the same names each time.
+def _advice_among(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.lower().startswith(ADVICE_HEADERS)]
 
 
 def _has_own_shape(error: ErrorInfo, protocol: ProtocolName) -> bool:

@@ -40,7 +40,8 @@ class Deadlines:
     @property
     def due(self) -> float:
         """The moment at which the first of the limits passes, unless something arrives."""
-        return min(self.heard + self.idle, self.end)
+        idle_end = self.heard + self.idle
+        return idle_end if idle_end < self.end else self.end  # `min` costs three times as much.
 
     def reason(self) -> DeadlinePassed:
         """Return the exception for the limit that falls due first."""

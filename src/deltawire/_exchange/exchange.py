@@ -130,9 +130,9 @@ class Exchange:
     @property
     def due(self) -> float:
         """When `tick` may next have something to do."""
-        is_bounded = self.phase in _BOUNDED
-        beat = self._spoke + self._routing.heartbeat
-        return min(self.deadlines.due, self._body.due if is_bounded else beat)
+        own = self._body.due if self.phase in _BOUNDED else self._spoke + self._routing.heartbeat
+        deadline = self.deadlines.due
+        return own if own < deadline else deadline
 
     # The client's side.
 

@@ -47,7 +47,8 @@ def prepare_attempt(
     `features` are the client's headers that go along. Raises `Rejection` if it cannot go there.
     """
     same = upstream.protocol == request.protocol
-    _require_history(request, upstream, same)
+    if code := request.rules.resend_code(request.body):
+        _require_history(code, request, upstream)
     may_be_trimmed = upstream.profile.trims_prompt and _may_overflow(request, upstream)
     if may_be_trimmed:
         request.ask_for_counts()
@@ -93,14 +94,14 @@ def _may_overflow(request: ClientRequest, upstream: Upstream) -> bool:
     return request.asks_for_reply and request.size > (upstream.window or SMALL_WINDOW)
 
 
-def _require_history(request: ClientRequest, upstream: Upstream, same: bool) -> None:
-    """Ask for the whole conversation, if the client can be asked and the upstream needs it.
+def _require_history(code: str, request: ClientRequest, upstream: Upstream) -> None:
+    """Ask for the whole conversation, by the client's code for that, if the upstream needs it.
 
     Even a profile that was only guessed counts here, since most servers would answer such a
     request without its history.
     """
-    code = request.rules.resend_code(request.body)
-    if code and not (same and (request.direct or upstream.profile.stored_responses)):
+    same = upstream.protocol == request.protocol
+    if not (same and (request.direct or upstream.profile.stored_responses)):
         message = (
             "the upstream keeps no threads: send the whole conversation, "
             "or set stored_responses in its profile if it does"

@@ -179,19 +179,26 @@ class Record:
         They are a `Summary`'s, with the client, the route and whatever else was tried. A lone
         attempt is not listed, since the line itself describes it.
         """
-        fields = {
-            **opening,
-            "client": self.client,
-            "client_protocol": self.protocol,
-            "route": self.route,
-            "upstream": self.upstream and self.upstream.label,
-            **self._known(self.error),
-            "time_to_first_delta": self.first_delta and self._since_start(self.first_delta),
-            "duration": self._since_start(now),
-            "usage": counts(total_usage(self.result) if self.result else _NO_USAGE),
-        }
-        for name in [name for name, value in fields.items() if value is None]:
-            del fields[name]
+        fields = {**opening}
+        if self.client is not None:
+            fields["client"] = self.client
+        fields["client_protocol"] = self.protocol
+        if self.route is not None:
+            fields["route"] = self.route
+        if self.upstream:
+            fields["upstream"] = self.upstream.label
+        for name, value in self._known(self.error).items():
+            if value is not None:
+                fields[name] = value
+        if self.first_delta is not None:
+            fields["time_to_first_delta"] = self.first_delta and self._since_start(self.first_delta)
+        usage = total_usage(self.result) if self.result else _NO_USAGE
+        fields |= {"duration": self._since_start(now), "usage": counts(usage)}
+        self._add_detours(fields)
+        return fields
+
+    def _add_detours(self, fields: dict[str, Any]) -> None:
+        """Add to a log line what only some requests have."""
         if self.request_losses or self.reply_losses:
             fields["losses"] = self._loss_paths()
         if type(self.error) is UnsupportedInfo:
@@ -206,7 +213,6 @@ class Record:
             fields["resent"] = self.resent
         if self.stored is not None:
             fields["stored"] = self.stored
-        return fields
 
     def _all_attempts(self) -> dict[str, Any]:
         """Return what a log line says of a request in which an attempt has failed."""

@@ -68,10 +68,12 @@ _PLAIN_STEP = r"\$|\[\d+\]|\.?[A-Za-z_]\w{0,31}"
 # A whole run of letters that is spelt as a word is, and as random letters seldom are.
 _SPELT = r"(?<![A-Za-z0-9])(?:[A-Z]++|[A-Z]?[a-z]++)(?![A-Za-z0-9])"
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+"
-# Each request's log line uses these three.
+# Each request's log line uses these.
 _find_spelt = re.compile(_SPELT).findall
 _find_runs = re.compile(r"[A-Za-z0-9]+").findall
 _is_id = re.compile(r"[A-Za-z0-9_.:=+/-]+").fullmatch
+# The vendors' ids are a listed word and one run, so their words need no counting.
+_is_usual_id = re.compile(r"(?:msg|req|resp|chatcmpl)[_-][A-Za-z0-9]+").fullmatch
 
 
 def as_term(text: str | None) -> str | None:
@@ -89,13 +91,15 @@ def as_id(text: str | None) -> str | None:
     """Check an id: ASCII, with at most one word that is neither listed nor hexadecimal."""
     if not text:
         return None
-    if len(text) > MAX_LABEL_LENGTH or not _is_id(text):
-        return OMITTED
-    if len(runs := _find_spelt(text)) > 1:
-        words = [run for run in map(str.lower, runs) if run not in _WORDS and run.strip("abcdef")]
-        if len(words) > 1:
-            return OMITTED
-    return harmless(text)
+    fits = len(text) <= MAX_LABEL_LENGTH and (_is_usual_id(text) or _has_form_of_id(text))
+    return harmless(text) if fits else OMITTED
+
+
+def _has_form_of_id(text: str) -> bool:
+    if not _is_id(text):
+        return False
+    runs = map(str.lower, _find_spelt(text))
+    return len([run for run in runs if run not in _WORDS and run.strip("abcdef")]) < 2
 
 
 def as_model(text: str | None) -> str | None:

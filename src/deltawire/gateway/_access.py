@@ -45,6 +45,12 @@ def _place(host_header: str, peer: str | None) -> tuple[str, bool]:
     return host, is_loopback(host) and not is_remote
 
 
+@lru_cache(maxsize=32)
+def _digest(key: str) -> str:
+    """Return a key's digest. The cache goes by a hash too, so its speed tells no part of a key."""
+    return sha256(key.strip().encode("latin-1")).hexdigest()
+
+
 def _key_in(headers: dict[str, str], name: str) -> str:
     """Return the key that a header holds, or "". In `authorization` it follows a scheme."""
     if name != "authorization":
@@ -81,13 +87,12 @@ class Access:
 
         A protocol may allow the key as a `parameter` in the query of `raw`, the URL as it was sent.
         """
-        keys = [_key_in(headers, name) for name in self._key_headers if name in headers]
+        for name in self._key_headers:
+            if name in headers and (digest := self._admitted(_key_in(headers, name))):
+                return digest
         if parameter:
             query = parse_qsl(raw.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
-            keys.append(dict(query).get(parameter, ""))
-        for key in filter(None, keys):
-            digest = sha256(key.strip().encode("latin-1")).hexdigest()
-            if digest in self.names or not self.names:
+            if digest := self._admitted(dict(query).get(parameter, "")):
                 return digest
         if self.names:
             message = "the request has no valid key for this gateway"
@@ -95,3 +100,8 @@ class Access:
                 message += f", and {NO_SIGV4}: give the client the key as its API key"
             raise rejection(401, "invalid_api_key", message)
         return "anonymous"
+
+    def _admitted(self, key: str) -> str | None:
+        """Return a key's digest, unless the key is empty or the gateway knows only others."""
+        digest = _digest(key) if key else None
+        return digest if digest in self.names or not self.names else None

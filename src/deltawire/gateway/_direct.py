@@ -283,19 +283,19 @@ class _DirectResponder(CallbackDriver):
     def _head_bytes(self, head: Head) -> bytes:
         """Return the status line and headers, and choose between chunks and a stated length."""
         (status, headers), request = head, self.request
-        lines = "\r\n".join([*map(": ".join, headers.items()), ""])
-        if not lines.count("\r") == lines.count("\n") == len(headers):
-            raise ValueError("a header of the response holds a line break")
+        lines = ""
+        for name, value in headers.items():
+            if "\r" in (line := f"{name}: {value}") or "\n" in line:
+                raise ValueError("a header of the response holds a line break")
+            lines += line + "\r\n"
         self.has_begun = True
         if "content-length" not in headers and not request.is_old:
             self._is_chunked = True
             lines += "transfer-encoding: chunked\r\n"
         if not request.keeps_alive or self._client.is_draining:
             lines += "connection: close\r\n"
-        data = (_status_line(status) + lines).encode()
-        for pair in self._client.server_state.default_headers:  # the date
-            data += b"%b: %b\r\n" % pair
-        return data + b"\r\n"
+        closing = _last_lines(*self._client.server_state.default_headers)
+        return (_status_line(status) + lines).encode() + closing
 
     def _finish(self, is_whole: bool, bug: Exception | None) -> None:
         """End the reply and log it. A bug gets a 500 if nothing was sent yet, or else an abort."""
@@ -334,6 +334,12 @@ def _size_line(size: int) -> bytes:
 @lru_cache(maxsize=64)
 def _status_line(status: int) -> str:
     return f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n"
+
+
+@lru_cache(maxsize=1)
+def _last_lines(*headers: tuple[bytes, bytes]) -> bytes:
+    """Return the end of a head: the server's own headers, such as the date, and the blank line."""
+    return b"".join([b"%b: %b\r\n" % pair for pair in headers]) + b"\r\n"
 
 
 @lru_cache(maxsize=64)

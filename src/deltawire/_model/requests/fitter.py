@@ -10,8 +10,8 @@ row names the profile keys that call for it, and rows run from top to bottom:
     ProfileRule("max_output_tokens", lower_limit)
 
 A protocol's table is the shared rows of `_protocols/common/profile_rules.py`, then its own rows for
-fields that no other has, and then `LAST_RULES`. This file chooses the rows to run, and holds the few
-rules that need to know nothing of a protocol.
+fields that no other has, and then `LAST_RULES`. This file chooses the rows to run, and holds the
+few rules that need to know nothing of a protocol.
 """
 
 from collections.abc import Callable, Sequence

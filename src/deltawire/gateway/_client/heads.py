@@ -9,6 +9,7 @@ import httptools
 
 MAX_HEAD_BYTES = 1 << 16
 MAX_RESPONSE_HEAD_BYTES = 100 << 10  # as in httpx
+_MAX_KNOWN_BYTES = 2048  # of a head's names, if they are to be remembered
 
 # No compression is asked for, but `pool.py` undoes any that a server applies all the same.
 _DEFAULTS = {"user-agent": "deltawire", "accept": "*/*", "accept-encoding": "identity"}
@@ -83,15 +84,23 @@ def as_headers(fields: list[bytes]) -> dict[str, str]:
     if not fields:
         return {}
     # Decoding all at once is several times faster, and the parser lets no line break through.
-    names = b"\n".join(fields[::2]).lower().decode("latin-1").split("\n")
+    listed = b"\n".join(fields[::2])
+    names = (_known_names if len(listed) <= _MAX_KNOWN_BYTES else _names)(listed)
     values = b"\n".join(fields[1::2]).decode("latin-1").split("\n")
     headers = dict(zip(names, map(str.strip, values)))  # noqa: B905 (a keyword slows the call)
     if len(headers) < len(names):
         lists: dict[str, list[str]] = {name: [] for name in headers}
         for name, value in zip(names, values, strict=True):
             lists[name].append(value.strip())
-        headers = {name: ",".join(listed) for name, listed in lists.items()}
+        headers = {name: ",".join(each) for name, each in lists.items()}
     return headers
+
+
+def _names(listed: bytes) -> list[str]:
+    return listed.lower().decode("latin-1").split("\n")
+
+
+_known_names = lru_cache(maxsize=64)(_names)  # A peer sends the same names each time.
 
 
 def request_head(method: str, url: str, headers: dict[str, str]) -> tuple[Origin, bytes]:

@@ -61,7 +61,8 @@ class PooledRequest:
         method, body = request.method, request.body
         pieces = body if isinstance(body, list) else [body] if body else []
         self._origin, head = request_head(method, request.url, request.headers)
-        head += b"\r\n" if body is None else b"content-length: %d\r\n\r\n" % sum(map(len, pieces))
+        size = len(body) if type(body) is bytes else sum(map(len, pieces))
+        head += b"\r\n" if body is None else b"content-length: %d\r\n\r\n" % size
         self._message = [head, *pieces], method != "HEAD"
         self._pool, self._listener = pool, listener
         self.take_data: Callable[[bytes], None] = listener.on_data
