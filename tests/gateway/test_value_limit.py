@@ -5,15 +5,20 @@ import json
 import random
 import re
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
+import deltawire
+from deltawire._base.escapes import SURROGATE_PAIR, replace_escapes
 from deltawire._core import count_values
 from deltawire._exchange import corrections
 from deltawire._exchange.answers import Rejection
 from deltawire._exchange.value_limit import FREE_BYTES, check_values
-from deltawire._model.envelopes import seal
+from deltawire._model.envelopes import DROPPED, seal
+from deltawire._model.wrapped_envelopes import MAX_WRAPPED, unwrap, wrap
+from deltawire.requests import Profile
 from tests.gateway.operating import error
 from tests.support.harness import Command, ask, gateway, http, model, question, says
 from tests.support.loopback import Loopback
@@ -64,6 +69,9 @@ COUNTS = {
     "an envelope": (json.dumps([ENVELOPE]), 1007),
     "an escaped envelope": (json.dumps([ENVELOPE]).replace("d", "\\u0064", 1), 1007),
     "arguments in an envelope": (json.dumps([seal("i", "p", {"arguments": str(ROWS)})]), 1008),
+    "an input as text": (json.dumps({"input": json.dumps(ROWS)}), 1003),
+    "a wrapped envelope": (json.dumps({"thoughtSignature": wrap([ENVELOPE])}), 1007),
+    "several": (json.dumps({"thought_signature": wrap([ENVELOPE, DROPPED, ENVELOPE])}), 2013),
     "a long number": ("9" * 2400, 101),
 }
 
@@ -80,9 +88,10 @@ def test_what_counts(case):
         ('["%s", "a"]', 3 + 30),
         ('["%s", "😀"]', 3 + 160),
         ('["%s", "\\ud83d\\ude00"]', 3 + 160),
-        ('{"data": "%s", "text": "😀"}', 3 + 30),
+        ('{"data": "%s", "text": "😀"}', 3 + 77),
+        (f'["%s", "{wrap([DROPPED])}"]', 3 + 160),
         ('{"data": "%s😀"}', 2 + 160),
-        ('{"t\\u0065xt": "%s"}', 2 + 160),
+        ('{"t\\u0065xt": "%s"}', 3 + 160),
     ],
 )
 def test_length_counts_beyond_the_free_bytes_and_more_if_text_may_be_wide(form, values):
@@ -146,13 +155,83 @@ def test_what_a_reply_would_restate_has_a_lower_limit():
         assert ask(url, "responses", text=text).is_success
 
 
-@pytest.mark.parametrize(("length", "sent"), [(10, 2), (2000, 1)])
-def test_a_huge_request_is_not_corrected(monkeypatch, length, sent):
-    monkeypatch.setattr(corrections, "MAX_CORRECTED_BYTES", 1000)
+@pytest.mark.parametrize(
+    ("limit", "text", "turns", "sent"),
+    [
+        ("BYTES", "x", 1, 2),
+        ("BYTES", "x" * 2000, 1, 1),
+        ("VALUES", "x" * 10, 300, 2),
+        ("VALUES", "x", 400, 1),
+        ("WIDE_BYTES", "x" * 2000, 1, 2),
+        ("WIDE_BYTES", "x" * 2000 + "😀", 1, 1),
+    ],
+    ids=["short", "long", "few values", "many values", "narrow", "wide"],
+)
+def test_a_huge_request_is_not_corrected(monkeypatch, limit, text, turns, sent):
+    monkeypatch.setattr(corrections, f"MAX_CORRECTED_{limit}", 1000)
     rejected = error(400, "Unsupported parameter: temperature", param="temperature")
+    messages = [{"role": "user", "content": text}] * turns
     with (
         Loopback(rejected, model("chat", says("chat", "ok"))) as server,
         gateway((server, "chat")) as url,
     ):
-        reply = ask(url, "chat", text="x" * length, temperature=0.5)
+        reply = ask(url, "chat", messages=messages, temperature=0.5)
     assert (reply.is_success, len(server.requests)) == (sent == 2, sent)
+
+
+@pytest.mark.parametrize(("escapes", "sent"), [(10, 3), (200, 4)])
+def test_nothing_is_learned_from_a_request_of_very_many_escapes(monkeypatch, escapes, sent):
+    def reply(request):
+        if "temperature" in request.json:
+            return error(400, "Unsupported parameter: temperature", param="temperature")
+        return model("chat", says("chat", "ok"))(request)
+
+    monkeypatch.setattr("deltawire._exchange.findings._MAX_ESCAPES", 100)
+    with Loopback(reply) as server, gateway((server, "chat")) as url:
+        for _ in range(2):
+            assert ask(url, "chat", text="a\n" * escapes, temperature=0.5).is_success
+    assert len(server.requests) == sent
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_escapes_are_replaced_as_by_one_call_and_in_little_room():
+    pattern = rb"%b|\\u....|\\." % SURROGATE_PAIR
+    text = json.dumps("".join(random.Random(1).choices('\\"\nu😀\ud83d', k=30_000))).encode()
+    assert replace_escapes(pattern, rb"<\g<0>>", text) == re.sub(pattern, rb"<\g<0>>", text)
+    assert peak_bytes(lambda: replace_escapes(pattern, b"?", text)) < 3 * len(text)
+
+
+def test_a_signature_of_too_many_pieces_is_one_damaged_envelope():
+    assert unwrap(wrap([DROPPED] * MAX_WRAPPED)) == [DROPPED] * MAX_WRAPPED
+    assert unwrap(signature := wrap([DROPPED] * (MAX_WRAPPED + 1))) == [signature]
+
+
+def test_only_short_numbers_are_parsed_in_a_gemini_enum():
+    schema = {"type": "NUMBER", "enum": ["1", "2.5", "true", "9" * 100]}
+    function = {"name": "f", "parameters": {"type": "OBJECT", "properties": {"a": schema}}}
+    body = {"contents": {"parts": {"text": "hi"}}, "tools": {"functionDeclarations": [function]}}
+    tool = deltawire.convert_request(body, "gemini", "chat", model="m").body["tools"][0]
+    assert tool["function"]["parameters"]["properties"]["a"]["enum"] == [1, 2.5, "true", "9" * 100]
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "kind"),
+    [("a", "1", "string"), ("a", "2", None), ("a", "01", None), ("a" * 5000, "1", None)],
+    ids=["an entry", "past the end", "no index", "too long"],
+)
+def test_which_references_into_a_list_are_followed(name, step, kind):
+    properties = {name: {"anyOf": [{"type": "null"}, {"type": "string"}]}}
+    properties["b"] = {"$ref": f"#/properties/{name}/anyOf/{step}"}
+    function = {"name": "f", "parameters": {"type": "object", "properties": properties}}
+    body = question("chat", tools=[{"type": "function", "function": function}])
+    profile = Profile(schema_references=False)
+    tool = deltawire.convert_request(body, "chat", "chat", profile=profile).body["tools"][0]
+    assert tool["function"]["parameters"]["properties"]["b"].get("type") == kind

@@ -25,6 +25,7 @@ from deltawire._exchange.mends import Mend, Mends
 from deltawire._exchange.plan import Plan
 from deltawire._exchange.rejected import MendStep
 from deltawire._exchange.upstream import Upstream
+from deltawire._exchange.value_limit import is_within
 from deltawire._model.requests.rules import RequestRules
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.rejections import Cause
@@ -33,7 +34,8 @@ MAX_RESENDS = 6
 # Trials and wrong guesses leave this many resends for the plainest requests.
 RESERVE = 3
 # A search converts the request dozens of times, and holds several copies of it at once.
-MAX_CORRECTED_BYTES = 32 << 20
+MAX_CORRECTED_BYTES, MAX_CORRECTED_VALUES = 32 << 20, 100_000
+MAX_CORRECTED_WIDE_BYTES = 16 << 20  # of text beyond ASCII, whose copies are four times as large
 
 
 class Corrector:
@@ -71,7 +73,7 @@ class Corrector:
 
     def read(self, error: ErrorInfo, attempt: Attempt, may_have_acted: bool) -> Remedy | None:
         """Return what can be done about an upstream's error, or None if it is no rejection."""
-        if self._plan.request.size > MAX_CORRECTED_BYTES:
+        if self._is_too_large(attempt):
             return None
         if self._trial and self._rules().correctable.only_searches(attempt.conversion.body):
             may_have_acted = False  # A search changes nothing, and a trial's error is to be hidden.
@@ -205,13 +207,21 @@ class Corrector:
         return safe
 
     def _has_room_for_trial(self, safe: Attempt) -> bool:
-        if self._may_act(safe) or self._plan.request.size > MAX_CORRECTED_BYTES:
+        if self._may_act(safe) or self._is_too_large(safe):
             return False  # It could not be sent again if the trial failed.
         most = RESERVE
         if self._rules().correctable.media(safe.conversion.body):
             # Giving up media takes resends of its own, and more if the server has had some before.
             most -= 1 + self.has_lost_media
         return len(self._outcomes) < most and self.resends_left >= RESERVE
+
+    def _is_too_large(self, attempt: Attempt) -> bool:
+        """Whether a search would cost too much, for the client's request or for what was sent."""
+        request = self._plan.request
+        return request.size > MAX_CORRECTED_BYTES or not all(
+            is_within(content or b"", MAX_CORRECTED_VALUES, MAX_CORRECTED_WIDE_BYTES)
+            for content in (request.content, attempt.request.content)
+        )
 
     def _may_act(self, attempt: Attempt) -> bool:
         """Whether an attempt offers a hosted tool that can do more than search."""

@@ -11,13 +11,13 @@ Agents offer a web search in every request. It changes nothing, so beside one an
 rejection, unless its words are about the search's own work.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from deltawire._base.errors import ErrorInfo, ErrorKind
+from deltawire._base.escapes import replace_escapes
 from deltawire._exchange.attempt import Attempt
 from deltawire._exchange.matching import Match
 from deltawire._exchange.mends import Reach
@@ -36,6 +36,8 @@ _FOUND_MIDWAY = (Cause.WINDOW_REMAINDER, Cause.IMAGES, Cause.FILES, Cause.AUDIO)
 _UNDER_ANY_STATUS = (Cause.ARGUMENTS, Cause.REASONING_REFUSED, Cause.TOOL_CHOICE, Cause.IMAGES)
 _FOR_OVERFLOW = (Cause.WINDOW_REMAINDER, Cause.OUTPUT_LIMIT)
 _VENDORS = ("openai", "anthropic")
+# Reading more would hold up other clients, so such a request is taken to have dictated its error.
+_MAX_ESCAPES = 1 << 20
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
@@ -125,10 +127,10 @@ def _may_be_dictated(texts: list[str], attempt: Attempt, rejected: Rejected) -> 
     Clients without keys cannot be told apart, so nothing is learned from such words.
     """
     content = attempt.request.content or b""
-    if rejected.correctable.names_url(content):
+    if rejected.correctable.names_url(content) or content.count(b"\\") > _MAX_ESCAPES:
         return True
     # A server may echo a control character as itself, or as its escape.
-    readings = _letters(content), _letters(re.sub(rb"\\(?:u....|.)", b"", content))
+    readings = _letters(content), _letters(replace_escapes(rb"\\(?:u....|.)", b"", content))
     said = [_letters(text.encode(errors="ignore")) for text in texts]
     endings = [letters[-24:] for letters in said if len(letters) >= 24]
     return any(ending in reading for ending in endings for reading in readings)

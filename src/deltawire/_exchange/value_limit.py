@@ -8,7 +8,8 @@ Python's lock is held for as long as one text is being parsed:
 Three things cost as much as many values, and so count as more than one:
 
 - A string that conversion parses, which is a call's arguments or an envelope, counts as the values
-  in it. Any other string is one value, however much it looks like JSON.
+  in it. So does any other in a member of the same name. The rest are one value each, however much
+  they look like JSON.
 - A long number, since the time to read one grows with the square of its digits.
 - Sheer length, beyond `FREE_BYTES`, since a conversion makes several copies. Text beyond ASCII
   counts more: one emoji makes Python keep a whole string, and any that is joined to it, at four
@@ -30,14 +31,17 @@ from deltawire._base.enums import Json
 from deltawire._core import count_values, dumps, loads
 from deltawire._exchange.answers import rejection
 from deltawire._model.envelopes import MARK
+from deltawire._model.wrapped_envelopes import WRAPPED, unwrap
 from deltawire._protocols import PROTOCOLS
 
 # With these, the costliest requests that are known stay under 512 MiB at the default limits.
 FREE_BYTES, BYTES_PER_VALUE, WIDE_BYTES_PER_VALUE = 8 << 20, 256, 48
+# Among wide text, media count more too: a call's arguments may hold them, and become one string.
+MEDIA_BYTES_PER_VALUE = 100
 RESTATED_BYTES_PER_VALUE = 32
 # A request may hold an envelope, and its state a call's arguments. Nothing deeper is parsed.
 _LEVELS = 2
-_MARK = MARK.encode()
+_MARK, _WRAPPED = MARK.encode(), WRAPPED.encode()
 
 _Span = tuple[int, int]
 
@@ -59,6 +63,13 @@ def check_values(limit: int, content: bytes, history: bytes = b"") -> None:
     raise rejection(413, "request_too_large", message)
 
 
+def is_within(content: bytes, values: int, wide_bytes: int) -> bool:
+    """Whether a text holds at most so many values, and so many bytes that may be wide text."""
+    if len(content) // 2 >= values and not _fit([content], values):
+        return False
+    return len(content) <= wide_bytes or _wide_size([content], values) <= wide_bytes
+
+
 def check_restated(limit: int, body: Json, items_field: str) -> None:
     """Raise `Rejection` if the fields besides the items are too long for a reply to restate."""
     most = max(limit * RESTATED_BYTES_PER_VALUE, FREE_BYTES)
@@ -74,10 +85,11 @@ def check_restated(limit: int, body: Json, items_field: str) -> None:
 def _values_of_length(size: int, wide_size: int) -> int:
     """Return how many values so many bytes count as, of which `wide_size` may be wide text."""
     wide = max(wide_size - FREE_BYTES, 0)
-    return wide // WIDE_BYTES_PER_VALUE + max(size - FREE_BYTES - wide, 0) // BYTES_PER_VALUE
+    per_value = MEDIA_BYTES_PER_VALUE if wide_size else BYTES_PER_VALUE
+    return wide // WIDE_BYTES_PER_VALUE + max(size - FREE_BYTES - wide, 0) // per_value
 
 
-def _fit(texts: list[bytes], left: int, levels: int = _LEVELS) -> bool:
+def _fit(texts: Iterable[bytes], left: int, levels: int = _LEVELS) -> bool:
     """Whether the texts hold at most `left` values, with so many levels of JSON in strings."""
     names = _quoted(each.endpoint.json_text_fields for each in PROTOCOLS.values())
     found, inner_bytes = [], 0
@@ -90,15 +102,23 @@ def _fit(texts: list[bytes], left: int, levels: int = _LEVELS) -> bool:
             inner_bytes += sum([end - start for start, end in spans])
     if not levels or inner_bytes // 2 <= left:
         return True
-    return _fit([inner for each in found for inner in _inner_texts(*each)], left, levels - 1)
+    return _fit((inner for each in found for inner in _inner_texts(*each)), left, levels - 1)
 
 
 def _inner_texts(text: bytes, spans: list[_Span]) -> Iterator[bytes]:
     """Yield what the strings at these places hold. One that is damaged will not be parsed."""
     for start, end in spans:
         with suppress(ValueError):
-            inner = loads(text[start:end]).encode(errors="replace")
-            yield urlsafe_b64decode(inner[len(_MARK) :]) if inner.startswith(_MARK) else inner
+            string = loads(text[start:end])
+            yield from map(_opened, unwrap(string) or (string,))
+
+
+def _opened(string: str) -> bytes:
+    """Return the JSON in an envelope, or else the string itself."""
+    inner = string.encode(errors="replace")
+    with suppress(ValueError):
+        return urlsafe_b64decode(inner[len(_MARK) :]) if inner.startswith(_MARK) else inner
+    return b""
 
 
 def _wide_size(texts: list[bytes], limit: int) -> int:
@@ -118,7 +138,7 @@ def _wide_size(texts: list[bytes], limit: int) -> int:
 
 def _is_ascii(text: bytes) -> bool:
     """Whether JSON is sure to hold only ASCII. An escape or an envelope may hide anything."""
-    return text.isascii() and b"\\u" not in text and _MARK not in text
+    return text.isascii() and not any(sign in text for sign in (b"\\u", _MARK, _WRAPPED))
 
 
 def _quoted(lists: Iterable[tuple[str, ...]]) -> tuple[bytes, ...]:

@@ -8,8 +8,8 @@ import pytest
 
 import deltawire
 from deltawire._model.envelopes import unseal
+from deltawire._model.wrapped_envelopes import unwrap
 from deltawire._protocols.common import bookkeeping as exempt
-from deltawire._protocols.gemini.signatures import unwrap
 from tests.support import CORPUS, RECORDED, decode, label, needs_corpus, spelled_out, translate
 from tests.support.gemini import ALL_PROTOCOLS, GOOGLE
 from tests.support.samples import SAMPLES, changed, payloads_of, places, wire

@@ -26,6 +26,7 @@ _DEFINITIONS = ("$defs", "definitions")
 # Twenty definitions that each name the next twice would be copied a million times. So the copies
 # may take up this many times the schema's own size, and this many bytes more.
 _GROWTH, _SPARE_BYTES = 4, 8192
+_MAX_REFERENCE_LENGTH = 4096  # A longer one could have millions of steps.
 # These say nothing of a value, so beside a reference they replace the definition's own.
 _ANNOTATIONS = frozenset(["description", "title", "default", "examples", "deprecated", "$comment"])
 # These would only lengthen a description.
@@ -105,6 +106,8 @@ class _Inliner:
 
 def _pointed_at(root: Json, reference: str) -> Json | None:
     """Return the schema at a JSON Pointer into the root. Nothing is ever fetched."""
+    if len(reference) > _MAX_REFERENCE_LENGTH:
+        return None
     if "%" in reference:
         from urllib.parse import unquote  # It is slow to import, and few references need it.
 
@@ -112,8 +115,8 @@ def _pointed_at(root: Json, reference: str) -> Json | None:
     start, *steps = reference.split("/")
     found: Any = root if start == "#" else None
     for step in steps:
-        if isinstance(found, list):
-            found = {str(index): entry for index, entry in enumerate(found)}
+        if isinstance(found, list) and step.isdecimal() and (index := int(step)) < len(found):
+            found = {str(index): found[index]}
         key = step.replace("~1", "/").replace("~0", "~")
         found = found.get(key) if isinstance(found, dict) else None
     found = _as_object(found)

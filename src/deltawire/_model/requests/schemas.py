@@ -154,7 +154,7 @@ def _always_required(combinator: str, branches: list[Json]) -> list[str]:
 
 def _resolved(branch: Any, root: Json) -> Json:
     """The definition in the root that a branch's `$ref` names, or else the branch itself."""
-    steps = str(_table(branch).get("$ref", "")).split("/")
+    steps = str(_table(branch).get("$ref", "")).split("/", 3)
     return _table(_table(root.get(steps[1])).get(steps[2]) if len(steps) == 3 else branch)
 
 

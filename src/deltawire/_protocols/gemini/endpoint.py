@@ -18,6 +18,7 @@ from deltawire._model.protocol import (
     Operation,
     model_in_path,
 )
+from deltawire._protocols.gemini.signatures import SIGNATURE
 from deltawire._protocols.gemini.spelling import both, field
 
 _PREFIX = "models/"  # of a model's full name, which Google's lists give and its SDK accepts
@@ -126,6 +127,7 @@ ENDPOINT = Endpoint(
     telling_headers=("x-goog-api-key", "x-goog-api-client"),
     model_list=ModelList(_read_models, _write_models, "pageSize=1000", _add_windows),
     prompt_fields=("contents", "systemInstruction", "tools"),
+    json_text_fields=tuple(both(SIGNATURE)),
     media_fields=("data",),
     argument_fields=("args", "response"),
     operations=(Operation("POST", COUNTER.path, "A count of tokens", has_conversation=True),),

@@ -1,4 +1,4 @@
-"""Thought signatures: their neutral form, their way back, and envelopes that look like them.
+"""Thought signatures: their neutral form, and their way back.
 
 Gemini signs a part of its reply, and wants the signature back on that part. Other protocols keep
 state only on a call or in reasoning. So a call holds its own, and any other signature becomes the
@@ -11,12 +11,11 @@ state of a reasoning part, which is empty unless a thought bore it:
     a text of the answer         {"thoughtSignature": S}, just before or after that text
 
 A Gemini client in turn can hold state only as a signature, and google-genai raises unless that is
-base64. So envelopes are joined by blanks and encoded once more.
+base64. So it gets envelopes in the form of `_model/wrapped_envelopes.py`.
 """
 
-from base64 import b64encode, urlsafe_b64decode
+from base64 import b64encode
 from collections import deque
-from collections.abc import Iterable
 
 from deltawire._base.enums import Json
 from deltawire._core import as_object
@@ -29,28 +28,11 @@ _PLACEHOLDERS = tuple(
     for words in (PLACEHOLDER, "context_engineering_is_the_way_to_go")
     for form in (words, words.replace("_", "/"), b64encode(words.encode()).decode())
 )
-_WRAPPED = b64encode(b"deltawire").decode()  # how every envelope and marker begins
 
 
 def is_placeholder(signature: object) -> bool:
     """Whether a signature only says that no Gemini model wrote its part."""
     return signature in _PLACEHOLDERS
-
-
-def wrap(envelopes: Iterable[str]) -> str:
-    """The signature that carries these envelopes."""
-    return b64encode(" ".join(envelopes).encode()).decode()
-
-
-def unwrap(signature: str) -> list[str] | None:
-    """The envelopes that a signature carries, or None if it is Google's own."""
-    if not signature.startswith(_WRAPPED):
-        return None
-    try:
-        # This reads both alphabets. The SDK returns the URL-safe one, and some drop the padding.
-        return urlsafe_b64decode(signature + "==").decode().split()
-    except ValueError:
-        return [signature]  # It will be found to be damaged.
 
 
 def signature_in(state: Json) -> str | None:

@@ -68,6 +68,7 @@ _ENDPOINT = Endpoint(
     feature_headers=("anthropic-version", "anthropic-beta"),
     model_list=MODEL_LIST._replace(query="limit=1000"),
     prompt_fields=("messages", "system", "tools"),
+    json_text_fields=("input",),  # where a client has left a call's arguments as their text
     media_fields=("data",),
     argument_fields=("input",),
     forms=CACHE_FORMS,

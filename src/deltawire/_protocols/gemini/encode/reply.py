@@ -38,6 +38,7 @@ from deltawire._model.replies.context import (
 from deltawire._model.replies.decoder import WHOLE_STOPS
 from deltawire._model.replies.visibility import Ending
 from deltawire._model.result import ReasoningGaps, Result
+from deltawire._model.wrapped_envelopes import wrap
 from deltawire._protocols.common.stops import judge
 from deltawire._protocols.gemini.decode.decoder import SOURCE_FIELDS
 from deltawire._protocols.gemini.signatures import (
@@ -46,7 +47,6 @@ from deltawire._protocols.gemini.signatures import (
     is_state,
     signature_in,
     with_texts_signed,
-    wrap,
 )
 from deltawire._protocols.gemini.spelling import field, objects, unstated
 

@@ -32,8 +32,9 @@ from deltawire._model.requests.neutral import (
 )
 from deltawire._model.requests.policy import LossReport
 from deltawire._model.requests.state import open_envelope
+from deltawire._model.wrapped_envelopes import unwrap
 from deltawire._protocols.common.tool_fields import VendorReader, hosted_as_text
-from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder, unwrap
+from deltawire._protocols.gemini.signatures import SIGNATURE, is_placeholder
 from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
 HOSTED_PARTS = both("executableCode", "codeExecutionResult", "toolCall", "toolResponse")

@@ -10,6 +10,7 @@ from deltawire._model.requests.history import CallIds
 from deltawire._model.requests.media import fingerprint
 from deltawire._model.requests.rules import Correctable, Field, Medium, RequestRules, Weight
 from deltawire._model.requests.settling import Settling
+from deltawire._model.wrapped_envelopes import wrap
 from deltawire._protocols.common import examples as e
 from deltawire._protocols.common.correctable import MAX_FIELDS, is_step, may_bind
 from deltawire._protocols.common.recognition import MAX_BLOCKS, MAX_ENTRIES, samples
@@ -29,7 +30,7 @@ from deltawire._protocols.gemini.request.reader import (
 )
 from deltawire._protocols.gemini.request.state import filter_state
 from deltawire._protocols.gemini.request.writer import GeminiWriter
-from deltawire._protocols.gemini.signatures import SIGNATURE, is_state, wrap
+from deltawire._protocols.gemini.signatures import SIGNATURE, is_state
 from deltawire._protocols.gemini.spelling import both, field, key_of, objects
 
 _CLIENT_TOOLS = DECLARATIONS | both("computerUse")

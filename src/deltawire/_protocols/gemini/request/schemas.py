@@ -23,6 +23,7 @@ _KEYWORDS = {
     **{snake(name): name for name in (*_COUNTS, "anyOf", "additionalProperties")},
     **{"property_ordering": "propertyOrdering", "ref": "$ref", "defs": "$defs"},
 }
+_MAX_NUMBER_LENGTH = 64
 _TYPES = ("", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 # Gemini takes these, and does not hold the model to them: see `response_json_schema` in the SDK.
 _UNENFORCED = frozenset(
@@ -93,11 +94,14 @@ def _respell_values(node: Json) -> None:
 
 
 def _number(value: Any) -> Any:
+    # A longer text is no number of Google's, and may be JSON that takes gigabytes to parse.
+    if not isinstance(value, str) or len(value) > _MAX_NUMBER_LENGTH:
+        return value
     try:
-        parsed = loads(value) if isinstance(value, str) else value
+        parsed = loads(value)
     except ValueError:
         return value
-    return parsed if isinstance(parsed, int | float) else value
+    return parsed if type(parsed) in (int, float) else value
 
 
 def _order_properties(node: Json) -> None:

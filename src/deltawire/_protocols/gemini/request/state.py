@@ -11,12 +11,12 @@ from deltawire._base.enums import Json
 from deltawire._model.envelopes import is_sealed
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.state import StateFilter
+from deltawire._model.wrapped_envelopes import unwrap
 from deltawire._protocols.gemini.signatures import (
     PLACEHOLDER,
     SIGNATURE,
     is_placeholder,
     signature_in,
-    unwrap,
 )
 from deltawire._protocols.gemini.spelling import both, field, key_of
 
