@@ -32,6 +32,7 @@ from deltawire._model.requests.policy import LossReport, quoted, type_name
 from deltawire._model.requests.state import open_envelope
 
 T = TypeVar("T")
+_PLAIN_OBJECT = frozenset([dict])
 
 
 @final
@@ -107,9 +108,10 @@ class RequestReader:
         """Each object of an array, with its path."""
         if not isinstance(values, list):
             raise self.report.malformed(path, expected, values)
-        if not all(map(isinstance, values, repeat(dict))):
-            index = [isinstance(value, dict) for value in values].index(False)
-            raise self.report.malformed((path, index), "an object", values[index])
+        if not _PLAIN_OBJECT.issuperset(map(type, values)):
+            for index, value in enumerate(values):
+                if not isinstance(value, dict):
+                    raise self.report.malformed((path, index), "an object", value)
         return zip(values, zip(repeat(path), count()))  # noqa: B905 (a keyword slows the call)
 
     def content(self, value: Any, path: Path) -> Content:

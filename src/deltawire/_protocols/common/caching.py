@@ -14,7 +14,7 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.neutral import Call, Item, Message, Path, Request
+from deltawire._model.requests.neutral import Call, Message, Path, Request
 from deltawire._model.requests.policy import CACHE_FIELDS, Breakpoint, LossReport
 from deltawire._model.requests.profile import Profile
 from deltawire._model.requests.state import Recipient
@@ -111,14 +111,11 @@ class CachingWriter(RequestWriter):
         """Write the client's cache breakpoints, and one at the end of a conversation."""
         request, claims = self.request, self.breakpoints.claims
         place = self.profile.auto_cache or self.auto_cache
-        if not self.carried_breakpoints(self.profile):
-            return
         # Writing to the cache costs extra, which a one-off request would never earn back.
-        is_expected = (
-            request.expects_cache
-            and place != "none"
-            and ("prompt_cache_key" in request.hints or any(map(_is_reply, request.items)))
-        )
+        is_expected = request.expects_cache and place != "none" and _is_conversation(request)
+        is_wanted = is_expected or claims or self.breakpoints.asked
+        if not (is_wanted and self.carried_breakpoints(self.profile)):
+            return
         if mark := self.breakpoints.automatic(is_expected):
             last = self.last_block(body) if claims or place == "block" else body
             if last is not None and not (claims and claims[-1][0] is last):
@@ -131,5 +128,8 @@ class CachingWriter(RequestWriter):
         return None
 
 
-def _is_reply(item: Item) -> bool:
-    return type(item) is Call or (type(item) is Message and item.role == "assistant")
+def _is_conversation(request: Request) -> bool:
+    for item in request.items:  # A generator costs more than the few items before a reply.
+        if type(item) is Call or (type(item) is Message and item.role == "assistant"):
+            return True
+    return "prompt_cache_key" in request.hints

@@ -6,7 +6,7 @@ Many servers speak Chat, and each spells some things its own way. The same PDF i
     {"type": "document_url", "document_url": "data:..."}                         Mistral
     {"type": "image_url", "image_url": {"url": "data:..."}}                      Gemini
 
-Each rule is one function and one row of `DIALECT`, at the end. `_model/requests/fitter.py` runs
+Each rule is one function and one row of `DIALECT`, at the end. `_model/requests/fitter.py` puts
 them after the rules that all protocols share, so media that the server lacks is already text.
 """
 

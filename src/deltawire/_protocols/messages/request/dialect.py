@@ -6,7 +6,7 @@ A model takes one of two forms, and the profile's `thinking` says which:
     "thinking": {"type": "enabled", "budget_tokens": 2048}
 
 A budget must be at least 1024 and below `max_tokens`, and cannot go with a forced call. Each rule
-is one function and one row of `DIALECT`, which `_model/requests/fitter.py` runs.
+is one function and one row of `DIALECT`, as `_model/requests/fitter.py` describes.
 """
 
 from deltawire._model.requests.fitter import ProfileRule
