@@ -114,6 +114,22 @@ def test_a_model_that_another_field_names_must_be_allowed_too(field):
         assert ask(url, "messages", CI, **json.loads(field % "small-1")).is_success
 
 
+@pytest.mark.parametrize("length", [10, 100_000])
+@pytest.mark.parametrize("path", ["chat/completions", "embeddings"])
+def test_a_model_that_was_named_twice_goes_upstream_once(path, length):
+    messages = [{"role": "user", "content": "x" * length}]
+    with (
+        Loopback(model("chat", says("chat", "Hi."))) as server,
+        limited(server, models=["m"]) as url,
+    ):
+        for _ in range(3):
+            messages += [{"role": role, "content": "More."} for role in ("assistant", "user")]
+            body = {"model": "m", "messages": messages}
+            content = '{"model": "large", ' + json.dumps(body)[1:]
+            assert http().post(f"{url}/v1/{path}", content=content, headers=CI).is_success
+            assert server.requests[-1].json == body and b"large" not in server.requests[-1].body
+
+
 def test_a_client_is_shown_only_its_models():
     listed = Reply([b'{"data": [{"id": "small-1"}, {"id": "large"}]}'])
     with Loopback(lambda _: listed) as server, limited(server, models=["small-*"]) as url:

@@ -25,6 +25,7 @@ class ClientRequest:
 
     asks_for_reply = True  # and not for a count of tokens or the like
     adds_counts = False  # whether upstreams are asked for a usage that the client did not ask for
+    may_pass_as_written = True  # whether its own bytes may go upstream, if nothing changes
     origin: str | None = None  # the issuer of any reasoning text that has lost its tag
     history: list[Json] | None = None  # the stored conversation that it continues
 
@@ -68,7 +69,9 @@ class ClientRequest:
         return self.long.recognizable() if self.long else body
 
     def is_unchanged_by(self, conversion: Conversion) -> bool:
-        """Whether a conversion's body is the client's own."""
+        """Whether a conversion's body is the client's own, so that its bytes can be sent."""
+        if not self.may_pass_as_written:
+            return False
         return self.long.is_unchanged(conversion) if self.long else conversion.body == self.body
 
     def beside_body(self, upstream: Upstream) -> tuple[str | None, bool | None]:

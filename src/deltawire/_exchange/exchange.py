@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from deltawire._exchange.operations import AskedOperation
 
 _DEFAULT_LIMITS = Limits()
+# After a failure, the search for a correction may convert the request about so many times at once.
+_SEARCH_FACTOR = 32
 
 
 class Meter(Protocol):
@@ -125,7 +127,7 @@ class Exchange:
         if self.phase is not _READY:
             # An error is read against the whole request.
             return self._intake.size if self.phase is Phase.ERROR_BODY else 0
-        return self._intake.backlog
+        return self._intake.backlog * (_SEARCH_FACTOR if self.record.failed_attempts else 1)
 
     @property
     def due(self) -> float:

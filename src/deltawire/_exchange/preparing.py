@@ -80,13 +80,20 @@ def release_attempt(attempt: Attempt, request: ClientRequest) -> bool:
     """Free what an attempt holds of a large request. Return whether the request was one."""
     if not isinstance(shown := attempt.reply_options.get("request"), PackedRequest):
         return False
-    # Only a response that can be continued restates its settings in the events we add.
-    needs_nothing = attempt.untouched and not request.rules.chaining
-    shown.pack(list(shown) if needs_nothing else request.endpoint.prompt_fields)
+    shown.pack(_unneeded_fields(attempt, request))
     attempt.request = attempt.request._replace(body=None)
     shed_definitions(attempt.conversion._names)
     del attempt.conversion
     return True
+
+
+def _unneeded_fields(attempt: Attempt, request: ClientRequest) -> tuple[str, ...]:
+    """Return the request's fields that the rest of its reply does not read."""
+    # Only a response that can be continued restates its request. A translation has written that
+    # for its first event and keeps it, but within one protocol it is written when the stream ends.
+    if (chaining := request.rules.chaining) and attempt.upstream.protocol == request.protocol:
+        return (chaining.items_field,)
+    return tuple(request.body) if attempt.untouched else request.endpoint.prompt_fields
 
 
 def _may_overflow(request: ClientRequest, upstream: Upstream) -> bool:

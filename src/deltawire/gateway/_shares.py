@@ -101,6 +101,8 @@ class ClientMeter:
 
     def admit(self, exchange: Exchange, plan: Plan) -> Wait | None:
         allowance, operation = self._allowance, exchange.operation
+        # A field may stand twice. Only the last is checked here, and some servers read the first.
+        plan.request.may_pass_as_written = allowance.models is None
         for model in plan.named_models() if allowance.models is not None else ():
             if not allowance.allows(model):
                 message = f"this key may not use the model {quoted(model)}"

@@ -17,6 +17,7 @@ from itertools import takewhile
 from typing import Any
 
 from deltawire._base.enums import Json
+from deltawire._base.escapes import SURROGATE_PAIR, replace_escapes
 from deltawire._core import dumps, loads
 from deltawire._model.requests.media import sniffed_type
 from deltawire._protocols.common.places import Places, cache_marks, is_text, list_lone_part
@@ -31,7 +32,7 @@ _REASONING_FIELDS = (
 )
 _REASONING_PARTS = ("thinking", "redacted_thinking")
 # In JSON text: an escaped backslash, a whole pair, or (as the group) a lone surrogate.
-_SURROGATE = rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)"
+_SURROGATE = rb"\\\\|%b|(\\u[dD][89a-fA-F]..)" % SURROGATE_PAIR
 _JOINED = ("content", "tool_calls")
 _LABELS = ("type", "role", "id", "status", "phase")
 # Servers that think by default each have their own field to stop that.
@@ -358,7 +359,9 @@ def replace_surrogates(places: Places) -> None:
     """Put U+FFFD for each half of a character, which a client leaves when it cuts a long text."""
     for key, value in places.body.items():
         written = dumps(value)
-        if (whole := re.sub(_SURROGATE, _replaced_if_lone, written)) != written:
+        if not re.search(rb"\\u[dD]", written):
+            continue  # Looking at each escape takes far longer.
+        if (whole := replace_escapes(_SURROGATE, _replaced_if_lone, written)) != written:
             places.note(key, "content_as_text", "half of a surrogate pair became U+FFFD")
             places.body[key] = loads(whole)
 
