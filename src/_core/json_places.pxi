@@ -168,4 +168,4 @@ def contains(bytes data not None, bytes word not None):
         if found and starts_in(text + at, 256, sought, last + 1):
             return True
         at += 256
-    return word in data[at:]
+    return data.find(word, at) >= 0

@@ -12,7 +12,7 @@ against `allow` and `strict`, so that an `Unsupported` error names all the cause
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, misused
@@ -203,7 +203,7 @@ def convert_request(
         options |= {"strict": strict, "issuer": issuer, "origin": origin, "history": history}
         return _convert_cached(cache, body, source, target, options, profile)
     given, report = body, LossReport()
-    client_body, has_floats = as_plain(parse_body(given))
+    client_body, has_floats = _read(given)
     body, source = client_body, source or detect_protocol(client_body)
     spoken = PROTOCOLS[source]
     rules, ask = spoken.requests(), _ask(client_body, spoken, model, stream)
@@ -326,7 +326,7 @@ def _convert_cached(
     if not hasattr(cache, "_convert"):
         raise misused("cache", "a ConversionCache", cache)
 
-    def convert(given: Json | bytes | str) -> Conversion:
+    def convert(given: Any) -> Conversion:
         return convert_request(given, source, target, **options)
 
     if source is None or options["history"] is not None or not isinstance(body, bytes):
@@ -334,7 +334,19 @@ def _convert_cached(
     # A profile shares its lists with the table that it was made of, which may have been edited.
     is_table = given_profile is not None and isinstance(given_profile, Mapping)
     setting = options, repr(given_profile) if is_table else None
-    return cache._convert(body, source, target, convert, setting) or convert(body)
+    reused = cache._convert(body, source, target, lambda own: convert(_Surveyed(own)), setting)
+    return reused or convert(body)
+
+
+class _Surveyed(NamedTuple):
+    """A body that a cache has parsed, and in which it has found no excess depth or rounding."""
+
+    body: Json
+
+
+def _read(given: object) -> tuple[Json, bool]:
+    """Return a caller's body as plain JSON, and whether a float in it may have been rounded."""
+    return (given.body, False) if type(given) is _Surveyed else as_plain(parse_body(given))
 
 
 def _in_order(losses: list[Loss], body: Json, source: ProtocolName) -> list[Loss]:

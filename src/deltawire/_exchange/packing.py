@@ -45,13 +45,18 @@ class PackedRequest(dict[str, Any]):
 
     __slots__ = ()
 
-    def pack(self, unneeded: Iterable[str]) -> None:
-        """Remove the `unneeded` fields, and turn each large one that is left into JSON."""
+    def pack(self, unneeded: Iterable[str], shared: object = None) -> None:
+        """Remove the `unneeded` fields, and turn each large one that is left into JSON.
+
+        The value `shared` is left as it is, since something else keeps it alive.
+        """
         for name in unneeded:
             self.pop(name, None)
         if len(self) > _MAX_FIELDS:
             return  # No real request has so many, and going through them would hold up others.
         for name, value in super().items():
+            if value is shared:
+                continue
             is_text = isinstance(value, str) and len(value) <= _MAX_PACKED_BYTES
             if (is_text or isinstance(value, dict | list)) and (
                 len(data := dumps(value)) > _MAX_PLAIN_BYTES

@@ -80,9 +80,11 @@ def release_attempt(attempt: Attempt, request: ClientRequest) -> bool:
     """Free what an attempt holds of a large request. Return whether the request was one."""
     if not isinstance(shown := attempt.reply_options.get("request"), PackedRequest):
         return False
-    shown.pack(_unneeded_fields(attempt, request))
+    names = attempt.conversion._names
+    repeated = names.repeated_tools
+    shown.pack(_unneeded_fields(attempt, request), repeated and repeated.definitions)
     attempt.request = attempt.request._replace(body=None)
-    shed_definitions(attempt.conversion._names)
+    shed_definitions(names)
     del attempt.conversion
     return True
 
