@@ -10,6 +10,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 import deltawire
+from deltawire._exchange.relays.passthrough import Passthrough
 from deltawire.tools import Toolbox
 from tests import support
 from tests.support import chunk, decode, fragment, harness, messages, sse, text_block, tool_block
@@ -135,6 +136,24 @@ def test_the_sdk_gets_no_valid_json_for_a_call_that_its_server_closed(closing, i
         assert choice.finish_reason == "length"
         if not is_strict:
             assert choice.message.tool_calls[0].function.arguments == '{"a":1} [cut]'
+
+
+@pytest.mark.parametrize("cut", [0, 1])
+@pytest.mark.parametrize(("sent", "shown"), [('{"a":1}', '{"a":1} [cut]'), ('{"a":', '{"a":')])
+def test_a_cut_call_gets_its_mark_while_another_choice_goes_on(cut, sent, shown):
+    def of(index, frame):
+        return frame | {"choices": [frame["choices"][0] | {"index": index}]}
+
+    ending = [of(cut, fragment(sent, 0, "c", "f")), of(cut, chunk({}, "length"))]
+    others = [of(1 - cut, frame) for frame in (TEXT, TEXT, chunk({}, "stop"))]
+    relay = Passthrough("chat")
+    passed = [relay.feed(frame) for frame in support.frames(sse(*ending, *others, DONE))]
+    result = decode("chat", b"".join(passed))[1]
+    assert [call.raw_arguments for call in result.choice(cut).dropped_calls] == [shown]
+    assert result.choice(cut).stop_reason == "length"
+    assert result.choice(1 - cut).text == 2 * "The total is 12"
+    # Only a call that needs its mark makes the other choice wait.
+    assert bool(passed[2]) == (sent == shown)
 
 
 def test_a_limit_drops_each_call_that_it_may_have_cut():

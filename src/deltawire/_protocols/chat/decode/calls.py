@@ -169,6 +169,10 @@ class CallRouter:
             return False
         return last._is_object() and last.index in self.stream.last_parts(self.choice)
 
+    def any_looks_whole(self) -> bool:
+        """Whether any call's JSON has closed, so that a client might run it."""
+        return any(call._closed and not call.free_form for call in self.calls)
+
     def settle(self, stop: Stop) -> bool:
         """Settle every call, and say whether any completed."""
         if self.header is not None:

@@ -135,9 +135,13 @@ class Choice:
             self._stop(judge(reason if type(reason) is str else dumps(reason).decode()))
             if self.finish_state is _OPEN:
                 self.finish_state = _FINISHED
-                # The usage may yet show that the limit was met, and a cut call may need its mark.
-                if self.content.calls if self.stop.damage else self.stream.output_limit:
-                    self.stream.mark_closing()
+                if not self.stop.damage:
+                    if self.stream.output_limit:
+                        self.stream.mark_closing()  # The usage may yet show that it was met.
+                elif calls := self.content.calls:
+                    # A cut call that looks whole gets its mark at the stream's end, so this frame
+                    # must wait until then, even while another choice goes on.
+                    self.stream.mark_closing(calls.any_looks_whole())
 
     def read_stops(self, fields: Json) -> None:
         """Take a cut, failure or stop string that is stated outside `finish_reason`."""
