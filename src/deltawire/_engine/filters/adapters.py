@@ -8,7 +8,7 @@ A pipeline takes events and gives events, so each of its users needs an adapter:
   responses follow the same rules as streams.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from deltawire._base.enums import ProtocolName, State
@@ -71,9 +71,11 @@ def filtering_sink(
     """The function that a translator gives its events to, in place of the encoder's `write`.
 
     Nearly every call brings one delta of a text that is being shown. That goes through its rewriter
-    and straight to the encoder's template, and only other events take the pipeline's whole way.
+    and straight to the encoder's template. A delta of a call that is yet to be judged joins the
+    call's other events. Only the rest take the pipeline's whole way.
     """
     shortcuts: dict[int, tuple[Callable[[str], str], Callable[[str], None], Any]] = {}
+    held_calls: Mapping[int, list[Any]] = {}
 
     def sink(events: list[Any], source: str | None) -> None:
         event = events[0]
@@ -87,6 +89,8 @@ def filtering_sink(
                     return
                 except BaseException as error:
                     pipeline.fail(error)
+            elif type(event) is ArgumentsDelta and event.index in held_calls and len(events) == 1:
+                return held_calls[event.index].append(event)
             else:
                 pipeline.run(events)
         except BaseException:
@@ -95,6 +99,8 @@ def filtering_sink(
         flush(source)
 
     def flush(source: str | None) -> None:
+        nonlocal held_calls
+        held_calls = pipeline.held_calls
         shortcuts.clear()
         if events := pipeline.take():
             write(events, source)

@@ -22,7 +22,7 @@ nothing that was held is shown.
 
 import logging
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -222,6 +222,14 @@ class Pipeline:
     def rewritten(self) -> Iterable[int]:
         """The indexes of the open parts whose deltas must not go straight to an encoder."""
         return self._receiving
+
+    @property
+    def held_calls(self) -> Mapping[int, list[Any]]:
+        """By index, the events of each call that waits to be judged.
+
+        Until `run` is next called, all that it would do with such a call's delta is to add it here.
+        """
+        return self._calls.open if self.ending is None else {}
 
     def shortcut(self, index: int) -> Shortcut | None:
         """A way around `run` for the deltas of a rewritten part, until `run` is next called.
