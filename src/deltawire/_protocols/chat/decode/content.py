@@ -28,6 +28,7 @@ from deltawire._protocols.chat.decode.readings import (
     Reading,
     appended,
     combined,
+    varied,
 )
 from deltawire._protocols.chat.decode.reasoning import (
     AFTER,
@@ -36,6 +37,7 @@ from deltawire._protocols.chat.decode.reasoning import (
     START,
     ThinkTags,
     as_details,
+    may_open,
 )
 from deltawire._protocols.chat.decode.runs import REASONING_FIELDS, Runs
 from deltawire._protocols.chat.decode.values import (
@@ -51,7 +53,7 @@ _TEXT, _REASONING, _REFUSAL = PartKind.TEXT, PartKind.REASONING, PartKind.REFUSA
 _CONTENT = appended(("content",))
 # Inside a `<think>` block, whose end may come, by the first character of its closing tag. A shape
 # can look out only for one in ASCII.
-_THINKING = {first: _CONTENT._replace(unless=first) for first in "<["}
+_THINKING = {first: varied(_CONTENT, unless=first) for first in "<["}
 TEXT_FIELDS = {
     **dict.fromkeys(REASONING_FIELDS, _REASONING),
     "content": _TEXT,
@@ -158,7 +160,7 @@ class ChoiceContent(Runs):
     def _read_tagged(self, text: str) -> bool:
         """Append text that may hold a `<think>` tag. False means that the caller must do so."""
         if (tags := self.tags) is None:
-            if text[0] not in FIRST_CHARACTERS:
+            if text[0] not in FIRST_CHARACTERS or not may_open(text):
                 self.seeks_tag = False
                 return False
             tags = self.tags = ThinkTags()

@@ -41,6 +41,7 @@ from deltawire._protocols.chat.decode.readings import (
     UNREPEATABLE,
     Reading,
     shape_rule,
+    varied,
 )
 from deltawire._protocols.chat.decode.values import CHOICE_EXTRAS, EXTRAS, objects
 from deltawire._protocols.common.bookkeeping import (
@@ -257,7 +258,7 @@ class ChatDecoder(ProtocolDecoder):
             extras = self.native.setdefault(CHOICE_EXTRAS, {})
             self.stream.keep_fields({"text": text}, frozenset(), extras)
         elif reading.paths and brought[str(reading.paths[0][0])] == text:
-            return reading._replace(is_mirrored=True)
+            return varied(reading, is_mirrored=True)
         return UNREPEATABLE
 
     def _read_choice_fields(self, choice: Choice, entry: Json, rest: Json) -> bool:

@@ -16,8 +16,9 @@ it. A reading is one of three things:
 UNREPEATABLE is always correct, and only costs speed. Return it when in doubt.
 """
 
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 from deltawire._core import ShapeRule
 from deltawire._model.replies.decoder import NO_EFFECT
@@ -27,8 +28,13 @@ FramePath = tuple[str | int, ...]
 _CHOICE = ("choices", 0)
 
 
-class Reading(NamedTuple):
-    """What a shape would have to do to repeat the reading of a field, a delta or a choice."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Reading:
+    """What a shape would have to do to repeat the reading of a field, a delta or a choice.
+
+    `shape_rule` remembers each by its identity. So only `appended` and `varied` make new ones, and
+    they make each once.
+    """
 
     paths: tuple[FramePath, ...] = ()  # where in the delta each copy of the appended string stands
     is_repeatable: bool = True
@@ -42,11 +48,17 @@ class Reading(NamedTuple):
         """The reading with a field of the choice attached. A rule has room for only one."""
         if self.attached or not self.is_repeatable:
             return UNREPEATABLE
-        return self._replace(attached=field)
+        return varied(self, attached=field)
 
 
 IDLE = Reading()
 UNREPEATABLE = Reading(is_repeatable=False)
+
+
+@cache
+def varied(reading: Reading, **changes: Any) -> Reading:
+    """The reading with some fields changed."""
+    return replace(reading, **changes)
 
 
 @cache
@@ -57,10 +69,11 @@ def appended(*paths: FramePath) -> Reading:
 
 def combined(readings: list[Reading]) -> Reading:
     """The reading of several fields together. A shape can repeat what only one of them did."""
-    active = [reading for reading in readings if reading is not IDLE]
-    if len(active) > 1:
-        return UNREPEATABLE
-    return active[0] if active else IDLE
+    active = IDLE
+    for reading in readings:
+        if reading is not IDLE:
+            active = reading if active is IDLE else UNREPEATABLE
+    return active
 
 
 @cache

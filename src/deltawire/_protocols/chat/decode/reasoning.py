@@ -52,6 +52,12 @@ class TagState(Enum):
 START, INSIDE, AFTER, NO_BLOCK = TagState  # looking a member up on its enum costs as much as a call
 
 
+def may_open(text: str) -> bool:
+    """Whether an answer that begins with this text may have a block, by its first sign."""
+    head = text[: _MAX_BLANKS + 1].lstrip(_BLANKS)
+    return not head or head[0] in FIRST_CHARACTERS
+
+
 def after_opening(text: str) -> tuple[str | None, str]:
     """The text without its opening tag, or None if it has none, and the tag that would close it.
 
@@ -106,7 +112,7 @@ class ThinkTags:
     def _unless_opening(self, text: str) -> str:
         """The text as answer, or "" if it is held because an opening tag may yet come of it."""
         start = text.lstrip(_BLANKS)
-        if len(text) - len(start) <= _MAX_BLANKS and start in _TAG_STARTS:
+        if len(text) - len(start) <= _MAX_BLANKS and start[:_LONGEST_TAG] in _TAG_STARTS:
             self.held = text
             return ""
         self.state = NO_BLOCK
