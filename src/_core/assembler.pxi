@@ -34,6 +34,7 @@ cdef enum Effect:
     CHANGED
 
 cdef Py_ssize_t MAX_CHARGE = PY_SSIZE_T_MAX >> 20
+cdef long long MAX_COUNT = 1_000_000_000_000_000_000
 
 cdef object STOP = StopReason.STOP
 cdef object STOP_FOR_TOOLS = StopReason.TOOL_CALLS
@@ -133,7 +134,7 @@ cdef class Assembler:
         if self.model is None and isinstance(model, str) and model:
             self.model = model
             self.note(SET_UP)
-        if self.created is None and type(created) in (int, float) and 0 <= created < 1e18:
+        if self.created is None and is_time(created):
             self.created = int(created)
             self.note(SET_UP)
         self.begin()
@@ -210,7 +211,8 @@ cdef class Assembler:
             if start[known] & 0xC0 == 0x80:
                 return False
             part.high_surrogate = 0
-            self.receive(part, start + known, len(data) - known, None)
+            is_all_new = not known and type(whole) is str
+            self.receive(part, start + known, len(data) - known, whole if is_all_new else None)
         if self.keep_text:
             part.restated, part.restated_size = whole, len(data)
         return True
@@ -310,10 +312,10 @@ cdef class Assembler:
         """
         cdef dict replaced = None
         for name, value in fields.items():
-            if value is None or PySet_Contains(known, name):
+            if value is None or is_among(name, known):
                 continue
             old = kept.get(name)
-            if not same_value(old, value):
+            if old is None or not same_value(old, value):
                 self.charge(footprint(name, value) - footprint(name, old))
                 kept[name] = value
                 self.note(SET_UP)
@@ -673,21 +675,35 @@ cdef inline bint is_unshared(PyObject* value) noexcept:
 
 cpdef object as_count(value):
     """A count, also from 5.0 or "5". Anything else is unknown."""
+    cdef int overflow
     if type(value) is str and 0 < len(value) < 19 and value.isascii() and value.isdigit():
         return int(value)
     if type(value) is float and value.is_integer():
         value = int(value)
-    return value if type(value) is int and 0 <= value < 1_000_000_000_000_000_000 else None
+    if type(value) is not int:
+        return None
+    # An integer that does not fit comes back as -1.
+    return value if 0 <= PyLong_AsLongLongAndOverflow(value, &overflow) < MAX_COUNT else None
+
+
+cdef inline bint is_time(value) except -1:
+    """Whether a value can be a time in seconds. Comparing an int with a float would be slow."""
+    if type(value) is int:
+        return as_count(value) is not None
+    return type(value) is float and 0 <= <double>value < 1e18
 
 
 cdef dict merged(dict known, dict latest, Py_ssize_t room):
     """Two usage objects as one. `room` stops ever new keys from growing it without end."""
-    cdef dict both = known.copy() if len(known) < room else {}
+    cdef bint keeps_known = len(known) < room
+    cdef dict both = known.copy() if keeps_known else {}
     for key, value in latest.items():
         old = known.get(key)
+        if keeps_known and old is value and old is not None:
+            continue
         if room and type(old) is dict and type(value) is dict:
             value = merged(old, value, room // 8)
-        elif value is None or (as_count(value) == 0 and type(old) in (int, float, str) and old):
+        elif value is None or (type(old) in (int, float, str) and old and as_count(value) == 0):
             value = old
         both[key] = value
     return both

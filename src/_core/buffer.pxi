@@ -172,6 +172,8 @@ cdef inline str to_text(const byte* data, Py_ssize_t size):
 
 
 cdef inline bytes from_text(str text):
+    if text is not None and PyUnicode_IS_ASCII(text):
+        return to_bytes(<const byte*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text))
     return text.encode("utf-8", "surrogatepass")
 
 

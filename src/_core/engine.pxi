@@ -70,6 +70,7 @@ cdef class Engine(Exclusive):
     cdef Framing framing
     cdef Body body
     cdef Buffer scratch
+    cdef bytes lone_chunk  # a whole response while it has come in one piece, which needs no copy
     cdef Nesting member  # of an array's member, while it arrives
     cdef byte array_mark  # the last byte that was read between an array's members
     cdef list shapes  # the most recent match first; None when the cache is off
@@ -172,7 +173,7 @@ cdef class Engine(Exclusive):
             if self.body == EVENT_STREAM:
                 self.read_frames()
             elif not is_final(self.assembler.stage):
-                self.read_other_body()
+                self.read_other_body(chunk)
         except BaseException as error:
             self.reject(error)
         if self.assembler.stage == COMPLETED and not self.noted_trailing_bytes:
@@ -199,7 +200,7 @@ cdef class Engine(Exclusive):
     cdef int drain(self) except -1:
         """Hand the waiting events to the sink. An exception there fails the stream."""
         try:
-            self.sink(self.assembler.detach_events(), self.reader.protocol)
+            self.sink(self.assembler.detach_events(), self.assembler.protocol)
         except BaseException as error:
             self.interrupt(error)
             raise
@@ -419,6 +420,8 @@ cdef class Engine(Exclusive):
             return False  # the frame moved the last call, so its repeat might be routed elsewhere
         if assembler.appends and not rule.text_paths:
             return False
+        if self.framing.data.value.size > MAX_BUILT_BYTES:
+            return False  # such a frame is a whole reply, so scanning it for holes would not pay
         return rule.attached_depth < assembler.limits.json_depth
 
     cdef inline int learn(self, ShapeRule rule) except -1:
@@ -439,7 +442,7 @@ cdef class Engine(Exclusive):
             self.shapes.pop()
         return 0
 
-    cdef int read_other_body(self) except -1:
+    cdef int read_other_body(self, bytes chunk) except -1:
         """Find out from its first bytes what the body is, and collect one that has no events."""
         cdef Framing* framing = &self.framing
         cdef const byte* p = framing.cursor
@@ -465,10 +468,21 @@ cdef class Engine(Exclusive):
             push(&self.scratch, p, min(framing.end - p, MARKUP_BYTES - self.scratch.size))
             if self.scratch.size == MARKUP_BYTES:
                 self.end_other_body()
-        elif self.scratch.size + (framing.end - p) > framing.max_frame_bytes:
-            raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
         else:
-            push(&self.scratch, p, framing.end - p)
+            self.collect_document(chunk, p)
+        return 0
+
+    cdef int collect_document(self, bytes chunk, const byte* start) except -1:
+        """Keep the current chunk, from `start` on, as the next piece of a whole response."""
+        cdef Framing* framing = &self.framing
+        if self.lone_chunk is not None:
+            push_bytes(&self.scratch, self.lone_chunk)
+            self.lone_chunk = None
+        if self.scratch.size + (framing.end - start) > framing.max_frame_bytes:
+            raise LimitExceeded("max_frame_bytes", framing.max_frame_bytes)
+        if self.scratch.size or start != framing.chunk:
+            return push(&self.scratch, start, framing.end - start)
+        self.lone_chunk = chunk
         return 0
 
     cdef int read_array(self) except -1:
@@ -525,14 +539,14 @@ cdef class Engine(Exclusive):
         """Read a collected body. JSON that was cut off is left unread, and so disconnects."""
         cdef Assembler assembler = self.assembler
         assembler.offset = self.framing.frame_offset
-        assembler.frame = to_bytes(self.scratch.data, self.scratch.size)
+        assembler.frame = self.lone_chunk or to_bytes(self.scratch.data, self.scratch.size)
         payload = None
         if self.body == MARKUP:
             payload = assembler.frame
         elif self.builder is not None:
             payload = self.builder.build_document(assembler.frame, assembler.limits.json_depth)
         if payload is None:
-            check_depth(self.scratch.data, self.scratch.size, assembler.limits.json_depth)
+            check_depth(assembler.frame, len(assembler.frame), assembler.limits.json_depth)
             try:
                 payload = parse_rounding(assembler.frame, getattr(self.reader, "rounded", None))
             except ValueError:
@@ -632,6 +646,6 @@ cdef class Engine(Exclusive):
     cdef void release(self) noexcept:
         release_framing(&self.framing)
         release(&self.scratch)
-        self.shapes = self.builder = None
+        self.shapes = self.builder = self.lone_chunk = None
         self.captures = 0
         self.assembler.frame = b""

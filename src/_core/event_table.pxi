@@ -51,7 +51,7 @@ cdef class EventTable:
         if handler is None:
             return reader.read_foreign(kind, payload, event)
         for name in payload:
-            if not PySet_Contains(handler.fields, name):
+            if not is_among(name, handler.fields):
                 if not reader.read_extra_fields(payload, handler.fields):
                     return None
                 break

@@ -3,6 +3,7 @@ from cpython.bytes cimport (
     PyBytes_AS_STRING, PyBytes_CheckExact, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 )
 from cpython.list cimport PyList_GET_ITEM, PyList_SET_ITEM
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject, PyTypeObject
@@ -19,6 +20,13 @@ cdef extern from "Python.h":
         pass
     ctypedef struct PyListObject:
         Py_ssize_t allocated
+    ctypedef struct PyASCIIObject:
+        Py_ssize_t hash
+    ctypedef struct setentry:
+        PyObject* key
+    ctypedef struct PySetObject:
+        Py_ssize_t mask
+        setentry* table
     ctypedef struct PyMethodDef:
         pass
     ctypedef struct PyMethodDescrObject:
@@ -32,6 +40,7 @@ cdef extern from "Python.h":
     void Py_LeaveRecursiveCall()
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
     bint PyType_IsSubtype(PyTypeObject* subtype, PyTypeObject* base)
+    bint PyUnicode_IS_ASCII(object text)
     void* PyUnicode_DATA(object text)
     void PyUnicode_WRITE(int kind, void* data, Py_ssize_t index, uint32_t point)
     Py_ssize_t PyUnicode_GET_LENGTH(object text)

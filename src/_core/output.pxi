@@ -265,10 +265,6 @@ cdef inline int push_json(Buffer* buffer, value) except -1:
     return push_bytes(buffer, dumps(value))
 
 
-cdef extern from "Python.h":
-    bint PyUnicode_IS_ASCII(object text)
-
-
 cdef inline int push_number(Buffer* buffer, size_t number) except -1:
     """Append a number's decimal digits."""
     cdef byte[20] digits

@@ -31,12 +31,12 @@ cdef enum:
 
 cdef list NAMES = [""] * NAME_SLOTS
 # An interned name is found fastest in a dict, but some versions of Python never free one.
-cdef Py_ssize_t names_to_intern = NAME_SLOTS
+# So only `NAME_SLOTS` are interned. Each is kept here, since another may take its slot.
+cdef dict INTERNED = {}
 
 
 cdef inline str shared_name(const byte* data, Py_ssize_t size):
     """An ASCII name, as the object that the last frame with that name had."""
-    global names_to_intern
     cdef uint64_t digest = size
     cdef Py_ssize_t i
     if size >= 8:
@@ -50,13 +50,19 @@ cdef inline str shared_name(const byte* data, Py_ssize_t size):
     with cython.critical_section(NAMES):
         name = NAMES[i]
     if PyUnicode_GET_LENGTH(name) != size or not same(data, PyUnicode_DATA(name), size):
-        name = ascii_text(data, size)
+        name = interned(ascii_text(data, size))
         with cython.critical_section(NAMES):
-            if names_to_intern:
-                names_to_intern -= 1
-                name = intern(name)
             NAMES[i] = name
     return <str>name
+
+
+cdef str interned(str name):
+    """The interned string that equals a name, or the name itself if too many have been met."""
+    known = INTERNED.get(name)
+    if known is None and len(INTERNED) < NAME_SLOTS:
+        known = intern(name)
+        INTERNED[known] = known
+    return name if known is None else <str>known
 
 
 cdef inline str key_text(const byte* data, Py_ssize_t size):
@@ -225,11 +231,11 @@ cdef class PayloadBuilder:
             self.pass_to_value()
             if self.p == NULL:
                 break
-            if without is not None and PySet_Contains(without, name):
+            if without is not None and is_among(name, without):
                 self.p = check_value(self.p, self.end, depth - 1)
             elif self.is_at_tag(name):
                 value = members[name] = self.name()
-                if table is not None and kind is None:
+                if table is not None and kind is None and table.trimming_handlers:
                     kind = value
                     handler = <EventHandler>table.trimming_handlers.get(kind)
             elif self.may_be_restated(depth):

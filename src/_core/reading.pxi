@@ -82,14 +82,31 @@ cpdef bint covers(later, earlier) except -1:
         Py_LeaveRecursiveCall()
 
 
+cdef inline bint is_among(name, frozenset names) except -1:
+    """Whether a name is in a set.
+
+    A payload's names are interned, so a known one is the very object that the set holds, nearly
+    always at the place of its hash or just after. Finding it there is only a short cut.
+    """
+    cdef PySetObject* known = <PySetObject*>names
+    cdef Py_ssize_t place
+    if type(name) is str:
+        place = (<PyASCIIObject*>name).hash & known.mask
+        while place <= known.mask and known.table[place].key != NULL:
+            if known.table[place].key == <PyObject*>name:
+                return True
+            place += 1
+    return PySet_Contains(names, name)
+
+
 def unread(dict fields not None, frozenset known not None, /):
     """The fields that hold something and are not `known`."""
-    return {k: v for k, v in fields.items() if v and not PySet_Contains(known, k)}
+    return {k: v for k, v in fields.items() if v and not is_among(k, known)}
 
 
 def stated(dict fields not None, frozenset known not None, /):
     """The fields that are neither null nor `known`."""
-    return {k: v for k, v in fields.items() if v is not None and not PySet_Contains(known, k)}
+    return {k: v for k, v in fields.items() if v is not None and not is_among(k, known)}
 
 
 def has_any(dict fields not None, frozenset names not None, /):
@@ -109,7 +126,7 @@ def filled_names(dict fields not None, frozenset known not None, holds, /):
     cdef bint is_plain
     for name, value in fields.items():
         is_plain = type(value) is str or type(value) is list
-        if value is None or (is_plain and not value) or PySet_Contains(known, name):
+        if value is None or (is_plain and not value) or is_among(name, known):
             continue
         if is_plain or holds(name, value):
             names.append(name)
@@ -121,7 +138,7 @@ def report_unread(
 ):
     """Report each field that is not among those `read`."""
     for name, value in fields.items():
-        if not PySet_Contains(read, name) and not is_blank(value):
+        if not is_among(name, read) and not is_blank(value):
             stream.lose(f"{path}.{name}", "native_field", "the field has no known form")
 
 

@@ -217,6 +217,6 @@ def unlisted(fields, frozenset listed not None, /):
         return []
     return [
         name for name, value in (<dict>fields).items()
-        if value is not None and name not in listed
+        if value is not None and not is_among(name, listed)
         and (value or not isinstance(value, (str, list, dict)))
     ]
