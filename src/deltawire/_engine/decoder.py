@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from deltawire._base.enums import Limits, ProtocolName
 from deltawire._base.errors import misused
-from deltawire._core import Assembler, DecodingEngine, rounded_loads, with_direct_feed
+from deltawire._core import Assembler, DecodingEngine, Engine, rounded_loads, with_direct_feed
 from deltawire._model.replies.decoder import FAILURE_SIGNS, ProtocolDecoder
 from deltawire._model.result import Result
 from deltawire._protocols import PROTOCOLS
@@ -21,13 +21,6 @@ class EndingOptions(TypedDict, total=False):
     output_limit: int | None
     states_stop_reason: bool
     failure_signs: Sequence[str]
-
-
-def checked_limit(output_limit: int | None) -> int | None:
-    """The option `output_limit`. Raises TypeError unless it is an integer or None."""
-    if output_limit is not None and type(output_limit) is not int:
-        raise misused("output_limit", "an integer or None", output_limit)
-    return output_limit
 
 
 def requested_limit(sent: bytes | str, protocol: ProtocolName | None) -> int | None:
@@ -69,6 +62,27 @@ def _tag_keeping_detector(stream: Assembler) -> ProtocolDecoder:
     detector = detecting()(stream)
     detector.default = tag_keeping(detector.default.protocol)(stream)
     return detector
+
+
+def set_up(
+    engine: Engine,
+    protocol: ProtocolName | None,
+    limits: Limits | None,
+    keep_text: bool,
+    shape_cache: bool,
+    think_tags: bool,
+    output_limit: int | None,
+    states_stop_reason: bool,
+    failure_signs: Sequence[str],
+) -> None:
+    """Make a new engine ready for its first byte. The options are those of `Decoder`."""
+    decoder = detecting() if protocol is None else PROTOCOLS[protocol].decoder
+    engine._attach(decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache)
+    if output_limit is not None or not states_stop_reason or failure_signs:
+        if output_limit is not None and type(output_limit) is not int:
+            raise misused("output_limit", "an integer or None", output_limit)
+        signs = checked_signs(failure_signs) if failure_signs else ()
+        engine._expect(output_limit, states_stop_reason, signs)
 
 
 @with_direct_feed
@@ -120,13 +134,17 @@ class Decoder(DecodingEngine):
         states_stop_reason: bool = True,
         failure_signs: Sequence[str] = (),
     ) -> None:
-        decoder = detecting() if protocol is None else PROTOCOLS[protocol].decoder
-        self._attach(
-            decoder if think_tags else tag_keeping(protocol), limits, keep_text, shape_cache
+        set_up(
+            self,
+            protocol,
+            limits,
+            keep_text,
+            shape_cache,
+            think_tags,
+            output_limit,
+            states_stop_reason,
+            failure_signs,
         )
-        if output_limit is not None or not states_stop_reason or failure_signs:
-            signs = checked_signs(failure_signs) if failure_signs else ()
-            self._expect(checked_limit(output_limit), states_stop_reason, signs)
         if fields:
             self._show_fields(limits)
 

@@ -18,15 +18,8 @@ from deltawire._base.enums import Json, Limits, ProtocolName, State
 from deltawire._base.errors import ErrorInfo, ErrorKind, misused
 from deltawire._base.losses import Loss
 from deltawire._base.reprs import short_repr
-from deltawire._core import TranslatingEngine, dumps, with_direct_feed
-from deltawire._engine.decoder import (
-    Decoder,
-    EndingOptions,
-    checked_limit,
-    checked_signs,
-    detecting,
-    tag_keeping,
-)
+from deltawire._core import DecodingEngine, TranslatingEngine, dumps, with_direct_feed
+from deltawire._engine.decoder import EndingOptions, set_up
 from deltawire._model.replies.context import ReplyContext, ReplyOptions, Untranslatable, http_status
 from deltawire._model.replies.visibility import VisibilityJudge
 from deltawire._model.result import Result
@@ -71,11 +64,9 @@ class ResponseOptions(ReadingOptions, total=False):
     limits: Limits | None
 
 
-def _known_limit(given: int | None, options: ReplyOptions, client: ProtocolName) -> int | None:
-    """The output limit that the caller gave, or else the one in the client's request."""
-    if given is None and isinstance(request := options.get("request"), dict):
-        return PROTOCOLS[client].decoder.output_limit(request)
-    return checked_limit(given)
+def _asked_limit(request: object, client: ProtocolName) -> int | None:
+    """The output limit in the client's request, which stands in for the option."""
+    return PROTOCOLS[client].decoder.output_limit(request) if isinstance(request, dict) else None
 
 
 def _search_stage(search: "WebSearch", context: ReplyContext) -> "SearchStage":
@@ -126,13 +117,20 @@ class Translator(TranslatingEngine):
         _search: "WebSearch | None" = None,
         **options: Unpack[ReplyOptions],
     ) -> None:
-        decoder = detecting() if source is None else PROTOCOLS[source].decoder
-        self._attach(decoder if think_tags else tag_keeping(source), limits, True, shape_cache)
+        if output_limit is None and "request" in options:
+            output_limit = _asked_limit(options["request"], target)
+        set_up(
+            self,
+            source,
+            limits,
+            True,
+            shape_cache,
+            think_tags,
+            output_limit,
+            states_stop_reason,
+            failure_signs,
+        )
         self._encoder = encoder = PROTOCOLS[target].encoder()(source, **options)
-        output_limit = _known_limit(output_limit, options, target)
-        if output_limit or not states_stop_reason or failure_signs:
-            signs = checked_signs(failure_signs) if failure_signs else ()
-            self._expect(output_limit, states_stop_reason, signs)
         self._pipeline: Pipeline | None = None
         write: Callable[[list[Any], str | None], None] = encoder._write
         if _search:
@@ -237,7 +235,8 @@ def write_response(
         if not result.text_kept:
             raise ValueError("this result has no text to write: decode with keep_text=True")
         try:
-            body = context.format.response_body(context, shown, *judge.whole_reply(shown))
+            parts, stops = judge.whole_reply(shown)
+            body = context.format.response_body(context, shown, parts, stops)
             if context.shown is not result._shown:
                 result = replace(result, _shown=context.shown)
             return Reply(body, 200, result, None, context)
@@ -275,13 +274,19 @@ def translate_response(
 
     `status` and `headers` are the upstream's. The other options are those of `Translator`.
     """
-    decoder = Decoder(
+    if output_limit is None and "request" in options:
+        output_limit = _asked_limit(options["request"], target)
+    decoder = DecodingEngine()
+    set_up(
+        decoder,
         source,
-        limits=limits,
-        think_tags=think_tags,
-        output_limit=_known_limit(output_limit, options, target),
-        states_stop_reason=states_stop_reason,
-        failure_signs=failure_signs,
+        limits,
+        True,
+        True,
+        think_tags,
+        output_limit,
+        states_stop_reason,
+        failure_signs,
     )
     if not 200 <= status < 300:
         decoder.fail(read_error(body, status))
@@ -292,7 +297,7 @@ def translate_response(
         decoder.close()
     else:
         raise misused("body", "the bytes of a response, or their parsed JSON", body)
-    result = decoder.result
+    result = Result(*decoder._result_fields())
     if result.error and headers:
         add_headers(result.error, headers)
     return write_response(result, target, **options)

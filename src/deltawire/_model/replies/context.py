@@ -15,8 +15,9 @@ upstream's native data can be passed on.
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple, Protocol, TypedDict
+from typing import Protocol, TypedDict
 
 from deltawire._base.enums import Json, ProtocolName, StopReason
 from deltawire._base.errors import ErrorInfo, ErrorKind, unknown_option
@@ -30,7 +31,8 @@ EMPTY: tuple[object, ...] = (None, "", [], {})
 FIRST_ADDED_PART = 1 << 30
 
 
-class FieldLossFinder(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class FieldLossFinder:
     """Names the fields of a protocol's native data that a client is not shown."""
 
     # The fields that are bookkeeping, or that the neutral form has taken over.
@@ -39,7 +41,7 @@ class FieldLossFinder(NamedTuple):
     # Keys of `result.native` under which the decoder gathers fields that no protocol can show.
     groups: tuple[str, ...] = ()
     # The fields whose loss has a code of its own, in place of `native_field`.
-    codes: Mapping[str, LossCode] = {}
+    codes: Mapping[str, LossCode] = field(default_factory=dict)
     # From a part's native data and `is_native` to the names of lost fields that `of_part` misses.
     nested: Callable[[Json, bool], list[str]] = lambda native, is_native: []
     # From a usage to the paths of the counts that only its own protocol can show.
@@ -56,7 +58,7 @@ class FieldLossFinder(NamedTuple):
         for name in unlisted(native, self.of_response):
             value = native[name]
             if name in self.groups and isinstance(value, dict):
-                names += [f"{name}.{field}" for field in value]
+                names += [f"{name}.{member}" for member in value]
             elif not (is_native or _says_nothing(value)):
                 names.append(name)
         return names
@@ -100,7 +102,8 @@ class ReplyOptions(TypedDict, total=False):
     stored: bool | None
 
 
-class ReplyFormat(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class ReplyFormat:
     """All that the shared code asks about the client's protocol. Each `reply` module has one."""
 
     name: ProtocolName
@@ -224,7 +227,6 @@ class ReplyContext(ReplyLosses):
         """Whether the annotations that reach the writer are in the client's form."""
         return self.is_native or self.searches is not None
 
-    @property
     def source_fields(self) -> FieldLossFinder:
         """The finder of lost fields for the upstream's protocol."""
         return _native_fields(self.source or self.target)
@@ -262,7 +264,7 @@ class ReplyContext(ReplyLosses):
         The response's own fields and counts are searched only now, since most callers never ask.
         """
         losses = [*self.losses.values(), *decoded]
-        fields, detail = self.source_fields, f"{self.target} has no such field"
+        fields, detail = self.source_fields(), f"{self.target} has no such field"
         if native:
             for name in fields.in_response(native, self.is_native):
                 if name not in self.shown_fields:

@@ -234,11 +234,11 @@ class ProtocolDecoder:
 
     def read_document(self, document: Any) -> "ProtocolDecoder | None":
         """Read a body that is not an event stream: parsed JSON, or the bytes of anything else."""
-        if isinstance(document, bytes) and not document.startswith(b"<"):
-            raise MalformedReply("the body is neither an event stream nor valid JSON")
         if isinstance(document, dict) and (self.is_response(document) or not is_error(document)):
             self.stream.quirk("json_body")
             return self.read_response(document)
+        if isinstance(document, bytes) and not document.startswith(b"<"):
+            raise MalformedReply("the body is neither an event stream nor valid JSON")
         self.fail(document)
         return None
 

@@ -71,15 +71,15 @@ class VisibilityJudge:
         context, kind = self._context, part.kind
         if part.choice and not self.shows_choice(part.choice):
             return False
-        if context.is_native or part.index >= FIRST_ADDED_PART:
+        has_no_text, request = kind is _NATIVE or kind is _AUDIO, context.request
+        if context.is_native or not (has_no_text or request) or part.index >= FIRST_ADDED_PART:
             return True
-        if kind is _NATIVE or kind is _AUDIO:
+        if has_no_text:
             return lose_part(context, part.index, kind, part.raw_kind)
-        request = context.request
         if (
             request
             and part.native
-            and context.source_fields.is_commentary(part.native)
+            and context.source_fields().is_commentary(part.native)
             and context.format.wants_json(request)
         ):
             context.lose(part.index, "commentary", "it would spoil the structured answer")
@@ -99,7 +99,7 @@ class VisibilityJudge:
         context, native = self._context, part.native
         # An envelope carries the whole of a part's state.
         if native is not part.opaque and isinstance(native, dict) and part.index < FIRST_ADDED_PART:
-            fields = context.source_fields
+            fields = context.source_fields()
             for name in fields.in_part(native, context.is_native):
                 context.lose_form(part.index, fields.codes.get(name, "native_field"))
 
@@ -140,7 +140,8 @@ class VisibilityJudge:
 
         Raises `Untranslatable` if no stop reason would be honest.
         """
-        reason, raw, further = ending.stop_reason, ending.raw_stop_reason, ending.further_stops
+        reason = stated = ending.stop_reason
+        raw, further = ending.raw_stop_reason, ending.further_stops
         if self.adopted and (reason is None or reason in WHOLE_STOPS):
             reason, raw = (further or {}).get(self.adopted, _NO_STOP)
         stops = {0: self._stop(self.adopted, reason, raw)}
@@ -148,7 +149,7 @@ class VisibilityJudge:
             for choice in {*self._completed, *self._dropped, *(further or ())} - {0}:
                 if self.shows_choice(choice):
                     stops[choice] = self._stop(choice, *(further or {}).get(choice, _NO_STOP))
-        if stops[0] is not ending.stop_reason or self.adopted or self.revoked:
+        if stops[0] is not stated or self.adopted or self.revoked:
             self._note_shown(stops[0], reason)
         return stops
 
@@ -209,7 +210,7 @@ class VisibilityJudge:
 
     def _shows_whole(self, part: Part) -> bool:
         """Whether a part of a whole response is shown. What it loses is reported."""
-        if isinstance(part, ToolCall):
+        if type(part) is ToolCall:
             if part.choice and not (self.shows_choice(part.choice) or part.choice == self.adopted):
                 return False
             if part.reason:

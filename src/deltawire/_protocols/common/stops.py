@@ -13,8 +13,9 @@ can also be false, which `hidden_failure` finds.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import lru_cache
 
 from deltawire._base.enums import StopReason
 from deltawire._base.errors import ErrorInfo, ErrorKind
@@ -31,7 +32,8 @@ class Damage(IntEnum):
     FAILED = 3
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stop:
     """What a stop word means. `word` is the upstream's own, or None if it has given none."""
 
     reason: StopReason
@@ -88,12 +90,18 @@ def judge(word: str) -> Stop:
     if known := KNOWN_STOPS.get(word):
         return known
     if known := KNOWN_STOPS.get(word.lower()):
-        return known._replace(word=word)
-    letters = "".join(filter(str.isalpha, word[:128].lower()))
+        return Stop(known.reason, known.damage, word)
+    return Stop(*_meaning_by_stem(word[:128]), word)
+
+
+@lru_cache(maxsize=64)
+def _meaning_by_stem(word: str) -> tuple[StopReason, Damage]:
+    """The meaning of a word that the table lacks. Each cut Responses reply has one: its status."""
+    letters = "".join(filter(str.isalpha, word.lower()))
     for meaning, stems in _STEMS.items():
         if any(stem in letters for stem in stems):
-            return Stop(*meaning, word)
-    return Stop(StopReason.OTHER, REVOKED, word)
+            return meaning
+    return StopReason.OTHER, REVOKED
 
 
 def prevailing(earlier: Stop, later: Stop) -> Stop:

@@ -222,7 +222,7 @@ class ChatEncoder(Encoder[int]):
             head = dumps(fields | loads(head + b"}"))[:-1]
         for index in stops:
             self._choice(index)  # This may announce earlier choices, which must be finished too.
-        for index in sorted(self._choices):
+        for index in sorted(self._choices) if len(self._choices) > 1 else (0,):
             if deferred := self._choices[index].deferred:
                 self._delta(index, deferred)
             out.fill(_FINISH, head, index, stops.get(index, _STOP))

@@ -179,7 +179,7 @@ def response_body(
     if context.is_native:
         body = native_fields(context, result.native) | body
     body["choices"] = choices = []
-    for index in sorted(messages):
+    for index in sorted(messages) if len(messages) > 1 else messages:
         choices.append(messages[index].choice(index, stops.get(index, _STOP)))
     if usage := usage_object(context, result.usage):
         body["usage"] = usage
@@ -210,7 +210,7 @@ class _GatheredChoice:
         if kind is _TEXT or kind is _REFUSAL:
             if text := part.text:
                 self.texts.setdefault(field, []).append(text)
-        elif isinstance(part, ToolCall):
+        elif type(part) is ToolCall:
             call = client_call(context, part)
             entry = call_entry(call, arguments_text(context, part, call))
             self.lists.setdefault("tool_calls", []).append(entry)
@@ -265,13 +265,14 @@ class _GatheredChoice:
                     lose_call_state(self.context, part_index)
         for field, pieces in self.texts.items():
             self.fields[field] = "".join(pieces)
-        if (unknown := self.fields.get("thinking_blocks")) and "thinking_blocks" in self.lists:
+        if "thinking_blocks" in self.lists and (unknown := self.fields.get("thinking_blocks")):
             # Blocks in an unknown form came as a native part, and must not be overwritten.
             self.lists["thinking_blocks"] += unknown if type(unknown) is list else [unknown]
+        self.fields |= self.lists
         logprobs = self.logprobs
         return {
             "index": index,
-            "message": self.fields | self.lists,
+            "message": self.fields,
             "logprobs": {"content": None, "refusal": None} | logprobs if logprobs else None,
             "finish_reason": str(stop),
         }

@@ -50,6 +50,7 @@ from deltawire._protocols.common.stops import (
     FAILED,
     REVOKED,
     UNSTATED,
+    WHOLE,
     Stop,
     at_limit,
     failure_of,
@@ -161,16 +162,16 @@ class MessagesDecoder(ProtocolDecoder):
 
     def _read_whole_blocks(self, blocks: list[Any]) -> None:
         for index, block in enumerate(blocks):
-            if block in ("", {}, None):
+            if not block and block in ("", {}, None):
                 continue
             # Some servers write the content as bare text, as a request may.
             block = block if type(block) is dict else {"text": block}
             part = self._start_block(index, block)
-            if isinstance(part, ToolCall):
+            if type(part) is ToolCall:
                 self._add_input(part)
             if block.get("incomplete"):
                 self._leave_incomplete(part)
-            elif isinstance(part, ToolCall):
+            elif type(part) is ToolCall:
                 self._end_call(part)
             else:
                 self._stop_block(part)
@@ -180,9 +181,9 @@ class MessagesDecoder(ProtocolDecoder):
         kind = name_of(block.get("type"), "block's type") or ("text" if "text" in block else "")
         if kind == "fallback":
             self._hand_over(block)
-        elif earlier := self.blocks.get(index):
+        elif index in self.blocks:
             stream.quirk("block_index_reused")
-            self._stop_block(earlier)
+            self._stop_block(self.blocks[index])
         if self.ended_calls and not self.stop.damage:
             self._settle(False)
         part = self.blocks[index] = self._open_block(kind, block)
@@ -334,12 +335,13 @@ class MessagesDecoder(ProtocolDecoder):
             self.stream.append(call, arguments)
 
     def _stop_block(self, part: Part) -> None:
-        stream = self.stream
-        if part.state is not _RECEIVING or part.index in self.ended_calls:
+        if part.state is not _RECEIVING:
             return
-        if isinstance(part, ToolCall):
-            return None if part.index in self.incomplete else self._stop_call(part)
-        if part.kind is _REASONING:
+        if type(part) is ToolCall:
+            is_waiting = part.index in self.ended_calls or part.index in self.incomplete
+            return None if is_waiting else self._stop_call(part)
+        stream, kind = self.stream, part.kind
+        if kind is _REASONING:
             block = part.native or {}
             if part.raw_kind == "thinking":
                 block = part.native = block | {"thinking": part.text}
@@ -348,7 +350,7 @@ class MessagesDecoder(ProtocolDecoder):
                 block = part.native = block | {"signature": begun + "".join(pieces)}
             if block.get("signature") or block.get("data"):
                 part.opaque = block
-        elif part.kind is _NATIVE and part.size and stream.keep_text:
+        elif kind is _NATIVE and part.size and stream.keep_text:
             self._stop_hosted_call(part)
         stream.close(part)
 
@@ -429,8 +431,8 @@ class MessagesDecoder(ProtocolDecoder):
     def _final_stop(self) -> Stop:
         """The stated stop, unless the count or an incomplete block says that it is not whole."""
         stream, stop = self.stream, self.stop
-        if stream.output_limit:
-            stop = at_limit(stream, stop, stream.output_limit)
+        if limit := stream.output_limit:
+            stop = at_limit(stream, stop, limit)
         if not stop.damage and (self.incomplete or stream.native.get("incomplete_content")):
             return Stop(StopReason.OTHER, REVOKED, stop.word)
         return stop
@@ -454,7 +456,7 @@ class MessagesDecoder(ProtocolDecoder):
             return self.fail(failure_of(stop))
         if stream.failure_signs and (error := hidden_failure(stream, stop)):
             return self._distrust(error)
-        if is_cut := bool(stop.damage):
+        if is_cut := stop.damage is not WHOLE:
             self._drop_calls([*self.incomplete.values(), *withdrawn(stream, stop)], "cut")
         if self.ended_calls:
             self._settle(is_cut)

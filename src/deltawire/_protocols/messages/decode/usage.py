@@ -30,8 +30,8 @@ def read_usage(stream: Assembler, usage: Any) -> None:
     given, read, written = as_count(get(_INPUT)), as_count(get(_READ)), as_count(get(_WRITTEN))
     known_read, known_written = known.cache_read_tokens or 0, known.cache_write_tokens or 0
     # Some servers end with zeros for the counts that they gave at the start.
-    if not given and known.input_tokens is not None:
-        given = max(0, known.input_tokens - known_read - known_written)
+    if not given and (known_input := known.input_tokens) is not None:
+        given = max(0, known_input - known_read - known_written)
     if given is not None:
         given += (read or known_read) + (written or known_written)
     details = get("output_tokens_details")

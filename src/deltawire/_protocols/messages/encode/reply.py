@@ -179,7 +179,7 @@ def response_body(
     refused = False
     for part in parts:
         kind = part.kind
-        if isinstance(part, ToolCall):
+        if type(part) is ToolCall:
             content += _call_blocks(context, part)
         elif kind is _REASONING:
             content += _reasoning_blocks(context, part)

@@ -89,7 +89,8 @@ def checked_item(native: Any) -> Json:
     item = object_of(native, "item")
     name_of(item.get("type"), "item's type")
     label_of(item.get("id"), "item's id")
-    label_of(item.get("call_id"), "item's id")
+    if "call_id" in item:
+        label_of(item["call_id"], "item's id")
     return item
 
 
@@ -126,7 +127,6 @@ class OutputItem:
         elif self.type not in SECTION_FIELDS:
             self.part = stream.open(_NATIVE, self.type, native)
 
-    @property
     def is_runnable(self) -> bool:
         """Whether a client would act on it: a call, or a native item such as a shell call."""
         if self.part is None:
@@ -138,7 +138,7 @@ class OutputItem:
         self.native = native
         if self.stream.keep_text:
             self.sections.outline = native
-        if isinstance(self.part, ToolCall):
+        if self.type in ARGUMENT_FIELDS:
             self.identify(native)
 
     def identify(self, fields: Json) -> None:

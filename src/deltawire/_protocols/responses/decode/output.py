@@ -21,7 +21,7 @@ from typing import Any
 from deltawire._base.enums import Json, PartKind, State
 from deltawire._core import Assembler, ToolCall, label_of, list_of, name_of
 from deltawire._model.replies.decoder import as_object, hides_cut
-from deltawire._protocols.common.stops import CUT, REVOKED, Stop, withdrawn
+from deltawire._protocols.common.stops import CUT, REVOKED, WHOLE, Stop, withdrawn
 from deltawire._protocols.responses.decode.items import (
     ARGUMENT_FIELDS,
     REPLAYING,
@@ -202,8 +202,9 @@ class OutputItems:
         """Whether the turn has both calls and a refusal, which revokes them."""
         has_call = has_refusal = False
         for part in self.stream.parts:
-            has_call = has_call or part.kind is _TOOL_CALL
-            has_refusal = has_refusal or part.kind is _REFUSAL
+            kind = part.kind
+            has_call = has_call or kind is _TOOL_CALL
+            has_refusal = has_refusal or kind is _REFUSAL
         for native in snapshot:
             has_call = has_call or "call_id" in native
         if has_call and not has_refusal:
@@ -235,7 +236,7 @@ class OutputItems:
 
     def end(self, snapshot: list[Json], stop: Stop, streamed: bool) -> None:
         """Settle every item by the final snapshot and by the way that the turn stopped."""
-        cut, revoked = bool(stop.damage), stop.damage is REVOKED
+        cut, revoked = stop.damage is not WHOLE, stop.damage is REVOKED
         if cut:
             self._keep_waiting()
         # Only what follows a waiting call in the snapshot's order can vouch for it.
@@ -247,7 +248,7 @@ class OutputItems:
             item = self._snapshot_item(native, paired, streamed)
             if item.part is not None and item.part.state is _COMPLETED:
                 self._confirm(item, native, cut)
-            elif item.is_runnable and (revoked or self._is_cut(item, native, cut, is_last)):
+            elif item.is_runnable() and (revoked or self._is_cut(item, native, cut, is_last)):
                 item.restate_arguments(native.get(ARGUMENT_FIELDS.get(item.type, "")))
                 item.abandon()
             elif item.done and item not in unplaced and item not in self.unfinished:
@@ -275,14 +276,14 @@ class OutputItems:
     def _confirm(self, item: OutputItem, native: Json, cut: bool) -> None:
         """Compare a completed item with the snapshot's form, and revoke it if that shows a cut."""
         status = native.get("status")
-        if item.is_runnable and (status == "incomplete" or (cut and status == "in_progress")):
+        if item.is_runnable() and (status == "incomplete" or (cut and status == "in_progress")):
             item.abandon()
         else:
             item.compare_with(native)
 
     def _keep_waiting(self) -> None:
         """Keep a call's frames held, which any new content in the snapshot would otherwise free."""
-        if any(item.is_runnable for item in self.matcher.items):
+        if any(item.is_runnable() for item in self.matcher.items):
             self.stream.mark_closing(True)
 
     def _left_last(self, pairs: list[tuple[Json, OutputItem | None]]) -> OutputItem | None:
@@ -301,7 +302,7 @@ class OutputItems:
         for item in items:
             # The snapshot can add text to an earlier item, which proves nothing about the last.
             is_last = item is items[-1] or item is streamed_last
-            if item.part and item.is_runnable and (is_last or item.part.index in last):
+            if item.part and item.is_runnable() and (is_last or item.part.index in last):
                 item.abandon()
 
     def _end_the_rest(self, cut: bool, revoked: bool) -> None:
@@ -310,7 +311,7 @@ class OutputItems:
             if not item.done:
                 self.stream.quirk("item_done_missing")
             is_cut = cut and (item.stage is Stage.OPEN or item in self.unfinished)
-            if (revoked or is_cut) and item.is_runnable:
+            if (revoked or is_cut) and item.is_runnable():
                 item.abandon()
             elif not item.done:
                 self._finish(item, item.assumed_end())
@@ -323,16 +324,16 @@ class OutputItems:
         item.finish(native)
         if item.part is None:
             return
-        status = native.get("status") if item.is_runnable else "completed"
-        if status == "incomplete" or (status == "failed" and item.type in ARGUMENT_FIELDS):
+        status = native.get("status")
+        if not item.is_runnable():
+            item.settle(None)
+            self._count_search(item, native)
+        elif status == "incomplete" or (status == "failed" and item.type in ARGUMENT_FIELDS):
             item.abandon()
             if _looks_runnable(item):
                 self.stream.mark_closing()
         elif status == "in_progress":
             self.unfinished[item] = None
-        elif not item.is_runnable:
-            item.settle(None)
-            self._count_search(item, native)
         else:
             # Some servers close every item at a limit. A call can still be revoked then, but a
             # native item cannot, and free text does not show that it was cut.

@@ -15,6 +15,7 @@ The encoder and `response_body` both use a `ResponseBuilder`, so the two forms a
 
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2s
 from typing import Any
 
@@ -79,7 +80,7 @@ class ResponseBuilder:
     def add(self, prefix: str, item: Json, native: object) -> int:
         """Add an item to the output, give it its id, and return its position."""
         position = len(self.output)
-        item["id"] = f"{prefix}_{self.stem}{position:02x}"
+        item["id"] = f"{prefix}_{self.stem}{_in_hex(position)}"
         if self.context.is_native:
             own = as_object(native)
             own_id = own.get("id")
@@ -258,6 +259,12 @@ class ResponseBuilder:
         return self.outcome("incomplete", usage) | {"incomplete_details": {"reason": reason}}
 
 
+@lru_cache
+def _in_hex(position: int) -> str:
+    # Formatting a number costs as much as the rest of adding an item.
+    return f"{position:02x}"
+
+
 def new_head(reply_id: str, created: object, model: str) -> Json:
     return {"id": reply_id, "object": "response", "created_at": created, "model": model}
 
@@ -357,7 +364,7 @@ def response_body(
     draft = ResponseBuilder(context, result)
     for part in parts:
         kind, state = part.kind, None
-        if isinstance(part, ToolCall):
+        if type(part) is ToolCall:
             call = client_call(context, part)
             draft.finish_call(draft.add_call(call, part.native), call, part)
             state = part.opaque and carry(context, part, call.id)
