@@ -220,7 +220,7 @@ def test_a_taps_memory_does_not_grow_with_the_stream():
         finally:
             tracemalloc.stop()
 
-    assert peak(1_000) + 10_000 > peak(100_000)
+    assert peak(1_000) + 50_000 > peak(100_000)  # Other threads allocate too.
 
 
 @either_loop
