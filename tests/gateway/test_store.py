@@ -153,9 +153,9 @@ def test_conversations_that_the_first_release_stored_go_on(tmp_path, turns):
 def test_a_long_history_gets_more_time_to_be_read(tmp_path, items, status):
     setup = """
 import time
-from deltawire.gateway import _conversations
+from deltawire.gateway import _conversations, _patience
 from deltawire.stores._sqlite import SQLiteStore
-_conversations.STORE_SECONDS, _conversations.SECONDS_PER_ENTRY = 0.3, 0.01
+_conversations.STORE_SECONDS, _patience.SECONDS_PER_ENTRY = 0.3, 0.01
 read = SQLiteStore.get_many
 def slowly(store, namespace, keys):
     found = read(store, namespace, keys)

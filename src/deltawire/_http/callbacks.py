@@ -69,7 +69,7 @@ class Listener(Protocol):
 
 
 Connect = Callable[[HttpRequest, Any], Connection]
-UseStore = Callable[[Exchange, Load | Save], Awaitable[None]]
+UseStore = Callable[[Exchange, Load | Save], Awaitable[None] | None]  # None if it is done already
 
 
 class CallbackDriver:
@@ -234,7 +234,7 @@ class CallbackDriver:
         self._write(head, b"".join(pieces), self._is_written)
 
     def _work_for(self, step: Output) -> Awaitable[None] | None:
-        """Return the work that carries out a step, or None if this driver has no use for it."""
+        """Return the work that carries out a step, or None if there is nothing to wait for."""
         if type(step) is FetchToken:
             return self._fetch_token(step)
         if type(step) is Wait:

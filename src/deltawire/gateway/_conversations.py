@@ -5,33 +5,31 @@ An exchange does no I/O, so it asks for a history with a `Load` step, and hands 
 
 A slow store must not hold up replies. A load that takes too long gets the client a 503. A save that
 takes too long lets the reply leave, and goes on by itself. Loads have threads of their own, so
-that they never wait in line behind saves. What is too long depends on the history's length, or a
-healthy store could never give back a long one.
+that they never wait in line behind saves. `_patience.py` says what is too long.
 """
 
 import asyncio
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from time import monotonic
 from typing import TypeVar
 
 from deltawire._core import dumps
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.exchange import Exchange
 from deltawire._exchange.operations import AskedOperation
+from deltawire._exchange.record import Record
 from deltawire._exchange.steps import Load, Phase, Save
 from deltawire._protocols import PROTOCOLS
+from deltawire.gateway._patience import Patience, result_of
 from deltawire.stores import Store, StoreError
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
 
 # A short reply waits for the store no longer than this, so that it is delivered within a second.
 STORE_SECONDS = 0.9
-# A history gets this much more for each entry, which is several times what a healthy store needs.
-SECONDS_PER_ENTRY = 0.0002
 STORE_THREADS = 8
 # A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
@@ -49,29 +47,27 @@ class Conversations:
         self._saving: dict[str, tuple[Future[None], Histories]] = {}
         self._start()
 
-    async def serve(self, exchange: Exchange, step: Load | Save) -> None:
-        """Do what an exchange asks of the store. An entry belongs to the client's key."""
+    def serve(self, exchange: Exchange, step: Load | Save) -> Awaitable[None] | None:
+        """Do what an exchange asks of the store, and return whatever it must wait for.
+
+        An entry belongs to the client's key.
+        """
         if self._stopped.is_set():
             self._start()
         histories = Histories(self.store, exchange.owner)
-        if isinstance(step, Save) and self._is_quick(exchange):
-            exchange.record.stored = False
-            with suppress(StoreError):
-                histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
-                exchange.record.stored = True
-            return
-        try:
-            if isinstance(step, Save):
-                exchange.record.stored = False
-                await self._save(histories, step)
-                exchange.record.stored = True
-            else:
-                found = await self._load(histories, step)
-                if exchange.phase is Phase.READY:
-                    exchange.receive_history(*found)
-        except (StoreError, TimeoutError):
-            if exchange.phase is Phase.READY:
-                exchange.reject(_unavailable())
+        if isinstance(step, Load):
+            return self._load(exchange, histories, step)
+
+        def save() -> None:
+            histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
+
+        exchange.record.stored = False
+        if not self._is_quick(exchange):
+            return self._save_in_thread(exchange.record, histories, step.response_id, save)
+        with suppress(StoreError):
+            save()
+            exchange.record.stored = True
+        return None
 
     async def delete(self, exchange: Exchange, asked: AskedOperation) -> None:
         """Answer a request to delete a response that this side keeps."""
@@ -129,76 +125,46 @@ class Conversations:
         sweep = (self.store, min(SWEEP_SECONDS, self._ttl), self._stopped)
         threading.Thread(None, _sweep, "deltawire-sweeper", sweep, daemon=True).start()
 
-    async def _save(self, histories: Histories, step: Save) -> None:
-        def save() -> None:
-            histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
+    def _save_in_thread(
+        self, record: Record, histories: Histories, response_id: str, save: Callable[[], None]
+    ) -> asyncio.Future[None]:
+        def note(saving: Future[None]) -> None:
+            with suppress(StoreError, TimeoutError):
+                result_of(saving)
+                record.stored = True
 
         saving = (self._savers if self._saving else self._lone_saver).submit(save)
         if len(self._saving) >= MAX_LATE_SAVES:
-            return await _Patience(histories).wait_or_cancel(saving)
-        self._saving[step.response_id] = saving, histories
-        saving.add_done_callback(lambda _: self._saving.pop(step.response_id))
-        await _Patience(histories).wait(saving)
+            return Patience(STORE_SECONDS, histories).wait_or_cancel(saving, note)
+        self._saving[response_id] = saving, histories
+        saving.add_done_callback(lambda _: self._saving.pop(response_id))
+        return Patience(STORE_SECONDS, histories).wait(saving, note)
 
-    async def _load(self, histories: Histories, step: Load) -> tuple[bytes | None, bytes]:
+    async def _load(self, exchange: Exchange, histories: Histories, step: Load) -> None:
         def load() -> tuple[bytes | None, bytes]:
             history = histories.load(step.response_id) if step.response_id else None
             return None if history is None else dumps(history), dumps(histories.find(step.item_ids))
 
-        return await self._once_saved(histories, step.response_id or "", load)
+        try:
+            found = await self._once_saved(histories, step.response_id or "", load)
+        except (StoreError, TimeoutError):
+            if exchange.phase is Phase.READY:
+                exchange.reject(_unavailable())
+        else:
+            if exchange.phase is Phase.READY:
+                exchange.receive_history(*found)
 
     async def _once_saved(
         self, histories: Histories, response_id: str, work: Callable[[], _T]
     ) -> _T:
         """Do some work in a loader's thread, after any late save of this response."""
-        patience = _Patience(histories)
+        patience = Patience(STORE_SECONDS, histories)
         if late := self._saving.get(response_id):
             saving, saved = late
             patience.watched.append(saved)
             with suppress(StoreError):  # The history is then simply not there.
-                await patience.wait(saving)
-        return await patience.wait_or_cancel(self._loaders.submit(work))
-
-
-class _Patience:
-    """The time that one step gives the store. It grows as the step's work turns out to be long."""
-
-    def __init__(self, histories: Histories) -> None:
-        self.watched, self._started = [histories], monotonic()
-
-    async def wait(self, work: Future[_T]) -> _T:
-        """Return the work's result, or raise TimeoutError and let it go on."""
-        # `wrap_future` and `asyncio.wait` would take two more turns of the loop for each save.
-        loop, may_be_over = asyncio.get_running_loop(), asyncio.Event()
-        work.add_done_callback(lambda _: _wake(loop, may_be_over))
-        while not work.done():
-            if (seconds := self._seconds_left()) <= 0:
-                raise TimeoutError
-            timer = loop.call_later(seconds, may_be_over.set)
-            try:
-                await may_be_over.wait()
-            finally:
-                timer.cancel()
-            may_be_over.clear()
-        if work.cancelled():  # as it is if the gateway closed before the work began
-            raise asyncio.CancelledError
-        return work.result()
-
-    async def wait_or_cancel(self, work: Future[_T]) -> _T:
-        """As `wait`, but work that has yet to begin is dropped."""
-        try:
-            return await self.wait(work)
-        finally:
-            work.cancel()
-
-    def _seconds_left(self) -> float:
-        entries = sum(histories.entries for histories in self.watched)
-        return self._started + STORE_SECONDS + entries * SECONDS_PER_ENTRY - monotonic()
-
-
-def _wake(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
-    with suppress(RuntimeError):  # Late work may end after its loop has closed.
-        loop.call_soon_threadsafe(event.set)
+                await patience.wait(saving, result_of)
+        return await patience.wait_or_cancel(self._loaders.submit(work), result_of)
 
 
 def _unavailable() -> Rejection:

@@ -119,10 +119,12 @@ class Histories:
             witness = oldest.witness  # It is older than any new run too.
         else:
             held = [None] * len(held)
-            entries[witness := f"#{os.urandom(16).hex()}"] = b"[]"
+            entries[witness := _random_name()] = b"[]"
 
         def written(number: int) -> Receipt:
-            name = self._add(entries, self._shortened(entries, history.run(number)))
+            # No other history has the very same run, so a name from its content would not pay.
+            name = old.name if (old := history.pieces[number].stored) else _random_name()
+            self._put(entries, name, self._shortened(entries, history.run(number)))
             return Receipt(store, name, granted, witness)
 
         return [old or written(number) for number, old in enumerate(held)], entries
@@ -151,10 +153,13 @@ class Histories:
         return "#" + sha256(dumps(self._owner) + content).hexdigest()[:32]
 
     def _add(self, entries: dict[str, bytes], content: bytes) -> str:
-        self.entries += 1 + len(content) // BYTES_PER_ENTRY
         # The copy leaves behind the serializer's spare room, which is kilobytes for each item.
-        entries[name := self._name(content)] = bytes(memoryview(content))
+        self._put(entries, name := self._name(content), bytes(memoryview(content)))
         return name
+
+    def _put(self, entries: dict[str, bytes], name: str, content: bytes) -> None:
+        self.entries += 1 + len(content) // BYTES_PER_ENTRY
+        entries[name] = content
 
     def _expand(self, elements: list[Any], must_be_whole: bool) -> list[Json] | None:
         """Replace names with what they stand for, at one read of the store for each level."""
@@ -167,3 +172,7 @@ class Histories:
             lists = {name: loads(content or b"[]") for name, content in found.items()}
             elements = [x for e in elements for x in (lists[e] if type(e) is str else [e])]
         return elements
+
+
+def _random_name() -> str:
+    return "#" + os.urandom(16).hex()
