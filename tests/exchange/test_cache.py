@@ -1,6 +1,7 @@
 """The gateway's and `Transport`'s use of a `ConversionCache`."""
 
 import json
+import sys
 from itertools import islice, product
 
 import httpx
@@ -17,7 +18,7 @@ from deltawire.gateway._service import Service
 from deltawire.requests import ConversionCache, Profile
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
-from tests.support import PATHS, PROTOCOLS
+from tests.support import PATHS, PROTOCOLS, frames
 from tests.support.agent_turns import agent_turns, parsed_sizes
 from tests.support.caching import asked, routings
 from tests.support.driver import reply, sent, upstreams
@@ -136,6 +137,25 @@ def test_a_history_is_stored_whole_whatever_its_turns_add(growth, indent):
         *given, answer = Histories(store, "").load(response_id)
         is_whole = given == parsed["input"]
         assert is_whole and Histories(store, "").find([answer["id"]]) == [answer]
+
+
+def test_a_reply_that_will_be_stored_keeps_only_what_the_cache_lacks_of_its_request():
+    routing, store = routings(upstreams("chat"), has_store=True)[0], MemoryStore(1 << 24)
+    for body in islice(agent_turns("responses", SIZE, growth=1000, store=True), 4):
+        references = sys.getrefcount(body)
+        exchange = asked(routing, "responses", body)
+        exchange.next_request(0)
+        exchange.receive_head(200, {"content-type": "text/event-stream"}, 0)
+        *opening, last = frames(says("chat", "hi"))
+        for frame in opening:
+            exchange.receive(frame, 0)
+        is_freed = sys.getrefcount(body) == references
+    routing.cache.clear()
+    exchange.receive(last, 0)
+    (save,) = [step for step in exchange.output if type(step) is Save]
+    Histories(store, "").save(save.response_id, save.items(), save.item_ids, 60)
+    is_whole = Histories(store, "").load(save.response_id)[:-1] == json.loads(body)["input"]
+    assert is_freed and is_whole
 
 
 def test_a_next_turn_saves_three_entries_however_large_its_opening():

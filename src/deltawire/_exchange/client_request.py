@@ -7,6 +7,7 @@ entries that the client's cache knows. Whatever needs those asks `long`, or call
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._engine.conversion import Conversion, parse_body
 from deltawire._engine.reuse.request import LongRequest
+from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.protocol import Ask
 from deltawire._model.requests.policy import LossReport
@@ -28,6 +29,7 @@ class ClientRequest:
     may_pass_as_written = True  # whether its own bytes may go upstream, if nothing changes
     origin: str | None = None  # the issuer of any reasoning text that has lost its tag
     history: list[Json] | None = None  # the stored conversation that it continues
+    _unparsed: UnparsedHistory | None = None  # what is left of it once it has been released
 
     def __init__(
         self,
@@ -80,10 +82,13 @@ class ClientRequest:
             return upstream.model, None
         return upstream.model or self.model, self.in_url.stream
 
-    def release(self, keeps_bytes: bool) -> None:
-        """Free what was parsed, and the bytes too unless a store will need them."""
-        self.body, self.onward, self.history = {}, {}, None
-        if self.long:
-            self.long.release()
-        if not keeps_bytes:
-            self.content, self.long = b"", None
+    def unparsed_history(self) -> UnparsedHistory | None:
+        """Return the history as a store can take it, or None if that has to be parsed."""
+        return self._unparsed or (self.long.unparsed() if self.long else None)
+
+    def release(self, is_to_be_stored: bool) -> None:
+        """Free what was parsed, and the bytes too but for those that a store will need."""
+        self._unparsed = self.unparsed_history() if is_to_be_stored else None
+        self.body, self.onward, self.history, self.long = {}, {}, None, None
+        if self._unparsed or not is_to_be_stored:
+            self.content = b""

@@ -99,20 +99,22 @@ class Continuation:
     def save(self, response: Json) -> Save:
         """Return the step that stores a response, and keeps the items it refers to as long."""
         item_ids = self._referred + self.chaining.output_ids(response)
-        return Save(response["id"], partial(self._transcript, response), item_ids)
+        unparsed = self._request.unparsed_history()
+        size = unparsed.unstored if unparsed else self._request.size
+        return Save(response["id"], partial(self._transcript, unparsed, response), item_ids, size)
 
     def release(self) -> None:
         """Free the stored history, since no response will be saved on top of it."""
         self._stored = None
 
-    def _transcript(self, response: Json) -> Sequence[Json | UnparsedHistory]:
+    def _transcript(
+        self, unparsed: UnparsedHistory | None, response: Json
+    ) -> Sequence[Json | UnparsedHistory]:
         """Return all the items that a request which continues this response stands on."""
+        if unparsed:
+            return self.chaining.transcript({self.chaining.items_field: [unparsed]}, (), response)
         request = self._request
-        if request.long:
-            unparsed = request.long.unparsed()
-            given = {self.chaining.items_field: [unparsed]} if unparsed else request.long.whole()
-            return self.chaining.transcript(given, (), response)
-        body = request.body or parse_body(request.content)
+        body = request.long.whole() if request.long else request.body or parse_body(request.content)
         history = request.history or loads(self._stored or b"[]")
         return self.chaining.transcript(body, history, response)
 

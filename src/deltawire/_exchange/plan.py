@@ -120,7 +120,7 @@ class Plan:
         if release_attempt(attempt, self.request):
             if self.route.has_choice:
                 _ = self.conversation  # A failure in mid-stream will ask for it.
-            self.request.release(keeps_bytes=attempt.stored)
+            self.request.release(attempt.stored)
             if self.continuation and not attempt.stored:
                 self.continuation.release()
 

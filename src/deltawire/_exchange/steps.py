@@ -45,6 +45,7 @@ class Save(NamedTuple):
     # This may take long, and can be called from any thread.
     items: Callable[[], Sequence[Json | UnparsedHistory]]
     item_ids: tuple[str, ...]  # of the items that a later request may refer to
+    size: int  # about how many bytes of the request and its history the store lacks
 
 
 class FetchToken(NamedTuple):

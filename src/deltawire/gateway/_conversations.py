@@ -34,7 +34,7 @@ STORE_THREADS = 8
 # A slower write goes on after its reply has left, unless this many are under way already.
 MAX_LATE_SAVES = 256
 SWEEP_SECONDS = 10.0
-QUICK_BYTES = 128 << 10  # of a request with its history, less what is stored already
+QUICK_BYTES = 128 << 10
 
 _T = TypeVar("_T")
 
@@ -62,7 +62,8 @@ class Conversations:
             histories.save(step.response_id, step.items(), step.item_ids, self._ttl)
 
         exchange.record.stored = False
-        if not self._is_quick(exchange):
+        # A small save in memory costs less than handing it to a thread.
+        if type(self.store) is not MemoryStore or step.size > QUICK_BYTES:
             return self._save_in_thread(exchange.record, histories, step.response_id, save)
         with suppress(StoreError):
             save()
@@ -104,14 +105,6 @@ class Conversations:
         with suppress(StoreError):
             self.store.sweep()
         self.store.close()
-
-    def _is_quick(self, exchange: Exchange) -> bool:
-        """Whether a save costs less than handing it to a thread, as a small one in memory does."""
-        if type(self.store) is not MemoryStore:
-            return False
-        size, long = exchange._intake.size, exchange._plan.request.long
-        # The store may have lost what it was given, so that is trusted only so far.
-        return (max(size - long.stored, size // 16) if long else size) <= QUICK_BYTES
 
     def _start(self) -> None:
         # A store that is stuck must not use up the threads that convert requests and find hosts.

@@ -94,12 +94,6 @@ class LongRequest:
         gaps = self._settled.gaps if self._settled else ()
         return sum(gap.pieces[-1].end - gap.pieces[0].start for gap in gaps)
 
-    @property
-    def stored(self) -> int:
-        """How many of its bytes a store probably has."""
-        gaps = self._settled.gaps if self._settled else ()
-        return sum([p.end - p.start for gap in gaps for p in gap.pieces if p.stored])
-
     def outline(self) -> Json:
         """Return the body, perhaps without settled entries and the insides of large media."""
         return self._parsed().body
@@ -146,12 +140,8 @@ class LongRequest:
 
     def unparsed(self) -> UnparsedHistory | None:
         """Return the history as a store can take it, or None if that has to be parsed."""
-        gaps = self._settled.gaps if self._settled else ()
-        return UnparsedHistory.of(self._content, self._start, gaps) if gaps else None
-
-    def release(self) -> None:
-        """Free what has been parsed."""
-        self._abridged = self._whole = None
+        settled = self._settled
+        return UnparsedHistory.of(settled, self._content, self._start) if settled else None
 
     def convert(self, convert: Convert, target: ProtocolName, setting: object) -> Conversion:
         """Return what `convert` makes of the whole body. `setting` is all else that it reads."""

@@ -5,40 +5,44 @@
      run 0                   run 1          run 2                  the rest
 
 A run takes in the entries before its piece that did not settle. They are a part of the prefix by
-which the conversation is known, so they change no more than the piece does.
+which the conversation is known, so they change no more than the piece does. The runs are read from
+that prefix, which the cache holds anyway. So a request need not outlive the start of its reply.
 """
 
 from typing import NamedTuple
 
 from deltawire._core import objects_end
-from deltawire._engine.reuse.settled import Gap, Piece
+from deltawire._engine.reuse.settled import Piece, Settled
 
 
 class UnparsedHistory(NamedTuple):
-    """A request whose history lies between two offsets. Each of its entries is an object."""
+    """A history of which some has settled. Each of its entries is an object."""
 
-    content: bytes
-    start: int
-    end: int
+    prefix: memoryview
     pieces: list[Piece]
+    rest: bytes | memoryview  # the entries after the last run, of which there is always one
 
     @classmethod
-    def of(cls, content: bytes, start: int, gaps: tuple[Gap, ...]) -> "UnparsedHistory | None":
+    def of(cls, settled: Settled, content: bytes, start: int) -> "UnparsedHistory | None":
         """Return the history that begins at `start`, or None if it has an entry of another type."""
         pieces: list[Piece] = []
-        for gap in gaps:
+        for gap in settled.gaps:
             pieces += gap.pieces
         # The earlier entries are objects, or `Settling.kinds` would not have let a piece settle.
-        end = objects_end(content, start + pieces[-1].end)
-        return cls(content, start, end, pieces) if end >= 0 else None
+        if not pieces or (end := objects_end(content, first := start + pieces[-1].end)) < 0:
+            return None
+        rest = memoryview(content)[first:end]
+        return cls(settled.prefix, pieces, rest if settled.prefix.obj is content else bytes(rest))
+
+    @property
+    def unstored(self) -> int:
+        """How many of its bytes a store probably lacks."""
+        # A store may have lost what it was given, so that is trusted only so far.
+        stored = next((piece.end for piece in reversed(self.pieces) if piece.stored), 0)
+        return max(self.pieces[-1].end - stored, stored // 16) + len(self.rest)
 
     def run(self, number: int) -> bytes:
         """Return the run that ends with one of the pieces, as a JSON list."""
-        first = self.start + (self.pieces[number - 1].end if number else 1)
-        last_comma = self.content.rindex(b",", 0, self.start + self.pieces[number].end)
-        return b"".join((b"[", memoryview(self.content)[first:last_comma], b"]"))
-
-    @property
-    def rest(self) -> bytes:
-        """The entries after the last run, without brackets. There is always one."""
-        return self.content[self.start + self.pieces[-1].end : self.end]
+        first = self.pieces[number - 1].end if number else 1
+        with_comma = bytes(self.prefix[first : self.pieces[number].end]).rstrip()
+        return b"".join((b"[", memoryview(with_comma)[:-1], b"]"))
