@@ -76,6 +76,10 @@ class Converted:
         return in_history_order(losses, self.source.history_field)
 
     @property
+    def codes(self) -> set[str]:
+        return {loss.code for loss in self.conversion.losses}
+
+    @property
     def surroundings(self) -> object:
         """The output's settings and their losses, on which no settled entry may have an effect."""
         if self._surroundings is None:
@@ -100,8 +104,10 @@ def fixed_fields(body: Json, source: Settling) -> bytes:
 def still_holds(settled: Settled, now: Converted) -> bool:
     """Return whether a request without its gaps was converted as it would have been with them."""
     last, (read, written) = settled.gaps[-1], now.histories
-    later = _NO_IDS.union(*read.ids_from(last.at), *written.ids_from(last.written_at))
-    codes = {loss.code for loss in now.conversion.losses}
+    later, codes = _NO_IDS.union(*read.ids_from(last.at)), now.codes
+    # Unless something was renamed, the output has only the ids that the request has.
+    if settled.has_renamed or "renamed" in codes:
+        later = later.union(*written.ids_from(last.written_at))
     return (
         len(read.parsed) + settled.left_out >= MIN_ENTRIES
         and now.tool_names == settled.tool_names

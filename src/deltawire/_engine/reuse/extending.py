@@ -113,5 +113,8 @@ def _end_of_output(now: Converted, found: Found, first: int) -> int:
         return 0
     end = since + made[-following].start()
     read, wrote = now.histories
-    calls = read.ids_between(run.start, run.end)[0]
-    return end if end > since and wrote.ids_between(first, end)[0] == calls else 0
+    if has_calls and "renamed" not in now.codes:
+        is_right = wrote.ids_from(end)[0] == read.ids_from(run.end)[0]
+    else:
+        is_right = wrote.ids_between(first, end)[0] == read.ids_between(run.start, run.end)[0]
+    return end if end > since and is_right else 0

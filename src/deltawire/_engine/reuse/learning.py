@@ -54,7 +54,6 @@ def evidence_of(
     names, losses, unchanged = now.conversion._names, now.losses, len(now.entries)
     if output is not None and now.entries != now.output:
         unchanged = next(compress(count(), map(ne, now.entries, now.output)), len(now.output))
-    is_renamed = any(loss.code == "renamed" for loss in losses)
     return Evidence(
         content,
         start,
@@ -63,7 +62,7 @@ def evidence_of(
         losses.copy(),
         names.upstream_ids.copy(),
         names.client_ids.copy(),
-        set[object]().union(*now.target.ids(now.output)) if is_renamed else set(),
+        set[object]().union(*now.target.ids(now.output)) if "renamed" in now.codes else set(),
         names.first_calls,
         len(now.entries),
         unchanged,
@@ -176,6 +175,7 @@ def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled 
         gaps=_joined(earlier, Gap(gap.at, gap.entries, at, anchor, (piece,), tuple(own))),
         general_losses=(*proposed.general_losses, *general.elements()),
         sealed_ids=sealed,
+        has_renamed=proposed.has_renamed or bool(evidence.written_ids),
         upstream_ids=with_more(proposed.upstream_ids, ids),
         client_ids={**proposed.client_ids, **renamed},
         is_written=proposed.is_written and written is not None,

@@ -99,6 +99,7 @@ class Settled:
     toolset: "Toolset | None" = None
     toolset_tries: int = 3  # how many more times to try to learn the tools
     can_grow: bool = True
+    has_renamed: bool = False  # whether `sealed_ids` has any that only the output has
     reads_media: bool = False  # as `Converted` has it
     # As `Converted` gave them when the last gap was extended, unless a proof has followed.
     surroundings: object = field(default=None, repr=False)
