@@ -8,8 +8,8 @@ Python's lock is held for as long as one text is being parsed:
 Three things cost as much as many values, and so count as more than one:
 
 - A string that conversion parses, which is a call's arguments or an envelope, counts as the values
-  in it. So does any other in a member of the same name. The rest are one value each, however much
-  they look like JSON.
+  in it. So does any other in a member of the same name, if it opens as an object or an array does.
+  The rest are one value each, however much they look like JSON.
 - A long number, since the time to read one grows with the square of its digits.
 - Sheer length, beyond `FREE_BYTES`, since a conversion makes several copies. Text beyond ASCII
   counts more: one emoji makes Python keep a whole string, and any that is joined to it, at four
@@ -23,6 +23,7 @@ counting at all. The default limit is set so that parsing one request pauses its
 half a second at most.
 """
 
+import re
 from base64 import urlsafe_b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -42,6 +43,8 @@ RESTATED_BYTES_PER_VALUE = 32
 # A request may hold an envelope, and its state a call's arguments. Nothing deeper is parsed.
 _LEVELS = 2
 _MARK, _WRAPPED = MARK.encode(), WRAPPED.encode()
+# Of a text that opens no container, a parser reads one value and stops. Only a number is costly.
+_PARSED_START = rb"(?s)\s*+(?:[\[{].*|[-+.\deE]*)"
 
 _Span = tuple[int, int]
 
@@ -110,7 +113,7 @@ def _inner_texts(text: bytes, spans: list[_Span]) -> Iterator[bytes]:
     for start, end in spans:
         with suppress(ValueError):
             string = loads(text[start:end])
-            yield from map(_opened, unwrap(string) or (string,))
+            yield from map(_parsed_start, map(_opened, unwrap(string) or (string,)))
 
 
 def _opened(string: str) -> bytes:
@@ -119,6 +122,12 @@ def _opened(string: str) -> bytes:
     with suppress(ValueError):
         return urlsafe_b64decode(inner[len(_MARK) :]) if inner.startswith(_MARK) else inner
     return b""
+
+
+def _parsed_start(text: bytes) -> bytes:
+    """Return as much of a text as may become values. The commas of a patch or a table do not."""
+    found = re.match(_PARSED_START, text)
+    return found[0] if found else text
 
 
 def _wide_size(texts: list[bytes], limit: int) -> int:
