@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from deltawire import AsyncStream, Limits
 from deltawire._base.settings import Setting, settings_of
-from deltawire._exchange import corrections, safe_logging
-from deltawire._model.requests import plain_json, schemas
+from deltawire._exchange import corrections, findings, safe_logging
+from deltawire._model import wrapped_envelopes
+from deltawire._model.requests import plain_json, plain_schemas, schemas
 from deltawire.gateway import Config, _capture, _log
 
 from .markdown import sentence, table
@@ -17,10 +18,13 @@ CONTENTS = "The most that one reply or one request may hold"
 _FIXED = (
     ("Levels of nesting in a request", plain_json.MAX_DEPTH),
     ("Levels of nesting in a schema that is converted", schemas.MAX_DEPTH),
+    ("Characters in a schema's `$ref` that is followed", plain_schemas.MAX_REFERENCE_LENGTH),
+    ("Pieces of reasoning state in one Gemini signature", wrapped_envelopes.MAX_WRAPPED),
     ("Times that a rejected request is corrected and sent again", corrections.MAX_RESENDS),
     ("Bytes of a request that is corrected", corrections.MAX_CORRECTED_BYTES),
     ("Of those, bytes of text if any is beyond ASCII", corrections.MAX_CORRECTED_WIDE_BYTES),
     ("JSON values of a request that is corrected", corrections.MAX_CORRECTED_VALUES),
+    ("Escapes in a request from whose rejection a lesson is learned", findings.MAX_ESCAPES),
     ("Characters in an id or a model's name in a summary", safe_logging.MAX_LABEL_LENGTH),
     ("Bytes of the log that wait for a slow reader", _log.MAX_QUEUED_BYTES),
     ("Failed exchanges in the folder of captures", _capture.MAX_CAPTURES),

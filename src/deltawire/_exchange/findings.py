@@ -37,7 +37,7 @@ _UNDER_ANY_STATUS = (Cause.ARGUMENTS, Cause.REASONING_REFUSED, Cause.TOOL_CHOICE
 _FOR_OVERFLOW = (Cause.WINDOW_REMAINDER, Cause.OUTPUT_LIMIT)
 _VENDORS = ("openai", "anthropic")
 # Reading more would hold up other clients, so such a request is taken to have dictated its error.
-_MAX_ESCAPES = 1 << 20
+MAX_ESCAPES = 1 << 20
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
@@ -127,7 +127,7 @@ def _may_be_dictated(texts: list[str], attempt: Attempt, rejected: Rejected) -> 
     Clients without keys cannot be told apart, so nothing is learned from such words.
     """
     content = attempt.request.content or b""
-    if rejected.correctable.names_url(content) or content.count(b"\\") > _MAX_ESCAPES:
+    if rejected.correctable.names_url(content) or content.count(b"\\") > MAX_ESCAPES:
         return True
     # A server may echo a control character as itself, or as its escape.
     readings = _letters(content), _letters(replace_escapes(rb"\\(?:u....|.)", b"", content))

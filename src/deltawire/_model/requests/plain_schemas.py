@@ -26,7 +26,7 @@ _DEFINITIONS = ("$defs", "definitions")
 # Twenty definitions that each name the next twice would be copied a million times. So the copies
 # may take up this many times the schema's own size, and this many bytes more.
 _GROWTH, _SPARE_BYTES = 4, 8192
-_MAX_REFERENCE_LENGTH = 4096  # A longer one could have millions of steps.
+MAX_REFERENCE_LENGTH = 4096  # A longer one could have millions of steps.
 # These say nothing of a value, so beside a reference they replace the definition's own.
 _ANNOTATIONS = frozenset(["description", "title", "default", "examples", "deprecated", "$comment"])
 # These would only lengthen a description.
@@ -106,7 +106,7 @@ class _Inliner:
 
 def _pointed_at(root: Json, reference: str) -> Json | None:
     """Return the schema at a JSON Pointer into the root. Nothing is ever fetched."""
-    if len(reference) > _MAX_REFERENCE_LENGTH:
+    if len(reference) > MAX_REFERENCE_LENGTH:
         return None
     if "%" in reference:
         from urllib.parse import unquote  # It is slow to import, and few references need it.
