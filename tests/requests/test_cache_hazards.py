@@ -144,3 +144,18 @@ def test_a_rejected_path_is_reported_for_each_entry_and_reused(source):
     paths = [loss.path for loss in losses if "the server rejects" in loss.detail]
     assert len(paths) == body.count(b'"role":"assistant"')
     assert source != "chat" or paths[:2] == ["messages[2]", "messages[4]"]
+
+
+@pytest.mark.parametrize("target", ["messages", "responses"])
+def test_the_id_that_a_legacy_call_is_given_may_be_a_settled_one(target):
+    legacy = [
+        {"role": "assistant", "function_call": CALL["function"]},
+        {"role": "function", "name": "tool_1", "content": "a"},
+    ]
+    cache, (asking, result) = ConversionCache(), called(CALL | {"id": "call_tool_1"})
+    for turn, body in enumerate(islice(agent_turns("chat", 150_000), 3)):
+        parsed = json.loads(body)
+        at = [i for i, each in enumerate(parsed["messages"]) if each["role"] == "assistant"][20]
+        parsed["messages"][at:at] = asking, result | {"tool_call_id": "call_tool_1"}
+        parsed["messages"] += legacy * (turn == 2)
+        assert_equal(json.dumps(parsed).encode(), "chat", target, cache)

@@ -105,8 +105,9 @@ def still_holds(settled: Settled, now: Converted) -> bool:
     """Return whether a request without its gaps was converted as it would have been with them."""
     last, (read, written) = settled.gaps[-1], now.histories
     later, codes = _NO_IDS.union(*read.ids_from(last.at)), now.codes
-    # Unless something was renamed, the output has only the ids that the request has.
-    if settled.has_renamed or "renamed" in codes:
+    # The output has only the request's ids, unless one was renamed or a reader made one up.
+    has_others = "renamed" in codes or not later >= now.conversion._names.upstream_ids
+    if settled.has_renamed or has_others:
         later = later.union(*written.ids_from(last.written_at))
     return (
         len(read.parsed) + settled.left_out >= MIN_ENTRIES
