@@ -1,12 +1,17 @@
 """The real command with a store: references to items, expiry, a lock, and a released file."""
 
+import gc
 import json
 import shutil
 import sqlite3
+import threading
+import weakref
 from contextlib import closing, contextmanager
 
 import pytest
 
+from deltawire.gateway._conversations import Conversations, Histories
+from deltawire.stores import StoreError
 from tests.support import ROOT
 from tests.support.harness import (
     Command,
@@ -192,6 +197,37 @@ _conversations.Histories.save, _conversations.Histories.load = save, load
             for previous in (first[:-1] + "01"[first.endswith("0")], first, first):
                 assert ask(command.url, "responses", previous_response_id=previous).is_error
     assert "Traceback" not in command.errors
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_store_in_trouble_leaves_no_request_for_the_collector(tmp_path, monkeypatch, is_slow):
+    served, serve, resumed = [], Conversations.serve, threading.Event()
+
+    def watched(conversations, exchange, step):
+        served.extend([weakref.ref(exchange), weakref.ref(exchange._plan.request)])
+        return serve(conversations, exchange, step)
+
+    def fail(*arguments):
+        resumed.wait(60 * is_slow)
+        raise StoreError("the disk is full")
+
+    monkeypatch.setattr("deltawire.gateway._conversations.STORE_SECONDS", 0.05)
+    monkeypatch.setattr(Conversations, "serve", watched)
+    monkeypatch.setattr(Histories, "save", fail)
+    monkeypatch.setattr(Histories, "load", fail)
+    with (
+        Loopback(model("chat", says("chat", "ok"))) as server,
+        gateway((server, "chat"), store=str(tmp_path / "s.db")) as url,
+    ):
+        gc.disable()
+        try:
+            first = ask(url, "responses", stream=False).json()["id"]
+            assert ask(url, "responses", previous_response_id=first).status_code == 503
+            resumed.set()
+            wait_for(lambda: [each() for each in served] == [None] * 4)
+        finally:
+            resumed.set()
+            gc.enable()
 
 
 def test_what_the_first_release_stored_in_redis_goes_on(tmp_path):

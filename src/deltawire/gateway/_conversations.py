@@ -23,7 +23,7 @@ from deltawire._exchange.operations import AskedOperation
 from deltawire._exchange.record import Record
 from deltawire._exchange.steps import Load, Phase, Save
 from deltawire._protocols import PROTOCOLS
-from deltawire.gateway._patience import Patience, result_of
+from deltawire.gateway._patience import Patience, has_succeeded
 from deltawire.stores import Store, StoreError
 from deltawire.stores._histories import Histories
 from deltawire.stores._memory import MemoryStore
@@ -87,7 +87,7 @@ class Conversations:
             if not await self._once_saved(histories, response_id, delete):
                 message = "the response has expired, or was not stored under this key"
                 failure = rejection(404, "response_not_found", message)
-        except (StoreError, TimeoutError):
+        except StoreError:
             failure = _unavailable()
         if exchange.phase is Phase.DONE:  # as it is after a deadline
             return
@@ -122,9 +122,7 @@ class Conversations:
         self, record: Record, histories: Histories, response_id: str, save: Callable[[], None]
     ) -> asyncio.Future[None]:
         def note(saving: Future[None]) -> None:
-            with suppress(StoreError, TimeoutError):
-                result_of(saving)
-                record.stored = True
+            record.stored = has_succeeded(saving)
 
         saving = (self._savers if self._saving else self._lone_saver).submit(save)
         if len(self._saving) >= MAX_LATE_SAVES:
@@ -140,7 +138,7 @@ class Conversations:
 
         try:
             found = await self._once_saved(histories, step.response_id or "", load)
-        except (StoreError, TimeoutError):
+        except StoreError:
             if exchange.phase is Phase.READY:
                 exchange.reject(_unavailable())
         else:
@@ -150,14 +148,21 @@ class Conversations:
     async def _once_saved(
         self, histories: Histories, response_id: str, work: Callable[[], _T]
     ) -> _T:
-        """Do some work in a loader's thread, after any late save of this response."""
+        """Do some work in a loader's thread, after any late save of this response.
+
+        Raises `StoreError` if the store fails or takes too long.
+        """
         patience = Patience(STORE_SECONDS, histories)
         if late := self._saving.get(response_id):
             saving, saved = late
             patience.watched.append(saved)
-            with suppress(StoreError):  # The history is then simply not there.
-                await patience.wait(saving, result_of)
-        return await patience.wait_or_cancel(self._loaders.submit(work), result_of)
+            await patience.wait(saving, has_succeeded)
+            if not saving.done():  # If it has failed, the history is simply not there.
+                raise StoreError("the response is still being saved")
+        working = self._loaders.submit(work)
+        if not await patience.wait_or_cancel(working, has_succeeded):
+            raise StoreError("the store failed or took too long")
+        return working.result()
 
 
 def _unavailable() -> Rejection:

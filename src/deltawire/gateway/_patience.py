@@ -11,6 +11,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
+from deltawire.stores import StoreError
 from deltawire.stores._histories import Histories
 
 # A history gets this much more for each entry, which is several times what a healthy store needs.
@@ -20,9 +21,13 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def result_of(work: Future[_T]) -> _T:
-    """Return the work's result, or raise TimeoutError if it is not done."""
-    return work.result(0)
+def has_succeeded(work: Future[Any]) -> bool:
+    """Return False if the work is not done, or the store failed it. Raise any other error."""
+    # Raised here, an error would join its future in a cycle that keeps the request in memory.
+    if not work.done() or isinstance(work.exception(), StoreError):
+        return False
+    work.result()
+    return True
 
 
 class Patience:
