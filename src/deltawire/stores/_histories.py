@@ -1,4 +1,4 @@
-"""Conversations in a store, in space that grows only with what is new in each turn.
+"""Conversations in a store, where a turn takes space only for the end of its history.
 
 An item is kept once, under a name made from its content. A history is a JSON list, in which each
 element is an item or the name of another such list. Saving a history renews all that it names, so
@@ -8,7 +8,7 @@ Parsing, naming and renewing each item of a long conversation would cost more th
 its turn. So each run that the gateway's cache has settled is kept as one list, in the client's own
 bytes. It is kept for a little longer than is asked, and is then left alone until that spare time is
 used up. The few items that follow the runs stand in the response's own list, since each entry more
-is another page for a disk to write.
+is another page for a disk to write. So each turn keeps them anew, up to `MAX_WHOLE_BYTES`.
 """
 
 import os
