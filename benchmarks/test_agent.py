@@ -78,7 +78,7 @@ class Clients:
         """Have each client send one request, and return the gateway's CPU time for that."""
         before = self._worker.cpu_seconds()
         replies = await asyncio.gather(*[self._ask(number, turn) for number in range(CLIENTS)])
-        await asyncio.sleep(0.05)  # for what a gateway does after its last byte
+        await asyncio.sleep(0.1)  # Ours may write its log as late as 80 ms after its last byte.
         spent = self._worker.cpu_seconds() - before
         assert {text_of(self._protocol, chunks) for chunks in replies} == {text}, self._worker.name
         return spent / CLIENTS
