@@ -24,7 +24,7 @@ _R = TypeVar("_R")
 def has_succeeded(work: Future[Any]) -> bool:
     """Return False if the work is not done, or the store failed it. Raise any other error."""
     # Raised here, an error would join its future in a cycle that keeps the request in memory.
-    if not work.done() or isinstance(work.exception(), StoreError):
+    if not work.done() or isinstance(work.exception(), StoreError | TimeoutError):
         return False
     work.result()
     return True

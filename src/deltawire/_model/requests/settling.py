@@ -7,10 +7,12 @@ known to be so. Whatever is not listed is converted afresh each time.
 """
 
 from collections.abc import Callable, Collection
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from deltawire._base.losses import Loss
-from deltawire._model.requests.fitter import BASIC_RULES, LAST_RULES, Draft
+from deltawire._model.requests.fitter import BASIC_RULES, LAST_RULES, Draft, ProfileRule
 from deltawire._model.requests.history import CallIds
 from deltawire._model.requests.profile import KEYS, VENDOR, Profile
 
@@ -59,17 +61,23 @@ class Settling(NamedTuple):
     kinds: Callable[[list[Any]], str]
     ids: Callable[[list[Any]], CallIds]
     # The names of the profile rules that look no further than a cycle and its neighbours.
-    local_rules: Collection[str]
+    local_rules: frozenset[str]
     # Given the bytes around the start of a string: whether it is media that is only ever copied.
     opens_media: Callable[[bytes], object] = lambda around: False
 
     def allows(self, profile: Profile, places: type[Draft]) -> bool:
         """Return whether every key that a profile sets, and every rule that it runs, is local."""
-        others = KEYS.keys() - LOCAL_KEYS
-        return all(getattr(profile, key) == getattr(VENDOR, key) for key in others) and not any(
-            rule.apply.__name__ not in self.local_rules and rule.is_called_for(profile)
-            for rule in (*(places.rules or BASIC_RULES), *LAST_RULES)
+        others = attrgetter(*KEYS.keys() - LOCAL_KEYS)
+        kind: type = places  # mypy does not see that the narrower type can be hashed.
+        return others(profile) == others(VENDOR) and not any(
+            rule.is_called_for(profile) for rule in _far_rules(kind, self.local_rules)
         )
+
+
+@cache
+def _far_rules(places: type[Draft], local_rules: frozenset[str]) -> list[ProfileRule]:
+    rules = (*(places.rules or BASIC_RULES), *LAST_RULES)
+    return [rule for rule in rules if rule.apply.__name__ not in local_rules]
 
 
 OUTSIDE, WHOLE_HISTORY = -2, -1
