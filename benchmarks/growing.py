@@ -21,9 +21,15 @@ def conversation(protocol, size, seed, **fields):
 
 def per_turn(send, bodies):
     """The mean seconds that a function takes for the timed turns of a conversation."""
-    for body in bodies[:WARMING]:
-        send(body)
-    start = perf_counter()
-    for body in bodies[WARMING:]:
-        send(body)
-    return (perf_counter() - start) / TIMED
+    return per_turn_each([send], bodies)[0]
+
+
+def per_turn_each(sends, bodies):
+    """As `per_turn`, for functions that alternate with each turn and take turns to go first."""
+    seconds = dict.fromkeys(sends, 0.0)
+    for turn, body in enumerate(bodies):
+        for send in sends[:: -1 if turn % 2 else 1]:
+            start = perf_counter()
+            send(body)
+            seconds[send] += perf_counter() - start if turn >= WARMING else 0
+    return [seconds[send] / TIMED for send in sends]

@@ -232,14 +232,23 @@ def test_two_megabytes(benchmark, record, source, target):
     record(f"the same at 2 MB, {source} to {target}", costs, "turn", {"itself at 600 KB": 0.5})
 
 
+@pytest.mark.parametrize("is_full", [False, True])
 @pytest.mark.parametrize(("source", "target"), WAYS[:2])
-def test_miss(benchmark, record, source, target):
-    """Each request is the first that its cache sees of a conversation."""
+def test_miss(benchmark, record, source, target, is_full):
+    """Each request is the first that its cache sees of a conversation.
+
+    A cache that grows pays for fresh memory. A full one evicts a conversation for each new one.
+    """
 
     def measure(cache):
         bodies = [conversation(source, SIZE, next(SEEDS))[WARMING] for _ in range(WARMING + TIMED)]
         return per_turn(lambda b: convert_request(b, source, target, cache=cache).content, bodies)
 
-    contenders = {"deltawire": lambda: measure(ConversionCache()), OFF: partial(measure, None)}
+    bound = [3 * SIZE] if is_full else []
+    contenders = {
+        "deltawire": lambda: measure(ConversionCache(*bound)),
+        OFF: partial(measure, None),
+    }
     costs = in_turns(benchmark, contenders, ROUNDS)
-    record(f"converting a miss, {source} to {target}", costs, "turn", {OFF: 1 / 1.1})
+    case = f"converting a miss, {source} to {target}{', with the cache full' if is_full else ''}"
+    record(case, costs, "turn", {OFF: 1 / 1.1})

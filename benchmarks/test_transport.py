@@ -8,7 +8,7 @@ from statistics import median
 
 import pytest
 
-from benchmarks.growing import ROUNDS, conversation, per_turn
+from benchmarks.growing import ROUNDS, conversation, per_turn_each
 from tests.support import PROTOCOLS, frames, translate
 from tests.support.loopback import Loopback, Reply
 from tests.support.sdk_clients import client_for, create, through
@@ -67,8 +67,9 @@ def test_agents_turn(benchmark, record, client, upstream):
 
         def one_round():
             bodies = [*map(json.loads, conversation(client, 600_000, next(seeds)))]
-            for sdk, costs in zip(sdks, samples.values(), strict=True):
-                costs.append(per_turn(lambda b, sdk=sdk: read(sdk, client, extra_body=b), bodies))
+            sends = [lambda b, sdk=sdk: read(sdk, client, extra_body=b) for sdk in sdks]
+            for costs, cost in zip(samples.values(), per_turn_each(sends, bodies), strict=True):
+                costs.append(cost)
             server.requests.clear()
             own.requests.clear()
 
