@@ -190,7 +190,7 @@ def test_nothing_is_learned_from_a_request_of_very_many_escapes(monkeypatch, esc
             return error(400, "Unsupported parameter: temperature", param="temperature")
         return model("chat", says("chat", "ok"))(request)
 
-    monkeypatch.setattr("deltawire._exchange.findings._MAX_ESCAPES", 100)
+    monkeypatch.setattr("deltawire._exchange.findings.MAX_ESCAPES", 100)
     with Loopback(reply) as server, gateway((server, "chat")) as url:
         for _ in range(2):
             assert ask(url, "chat", text="a\n" * escapes, temperature=0.5).is_success
