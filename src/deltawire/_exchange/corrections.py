@@ -218,10 +218,11 @@ class Corrector:
     def _is_too_large(self, attempt: Attempt) -> bool:
         """Whether a search would cost too much, for the client's request or for what was sent."""
         request = self._plan.request
-        return request.size > MAX_CORRECTED_BYTES or not all(
-            is_within(content or b"", MAX_CORRECTED_VALUES, MAX_CORRECTED_WIDE_BYTES)
-            for content in (request.content, attempt.request.content)
-        )
+        if request.size > MAX_CORRECTED_BYTES:
+            return True
+        own, sent = request.content, attempt.request.content or b""
+        texts = [own] if sent is own else [own, sent]
+        return not all(is_within(t, MAX_CORRECTED_VALUES, MAX_CORRECTED_WIDE_BYTES) for t in texts)
 
     def _may_act(self, attempt: Attempt) -> bool:
         """Whether an attempt offers a hosted tool that can do more than search."""

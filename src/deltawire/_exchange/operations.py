@@ -233,8 +233,7 @@ class BodyPlan(Plan):
         else:
             model = asked.beside_body(upstream)[0]
             conversion = fit_request(asked.body, upstream.protocol, model, None, ())
-        is_same = conversion.body == asked.body and asked.content.startswith(b"{")
-        is_same &= asked.may_pass_as_written
+        is_same = asked.is_unchanged_by(conversion) and asked.content.startswith(b"{")
         for name in self._stand_in:
             if conversion.body.get(name) == []:
                 del conversion.body[name]

@@ -7,12 +7,11 @@ known to be so. Whatever is not listed is converted afresh each time.
 """
 
 from collections.abc import Callable, Collection
-from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from deltawire._base.losses import Loss
-from deltawire._model.requests.fitter import BASIC_RULES, LAST_RULES, Draft, ProfileRule
+from deltawire._model.requests.fitter import Draft, rules_for
 from deltawire._model.requests.history import CallIds
 from deltawire._model.requests.profile import KEYS, VENDOR, Profile
 
@@ -68,16 +67,9 @@ class Settling(NamedTuple):
     def allows(self, profile: Profile, places: type[Draft]) -> bool:
         """Return whether every key that a profile sets, and every rule that it runs, is local."""
         others = attrgetter(*KEYS.keys() - LOCAL_KEYS)
-        kind: type = places  # mypy does not see that the narrower type can be hashed.
-        return others(profile) == others(VENDOR) and not any(
-            rule.is_called_for(profile) for rule in _far_rules(kind, self.local_rules)
-        )
-
-
-@cache
-def _far_rules(places: type[Draft], local_rules: frozenset[str]) -> list[ProfileRule]:
-    rules = (*(places.rules or BASIC_RULES), *LAST_RULES)
-    return [rule for rule in rules if rule.apply.__name__ not in local_rules]
+        # A body that stays in its protocol gets every rule that a converted one does.
+        names = {apply.__name__ for apply in rules_for(profile, places, None)}
+        return others(profile) == others(VENDOR) and names <= self.local_rules
 
 
 OUTSIDE, WHOLE_HISTORY = -2, -1
