@@ -115,6 +115,16 @@ class Exchange:
         return self.phase not in _UNCONNECTED
 
     @property
+    def flowing_relay(self) -> Relay[Any] | None:
+        """The relay of a stream whose first output has left, and that awaits no deadline for it.
+
+        A driver that never calls `tick` may feed that itself, and send each piece at once. It must
+        pass the piece with which the relay has `ended` to `receive_last_piece`.
+        """
+        is_flowing = self._is_flowing and self.phase is _STREAMING and not self.deadlines.output
+        return self._relay if is_flowing else None
+
+    @property
     def may_have_acted(self) -> bool:
         """Whether the latest request may have set off a hosted tool."""
         return self.attempts.may_have_acted
@@ -250,7 +260,7 @@ class Exchange:
         if self.phase is _STREAMING:
             piece = self._relay.feed(chunk)
             if self._relay.ended:
-                self._end_stream(piece, now, is_open=True)
+                self.receive_last_piece(piece, now)
             elif piece and self._is_flowing:
                 self._spoke = now
                 if at_once:
@@ -262,6 +272,10 @@ class Exchange:
         elif self._body.add(chunk, now):
             self._outgrow(now)
         return None
+
+    def receive_last_piece(self, piece: Any, now: float) -> None:
+        """Take what the relay returned as it ended. The upstream's body may go on."""
+        self._end_stream(piece, now, is_open=True)
 
     def receive_end(
         self, now: float, cause: BaseException | None = None, sent: bool = True

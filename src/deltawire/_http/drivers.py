@@ -20,6 +20,7 @@ from deltawire._base.errors import Interrupted, disconnected
 from deltawire._exchange.deadlines import BoundedBody, error_buffer, linger_buffer
 from deltawire._exchange.descriptions import Fetch, Inquiry
 from deltawire._exchange.exchange import Exchange
+from deltawire._exchange.relays.base import Relay
 from deltawire._exchange.steps import FetchToken, Output, Phase
 from deltawire._exchange.summary import Summary
 from deltawire._exchange.upstream import HttpRequest
@@ -80,11 +81,15 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
             if output:
                 _take_step(exchange, send)
             body = request and _open(exchange, send, request, connection)
-            while output or (body and exchange.is_connected):
-                if output:
+            while True:
+                while output:
                     yield output.popleft()
-                elif body:
-                    yield from _read(exchange, body)
+                if body and (relay := exchange.flowing_relay):
+                    yield from _flow(exchange, relay, body.chunks)
+                elif body and exchange.is_connected:
+                    _read(exchange, body)
+                else:
+                    break
 
 
 async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
@@ -247,19 +252,34 @@ def plain_headers(headers: Any) -> Mapping[str, str]:
     return dict(headers.items()) if hasattr(headers, "multi_items") else headers
 
 
-def _read(exchange: Exchange, body: Body) -> Iterator[Output]:
-    """Pass chunks to the exchange and yield their pieces, until one gives none or the body ends."""
-    if exchange.phase is _LINGERING:
-        return _end_with(exchange, linger(body))
-    deadlines, chunks = exchange.deadlines, body.chunks
+def _flow(exchange: Exchange, relay: Relay[Any], chunks: Iterator[bytes]) -> Iterator[Output]:
+    """Yield the relay's piece for each chunk, until the reply or the body ends.
+
+    An SDK's work on each piece evicts this code from the processor's caches. Going round the
+    exchange would then cost as much again as the relay does.
+    """
+    feed = relay.feed
     while True:
         try:
-            chunk = _read_in_time(exchange, body) if deadlines.output else next(chunks)
+            chunk = next(chunks)
         except Exception as error:
-            return _end(exchange, None if isinstance(error, StopIteration) else error)
-        if (piece := exchange.receive(chunk, monotonic(), True)) is None:
-            return
-        yield piece
+            return _end(exchange, error)
+        piece = feed(chunk)
+        if relay.ended:
+            return exchange.receive_last_piece(piece, monotonic())
+        if piece:
+            yield piece
+
+
+def _read(exchange: Exchange, body: Body) -> None:
+    """Pass the exchange its next chunk, or all that follows a stream's last event."""
+    if exchange.phase is _LINGERING:
+        return _end_with(exchange, linger(body))
+    try:
+        chunk = _read_in_time(exchange, body) if exchange.deadlines.output else next(body.chunks)
+    except Exception as error:
+        return _end(exchange, error)
+    exchange.receive(chunk, monotonic())
 
 
 def _read_in_time(exchange: Exchange, body: Body) -> bytes:
@@ -294,7 +314,9 @@ def _end_with(exchange: Exchange, rest: bytes) -> None:
 
 def _end(exchange: Exchange, cause: BaseException | None) -> None:
     """Tell the exchange that the body has ended, has broken, or was given up at a deadline."""
-    if isinstance(cause, Interrupted):
+    if isinstance(cause, StopIteration):
+        exchange.receive_end(monotonic())
+    elif isinstance(cause, Interrupted):
         exchange.interrupt(cause, monotonic())
     else:
         exchange.receive_end(monotonic(), cause, sent=cause is None or may_have_sent(cause))
