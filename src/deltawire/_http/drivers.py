@@ -81,15 +81,13 @@ def drive(exchange: Exchange, send: Sender) -> Generator[Output, None, None]:
             if output:
                 _take_step(exchange, send)
             body = request and _open(exchange, send, request, connection)
-            while True:
-                while output:
+            while output or (body and exchange.is_connected):
+                if output:
                     yield output.popleft()
-                if body and (relay := exchange.flowing_relay):
+                elif body and (relay := exchange.flowing_relay):
                     yield from _flow(exchange, relay, body.chunks)
-                elif body and exchange.is_connected:
+                elif body:
                     _read(exchange, body)
-                else:
-                    break
 
 
 async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, None]:
@@ -102,22 +100,26 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
             timer = ReadTimer(exchange.deadlines)
             connection.callback(timer.stop)
             body = await _abegin(exchange, send, connection, timer)
-            while True:
-                while output:
+            while output or (body and exchange.is_connected):
+                if output:
                     yield output.popleft()
-                if body and exchange.phase in _REPLYING:
-                    try:
-                        chunk = await timer.read()
-                    except BaseException as error:
-                        _end(exchange, timer.blame(error))
-                    else:
-                        timer.waiter = None
-                        if piece := exchange.receive(chunk, monotonic(), True):
+                elif body and (relay := exchange.flowing_relay):
+                    # This is `_flow`. As a generator of its own it would cost a fifth more.
+                    read = timer.read if timer.has_deadline else body.chunks.__anext__
+                    while True:
+                        try:
+                            chunk = await read()
+                        except BaseException as error:
+                            _end(exchange, timer.blame(error))
+                            break
+                        timer.waiter, piece = None, relay.feed(chunk)
+                        if relay.ended:
+                            exchange.receive_last_piece(piece, monotonic())
+                            break
+                        if piece:
                             yield piece
-                elif body and exchange.is_connected:
-                    await _aread_rest(exchange, body)
-                else:
-                    break
+                elif body:
+                    await _aread(exchange, body, timer)
 
 
 def end_if_left(exchange: Exchange) -> None:
@@ -145,10 +147,17 @@ async def _abegin(
     return body
 
 
-async def _aread_rest(exchange: Exchange, body: Body) -> None:
-    """Read an error's body, or what follows a stream's last event, within their short bounds."""
-    bounds = error_buffer if exchange.phase is Phase.ERROR_BODY else linger_buffer
-    _end_with(exchange, await read_bounded(body, bounds(monotonic())))
+async def _aread(exchange: Exchange, body: Body, timer: ReadTimer) -> None:
+    """Pass the exchange a reply's next chunk, or all of a body that has short bounds of its own."""
+    if exchange.phase not in _REPLYING:
+        bounds = linger_buffer if exchange.phase is _LINGERING else error_buffer
+        return _end_with(exchange, await read_bounded(body, bounds(monotonic())))
+    try:
+        chunk = await timer.read()
+    except BaseException as error:
+        return _end(exchange, timer.blame(error))
+    timer.waiter = None
+    exchange.receive(chunk, monotonic())
 
 
 def _take_step(exchange: Exchange, send: Sender) -> None:
@@ -237,7 +246,8 @@ async def _aopen(
 ) -> Body | None:
     """The async form of `_open`."""
     try:
-        response = await timer.in_scope(partial(connection.enter_async_context, send(request)))
+        enter = partial(connection.enter_async_context, send(request))
+        response = await (timer.in_scope(enter) if timer.has_deadline else enter())
     except Exception as error:
         return _unanswered(exchange, error)
     body = async_body(response)

@@ -47,6 +47,11 @@ class ReadTimer:
         self._prior_cancellations = 0
         self.loop: asyncio.AbstractEventLoop | None = None
 
+    @property
+    def has_deadline(self) -> bool:
+        """Whether any wait could outlast its time."""
+        return self.deadlines.due < inf
+
     def start(self, read: Read) -> None:
         """Begin to time the reads of a body, which this function makes."""
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:

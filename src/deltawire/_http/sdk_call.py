@@ -9,8 +9,8 @@ as it would with no `Transport`. Any other failed stream gets its protocol's err
 """
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from functools import cache, lru_cache
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 
@@ -23,30 +23,12 @@ from deltawire._exchange.summary import with_error
 from deltawire._exchange.upstream import HttpRequest
 from deltawire._http.connections import Connections, library_of
 from deltawire._http.drivers import adrive, drive, end_if_left
+from deltawire._http.sdk_response import body_class, streamed_class
 from deltawire._http.tracker import OnSummary, areport, report
 
 # The body is handed on without its encoding, and an error may be added to it.
 _FRAMING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
 _OWN_HEADERS = {"accept-encoding": "gzip", "user-agent": "deltawire"}
-
-
-@cache
-def _stream_class(base: type) -> type:
-    """Return a subclass of `base` that reads a call. A client insists on its own library's base."""
-
-    class Body(base):  # type: ignore[misc]
-        def __init__(self, call: Any) -> None:
-            self._call = call
-
-        def __iter__(self) -> Any:
-            return self._call.chunks()
-
-        def close(self) -> Any:
-            return self._call.close()
-
-        __aiter__, aclose = __iter__, close
-
-    return Body
 
 
 @lru_cache(maxsize=256)
@@ -101,10 +83,10 @@ class SdkCall:
         if self._is_verbatim and theirs and theirs.status_code == head.status:
             headers = [h for h in theirs.headers.raw if h[0].lower() not in _FRAMING_HEADERS]
             extensions = theirs.extensions
-        body = _stream_class(stream)(self)
-        return self._library.Response(
-            head.status, headers=headers, stream=body, extensions=extensions
-        )
+        is_streamed = self._exchange.phase is Phase.STREAMING
+        kind = streamed_class(self._library) if is_streamed else self._library.Response
+        body = body_class(stream)(self)
+        return kind(head.status, headers=headers, stream=body, extensions=extensions)
 
     def _raise_connection_fault(self) -> None:
         """Let a broken connection raise in the SDK just as it would with no `Transport`."""
@@ -163,8 +145,7 @@ class BlockingSdkCall(SdkCall):
             if on_summary := self._settle():
                 report(on_summary, self._exchange.record.as_summary(monotonic()))
 
-    @contextmanager
-    def _send(self, request: HttpRequest) -> Iterator[Any]:
+    def _send(self, request: HttpRequest) -> AbstractContextManager[Any]:
         outgoing, seconds = self._outgoing(request), self._exchange.deadlines.output
         # In HTTP/2, a read that times out fails every request on its connection.
         if seconds and not self._connections.http2:
@@ -175,7 +156,7 @@ class BlockingSdkCall(SdkCall):
             timeouts |= own  # httpx looks again when the body starts.
         else:
             self._upstream_response = self._connections.send(outgoing)
-        yield self._upstream_response
+        return nullcontext(self._upstream_response)
 
 
 class AsyncSdkCall(SdkCall):

@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from math import inf
 from time import monotonic
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
@@ -43,8 +44,6 @@ if TYPE_CHECKING:
 
 # No one class derives from the transports of both libraries, but a type checker lets Any do so.
 _AnyTransport: Any = object
-# The SDK's own timeouts go along with each request, and no others apply.
-_NEVER = float(sys.maxsize)
 
 # A request is for a reply in some protocol, or for another operation, or it is refused.
 Course = WireProtocol | AskedOperation | Rejection
@@ -116,8 +115,6 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         self._guards, self._on_summary = not upstreams, on_summary
         self._routing = Routing(
             [Route("*", upstreams)] if upstreams else (),
-            idle_timeout=_NEVER,
-            total_timeout=_NEVER,
             max_body_bytes=sys.maxsize,
             max_body_values=sys.maxsize,
             limits=limits,
@@ -129,6 +126,8 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             cache_bytes=cache_bytes,
             cache_ttl=cache_ttl,
         )
+        # The SDK's own timeouts go along with each request, and no others apply.
+        self._routing.idle_timeout = self._routing.total_timeout = inf
         self._routing.cache = self._cache = ConversionCache(cache_bytes, cache_ttl)
         self._connections = Connections(proxy, verify, trust_env, http2, transport)
 
