@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from statistics import median
 
 import pytest
 
+from benchmarks.bench import IS_QUICK
 from benchmarks.growing import ROUNDS, conversation, per_turn_each
 from tests.support import PROTOCOLS, frames, translate
 from tests.support.loopback import Loopback, Reply
@@ -15,6 +16,8 @@ from tests.support.sdk_clients import client_for, create, through
 from tests.support.streams import turn
 
 TARGET = {"SDK alone": 1 / 1.1}
+# The target for an agent's turn lies near its cost, so the median needs more rounds than elsewhere.
+TURN_ROUNDS = ROUNDS if IS_QUICK else 3 * ROUNDS
 WAYS = [*[(protocol, None) for protocol in PROTOCOLS], ("chat", "messages"), ("messages", "chat")]
 
 
@@ -29,54 +32,67 @@ def read(sdk, protocol, **fields):
         pass
 
 
-async def aread(sdk, protocol):
-    async for _ in await create(sdk, protocol, stream=True):
+async def aread(sdk, protocol, **fields):
+    async for _ in await create(sdk, protocol, stream=True, **fields):
         pass
 
 
-@pytest.mark.parametrize(("client", "upstream"), WAYS)
-@pytest.mark.parametrize(("deltas", "is_async"), [(1000, False), (1000, True), (20, False)])
-def test_transport(compare, client, upstream, deltas, is_async):
-    """The SDK alone reads the very frames that the transport would hand it."""
+@contextmanager
+def readers(client, upstream, deltas, is_async):
+    """Give for each contender a function that reads one reply, and one that frees the requests.
+
+    The SDK alone reads the very frames that the transport would hand it.
+    """
     sent = turn(upstream or client, deltas=deltas)
-    same = upstream in (None, client)
-    received = sent if same else frames(translate(upstream, client, b"".join(sent))[0])
+    received = frames(translate(upstream, client, b"".join(sent))[0]) if upstream else sent
     with serving(sent) as server, serving(received) as own, asyncio.Runner() as runner:
         sdks = {
             "deltawire": through(client, server, upstream, is_async),
             "SDK alone": client_for(client, None, own.url, is_async),
         }
-        run = (lambda sdk, protocol: runner.run(aread(sdk, protocol))) if is_async else read
-        way = f"{upstream} to {client}" if upstream else f"guarding {client}"
-        case = f"{way}, {deltas} deltas{', async' if is_async else ''}"
-        timed = {name: partial(run, sdk, client) for name, sdk in sdks.items()}
-        compare(case, timed, unit="stream", targets=TARGET)
+
+        def run(sdk, body=None):
+            if is_async:
+                return runner.run(aread(sdk, client, extra_body=body))
+            return read(sdk, client, extra_body=body)
+
+        def forget():
+            server.requests.clear()
+            own.requests.clear()
+
+        yield {name: partial(run, sdk) for name, sdk in sdks.items()}, forget
         for sdk in sdks.values():
             runner.run(sdk.close()) if is_async else sdk.close()
 
 
+def case(client, upstream, work, is_async):
+    way = f"{upstream} to {client}" if upstream else f"guarding {client}"
+    return f"{way}, {work}{', async' if is_async else ''}"
+
+
 @pytest.mark.parametrize(("client", "upstream"), WAYS)
-def test_agents_turn(benchmark, record, client, upstream):
+@pytest.mark.parametrize(("deltas", "is_async"), [(1000, False), (1000, True), (20, False)])
+def test_transport(compare, client, upstream, deltas, is_async):
+    with readers(client, upstream, deltas, is_async) as (timed, _):
+        name = case(client, upstream, f"{deltas} deltas", is_async)
+        compare(name, timed, unit="stream", targets=TARGET)
+
+
+@pytest.mark.parametrize(("client", "upstream"), WAYS)
+@pytest.mark.parametrize("is_async", [False, True])
+def test_agents_turn(benchmark, record, client, upstream, is_async):
     """The history goes in `extra_body`, which the SDK only serialises. That is its fastest way."""
-    sent = turn(upstream or client, deltas=200)
-    received = frames(translate(upstream, client, b"".join(sent))[0]) if upstream else sent
-    samples = {"deltawire": [], "SDK alone": []}
-    with serving(sent) as server, serving(received) as own:
-        sdks = through(client, server, upstream), client_for(client, None, own.url)
-        seeds = count()
+    rounds, seeds = [], count()
+    with readers(client, upstream, 200, is_async) as (timed, forget):
 
         def one_round():
             bodies = [*map(json.loads, conversation(client, 600_000, next(seeds)))]
-            sends = [lambda b, sdk=sdk: read(sdk, client, extra_body=b) for sdk in sdks]
-            for costs, cost in zip(samples.values(), per_turn_each(sends, bodies), strict=True):
-                costs.append(cost)
-            server.requests.clear()
-            own.requests.clear()
+            rounds.append(per_turn_each([*timed.values()], bodies))
+            forget()
 
-        benchmark.pedantic(one_round, rounds=ROUNDS)
-        for sdk in sdks:
-            sdk.close()
+        benchmark.pedantic(one_round, rounds=TURN_ROUNDS)
     if not benchmark.disabled:
-        way = f"{upstream} to {client}" if upstream else f"guarding {client}"
-        costs = {name: median(own) for name, own in samples.items()}
-        record(f"{way}, next turn of 600 KB, 200 deltas", costs, "turn", {"SDK alone": 1 / 1.15})
+        # Both costs come from one round, since the machine's speed drifts by more than they differ.
+        middle = sorted(rounds, key=lambda costs: costs[0] / costs[1])[len(rounds) // 2]
+        name = case(client, upstream, "next turn of 600 KB, 200 deltas", is_async)
+        record(name, dict(zip(timed, middle, strict=True)), "turn", {"SDK alone": 1 / 1.15})

@@ -30,7 +30,7 @@ from deltawire._engine.translator import (
 )
 from deltawire._model.protocol import Ask, WireProtocol
 from deltawire._model.replies.context import ReplyOptions
-from deltawire._model.requests.fitter import rules_for
+from deltawire._model.requests.fitter import excuse_searches, rules_for
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
 from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
@@ -384,10 +384,12 @@ def _settle_hosted_tools(
     body: Json, reader: RequestReader, target: ProtocolName, profile: Profile
 ) -> WebSearch | None:
     """Decide which lost tools need an `allow`, and return the web search if it is carried."""
-    search, report = carried_search(body, reader, target, profile), reader.report
+    report = reader.report
+    if "hosted_tool" not in [loss.code for loss in report.losses]:
+        return None
+    search = carried_search(body, reader, target, profile)
     report.indispensable = reader.indispensable_tools()
-    if profile.drop_web_search:
-        report.excused.update(report.web_searches)
+    excuse_searches(report, profile)
     return search
 
 

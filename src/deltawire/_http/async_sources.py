@@ -63,11 +63,12 @@ def _blocks(source: object) -> TypeError:
 def _httpx_body(response: Any) -> Body:
     if not response.is_closed and not hasattr(response.stream, "__aiter__"):
         raise _blocks(response)
-    stream = take_httpx_stream(response)
+    encoding = encoding_of(response)
+    stream = take_httpx_stream(response, encoding)
     chunks = raw = response.aiter_bytes() if stream is None else aiter(stream)
-    if stream is not None and encoding_of(response) in ENCODINGS:
+    if stream is not None and encoding in ENCODINGS:
         chunks = ainflate(raw)
-    elif is_compressed(response):
+    elif stream is None and is_compressed(response):
         chunks = adistrust_end(raw)
     closers = methods("aclose", chunks, raw) + ([] if response.is_closed else [response.aclose])
     return describe_httpx(response, chunks, closers)

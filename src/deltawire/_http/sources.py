@@ -13,16 +13,14 @@ Each library's usual way to read would fail a stream somewhere, so two rules hol
 
 import io
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf
-from time import monotonic
 from typing import Any
 
 from deltawire._exchange.inflater import ENCODINGS, distrust_end, inflate
+from deltawire._http.watchdog import after
 
 READ_BYTES = 1 << 16
 BYTES = (bytes, bytearray, memoryview)
@@ -63,18 +61,19 @@ def encoding_of(response: Any) -> str:
 
 
 def is_compressed(response: Any) -> bool:
-    return encoding_of(response) in (*ENCODINGS, "br", "zstd") or "," in encoding_of(response)
+    encoding = encoding_of(response)
+    return encoding in (*ENCODINGS, "br", "zstd") or "," in encoding
 
 
 def _decoded_by_client(response: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
     return distrust_end(chunks) if is_compressed(response) else chunks
 
 
-def take_httpx_stream(response: Any) -> Any:
+def take_httpx_stream(response: Any, encoding: str) -> Any:
     """Claim and return the undecoded stream, or None if it was read or httpx has to decode it."""
     if response.is_stream_consumed or response.is_closed:
         return None
-    if encoding_of(response) not in {"identity", *ENCODINGS}:
+    if encoding != "identity" and encoding not in ENCODINGS:
         return None
     response.is_stream_consumed = True
     return response.stream
@@ -92,8 +91,9 @@ def describe_httpx(response: Any, chunks: Any, closers: list[Callable[[], Any]])
 
 
 def methods(name: str, *owners: Any) -> list[Callable[..., Any]]:
-    """Return the method of this name from each owner that has one."""
-    return [getattr(owner, name) for owner in owners if hasattr(owner, name)]
+    """Return the method of this name from each distinct owner that has one."""
+    distinct = {id(owner): owner for owner in owners}
+    return [getattr(owner, name) for owner in distinct.values() if hasattr(owner, name)]
 
 
 def blocking_body(source: Any) -> Body | None:
@@ -146,13 +146,14 @@ def _httpx_body(response: Any) -> Body:
         return describe_httpx(response, _decoded_by_client(response, response.iter_bytes()), [])
     if not isinstance(response.stream, Iterable):
         raise _needs_async(response)
-    stream = take_httpx_stream(response)
+    encoding = encoding_of(response)
+    stream = take_httpx_stream(response, encoding)
     chunks = response.iter_bytes() if stream is None else iter(stream)
     body = describe_httpx(response, chunks, [*methods("close", chunks), response.close])
     if stream is None:
         body.chunks = _decoded_by_client(response, chunks)
     else:
-        if encoding_of(response) in ENCODINGS:
+        if encoding in ENCODINGS:
             body.chunks = inflate(chunks)
         # HTTP/2 shares its socket with other requests, and keeps it when one is closed.
         network = response.extensions.get("network_stream")
@@ -215,56 +216,3 @@ def _shut_down_after(sock: Any, seconds: float) -> AbstractContextManager[None]:
 
     # A TLS socket's own `shutdown` would let a later read return undecrypted bytes.
     return after(seconds, partial(socket.socket.shutdown, sock, socket.SHUT_RDWR))
-
-
-# After a stream's last event its body is read a little further, so that the connection can be
-# reused, and an upstream may hold it open for ever. Some clients have no timeout for that read, and
-# a blocked thread cannot give up by itself, so another one shuts its socket down. One thread
-# watches all such reads, since starting one for each would cost more than a short reply does.
-
-
-class Watchdog:
-    """Interrupts blocks that outlast their time. Its thread ends when nothing is watched."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget every watch, as a forked child must, since it inherits no thread."""
-        self._changed = threading.Condition(threading.Lock())
-        self._watched: dict[object, tuple[float, Callable[[], object]]] = {}
-        self._wakes_at = inf  # when the thread next looks, if there is one
-
-    @contextmanager
-    def after(self, seconds: float, interrupt: Callable[[], object]) -> Iterator[None]:
-        """Call `interrupt`, which must not block, unless the block has been left by then."""
-        watch, due = object(), monotonic() + seconds
-        with self._changed:
-            self._watched[watch] = due, interrupt
-            if self._wakes_at == inf:
-                threading.Thread(None, self._watch, "deltawire-watchdog", daemon=True).start()
-            elif due < self._wakes_at:
-                self._changed.notify()
-            self._wakes_at = min(self._wakes_at, due)
-        try:
-            yield
-        finally:
-            # Once the connection is back in its pool, it may be serving another request.
-            with self._changed:
-                self._watched.pop(watch, None)
-
-    def _watch(self) -> None:
-        with self._changed:
-            while self._wakes_at < inf:
-                self._changed.wait(self._wakes_at - monotonic())
-                now = monotonic()
-                for watch in [watch for watch, (due, _) in self._watched.items() if due <= now]:
-                    with suppress(Exception):  # The connection has just ended by itself.
-                        self._watched.pop(watch)[1]()
-                self._wakes_at = min((due for due, _ in self._watched.values()), default=inf)
-
-
-_watchdog = Watchdog()
-after = _watchdog.after
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_watchdog.reset)

@@ -1,6 +1,6 @@
 import threading
 
-from deltawire._http.sources import Watchdog
+from deltawire._http.watchdog import Watchdog
 from tests.support.harness import wait_for
 from tests.support.loopback import PATIENCE
 

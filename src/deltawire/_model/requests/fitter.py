@@ -225,6 +225,12 @@ def _is_of(entry: Any, kind: str) -> bool:
     return not kind or (isinstance(entry, dict) and entry.get("type") == kind)
 
 
+def excuse_searches(report: LossReport, profile: Profile) -> None:
+    """Let the offers of a web search go without an `allow`, if the profile says so."""
+    if profile.drop_web_search:
+        report.excused.update(report.web_searches)
+
+
 def drop_fields(draft: Draft) -> None:
     """Report each field that the server ignores or rejects, and remove those that it rejects."""
     profile, body = draft.profile, draft.body

@@ -176,12 +176,6 @@ def is_kept(tool: Json, profile: Profile) -> bool:
     return str(tool.get("type")).startswith(tuple(profile.hosted_tools))
 
 
-def excuse_searches(report: LossReport, profile: Profile) -> None:
-    """Let the offers of a web search go without an `allow`, if the profile says so."""
-    if profile.drop_web_search:
-        report.excused.update(report.web_searches)
-
-
 def _readable(value: Any, path: Path, report: LossReport) -> Any:
     """Return a value without what no model could read as text."""
     if _is_media(value):

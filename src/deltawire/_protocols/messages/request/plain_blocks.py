@@ -9,11 +9,12 @@ Their rows are in `dialect.py`.
 """
 
 from deltawire._base.enums import Json
+from deltawire._model.requests.fitter import excuse_searches
 from deltawire._model.requests.media import marker
 from deltawire._model.requests.neutral import Media
 from deltawire._protocols.common.openai_requests import ERROR_MARKER
 from deltawire._protocols.common.places import Places, cache_marks
-from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
+from deltawire._protocols.common.tool_fields import is_kept
 from deltawire._protocols.messages.request.reader import MessagesReader
 from deltawire._protocols.messages.request.state import continues_thread, hosted_results
 

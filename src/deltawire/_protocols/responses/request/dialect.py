@@ -13,7 +13,7 @@ Conversion knows a plain form for each of these tools and items, and the way bac
 from collections.abc import Iterable
 
 from deltawire._base.enums import Json
-from deltawire._model.requests.fitter import ProfileRule
+from deltawire._model.requests.fitter import ProfileRule, excuse_searches
 from deltawire._model.requests.history import NO_RESULT
 from deltawire._model.requests.neutral import Call, CallResult, Path, Request
 from deltawire._model.requests.policy import LossReport
@@ -23,7 +23,7 @@ from deltawire._protocols.common.places import Places
 from deltawire._protocols.common.plain_rules import join_text_parts
 from deltawire._protocols.common.result_rules import move_result_media
 from deltawire._protocols.common.schema_rules import describe_format, describe_json_mode
-from deltawire._protocols.common.tool_fields import excuse_searches, is_kept
+from deltawire._protocols.common.tool_fields import is_kept
 from deltawire._protocols.responses.request.reader import ResponsesReader
 from deltawire._protocols.responses.request.state import HANDLES, is_reference, is_state
 from deltawire._protocols.responses.request.writer import ResponsesWriter
