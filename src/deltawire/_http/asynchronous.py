@@ -5,7 +5,7 @@ from asyncio import current_task
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from inspect import isawaitable
+from inspect import isasyncgen, isawaitable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar, Unpack
 
@@ -240,6 +240,9 @@ def close_on_exit(body: Body, stack: AsyncExitStack) -> None:
 
 
 async def _despite_cancellation(close: Callable[[], Any]) -> None:
+    reader = getattr(close, "__self__", None)
+    if isasyncgen(reader) and reader.ag_frame is None:
+        return  # It has run to its end, as most have. A cancel scope costs as much as many frames.
     with anyio.move_on_after(MAX_CLOSE_SECONDS, shield=True):
         if isawaitable(closing := close()):
             await closing

@@ -28,7 +28,7 @@ from deltawire._http.async_sources import async_body
 from deltawire._http.asynchronous import close_on_exit, read_bounded
 from deltawire._http.blocking import finish, linger
 from deltawire._http.fetching import MAX_BYTES
-from deltawire._http.read_timer import ReadTimer
+from deltawire._http.read_timer import Read, ReadTimer
 from deltawire._http.sources import Body, blocking_body
 from deltawire._http.tokens import afetch_token, fetch_token
 from deltawire._http.tracker import closed_early
@@ -104,8 +104,8 @@ async def adrive(exchange: Exchange, send: Sender) -> AsyncGenerator[Output, Non
                 if output:
                     yield output.popleft()
                 elif body and (relay := exchange.flowing_relay):
-                    # This is `_flow`. As a generator of its own it would cost a fifth more.
-                    read = timer.read if timer.has_deadline else body.chunks.__anext__
+                    # This is `_flow`, written out so that no piece passes one more generator.
+                    read = _reader(body, timer)
                     while True:
                         try:
                             chunk = await read()
@@ -142,9 +142,14 @@ async def _abegin(
     if exchange.output:
         await _atake_step(exchange, send)
     body = await _aopen(exchange, send, request, connection, timer) if request else None
-    if body:
+    if body and timer.has_deadline:
         timer.start(body.chunks.__anext__)
     return body
+
+
+def _reader(body: Body, timer: ReadTimer) -> Read:
+    """Return what reads a chunk. A `Transport` has no deadline but that for a first output."""
+    return timer.read if timer.has_deadline else body.chunks.__anext__
 
 
 async def _aread(exchange: Exchange, body: Body, timer: ReadTimer) -> None:
@@ -152,8 +157,9 @@ async def _aread(exchange: Exchange, body: Body, timer: ReadTimer) -> None:
     if exchange.phase not in _REPLYING:
         bounds = linger_buffer if exchange.phase is _LINGERING else error_buffer
         return _end_with(exchange, await read_bounded(body, bounds(monotonic())))
+    read = _reader(body, timer)
     try:
-        chunk = await timer.read()
+        chunk = await read()
     except BaseException as error:
         return _end(exchange, timer.blame(error))
     timer.waiter = None

@@ -32,9 +32,13 @@ _OWN_HEADERS = {"accept-encoding": "gzip", "user-agent": "deltawire"}
 
 
 @lru_cache(maxsize=256)
-def _parsed_url(library: Any, url: str) -> Any:
-    """Return an upstream's URL as httpx has it. Parsing it takes a twentieth of a short call."""
-    return library.URL(url)
+def _address(library: Any, url: str) -> tuple[Any, dict[str, str]]:
+    """Return an upstream's URL as httpx has it, and the headers that every request there has.
+
+    Working them out takes a twentieth of a short call.
+    """
+    sample = library.Request("GET", url, headers=_OWN_HEADERS)
+    return sample.url, dict(sample.headers)
 
 
 class SdkCall:
@@ -60,15 +64,17 @@ class SdkCall:
         timeouts = dict(self._request.extensions.get("timeout", {}))
         if request.timeout:
             timeouts = dict.fromkeys(("connect", "write", "read", "pool"), request.timeout)
+        (url, usual), content = _address(self._library, request.url), request.content
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
+        headers = usual | request.headers
+        if content is not None:
+            headers["content-length"] = str(len(content))
+        body = self._library.ByteStream(content or b"")
         outgoing = self._library.Request(
-            request.method,
-            _parsed_url(self._library, request.url),
-            content=request.content,
-            headers=_OWN_HEADERS | request.headers,
-            extensions={"timeout": timeouts},
+            request.method, url, headers=headers, stream=body, extensions={"timeout": timeouts}
         )
-        if (url := outgoing.url).userinfo:
+        outgoing.read()  # A user's own transport may ask for its `content`.
+        if url.userinfo:
             return next(self._library.BasicAuth(url.username, url.password).auth_flow(outgoing))
         return outgoing
 
