@@ -13,6 +13,9 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 
+# An agent's streams end many seconds apart, and waking a thread costs a sixth of starting one.
+IDLE_SECONDS = 120.0
+
 
 class Watch:
     """A block that is interrupted if it has not been left within so many seconds."""
@@ -32,9 +35,10 @@ class Watch:
 
 
 class Watchdog:
-    """Interrupts blocks that outlast their time. Its thread ends when nothing is watched."""
+    """Interrupts blocks that outlast their time. Its thread ends once it has long been idle."""
 
-    def __init__(self) -> None:
+    def __init__(self, idle_seconds: float = IDLE_SECONDS) -> None:
+        self._idle_seconds = idle_seconds
         self.reset()
 
     def reset(self) -> None:
@@ -43,6 +47,7 @@ class Watchdog:
         self._changed = threading.Condition(self._lock)
         self._due: dict[Watch, float] = {}
         self._wakes_at = inf  # when the thread next looks, if there is one
+        self._ends_at = 0.0  # when it may end, if nothing is watched by then
 
     def after(self, seconds: float, interrupt: Callable[[], object]) -> Watch:
         """Call `interrupt`, which must not block, unless the block has been left by then."""
@@ -50,7 +55,7 @@ class Watchdog:
 
     def add(self, watch: Watch, due: float) -> None:
         with self._lock:
-            self._due[watch] = due
+            self._due[watch], self._ends_at = due, due + self._idle_seconds
             if due >= self._wakes_at:
                 return
             if self._wakes_at == inf:
@@ -68,11 +73,14 @@ class Watchdog:
             while self._wakes_at < inf:
                 self._changed.wait(self._wakes_at - monotonic())
                 now = monotonic()
+                if now < self._wakes_at:
+                    continue  # It was woken to be given an earlier time.
                 for watch in [watch for watch, due in self._due.items() if due <= now]:
                     del self._due[watch]
                     with suppress(Exception):  # The connection has just ended by itself.
                         watch.interrupt()
-                self._wakes_at = min(self._due.values(), default=inf)
+                when_idle = self._ends_at if now < self._ends_at else inf
+                self._wakes_at = min(self._due.values(), default=when_idle)
 
 
 _watchdog = Watchdog()

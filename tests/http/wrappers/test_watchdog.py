@@ -1,4 +1,6 @@
 import threading
+import time
+from queue import SimpleQueue
 
 from deltawire._http.watchdog import Watchdog
 from tests.support.harness import wait_for
@@ -6,7 +8,7 @@ from tests.support.loopback import PATIENCE
 
 
 def test_only_a_block_that_outlasts_its_time_is_interrupted():
-    watchdog, fired, interrupted = Watchdog(), [], threading.Event()
+    watchdog, fired, interrupted = Watchdog(idle_seconds=0.05), [], threading.Event()
     for _ in range(2):  # The second time, its thread has ended and starts again.
         with watchdog.after(0.05, lambda: fired.append("left in time")):
             pass
@@ -21,3 +23,13 @@ def test_an_earlier_deadline_wakes_it():
     watchdog, interrupted = Watchdog(), threading.Event()
     with watchdog.after(3 * PATIENCE, print), watchdog.after(0.01, interrupted.set):
         assert interrupted.wait(PATIENCE)
+
+
+def test_blocks_that_come_well_apart_share_a_thread():
+    watchdog, threads = Watchdog(idle_seconds=PATIENCE), SimpleQueue()
+    seen = set()
+    for _ in range(2):
+        with watchdog.after(0.01, lambda: threads.put(threading.current_thread())):
+            seen.add(threads.get(timeout=PATIENCE))
+        time.sleep(0.05)
+    assert [(thread.is_alive(), thread.daemon) for thread in seen] == [(True, True)]
