@@ -71,10 +71,11 @@ class Watchdog:
     def _watch(self) -> None:
         with self._lock:
             while self._wakes_at < inf:
-                self._changed.wait(self._wakes_at - monotonic())
+                # A wait beyond the platform's limit would raise, and end the watching for good.
+                self._changed.wait(min(self._wakes_at - monotonic(), IDLE_SECONDS))
                 now = monotonic()
                 if now < self._wakes_at:
-                    continue  # It was woken to be given an earlier time.
+                    continue  # It was given an earlier time, or has waited only a part of it.
                 for watch in [watch for watch, due in self._due.items() if due <= now]:
                     del self._due[watch]
                     with suppress(Exception):  # The connection has just ended by itself.

@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 from queue import SimpleQueue
@@ -33,3 +34,11 @@ def test_blocks_that_come_well_apart_share_a_thread():
             seen.add(threads.get(timeout=PATIENCE))
         time.sleep(0.05)
     assert [(thread.is_alive(), thread.daemon) for thread in seen] == [(True, True)]
+
+
+def test_a_time_too_long_for_the_platform_does_not_end_the_watching():
+    watchdog, interrupted = Watchdog(), threading.Event()
+    with watchdog.after(sys.maxsize, print):
+        time.sleep(0.05)
+    with watchdog.after(0.01, interrupted.set):
+        assert interrupted.wait(PATIENCE)
