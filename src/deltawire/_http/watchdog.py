@@ -15,6 +15,8 @@ from time import monotonic
 
 # An agent's streams end many seconds apart, and waking a thread costs a sixth of starting one.
 IDLE_SECONDS = 120.0
+# A fork waits at most so long for the thread to end, which another stream may prevent.
+_RETIRING_SECONDS = 0.1
 
 
 class Watch:
@@ -45,6 +47,7 @@ class Watchdog:
         """Forget every watch, as a forked child must, since it inherits no thread."""
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
+        self._thread: threading.Thread | None = None
         self._due: dict[Watch, float] = {}
         self._wakes_at = inf  # when the thread next looks, if there is one
         self._ends_at = 0.0  # when it may end, if nothing is watched by then
@@ -59,7 +62,9 @@ class Watchdog:
             if due >= self._wakes_at:
                 return
             if self._wakes_at == inf:
-                threading.Thread(None, self._watch, "deltawire-watchdog", daemon=True).start()
+                thread = threading.Thread(None, self._watch, "deltawire-watchdog", daemon=True)
+                thread.start()
+                self._thread = thread
             self._changed.notify()
             self._wakes_at = due
 
@@ -67,6 +72,15 @@ class Watchdog:
         """Once this returns, the connection may go back to its pool and serve another request."""
         with self._lock:
             self._due.pop(watch, None)
+
+    def retire(self) -> None:
+        """End the thread if it is idle, since Python warns when a process with threads forks."""
+        with self._lock:
+            if self._due or self._wakes_at == inf or not (thread := self._thread):
+                return
+            self._wakes_at = self._ends_at = monotonic()
+            self._changed.notify()
+        thread.join(_RETIRING_SECONDS)
 
     def _watch(self) -> None:
         with self._lock:
@@ -87,4 +101,4 @@ class Watchdog:
 _watchdog = Watchdog()
 after = _watchdog.after
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_watchdog.reset)
+    os.register_at_fork(before=_watchdog.retire, after_in_child=_watchdog.reset)

@@ -1,7 +1,11 @@
+import os
+import subprocess
 import sys
 import threading
 import time
 from queue import SimpleQueue
+
+import pytest
 
 from deltawire._http.watchdog import Watchdog
 from tests.support.harness import wait_for
@@ -42,3 +46,29 @@ def test_a_time_too_long_for_the_platform_does_not_end_the_watching():
         time.sleep(0.05)
     with watchdog.after(0.01, interrupted.set):
         assert interrupted.wait(PATIENCE)
+
+
+FORKING = """
+import os, threading
+from deltawire._http.watchdog import after
+
+def threads_at_a_fork():
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    return threading.active_count()
+
+with after(0.25, print):
+    pass
+assert threads_at_a_fork() == 1
+interrupted = threading.Event()
+with after(0.5, interrupted.set):
+    threads_at_a_fork()
+    assert interrupted.wait(10)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+def test_an_idle_thread_ends_before_a_fork_and_a_busy_one_goes_on():
+    """From version 3.12, Python warns when a process with several threads forks."""
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=3 * PATIENCE)
