@@ -8,9 +8,9 @@ as it would with no `Transport`. Any other failed stream gets its protocol's err
 `ReadError`, since an SDK takes some of those events for ordinary ones.
 """
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
-from functools import lru_cache
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 
@@ -184,7 +184,7 @@ class AsyncSdkCall(SdkCall):
                     self._raise_connection_fault()
                 yield chunk
         finally:
-            await self.close()
+            await self._finish()
         self._raise_if_failed()
 
     async def close(self) -> None:
@@ -192,16 +192,44 @@ class AsyncSdkCall(SdkCall):
             # Another task is reading, and ends the call when that fails.
             self._exchange.attempts.stop()
             return await self._upstream_response.aclose()  # type: ignore[no-any-return]
+        await self._finish()
+
+    async def _finish(self) -> None:
+        """Hang up and report. The loop may be closing the driver too, if the stream was left."""
+        try:
+            if not getattr(self._outputs, "ag_running", False):
+                await self._stop_driver()
+        finally:
+            if on_summary := self._settle():
+                await areport(on_summary, self._exchange.record.as_summary(monotonic()))
+
+    async def _stop_driver(self) -> None:
         try:
             if self._exchange.phase is Phase.LINGERING:
                 async for _ in self._outputs:
                     pass
         finally:
             await self._outputs.aclose()
-            if on_summary := self._settle():
-                await areport(on_summary, self._exchange.record.as_summary(monotonic()))
 
-    @asynccontextmanager
-    async def _send(self, request: HttpRequest) -> AsyncIterator[Any]:
+    def _send(self, request: HttpRequest) -> AbstractAsyncContextManager[Any]:
+        return _OnEntry(partial(self._fetch, request))
+
+    async def _fetch(self, request: HttpRequest) -> Any:
         self._upstream_response = await self._connections.asend(self._outgoing(request))
-        yield self._upstream_response
+        return self._upstream_response
+
+
+class _OnEntry(AbstractAsyncContextManager[Any]):
+    """Awaits a function as it is entered.
+
+    It is no generator, since a loop that ends might close that before the block is left.
+    """
+
+    def __init__(self, enter: Callable[[], Awaitable[Any]]) -> None:
+        self._enter = enter
+
+    async def __aenter__(self) -> Any:
+        return await self._enter()
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass

@@ -5,6 +5,7 @@ from functools import partial
 
 import anyio
 import httpx
+import httpx2
 import pytest
 
 import deltawire
@@ -86,6 +87,26 @@ def test_it_is_awaited_for_a_request_that_is_cancelled(way, backend):
         anyio.run(main, backend=backend)
     assert len(recorder.states) == 1
     assert recorder.states != ["completed"]
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_stream_that_is_left_open_as_its_loop_ends_has_a_summary(library, backend, caplog):
+    async def leave():
+        transport = deltawire.Transport(on_summary=summaries.append)
+        request = library.Request("POST", url, json=question("chat"))
+        response = await library.AsyncClient(transport=transport).send(request, stream=True)
+        kept.append(pieces := response.aiter_bytes())
+        await anext(pieces)
+
+    summaries, kept = [], []
+    with Loopback(Reply(up_to(HELLO, "Hel")[0], end="stall")) as server:
+        url = f"{server.url}/v1/chat/completions"
+        for _ in range(20):  # A loop closes its generators in no fixed order.
+            anyio.run(leave, backend=backend)
+        assert server.all_closed()
+    assert [summary.state for summary in summaries] == ["disconnected"] * 20
+    assert "didn't stop" not in caplog.text
 
 
 @pytest.mark.parametrize("form", FORMS)
