@@ -67,7 +67,7 @@ class SdkCall:
         (url, usual), content = _address(self._library, request.url), request.content
         # Of the SDK's request only its timeouts and trace go along, so its key cannot.
         headers = usual | request.headers
-        if content is not None:
+        if content is not None and "transfer-encoding" not in headers:
             headers["content-length"] = str(len(content))
         body = self._library.ByteStream(content or b"")
         outgoing = self._library.Request(

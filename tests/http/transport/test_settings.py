@@ -179,3 +179,17 @@ def test_mistakes_are_named_at_once():
         Transport([Upstream("http://up.invalid", "chat")])
     with pytest.raises(TypeError, match="proxy"):
         Transport(proxy="http://proxy.invalid", transport=httpx2.HTTPTransport())
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_a_request_that_an_upstream_wants_in_chunks_states_no_length(library):
+    def answer(request):
+        sent.append(request.headers)
+        return library.Response(200, content=HELLO, headers={"content-type": "text/event-stream"})
+
+    sent, chunked = [], {"Transfer-Encoding": "chunked"}
+    upstream = Upstream("http://upstream.invalid", "chat", headers=chunked)
+    transport = Transport(upstream, transport=library.MockTransport(answer))
+    with library.Client(transport=transport) as client:
+        client.post("http://sdk.invalid/v1/chat/completions", json=question("chat"))
+    assert (sent[0]["transfer-encoding"], sent[0].get("content-length")) == ("chunked", None)
