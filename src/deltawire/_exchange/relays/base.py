@@ -57,7 +57,7 @@ class Relay(Generic[Piece]):
         raise NotImplementedError
 
     def feed(self, chunk: bytes, /) -> Piece:
-        """Take a chunk of the upstream's body."""
+        """Take a chunk of the upstream's body. Once a piece has left, a driver may keep this."""
         raise NotImplementedError
 
     def close(self, error: BaseException | None = None) -> Piece:
