@@ -4,6 +4,8 @@ Each round has new ones. Their first two turns are not timed, since a cache firs
 """
 
 from itertools import islice
+from operator import truediv
+from statistics import median
 from time import perf_counter
 
 from benchmarks.bench import IS_QUICK
@@ -11,6 +13,8 @@ from tests.support.agent_turns import GROWTH, agent_turns
 
 WARMING, TIMED = 2, 2 if IS_QUICK else 6
 ROUNDS = 1 if IS_QUICK else 9
+# A cost that lies near its target needs a steadier median.
+MANY_ROUNDS = 1 if IS_QUICK else 27
 
 
 def conversation(protocol, size, seed, **fields):
@@ -33,3 +37,13 @@ def per_turn_each(sends, bodies):
             send(body)
             seconds[send] += perf_counter() - start if turn >= WARMING else 0
     return [seconds[send] / TIMED for send in sends]
+
+
+def paired_medians(samples):
+    """deltawire's median cost, and each other's by its median ratio to that within a round.
+
+    The machine's speed drifts between rounds by more than some contenders differ.
+    """
+    ours = samples["deltawire"]
+    ratios = {name: median(map(truediv, costs, ours)) for name, costs in samples.items()}
+    return {name: median(ours) * ratio for name, ratio in ratios.items()}

@@ -30,7 +30,15 @@ from benchmarks.bench import (
     write_frames,
 )
 from benchmarks.gateways import RUST
-from benchmarks.growing import ROUNDS, TIMED, WARMING, conversation, per_turn
+from benchmarks.growing import (
+    MANY_ROUNDS,
+    ROUNDS,
+    TIMED,
+    WARMING,
+    conversation,
+    paired_medians,
+    per_turn,
+)
 from deltawire.requests import ConversionCache, convert_request
 from tests.support import PATHS, PROTOCOLS, streams
 
@@ -120,7 +128,7 @@ def gateway_costs(bench, loop, benchmark, case, contenders):
 
 
 def in_turns(benchmark, contenders, rounds):
-    """The median of what each function returns, when they take turns in each round."""
+    """What each function returns in each round, in which they take turns."""
     samples = {name: [] for name in contenders}
 
     def one_round():
@@ -128,7 +136,7 @@ def in_turns(benchmark, contenders, rounds):
             samples[name].append(measure())
 
     benchmark.pedantic(one_round, rounds=rounds)
-    return {name: median(own) for name, own in samples.items()}
+    return samples
 
 
 @on_linux
@@ -176,7 +184,7 @@ def test_first_delta(bench, loop, benchmark, record, client, upstream):
     }
     contenders["direct"] = partial(measure, "direct", direct, upstream)
     taken = in_turns(benchmark, contenders, ROUNDS)
-    added = {name: taken[name] - taken["direct"] for name in present(workers)}
+    added = {name: median(taken[name]) - median(taken["direct"]) for name in present(workers)}
     case = f"added time to the first delta, {client} on {upstream}"
     record(case, dict.fromkeys(workers) | added, "turn")
 
@@ -218,7 +226,7 @@ def test_next_turn(benchmark, record, source, target):
         ORJSON: partial(load_and_dump, source),
         OFF: partial(converting, source, target, SIZE, cached=False),
     }
-    costs = in_turns(benchmark, contenders, ROUNDS)
+    costs = paired_medians(in_turns(benchmark, contenders, MANY_ROUNDS))
     record(f"converting the next turn, {source} to {target}", costs, "turn", {ORJSON: 1.5})
 
 
@@ -228,7 +236,7 @@ def test_two_megabytes(benchmark, record, source, target):
         "deltawire": partial(converting, source, target, 2_000_000),
         "itself at 600 KB": partial(converting, source, target, SIZE),
     }
-    costs = in_turns(benchmark, contenders, ROUNDS)
+    costs = paired_medians(in_turns(benchmark, contenders, ROUNDS))
     record(f"the same at 2 MB, {source} to {target}", costs, "turn", {"itself at 600 KB": 0.5})
 
 
@@ -249,6 +257,6 @@ def test_miss(benchmark, record, source, target, is_full):
         "deltawire": lambda: measure(ConversionCache(*bound)),
         OFF: partial(measure, None),
     }
-    costs = in_turns(benchmark, contenders, ROUNDS)
+    costs = paired_medians(in_turns(benchmark, contenders, MANY_ROUNDS))
     case = f"converting a miss, {source} to {target}{', with the cache full' if is_full else ''}"
     record(case, costs, "turn", {OFF: 1 / 1.1})

@@ -8,16 +8,13 @@ from itertools import count
 
 import pytest
 
-from benchmarks.bench import IS_QUICK
-from benchmarks.growing import ROUNDS, conversation, per_turn_each
+from benchmarks.growing import MANY_ROUNDS, conversation, paired_medians, per_turn_each
 from tests.support import PROTOCOLS, frames, translate
 from tests.support.loopback import Loopback, Reply
 from tests.support.sdk_clients import client_for, create, through
 from tests.support.streams import turn
 
 TARGET = {"SDK alone": 1 / 1.1}
-# The target for an agent's turn lies near its cost, so the median needs more rounds than elsewhere.
-TURN_ROUNDS = ROUNDS if IS_QUICK else 3 * ROUNDS
 WAYS = [*[(protocol, None) for protocol in PROTOCOLS], ("chat", "messages"), ("messages", "chat")]
 
 
@@ -90,9 +87,8 @@ def test_agents_turn(benchmark, record, client, upstream, is_async):
             rounds.append(per_turn_each([*timed.values()], bodies))
             forget()
 
-        benchmark.pedantic(one_round, rounds=TURN_ROUNDS)
+        benchmark.pedantic(one_round, rounds=MANY_ROUNDS)
     if not benchmark.disabled:
-        # Both costs come from one round, since the machine's speed drifts by more than they differ.
-        middle = sorted(rounds, key=lambda costs: costs[0] / costs[1])[len(rounds) // 2]
+        costs = paired_medians(dict(zip(timed, zip(*rounds, strict=True), strict=True)))
         name = case(client, upstream, "next turn of 600 KB, 200 deltas", is_async)
-        record(name, dict(zip(timed, middle, strict=True)), "turn", {"SDK alone": 1 / 1.15})
+        record(name, costs, "turn", {"SDK alone": 1 / 1.15})
