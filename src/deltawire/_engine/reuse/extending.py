@@ -104,9 +104,13 @@ def _end_of_output(now: Converted, found: Found, first: int) -> int:
     later = found.kinds[run.end :]
     # Calls on both sides of the cut would show any miscount, so then only the end is counted.
     has_calls = found.kinds[run.end - 1] == "r" and later.lstrip("mt").startswith("r")
-    since = max(first, len(output) - 2 * len(later) - 2) if has_calls else first
-    made = [*_TURN.finditer(now.target.kinds(output[since:]))]
     following = len(_TURN.findall(later))
+    # The output seldom has more entries than the request, so as many are looked at first.
+    for reach in (len(later) + 1, 2 * len(later) + 2) if has_calls else (len(output),):
+        since = max(first, len(output) - reach)
+        made = [*_TURN.finditer(now.target.kinds(output[since:]))]
+        if len(made) >= following and made[-following].start():
+            break
     if len(made) < following or (
         not has_calls and len(made) != len(_TURN.findall(found.kinds, run.start))
     ):
