@@ -384,10 +384,7 @@ def _settle_hosted_tools(
     body: Json, reader: RequestReader, target: ProtocolName, profile: Profile
 ) -> WebSearch | None:
     """Decide which lost tools need an `allow`, and return the web search if it is carried."""
-    report = reader.report
-    if "hosted_tool" not in [loss.code for loss in report.losses]:
-        return None
-    search = carried_search(body, reader, target, profile)
+    search, report = carried_search(body, reader, target, profile), reader.report
     report.indispensable = reader.indispensable_tools()
     excuse_searches(report, profile)
     return search

@@ -8,6 +8,7 @@ Of the upstream's headers only a listed few pass. The rest describe its connecti
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from math import ceil
@@ -107,9 +108,8 @@ def passed_headers(
         headers["x-request-id"] = headers["request-id"] = found
     if losses:
         # Paths hold the client's text and have no bound, so only codes and counts go here.
-        codes = [loss.code for loss in losses]
-        counts = [f"{code}={codes.count(code)}" for code in dict.fromkeys(codes)]
-        headers["x-deltawire-losses"] = ", ".join(counts)
+        counts = Counter([loss.code for loss in losses])
+        headers["x-deltawire-losses"] = ", ".join([f"{code}={n}" for code, n in counts.items()])
     return headers
 
 

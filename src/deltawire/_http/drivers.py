@@ -330,9 +330,9 @@ def _end_with(exchange: Exchange, rest: bytes) -> None:
 
 def _end(exchange: Exchange, cause: BaseException | None) -> None:
     """Tell the exchange that the body has ended, has broken, or was given up at a deadline."""
-    if isinstance(cause, StopIteration):
+    if cause is None or isinstance(cause, StopIteration):
         exchange.receive_end(monotonic())
     elif isinstance(cause, Interrupted):
         exchange.interrupt(cause, monotonic())
     else:
-        exchange.receive_end(monotonic(), cause, sent=cause is None or may_have_sent(cause))
+        exchange.receive_end(monotonic(), cause, sent=may_have_sent(cause))

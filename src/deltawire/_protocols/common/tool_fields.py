@@ -76,10 +76,8 @@ def tool_words(body: Json) -> set[str]:
 
 def _has_hosted(tools: object) -> bool:
     """Whether a list holds a hosted tool. An agent's dozens of plain ones need no closer look."""
-    for tool in tools if isinstance(tools, list) else ():
-        if isinstance(tool, dict) and tool.get("type") not in _PLAIN_TOOLS and _is_hosted(tool):
-            return True
-    return False
+    others = [tool for tool in objects_of(tools) if tool.get("type") not in _PLAIN_TOOLS]
+    return any(map(_is_hosted, others))
 
 
 def _is_hosted(tool: Json) -> bool:
