@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 
 import pytest
 
@@ -117,7 +118,8 @@ def test_each_key_and_rule_is_declared_local_or_far():
 @pytest.mark.parametrize("undeclared", ["images", "replace_media"])
 def test_an_undeclared_key_or_rule_turns_reuse_off(monkeypatch, undeclared):
     rules, body = RECORDS["chat"].requests(), next(agent_turns("chat", 100_000))
-    monkeypatch.setattr("deltawire._model.requests.settling.LOCAL_KEYS", LOCAL_KEYS - {undeclared})
+    others = attrgetter(*KEYS.keys() - (LOCAL_KEYS - {undeclared}))
+    monkeypatch.setattr("deltawire._model.requests.settling._other_values", others)
     fewer = rules.settling._replace(local_rules=rules.settling.local_rules - {undeclared})
     record = replace(RECORDS["chat"], requests=lambda: rules._replace(settling=fewer))
     monkeypatch.setitem(RECORDS, "chat", record)

@@ -329,33 +329,33 @@ class LongRequest:
         if not abridged.media:
             now = Converted(abridged.body, convert(abridged.body), self._source, target)
             with suppress(*_UNFIT):
-                if self._is_promising(now) and is_local(now):
-                    return self._begin(now, convert, setting, is_promising=True)
+                if (key := self._key_if_promising(now)) and is_local(now):
+                    return self._begin(now, convert, setting, key)
             return now.conversion
         with suppress(*_UNFIT):
             now = Converted(abridged.body, convert(abridged.body), self._source, target)
             if is_local(now) and not now.reads_media:
-                return self._begin(now, convert, setting, self._is_promising(now))
+                return self._begin(now, convert, setting, self._key_if_promising(now))
         self._abridged = Abridged(self.whole(), self._content, [], [])
         return self._convert_afresh(convert, target, setting)
 
-    def _is_promising(self, now: Converted) -> bool:
-        """Return whether a conversation is long enough to settle, and likely to come back."""
-        entries = now.body.get(self._source.history_field)
+    def _key_if_promising(self, now: Converted) -> Hashable:
+        """Return the first key, or None unless the request is long and likely to come back."""
+        entries, key = now.body.get(self._source.history_field), self._first_key()
         is_long = isinstance(entries, list) and len(entries) >= MIN_ENTRIES
-        return is_long and self._shelf.admits(self._sighting())
+        return key if is_long and self._shelf.admits(hash(key)) else None
 
     def _begin(
-        self, now: Converted, convert: Convert, setting: object, is_promising: bool
+        self, now: Converted, convert: Convert, setting: object, key: Hashable
     ) -> Conversion:
-        """Return the conversion of a request that has no gaps, and perhaps keep its evidence."""
+        """Return the conversion of a request that has no gaps. With a key, keep its evidence."""
         abridged = self._parsed()
         output = None if self._passes(None, now) else self._output(None, now)
         conversion = self._splice(now, output, (), convert)
         if not abridged.media:
             conversion.make_body = lambda: now.conversion.body
         content, start = self._content, self._start
-        if is_promising and (key := self._first_key()):
+        if key:
             half = memoryview(content)[start : (start + len(content)) // 2]
             fixed = fixed_fields(now.body, self._source)
             seen = Settled(half, key, self._source, setting, fixed, now.tool_names)

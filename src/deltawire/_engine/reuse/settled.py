@@ -130,6 +130,8 @@ class Settled:
 
     def losses_with(self, losses: list[Loss], history: str) -> list[Loss]:
         """Return the whole request's losses, given those of the rest `in_history_order`."""
+        if not self.gaps:
+            return losses
         entries = [entry_of(history, loss) for loss in losses]
         start, done = bisect_left(entries, WHOLE_HISTORY), bisect_left(entries, 0)
         merged = losses[:start] + sorted([*losses[start:done], *self.general_losses], key=str)

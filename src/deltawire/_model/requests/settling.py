@@ -45,6 +45,7 @@ FAR_KEYS = frozenset(
         *("required_fields", "instructions_field"),
     ]
 )
+_other_values = attrgetter(*KEYS.keys() - LOCAL_KEYS)
 
 
 class Settling(NamedTuple):
@@ -66,10 +67,9 @@ class Settling(NamedTuple):
 
     def allows(self, profile: Profile, places: type[Draft]) -> bool:
         """Return whether every key that a profile sets, and every rule that it runs, is local."""
-        others = attrgetter(*KEYS.keys() - LOCAL_KEYS)
         # A body that stays in its protocol gets every rule that a converted one does.
         names = {apply.__name__ for apply in rules_for(profile, places, None)}
-        return others(profile) == others(VENDOR) and names <= self.local_rules
+        return _other_values(profile) == _other_values(VENDOR) and names <= self.local_rules
 
 
 OUTSIDE, WHOLE_HISTORY = -2, -1
