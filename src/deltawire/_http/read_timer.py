@@ -3,7 +3,7 @@
 A cancel scope around each read would cost many times what decoding a frame does. So on asyncio the
 reader only notes when it began to wait, and one timer for the whole stream looks at that note.
 Trio can interrupt a task only through a scope, and a scope must not stay open while the caller's
-code runs between two reads. There each read has its own.
+code runs between two reads. `trio_reads.py` has the rules for that.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import anyio
 from deltawire._exchange.deadlines import Deadlines
 
 if TYPE_CHECKING:
-    import trio
+    from deltawire._http.trio_reads import TrioReader
 
 Read = Callable[[], Awaitable[bytes]]
 Value = TypeVar("Value")
@@ -43,7 +43,7 @@ class ReadTimer:
         self._reason: Exception | None = None
         self._cancelled: asyncio.Task[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._scope: anyio.CancelScope | trio.CancelScope | None = None
+        self._scope: anyio.CancelScope | TrioReader | None = None
         self._prior_cancellations = 0
         self.loop: asyncio.AbstractEventLoop | None = None
 
@@ -55,7 +55,10 @@ class ReadTimer:
     def start(self, read: Read) -> None:
         """Begin to time the reads of a body, which this function makes."""
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
-            self.next_chunk: Read = self._scoped_on_trio(read)
+            from deltawire._http.trio_reads import TrioReader
+
+            self._scope = reader = TrioReader(read, self.deadlines, self.reason)
+            self.next_chunk: Read = reader.read
             return
         self.next_chunk, self.loop = read, asyncio.get_running_loop()
         task = current_task()
@@ -112,20 +115,6 @@ class ReadTimer:
     def reason(self) -> Exception:
         """Return the exception for an interrupted read: the one given, or else the deadline's."""
         return self._reason or self.deadlines.reason()
-
-    def _scoped_on_trio(self, read: Read) -> Read:
-        """Return `in_scope` for this read, with Trio's own scope, which costs less than anyio's."""
-        from trio import CancelScope, current_time
-
-        deadlines = self.deadlines
-
-        async def next_chunk() -> bytes:
-            due = current_time() + deadlines.due - deadlines.heard
-            with CancelScope(deadline=due) as self._scope:
-                return await read()
-            raise self.reason()
-
-        return next_chunk
 
     def _withdraw(self) -> bool:
         """Take back our own cancellation, and say whether it was the only one."""
