@@ -118,13 +118,13 @@ async def cpu_per_turn(bench, case, contenders):
 
 
 def gateway_costs(bench, loop, benchmark, case, contenders):
-    """Each contender's median over some rounds of `cpu_per_turn`."""
+    """Each contender's cost over some rounds of `cpu_per_turn`."""
     rounds = []
     benchmark.pedantic(
         lambda: rounds.append(loop.run(cpu_per_turn(bench, case, contenders))),
         rounds=GATEWAY_ROUNDS,
     )
-    return {name: median(costs[name] for costs in rounds) for name in contenders}
+    return paired_medians({name: [costs[name] for costs in rounds] for name in contenders})
 
 
 def in_turns(benchmark, contenders, rounds):
@@ -252,9 +252,14 @@ def test_miss(benchmark, record, source, target, is_full):
         bodies = [conversation(source, SIZE, next(SEEDS))[WARMING] for _ in range(WARMING + TIMED)]
         return per_turn(lambda b: convert_request(b, source, target, cache=cache).content, bodies)
 
-    bound = [3 * SIZE] if is_full else []
+    def measure_growing():
+        # A cache that was dropped would hand its memory on to the next.
+        grown.append(ConversionCache())
+        return measure(grown[-1])
+
+    grown = []
     contenders = {
-        "deltawire": lambda: measure(ConversionCache(*bound)),
+        "deltawire": (lambda: measure(ConversionCache(3 * SIZE))) if is_full else measure_growing,
         OFF: partial(measure, None),
     }
     costs = paired_medians(in_turns(benchmark, contenders, MANY_ROUNDS))
