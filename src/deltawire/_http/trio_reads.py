@@ -2,26 +2,25 @@
 
 Trio interrupts a task through a cancel scope, which costs ten times what decoding a frame does.
 That is little beside a read that waits, so each of those has one around it. But once several reads
-in a row have not waited, the next is started with no scope, and stepped by hand. If it suspends
-after all, it yields *traps* that are meant for Trio:
+in a row have not waited, the next is started with no scope, and gets one only if it suspends.
 
-    a wait, which has an `abort_func`    is passed on under a scope of its own
-    a checkpoint, which has none         is passed on as it is
+By then the read may have opened scopes and nurseries of its own. A scope inside those would break
+through their shields and miss their tasks, so ours is moved outside them. From there on Trio sees
+what it would have seen had the scope been opened first, and the read is cancelled like any other.
 
-The read may have opened scopes and nurseries by then, so ours lies inside those and does not cancel
-them. Such a read is therefore ended as Trio ends one for Ctrl-C: its wait raises an exception that
-is no cancellation, and which makes a nursery cancel its own tasks.
+Trio has no public way to move a scope. This uses the private names with which `Nursery.start` moves
+a task's scopes, and if one of them is gone, every read gets its scope before it starts.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from math import inf
+from operator import attrgetter
 from time import monotonic
 from types import coroutine
-from typing import Any, NoReturn
+from typing import Any
 
-from outcome import Error, acapture
+import trio
 from trio import CancelScope, current_time
-from trio.lowlevel import Abort, wait_task_rescheduled
+from trio.lowlevel import current_task, enable_ki_protection
 
 from deltawire._exchange.deadlines import Deadlines
 
@@ -29,129 +28,96 @@ from deltawire._exchange.deadlines import Deadlines
 QUICK_SECONDS = 100e-6
 # Finding out too late that a read waits costs more than a scope, so a few frames are no burst.
 BURST_READS = 4
-# How long a read that was given up may take to clean up, before it is interrupted again.
-GRACE_SECONDS = 1.0
-# An exception at a checkpoint could leave a lock held, so a late read is left to reach a wait or
-# its end. One that passes this many checkpoints and does neither is polling, and never will.
-MAX_LATE_CHECKPOINTS = 1000
 
-# Trio does not document its traps. If they have changed, every read gets a scope around it.
-KNOWS_TRAPS = hasattr(wait_task_rescheduled(lambda _: Abort.FAILED).send(None), "abort_func")
+try:
+    attrgetter("Task._cancel_status", "Task._activate_cancel_status")(trio.lowlevel)
+    CAN_MOVE_SCOPES = attrgetter("_core._run.CancelStatus.parent.fset")(trio) is not None
+except AttributeError:
+    CAN_MOVE_SCOPES = False
 
-RaiseCancel = Callable[[], NoReturn]
-Reason = Callable[[], Exception]
+# Trio keeps the open scopes in a tree of these, and each task points to its innermost.
+CancelStatus = Any
 
 
 class TrioReader:
-    """Makes a body's reads. One that is late or cancelled raises what `reason` returns."""
+    """Makes a body's reads. One that is late or given up raises what `reason` returns."""
 
     def __init__(
-        self, read: Callable[[], Awaitable[bytes]], deadlines: Deadlines, reason: Reason
+        self,
+        read: Callable[[], Awaitable[bytes]],
+        deadlines: Deadlines,
+        reason: Callable[[], Exception],
     ) -> None:
         self._read, self._deadlines, self._reason = read, deadlines, reason
         self._quick_reads = 0
-        self._pending: CancelScope | _SuspendedRead | None = None
+        self._scope: CancelScope | None = None
 
     def read(self) -> Awaitable[bytes]:
         """Return the next read. The deadlines' `heard` must be the present moment."""
-        return self._by_hand() if self._quick_reads >= BURST_READS else self._in_scope()
+        return self._scope_later() if self._quick_reads >= BURST_READS else self._scope_first()
 
     def cancel(self) -> None:
         """Give up the read that is under way, if one is."""
-        if self._pending:
-            self._pending.cancel()
+        if self._scope:
+            self._scope.cancel()
 
     def _due(self) -> float:
         """Return the read's deadline on Trio's clock, which a test may run at any speed."""
         return current_time() + self._deadlines.due - self._deadlines.heard
 
-    async def _in_scope(self) -> bytes:
-        with CancelScope(deadline=self._due()) as self._pending:
+    async def _scope_first(self) -> bytes:
+        with CancelScope(deadline=self._due()) as self._scope:
             chunk = await self._read()
-            is_quick = KNOWS_TRAPS and monotonic() - self._deadlines.heard < QUICK_SECONDS
+            is_quick = CAN_MOVE_SCOPES and monotonic() - self._deadlines.heard < QUICK_SECONDS
             self._quick_reads = self._quick_reads + 1 if is_quick else 0
             return chunk
         raise self._reason()
 
     @coroutine
-    def _by_hand(self) -> Generator[Any, Any, bytes]:
-        steps = self._steps()
+    def _scope_later(self) -> Generator[Any, Any, bytes]:
+        callers, steps = current_task()._cancel_status, self._steps()
         try:
-            trap = steps.send(None)
+            request = steps.send(None)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
-        self._quick_reads, self._pending = 0, _SuspendedRead(self._due(), self._reason)
-        return (yield from self._pending.finish(steps, trap))
+        self._quick_reads = 0
+        with CancelScope(deadline=self._due()) as self._scope:
+            _move_innermost_scope(callers)
+            return (yield from _await_rest(steps, request))
+        raise self._reason()
 
     async def _steps(self) -> bytes:
         """Return the read as a coroutine, since another awaitable may have no `send`."""
         return await self._read()
 
 
-class ReadOverdue(BaseException):
-    """Unwinds a read that was given up. Like a cancellation, it passes `except Exception`."""
+@enable_ki_protection
+def _move_innermost_scope(parent: CancelStatus) -> None:
+    """Move the task's innermost scope outward, until it lies directly inside `parent`."""
+    task = current_task()
+    moved: CancelStatus = task._cancel_status
+    innermost = outermost = moved.parent
+    while outermost is not None and outermost.parent is not parent:
+        outermost = outermost.parent
+    # None is found if the read has opened no scope, and then ours is in its place already.
+    if outermost is not None:
+        moved.parent = parent
+        outermost.parent = moved
+        task._activate_cancel_status(innermost)
 
 
-def _raise_overdue() -> NoReturn:
-    raise ReadOverdue
-
-
-class _SuspendedRead:
-    """The rest of a read that was started with no scope, and has suspended."""
-
-    def __init__(self, due: float, reason: Reason) -> None:
-        self._due, self._reason = due, reason
-        self._scope: CancelScope | None = None
-        self._late_checkpoints = 0
-        self._is_given_up = False
-
-    def cancel(self) -> None:
-        """Give the read up now."""
-        if not self._is_given_up:
-            self._due = -inf
-            if self._scope:
-                self._scope.cancel()
-
-    @coroutine
-    def finish(self, steps: Coroutine[Any, Any, bytes], trap: object) -> Generator[Any, Any, bytes]:
-        """Step a read that has yielded this trap, until it returns or raises."""
-        outcome: object
-        try:
-            while True:
-                if abort := getattr(trap, "abort_func", None):
-                    outcome = yield from acapture(self._wait, abort).__await__()
-                else:
-                    outcome = self._after_checkpoint((yield trap))
-                trap = steps.send(outcome)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        except (ReadOverdue, BaseExceptionGroup, Exception):
-            # A source may wrap the interruption, or swallow it and seem to have ended.
-            if self._is_given_up:
-                raise self._reason() from None
-            raise
-
-    async def _wait(self, abort: Callable[[RaiseCancel], Abort]) -> object:
-        """Sleep in the read's place, and return what it is woken with."""
-
-        def abort_wait(raise_cancel: RaiseCancel) -> Abort:
-            if current_time() < self._due:
-                return abort(raise_cancel)
-            self._give_up()
-            return abort(_raise_overdue)
-
-        with CancelScope(deadline=self._due) as self._scope:
-            return await wait_task_rescheduled(abort_wait)
-        raise ReadOverdue
-
-    def _after_checkpoint(self, outcome: object) -> object:
-        """Return what to resume the read with: Trio's own answer, unless it polls for too long."""
-        self._late_checkpoints += current_time() >= self._due
-        if self._late_checkpoints <= MAX_LATE_CHECKPOINTS:
-            return outcome
-        self._give_up()
-        return Error(ReadOverdue())
-
-    def _give_up(self) -> None:
-        self._is_given_up, self._late_checkpoints = True, 0
-        self._due = current_time() + GRACE_SECONDS
+def _await_rest(steps: Coroutine[Any, Any, bytes], request: object) -> Generator[Any, Any, bytes]:
+    """Do what `await` does, for a coroutine that has already yielded its first request to Trio."""
+    try:
+        while True:
+            try:
+                answer = yield request
+            except BaseException as error:
+                request = steps.throw(error)
+            else:
+                request = steps.send(answer)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    finally:
+        # An answer that holds an exception would form a cycle with this frame, by its traceback.
+        answer = None
