@@ -159,3 +159,15 @@ def test_the_id_that_a_legacy_call_is_given_may_be_a_settled_one(target):
         parsed["messages"][at:at] = asking, result | {"tool_call_id": "call_tool_1"}
         parsed["messages"] += legacy * (turn == 2)
         assert_equal(json.dumps(parsed).encode(), "chat", target, cache)
+
+
+def test_a_history_that_is_rewritten_within_its_protocol_keeps_its_settled_ids():
+    cache, profile = ConversionCache(), {"extended_items": False, "id_max_length": 9}
+    for body in islice(agent_turns("responses", 150_000), 4):
+        parsed = json.loads(body)
+        parsed["tools"].append({"type": "custom", "name": "patch"})
+        arguments = json.dumps(parsed).encode(), "responses", "responses"
+        with parsed_sizes() as sizes:
+            cached = convert_request(*arguments, profile=profile, cache=cache)
+        assert cached.client_ids == convert_request(*arguments, profile=profile).client_ids != {}
+    assert sum(sizes) < len(body) / 2

@@ -164,8 +164,10 @@ def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled 
         general.subtract(losses_between(after.losses, field, WHOLE_HISTORY, 0))
     piece = Piece(gap.pieces[0].start, gap.pieces[0].end, written)
     anchor = bytes(memoryview(dumps(after.output[at])))
-    ids = evidence.upstream_ids - after.conversion._names.upstream_ids
-    renamed = {new: given for new, given in evidence.client_ids.items() if new in ids}
+    names = after.conversion._names
+    ids = evidence.upstream_ids - names.upstream_ids
+    # Within one protocol `upstream_ids` has the client's own, so it cannot tell which were renamed.
+    renamed = {new: old for new, old in evidence.client_ids.items() if new not in names.client_ids}
     sealed = proposed.sealed_ids
     if evidence.written_ids:
         later = after.target.ids(after.output[at:])
