@@ -171,3 +171,16 @@ def test_a_history_that_is_rewritten_within_its_protocol_keeps_its_settled_ids()
             cached = convert_request(*arguments, profile=profile, cache=cache)
         assert cached.client_ids == convert_request(*arguments, profile=profile).client_ids != {}
     assert sum(sizes) < len(body) / 2
+
+
+def test_editing_a_reply_does_not_change_the_tools_that_are_remembered():
+    cache = ConversionCache()
+    for body in islice(agent_turns("responses", 100_000), 5):
+        made = convert_request(body, "responses", "chat", cache=cache)
+        plain = convert_request(body, "responses", "chat")
+        tools = made.response(says("chat", "hi")).body["tools"]
+        assert made.content == plain.content
+        assert tools == plain.response(says("chat", "hi")).body["tools"]
+        for tool in tools:
+            tool["parameters"].clear()
+    assert made._names.repeated_tools

@@ -135,7 +135,15 @@ class Conversion:
 
     def response(self, body: bytes | Json, **options: Unpack[ResponseOptions]) -> Reply:
         """Translate a reply that came whole, or with `status=` an HTTP error."""
+        if "request" not in options and self._names.repeated_tools:
+            options["request"] = self._with_own_tools()
         return translate_response(body, self.target, self.source, **self._reply_options(options))
+
+    def _with_own_tools(self) -> Json:
+        """The client's body, with a copy of a cache's tools if an editable reply restates them."""
+        rules, body = PROTOCOLS[self.source].requests(), self._client_body
+        name = rules.turns.TOOLS_FIELD
+        return body | {name: loads(dumps(body[name]))} if name in rules.echoed_prompt else body
 
     def _ending_options(self) -> EndingOptions:
         """What the decoder of the reply must know. The limit is 0 if the upstream is sent none."""

@@ -239,6 +239,7 @@ class LongRequest:
             with suppress(*_UNFIT):
                 settled.toolset = learn_toolset(now, abridged.text, convert)
             if settled.toolset:
+                settled.toolset.marked(now.conversion)
                 locate_tools(self._content, abridged.cuts, settled.toolset)
 
     def _settle_first(

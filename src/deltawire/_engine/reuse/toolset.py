@@ -73,7 +73,13 @@ class Toolset:
             outside, inside = _split(conversion.losses, self.history)
             if self._outcome(body, conversion, outside, inside) == self.sample_outcome:
                 return self._completed(body, conversion, inside)
+            return self.marked(convert(body))
         return convert(body)
+
+    def marked(self, conversion: Conversion) -> Conversion:
+        """Return a conversion that was made with all these tools, noting that they are shared."""
+        conversion._names.repeated_tools = self.names.repeated_tools
+        return conversion
 
     def prove(self, now: Converted, convert: Convert) -> bool:
         """Convert a request with the sample, and return whether that gives what all tools gave."""
