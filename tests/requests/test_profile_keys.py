@@ -205,3 +205,11 @@ def test_every_key_has_a_row_or_another_reader():
     others |= {"hosted_tools"}  # The rules for `extended_items` read it.
     others |= {"rejected_features"}  # It concerns headers, which the exchange sends.
     assert set(KEYS) - ruled == between_only | others | {"stream_only", "protocols"}
+
+
+def test_editing_the_switch_that_stops_thinking_changes_no_other_request():
+    profile = {"forced_call_switches": ["thinking"]}
+    for _ in range(2):
+        made = conversion.convert_request(everything("chat"), "chat", "chat", profile=profile)
+        assert made.body["thinking"] == {"type": "disabled"}
+        made.body["thinking"]["type"] = "enabled"

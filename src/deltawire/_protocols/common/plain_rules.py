@@ -13,6 +13,7 @@ shape of what it finds, so one function serves all protocols.
 
 import re
 from contextlib import suppress
+from copy import copy
 from itertools import takewhile
 from typing import Any
 
@@ -395,4 +396,5 @@ def stop_thinking(places: Places) -> None:
     for field in places.effort_fields:
         places.put(field, None)
     for switch in places.profile.forced_call_switches:
-        places.put(*_THINKING_OFF.get(switch, (places.effort_fields[0], "none")))
+        field, value = _THINKING_OFF.get(switch, (places.effort_fields[0], "none"))
+        places.put(field, copy(value))  # The caller may edit the body.
