@@ -38,11 +38,15 @@ class ConversionCache:
     each for `ttl` seconds after its last turn. Threads can share one. Parties whose prompts must
     stay apart should not, since a quick answer shows that the same prompt was sent before.
 
-    A history settles when it is seen for the second time, from 16 entries and 32 KB on. The system
-    prompt, the tools' descriptions and the token limit may change freely. An edit to the history,
-    or a change to the tools' names or another setting, costs one whole conversion. Nothing is
-    reused with `history=`, where calls share an id or Gemini's have none, or under a profile key
-    that looks beyond one turn, such as `kept_reasoning`, `unpaired_calls` or `duplicates`.
+    A history of 16 entries and 32 KB or more settles when it is seen for the second time, or for
+    the third if many others have come only once. The tools' descriptions may change freely. So may
+    the token limit, except Gemini's, and the system prompt, unless it is an entry of the history as
+    in Chat. An edit to the history, or a change to the tools' names or another setting, makes it
+    settle anew, which costs two whole conversions or more.
+
+    Nothing is reused with `history=`, where calls share an id or Gemini's have none, or under a
+    profile key that looks beyond one turn, such as `kept_reasoning`, `unpaired_calls` or
+    `duplicates`.
     """
 
     def __init__(self, max_bytes: int = CACHE_BYTES, ttl: float = CACHE_TTL) -> None:
