@@ -184,3 +184,14 @@ def test_editing_a_reply_does_not_change_the_tools_that_are_remembered():
         for tool in tools:
             tool["parameters"].clear()
     assert made._names.repeated_tools
+
+
+def test_the_word_json_in_a_settled_message_spares_the_reminder_when_the_prompt_drops_it():
+    cache = ConversionCache()
+    for turn, body in enumerate(islice(agent_turns("responses", 150_000, growth=2000), 4)):
+        parsed = json.loads(body) | {"text": {"format": {"type": "json_object"}}}
+        parsed["instructions"] = "Write JSON." if turn < 2 else None
+        entries = parsed["input"]
+        at = [i for i, each in enumerate(entries) if "output" in each][20]
+        entries.insert(at + 1, {"role": "user", "content": "I want JSON."})
+        assert_equal(json.dumps(parsed).encode(), "responses", "chat", cache)

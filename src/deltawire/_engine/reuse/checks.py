@@ -112,7 +112,7 @@ def still_holds(settled: Settled, now: Converted) -> bool:
     return (
         len(read.parsed) + settled.left_out >= MIN_ENTRIES
         and now.tool_names == settled.tool_names
-        and (settled.surroundings is None or settled.surroundings == now.surroundings)
+        and settled.surroundings == now.surroundings
         and all(map(later.isdisjoint, settled.sealed_ids))
         and not ("renamed" in codes and _has_clashing_ids(now))
         # The indexes of losses that come after a message that was superseded whole are not exact.

@@ -143,7 +143,6 @@ def propose(
         held=held and (old.held or HeldState()) | held,
         is_unchanged=old.is_unchanged and run.end <= evidence.unchanged_entries,
         evidence=evidence,
-        surroundings=None,
     )
 
 
@@ -183,6 +182,7 @@ def prove(proposed: Settled, after: Converted, output: bytes | None) -> Settled 
         is_written=proposed.is_written and written is not None,
         written_bytes=proposed.written_bytes + _kept_bytes(written),
         evidence=None,
+        surroundings=after.surroundings,
     )
     has_all_losses = tuple(proven.losses_with(after.losses, field)) == evidence.losses
     return proven if has_all_losses and still_holds(proven, after) else None

@@ -101,7 +101,8 @@ class Settled:
     can_grow: bool = True
     has_renamed: bool = False  # whether `sealed_ids` has any that only the output has
     reads_media: bool = False  # as `Converted` has it
-    # As `Converted` gave them when the last gap was extended, unless a proof has followed.
+    # As `Converted` gave them when the last run settled. The rest of that request may have hidden
+    # an effect of a gap: JSON mode adds a reminder only if no message at all has the word "JSON".
     surroundings: object = field(default=None, repr=False)
     written_bytes: int = 0
 
