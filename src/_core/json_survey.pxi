@@ -38,6 +38,27 @@ def survey(value, int levels):
     return survey_value(value, levels)
 
 
+def surveyed_loads(data, int levels):
+    """Return what `loads` makes of JSON bytes or text, and what `survey` says of that.
+
+    orjson makes a float of each number that it changes. Most requests have no float, and then
+    their text need not be searched for long numbers.
+    """
+    cdef bytes text = as_json_bytes(data)
+    cdef int found
+    try:
+        value = fast_loads(text)
+    except ValueError:
+        pass  # `loads` reads a lone surrogate, and raises the error for anything else.
+    else:
+        found = survey_value(value, levels)
+        if found == NO_FLOATS or not holds_long_number(text, len(text)):
+            return value, found
+        value = None  # Two copies of a large request would double the peak of memory.
+    value = parse_given(text, exact_loads)
+    return value, survey_value(value, levels)
+
+
 cpdef bint has_object_named(value, tuple names, int levels) except -1:
     """Return whether a member with one of these names is an object, however deep it lies.
 

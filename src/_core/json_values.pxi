@@ -251,9 +251,13 @@ def rounded_loads(data):
     return parse_given(data, plain_loads)
 
 
+cdef inline bytes as_json_bytes(data):
+    return from_text(data) if isinstance(data, str) else as_chunk(data)
+
+
 cdef inline object parse_given(data, slow_loads):
     """Return the value of a caller's bytes or text. Any fault in it raises ValueError."""
-    cdef bytes text = from_text(data) if isinstance(data, str) else as_chunk(data)
+    cdef bytes text = as_json_bytes(data)
     try:
         return parse_span(text, text, len(text), slow_loads)
     except LimitExceeded as error:

@@ -10,7 +10,7 @@ import random
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from deltawire._core import loads
+from deltawire._core import loads, surveyed_loads
 from tests.support.agent_requests import SHAPES, WORDS, agent_request, encoded
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -75,12 +75,13 @@ def parsed_sizes():
     """Give a list of the length of each request, or part of one, that is parsed meanwhile."""
     sizes = []
 
-    def counting(data):
+    def counting(data, *levels):
         sizes.append(len(data))
-        return loads(data)
+        return surveyed_loads(data, *levels) if levels else loads(data)
 
     with (
         patch("deltawire._engine.conversion.loads", counting),
+        patch("deltawire._engine.conversion.surveyed_loads", counting),
         patch("deltawire.stores._histories.loads", counting),
         patch("deltawire._engine.reuse.spliced.loads", counting),
     ):

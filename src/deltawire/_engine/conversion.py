@@ -18,7 +18,7 @@ from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, misused
 from deltawire._base.losses import Loss, LossCode
 from deltawire._base.reprs import short_repr
-from deltawire._core import as_object, dumps, loads
+from deltawire._core import as_object, dumps, loads, surveyed_loads
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.search_offers import carried_search, write_search
 from deltawire._engine.translator import (
@@ -33,7 +33,7 @@ from deltawire._model.replies.context import ReplyOptions
 from deltawire._model.requests.fitter import excuse_searches, rules_for
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
-from deltawire._model.requests.plain_json import as_plain, report_rounding, too_deep
+from deltawire._model.requests.plain_json import MAX_DEPTH, as_plain, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.reader import RequestReader
@@ -304,7 +304,7 @@ def unconverted(body: Json, protocol: ProtocolName, ask: Ask) -> Conversion:
 def held_state(body: Json | bytes | str, protocol: ProtocolName) -> HeldState:
     """Learn, without converting it, which upstreams a request's state belongs to."""
     state_filter = StateFilter(_recipient(protocol, None), LossReport())
-    PROTOCOLS[protocol].requests().filter_state(as_plain(parse_body(body))[0], state_filter)
+    PROTOCOLS[protocol].requests().filter_state(_read(body)[0], state_filter)
     return state_filter.held
 
 
@@ -354,7 +354,7 @@ class _Surveyed(NamedTuple):
 
 def _read(given: object) -> tuple[Json, bool]:
     """Return a caller's body as plain JSON, and whether a float in it may have been rounded."""
-    return (given.body, False) if type(given) is _Surveyed else as_plain(parse_body(given))
+    return (given.body, False) if type(given) is _Surveyed else as_plain(*parse_surveyed(given))
 
 
 def _in_order(losses: list[Loss], body: Json, source: ProtocolName) -> list[Loss]:
@@ -378,14 +378,21 @@ def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
 
 def parse_body(body: object) -> Json:
     """Return a request's body as a dict. Raises `MalformedRequest` if it is no JSON object."""
+    return parse_surveyed(body)[0]
+
+
+def parse_surveyed(body: object) -> tuple[Json, int | None]:
+    """Return what `parse_body` does, and what `survey` found if the body had to be parsed."""
+    found = None
     if isinstance(body, (bytes, str)):  # A union would be built anew for each call.
+        text = body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body
         try:
-            body = loads(body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body)
+            body, found = surveyed_loads(text, MAX_DEPTH)
         except ValueError as error:
             raise MalformedRequest("$", "JSON", f"an error ({error})") from None
     if not isinstance(body, dict):
         raise LossReport().malformed((), "an object", body)
-    return body
+    return body, found
 
 
 def _settle_hosted_tools(

@@ -10,7 +10,16 @@ import pytest
 
 import deltawire
 from deltawire import Limits, PartKind, ToolArgumentAssembler
-from deltawire._core import Assembler, DecodingEngine, ShapeRule, dumps, loads, rounded_loads
+from deltawire._core import (
+    Assembler,
+    DecodingEngine,
+    ShapeRule,
+    dumps,
+    loads,
+    rounded_loads,
+    survey,
+    surveyed_loads,
+)
 from deltawire._protocols.chat.decode.decoder import ChatDecoder
 from tests.support import chunk, decode, frames, pieces, sse
 from tests.support.invariants import check_decoding
@@ -217,6 +226,29 @@ def test_only_a_long_decimal_is_a_special_float_and_never_in_a_calls_arguments()
     body = b'{"type":"message","content":[%b],"stop_reason":"tool_use"}' % block
     (call,) = decode("messages", body)[1].tool_calls
     assert (call.raw_arguments, type(call.arguments["a"])) == (text, float)
+
+
+def test_parsing_before_the_search_for_long_numbers_changes_no_value_or_error():
+    def outcome(parse, text):
+        try:
+            value, found = parse(text)
+        except ValueError as error:
+            return str(error)
+        return dumps(value), found
+
+    def searched_first(text):
+        value = loads(text)
+        return value, survey(value, 4)
+
+    rng = random.Random(5)
+    scalars = ["1", "-0", "0.7", "1e999", "1e-999", "0." + "123" * 9, "9" * 5000, "nul"]
+    scalars += [str(sign * 2**bits + by) for sign in (1, -1) for bits in (63, 64) for by in (-1, 0)]
+    scalars += ['"\\ud83d"', f'"{"7" * 30}"']
+    for _ in range(2000):
+        members = [(rng.choice("ab"), rng.randrange(6), rng.choice(scalars)) for _ in range(2)]
+        text = "{" + ",".join(f'"{key}":{"[" * n}{v}{"]" * n}' for key, n, v in members) + "}"
+        given = rng.choice([text, text.encode()])
+        assert outcome(lambda t: surveyed_loads(t, 4), given) == outcome(searched_first, given)
 
 
 @pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError, KeyboardInterrupt])

@@ -16,7 +16,7 @@ import orjson
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
 from deltawire._core import array_start, dumps, long_runs
-from deltawire._engine.conversion import parse_body
+from deltawire._engine.conversion import parse_surveyed
 from deltawire._engine.reuse.settled import Gap
 from deltawire._engine.reuse.toolset import Toolset
 from deltawire._model.requests.settling import Settling
@@ -45,6 +45,7 @@ class Abridged(NamedTuple):
     text: bytes  # what was parsed
     cuts: list[Excision]
     media: list[memoryview]  # by the number of its token
+    survey: int | None = None  # what `survey` found in the value of `text`
 
     def offsets(self, in_text: list[int]) -> list[int]:
         """Return the offset in the request of each of some in `text`, which are in order."""
@@ -75,19 +76,22 @@ def abridge(
             insort(cuts, Excision(first, last, _token(len(media))))
             media.append(memoryview(content)[first:last])
         text = _with_cuts(content, cuts)
-    if (body := _parse(text, gaps, settling.history_field, is_cut=bool(cuts))) is None:
+    if (parsed := _parse(text, gaps, settling.history_field, is_cut=bool(cuts))) is None:
         return None
+    body, survey = parsed
     if toolset and tools and not _restore_tools(body, toolset):
         return abridge(content, start, gaps, settling, cuts_media)
     if media and _has_token_outside(body, settling.history_field):
         return abridge(content, start, gaps, settling, False, toolset)
-    return Abridged(body, text, cuts, media)
+    return Abridged(body, text, cuts, media, survey)
 
 
-def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Json | None:
-    """Return a body without the tokens of its gaps, or None if one is not in its place."""
+def _parse(
+    text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool
+) -> tuple[Json, int | None] | None:
+    """Return a body without the tokens of its gaps, and its survey. None if one is out of place."""
     try:
-        body = parse_body(text)
+        body, survey = parse_surveyed(text)
         for gap in gaps:
             if body[history].pop(gap.at) != _TOKEN:
                 return None
@@ -95,7 +99,7 @@ def _parse(text: bytes, gaps: tuple[Gap, ...], history: str, is_cut: bool) -> Js
         if not is_cut:
             raise
         return None  # Only the whole request gives the right error.
-    return body
+    return body, survey
 
 
 def _has_token_outside(body: Json, history: str) -> bool:

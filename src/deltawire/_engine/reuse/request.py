@@ -127,10 +127,7 @@ class LongRequest:
     def may_round(self) -> bool:
         """Return whether the request may hold a decimal that a float cannot."""
         abridged = self._parsed()
-        body, toolset = abridged.body, self._settled and self._settled.toolset
-        if toolset and body.get(toolset.field) is toolset.tools:
-            body = body | {toolset.field: toolset.tools[-1:]}  # The text has only the last.
-        return as_plain(body)[1] and may_round(abridged.text)
+        return as_plain(abridged.body, abridged.survey)[1] and may_round(abridged.text)
 
     def is_unchanged(self, conversion: Conversion) -> bool:
         """Return whether a conversion's body equals the client's."""

@@ -28,12 +28,14 @@ def too_deep() -> MalformedRequest:
     return MalformedRequest("$", f"at most {MAX_DEPTH} levels of nesting", "more")
 
 
-def as_plain(value: Any) -> tuple[Any, bool]:
+def as_plain(value: Any, found: int | None = None) -> tuple[Any, bool]:
     """The value with each pydantic model in it as its JSON, and whether it holds a float.
 
-    Raises `MalformedRequest` if it is nested too deeply. A plain value is not copied.
+    Raises `MalformedRequest` if it is nested too deeply. A plain value is not copied. `found` is
+    what `survey` has said of the value, if it has been asked.
     """
-    found = survey(value, MAX_DEPTH)
+    if found is None:
+        found = survey(value, MAX_DEPTH)
     return (_dumped(value, MAX_DEPTH), True) if found == _NOT_PLAIN else (value, bool(found))
 
 
