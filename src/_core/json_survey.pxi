@@ -8,6 +8,7 @@ cdef enum:
     NO_FLOATS = 0
     HAS_FLOATS = 1
     NOT_PLAIN = 2
+    NEAR_ZERO = 4  # Below `DBL_MIN` a float loses even a short number's digits: 1e-400 is 0.0.
 
 
 cdef int survey_value(value, int levels) except -1:
@@ -29,34 +30,38 @@ cdef int survey_value(value, int levels) except -1:
             if found & NOT_PLAIN:
                 return NOT_PLAIN
     elif not (value is None or isinstance(value, (str, int))):
-        return HAS_FLOATS if isinstance(value, float) else NOT_PLAIN
+        if not isinstance(value, float):
+            return NOT_PLAIN
+        return HAS_FLOATS | (NEAR_ZERO if -DBL_MIN < <double>value < DBL_MIN else 0)
     return found
 
 
 def survey(value, int levels):
     """Return 0 for plain JSON within `levels` of nesting, 1 if it has floats, and else 2."""
-    return survey_value(value, levels)
+    return survey_value(value, levels) & ~NEAR_ZERO
 
 
 def surveyed_loads(data, int levels):
-    """Return what `loads` makes of JSON bytes or text, and what `survey` says of that.
+    """Return the exact value of a request's JSON, and what `survey` says of it.
 
     orjson makes a float of each number that it changes. Most requests have no float, and then
-    their text need not be searched for long numbers.
+    their text need not be searched for such numbers. Raises ValueError as `loads` does.
     """
     cdef bytes text = as_json_bytes(data)
     cdef int found
     try:
         value = fast_loads(text)
     except ValueError:
-        pass  # `loads` reads a lone surrogate, and raises the error for anything else.
-    else:
-        found = survey_value(value, levels)
-        if found == NO_FLOATS or not holds_long_number(text, len(text)):
-            return value, found
-        value = None  # Two copies of a large request would double the peak of memory.
-    value = parse_given(text, exact_loads)
-    return value, survey_value(value, levels)
+        value = loads(text)  # It reads a lone surrogate, and names any other fault.
+        return value, survey(value, levels)
+    found = survey_value(value, levels)
+    if found == NO_FLOATS:
+        return value, found
+    if not (holds_long_number(text, len(text)) if found == HAS_FLOATS else may_round(text)):
+        return value, found & ~NEAR_ZERO
+    value = None  # Two copies of a large request would double the peak of memory.
+    value = parse_slowly(text, len(text), exact_loads)
+    return value, survey(value, levels)
 
 
 cpdef bint has_object_named(value, tuple names, int levels) except -1:

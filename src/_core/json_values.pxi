@@ -172,6 +172,11 @@ cdef object parse_span(data, const byte* start, Py_ssize_t size, slow_loads):
             # orjson refuses a lone surrogate, which a model can send.
             if b"\\ud" not in data and b"\\uD" not in data and b"\xed" not in data:
                 raise
+    return parse_slowly(start, size, slow_loads)
+
+
+cdef object parse_slowly(const byte* start, Py_ssize_t size, slow_loads):
+    """Return what `slow_loads` makes of a JSON text. Raises as `parse_span` does."""
     try:
         return slow_loads(to_text(start, size))
     except RecursionError:

@@ -167,12 +167,13 @@ def test_a_bug_is_logged_with_its_traceback_and_blames_no_upstream(
 
 
 @pytest.mark.parametrize("upstream", ["messages", "chat"])
-def test_a_long_decimal_is_kept(upstream):
+@pytest.mark.parametrize("decimal", [b"0.100000000000000000001", b"1e-400", b"1.2345678e-320"])
+def test_a_decimal_that_no_float_holds_is_kept(upstream, decimal):
     turn = b'{"role":"user","content":"hi"}'
-    body = b'{"model":"m","messages":[%b],"temperature":0.100000000000000000001}' % turn
+    body = b'{"model":"m","messages":[%b],"temperature":%b}' % (turn, decimal)
     with Loopback(answering(upstream)) as server, gateway((server, upstream)) as url:
         response = http().post(f"{url}/v1/messages", content=body)
-    assert b'"temperature":0.100000000000000000001' in server.requests[0].body
+    assert b'"temperature":%b' % decimal in server.requests[0].body
     assert "number_rounded" not in response.headers.get("x-deltawire-losses", "")
 
 

@@ -241,7 +241,7 @@ def test_parsing_before_the_search_for_long_numbers_changes_no_value_or_error():
         return value, survey(value, 4)
 
     rng = random.Random(5)
-    scalars = ["1", "-0", "0.7", "1e999", "1e-999", "0." + "123" * 9, "9" * 5000, "nul"]
+    scalars = ["1", "-0", "0.7", "1e999", "0.0", "0." + "123" * 9, "9" * 5000, "nul"]
     scalars += [str(sign * 2**bits + by) for sign in (1, -1) for bits in (63, 64) for by in (-1, 0)]
     scalars += ['"\\ud83d"', f'"{"7" * 30}"']
     for _ in range(2000):
