@@ -128,12 +128,13 @@ def gateway_costs(bench, loop, benchmark, case, contenders):
 
 
 def in_turns(benchmark, contenders, rounds):
-    """What each function returns in each round, in which they take turns."""
-    samples = {name: [] for name in contenders}
+    """What each function returns in each round. Their order is reversed after each."""
+    samples, order = {name: [] for name in contenders}, [*contenders]
 
     def one_round():
-        for name, measure in contenders.items():
-            samples[name].append(measure())
+        for name in order:
+            samples[name].append(contenders[name]())
+        order.reverse()
 
     benchmark.pedantic(one_round, rounds=rounds)
     return samples
@@ -240,9 +241,15 @@ def test_two_megabytes(benchmark, record, source, target):
     record(f"the same at 2 MB, {source} to {target}", costs, "turn", {"itself at 600 KB": 0.5})
 
 
+@pytest.fixture(scope="module")
+def grown():
+    """The caches that have grown. One that was dropped would hand its memory on to the next."""
+    return []
+
+
 @pytest.mark.parametrize("is_full", [False, True])
 @pytest.mark.parametrize(("source", "target"), WAYS[:2])
-def test_miss(benchmark, record, source, target, is_full):
+def test_miss(benchmark, record, grown, source, target, is_full):
     """Each request is the first that its cache sees of a conversation.
 
     A cache that grows pays for fresh memory. A full one evicts a conversation for each new one.
@@ -253,11 +260,9 @@ def test_miss(benchmark, record, source, target, is_full):
         return per_turn(lambda b: convert_request(b, source, target, cache=cache).content, bodies)
 
     def measure_growing():
-        # A cache that was dropped would hand its memory on to the next.
         grown.append(ConversionCache())
         return measure(grown[-1])
 
-    grown = []
     contenders = {
         "deltawire": (lambda: measure(ConversionCache(3 * SIZE))) if is_full else measure_growing,
         OFF: partial(measure, None),
