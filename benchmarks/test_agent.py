@@ -43,7 +43,9 @@ from deltawire.requests import ConversionCache, convert_request
 from tests.support import PATHS, PROTOCOLS, streams
 
 SIZE = 600_000
-CLIENTS, GATEWAY_ROUNDS = (2, 1) if IS_QUICK else (8, 5)
+CLIENTS = 2 if IS_QUICK else 8
+# The gateways' rounds for each number of deltas. Short replies vary more, and take less time.
+GATEWAY_ROUNDS = {200: 5, 20: 21}
 ORJSON, OFF = "orjson load and dump", "cache off"
 SEEDS = count()
 IDLE_SECONDS = 4  # A connection has to last while the other contenders take their turn.
@@ -122,7 +124,7 @@ def gateway_costs(bench, loop, benchmark, case, contenders):
     rounds = []
     benchmark.pedantic(
         lambda: rounds.append(loop.run(cpu_per_turn(bench, case, contenders))),
-        rounds=GATEWAY_ROUNDS,
+        rounds=1 if IS_QUICK else GATEWAY_ROUNDS[case.deltas],
     )
     return paired_medians({name: [costs[name] for costs in rounds] for name in contenders})
 
