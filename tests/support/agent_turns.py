@@ -81,7 +81,7 @@ def parsed_sizes():
 
     with (
         patch("deltawire._engine.conversion.loads", counting),
-        patch("deltawire._engine.conversion.surveyed_loads", counting),
+        patch("deltawire._model.requests.plain_json.surveyed_loads", counting),
         patch("deltawire.stores._histories.loads", counting),
         patch("deltawire._engine.reuse.spliced.loads", counting),
     ):

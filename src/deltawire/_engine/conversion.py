@@ -9,16 +9,15 @@ Each stage notes what it drops, moves or supplies in one `LossReport`. Only at t
 against `allow` and `strict`, so that an `Unsupported` error names all the causes at once.
 """
 
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from deltawire._base.enums import Json, ProtocolName
-from deltawire._base.errors import MalformedRequest, misused
+from deltawire._base.errors import misused
 from deltawire._base.losses import Loss, LossCode
 from deltawire._base.reprs import short_repr
-from deltawire._core import as_object, dumps, loads, surveyed_loads
+from deltawire._core import as_object, dumps, loads
 from deltawire._engine.decoder import EndingOptions
 from deltawire._engine.search_offers import carried_search, write_search
 from deltawire._engine.translator import (
@@ -33,7 +32,7 @@ from deltawire._model.replies.context import ReplyOptions
 from deltawire._model.requests.fitter import excuse_searches, rules_for
 from deltawire._model.requests.names import Calls, Names
 from deltawire._model.requests.neutral import Call, Request
-from deltawire._model.requests.plain_json import MAX_DEPTH, as_plain, report_rounding, too_deep
+from deltawire._model.requests.plain_json import as_plain, parse_surveyed, report_rounding, too_deep
 from deltawire._model.requests.policy import LossReport, check_codes
 from deltawire._model.requests.profile import Profile, ProfileLike, resolve_profile
 from deltawire._model.requests.reader import RequestReader
@@ -374,25 +373,6 @@ def _profile(profile: ProfileLike | None, protocol: ProtocolName) -> Profile:
     if type(profile) is Profile:
         return profile.for_protocol(protocol)
     return _DEFAULT_PROFILE if profile is None else resolve_profile(profile, protocol)
-
-
-def parse_body(body: object) -> Json:
-    """Return a request's body as a dict. Raises `MalformedRequest` if it is no JSON object."""
-    return parse_surveyed(body)[0]
-
-
-def parse_surveyed(body: object) -> tuple[Json, int | None]:
-    """Return what `parse_body` does, and what `survey` found if the body had to be parsed."""
-    found = None
-    if isinstance(body, (bytes, str)):  # A union would be built anew for each call.
-        text = body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body
-        try:
-            body, found = surveyed_loads(text, MAX_DEPTH)
-        except ValueError as error:
-            raise MalformedRequest("$", "JSON", f"an error ({error})") from None
-    if not isinstance(body, dict):
-        raise LossReport().malformed((), "an object", body)
-    return body, found
 
 
 def _settle_hosted_tools(

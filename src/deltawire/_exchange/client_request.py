@@ -5,11 +5,12 @@ entries that the client's cache knows. Whatever needs those asks `long`, or call
 """
 
 from deltawire._base.enums import Json, ProtocolName
-from deltawire._engine.conversion import Conversion, parse_body
+from deltawire._engine.conversion import Conversion
 from deltawire._engine.reuse.request import LongRequest
 from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._exchange.upstream import Upstream
 from deltawire._model.protocol import Ask
+from deltawire._model.requests.plain_json import parse_body
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols import PROTOCOLS
 

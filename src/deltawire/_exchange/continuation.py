@@ -13,7 +13,6 @@ from functools import partial
 from deltawire._base.enums import Json
 from deltawire._base.errors import Unsupported
 from deltawire._core import dumps, loads
-from deltawire._engine.conversion import parse_body
 from deltawire._engine.reuse.unparsed import UnparsedHistory
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.attempt import Attempt
@@ -23,6 +22,7 @@ from deltawire._exchange.routing import Routing
 from deltawire._exchange.steps import Load, Save
 from deltawire._exchange.upstream import Upstream
 from deltawire._exchange.value_limit import FREE_BYTES, check_restated, check_values
+from deltawire._model.requests.plain_json import parse_body
 from deltawire._model.requests.rules import Chaining
 
 _NOT_STORED = "was not found: it has expired, or was not stored under this key"

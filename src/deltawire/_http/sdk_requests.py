@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from deltawire._base.errors import MalformedRequest
 from deltawire._base.losses import Loss
 from deltawire._core import contains, dumps
-from deltawire._engine.conversion import parse_body
 from deltawire._exchange.answers import Rejection, rejection
 from deltawire._exchange.operations import AskedOperation
 from deltawire._exchange.uploads import unpacked
@@ -23,6 +22,7 @@ from deltawire._http.connections import library_of
 from deltawire._http.paths import endings
 from deltawire._model.envelopes import DROPPED
 from deltawire._model.protocol import Ask, Pack, WireProtocol
+from deltawire._model.requests.plain_json import parse_body
 from deltawire._model.requests.policy import LossReport
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.clouds import is_aws_signing

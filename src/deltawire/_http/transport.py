@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 from deltawire._base.enums import Limits
 from deltawire._base.errors import ConfigError, MalformedRequest, misused
 from deltawire._base.losses import Loss
-from deltawire._engine.conversion import Conversion, parse_body, unconverted
+from deltawire._engine.conversion import Conversion, unconverted
 from deltawire._engine.filters.base import Filter
 from deltawire._engine.reuse.request import MIN_REQUEST_BYTES
 from deltawire._exchange.answers import Rejection, rejection
@@ -36,6 +36,7 @@ from deltawire._http.sdk_call import AsyncSdkCall, BlockingSdkCall
 from deltawire._http.sdk_requests import cloud_request, mended
 from deltawire._http.tracker import OnSummary, check_blocking, check_callable
 from deltawire._model.protocol import Ask, WireProtocol
+from deltawire._model.requests.plain_json import parse_body
 from deltawire._protocols import PROTOCOLS
 from deltawire._servers.clouds import AWS_REPLY_PATH, NO_AWS_API
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import MalformedRequest, ScriptError, misused
-from deltawire._engine.conversion import parse_body
 from deltawire._exchange.answers import Rejection
 from deltawire._http import paths
 from deltawire._http.connections import library_of
 from deltawire._http.sdk_requests import cloud_request
 from deltawire._model.protocol import Ask, WireProtocol
+from deltawire._model.requests.plain_json import parse_body
 from deltawire.testing._script import Cut, Disconnect, HttpError, ScriptedFault, Turn
 from deltawire.testing._writing import Written, write_failure, write_turn
 

@@ -16,9 +16,9 @@ import orjson
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
 from deltawire._core import array_start, dumps, long_runs
-from deltawire._engine.conversion import parse_surveyed
 from deltawire._engine.reuse.settled import Gap
 from deltawire._engine.reuse.toolset import Toolset
+from deltawire._model.requests.plain_json import parse_surveyed
 from deltawire._model.requests.settling import Settling
 
 _NONCE = os.urandom(12).hex().encode()

@@ -21,7 +21,7 @@ from functools import partial
 from deltawire._base.enums import Json, ProtocolName
 from deltawire._base.errors import DeltawireError, NotOwned
 from deltawire._core import array_start, may_round
-from deltawire._engine.conversion import Conversion, held_state, parse_body
+from deltawire._engine.conversion import Conversion, held_state
 from deltawire._engine.reuse.abridged import Abridged, abridge, locate_tools, written
 from deltawire._engine.reuse.checks import Convert, Converted, fixed_fields, is_local, still_holds
 from deltawire._engine.reuse.extending import Extension, extended
@@ -46,7 +46,7 @@ from deltawire._engine.reuse.settled import (
 from deltawire._engine.reuse.spliced import Spliced, filled, with_holes, without_holes
 from deltawire._engine.reuse.toolset import learn_toolset
 from deltawire._engine.reuse.unparsed import UnparsedHistory
-from deltawire._model.requests.plain_json import as_plain
+from deltawire._model.requests.plain_json import as_plain, parse_body
 from deltawire._model.requests.settling import MIN_ENTRIES, Settling
 from deltawire._model.requests.state import HeldState
 from deltawire._protocols import PROTOCOLS
@@ -339,9 +339,9 @@ class LongRequest:
 
     def _key_if_promising(self, now: Converted) -> Hashable:
         """Return the first key, or None unless the request is long and likely to come back."""
-        entries, key = now.body.get(self._source.history_field), self._first_key()
+        entries = now.body.get(self._source.history_field)
         is_long = isinstance(entries, list) and len(entries) >= MIN_ENTRIES
-        return key if is_long and self._shelf.admits(hash(key)) else None
+        return self._first_key() if is_long and self._shelf.admits(self._sighting()) else None
 
     def _begin(
         self, now: Converted, convert: Convert, setting: object, key: Hashable

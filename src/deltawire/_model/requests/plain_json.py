@@ -1,4 +1,4 @@
-"""Checks on a request as JSON: that it is plain, not too deep, and keeps its numbers.
+"""A request as JSON: parsing it, and checking that it is plain, not too deep, and keeps its digits.
 
 A caller may put an SDK's own objects in a body, such as the message of the last reply. `as_plain`
 turns those into the JSON that the SDK would send, and rejects nesting too deep to be written again.
@@ -8,12 +8,13 @@ each one in the request's text, so that the change is not silent.
 """
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from typing import Any
 
 from deltawire._base.enums import Json
 from deltawire._base.errors import MalformedRequest
-from deltawire._core import may_round, survey
+from deltawire._core import may_round, survey, surveyed_loads
 from deltawire._model.protocol import PROTOCOLS
 from deltawire._model.requests.neutral import Path
 from deltawire._model.requests.policy import LossReport
@@ -26,6 +27,25 @@ _ROUNDED = object()
 def too_deep() -> MalformedRequest:
     """The error for a request that is nested beyond `MAX_DEPTH`."""
     return MalformedRequest("$", f"at most {MAX_DEPTH} levels of nesting", "more")
+
+
+def parse_body(body: object) -> Json:
+    """Return a request's body as a dict. Raises `MalformedRequest` if it is no JSON object."""
+    return parse_surveyed(body)[0]
+
+
+def parse_surveyed(body: object) -> tuple[Json, int | None]:
+    """Return what `parse_body` does, and what `survey` found if the body had to be parsed."""
+    found = None
+    if isinstance(body, (bytes, str)):  # A union would be built anew for each call.
+        text = body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body
+        try:
+            body, found = surveyed_loads(text, MAX_DEPTH)
+        except ValueError as error:
+            raise MalformedRequest("$", "JSON", f"an error ({error})") from None
+    if not isinstance(body, dict):
+        raise LossReport().malformed((), "an object", body)
+    return body, found
 
 
 def as_plain(value: Any, found: int | None = None) -> tuple[Any, bool]:
